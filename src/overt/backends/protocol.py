@@ -1,0 +1,79 @@
+"""What every backend does: it turns requests into completions, under one resolved config."""
+
+import hashlib
+import json
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from overt.config.decoding import DecodeSettings
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Entry
+from overt.records import Completion, Prompt, Request, SampleId
+
+
+@dataclass(frozen=True)
+class Job:
+    """Requests that share a config.
+
+    Prompts arrive final: `prefix` and `system_prompt` are in them, and a conversation is what
+    goes through the chat template. `Request.samples` says how many completions are wanted; in a
+    beam search, sample `i` is the `i`-th best.
+    """
+
+    requests: Iterable[Request]
+    """May be long and lazy, so a backend takes only what it has room for."""
+    config: GenerationConfig
+    decoding: DecodeSettings
+    on_text: Callable[[SampleId, str], None] | None = None
+    """Gets each sample's text in pieces, none of which is ever taken back."""
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """A prompt as the model gets it. A backend leaves None where it cannot know."""
+
+    text: str
+    tokens: int | None = None
+    room: int | None = None
+    """New tokens that the context and the length limit allow; below 1 the prompt does not fit."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a backend settles by itself, to be shown and stored beside the settings."""
+
+    entries: Mapping[str, Entry] = field(default_factory=dict)
+    """Replaces settings such as `device=auto`, and adds facts such as `decoding_path`."""
+    libraries: Mapping[str, str] = field(default_factory=dict)
+
+
+class Backend(Protocol):
+    """Opening one is cheap: it checks the load settings, and reads no weights."""
+
+    def load(self) -> None:
+        """Read the weights, or reach the server. Does nothing the second time."""
+
+    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+        """Works before `load`, and raises if this model cannot generate under `config`."""
+
+    def render(
+        self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+    ) -> Rendered:
+        """Works before `load`."""
+
+    def generate(self, job: Job) -> Generator[Completion, None, None]:
+        """Yield each sample once, in any order. Safe to call from several threads.
+
+        A prompt that does not fit gives empty texts that end with `context`. After a fault of the
+        machine or the server, yield what did finish and then raise a `MachineError`.
+        """
+
+    def close(self) -> None:
+        """Free the weights or the connections."""
+
+
+def sample_seed(seed: int, sample: SampleId) -> int:
+    """The 63-bit seed of one sample's own random generator."""
+    digest = hashlib.sha256(json.dumps([seed, *sample]).encode()).digest()
+    return int.from_bytes(digest[:8], "big") >> 1

@@ -1,0 +1,134 @@
+"""How a setting is declared. Its flag, file key, check and row in the docs follow from this."""
+
+import math
+import os
+import types
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+Effect: TypeAlias = Literal["text", "score", "extent", "none"]
+"""What a change means to a stored run: other texts, so a resume is refused; other verdicts, so
+it is scored again; more or fewer samples; or nothing."""
+
+
+@dataclass(frozen=True)
+class Range:
+    """The numbers that a setting allows."""
+
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+
+    def holds(self, number: float) -> bool:
+        return not (
+            (self.at_least is not None and number < self.at_least)
+            or (self.above is not None and number <= self.above)
+            or (self.at_most is not None and number > self.at_most)
+            or (self.below is not None and number >= self.below)
+        )
+
+    def __str__(self) -> str:
+        bounds = [(word, bound) for word, bound in vars(self).items() if bound is not None]
+        return " and ".join(f"{word.replace('_', ' ')} {bound}" for word, bound in bounds)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a declaration says beside the name, the type and the default."""
+
+    help: str
+    range: Range | None
+    effect: Effect
+    example: Any
+    shape: str
+
+
+def setting(
+    default: Any,
+    help: str,
+    range: Range | None = None,
+    *,
+    effect: Effect = "text",
+    example: Any = None,
+    shape: str = "",
+) -> Any:
+    """Declare a setting. `example` is a good value for error hints; `shape` words a complex type."""
+    info: Any = Field(default=default, description=help)
+    info.metadata.append(Facts(help, range, effect, example, shape))
+    return info
+
+
+_TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One setting, as the flags, the checks and the docs see it."""
+
+    name: str
+    annotation: Any
+    default: Any
+    facts: Facts
+
+    @cached_property
+    def kind(self) -> Any:
+        """The type without its `| None`."""
+        if get_origin(self.annotation) in (Union, types.UnionType):
+            return next(arg for arg in get_args(self.annotation) if arg is not type(None))
+        return self.annotation
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        return get_args(self.kind) if get_origin(self.kind) is Literal else ()
+
+    @property
+    def is_list(self) -> bool:
+        return get_origin(self.kind) is tuple
+
+    @property
+    def shape(self) -> str:
+        """The type, in words."""
+        if self.facts.shape:
+            return self.facts.shape
+        if self.choices:
+            return "one of " + ", ".join(map(str, self.choices))
+        return _TYPE_WORDS[self.kind]
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation)
+
+    def check(self, value: Any) -> Any:
+        """`value` in its declared type. A `ValueError` says what it must be instead."""
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if self.is_list and isinstance(value, int | str):
+            value = (value,)
+        if (self.kind in (int, float) or self.is_list) and _has_bool(value):
+            raise ValueError(self.shape)
+        try:
+            checked = self._adapter.validate_python(value)
+        except ValidationError:
+            raise ValueError(self.shape) from None
+        if isinstance(checked, float) and not math.isfinite(checked):
+            raise ValueError("a finite number")
+        bounds = self.facts.range
+        if bounds and not all(bounds.holds(number) for number in _numbers(checked)):
+            raise ValueError(f"{bounds} throughout" if self.is_list else str(bounds))
+        return checked
+
+
+def _has_bool(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_bool, value))
+    return isinstance(value, bool)
+
+
+def _numbers(value: Any) -> list[float]:
+    if isinstance(value, tuple):
+        return [number for item in value for number in _numbers(item)]
+    return [value] if isinstance(value, int | float) else []

@@ -1,0 +1,134 @@
+"""`GenerationConfig`: every setting that decides what `generate` writes."""
+
+from typing import Literal
+
+from overt.config.declarations import Range, setting
+from overt.config.resolution import Resolution
+from overt.config.settings import Settings
+from overt.config.strategies import reconcile
+
+_COUNT = Range(at_least=0)
+_POSITIVE_COUNT = Range(at_least=1)
+_POSITIVE = Range(above=0)
+_SHARE = Range(above=0, at_most=1)
+_CUTOFF = Range(at_least=0, below=1)
+_IDS = "a token id or a list of them"
+
+
+class GenerationConfig(Settings):
+    """An immutable, validated set of generation settings, under transformers' names.
+
+    The defaults are neutral: greedy, with every filter and penalty off.
+
+        config = GenerationConfig(temperature=0.8, top_p=0.95)
+        config.do_sample                   # True: a sampling value turns sampling on
+        config.override(top_p=0.9)         # a changed copy
+        config.explain()["top_p"].source   # "argument"
+    """
+
+    max_new_tokens: int | None = setting(256, "Most tokens to generate", _POSITIVE_COUNT)
+    max_length: int | None = setting(
+        None, "Most tokens, counting the prompt", _POSITIVE_COUNT, example=512
+    )
+    min_new_tokens: int | None = setting(
+        None, "Fewest tokens to generate before an end token", _COUNT, example=1
+    )
+    min_length: int | None = setting(
+        None, "Fewest tokens before an end token, counting the prompt", _COUNT, example=1
+    )
+    stop_strings: tuple[str, ...] = setting(
+        (),
+        "Literal texts that end the output, which is cut before them",
+        example=["\ndef"],
+        shape="a text or a list of texts",
+    )
+    prefix: str = setting("", "Text put before every prompt")
+
+    do_sample: bool = setting(False, "Draw each token at random, instead of taking the likeliest")
+    temperature: float = setting(1.0, "Divides the logits; 0 means greedy", _COUNT, example=0.2)
+    top_k: int = setting(0, "Keep the k likeliest tokens; 0 is off", _COUNT)
+    top_p: float = setting(
+        1.0, "Keep the likeliest tokens that hold this much probability", _SHARE, example=0.95
+    )
+    top_h: float | None = setting(
+        None, "Keep the likeliest tokens within this share of the entropy", _SHARE, example=0.4
+    )
+    min_p: float = setting(
+        0.0,
+        "Drop tokens below this share of the likeliest one's probability",
+        Range(at_least=0, at_most=1),
+        example=0.05,
+    )
+    typical_p: float = setting(
+        1.0, "Keep the most typical tokens that hold this much probability", _SHARE, example=0.95
+    )
+    epsilon_cutoff: float = setting(0.0, "Drop tokens below this probability", _CUTOFF)
+    eta_cutoff: float = setting(0.0, "Drop tokens below a bound that follows the entropy", _CUTOFF)
+
+    repetition_penalty: float = setting(
+        1.0, "Above 1, discourages tokens of the prompt and the output", _POSITIVE, example=1.1
+    )
+    encoder_repetition_penalty: float = setting(
+        1.0, "Above 1, favours tokens of the prompt", _POSITIVE
+    )
+    no_repeat_ngram_size: int = setting(0, "Never repeat an n-gram of this size; 0 is off", _COUNT)
+    encoder_no_repeat_ngram_size: int = setting(
+        0, "Never copy an n-gram of this size from the prompt; 0 is off", _COUNT
+    )
+    bad_words_ids: tuple[tuple[int, ...], ...] = setting(
+        (),
+        "Token sequences that never appear",
+        _COUNT,
+        example=[[5], [6, 7]],
+        shape="a list of lists of token ids",
+    )
+    sequence_bias: tuple[tuple[tuple[int, ...], float], ...] = setting(
+        (),
+        "Added to the logit of the token that would complete each sequence",
+        example=[[[5], -2.0]],
+        shape="a list of [token ids, bias] pairs",
+    )
+    suppress_tokens: tuple[int, ...] = setting((), "Tokens that never appear", _COUNT, shape=_IDS)
+    begin_suppress_tokens: tuple[int, ...] = setting(
+        (), "Tokens that never come first", _COUNT, shape=_IDS
+    )
+    forced_bos_token_id: int | None = setting(
+        None, "The token forced after the start token", _COUNT, example=0
+    )
+    forced_eos_token_id: tuple[int, ...] = setting(
+        (), "The token forced at the length limit", _COUNT, shape=_IDS
+    )
+    exponential_decay_length_penalty: tuple[int, float] | None = setting(
+        None,
+        "Favours the end token more and more after a start",
+        _COUNT,
+        example=[15, 1.6],
+        shape="a [start, factor] pair",
+    )
+    guidance_scale: float = setting(1.0, "Classifier-free guidance; 1 is off")
+    remove_invalid_values: bool = setting(False, "Replace NaN and infinite logits")
+    renormalize_logits: bool = setting(False, "Normalise the scores after all rules have run")
+
+    num_beams: int = setting(1, "Beams of a beam search; 1 is no search", _POSITIVE_COUNT)
+    length_penalty: float = setting(1.0, "A beam's score is divided by its length to this power")
+    early_stopping: Literal[False, True, "never"] = setting(
+        False, "When a beam search ends", shape="true, false or never"
+    )
+    num_return_sequences: int = setting(
+        1, "Completions that `generate` returns for each prompt", _POSITIVE_COUNT
+    )
+
+    eos_token_id: tuple[int, ...] = setting((), "Tokens that end the output", _COUNT, shape=_IDS)
+    bos_token_id: int | None = setting(
+        None, "The token that starts an empty prompt", _COUNT, example=0
+    )
+    pad_token_id: int | None = setting(
+        None, "The token that pads a batch", Range(at_least=-1), example=0
+    )
+    decoder_start_token_id: int | None = setting(
+        None, "The token that starts the decoder of an encoder-decoder model", _COUNT, example=0
+    )
+
+    @classmethod
+    def _reconcile(cls, resolution: Resolution) -> None:
+        reconcile(resolution)

@@ -1,0 +1,74 @@
+"""What `run.json` holds: everything needed to explain a run, or to repeat it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer
+
+from overt.config.layers import Entry
+
+FORMAT = 1
+
+StoredEntry = Annotated[Entry, PlainSerializer(Entry.to_json)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class ModelRecord(_Record):
+    """Which model wrote the samples."""
+
+    name: str
+    """A Hub id, the absolute path of a folder, or a name on a server."""
+    commit: str | None = None
+    """The commit on the Hub."""
+    fingerprint: str | None = None
+    """A hash that tells whether a local folder's model has changed."""
+
+
+class TaskRecord(_Record):
+    """One task of a run."""
+
+    name: str
+    spec: str
+    """What `--tasks` takes to load it again: `humanevalplus@v0.1.9`, or a file's path."""
+    benchmark: str
+    """Tasks of one benchmark hold the same problems, so a comparison pairs them."""
+    version: int
+    """Raised whenever a prompt or a test changes."""
+    data_version: str | None = None
+    data_sha256: str
+    language: str = "python"
+    metric: Literal["pass", "majority", "none"] = "pass"
+    """pass@k; also the accuracy of each problem's commonest answer; or text that is not scored."""
+    total_problems: int
+    """In the whole benchmark. A score over fewer is partial."""
+    problem_ids: tuple[str, ...] = ()
+    """The problems of this run, in the benchmark's order."""
+    n_samples: int | None = None
+    """Wanted for each problem; None for samples made elsewhere, whose counts may be uneven."""
+    broken_references: dict[str, str] = {}
+    """The problems whose own solution fails, with the reason."""
+    toolchain: str | None = None
+    settings: dict[str, StoredEntry] = {}
+    """The settings that differ between this run's tasks."""
+
+
+class RunRecord(_Record):
+    """A run, without its samples."""
+
+    format: int = FORMAT
+    kind: Literal["run", "score", "references"]
+    created: str
+    model: ModelRecord | None = None
+    samples_file: str | None = None
+    samples_sha256: str | None = None
+    tasks: dict[str, TaskRecord]
+    settings: dict[str, StoredEntry]
+    """The settings that all tasks share."""
+    sandbox_layers: tuple[str, ...] = ()
+    libraries: dict[str, str] = {}
+
+    def settings_of(self, task: str) -> dict[str, Entry]:
+        """Every setting that held for `task`."""
+        return {**self.settings, **self.tasks[task].settings}

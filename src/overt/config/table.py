@@ -1,0 +1,50 @@
+"""The settings table as plain text, for the log and the command line."""
+
+import textwrap
+from collections.abc import Mapping
+
+from overt.config.layers import Entry, show
+
+_WIDTH = 100
+_VALUE_COLUMN = 22
+
+
+def format_settings(entries: Mapping[str, Entry]) -> str:
+    """First what something set, one to a line with its source; then the defaults, folded."""
+    listed = {name: entry for name, entry in entries.items() if _is_notable(entry)}
+    name_width = max(map(len, listed), default=0)
+    lines = [
+        f"  {name:<{name_width}}  {show(entry.value):<{_VALUE_COLUMN}}  {_remarks(entry)}"
+        for name, entry in listed.items()
+    ]
+    folded = " ".join(
+        f"{name}={show(entry.value)}" for name, entry in entries.items() if name not in listed
+    )
+    if folded:
+        lines += textwrap.wrap(
+            folded,
+            _WIDTH,
+            initial_indent="  default: ",
+            subsequent_indent="    ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    return "\n".join(lines)
+
+
+def _is_notable(entry: Entry) -> bool:
+    told = entry.active and bool(entry.note)
+    return entry.source != "default" or told or bool(entry.unused)
+
+
+def _remarks(entry: Entry) -> str:
+    remarks = [entry.where]
+    if not entry.active:
+        remarks.append(f"inactive: {entry.note}")
+    elif entry.note:
+        remarks.append(entry.note)
+    if entry.support in ("emulated", "unsupported"):
+        remarks.append(str(entry.support))
+    for other in entry.unused:
+        remarks.append(f"unused: {show(other.value)} from {other.origin or other.source}")
+    return "; ".join(remarks)

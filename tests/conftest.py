@@ -1,0 +1,41 @@
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("OVERT_DATA_DIR"):
+        pytest.skip("OVERT_DATA_DIR is not set, so the benchmark files are out of reach")
+    return Path(os.environ["OVERT_DATA_DIR"])
+
+
+@pytest.fixture(scope="session")
+def cases():
+    return Path(__file__).parent / "cases"
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def overt_cli(capsys, monkeypatch):
+    """Run the command line in this process."""
+
+    def run(*args, stdin=None):
+        from overt.cli.main import main
+
+        if stdin is not None:
+            monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        capsys.readouterr()
+        code = main([str(arg) for arg in args])
+        return Result(code, *capsys.readouterr())
+
+    return run
