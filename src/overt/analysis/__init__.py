@@ -1,0 +1,1 @@
+"""Statistics, comparisons and reports. Everything here is a pure function of records."""

@@ -1,0 +1,96 @@
+"""The content of `summary.json`. docs/comparing.md lists its keys."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+from overt.analysis.intervals import estimate
+from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
+from overt.analysis.tally import TaskTally, tally
+from overt.config.run_record import FORMAT, RunRecord
+from overt.records import Completion, FinishReason, Status, Verdict
+
+_EXPECTED_K = (5, 10, 100)
+"""Readers look for these, so a summary that lacks one says why."""
+
+
+def summarize(
+    record: RunRecord, completions: Iterable[Completion], verdicts: Iterable[Verdict]
+) -> dict[str, Any]:
+    """Scores and counts for each task.
+
+    While a sample is pending its task has no `pass@1`, so that no script can take an unfinished
+    score for the real one. The scores of the finished samples are then under `provisional`.
+    """
+    return summarize_tallies(record, tally(record, completions, verdicts))
+
+
+def summarize_tallies(record: RunRecord, tasks: Mapping[str, TaskTally]) -> dict[str, Any]:
+    only = record.settings.get("generation_only")
+    scoring = not (only and only.value)
+    return {"format": FORMAT, "tasks": {name: _task(t, scoring) for name, t in tasks.items()}}
+
+
+def problem_scores(task: TaskTally, ks: Iterable[int]) -> dict[str, dict[str, float]]:
+    """For each kind of score that `task` has, its value on each scored problem."""
+    problems = task.scored_problems()
+    counts = {"pass": {name: problem.counts for name, problem in problems.items()}}
+    if task.has_base:
+        counts["base_pass"] = {name: problem.base_counts for name, problem in problems.items()}
+    scores = {
+        f"{kind}@{k}": {
+            name: problem_pass_at_k(count, k)
+            for name, count in counts[kind].items()
+            if count.samples >= k
+        }
+        for k in ks
+        for kind in counts
+    }
+    if task.record.metric == "majority":
+        scores["majority"] = {name: float(p.majority_is_right) for name, p in problems.items()}
+    return scores
+
+
+def _task(task: TaskTally, scoring: bool) -> dict[str, Any]:
+    problems = task.problems.values()
+    wanted = [task.wanted(problem) for problem in problems]
+    generated = sum(problem.generated_bits.bit_count() for problem in problems)
+    scored = task.statuses.total()
+    finished = scored if scoring and task.record.metric != "none" else generated
+    summary: dict[str, Any] = {"problems": len(problems), "samples": sum(wanted)}
+    if scored == sum(wanted) > 0:
+        summary |= _scores(task)
+    elif scored:
+        summary["provisional"] = {"problems": len(task.scored_problems()), **_scores(task)}
+    return summary | {
+        "total_problems": task.record.total_problems,
+        "partial": len(problems) < task.record.total_problems,
+        "samples_per_problem": {"min": min(wanted, default=0), "max": max(wanted, default=0)},
+        "generated": generated,
+        "scored": scored,
+        "pending": sum(wanted) - finished,
+        "passed": task.statuses["passed"],
+        "solved": sum(problem.passed > 0 for problem in problems),
+        "statuses": _in_order(task.statuses, get_args(Status)),
+        "finish_reasons": _in_order(task.finish_reasons, get_args(FinishReason)),
+        "broken_references": [p for p in task.record.broken_references if p in task.problems],
+    }
+
+
+def _scores(task: TaskTally) -> dict[str, Any]:
+    counts = [problem.counts for problem in task.scored_problems().values()]
+    ks = usual_ks(min(count.samples for count in counts))
+    estimates = {
+        name: estimate(list(scores.values())) for name, scores in problem_scores(task, ks).items()
+    }
+    reasons = {f"pass@{k}": why_unavailable(counts, k) for k in _EXPECTED_K}
+    return {
+        **{name: found.value for name, found in estimates.items()},
+        "intervals": {name: [found.low, found.high] for name, found in estimates.items()},
+        "unavailable": {name: reason for name, reason in reasons.items() if reason},
+    }
+
+
+def _in_order(counts: Counter[str], order: Iterable[str]) -> dict[str, int]:
+    """A fixed order keeps the file the same whichever sample finished first."""
+    return {name: counts[name] for name in (*order, *sorted(counts)) if counts[name]}

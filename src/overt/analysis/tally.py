@@ -1,0 +1,107 @@
+"""Counts a run's samples in one pass. Memory grows with the problems, hardly with the samples."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from overt.analysis.passk import Counts
+from overt.config.run_record import RunRecord, TaskRecord
+from overt.records import Completion, Verdict
+
+
+@dataclass
+class _Votes:
+    count: int
+    first_sample: int
+    right: bool
+
+
+@dataclass
+class ProblemTally:
+    """One problem's samples. Each `_bits` field has one bit for each sample number."""
+
+    generated_bits: int = 0
+    scored_bits: int = 0
+    passed: int = 0
+    base_passed: int = 0
+    votes: dict[str, _Votes] = field(default_factory=dict)
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self.scored_bits.bit_count(), self.passed)
+
+    @property
+    def base_counts(self) -> Counts:
+        return Counts(self.scored_bits.bit_count(), self.base_passed)
+
+    @property
+    def majority_is_right(self) -> bool:
+        """A tie goes to the answer of the earliest sample, in whatever order they were scored."""
+        ranked = sorted(self.votes.values(), key=lambda votes: (-votes.count, votes.first_sample))
+        return bool(ranked) and ranked[0].right
+
+    def vote(self, answer: str, sample: int, right: bool) -> None:
+        votes = self.votes.setdefault(answer, _Votes(0, sample, right))
+        votes.count += 1
+        votes.first_sample = min(votes.first_sample, sample)
+
+
+class TaskTally:
+    """One task's samples. Those outside its record, and repeats, are not counted."""
+
+    def __init__(self, record: TaskRecord) -> None:
+        self.record = record
+        self.problems = {problem_id: ProblemTally() for problem_id in record.problem_ids}
+        self.statuses: Counter[str] = Counter()
+        self.finish_reasons: Counter[str] = Counter()
+        self.has_base = False
+
+    def wanted(self, problem: ProblemTally) -> int:
+        """The samples that `problem` has once the run is finished."""
+        return self.record.n_samples or max(problem.generated_bits.bit_count(), 1)
+
+    def scored_problems(self) -> dict[str, ProblemTally]:
+        return {name: problem for name, problem in self.problems.items() if problem.scored_bits}
+
+    def add_completion(self, completion: Completion) -> None:
+        problem = self.problems.get(completion.problem_id)
+        if problem is None or not self._is_wanted(completion.sample):
+            return
+        bit = 1 << completion.sample
+        if completion.finish_reason and not problem.generated_bits & bit:
+            self.finish_reasons[completion.finish_reason] += 1
+        problem.generated_bits |= bit
+
+    def add_verdict(self, verdict: Verdict) -> None:
+        """Completions must come first, because a verdict counts only beside its completion."""
+        problem = self.problems.get(verdict.problem_id)
+        if problem is None or not self._is_wanted(verdict.sample):
+            return
+        bit = 1 << verdict.sample
+        if problem.scored_bits & bit or not problem.generated_bits & bit:
+            return
+        passed = verdict.status == "passed"
+        problem.scored_bits |= bit
+        problem.passed += passed
+        problem.base_passed += passed or bool(verdict.base_passed)
+        self.has_base |= verdict.base_passed is not None
+        self.statuses[verdict.status] += 1
+        if self.record.metric == "majority" and verdict.answer is not None:
+            problem.vote(verdict.answer, verdict.sample, passed)
+
+    def _is_wanted(self, sample: int) -> bool:
+        return sample >= 0 and (self.record.n_samples is None or sample < self.record.n_samples)
+
+
+def tally(
+    record: RunRecord, completions: Iterable[Completion], verdicts: Iterable[Verdict]
+) -> dict[str, TaskTally]:
+    """Each task's tally, by name."""
+    tasks = {name: TaskTally(task) for name, task in record.tasks.items()}
+    for completion in completions:
+        if completion.task in tasks:
+            tasks[completion.task].add_completion(completion)
+    for verdict in verdicts:
+        if verdict.task in tasks:
+            tasks[verdict.task].add_verdict(verdict)
+    return tasks

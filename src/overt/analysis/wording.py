@@ -1,0 +1,87 @@
+"""Numbers and cautions in words, the same on the terminal, in reports and in tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from overt.analysis.intervals import Estimate
+
+_NOTABLE_SHARE = 0.02
+"""Of a task's samples: truncation or timeouts from here on can move its score visibly."""
+
+
+def percent(share: float) -> str:
+    """One decimal, or two where one would round to none or all: `7.3%`, `0.03%`."""
+    return f"{100 * share:.{2 if 0 < min(share, 1 - share) < 0.0005 else 1}f}%"
+
+
+def points(difference: float) -> str:
+    """A difference of two shares, in signed percentage points: `-7.3`."""
+    if abs(difference) < 0.00005:
+        return "0.0"
+    return f"{100 * difference:+.{2 if abs(difference) < 0.0005 else 1}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def score_label(name: str) -> str:
+    """A score's key in `summary.json`, as a reader is shown it."""
+    if name.startswith("base_"):
+        return f"{name.removeprefix('base_')}, base tests"
+    return "majority vote" if name == "majority" else name
+
+
+def estimates_of(task: Mapping[str, Any]) -> dict[str, Estimate]:
+    """The scores in a task's summary, final or provisional."""
+    scores = task.get("provisional", task)
+    intervals = scores.get("intervals", {})
+    return {name: Estimate(scores[name], *interval) for name, interval in intervals.items()}
+
+
+def extent(task: Mapping[str, Any]) -> str:
+    """`10 of 164 problems, 20 samples each`."""
+    problems = counted(task["problems"], "problem")
+    if task["partial"]:
+        problems = f"{task['problems']:,} of {counted(task['total_problems'], 'problem')}"
+    fewest, most = task["samples_per_problem"]["min"], task["samples_per_problem"]["max"]
+    samples = counted(most, "sample") if fewest == most else f"{fewest:,} to {most:,} samples"
+    return f"{problems}, {samples} each"
+
+
+def cautions(task: Mapping[str, Any]) -> list[str]:
+    """What a reader must know before quoting the score in a task's summary."""
+    found = []
+    if task["pending"]:
+        found.append(
+            f"Unfinished: {task['pending']:,} of {counted(task['samples'], 'sample')} pending, "
+            "and not counted as wrong. The same command again resumes the run."
+        )
+    if task["partial"] and task["scored"]:
+        found.append(
+            f"Partial: this score covers {task['problems']:,} of the benchmark's "
+            f"{task['total_problems']:,} problems."
+        )
+    if broken := task["broken_references"]:
+        named = ", ".join(broken[:5]) + (", ..." if len(broken) > 5 else "")
+        found.append(
+            f"The benchmark's own solution fails on {counted(len(broken), 'problem')}: {named}."
+        )
+    return found + _limits_reached(task)
+
+
+def _limits_reached(task: Mapping[str, Any]) -> list[str]:
+    finishes, statuses = task["finish_reasons"], task["statuses"]
+    limits = [
+        (finishes.get("length", 0), "ran out of tokens", "A larger --max_new_tokens"),
+        (finishes.get("context", 0), "did not fit the context", "A longer context or --max_length"),
+        (statuses.get("timeout", 0), "timed out", "A larger --timeout, which only re-scores,"),
+        (statuses.get("memory", 0), "ran out of memory", "A larger --memory_mb"),
+    ]
+    could_rise = task["passed"] < task["scored"]
+    return [
+        f"{count:,} of {counted(task['generated'], 'sample')} {what}, which may be hurting the "
+        f"score. {remedy} would tell."
+        for count, what, remedy in limits
+        if could_rise and count >= _NOTABLE_SHARE * task["generated"]
+    ]
