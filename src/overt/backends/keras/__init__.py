@@ -1,0 +1,1 @@
+"""JAX and TensorFlow, through Keras 3 and KerasHub."""
