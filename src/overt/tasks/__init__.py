@@ -1,0 +1,1 @@
+"""Benchmarks: their data, their prompts, and the programs that judge an answer."""

@@ -1,0 +1,147 @@
+"""Benchmark files: found on this machine or downloaded, and always checked against their hash."""
+
+import gzip
+import hashlib
+import importlib.util
+import json
+import logging
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from overt.errors import InputError, MachineError
+
+logger = logging.getLogger(__name__)
+
+_MOST_BYTES = 2**31
+_PATIENCE_SECONDS = 30
+
+
+def github(repository: str, commit: str, path: str) -> str:
+    """The address of a file in a repository on GitHub."""
+    return f"https://raw.githubusercontent.com/{repository}/{commit}/{path}"
+
+
+def chosen_folder(data_dir: str | None) -> Path | None:
+    """The folder that `--data_dir` or `OVERT_DATA_DIR` names, if either does."""
+    given = data_dir or os.environ.get("OVERT_DATA_DIR")
+    if not given:
+        return None
+    folder = Path(given).expanduser()
+    if not folder.is_dir():
+        raise InputError(
+            f"{'--data_dir' if data_dir else 'OVERT_DATA_DIR'} is {given}, which is not a folder",
+            "name the folder that holds the benchmark files, or leave it unset to download them",
+        )
+    return folder
+
+
+def cache_folder() -> Path:
+    """Where downloads are kept."""
+    return platformdirs.user_cache_path("overt") / "data"
+
+
+def sha256_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}", "make it readable") from None
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """One published file, pinned by its hash."""
+
+    path: str
+    """Its place under the data folder or the cache."""
+    url: str | None
+    """None if the authors publish these bytes at no fixed address."""
+    sha256: str
+    packaged: tuple[str, str] | None = None
+    """An importable package that ships the same bytes, and the path inside it."""
+
+    def rows(self, data_dir: str | None) -> list[dict[str, Any]]:
+        """The lines of a JSON Lines file, which may be compressed."""
+        path = self.locate(data_dir)
+        opener = gzip.open if path.suffix == ".gz" else open
+        with opener(path, "rb") as lines:
+            return [json.loads(line) for line in lines if line.strip()]
+
+    def locate(self, data_dir: str | None) -> Path:
+        """The checked file: from the data folder, a package, the cache or else the network."""
+        return self.local_copy(data_dir) or self._download(chosen_folder(data_dir))
+
+    def local_copy(self, data_dir: str | None) -> Path | None:
+        """The checked file, if this machine has it."""
+        folder = chosen_folder(data_dir)
+        if folder and (folder / self.path).is_file():
+            return self._checked(folder / self.path)
+        # A file that only shares the name, as test.jsonl may, belongs to something else.
+        loose = folder / Path(self.path).name if folder else None
+        for path in (loose, self._in_package(), cache_folder() / self.path):
+            if path and path.is_file():
+                if sha256_of(path) == self.sha256:
+                    return path
+                logger.warning("%s is not used: its sha256 is not that of %s", path, self.path)
+        return None
+
+    def _checked(self, path: Path) -> Path:
+        found = sha256_of(path)
+        if found != self.sha256:
+            raise InputError(
+                f"{path} is not the published file: its sha256 is {found}, not {self.sha256}",
+                f"replace it with {self.url or 'the published file'}, or move it away",
+            )
+        return path
+
+    def _in_package(self) -> Path | None:
+        if self.packaged is None:
+            return None
+        package, path = self.packaged
+        spec = importlib.util.find_spec(package)
+        return Path(spec.origin).parent / path if spec and spec.origin else None
+
+    def _download(self, folder: Path | None) -> Path:
+        target = cache_folder() / self.path
+        place = folder / self.path if folder else f"{target}, or as {self.path} under --data_dir"
+        hint = f"save {self.url or f'the file whose sha256 is {self.sha256}'} as {place}"
+        if self.url is None:
+            raise InputError(f"{self.path} is not on this machine, and has no address", hint)
+        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+            raise MachineError(
+                f"{self.path} is not on this machine, and HF_HUB_OFFLINE is set", hint
+            )
+        import httpx2
+
+        logger.info("downloading %s", self.url)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+                part = Path(scratch, target.name)
+                _fetch(self.url, part)
+                if (found := sha256_of(part)) != self.sha256:
+                    raise OSError(f"what arrived has the sha256 {found}, not {self.sha256}")
+                part.replace(target)
+        except (httpx2.HTTPError, OSError) as error:
+            raise MachineError(f"cannot download {self.path}: {error}", hint) from error
+        return target
+
+
+def _fetch(url: str, target: Path) -> None:
+    import httpx2
+
+    with (
+        httpx2.stream("GET", url, follow_redirects=True, timeout=_PATIENCE_SECONDS) as response,
+        target.open("wb") as file,
+    ):
+        if not response.is_success:
+            raise OSError(f"the server answered {response.status_code} {response.reason_phrase}")
+        for chunk in response.iter_bytes():
+            if file.tell() > _MOST_BYTES:
+                raise OSError("the server sends more than any benchmark file holds")
+            file.write(chunk)

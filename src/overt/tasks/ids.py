@@ -1,0 +1,50 @@
+"""Problem ids as other tools spell them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from overt.errors import InputError
+from overt.records import Problem
+
+# A number, perhaps with a benchmark before it and a name after it: HumanEval_2_truncate_number.
+_NUMBERED = re.compile(r"(?P<family>\D*?)[/_ -]?0*(?P<number>\d+)(?P<title>_\D.*)?")
+
+
+class ProblemIndex:
+    """Finds a problem by its own id, or by a spelling that can mean no other problem."""
+
+    def __init__(self, problems: Sequence[Problem], benchmark: str) -> None:
+        self._exact: dict[str, Problem] = {}
+        self._loose: dict[str, list[Problem]] = defaultdict(list)
+        for problem in problems:
+            if not isinstance(problem.id, str) or problem.id in self._exact:
+                raise InputError(
+                    f"{benchmark} has a problem whose id, {problem.id!r}, is repeated or not text",
+                    "give each problem a string of its own as its id",
+                )
+            self._exact[problem.id] = problem
+            for spelling in _spellings(problem.id.casefold(), benchmark.casefold()):
+                self._loose[spelling].append(problem)
+
+    def __len__(self) -> int:
+        return len(self._exact)
+
+    def find(self, problem_id: str | int) -> Problem | None:
+        given = str(problem_id)
+        if given in self._exact:
+            return self._exact[given]
+        given = given.strip().casefold()
+        match = _NUMBERED.fullmatch(given)
+        if given not in self._loose and match and not match["title"]:
+            given = f"{match['family']}/{match['number']}"
+        found = self._loose.get(given, [])
+        return found[0] if len(found) == 1 else None
+
+
+def _spellings(problem_id: str, benchmark: str) -> set[str]:
+    match = _NUMBERED.fullmatch(problem_id)
+    if match is None:
+        return {problem_id}
+    families = ("", match["family"] or benchmark.partition("-")[0], benchmark)
+    return {problem_id, *(f"{family}/{match['number']}" for family in families)}

@@ -1,0 +1,131 @@
+"""From what `--tasks` says to configured tasks. Nothing here reads a benchmark's data."""
+
+import copy
+import fnmatch
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from overt.config.layers import Layer
+from overt.config.model_files import ModelFiles
+from overt.config.prompting import TaskSettings
+from overt.config.settings import declarations
+from overt.errors import ConfigError, InputError, suggestion
+from overt.tasks.plugins import checked, load_plugin, plugin_names
+from overt.tasks.task import Task
+
+FAMILIES = (
+    "starter",
+    "humaneval",
+    "mbpp",
+    "evalplus",
+    "multiple",
+    "humanevalpack",
+)
+"""The modules of this package that hold benchmarks. Each has `tasks()`, which makes new ones."""
+
+_FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
+
+
+def builtin_tasks() -> Iterator[Task]:
+    """Every task that comes with Overt. A family is imported when its turn comes."""
+    for family in FAMILIES:
+        if importlib.util.find_spec(f"overt.tasks.{family}"):
+            yield from importlib.import_module(f"overt.tasks.{family}").tasks()
+
+
+def task_names() -> list[str]:
+    """The names of Overt's own tasks, then of those that installed packages add."""
+    return list(dict.fromkeys([*(task.name for task in builtin_tasks()), *plugin_names()]))
+
+
+def load_tasks(
+    specs: Sequence[str | Task], layers: Sequence[Layer], files: ModelFiles | None = None
+) -> list[Task]:
+    """The tasks that `specs` name, each with its settings resolved from `layers`.
+
+    A spec is a name, `name@version`, a pattern, the path of a file in HumanEval's format, several
+    of those with commas between them, or a `Task`, which is copied.
+    """
+    tasks = find_tasks(specs)
+    _refuse_unhonoured(tasks, layers)
+    for task in tasks:
+        honoured = [name for name in declarations(TaskSettings) if task.honours(name)]
+        task.configure([layer.only(honoured) for layer in layers], files)
+    return tasks
+
+
+def find_tasks(specs: Sequence[str | Task]) -> list[Task]:
+    """The tasks that `specs` name, each once, not yet configured."""
+    given = [specs] if isinstance(specs, str | os.PathLike | Task) else specs
+    by_name: dict[str, Task] = {}
+    for task in (task for spec in given for task in _expand(spec)):
+        first = by_name.setdefault(task.name, task)
+        if _identity(first) != _identity(task):
+            raise InputError(
+                f"two different tasks are called {task.name}, and a run knows a task by its name",
+                "rename one, or give each a run of its own",
+            )
+    if not by_name:
+        raise InputError("no task is chosen", "pass --tasks with a name that `overt tasks` lists")
+    return list(by_name.values())
+
+
+def _identity(task: Task) -> tuple[object, ...]:
+    return type(task), task.spec, task.data_version
+
+
+def _expand(spec: object) -> list[Task]:
+    if not isinstance(spec, str | os.PathLike):
+        return [copy.copy(checked(spec))]
+    text = str(spec)
+    parts = [text] if "," in text and os.path.isfile(text) else text.split(",")  # noqa: PTH113
+    return [task for part in parts if part.strip() for task in _look_up(part.strip())]
+
+
+def _look_up(spec: str) -> list[Task]:
+    name, at, version = spec.partition("@")
+    if task := _named(name):
+        return [_at_version(task, version) if at else task]
+    if os.path.exists(spec) or os.sep in spec or spec.endswith(_FILE_ENDINGS):  # noqa: PTH110
+        from overt.tasks.own_file import OwnFile
+
+        return [OwnFile(Path(spec))]
+    names = task_names()
+    if matches := [known for known in names if fnmatch.fnmatchcase(known, name)]:
+        return [task for match in matches for task in _look_up(match + at + version)]
+    guess = suggestion(name, names)
+    raise InputError(
+        f"there is no task called {name}",
+        f"did you mean {guess}? `overt tasks` lists them all"
+        if guess
+        else "`overt tasks` lists them; a file of your own is given by its path",
+    )
+
+
+def _named(name: str) -> Task | None:
+    return next((task for task in builtin_tasks() if task.name == name), None) or load_plugin(name)
+
+
+def _at_version(task: Task, version: str) -> Task:
+    known = task.data_versions()
+    chosen = next((v for v in known if v.removeprefix("v") == version.removeprefix("v")), None)
+    if chosen is None:
+        raise InputError(
+            f"{task.name} has no data version {version}",
+            f"choose one of {', '.join(known)}" if known else f"it has only one: pass {task.name}",
+        )
+    task.data_version = chosen
+    return task
+
+
+def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
+    for name in declarations(TaskSettings):
+        typed = any(layer.source == "argument" and layer.values.get(name) for layer in layers)
+        if typed and not any(task.honours(name) for task in tasks):
+            raise ConfigError(
+                f"{name} has no effect on {', '.join(task.name for task in tasks)}",
+                f"leave out --{name}; `overt tasks NAME` shows the settings that a task takes",
+            )
