@@ -1,11 +1,23 @@
 """A model's files, in a folder or on the Hub, all from one commit."""
 
-import json
+import os
+import re
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
 
+from overt.config.fingerprint import fingerprint
 from overt.config.run_record import ModelRecord
+from overt.config.text_files import MIB, AnyPath, read_json
+from overt.errors import ConfigError, InputError, suggestion
+
+if TYPE_CHECKING:
+    from overt.config.hub import Snapshot
+
+_MAX_FILE = 256 * MIB
+"""Room for the largest tokenizers."""
+_HUB_NAME = r"\w(?:[\w.-]{0,94}\w)?"
+_HUB_ID = re.compile(rf"(?!.*(?:--|\.\.|\.git$))(?:{_HUB_NAME}/)?{_HUB_NAME}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -18,46 +30,109 @@ class ModelFiles:
     """The Hub commit that the revision stood for; None for a folder."""
     subfolder: str = ""
     token: str | bool | None = field(default=None, repr=False)
+    snapshot: "Snapshot | None" = field(default=None, repr=False, compare=False)
 
     def find(self, filename: str) -> Path | None:
         """The file on this machine, or None if the model certainly has no such file."""
-        if self.commit is None:
-            path = Path(self.name, self.subfolder, filename)
-            return path if path.is_file() else None
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        if self.snapshot:
+            return self.snapshot.find(self.inside(filename))
+        path = Path(self.name, self.inside(filename))
+        # A broken link is a file that cannot be read, not a file that the model lacks.
+        return path if os.path.lexists(path) else None
 
-        try:
-            return Path(
-                hf_hub_download(
-                    self.name,
-                    filename,
-                    subfolder=self.subfolder or None,
-                    revision=self.commit,
-                    token=self.token,
-                )
-            )
-        except RemoteEntryNotFoundError:
-            return None
-
-    def read_json(self, filename: str) -> dict[str, Any] | None:
+    def read_json(self, filename: str, max_size: int = _MAX_FILE) -> dict[str, Any] | None:
+        """The object in the file, or None if there is no such file."""
         path = self.find(filename)
-        return None if path is None else dict(json.loads(path.read_bytes()))
+        if path is None:
+            return None
+        content = read_json(path, label=self.label(filename), max_size=max_size)
+        if not isinstance(content, dict):
+            raise ConfigError(
+                f"{self.label(filename)} does not hold a JSON object", "restore that file"
+            )
+        return content
+
+    def filenames(self) -> list[str]:
+        """The files that are known to lie beside `config.json`."""
+        if self.snapshot is None:
+            return sorted(p.name for p in Path(self.name, self.subfolder).glob("*") if p.is_file())
+        paths = map(PurePosixPath, self.snapshot.paths())
+        return sorted(p.name for p in paths if p.parent == PurePosixPath(self.subfolder))
+
+    def inside(self, filename: str) -> str:
+        """The file's path from the top of the folder or repository."""
+        return PurePosixPath(self.subfolder, filename).as_posix()
+
+    def label(self, filename: str = "") -> str:
+        """How messages name the file, or the model."""
+        return PurePosixPath(self.name, self.subfolder, filename).as_posix()
 
     def record(self) -> ModelRecord:
-        return ModelRecord(name=self.name, commit=self.commit)
+        """The model's identity: its commit, or a fingerprint of its folder."""
+        if self.commit:
+            return ModelRecord(name=self.name, commit=self.commit)
+        return ModelRecord(name=self.name, fingerprint=fingerprint(Path(self.name, self.subfolder)))
 
 
 def open_model_files(
-    name: str | Path,
+    name: AnyPath,
     revision: str | None = None,
     subfolder: str = "",
     token: str | bool | None = None,
 ) -> ModelFiles:
-    """Find the folder, or pin the Hub revision to a commit. Downloads no weights."""
-    if Path(name).is_dir():
-        return ModelFiles(str(Path(name).resolve()), None, subfolder)
-    from huggingface_hub import hf_hub_download
+    """Find the folder, or pin the Hub revision to a commit. Downloads no file."""
+    if not os.fspath(name):
+        raise InputError("the model's name is empty", "name a folder or a model on the Hub")
+    subfolder = subfolder.strip("/")
+    path = Path(name).expanduser()
+    if os.path.isdir(path):  # noqa: PTH112, as `Path.is_dir` raises for a name that is too long
+        files = ModelFiles(str(path.resolve()), None, subfolder)
+        if revision not in (None, "main"):
+            raise InputError(
+                f"revision is {revision}, but {name} is a folder, which has no revisions",
+                "remove the revision, or name the model on the Hub",
+            )
+    elif isinstance(name, str) and is_hub_id(name) and not os.path.lexists(path):
+        files = _open_on_hub(name, revision, subfolder, token)
+    else:
+        raise _no_folder(path)
+    if subfolder and not files.filenames():
+        raise InputError(f"{name} has no files in a subfolder {subfolder}", "check the subfolder")
+    return files
 
-    config = hf_hub_download(str(name), "config.json", revision=revision, token=token)
-    return ModelFiles(str(name), Path(config).parent.name, subfolder, token)
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name))
+
+
+def _open_on_hub(
+    name: str, revision: str | None, subfolder: str, token: str | bool | None
+) -> ModelFiles:
+    from overt.config.hub import open_snapshot
+
+    try:
+        snapshot = open_snapshot(name, revision, token)
+    except InputError as error:
+        if near := _similar_folder(Path(name)):
+            raise InputError(error.message, f"did you mean the folder {near}?") from error
+        raise
+    return ModelFiles(name, snapshot.commit, subfolder, token, snapshot)
+
+
+def _no_folder(path: Path) -> InputError:
+    if os.path.isfile(path):  # noqa: PTH113
+        return InputError(
+            f"{path} is a file, but a model is a folder or an id on the Hub",
+            f"name the folder, as in {path.parent}",
+        )
+    near = _similar_folder(path)
+    fix = f"did you mean {near}?" if near else "name a folder, or a Hub id such as owner/model"
+    return InputError(f"there is no folder {path}", fix)
+
+
+def _similar_folder(path: Path) -> Path | None:
+    try:
+        folders = {p.name.lower(): p for p in path.parent.iterdir() if any(p.glob("*config.json"))}
+    except OSError:
+        return None
+    return folders.get(suggestion(path.name, folders) or "")

@@ -90,7 +90,7 @@ def read_json(path: AnyPath, *, label: str = "", max_size: int = MAX_TEXT) -> An
 
 
 def read_json_lines(path: AnyPath, *, max_line: int = MAX_LINE) -> Iterator[tuple[int, Any]]:
-    """The number and the JSON value of each line that is not blank, one line in memory at a time."""
+    """The number and the JSON value of each line that is not blank, one at a time."""
     with open_text(path) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(max_line + 1), ""), start=1):
             if len(line.removesuffix("\n")) > max_line:

@@ -1,0 +1,162 @@
+"""What `generation_config=` means: the model's layers, and those of the config that was chosen."""
+
+import enum
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Final, Protocol, TypeAlias, runtime_checkable
+
+from overt.config.architectures import require_generator
+from overt.config.end_token import end_token_layer
+from overt.config.file_layers import accept, shipped_layer, user_layers
+from overt.config.formats import SUFFIXES, read_config_file
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Layer
+from overt.config.model_files import ModelFiles
+from overt.config.presets import NONE, PRESETS
+from overt.config.settings import layers_of
+from overt.config.stored import DEFAULT_FILE, MODEL_CONFIG, NAME, StoredConfigs
+from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
+from overt.config.text_files import AnyPath
+from overt.errors import ConfigError, InputError, suggestion
+
+
+class ModelDefault(enum.Enum):
+    """The type of `MODEL_DEFAULT`."""
+
+    MODEL_DEFAULT = enum.auto()
+
+    def __repr__(self) -> str:
+        return "<the model's own>"
+
+
+MODEL_DEFAULT: Final = ModelDefault.MODEL_DEFAULT
+"""No config was chosen, so the model's own holds. `None` chooses an empty one."""
+
+
+@runtime_checkable
+class TransformersConfig(Protocol):
+    """transformers' `GenerationConfig`, which is recognised without importing it."""
+
+    def get_generation_mode(self) -> Any: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+Choice: TypeAlias = (
+    ModelDefault | AnyPath | GenerationConfig | Mapping[str, Any] | TransformersConfig | None
+)
+
+
+def generation_layers(files: ModelFiles | None, choice: Choice = MODEL_DEFAULT) -> list[Layer]:
+    """The `model` and `file` layers. `files` is None for a model that only a server holds."""
+    stored = StoredConfigs(files) if files else None
+    own = _model_layers(stored) if stored else []
+    if choice is MODEL_DEFAULT:
+        return [accept(layer) if layer.used else layer for layer in own]
+    set_aside = [part for layer in own for part in _only_special_ids(layer)]
+    return set_aside + chosen_layers(stored, choice)
+
+
+def own_layers(stored: StoredConfigs) -> list[Layer]:
+    """The special ids of `config.json`, its legacy keys, and the file that replaces those."""
+    parts = filter(None, [stored.special_ids, stored.legacy, stored.default])
+    ids, legacy, *file = (shipped_layer(part.content, "model", part.origin) for part in parts)
+    return [ids, replace(legacy, used=not file), *file]
+
+
+def chosen_layers(stored: StoredConfigs | None, choice: Choice) -> list[Layer]:
+    """The `file` layers of `choice`."""
+    if choice is None:
+        return []
+    if isinstance(choice, GenerationConfig):
+        return [_as_chosen(layer) for layer in layers_of(choice) if layer.used]
+    if isinstance(choice, Mapping):
+        return user_layers(choice, "the given mapping")
+    if isinstance(choice, str):
+        return _by_word(stored, choice)
+    if isinstance(choice, os.PathLike):
+        return _in_path(Path(choice))
+    if isinstance(choice, TransformersConfig):
+        origin = "the given transformers config"
+        # transformers gives this attribute to the configs that it has loaded for a model.
+        if hasattr(choice, "_original_object_hash"):
+            return [accept(shipped_layer(choice.to_dict(), "file", origin))]
+        return user_layers(choice.to_dict(), origin)
+    raise ConfigError(
+        f"generation_config is of type {type(choice).__name__}",
+        "pass None, a name, a path, a mapping or a GenerationConfig",
+    )
+
+
+def unknown_name(name: str, stored: StoredConfigs | None, *, others: list[str]) -> ConfigError:
+    """The error for a name that is neither stored with the model nor among `others`."""
+    known = [*(stored.names() if stored else []), *others]
+    guess = suggestion(name, known)
+    choices = f"the names are: {', '.join(known)}" if known else "it stores none by name"
+    return ConfigError(
+        f"there is no generation config called {name}"
+        + (f" for {stored.files.label()}" if stored else ""),
+        f"did you mean {guess}? ({choices})" if guess else choices,
+    )
+
+
+def _model_layers(stored: StoredConfigs) -> list[Layer]:
+    files = stored.files
+    if stored.model_config is not None:
+        require_generator(stored.model_config, files.label())
+    elif stored.default is None and not stored.names():
+        adapter = "adapter_config.json" in files.filenames()
+        raise InputError(
+            f"{files.label()} holds no model: it has no {MODEL_CONFIG}",
+            "it is an adapter: name its base model, and pass this one as --peft_model"
+            if adapter
+            else f"name the folder that holds {MODEL_CONFIG}, or pass --subfolder",
+        )
+    layers = own_layers(stored)
+    if not any("eos_token_id" in layer.values for layer in layers):
+        layers += filter(None, [end_token_layer(files)])
+    return [layer for layer in layers if layer.values or layer.kept]
+
+
+def _only_special_ids(layer: Layer) -> list[Layer]:
+    """The special ids stay in use. The other values are only shown."""
+    ids = replace(layer.only(SPECIAL_TOKEN_SETTINGS), kept={})
+    rest = replace(layer.only(set(layer.values) - set(ids.values)), used=False, kept={})
+    return [part for part in (ids, rest) if part.values]
+
+
+def _as_chosen(layer: Layer) -> Layer:
+    shipped = layer.shipped or layer.source not in ("file", "argument")
+    origin = layer.origin or "the given GenerationConfig"
+    return replace(layer, source="file", origin=origin, shipped=shipped)
+
+
+def _by_word(stored: StoredConfigs | None, word: str) -> list[Layer]:
+    """A built-in name, then a file with a config's suffix, then a stored name, then any path."""
+    if word.lower() == NONE:
+        return []
+    if word in PRESETS:
+        return [Layer("file", f"preset {word}", PRESETS[word])]
+    if not word.strip():
+        raise ConfigError("generation_config is empty", f"for an empty config, pass {NONE}")
+    if word.lstrip().startswith("{"):
+        raise ConfigError(
+            "generation_config takes a name or a path, not JSON",
+            "put the JSON in a file, or pass each setting by itself, as in --temperature 0.2",
+        )
+    is_name, has_suffix = NAME.fullmatch(word), word.lower().endswith(SUFFIXES)
+    exists = os.path.lexists(word)
+    if stored and is_name and not (has_suffix and exists) and (found := stored.named(word)):
+        return [accept(shipped_layer(found.content, "file", found.origin))]
+    if exists or has_suffix or not is_name:
+        return _in_path(Path(word))
+    raise unknown_name(word, stored, others=[*PRESETS, NONE])
+
+
+def _in_path(path: Path) -> list[Layer]:
+    path = path.expanduser()
+    if os.path.isdir(path):  # noqa: PTH112, as `Path.is_dir` raises for a name that is too long
+        path /= DEFAULT_FILE
+    return user_layers(read_config_file(path), str(path))

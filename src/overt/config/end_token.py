@@ -1,0 +1,44 @@
+"""The id of a tokenizer's end token, read from its files without loading the tokenizer."""
+
+import importlib.util
+from collections.abc import Iterator
+from typing import Any
+
+from overt.config.layers import Layer
+from overt.config.model_files import ModelFiles
+
+
+def end_token_layer(files: ModelFiles) -> Layer | None:
+    """For a model whose configs name no end token."""
+    for filename in ("tokenizer_config.json", "special_tokens_map.json"):
+        token = (files.read_json(filename) or {}).get("eos_token")
+        text = token.get("content") if isinstance(token, dict) else token
+        if isinstance(text, str):
+            ids = (vocabulary[text] for vocabulary in _vocabularies(files) if text in vocabulary)
+            if (found := next(ids, None)) is not None:
+                return Layer("model", filename, {"eos_token_id": [found]}, shipped=True)
+    return None
+
+
+def _vocabularies(files: ModelFiles) -> Iterator[dict[Any, Any]]:
+    """Each file's ids by token, the files that are quickest to read first."""
+    added = (files.read_json("tokenizer_config.json") or {}).get("added_tokens_decoder") or {}
+    yield {token.get("content"): token_id for token_id, token in added.items()}
+    tokenizer = files.read_json("tokenizer.json") or {}
+    yield {token.get("content"): token.get("id") for token in tokenizer.get("added_tokens") or ()}
+    vocabulary = (tokenizer.get("model") or {}).get("vocab") or {}
+    if isinstance(vocabulary, list):
+        vocabulary = {piece: token_id for token_id, (piece, _score) in enumerate(vocabulary)}
+    yield vocabulary
+    yield files.read_json("added_tokens.json") or {}
+    yield files.read_json("vocab.json") or {}
+    yield _sentencepiece_vocabulary(files)
+
+
+def _sentencepiece_vocabulary(files: ModelFiles) -> dict[str, int]:
+    path = files.find("tokenizer.model") or files.find("spiece.model")
+    # Without the package no backend can load this tokenizer, and the backend says so.
+    if path is None or importlib.util.find_spec("sentencepiece") is None:
+        return {}
+    pieces = importlib.import_module("sentencepiece").SentencePieceProcessor(model_file=str(path))
+    return {pieces.id_to_piece(token_id): token_id for token_id in range(len(pieces))}

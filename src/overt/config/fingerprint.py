@@ -1,0 +1,72 @@
+"""A cheap hash of a model's folder, so that a resumed run notices another model.
+
+It follows content, so a copy of the folder has the same one. It leaves out generation configs,
+whose settings a run stores by themselves, and whatever else lies beside the model.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+from overt.config.key_kinds import LEGACY_KEYS, NESTED_CONFIGS
+from overt.config.text_files import MIB, file_error, read_json
+
+_MODEL_FILES = (
+    "*.safetensors",
+    "*model*.bin",
+    "*.h5",
+    "*.msgpack",
+    "*.gguf",
+    "*.index.json",
+    "adapter_config.json",
+    "token*.json",
+    "*tokens*.json",
+    "vocab*",
+    "merges.txt",
+    "*.model",
+    "*.spm",
+    "*.tiktoken",
+    "chat_template*",
+    "modeling_*.py",
+    "configuration_*.py",
+    "tokenization_*.py",
+)
+_WHOLE_UP_TO = 64 * MIB
+_PROBES = 2048
+_PROBE_SIZE = 4096
+
+
+def fingerprint(folder: Path) -> str:
+    """Changes with the weights, the tokenizer, the model's code and its architecture."""
+    digest = hashlib.sha256(_architecture(folder / "config.json"))
+    for path in sorted(
+        {p for pattern in _MODEL_FILES for p in folder.glob(pattern) if p.is_file()}
+    ):
+        try:
+            digest.update(path.name.encode(errors="surrogateescape") + _content_hash(path))
+        except OSError as error:
+            raise file_error("read", str(path), error) from None
+    return digest.hexdigest()[:32]
+
+
+def _architecture(path: Path) -> bytes:
+    """`config.json` without the keys that `overt config migrate` moves out of it."""
+    config = read_json(path) if path.is_file() else {}
+    if isinstance(config, dict):
+        for part in (config, *(config.get(name) for name in NESTED_CONFIGS)):
+            for key in LEGACY_KEYS if isinstance(part, dict) else ():
+                part.pop(key, None)
+    return json.dumps(config, sort_keys=True).encode()
+
+
+def _content_hash(path: Path) -> bytes:
+    """Of a large file, evenly spread probes: training changes weights all over it."""
+    size = path.stat().st_size
+    with path.open("rb") as stream:
+        if size <= _WHOLE_UP_TO:
+            return hashlib.file_digest(stream, "sha256").digest()
+        digest = hashlib.sha256(str(size).encode())
+        for probe in range(_PROBES):
+            stream.seek((size - _PROBE_SIZE) * probe // (_PROBES - 1))
+            digest.update(stream.read(_PROBE_SIZE))
+        return digest.digest()

@@ -1,0 +1,50 @@
+"""Read a user's own config file: JSON, TOML or YAML, by its suffix."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from overt.config.strict_json import MAX_DEPTH, parse_json, too_deep
+from overt.config.text_files import MIB, read_text
+from overt.errors import ConfigError, InputError
+
+MAX_CONFIG = 4 * MIB
+SUFFIXES = (".json", ".toml", ".yaml", ".yml")
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    """The keys and values in the file. Any suffix but TOML's and YAML's means JSON."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    try:
+        text = read_text(path, max_size=MAX_CONFIG)
+        if suffix == ".toml":
+            content = _parse_toml(text, path)
+        elif suffix in (".yaml", ".yml"):
+            from overt.config.strict_yaml import parse_yaml
+
+            content = parse_yaml(text, str(path))
+        else:
+            content = parse_json(text, str(path))
+    except InputError as error:
+        raise ConfigError(error.message, error.hint) from None
+    if not isinstance(content, dict):
+        raise ConfigError(
+            f"{path} does not hold settings by name", 'write them as in {"temperature": 0.2}'
+        )
+    return content
+
+
+def _parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        content = tomllib.loads(text if text.endswith("\n") else text + "\n")
+        if not too_deep(content):
+            return content
+    except ValueError as error:
+        problem = str(error).replace("Cannot overwrite a value", "a key is repeated")
+        raise ConfigError(f"{path} is not valid TOML: {problem}", "correct it there") from None
+    except RecursionError:
+        pass
+    raise ConfigError(
+        f"{path} is nested more deeply than the limit of {MAX_DEPTH} levels",
+        "check that this is the right file",
+    )

@@ -1,0 +1,116 @@
+"""The generation configs that are stored with a model, as its files hold them."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from overt.config.formats import MAX_CONFIG
+from overt.config.key_kinds import LEGACY_KEYS, NESTED_CONFIGS
+from overt.config.model_files import ModelFiles
+from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
+from overt.errors import ConfigError, InputError
+
+MODEL_CONFIG = "config.json"
+DEFAULT_FILE = "generation_config.json"
+DEFAULT_FILES = (DEFAULT_FILE, "generate_config.json")
+"""The first that exists holds the model's own settings."""
+
+NAME = re.compile(r"\w[\w.-]{0,99}")
+_NAMED_SUFFIX = f"_{DEFAULT_FILE}"
+
+
+def filename_of(name: str | None) -> str:
+    """The file of the config called `name`, or of the model's default one."""
+    return DEFAULT_FILE if name is None else name + _NAMED_SUFFIX
+
+
+@dataclass(frozen=True)
+class StoredConfig:
+    """The keys of one config, and where they stand."""
+
+    origin: str
+    content: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredConfigs:
+    """Reads each of the model's files once, when it is first needed."""
+
+    files: ModelFiles
+
+    @cached_property
+    def model_config(self) -> dict[str, Any] | None:
+        return self._read(MODEL_CONFIG, 16 * MAX_CONFIG)
+
+    @cached_property
+    def default(self) -> StoredConfig | None:
+        return next(filter(None, map(self.in_file, DEFAULT_FILES)), None)
+
+    @cached_property
+    def legacy(self) -> StoredConfig:
+        return StoredConfig(f"{MODEL_CONFIG}, legacy", legacy_values(self.model_config or {}))
+
+    @cached_property
+    def special_ids(self) -> StoredConfig:
+        return StoredConfig(MODEL_CONFIG, special_ids(self.model_config or {}))
+
+    def named(self, name: str) -> StoredConfig | None:
+        """A file of that name, or else an entry of the legacy `task_specific_params`."""
+        if in_file := self.in_file(name if name.endswith(".json") else filename_of(name)):
+            return in_file
+        if name in self._task_params:
+            origin = f"{MODEL_CONFIG}, legacy task_specific_params.{name}"
+            return StoredConfig(origin, self._task_params[name])
+        return None
+
+    def names(self) -> list[str]:
+        files = (name for name in self.files.filenames() if name.endswith(_NAMED_SUFFIX))
+        return sorted({*(name.removesuffix(_NAMED_SUFFIX) for name in files), *self._task_params})
+
+    def in_file(self, filename: str) -> StoredConfig | None:
+        content = self._read(filename, MAX_CONFIG)
+        return None if content is None else StoredConfig(filename, content)
+
+    @property
+    def _task_params(self) -> dict[str, dict[str, Any]]:
+        entries = (self.model_config or {}).get("task_specific_params")
+        if not isinstance(entries, dict):
+            return {}
+        return {name: entry for name, entry in entries.items() if isinstance(entry, dict)}
+
+    def _read(self, filename: str, max_size: int) -> dict[str, Any] | None:
+        # Found outside the `try`, as a refusal by the Hub is no fault of the file.
+        if self.files.find(filename) is None:
+            return None
+        try:
+            return self.files.read_json(filename, max_size)
+        except InputError as error:
+            raise ConfigError(error.message, error.hint) from None
+
+
+def generation_parts(model_config: dict[str, Any]) -> list[dict[str, Any]]:
+    """The objects of a `config.json` that hold generation keys, the one that wins first."""
+    nested = (model_config.get(name) for name in NESTED_CONFIGS)
+    return [model_config, *[part for part in nested if part and isinstance(part, dict)][:1]]
+
+
+def legacy_values(model_config: dict[str, Any]) -> dict[str, Any]:
+    """The generation settings in a `config.json`, as transformers reads them."""
+    values = _gather(model_config, LEGACY_KEYS)
+    if values.pop("force_bos_token_to_be_generated", False) and "bos_token_id" in model_config:
+        values["forced_bos_token_id"] = model_config["bos_token_id"]
+    return values
+
+
+def special_ids(model_config: dict[str, Any]) -> dict[str, Any]:
+    return _gather(model_config, frozenset(SPECIAL_TOKEN_SETTINGS))
+
+
+def _gather(model_config: dict[str, Any], keys: frozenset[str]) -> dict[str, Any]:
+    return {
+        key: value
+        for part in reversed(generation_parts(model_config))
+        for key, value in part.items()
+        if key in keys and value is not None
+    }
