@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 from overt.analysis.intervals import estimate
 from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
-from overt.analysis.tally import TaskTally, tally
+from overt.analysis.tally import STATUSES, TaskTally, tally
 from overt.config.run_record import FORMAT, RunRecord
-from overt.records import Completion, FinishReason, Status, Verdict
+from overt.records import Completion, FinishReason, Verdict
 
 _EXPECTED_K = (5, 10, 100)
 """Readers look for these, so a summary that lacks one says why."""
@@ -71,7 +71,7 @@ def _task(task: TaskTally, scoring: bool) -> dict[str, Any]:
         "pending": sum(wanted) - finished,
         "passed": task.statuses["passed"],
         "solved": sum(problem.passed > 0 for problem in problems),
-        "statuses": _in_order(task.statuses, get_args(Status)),
+        "statuses": _in_order(task.statuses, STATUSES),
         "finish_reasons": _in_order(task.finish_reasons, get_args(FinishReason)),
         "broken_references": [p for p in task.record.broken_references if p in task.problems],
     }

@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import get_args
 
 from overt.analysis.passk import Counts
 from overt.config.run_record import RunRecord, TaskRecord
-from overt.records import Completion, Verdict
+from overt.records import Completion, Status, Verdict
+
+STATUSES: tuple[str, ...] = get_args(Status)
 
 
 @dataclass
@@ -22,9 +25,14 @@ class ProblemTally:
 
     generated_bits: int = 0
     scored_bits: int = 0
-    passed: int = 0
+    passed_bits: int = 0
     base_passed: int = 0
+    statuses: Counter[str] = field(default_factory=Counter)
     votes: dict[str, _Votes] = field(default_factory=dict)
+
+    @property
+    def passed(self) -> int:
+        return self.passed_bits.bit_count()
 
     @property
     def counts(self) -> Counts:
@@ -52,9 +60,12 @@ class TaskTally:
     def __init__(self, record: TaskRecord) -> None:
         self.record = record
         self.problems = {problem_id: ProblemTally() for problem_id in record.problem_ids}
-        self.statuses: Counter[str] = Counter()
         self.finish_reasons: Counter[str] = Counter()
         self.has_base = False
+
+    @property
+    def statuses(self) -> Counter[str]:
+        return sum((problem.statuses for problem in self.problems.values()), Counter())
 
     def wanted(self, problem: ProblemTally) -> int:
         """The samples that `problem` has once the run is finished."""
@@ -63,31 +74,36 @@ class TaskTally:
     def scored_problems(self) -> dict[str, ProblemTally]:
         return {name: problem for name, problem in self.problems.items() if problem.scored_bits}
 
-    def add_completion(self, completion: Completion) -> None:
+    def add_completion(self, completion: Completion) -> bool:
+        """Count `completion`, and say whether it counted."""
         problem = self.problems.get(completion.problem_id)
         if problem is None or not self._is_wanted(completion.sample):
-            return
+            return False
         bit = 1 << completion.sample
-        if completion.finish_reason and not problem.generated_bits & bit:
-            self.finish_reasons[completion.finish_reason] += 1
+        if problem.generated_bits & bit:
+            return False
         problem.generated_bits |= bit
+        if completion.finish_reason:
+            self.finish_reasons[completion.finish_reason] += 1
+        return True
 
-    def add_verdict(self, verdict: Verdict) -> None:
-        """Completions must come first, because a verdict counts only beside its completion."""
+    def add_verdict(self, verdict: Verdict) -> bool:
+        """Count `verdict` if its completion has been counted, and say whether it counted."""
         problem = self.problems.get(verdict.problem_id)
         if problem is None or not self._is_wanted(verdict.sample):
-            return
+            return False
         bit = 1 << verdict.sample
         if problem.scored_bits & bit or not problem.generated_bits & bit:
-            return
+            return False
         passed = verdict.status == "passed"
         problem.scored_bits |= bit
-        problem.passed += passed
+        problem.passed_bits |= bit if passed else 0
         problem.base_passed += passed or bool(verdict.base_passed)
         self.has_base |= verdict.base_passed is not None
-        self.statuses[verdict.status] += 1
+        problem.statuses[verdict.status] += 1
         if self.record.metric == "majority" and verdict.answer is not None:
             problem.vote(verdict.answer, verdict.sample, passed)
+        return True
 
     def _is_wanted(self, sample: int) -> bool:
         return sample >= 0 and (self.record.n_samples is None or sample < self.record.n_samples)

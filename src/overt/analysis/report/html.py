@@ -1,0 +1,52 @@
+"""Fills the templates. Every value is escaped, and the page may run only its own script."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from overt.analysis import wording
+from overt.config.layers import show
+
+_PACKAGE = "overt.analysis.report"
+
+
+def render(template: str, **values: Any) -> str:
+    """The page as text that UTF-8 can hold, even if a name in it has half a surrogate pair."""
+    page = _environment().get_template(template).render(values)
+    return page.encode(errors="backslashreplace").decode()
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(_PACKAGE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        percent=wording.percent,
+        points=wording.points,
+        counted=wording.counted,
+        score_label=wording.score_label,
+        show=show,
+        thousands="{:,}".format,
+        share="{:.2%}".format,
+    )
+    script = _asset("highlight.js") + _asset("problems.js")
+    environment.globals.update(
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return environment
+
+
+def _asset(name: str) -> str:
+    return (files(_PACKAGE) / "templates" / name).read_text(encoding="utf-8")

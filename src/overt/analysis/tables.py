@@ -1,0 +1,98 @@
+"""Scores as Markdown and CSV tables. No cell becomes markup or a spreadsheet formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from overt.analysis.source import subject
+from overt.analysis.tally import STATUSES, tally
+from overt.analysis.wording import estimates_of, percent, score_label
+from overt.config.run_record import RunRecord
+from overt.records import Completion, Verdict
+
+Summarized: TypeAlias = tuple[str, RunRecord, Mapping[str, Any]]
+"""A run's label, record and summary."""
+
+_COLUMNS = (
+    "run", "model", "task", "metric", "score", "low", "high",
+    "problems", "total_problems", "samples", "pending", "out_of_tokens", "timeouts",
+)  # fmt: skip
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+
+
+def csv_table(runs: Iterable[Summarized]) -> str:
+    """One row for each score of each task of each run, as shares of 1.
+
+    A task with pending samples, or with none scored, has one row without a score.
+    """
+    return _csv([_COLUMNS, *([row.get(column) for column in _COLUMNS] for row in _rows(runs))])
+
+
+def markdown_table(runs: Iterable[Summarized]) -> str:
+    """The rows of `csv_table`, in percent and for reading."""
+    lines = [
+        "| Run | Model | Task | Metric | Score | 95% interval | Problems | Samples |",
+        "|---|---|---|---|--:|--:|--:|--:|",
+    ]
+    for row in _rows(runs):
+        score = ["", f"{row['pending']:,} pending" if row["pending"] else "not scored", ""]
+        if "score" in row:
+            interval = f"{percent(row['low'])} to {percent(row['high'])}"
+            score = [score_label(row["metric"]), percent(row["score"]), interval]
+        problems = f"{row['problems']:,}"
+        if row["partial"]:
+            problems += f" of {row['total_problems']:,}"
+        names = [_markdown_text(row[column]) for column in ("run", "model", "task")]
+        lines.append("| " + " | ".join([*names, *score, problems, f"{row['samples']:,}"]) + " |")
+    return "\n".join(lines) + "\n"
+
+
+def problems_csv(
+    record: RunRecord, completions: Iterable[Completion], verdicts: Iterable[Verdict]
+) -> str:
+    """One row for each problem, with its samples counted by status."""
+    rows: list[Sequence[object]] = [("task", "problem_id", "samples", *STATUSES, "unscored")]
+    for name, task in tally(record, completions, verdicts).items():
+        for problem_id, problem in task.problems.items():
+            counts = [problem.statuses[status] for status in STATUSES]
+            samples = task.wanted(problem)
+            rows.append((name, problem_id, samples, *counts, samples - sum(counts)))
+    return _csv(rows)
+
+
+def _rows(runs: Iterable[Summarized]) -> Iterator[dict[str, Any]]:
+    for label, record, summary in runs:
+        for name, task in summary["tasks"].items():
+            row = {
+                **task,
+                "run": label,
+                "model": subject(record),
+                "task": name,
+                "out_of_tokens": task["finish_reasons"].get("length", 0),
+                "timeouts": task["statuses"].get("timeout", 0),
+            }
+            scores = {} if "provisional" in task else estimates_of(task)
+            for metric, (value, low, high) in scores.items():
+                yield row | {"metric": metric, "score": value, "low": low, "high": high}
+            if not scores:
+                yield row
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    # Where a semicolon separates cells, only quotes keep what follows one inside its cell.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([_inert(cell) for cell in row] for row in rows)
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """A leading apostrophe makes a spreadsheet take the cell as text."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _markdown_text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", str(_inert(" ".join(text.split()))))
