@@ -1,1 +1,68 @@
-"""Overt."""
+"""Generate text with language models and score them on code benchmarks, with no hidden setting.
+
+The names in `__all__` are the public interface; every module is private. They are imported on
+first use, so that `import overt` stays quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from overt.log import show_by_default
+
+if TYPE_CHECKING:
+    from overt.config.generation import GenerationConfig
+    from overt.errors import ConfigError, InputError, MachineError, OvertError, ServerError
+    from overt.model import Model
+    from overt.records import Completion, Problem, Program, Verdict
+    from overt.runs.compare import compare
+    from overt.runs.evaluate import evaluate
+    from overt.runs.folder import Run
+    from overt.runs.score import score
+    from overt.tasks.task import Task
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Completion",
+    "ConfigError",
+    "GenerationConfig",
+    "InputError",
+    "MachineError",
+    "Model",
+    "OvertError",
+    "Problem",
+    "Program",
+    "Run",
+    "ServerError",
+    "Task",
+    "Verdict",
+    "compare",
+    "evaluate",
+    "score",
+]
+
+_HOMES = {
+    "config.generation": ["GenerationConfig"],
+    "errors": ["ConfigError", "InputError", "MachineError", "OvertError", "ServerError"],
+    "model": ["Model"],
+    "records": ["Completion", "Problem", "Program", "Verdict"],
+    "runs.compare": ["compare"],
+    "runs.evaluate": ["evaluate"],
+    "runs.folder": ["Run"],
+    "runs.score": ["score"],
+    "tasks.task": ["Task"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"overt.{module}"), name)
+    raise AttributeError(f"module 'overt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+show_by_default()

@@ -56,7 +56,7 @@ def setting(
     example: Any = None,
     shape: str = "",
 ) -> Any:
-    """Declare a setting. `example` is a good value for error hints; `shape` words a complex type."""
+    """Declare a setting. `example` is a good value for hints; `shape` words a complex type."""
     info: Any = Field(default=default, description=help)
     info.metadata.append(Facts(help, range, effect, example, shape))
     return info

@@ -1,6 +1,6 @@
 """All groups of settings together, for callers that take any setting by name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from overt.config.declarations import Declaration, Effect
@@ -29,16 +29,23 @@ def declared(groups: Iterable[type[Settings]] = GROUPS) -> dict[str, Declaration
     return {name: d for group in groups for name, d in declarations(group).items()}
 
 
+SCORING_NAMES = (
+    *declared([TaskSettings, ScoreSettings]),
+    *("chat", "limit", "limit_start", "scheduler"),
+)
+"""What scoring takes, where no model runs."""
+
+
 def effect_of(name: str) -> Effect:
     """What a change of `name` means to a run. What a backend only reports changes nothing."""
     declaration = declared().get(name)
     return declaration.facts.effect if declaration else "none"
 
 
-def arguments(values: Mapping[str, Any], groups: Iterable[type[Settings]], caller: str) -> Layer:
-    """The layer of keyword arguments given to `caller`, which takes the settings of `groups`."""
+def arguments(values: Mapping[str, Any], taken: Collection[str], caller: str) -> Layer:
+    """The layer of keyword arguments given to `caller`, which takes the settings `taken`."""
     layer = Layer("argument", "", dict(values))
-    taken, everything = declared(groups), declared()
+    everything = declared()
     misplaced = [
         Fault(f"{caller} does not take {name}", "an argument", "remove it from this call")
         for name in values

@@ -74,6 +74,15 @@ class Entry:
         return {"value": self.value, **as_json(told)}
 
 
+def layers_from(entries: Mapping[str, Entry]) -> list[Layer]:
+    """Layers that give `entries` again, with the same sources."""
+    return [
+        Layer(entry.source, entry.origin, {name: entry.value})
+        for name, entry in entries.items()
+        if entry.source != "default"
+    ]
+
+
 def as_json(value: Any) -> Any:
     """`value` as plain JSON data, with every token, key and password hidden."""
     if isinstance(value, Mapping):

@@ -11,7 +11,6 @@ from overt.config.layers import Entry, Layer, in_order, show
 from overt.config.resolution import Resolution, raise_faults
 from overt.config.table import format_settings
 
-
 S = TypeVar("S", bound="Settings")
 
 

@@ -4,9 +4,41 @@ import textwrap
 from collections.abc import Mapping
 
 from overt.config.layers import Entry, show
+from overt.config.run_record import RunRecord
 
 _WIDTH = 100
 _VALUE_COLUMN = 22
+
+
+def split_shared(
+    by_task: Mapping[str, Mapping[str, Entry]],
+) -> tuple[dict[str, Entry], dict[str, dict[str, Entry]]]:
+    """The entries that all tasks have in common, and each task's others."""
+    first, *others = by_task.values()
+    shared = {k: entry for k, entry in first.items() if all(o.get(k) == entry for o in others)}
+    return shared, {
+        task: {k: entry for k, entry in entries.items() if k not in shared}
+        for task, entries in by_task.items()
+    }
+
+
+def format_model(name: str, commit: str | None) -> str:
+    return f"Model {name}" + (f" at commit {commit}" if commit else "")
+
+
+def format_record(record: RunRecord) -> str:
+    """What a run is about to do, with all its settings."""
+    parts = [format_model(record.model.name, record.model.commit)] if record.model else []
+    for task in record.tasks.values():
+        data = f", data {task.data_version}" if task.data_version else ""
+        parts.append(
+            f"Task {task.name}, version {task.version}{data}: "
+            f"{len(task.problem_ids)} of {task.total_problems} problems"
+        )
+        if task.settings:
+            parts.append(format_settings(task.settings))
+    parts += ["Settings", format_settings(record.settings)]
+    return "\n".join(parts)
 
 
 def format_settings(entries: Mapping[str, Entry]) -> str:
@@ -45,6 +77,7 @@ def _remarks(entry: Entry) -> str:
         remarks.append(entry.note)
     if entry.support in ("emulated", "unsupported"):
         remarks.append(str(entry.support))
-    for other in entry.unused:
-        remarks.append(f"unused: {show(other.value)} from {other.origin or other.source}")
+    highest_setter = {show(other.value): other for other in reversed(entry.unused)}
+    for value, other in highest_setter.items():
+        remarks.append(f"unused: {value} from {other.origin or other.source}")
     return "; ".join(remarks)

@@ -1,0 +1,131 @@
+"""A model and its settings, fully resolved before any weights are read."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from overt.backends.protocol import Backend
+from overt.backends.registry import check_support, is_server, open_backend, settle_backend
+from overt.config.choosing import MODEL_DEFAULT, generation_layers
+from overt.config.decoding import DecodeSettings
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Entry, Layer
+from overt.config.loading import LoadSettings
+from overt.config.model_files import ModelFiles, open_model_files
+from overt.config.run_record import ModelRecord
+from overt.config.running import RunSettings
+from overt.config.settings import declarations, pick
+from overt.errors import InputError
+from overt.records import Message, Prompt
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides what one call of a backend writes."""
+
+    config: GenerationConfig
+    decoding: DecodeSettings
+    entries: Mapping[str, Entry]
+    """Both groups and the load settings, marked with the backend's support."""
+
+    def checked_samples(self, n_samples: int) -> int:
+        """`n_samples`, if this recipe can give that many for a prompt."""
+        count, beams = RunSettings(n_samples=n_samples).n_samples, self.config.num_beams
+        if 1 < beams < count:
+            raise InputError(
+                f"n_samples is {count}, but {beams} beams give at most {beams} results",
+                f"pass --num_beams {count}, or ask for fewer samples",
+            )
+        if count > 1 and beams == 1 and not self.config.do_sample:
+            log.warning(
+                "decoding is greedy, so all %d samples of a prompt are the same; "
+                "pass a temperature to sample",
+                count,
+            )
+        return count
+
+    def finish(self, prompt: Prompt) -> Prompt:
+        """`prompt` as a backend takes it: with the prefix, and as a conversation for chat."""
+        prefix, system = self.config.prefix, self.decoding.system_prompt
+        if isinstance(prompt, str):
+            if not self.decoding.chat:
+                return prefix + prompt
+            prompt = (Message("user", prompt),)
+        turns = list(prompt)
+        first = next((i for i, turn in enumerate(turns) if turn.role == "user"), None)
+        if first is not None:
+            turns[first] = Message("user", prefix + turns[first].content)
+        if system is not None:
+            if turns[0].role == "system":
+                raise InputError(
+                    "system_prompt is set, but the conversation has a system message of its own",
+                    "remove one of them",
+                )
+            turns.insert(0, Message("system", system))
+        return tuple(turns)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Which model, how it is loaded, and the layers of its other settings."""
+
+    name: str
+    files: ModelFiles | None
+    load: LoadSettings
+    config_layers: tuple[Layer, ...]
+    """From the model's files and the chosen config."""
+    user_layers: tuple[Layer, ...]
+
+    @property
+    def commit(self) -> str | None:
+        return self.files.commit if self.files else None
+
+    def recipe(self, *more: Layer) -> Recipe:
+        """Resolve the settings, with `more` layers in their place by source."""
+        layers = [*self.config_layers, *self.user_layers, *more]
+        config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
+        marked = check_support(self.load.backend, config, decoding)
+        return Recipe(config, decoding, {**self.load.explain(), **marked})
+
+    def choosing(self, choice: object) -> "ModelSpec":
+        """With another generation config, which replaces the earlier one and its overrides."""
+        if choice is MODEL_DEFAULT:
+            return self
+        replaced = declarations(GenerationConfig)
+        kept = (la.only(k for k in la.values if k not in replaced) for la in self.user_layers)
+        chosen = generation_layers(self.files, choice)
+        return replace(self, config_layers=tuple(chosen), user_layers=tuple(kept))
+
+    def adding(self, layers: Iterable[Layer]) -> "ModelSpec":
+        return replace(self, user_layers=(*self.user_layers, *layers))
+
+    def open(self) -> Backend:
+        return open_backend(self.name, self.files, self.load)
+
+    def record(self) -> ModelRecord:
+        return self.files.record() if self.files else ModelRecord(name=self.name)
+
+
+def specify(
+    name: str | os.PathLike[str],
+    choice: object,
+    layers: Sequence[Layer],
+    token: str | bool | None = None,
+) -> ModelSpec:
+    """Find the model and read its config files. `layers` may hold the settings of any group."""
+    name = os.fspath(name)
+    load = settle_backend(pick(LoadSettings, layers), name)
+    files = None
+    if not is_server(load.backend) or _names_files(name, choice):
+        files = open_model_files(name, load.revision, load.subfolder, token)
+    return ModelSpec(name, files, load, tuple(generation_layers(files, choice)), tuple(layers))
+
+
+def _names_files(name: str, choice: object) -> bool:
+    """Whether a server's model has files to take settings from, or is only a name there."""
+    looks_like_hub_id = name.count("/") == 1 and ":" not in name and not name.endswith(".gguf")
+    return Path(name).is_dir() or (looks_like_hub_id and choice is MODEL_DEFAULT)

@@ -1,0 +1,70 @@
+"""`overt generate`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+
+from overt.cli import options
+from overt.config.running import RunSettings
+from overt.errors import InputError
+from overt.model import MODEL_GROUPS, Model
+from overt.records import Completion
+
+_JSON_FIELDS = ("sample", "text", "finish_reason", "prompt_tokens", "completion_tokens")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("text", nargs="?", metavar="PROMPT", help="Left out or -, stdin is read")
+    parser.add_argument(
+        "--model", required=True, help="A folder, a Hub id, or a model's name on a server"
+    )
+    parser.add_argument("--json", action="store_true", help="Print each completion as a JSON line")
+    options.add_model_options(parser)
+    options.add_settings(parser, MODEL_GROUPS)
+    options.add_settings(parser, [RunSettings], ["n_samples"])
+
+
+def run(args: argparse.Namespace) -> None:
+    prompt = _stdin() if args.text in (None, "-") else args.text
+    settings = options.typed_settings(args)
+    n_samples = settings.pop("n_samples", None)
+    choice = options.generation_choice(args)
+    with Model.from_pretrained(args.model, generation_config=choice, **settings) as model:
+        count = n_samples or model.generation_config.num_return_sequences
+        streamed = sys.stdout.isatty() and count == 1 and not args.json
+        on_text = _show_piece if streamed else None
+        completions = model.generate(prompt, n_samples=n_samples, on_text=on_text)
+    if streamed:
+        print()
+    elif args.json:
+        for completion in completions:
+            print(json.dumps({name: getattr(completion, name) for name in _JSON_FIELDS}))
+    else:
+        _print_texts(completions)
+    if any(completion.finish_reason in ("length", "context") for completion in completions):
+        print("The text was cut off at the token limit.", file=sys.stderr)
+
+
+def _stdin() -> str:
+    if sys.stdin.isatty():
+        print("Type the prompt, then Ctrl-D.", file=sys.stderr)
+    data = sys.stdin.buffer.read()
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"the prompt on stdin is not text: {error}", "save it as UTF-8") from None
+    if not text:
+        raise InputError("no prompt was given", "pass it as an argument, or on stdin")
+    return text
+
+
+def _show_piece(text: str) -> None:
+    print(text, end="", flush=True)
+
+
+def _print_texts(completions: Sequence[Completion]) -> None:
+    for completion in completions:
+        if len(completions) > 1:
+            print(f"--- sample {completion.sample} ---", flush=True)
+        print(completion.text, flush=True)

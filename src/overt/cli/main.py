@@ -1,0 +1,123 @@
+"""Finds the command, runs it, and turns what goes wrong into a message and an exit code."""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import overt
+from overt.cli.parser import Parser
+from overt.errors import InputError, OvertError, suggestion
+from overt.log import describe
+
+COMMANDS = {
+    "run": "Generate a model's samples for a benchmark, and score them",
+    "score": "Score samples that were made elsewhere",
+    "generate": "Complete one prompt",
+    "config show": "Show every setting with its source, without loading weights",
+    "config save": "Store a generation config",
+    "config diff": "Compare two generation configs",
+    "config migrate": "Move generation keys out of config.json",
+    "compare": "Say whether two runs differ by more than noise, and why",
+    "report": "Write a run or a comparison as one HTML page",
+    "export": "Write a run in another tool's format, or as a table",
+    "tasks": "List the tasks, or show a prompt",
+    "doctor": "Check the sandbox, the toolchains and the extras",
+    "bigcode": "Take the flags of bigcode-evaluation-harness, and write its files",
+}
+
+_BAD_INPUT, _FAULT, _INTERRUPTED = 2, 1, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        with _notices_on_stderr(), _termination_as_interrupt():
+            _dispatch(words)
+            sys.stdout.flush()
+    except SystemExit as done:
+        return int(done.code or 0)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again on its last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAULT
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except Exception as error:
+        return _report(error, debug="--debug" in words)
+    return 0
+
+
+def _dispatch(words: list[str]) -> None:
+    if words[:1] == ["--debug"]:
+        words = words[1:]
+    if words[:1] == ["--version"]:
+        print(f"overt {overt.__version__}")
+        return
+    length = 2 if words[:1] == ["config"] else 1
+    if words[length - 1 : length] in ([], ["-h"], ["--help"], ["help"]):
+        print(_overview())
+        return
+    name = " ".join(words[:length])
+    if name not in COMMANDS:
+        guess = suggestion(name, COMMANDS)
+        hint = f"did you mean overt {guess}?" if guess else "overt --help lists the commands"
+        raise InputError(f"{name} is not a command", hint)
+    command = importlib.import_module(f"overt.cli.{name.replace(' ', '_')}")
+    parser = Parser(prog=f"overt {name}", description=COMMANDS[name] + ".")
+    command.add_arguments(parser)
+    parser.add_argument("--debug", action="store_true", help="Show the traceback of an error")
+    command.run(parser.parse(words[length:]))
+
+
+def _overview() -> str:
+    rows = "\n".join(f"  {name:<16}{summary}" for name, summary in COMMANDS.items())
+    return f"usage: overt COMMAND ...\n\n{rows}\n\novert COMMAND --help lists a command's flags."
+
+
+def _report(error: Exception, debug: bool) -> int:
+    if debug:
+        traceback.print_exception(error)
+    if isinstance(error, OvertError):
+        print(f"error: {error}", file=sys.stderr)
+        return _BAD_INPUT if isinstance(error, InputError) else _FAULT
+    hint = "" if debug else "\n  fix:    run again with --debug to see where"
+    print(f"error: {type(error).__name__}: {error}{hint}", file=sys.stderr)
+    return _FAULT
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(describe(record), file=sys.stderr)
+
+
+@contextmanager
+def _notices_on_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("overt"), _Notices()
+    propagate, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagate
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """A job scheduler ends a job with SIGTERM, which deserves the same orderly stop as Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

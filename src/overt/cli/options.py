@@ -1,0 +1,134 @@
+"""Flags made from the settings' declarations, and the flags that several commands share."""
+
+import argparse
+import json
+import logging
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from overt.cli.parser import SWITCH, TRUTH
+from overt.config.choosing import MODEL_DEFAULT
+from overt.config.declarations import Declaration
+from overt.config.groups import GROUPS, declared
+from overt.config.layers import Layer, show
+from overt.config.settings import Settings, declarations
+from overt.config.strict_json import parse_json
+
+log = logging.getLogger(__name__)
+
+_DEST = "setting:"
+
+
+def add_settings(
+    parser: argparse.ArgumentParser,
+    groups: Iterable[type[Settings]],
+    only: Collection[str] | None = None,
+) -> None:
+    """A flag for each setting of `groups`. A flag that is not typed stays unset."""
+    for group in groups:
+        section = parser.add_argument_group(GROUPS[group])
+        for name, declaration in declarations(group).items():
+            if only is None or name in only:
+                section.add_argument(f"--{name}", **_flag_options(declaration))
+
+
+def _flag_options(declaration: Declaration) -> dict[str, Any]:
+    default = declaration.default
+    told = "" if default in (None, (), "", {}) else f" (default: {show(default)})"
+    options = {
+        "dest": _DEST + declaration.name,
+        "default": argparse.SUPPRESS,
+        "help": (declaration.facts.help + told).replace("%", "%%"),
+    }
+    if _takes_truth(declaration):
+        return {**options, "nargs": "?", "metavar": SWITCH}
+    if declaration.is_list:
+        return {**options, "action": "append", "metavar": "LIST"}
+    if declaration.choices:
+        return {**options, "metavar": "|".join(declaration.choices)}
+    metavars = {int: "N", float: "X", str: "TEXT"}
+    return {**options, "metavar": metavars.get(declaration.kind, "JSON")}
+
+
+def typed_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings that were typed. They are checked when they are resolved."""
+    known = declared()
+    typed = {key.removeprefix(_DEST): v for key, v in vars(args).items() if key.startswith(_DEST)}
+    return {name: _value(known[name], text) for name, text in typed.items()}
+
+
+def typed_layer(args: argparse.Namespace) -> Layer:
+    return Layer("argument", "", typed_settings(args))
+
+
+def _value(declaration: Declaration, typed: Any) -> Any:
+    if declaration.is_list:
+        return [item for text in typed for item in _items(declaration, text)]
+    if _takes_truth(declaration):
+        return TRUTH.get(typed.lower(), typed)
+    if declaration.kind is str or declaration.choices:
+        return typed
+    if declaration.kind in (int, float):
+        return None if typed.lower() in ("none", "null") else _number(typed)
+    return parse_json(typed, f"--{declaration.name}")
+
+
+def _takes_truth(declaration: Declaration) -> bool:
+    return declaration.kind is bool or True in declaration.choices
+
+
+def _items(declaration: Declaration, text: str) -> list[Any]:
+    """A list is JSON, or has commas between its items. A stop string may itself hold commas."""
+    holds_text = declaration.kind == tuple[str, ...]
+    start = "".join(text.split())[:2]
+    if start in ('["', "['", "[]") or (start[:1] == "[" and not holds_text):
+        return list(parse_json(text, f"--{declaration.name}"))
+    if declaration.name != "stop_strings":
+        return [item if holds_text else _number(item) for item in text.split(",")]
+    if "\\n" in text:
+        log.warning(
+            "the stop string %s holds a backslash and an n. For a newline, pass JSON: '[\"%s\"]'",
+            text,
+            text,
+        )
+    return [text]
+
+
+def _number(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--generation_config",
+        default=argparse.SUPPRESS,
+        metavar="CONFIG",
+        help="Replaces the model's own config: none, a path, a preset (greedy, bigcode), "
+        "or the name of a config stored with the model",
+    )
+
+
+def generation_choice(args: argparse.Namespace) -> object:
+    return getattr(args, "generation_config", MODEL_DEFAULT)
+
+
+def add_tasks_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tasks",
+        action="append",
+        default=[],
+        help="Names or patterns with commas between them, or a file in HumanEval's format",
+    )
+
+
+def add_output_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="The run folder, which the same command resumes (default: a new one under runs/)",
+    )

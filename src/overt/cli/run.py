@@ -1,0 +1,32 @@
+"""`overt run`."""
+
+import argparse
+import sys
+
+from overt.cli import options
+from overt.cli.progress import show_progress
+from overt.cli.results import print_summary
+from overt.config.groups import GROUPS
+from overt.runs.evaluate import run_named
+from overt.runs.folder import REPORT, Run
+from overt.runs.plan import Order
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", help="A folder, a Hub id, or a model's name on a server")
+    options.add_tasks_option(parser)
+    options.add_output_option(parser)
+    options.add_model_options(parser)
+    options.add_settings(parser, GROUPS)
+
+
+def run(args: argparse.Namespace) -> None:
+    with show_progress() as progress:
+        order = Order(args.tasks, args.output, [options.typed_layer(args)], progress)
+        result = run_named(args.model, options.generation_choice(args), order)
+    print_run(result)
+
+
+def print_run(result: Run) -> None:
+    print_summary(result.summary)
+    print(f"Stored in {result.path}; open {result.path / REPORT}", file=sys.stderr)

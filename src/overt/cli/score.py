@@ -1,0 +1,35 @@
+"""`overt score`."""
+
+import argparse
+from pathlib import Path
+
+from overt.cli import options
+from overt.cli.progress import show_progress
+from overt.cli.run import print_run
+from overt.config.groups import GROUPS, SCORING_NAMES
+from overt.runs.plan import Order
+from overt.runs.score import score_samples
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "samples",
+        nargs="?",
+        type=Path,
+        metavar="FILE",
+        help="Samples of human-eval, EvalPlus or the bigcode harness; or a run folder, "
+        "which is scored in place unless --output names another",
+    )
+    parser.add_argument(
+        "--references", action="store_true", help="Score the benchmark's own solutions"
+    )
+    options.add_tasks_option(parser)
+    options.add_output_option(parser)
+    options.add_settings(parser, GROUPS, SCORING_NAMES)
+
+
+def run(args: argparse.Namespace) -> None:
+    with show_progress() as progress:
+        order = Order(args.tasks, args.output, [options.typed_layer(args)], progress)
+        result = score_samples(args.samples, args.references, order)
+    print_run(result)

@@ -1,0 +1,25 @@
+"""Makes the `overt` logger visible until the program sets up logging in its own way."""
+
+import logging
+import sys
+
+
+class _UnlessHandled(logging.Handler):
+    """Writes to stderr only while no other handler would, so that nothing appears twice."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if logging.getLogger("overt").handlers == [self] and not logging.getLogger().handlers:
+            sys.stderr.write(describe(record) + "\n")
+
+
+def describe(record: logging.LogRecord) -> str:
+    """A record as users see it: only a warning is labelled."""
+    label = "warning: " if record.levelno >= logging.WARNING else ""
+    return label + record.getMessage()
+
+
+def show_by_default() -> None:
+    logger = logging.getLogger("overt")
+    logger.addHandler(_UnlessHandled())
+    if logger.level == logging.NOTSET:
+        logger.setLevel(logging.INFO)

@@ -1,0 +1,200 @@
+"""`Model`: a backend together with its resolved config."""
+
+import hashlib
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, Self, TypeAlias
+
+from overt.backends.protocol import Backend, Job
+from overt.backends.registry import refuse_unsupported
+from overt.backends.spec import ModelSpec, Recipe, specify
+from overt.config.choosing import MODEL_DEFAULT
+from overt.config.decoding import DecodeSettings
+from overt.config.generation import GenerationConfig
+from overt.config.groups import arguments, declared
+from overt.config.loading import LoadSettings
+from overt.config.settings import Explanation
+from overt.config.table import format_model
+from overt.errors import InputError
+from overt.records import Completion, Message, Prompt, Request
+
+log = logging.getLogger(__name__)
+
+Conversation: TypeAlias = Sequence[Mapping[str, str]]
+
+CALL_GROUPS = (GenerationConfig, DecodeSettings)
+MODEL_GROUPS = (*CALL_GROUPS, LoadSettings)
+
+
+class Model:
+    """A loaded model whose every setting is known. Get one from `from_pretrained`.
+
+    model = Model.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    model.generate("def add(a, b):", max_new_tokens=32)[0].text
+    """
+
+    def __init__(self, spec: ModelSpec, backend: Backend) -> None:
+        self._spec = spec
+        self._backend = backend
+        self._recipe = spec.recipe()
+        refuse_unsupported(spec.load.backend, self._recipe.entries)
+        settled = backend.describe(self._recipe.config, self._recipe.decoding).entries
+        self._explanation = Explanation({**self._recipe.entries, **settled})
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | os.PathLike[str],
+        *,
+        generation_config: object = MODEL_DEFAULT,
+        token: str | bool | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Load a folder or a Hub model, and log every setting with its source.
+
+        `generation_config` is the model's own by default. It may be None for an empty one, a path,
+        a preset, the name of one stored with the model, or a `GenerationConfig`. `settings`
+        override it, or say how to load and decode. `token` is for the Hub, and is never stored.
+        """
+        layer = arguments(settings, declared(MODEL_GROUPS), "from_pretrained")
+        spec = specify(name, generation_config, [layer], token)
+        spec.recipe()  # A wrong value is reported before a framework takes seconds to import.
+        model = cls(spec, spec.open())
+        log.info("%s\n%s", format_model(spec.name, spec.commit), model.explain())
+        model._backend.load()
+        return model
+
+    @property
+    def name(self) -> str:
+        return self._spec.name
+
+    @property
+    def generation_config(self) -> GenerationConfig:
+        """What `generate` uses. It never changes: arguments override a copy."""
+        return self._recipe.config
+
+    def explain(self) -> Explanation:
+        """Every setting with its source: generation, decoding and loading."""
+        return self._explanation
+
+    def generate(
+        self,
+        prompt: str | Conversation | Sequence[str | Conversation],
+        *,
+        generation_config: object = MODEL_DEFAULT,
+        n_samples: int | None = None,
+        on_text: Callable[[str], None] | None = None,
+        **settings: Any,
+    ) -> list[Completion]:
+        """Complete a text, a conversation (`role` and `content` dicts), or a list of either.
+
+        Returns each prompt's completions, in the order of the prompts. A sample depends only on its
+        prompt, its number and `seed`. `on_text` gets the text of a single completion as it comes.
+        """
+        layer = arguments(settings, declared(CALL_GROUPS), "generate")
+        recipe = self._spec.choosing(generation_config).recipe(layer)
+        refuse_unsupported(self._spec.load.backend, recipe.entries)
+        samples = tuple(range(_sample_count(recipe, n_samples, settings)))
+        requests = _requests([recipe.finish(p) for p in _prompts(prompt)], samples)
+        if on_text and len(requests) * len(samples) != 1:
+            raise InputError("on_text streams a single completion", "pass one prompt and sample")
+        self._check_room(requests, recipe)
+        stream = (lambda _, text: on_text(text)) if on_text else None
+        job = Job(requests, recipe.config, recipe.decoding, stream)
+        with closing(self._backend.generate(job)) as completions:
+            made = {(c.problem_id, c.sample): c for c in completions}
+        return [
+            replace(made[r.problem_id, s], form="continuation" if _is_text(r) else "reply")
+            for r in requests
+            for s in r.samples
+        ]
+
+    def _check_room(self, requests: Sequence[Request], recipe: Recipe) -> None:
+        rendered = [
+            self._backend.render(r.prompt, recipe.config, recipe.decoding) for r in requests
+        ]
+        unfit = [
+            f"prompt {number} has {prompt.tokens} tokens"
+            for number, prompt in enumerate(rendered, 1)
+            if prompt.room is not None and prompt.room < 1
+        ]
+        if not unfit:
+            return
+        message = f"{'; '.join(unfit)}, which leaves no room in the context or max_length"
+        if len(unfit) == len(requests):
+            raise InputError(message, "shorten the prompt, or raise max_length if that is set")
+        log.warning("%s; such a prompt gets an empty text that ends with `context`", message)
+
+    def close(self) -> None:
+        """Free the weights, or the connections to a server."""
+        self._backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, backend={self._spec.load.backend!r})"
+
+
+def parts_of(model: Model) -> tuple[ModelSpec, Backend]:
+    """What a run needs of a model that the user has loaded."""
+    return model._spec, model._backend
+
+
+def _sample_count(recipe: Recipe, n_samples: int | None, settings: Mapping[str, Any]) -> int:
+    if n_samples is None:
+        return recipe.config.num_return_sequences
+    if "num_return_sequences" in settings:
+        raise InputError("n_samples and num_return_sequences mean the same", "pass only one")
+    return recipe.checked_samples(n_samples)
+
+
+def _prompts(given: Any) -> list[Prompt]:
+    if isinstance(given, str):
+        return [given]
+    if not isinstance(given, Sequence) or isinstance(given, bytes):
+        raise _not_a_prompt(given)
+    if given and isinstance(given[0], Mapping):
+        return [_conversation(given)]
+    return [item if isinstance(item, str) else _conversation(item) for item in given]
+
+
+def _conversation(turns: Any) -> tuple[Message, ...]:
+    try:
+        messages = tuple(Message(**turn) for turn in turns)
+    except TypeError:
+        raise _not_a_prompt(turns) from None
+    if not messages or not all(
+        isinstance(part, str) for m in messages for part in vars(m).values()
+    ):
+        raise _not_a_prompt(turns)
+    return messages
+
+
+def _not_a_prompt(given: object) -> InputError:
+    return InputError(
+        f"{given!r:.80} is not a prompt",
+        "pass a text, a list of {'role': ..., 'content': ...} messages, or a list of either",
+    )
+
+
+def _requests(prompts: Sequence[Prompt], samples: tuple[int, ...]) -> list[Request]:
+    """A prompt is known by its content, so its samples do not depend on its place in the list."""
+    repeats: Counter[str] = Counter()
+    requests = []
+    for prompt in prompts:
+        digest = hashlib.sha256(repr(prompt).encode()).hexdigest()[:16]
+        requests.append(Request("generate", f"{digest}/{repeats[digest]}", prompt, samples))
+        repeats[digest] += 1
+    return requests
+
+
+def _is_text(request: Request) -> bool:
+    return isinstance(request.prompt, str)

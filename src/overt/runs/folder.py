@@ -1,0 +1,84 @@
+"""`Run`: reads a run folder."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from overt.analysis.summary import summarize
+from overt.config.run_record import FORMAT, RunRecord
+from overt.errors import InputError
+from overt.records import Completion, RenderedPrompt, Verdict
+from overt.runs.journal import Journal
+
+RECORD = "run.json"
+PROMPTS = "prompts.jsonl"
+COMPLETIONS = "completions.jsonl"
+VERDICTS = "verdicts.jsonl"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+
+
+class Run:
+    """A stored run, finished or not.
+
+    run = Run("runs/smol")
+    run.summary["tasks"]["humaneval"]["pass@1"]
+    [v.problem_id for v in run.verdicts() if v.status == "passed"]
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.record = _read_record(self.path)
+        """The content of `run.json`."""
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The scores, as in `summary.json`, counted from the samples that are stored now."""
+        return summarize(self.record, self.completions(), self.verdicts())
+
+    def prompts(self) -> Iterator[RenderedPrompt]:
+        return iter(Journal(self.path / PROMPTS, RenderedPrompt))
+
+    def completions(self) -> Iterator[Completion]:
+        return iter(Journal(self.path / COMPLETIONS, Completion))
+
+    def verdicts(self) -> Iterator[Verdict]:
+        return iter(Journal(self.path / VERDICTS, Verdict))
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def _read_record(folder: Path) -> RunRecord:
+    path = folder / RECORD
+    if not path.is_file():
+        cause = f"it has no {RECORD}" if folder.exists() else "there is no such folder"
+        raise InputError(
+            f"{folder} is not a run: {cause}", "give the --output folder of overt run or score"
+        )
+    restore = "restore the file, or choose another folder"
+    try:
+        stored = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}", restore) from None
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} was not written by Overt: it names no format", restore)
+    if version > FORMAT:
+        raise InputError(
+            f"{folder} has format {version}, but this Overt reads formats up to {FORMAT}",
+            "upgrade Overt",
+        )
+    try:
+        return RunRecord.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise InputError(f"{path} is damaged at {place}: {first['msg']}", restore) from None

@@ -1,0 +1,100 @@
+"""Problems in, completions out: the generating half of the pipeline."""
+
+import logging
+from collections.abc import Collection, Generator, Mapping
+from contextlib import closing
+from dataclasses import replace
+
+from overt.backends.protocol import Backend, Job
+from overt.backends.spec import Recipe
+from overt.config.layers import Entry
+from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
+from overt.errors import InputError
+from overt.records import Completion, Form, RenderedPrompt, Request, SampleId
+from overt.runs.naming import some_of
+from overt.runs.plan import TaskPlan
+
+log = logging.getLogger(__name__)
+
+
+class Generation:
+    """The samples that one task wants of one backend."""
+
+    def __init__(self, plan: TaskPlan, recipe: Recipe, backend: Backend, n_samples: int) -> None:
+        self._recipe = recipe
+        self._backend = backend
+        self._task = plan.task.name
+        self._samples = range(recipe.checked_samples(n_samples))
+        self._prompts = {
+            id: recipe.finish(plan.task.render(problem, recipe.decoding.chat))
+            for id, problem in plan.problems.items()
+        }
+        self.description = backend.describe(recipe.config, recipe.decoding)
+
+    def entries(self) -> dict[str, Entry]:
+        """The model's settings for this task, with what the backend has settled."""
+        entries = {**self._recipe.entries, **self.description.entries}
+        count = entries["num_return_sequences"]
+        if count.value != 1 and count.source == "argument":
+            raise InputError(
+                f"num_return_sequences is {count.value}, but a run counts its samples by n_samples",
+                f"pass --n_samples {count.value} instead",
+            )
+        entries["num_return_sequences"] = replace(count, active=False, note="n_samples decides")
+        return entries
+
+    def rendered_prompts(self) -> list[RenderedPrompt]:
+        """The exact prompts. Those that leave no room to write are named in a warning."""
+        config, decoding = self._recipe.config, self._recipe.decoding
+        rendered = {
+            id: self._backend.render(p, config, decoding) for id, p in self._prompts.items()
+        }
+        unfit = [
+            f"{id} ({prompt.tokens} tokens)"
+            for id, prompt in rendered.items()
+            if prompt.room is not None and prompt.room < 1
+        ]
+        if unfit:
+            log.warning(
+                "%s: no room to write in the context or max_length for %s. Prompts are never cut, "
+                "so these samples fail with the status `context`",
+                self._task,
+                some_of(unfit),
+            )
+        return [RenderedPrompt(self._task, id, prompt.text) for id, prompt in rendered.items()]
+
+    def pending(self, completed: Collection[SampleId]) -> list[Request]:
+        requests = (
+            Request(self._task, id, prompt, self._missing(id, completed))
+            for id, prompt in self._prompts.items()
+        )
+        return [request for request in requests if request.samples]
+
+    def _missing(self, problem_id: str, completed: Collection[SampleId]) -> tuple[int, ...]:
+        return tuple(s for s in self._samples if (self._task, problem_id, s) not in completed)
+
+    def run(self, requests: list[Request]) -> Generator[Completion, None, None]:
+        self._backend.load()
+        form: Form = "reply" if self._recipe.decoding.chat else "continuation"
+        job = Job(requests, self._recipe.config, self._recipe.decoding)
+        with closing(self._backend.generate(job)) as completions:
+            for completion in completions:
+                yield replace(completion, form=form)
+
+
+def model_file_notice(entries: Mapping[str, Entry], neutral: Mapping[str, Entry]) -> str | None:
+    """Says so if the model's own file decides how a benchmark is decoded."""
+    names = [
+        name
+        for name, default in neutral.items()
+        if entries[name].source == "model"
+        and entries[name].active
+        and entries[name].value != default.value
+        and name not in SPECIAL_TOKEN_SETTINGS
+    ]
+    if not names:
+        return None
+    return (
+        f"The model's own file sets {', '.join(names)}. "
+        "To switch that off, pass --generation_config none."
+    )

@@ -1,0 +1,75 @@
+"""A JSON Lines file of records that grows by whole lines, and survives being cut off."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from overt.config.text_files import file_error, open_atomic
+from overt.errors import InputError
+from overt.records import Completion, RenderedPrompt, Verdict
+
+R = TypeVar("R", Completion, Verdict, RenderedPrompt)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failed write to `path` with its cause and the way on."""
+    try:
+        yield
+    except OSError as error:
+        raise file_error("write", str(path), error) from error
+
+
+class Journal(Generic[R]):
+    """One of a run folder's `.jsonl` files. A missing file is an empty one."""
+
+    def __init__(self, path: Path, kind: type[R]) -> None:
+        self.path = path
+        self._adapter: TypeAdapter[R] = TypeAdapter(kind)
+        self._stored = [field.name for field in fields(kind) if field.name != "token_ids"]
+
+    def __iter__(self) -> Iterator[R]:
+        """The records, without a last line that a crash has torn."""
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if line.strip():
+                        yield self._adapter.validate_python(json.loads(line))
+                except (ValueError, ValidationError, RecursionError):
+                    if line.endswith(b"\n"):
+                        raise InputError(
+                            f"line {number} of {self.path} is damaged",
+                            "delete that line; the same run command then makes it again",
+                        ) from None
+
+    def append(self, record: R) -> None:
+        """Only after `mend` or `replace`, so that the file ends with a whole line."""
+        with writing(self.path), self.path.open("a", encoding="ascii", newline="") as file:
+            file.write(self._line(record))
+
+    def replace(self, records: Iterable[R]) -> None:
+        """Swap in a file of `records`, which may be read from this journal meanwhile."""
+        with open_atomic(self.path) as file:
+            file.writelines(map(self._line, records))
+
+    def mend(self) -> None:
+        """Make the file end with a whole line."""
+        if not self.path.exists() or self.path.stat().st_size == 0:
+            return
+        with self.path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            whole = file.read() == b"\n"
+        if not whole:
+            self.replace(self)
+
+    def _line(self, record: R) -> str:
+        # ASCII, because a model's text may hold half a surrogate pair, which UTF-8 cannot.
+        return json.dumps({name: getattr(record, name) for name in self._stored}) + "\n"

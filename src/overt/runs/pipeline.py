@@ -1,0 +1,51 @@
+"""The steps that `run` and `score` share: start the scorer, then begin or resume the record."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from overt.config.run_record import RunRecord
+from overt.config.scoring import ScoreSettings
+from overt.config.settings import pick
+from overt.config.table import format_record
+from overt.runs.judging import Scorer
+from overt.runs.plan import Order, TaskPlan
+from overt.runs.resume import Continuation, continuation
+from overt.runs.writer import RunWriter
+from overt.sandbox.pool import Sandbox
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_scorer(order: Order) -> Iterator[Scorer]:
+    with Sandbox(pick(ScoreSettings, order.layers)) as sandbox:
+        yield sandbox
+
+
+def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: Scorer) -> RunRecord:
+    """`record` with the scorer's layers and toolchains, each of which has to prove itself first."""
+    languages = {plan.identity.language for plan in plans.values() if plan.scored}
+    versions = {language: scorer.check(language) for language in sorted(languages)}
+    tasks = {
+        name: task.model_copy(update={"toolchain": versions.get(task.language)})
+        for name, task in record.tasks.items()
+    }
+    return record.model_copy(update={"tasks": tasks, "sandbox_layers": scorer.layers})
+
+
+def continuation_in(writer: RunWriter, wanted: RunRecord) -> Continuation:
+    stored = writer.earlier.record if writer.earlier else None
+    return continuation(stored, wanted, writer.completed)
+
+
+def begin(writer: RunWriter, step: Continuation) -> None:
+    """Show every setting, and store the record."""
+    log.info("%s", format_record(step.record))
+    if step.record.sandbox_layers:
+        log.info("Sandbox: %s", ", ".join(step.record.sandbox_layers))
+    if writer.completed:
+        log.info("Resuming %s, which holds %d samples.", writer.path, len(writer.completed))
+    for task, reason in step.rescore.items():
+        log.info("Scoring %s again: %s.", task, reason)
+    writer.begin(step.record, step.rescore)

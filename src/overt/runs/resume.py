@@ -1,0 +1,146 @@
+"""Whether a command may go on in a folder that holds a run, and the record that results. Pure."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from overt.config.declarations import Effect
+from overt.config.groups import effect_of
+from overt.config.layers import Entry, show
+from overt.config.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.config.table import split_shared
+from overt.errors import InputError
+from overt.records import RenderedPrompt, SampleId
+
+_ELSEWHERE = "pass another --output"
+_KINDS = {"run": "a model's run", "score": "scored samples", "references": "scored references"}
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """The record to store, and the tasks whose verdicts it outdates, each with the reason."""
+
+    record: RunRecord
+    rescore: Mapping[str, str]
+
+
+def with_tasks(record: RunRecord, tasks: Iterable[TaskRecord]) -> RunRecord:
+    """`record` for `tasks`, which each hold all their settings: what they share moves up."""
+    whole = {task.name: task for task in tasks}
+    shared, own = split_shared({name: task.settings for name, task in whole.items()})
+    trimmed = {name: whole[name].model_copy(update={"settings": own[name]}) for name in whole}
+    return record.model_copy(update={"settings": shared, "tasks": trimmed})
+
+
+def whole_task(record: RunRecord, name: str) -> TaskRecord:
+    """The task with all its settings, the shared ones too."""
+    return record.tasks[name].model_copy(update={"settings": record.settings_of(name)})
+
+
+def continuation(
+    stored: RunRecord | None, wanted: RunRecord, completed: Collection[SampleId]
+) -> Continuation:
+    """Join `wanted` to `stored`, or refuse to mix samples that do not belong together."""
+    if stored is None or not completed:
+        return Continuation(wanted, {})
+    _check_origin(stored, wanted)
+    started = {sample.task for sample in completed}
+    tasks = {name: whole_task(stored, name) for name in stored.tasks if name in started}
+    rescore = {}
+    for name in wanted.tasks:
+        new = whole_task(wanted, name)
+        if old := tasks.get(name):
+            _check_task(old, new, completed)
+            if new.settings["generation_only"].value:
+                new = _with_scoring_of(old, new)
+            if changes := _changes(old.settings, new.settings, "score"):
+                rescore[name] = "; ".join(changes)
+        tasks[name] = new
+    kept = {
+        "created": stored.created,
+        "sandbox_layers": wanted.sandbox_layers or stored.sandbox_layers,
+        "libraries": {**stored.libraries, **wanted.libraries},
+    }
+    return Continuation(with_tasks(wanted.model_copy(update=kept), tasks.values()), rescore)
+
+
+def check_prompts(
+    stored: Iterable[RenderedPrompt], wanted: Iterable[RenderedPrompt], done: Collection[SampleId]
+) -> None:
+    """Refuse if a problem with stored samples would now get another prompt."""
+    started = {(sample.task, sample.problem_id) for sample in done}
+    texts = {(p.task, p.problem_id): p.text for p in wanted}
+    for old in stored:
+        key = (old.task, old.problem_id)
+        if key in started and texts.get(key, old.text) != old.text:
+            raise InputError(
+                f"cannot resume: the prompt of {old.problem_id} in {old.task} has changed, "
+                "through the chat template or a file that the task reads",
+                _ELSEWHERE,
+            )
+
+
+def _with_scoring_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
+    """A command that scores nothing leaves the verdicts, and what they were reached under."""
+    limits = {name: entry for name, entry in old.settings.items() if effect_of(name) == "score"}
+    settings = {**new.settings, **limits}
+    return new.model_copy(update={"settings": settings, "toolchain": old.toolchain})
+
+
+def _check_origin(stored: RunRecord, wanted: RunRecord) -> None:
+    if stored.kind != wanted.kind:
+        raise InputError(
+            f"the output folder holds {_KINDS[stored.kind]}, not {_KINDS[wanted.kind]}", _ELSEWHERE
+        )
+    if stored.samples_sha256 != wanted.samples_sha256:
+        raise InputError(
+            f"the output folder holds the scores of other samples, read from {stored.samples_file}",
+            _ELSEWHERE,
+        )
+    if stored.model and wanted.model:
+        _check_model(stored.model, wanted.model)
+
+
+def _check_model(old: ModelRecord, new: ModelRecord) -> None:
+    if old.fingerprint and old.fingerprint == new.fingerprint:
+        return
+    if old.name != new.name:
+        raise InputError(f"cannot resume: the model was {old.name}, and is {new.name}", _ELSEWHERE)
+    if old.commit != new.commit:
+        raise InputError(
+            f"cannot resume: {old.name} was at commit {old.commit}, and is at {new.commit}",
+            f"pass --revision {old.commit}, or another --output",
+        )
+    if old.fingerprint != new.fingerprint:
+        raise InputError(f"cannot resume: the files in {old.name} have changed", _ELSEWHERE)
+
+
+def _check_task(old: TaskRecord, new: TaskRecord, completed: Collection[SampleId]) -> None:
+    if old.version != new.version:
+        raise InputError(
+            f"cannot resume: {old.name} had version {old.version}, and has {new.version}",
+            _ELSEWHERE,
+        )
+    if old.data_sha256 != new.data_sha256:
+        raise InputError(f"cannot resume: the data of {old.spec} was not the same", _ELSEWHERE)
+    if changes := _changes(old.settings, new.settings, "text"):
+        raise InputError(
+            f"cannot resume {old.name} with other settings\n  " + "\n  ".join(changes),
+            "repeat the stored settings, or pass another --output",
+        )
+    held = 1 + max(sample.sample for sample in completed if sample.task == old.name)
+    if new.n_samples is not None and new.n_samples < held:
+        raise InputError(
+            f"n_samples is {new.n_samples}, but the output folder holds up to {held} samples "
+            f"for a problem of {old.name}",
+            f"pass --n_samples {old.n_samples}, or another --output",
+        )
+
+
+def _changes(old: Mapping[str, Entry], new: Mapping[str, Entry], effect: Effect) -> list[str]:
+    # The commit stands for the revision, of which several may name it.
+    names = (n for n in new if n in old and n != "revision" and effect_of(n) == effect)
+    return [
+        f"{name} was {show(old[name].value)}, and is {show(new[name].value)} from {new[name].where}"
+        for name in names
+        if old[name].value != new[name].value and (old[name].active or new[name].active)
+    ]

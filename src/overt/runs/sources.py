@@ -1,0 +1,126 @@
+"""Where the samples that `score` judges come from: a file, a run, or the benchmark itself."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from overt.config.decoding import DecodeSettings
+from overt.config.layers import Entry
+from overt.config.run_record import RunRecord
+from overt.config.settings import pick
+from overt.config.text_files import file_error
+from overt.errors import InputError
+from overt.records import Completion, RenderedPrompt
+from overt.runs.folder import COMPLETIONS, Run
+from overt.runs.importers import read_samples
+from overt.runs.plan import Order, blank_record
+from overt.runs.rescoring import tasks_of
+from overt.tasks.registry import load_tasks
+from overt.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Source:
+    """Samples to score, and what is known of how they were made."""
+
+    record: RunRecord
+    """Without tasks."""
+    tasks: Sequence[Task]
+    completions: Callable[[], Iterable[Completion]]
+    """Reads the samples from their start, so that they are never all in memory."""
+    entries: Mapping[str, Mapping[str, Entry]]
+    """By task, the settings under which the samples were written or are read."""
+    prompts: Sequence[RenderedPrompt] = field(default=())
+
+
+def file_source(path: Path, order: Order) -> Source:
+    record = _record_of(path, path)
+    tasks = _chosen_tasks(order)
+    decoding = pick(DecodeSettings, order.layers)
+    entries = {task.name: {"chat": decoding.explain()["chat"]} for task in tasks}
+    return Source(record, tasks, lambda: read_samples(path, tasks, decoding.chat), entries)
+
+
+def reference_source(order: Order) -> Source:
+    tasks = _chosen_tasks(order)
+
+    def references() -> Iterator[Completion]:
+        for task in tasks:
+            for problem in task.problems():
+                yield Completion(task.name, problem.id, 0, task.reference(problem), form="solution")
+
+    return Source(blank_record("references"), tasks, references, {task.name: {} for task in tasks})
+
+
+def run_source(run: Run, order: Order) -> Source:
+    """A run's samples, for its own tasks or for others on the same problems, as a plus task."""
+    stored = run.record
+    tasks = _chosen_tasks(order) if order.tasks else tasks_of(run, order.layers)
+    origin = {task.name: _origin_of(task, run) for task in tasks}
+    entries = {name: stored.settings_of(old) for name, old in origin.items()}
+    if pick(DecodeSettings, order.layers).chat and not all(
+        "chat" in each and each["chat"].value for each in entries.values()
+    ):
+        raise InputError(f"{run.path} does not hold chat replies", "remove --chat")
+    texts_under = {task.name: task for task in tasks_of(run, order.layers)}
+
+    def completions() -> Iterator[Completion]:
+        for task in tasks:
+            own = (c for c in run.completions() if c.task == origin[task.name])
+            yield from _carried_over(own, texts_under[origin[task.name]], task)
+
+    record = _record_of(run.path, run.path / COMPLETIONS)
+    libraries = {**stored.libraries, **record.libraries}
+    record = record.model_copy(update={"model": stored.model, "libraries": libraries})
+    prompts = [p for p in run.prompts() if origin.get(p.task) == p.task]
+    return Source(record, tasks, completions, entries, prompts)
+
+
+def _origin_of(task: Task, run: Run) -> str:
+    if task.name in run.record.tasks:
+        return task.name
+    if len(run.record.tasks) > 1:
+        raise InputError(
+            f"{run.path} holds no samples of {task.name}",
+            f"leave out --tasks, or choose among {', '.join(run.record.tasks)}",
+        )
+    return next(iter(run.record.tasks))
+
+
+def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> Iterator[Completion]:
+    """A text continues the prompt that it was written for, so another task gets whole programs."""
+    if old.name == new.name and old.settings.strip_prompt == new.settings.strip_prompt:
+        yield from completions
+        return
+    problems = {problem.id: problem for problem in old.problems()}
+    for completion in completions:
+        counterpart = new.find(completion.problem_id)
+        if counterpart is None or old.language != new.language:
+            raise InputError(
+                f"{new.name} has no counterpart of {completion.problem_id} in {old.name}",
+                f"pass --tasks {old.name}",
+            )
+        moved = replace(completion, task=new.name, problem_id=counterpart.id)
+        if completion.form == "continuation":
+            code = old.code(problems[completion.problem_id], completion.text, completion.form)
+            moved = replace(moved, text=code, form="solution")
+        yield moved
+
+
+def _chosen_tasks(order: Order) -> list[Task]:
+    if not order.tasks:
+        raise InputError("no task was given", "pass --tasks; overt tasks lists them")
+    return load_tasks(order.tasks, order.layers)
+
+
+def _record_of(named: Path, content: Path) -> RunRecord:
+    try:
+        if content.exists() and not content.is_file():
+            raise InputError(f"{content} is not a plain file", "save the samples to a file first")
+        with content.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise file_error("read", str(content), error) from None
+    known = {"samples_file": str(named.resolve()), "samples_sha256": digest}
+    return blank_record("score").model_copy(update=known)

@@ -1,0 +1,154 @@
+"""`RunWriter`: the only code that changes a run's record, samples and verdicts."""
+
+import json
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+
+from overt.config.run_record import RunRecord
+from overt.config.text_files import write_atomic
+from overt.errors import InputError, OvertError
+from overt.records import Completion, RenderedPrompt, SampleId, Verdict
+from overt.runs import folder
+from overt.runs.folder import Run
+from overt.runs.journal import Journal, writing
+from overt.runs.naming import some_of
+from overt.runs.report import write_report
+
+log = logging.getLogger(__name__)
+
+_LOCK = ".lock"
+_DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"
+"""What an atomic write leaves behind when its process is killed."""
+
+R = TypeVar("R", Completion, Verdict)
+
+
+class RunWriter:
+    """Get one from `open_run`. It changes nothing until `begin`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.earlier = Run(path) if (path / folder.RECORD).exists() else None
+        """The run that the folder held when it was opened."""
+        self._prompts = Journal(path / folder.PROMPTS, RenderedPrompt)
+        self._completions = Journal(path / folder.COMPLETIONS, Completion)
+        self._verdicts = Journal(path / folder.VERDICTS, Verdict)
+        self.completed = {completion.id for completion in self._completions}
+        self.judged = {verdict.id for verdict in self._verdicts}
+        self.begun = False
+
+    def begin(self, record: RunRecord, rescore: Collection[str]) -> None:
+        """Store `record`, and drop the verdicts of the tasks in `rescore`."""
+        with writing(self.path):
+            for outdated in (folder.SUMMARY, folder.REPORT, *self.path.glob(_DRAFTS)):
+                (self.path / Path(outdated).name).unlink(missing_ok=True)
+        # Verdicts go before the record changes, so that none ever stands under other limits.
+        self.judged = {s for s in self.judged if s in self.completed and s.task not in rescore}
+        _keep_once(self._verdicts, self.judged)
+        _keep_once(self._completions, self.completed)
+        _write_json(self.path / folder.RECORD, record.model_dump(mode="json"))
+        self.begun = True
+        with writing(self.path):
+            self._completions.path.touch()
+            self._verdicts.path.touch()
+
+    def set_prompts(self, tasks: Collection[str], prompts: Iterable[RenderedPrompt]) -> None:
+        """Store the prompts of `tasks`, beside those of the run's other tasks."""
+        self._prompts.replace(chain((p for p in self._prompts if p.task not in tasks), prompts))
+
+    def import_completions(self, completions: Iterable[Completion]) -> None:
+        """Store all that are new, or none."""
+        new = (completion for completion in completions if completion.id not in self.completed)
+        self._completions.replace(chain(self._completions, new))
+        self.completed = {completion.id for completion in self._completions}
+
+    def add_completion(self, completion: Completion) -> None:
+        self._completions.append(completion)
+        self.completed.add(completion.id)
+
+    def add_verdict(self, verdict: Verdict) -> None:
+        self._verdicts.append(verdict)
+        self.judged.add(verdict.id)
+
+    def unjudged(self) -> Iterator[Completion]:
+        return (completion for completion in self._completions if completion.id not in self.judged)
+
+    def conclude(self) -> None:
+        """Write the summary and the report of what is stored."""
+        run = Run(self.path)
+        _write_json(self.path / folder.SUMMARY, run.summary)
+        write_report(run)
+
+
+@contextmanager
+def open_run(path: Path) -> Iterator[RunWriter]:
+    """Lock a new, empty or resumable folder. Whatever ends the run, its summary is written."""
+    _check_output(path)
+    created = not path.exists()
+    lock = FileLock(path / _LOCK, blocking=False)
+    try:
+        with writing(path):
+            path.mkdir(parents=True, exist_ok=True)
+            _acquire(lock, path)
+        writer = RunWriter(path)
+        try:
+            yield writer
+        except (OvertError, KeyboardInterrupt):
+            if writer.begun:
+                with suppress(OvertError):  # The first fault is the one to report.
+                    writer.conclude()
+                log.info("All that was finished is stored in %s; the same command goes on.", path)
+            raise
+        writer.conclude()
+    finally:
+        if lock.is_locked and created and not (path / folder.RECORD).exists():
+            (path / _LOCK).unlink(missing_ok=True)
+            path.rmdir()
+        lock.release()
+
+
+def _check_output(path: Path) -> None:
+    """Refuse a place that holds anything but a run."""
+    fix = "pass a new or empty folder as --output"
+    if path.exists() and not path.is_dir():
+        raise InputError(f"the output {path} is a file", fix)
+    if path.is_dir() and not (path / folder.RECORD).exists():
+        names = sorted(p.name for p in path.iterdir() if p.name != _LOCK and not p.match(_DRAFTS))
+        if names:
+            raise InputError(f"the output {path} holds something else: {some_of(names)}", fix)
+
+
+def _acquire(lock: FileLock, path: Path) -> None:
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"another process is writing to {path}",
+            "wait for it to end, or pass another --output",
+        ) from None
+
+
+def _keep_once(journal: Journal[R], wanted: set[SampleId]) -> None:
+    """Leave one whole line for each of `wanted`. A file that is so already is not rewritten."""
+    if sum(1 for _ in journal) == len(wanted):
+        journal.mend()
+        return
+    left = set(wanted)
+
+    def first_of_each() -> Iterator[R]:
+        for record in journal:
+            if record.id in left:
+                left.remove(record.id)
+                yield record
+
+    journal.replace(first_of_each())
+
+
+def _write_json(path: Path, content: Any) -> None:
+    write_atomic(path, json.dumps(content, indent=2) + "\n")
