@@ -1,12 +1,25 @@
 """The settings that decide which model is loaded, and how."""
 
+import re
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from overt.config.declarations import Range, setting
+from overt.config.layers import Entry, show
 from overt.config.resolution import Resolution
 from overt.config.settings import Settings
 
+SERVERS = ("llamacpp", "vllm", "ollama", "openai")
+
 _PRECISION_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_WEIGHT_SETTINGS = ("precision", "device", "modeltype", "automodel_kwargs", "peft_model")
+_SERVER_SETTINGS = (
+    "served_model_name",
+    "api_key_env",
+    "max_requests",
+    "max_retries",
+    "request_timeout",
+)
 
 
 class LoadSettings(Settings):
@@ -34,7 +47,9 @@ class LoadSettings(Settings):
         shape="a JSON object",
     )
     peft_model: str | None = setting(None, "A PEFT adapter to load on top: a folder or a Hub id")
-    base_url: str | None = setting(None, "The address of the inference server", effect="none")
+    base_url: str | None = setting(
+        None, "The address of the inference server", effect="none", example="http://127.0.0.1:8080"
+    )
     served_model_name: str | None = setting(None, "The model's name on the server, if another")
     api_key_env: str | None = setting(
         None, "The environment variable that holds the server's key", effect="none"
@@ -42,8 +57,94 @@ class LoadSettings(Settings):
     max_requests: int = setting(
         8, "Most requests in flight to a server", Range(at_least=1), effect="none"
     )
+    max_retries: int = setting(
+        5, "Most times that a failed request is sent again", Range(at_least=0), effect="none"
+    )
+    request_timeout: float = setting(
+        600.0, "Seconds to wait for a server's answer", Range(above=0), effect="none"
+    )
 
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
         if full_name := _PRECISION_NAMES.get(resolution["precision"]):
             resolution.respell("precision", full_name)
+        _check_address(resolution)
+        _check_key_name(resolution)
+        unchosen = resolution.rank("backend") < 0 and resolution["base_url"] is not None
+        if unchosen or resolution["backend"] in SERVERS:
+            _on_a_server(resolution)
+        else:
+            _in_this_process(resolution)
+
+
+def _check_address(settings: Resolution) -> None:
+    """The messages never repeat the address, which may hold a secret."""
+    address = settings["base_url"]
+    if address is None:
+        return
+    if "@" in address or "?" in address:
+        settings.refuse(
+            "base_url holds a user name, a password or a query, which would be shown and stored",
+            ["base_url"],
+            "remove it; put the key in an environment variable, and name that with --api_key_env",
+        )
+    elif not _is_http(address):
+        settings.refuse(
+            "base_url is not an http or https address",
+            ["base_url"],
+            "pass one such as --base_url http://127.0.0.1:8080",
+        )
+
+
+def _is_http(address: str) -> bool:
+    try:
+        parts = urlsplit(address)
+        reachable = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return reachable and parts.scheme in ("http", "https") and not re.search(r"[\s#]", address)
+
+
+def _check_key_name(settings: Resolution) -> None:
+    name = settings["api_key_env"]
+    if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        settings.refuse(
+            "api_key_env must be the name of an environment variable, not the key",
+            ["api_key_env"],
+            "export MY_KEY=..., and pass --api_key_env MY_KEY",
+        )
+
+
+def _on_a_server(settings: Resolution) -> None:
+    for name in _WEIGHT_SETTINGS:
+        if name == "precision":
+            chosen = settings[name] != "auto" and settings.entries[name].source == "argument"
+        else:
+            chosen = not settings.is_neutral(name)
+        if chosen:
+            settings.refuse(
+                f"{name} is {show(settings[name])}, but a server loads the model by itself",
+                [name],
+                f"remove {name}, and start the server that way instead",
+            )
+    for name in ("precision", "device"):
+        settings.entries[name] = Entry(None, "server", note="the server decides")
+    for name in ("modeltype", "automodel_kwargs", "peft_model", "trust_remote_code"):
+        settings.annotate(name, "the server loads the model", active=False)
+    for name in ("revision", "subfolder"):
+        if not settings.is_neutral(name):
+            settings.annotate(name, "picks the model's config files, not the server's weights")
+
+
+def _in_this_process(settings: Resolution) -> None:
+    backend = settings["backend"]
+    if settings["base_url"] is not None:
+        if settings.rank("base_url") >= settings.rank("backend"):
+            settings.refuse(
+                f"base_url names a server, but the {backend} backend runs the model itself",
+                ["base_url", "backend"],
+                f"remove base_url, or pass --backend with one of {', '.join(SERVERS)}",
+            )
+        settings.derive("base_url", None, cause="backend", note=f"{backend} uses no server")
+    for name in _SERVER_SETTINGS:
+        settings.annotate(name, f"{backend} uses no server", active=False)

@@ -1,0 +1,120 @@
+"""Chooses, checks and opens a backend by name. No ML framework is imported until one is opened."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from overt.backends.keras.support import UNSUPPORTED as KERAS_UNSUPPORTED
+from overt.backends.protocol import Backend, Rendered
+from overt.backends.servers.dialect import Call, server_seed
+from overt.backends.servers.dialects import DIALECTS
+from overt.backends.support import APPLIED, SETTINGS, Rule, mark, refuse_unsupported
+from overt.config.decoding import DecodeSettings
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Entry, Layer
+from overt.config.loading import LoadSettings
+from overt.config.model_files import ModelFiles
+from overt.config.settings import layers_of, resolve
+from overt.errors import InputError, require_extra
+from overt.records import Message, Prompt, SampleId
+
+__all__ = [
+    "check_support",
+    "example_request",
+    "is_server",
+    "open_backend",
+    "refuse_unsupported",
+    "rules_of",
+    "settle_backend",
+]
+
+
+def is_server(backend: str) -> bool:
+    return backend in DIALECTS
+
+
+def settle_backend(
+    settings: LoadSettings, model: str | None = None, *, reach: bool = True
+) -> LoadSettings:
+    """`settings`, with the backend recognised if only an address was given.
+
+    With `reach=False` the settings are only to be shown, so a server needs no address and no key.
+    """
+    if settings.base_url is not None and settings.explain()["backend"].source == "default":
+        from overt.backends.servers.recognition import recognise
+
+        backend = recognise(settings.base_url, settings)
+        found = Layer("server", f"recognised at {settings.base_url}", {"backend": backend})
+        settings = resolve(LoadSettings, [*layers_of(settings), found])
+    if reach and is_server(settings.backend):
+        from overt.backends.servers.connection import read_key
+
+        _address(settings, model)
+        read_key(settings)
+    return settings
+
+
+def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -> Backend:
+    """The backend that `settings` names. It reads no weights and sends no request."""
+    if is_server(settings.backend):
+        from overt.backends.servers.backend import ServerBackend
+
+        dialect = DIALECTS[settings.backend]
+        return ServerBackend(dialect, model, _address(settings, model), settings)
+    assert files is not None, "only a server can do without the model's files"
+    if settings.backend == "torch":
+        require_extra("torch", "torch", "transformers")
+        from overt.backends.torch.backend import TorchBackend
+
+        return TorchBackend(files, settings)
+    require_extra(settings.backend, settings.backend, "keras", "keras_hub", "transformers")
+    from overt.backends.keras.backend import KerasBackend
+
+    return KerasBackend(files, settings)
+
+
+def rules_of(backend: str) -> Mapping[str, Rule]:
+    """How `backend` treats each generation and decoding setting."""
+    if is_server(backend):
+        return DIALECTS[backend].rules
+    lacking = {} if backend == "torch" else KERAS_UNSUPPORTED
+    return {n: Rule("unsupported", lacking[n]) if n in lacking else APPLIED for n in SETTINGS}
+
+
+def check_support(
+    backend: str, config: GenerationConfig, decoding: DecodeSettings
+) -> dict[str, Entry]:
+    """The entries of both groups, marked with what `backend` does with each."""
+    return mark(rules_of(backend), config, decoding)
+
+
+def example_request(
+    model: str, settings: LoadSettings, config: GenerationConfig, decoding: DecodeSettings
+) -> dict[str, Any] | None:
+    """The request for the first sample of a prompt, or None if the backend is no server."""
+    if not is_server(settings.backend):
+        return None
+    dialect = DIALECTS[settings.backend]
+    text = f"{config.prefix}<prompt>"
+    prompt: Prompt = text
+    if decoding.chat:
+        system = (
+            [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
+        )
+        prompt, text = (*system, Message("user", text)), "<the chat, in the server's template>"
+    # The budget under max_length is known only once a prompt has been counted.
+    budget: Any = config.max_new_tokens or f"<{config.max_length} less the prompt's tokens>"
+    seed = server_seed(decoding.seed, SampleId("", "0", 0))
+    name = settings.served_model_name or model
+    route, body = dialect.request(
+        Call(name, prompt, Rendered(text), config, decoding, seed, budget)
+    )
+    return {"method": "POST", "url": dialect.root(settings.base_url or "") + route, "body": body}
+
+
+def _address(settings: LoadSettings, model: str | None) -> str:
+    if settings.base_url is None:
+        raise InputError(
+            f"the {settings.backend} backend needs the address of a server, and has no default",
+            f"start a server with {model or 'the model'}, and pass its address as --base_url",
+        )
+    return settings.base_url

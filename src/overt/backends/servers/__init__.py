@@ -1,0 +1,1 @@
+"""Inference servers: one small dialect for each, behind one backend."""

@@ -1,0 +1,144 @@
+"""What a dialect is: the words of one server. It opens no connection and keeps no state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, TypeAlias
+
+from overt.backends.protocol import Rendered, sample_seed
+from overt.backends.support import APPLIED, SETTINGS, Rule
+from overt.config.decoding import DecodeSettings
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Entry
+from overt.records import FinishReason, Prompt, SampleId
+
+Json: TypeAlias = dict[str, Any]
+
+WHOLE_CONTEXT = 2**20
+"""A penalty window that holds any prompt. Some servers read -1 as everything, others as off."""
+
+
+class Ask(Protocol):
+    """GETs a route, or POSTs `body` to it. None means that the server has no such route."""
+
+    def __call__(self, route: str, body: Json | None = None) -> Json | None: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    """One sample, as it is asked of a server."""
+
+    model: str
+    prompt: Prompt
+    rendered: Rendered
+    config: GenerationConfig
+    decoding: DecodeSettings
+    seed: int
+    budget: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A server's answer, before it is cut at the stop strings."""
+
+    text: str
+    reason: FinishReason
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    token_ids: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Served:
+    """What a server tells of itself and of its model."""
+
+    version: str | None = None
+    context: int | None = None
+    facts: Mapping[str, Entry] = field(default_factory=dict)
+    ignored: Mapping[str, str] = field(default_factory=dict)
+    """Settings that this version takes and ignores, each with the reason."""
+
+
+class Dialect(ABC):
+    """Turns a call into one server's request, and its answer into a reply."""
+
+    name: ClassVar[str]
+    key_env: ClassVar[str]
+    """The environment variable that the server's own tools read its key from."""
+    rules: ClassVar[Mapping[str, Rule]]
+
+    @abstractmethod
+    def request(self, call: Call) -> tuple[str, Json]:
+        """The route, and a body that leaves the server no value to fill in."""
+
+    @abstractmethod
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply: ...
+
+    def root(self, base_url: str) -> str:
+        """What the routes are appended to."""
+        return base_url.rstrip("/").removesuffix("/v1")
+
+    def inspect(self, model: str, ask: Ask) -> Served:
+        return Served()
+
+    def render(self, model: str, prompt: Prompt, ask: Ask) -> Rendered:
+        """The text that the model gets, and its count of tokens, as far as the server tells."""
+        if isinstance(prompt, str):
+            return Rendered(prompt)
+        return Rendered("\n".join(f"[{turn.role}]\n{turn.content}" for turn in prompt))
+
+    def prompt_is_too_long(self, refusal: str) -> bool:
+        """Whether a refusal says that the prompt alone overflows the context."""
+        return False
+
+    def rewording(self, refusal: str) -> tuple[str, Callable[[Json], Json]] | None:
+        """If other words may get what was refused: a notice, and the change to each body."""
+        return None
+
+
+def rules_with(applied: str, **others: Rule) -> dict[str, Rule]:
+    """A rule for every setting: those that all servers share, then a dialect's own."""
+    shared = "max_new_tokens prefix do_sample temperature top_p seed chat system_prompt"
+    return {
+        **dict.fromkeys(SETTINGS, Rule("unsupported", "the server has no such setting")),
+        **dict.fromkeys([*shared.split(), *applied.split()], APPLIED),
+        "num_return_sequences": Rule("emulated", "one request for each"),
+        "max_length": Rule("unsupported", "the server cannot count a prompt's tokens beforehand"),
+        "eos_token_id": Rule("server", "the server knows the model's end tokens"),
+        "chat_template": Rule("server", "the server applies its own template"),
+        "skip_special_tokens": Rule("unsupported", "the server always leaves them out"),
+        "bos_token_id": Rule("unused", "a server takes no empty prompt"),
+        "pad_token_id": Rule("unused", "nothing is padded"),
+        "decoder_start_token_id": Rule("unused", "the server starts the decoder"),
+        "renormalize_logits": Rule("unused", "it changes only a beam search"),
+        "batch_size": Rule("unused", "the server batches; see max_requests"),
+        "share_rows": Rule("unused", "each sample is one request"),
+        **others,
+    }
+
+
+def server_seed(seed: int, sample: SampleId) -> int:
+    """Every server takes a signed 32-bit seed, and reads a negative one as a random one."""
+    return sample_seed(seed, sample) % 2**31
+
+
+def sampling_values(config: GenerationConfig, *names: str) -> Json:
+    """The temperature and the filters `names`. Greedy decoding is temperature 0 and no filter."""
+    if config.do_sample:
+        return {name: getattr(config, name) for name in ("temperature", *names)}
+    return {"temperature": 0.0} | {name: SETTINGS[name].default for name in names}
+
+
+def prompt_field(prompt: Prompt) -> Json:
+    if isinstance(prompt, str):
+        return {"prompt": prompt}
+    return {"messages": [{"role": turn.role, "content": turn.content} for turn in prompt]}
+
+
+def fact(value: Any, note: str = "") -> Entry:
+    return Entry(value, "server", note=note)
+
+
+def listed_models(ask: Ask) -> list[Json]:
+    """The rows of the OpenAI-style list of models."""
+    return list((ask("/v1/models") or {}).get("data") or [])

@@ -1,0 +1,77 @@
+"""vLLM's OpenAI-style routes, with the fields that it would fill from the model's file."""
+
+from overt.backends.protocol import Rendered
+from overt.backends.servers.dialect import (
+    Ask,
+    Call,
+    Dialect,
+    Json,
+    Reply,
+    Served,
+    fact,
+    listed_models,
+    prompt_field,
+    rules_with,
+    sampling_values,
+)
+from overt.backends.servers.openai import read_choice, route_of, shared_fields
+from overt.backends.support import Rule
+from overt.errors import ServerError
+from overt.records import Prompt
+
+
+class Vllm(Dialect):
+    name = "vllm"
+    key_env = "VLLM_API_KEY"
+    rules = rules_with(
+        "stop_strings top_k repetition_penalty min_new_tokens skip_special_tokens",
+        min_p=Rule("applied", "the server decides its place among the filters"),
+        max_length=Rule("emulated", "the server counts the prompt first"),
+        eos_token_id=Rule("applied", "the server's own end tokens hold too"),
+    )
+
+    def request(self, call: Call) -> tuple[str, Json]:
+        config = call.config
+        filters = sampling_values(config, "top_k", "min_p")
+        fewest = config.min_new_tokens or 0
+        return f"/v1{route_of(call)}", {
+            **shared_fields(call),
+            "stop": list(config.stop_strings),
+            # Every version reads -1 as off; older ones refuse 0.
+            "top_k": filters["top_k"] or -1,
+            "min_p": filters["min_p"],
+            "repetition_penalty": config.repetition_penalty,
+            "min_tokens": min(fewest, call.rendered.room or config.max_new_tokens or fewest),
+            "stop_token_ids": list(config.eos_token_id),
+            "ignore_eos": False,
+            "skip_special_tokens": call.decoding.skip_special_tokens,
+            "spaces_between_special_tokens": False,
+        }
+
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+        at_stop_string = isinstance(answer["choices"][0].get("stop_reason"), str)
+        return read_choice(answer, "stop" if at_stop_string else "eos")
+
+    def inspect(self, model: str, ask: Ask) -> Served:
+        rows = {row["id"]: row for row in listed_models(ask)}
+        if rows and model not in rows:
+            raise ServerError(
+                f"the server has no model named {model}; it serves {', '.join(rows)}",
+                f"pass --served_model_name {next(iter(rows))}",
+            )
+        row = rows.get(model, {})
+        facts = {"server_weights": fact(row["root"])} if row.get("root") else {}
+        # An adapter's row leaves the context to its parent's.
+        context = rows.get(row.get("parent"), row).get("max_model_len")
+        return Served((ask("/version") or {}).get("version"), context, facts)
+
+    def render(self, model: str, prompt: Prompt, ask: Ask) -> Rendered:
+        plain = super().render(model, prompt, ask)
+        counted = ask("/tokenize", {"model": model, **prompt_field(prompt)})
+        if not counted or "count" not in counted:
+            return plain
+        text = plain.text
+        if not isinstance(prompt, str):
+            templated = ask("/detokenize", {"model": model, "tokens": counted["tokens"]})
+            text = templated["prompt"] if templated else text
+        return Rendered(text, counted["count"])
