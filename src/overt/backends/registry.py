@@ -32,25 +32,14 @@ def is_server(backend: str) -> bool:
     return backend in DIALECTS
 
 
-def settle_backend(
-    settings: LoadSettings, model: str | None = None, *, reach: bool = True
-) -> LoadSettings:
-    """`settings`, with the backend recognised if only an address was given.
+def settle_backend(settings: LoadSettings, model: str | None = None) -> LoadSettings:
+    """`settings`, with the backend recognised if only an address was given."""
+    if settings.base_url is None or settings.explain()["backend"].source != "default":
+        return settings
+    from overt.backends.servers.recognition import recognise
 
-    With `reach=False` the settings are only to be shown, so a server needs no address and no key.
-    """
-    if settings.base_url is not None and settings.explain()["backend"].source == "default":
-        from overt.backends.servers.recognition import recognise
-
-        backend = recognise(settings.base_url, settings)
-        found = Layer("server", f"recognised at {settings.base_url}", {"backend": backend})
-        settings = resolve(LoadSettings, [*layers_of(settings), found])
-    if reach and is_server(settings.backend):
-        from overt.backends.servers.connection import read_key
-
-        _address(settings, model)
-        read_key(settings)
-    return settings
+    found = Layer("server", "recognised", {"backend": recognise(settings.base_url, settings)})
+    return resolve(LoadSettings, [*layers_of(settings), found])
 
 
 def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -> Backend:
@@ -58,8 +47,12 @@ def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -
     if is_server(settings.backend):
         from overt.backends.servers.backend import ServerBackend
 
-        dialect = DIALECTS[settings.backend]
-        return ServerBackend(dialect, model, _address(settings, model), settings)
+        if settings.base_url is None:
+            raise InputError(
+                f"the {settings.backend} backend needs the address of a server, and has no default",
+                f"start a server with {model}, and pass its address as --base_url",
+            )
+        return ServerBackend(DIALECTS[settings.backend], model, settings.base_url, settings)
     assert files is not None, "only a server can do without the model's files"
     if settings.backend == "torch":
         require_extra("torch", "torch", "transformers")
@@ -109,12 +102,3 @@ def example_request(
         Call(name, prompt, Rendered(text), config, decoding, seed, budget)
     )
     return {"method": "POST", "url": dialect.root(settings.base_url or "") + route, "body": body}
-
-
-def _address(settings: LoadSettings, model: str | None) -> str:
-    if settings.base_url is None:
-        raise InputError(
-            f"the {settings.backend} backend needs the address of a server, and has no default",
-            f"start a server with {model or 'the model'}, and pass its address as --base_url",
-        )
-    return settings.base_url
