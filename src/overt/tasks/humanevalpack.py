@@ -1,0 +1,252 @@
+"""HumanEvalPack: write, fix and explain HumanEval's functions, in six languages."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from overt.config.run_record import TaskRecord
+from overt.errors import ConfigError, InputError
+from overt.records import Form, Problem, Program, Prompt
+from overt.tasks.humaneval import trusted_helpers
+from overt.tasks.humanevalpack_descriptions import read_descriptions
+from overt.tasks.humanevalpack_languages import (
+    PACK_LANGUAGES,
+    PackLanguage,
+    first_function,
+    runnable,
+)
+from overt.tasks.humanevalpack_prompts import (
+    FIX_FORMATS,
+    FORMAT_STOPS,
+    FORMATS,
+    SYNTHESIZE_FORMATS,
+    Parts,
+    arrange,
+)
+from overt.tasks.multiple_replies import whole_program
+from overt.tasks.pinned import PinnedTask
+from overt.tasks.replies import without_reasoning
+from overt.tasks.task import Task
+
+
+class HumanEvalPack(PinnedTask):
+    """What the five scenarios share."""
+
+    licence = "MIT"
+    credit = "Muennighoff et al. 2023, BigCode"
+    strip_prompt = True
+    max_new_tokens = 1024
+
+    scenario: str
+    summary: str
+    formats: Mapping[str, str] = FORMATS
+    shows_docstring: bool = False
+
+    def __init__(self, pack: PackLanguage) -> None:
+        self.pack = pack
+        self.name = f"humaneval{self.scenario}-{pack.key}"
+        self.description = self.summary.format(pack.title)
+        self.data = pack.data
+        self.language = "python" if pack.name == "python" else f"{pack.name}-humanevalpack"
+        self.timeout = pack.timeout
+        self.prompt_formats = tuple(self.formats)
+        self.broken_references = pack.broken_references
+
+    @abstractmethod
+    def request(self, problem: Problem) -> tuple[str, str | None]:
+        """The instruction, and the code or description that it is about."""
+
+    def start(self, problem: Problem) -> str:
+        """The beginning of the answer, which the prompt ends with."""
+        if self.shows_docstring:
+            return str(problem.data["prompt"])
+        main = "fn main(){}\n" if self.pack.name == "rust" else ""
+        return main + str(problem.data["declaration"])
+
+    def context(self, problem: Problem) -> str:
+        return str(problem.data["prompt"])
+
+    def prompt(self, problem: Problem) -> str:
+        return self._arranged(problem, self.settings.prompt or "instruct")
+
+    def _arranged(self, problem: Problem, name: str) -> str:
+        file = f"{problem.data['entry_point']}.{self.pack.extension}"
+        return arrange(self.formats[name], Parts(*self.request(problem), self.start(problem), file))
+
+    def instruction(self, problem: Problem) -> str:
+        return self._arranged(problem, "instruct")
+
+    def render(self, problem: Problem, chat: bool) -> Prompt:
+        if chat and self.settings.prompt not in (None, "instruct"):
+            raise ConfigError(
+                f"--prompt {self.settings.prompt} and --chat each say how to frame an instruction",
+                "leave out one of them",
+            )
+        return super().render(problem, chat)
+
+    def stops(self) -> tuple[str, ...]:
+        own = FORMAT_STOPS.get(self.settings.prompt or "", ())
+        return (*self.pack.stop_strings, *own, "<|endoftext|>")
+
+    def code(self, problem: Problem, text: str, form: Form) -> str:
+        if form != "continuation":
+            return super().code(problem, text, form)
+        context = self.context(problem)
+        if self.settings.strip_prompt:
+            context = context.rstrip()
+        return context + first_function(text, self.pack.name)
+
+    def extract(self, problem: Problem, reply: str) -> str:
+        if self.pack.name == "python":
+            return super().extract(problem, reply)
+        return whole_program(reply, self.pack.name, self.context(problem), "")
+
+    def program(self, problem: Problem, code: str) -> Program:
+        row = problem.data
+        code = runnable(code, self.pack.name, row)
+        if self.pack.name != "python":
+            return Program(code, row["test"], self.language)
+        setup = trusted_helpers(row["prompt"], row["test"], row["entry_point"])
+        return Program(code, row["test"], entry_point=row["entry_point"], setup=setup)
+
+    def reference(self, problem: Problem) -> str:
+        return str(problem.data["prompt"] + problem.data["canonical_solution"])
+
+    def bigcode_reference(self, problem: Problem) -> Any:
+        return "\n" + problem.data["test"]
+
+
+class Synthesize(HumanEvalPack):
+    scenario = "synthesize"
+    summary = "{} functions from an instruction"
+    formats = SYNTHESIZE_FORMATS
+    shows_docstring = True
+
+    def request(self, problem: Problem) -> tuple[str, str | None]:
+        return problem.data["instruction"].strip(), None
+
+
+class FixFromTests(HumanEvalPack):
+    scenario = "fixtests"
+    summary = "Fix a {} function, given its tests"
+    formats = FIX_FORMATS
+
+    def context(self, problem: Problem) -> str:
+        return self.start(problem)
+
+    def request(self, problem: Problem) -> tuple[str, str | None]:
+        row = problem.data
+        tests = "" if self.shows_docstring else "\n" + row["test"]
+        buggy = self.start(problem) + row["buggy_solution"]
+        return f"Fix bugs in {row['entry_point']}.", buggy + tests
+
+
+class FixFromDocs(FixFromTests):
+    scenario = "fixdocs"
+    summary = "Fix a {} function, given its docstring"
+    shows_docstring = True
+
+
+class Describe(HumanEvalPack):
+    """The first half of explaining. Its texts are scored by what `Rewrite` makes of them."""
+
+    scenario = "explaindescribe"
+    summary = "Describe a {} function; not scored"
+    metric = "none"
+
+    def request(self, problem: Problem) -> tuple[str, str | None]:
+        row = problem.data
+        return (
+            "Provide a concise natural language description of the code using at most "
+            f"{len(row['docstring'])} characters.",
+            self.start(problem) + row["canonical_solution"],
+        )
+
+    def _arranged(self, problem: Problem, name: str) -> str:
+        return arrange(self.formats[name], Parts(*self.request(problem), start="", file=""))
+
+    def code(self, problem: Problem, text: str, form: Form) -> str:
+        """The description: no longer than the docstring, and without lines of the solution."""
+        text = without_reasoning(text) if form == "reply" else text
+        text = text.strip()[: len(problem.data["docstring"])].rstrip()
+        for line in map(str.strip, problem.data["canonical_solution"].split("\n")):
+            text = text.replace(line, "") if len(line) > 20 else text
+        return text
+
+    def program(self, problem: Problem, code: str) -> Program:
+        raise self._not_scored()
+
+    def reference(self, problem: Problem) -> str:
+        raise self._not_scored()
+
+    def _not_scored(self) -> InputError:
+        return InputError(
+            f"{self.name} makes descriptions, which no test can score",
+            f"run humanevalexplainsynthesize-{self.pack.key} with them as --load_data_path",
+        )
+
+    def bigcode_reference(self, problem: Problem) -> Any:
+        return None
+
+
+class Rewrite(HumanEvalPack):
+    """The second half of explaining. Each description of a function is a problem of its own."""
+
+    scenario = "explainsynthesize"
+    summary = "{} functions from a model's own descriptions"
+    takes = ("load_data_path",)
+
+    @cached_property
+    def _descriptions(self) -> dict[str, list[str]]:
+        if self.settings.load_data_path is None:
+            return {}
+        describe = Describe(self.pack)
+        describe.settings = self.settings
+        return read_descriptions(
+            self.settings.load_data_path, describe.name, describe.problems(), describe.code
+        )
+
+    @cached_property
+    def _most_descriptions(self) -> int:
+        return max(map(len, self._descriptions.values()), default=1)
+
+    def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
+        if not self._descriptions:
+            return super().select(rows)
+        return (
+            Problem(
+                f"{row['task_id']}:{number}" if self._most_descriptions > 1 else row["task_id"],
+                row | {"description": description},
+            )
+            for row in rows
+            for number, description in enumerate(self._descriptions.get(row["task_id"], ()))
+        )
+
+    def request(self, problem: Problem) -> tuple[str, str | None]:
+        if "description" not in problem.data:
+            raise ConfigError(
+                f"{self.name} starts from descriptions, and load_data_path is not set",
+                f"run humanevalexplaindescribe-{self.pack.key} first, and pass its run folder as "
+                "--load_data_path",
+            )
+        instruction = f"Write functional code in {self.pack.title} according to the description."
+        return instruction, problem.data["description"]
+
+    def data_sha256(self) -> str:
+        """Covers the descriptions, so that a run cannot resume with other ones."""
+        if not self._descriptions:
+            return super().data_sha256()
+        facts = repr((super().data_sha256(), sorted(self._descriptions.items())))
+        return hashlib.sha256(facts.encode()).hexdigest()
+
+    def record(self) -> TaskRecord:
+        """A score over only the functions that were described is partial."""
+        total = len(self.file.rows(self.settings.data_dir)) * self._most_descriptions
+        return super().record().model_copy(update={"total_problems": total})
+
+
+def tasks() -> list[Task]:
+    scenarios = (Synthesize, FixFromTests, FixFromDocs, Describe, Rewrite)
+    return [scenario(pack) for scenario in scenarios for pack in PACK_LANGUAGES]

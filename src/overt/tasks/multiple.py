@@ -1,0 +1,86 @@
+"""MultiPL-E: HumanEval and MBPP, translated into other languages."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from overt.records import Problem, Program
+from overt.tasks.humaneval import trusted_helpers
+from overt.tasks.multiple_data import SHA256, TRANSLATIONS, data_file
+from overt.tasks.multiple_replies import whole_program
+from overt.tasks.multiple_source import SYNTAX, blanked, open_braces
+from overt.tasks.pinned import PinnedTask
+from overt.tasks.task import Task
+
+_SOURCES = {"humaneval": ("multiple", "HumanEval"), "mbpp": ("multiple-mbpp", "MBPP")}
+
+
+class MultiPLE(PinnedTask):
+    """One benchmark in one language. The authors publish no solutions."""
+
+    licence = "BSD-3-Clause; may not be used to train a model"
+    credit = "Cassano et al. 2023"
+    strip_prompt = True
+
+    def __init__(self, subset: str) -> None:
+        source, _, key = subset.partition("-")
+        prefix, title = _SOURCES[source]
+        self.translation = TRANSLATIONS[key]
+        self.name = f"{prefix}-{key}"
+        self.description = f"{title} in {self.translation.title}"
+        self.data = data_file(subset)
+        self.language = self.translation.language
+        self.timeout = float(self.translation.timeout)
+        self.stop_strings = (*self.translation.stop_strings, "<file_sep>")
+
+    def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
+        return (Problem(row["name"], row) for row in rows)
+
+    def prompt(self, problem: Problem) -> str:
+        # The C# file has each signature inside the comment above it, so that nothing compiles.
+        return str(problem.data["prompt"]).replace("//     public static", "public static")
+
+    def instruction(self, problem: Problem) -> str:
+        return (
+            f"Please provide a self-contained {self.translation.title} script that solves the "
+            "following problem in a markdown code block:\n"
+            f"```{self.language}\n{self.prompt(problem).strip()}\n```"
+        )
+
+    def entry_point(self, problem: Problem) -> str | None:
+        """In Python, the function that the tests check."""
+        names = re.findall(r"^    check\((\w+)\)", problem.data["tests"], re.MULTILINE)
+        return names[-1] if names else None
+
+    def extract(self, problem: Problem, reply: str) -> str:
+        if self.language == "python":
+            return super().extract(problem, reply)
+        return whole_program(reply, self.language, self.prompt(problem), problem.data["tests"])
+
+    def program(self, problem: Problem, code: str) -> Program:
+        tests = problem.data["tests"]
+        if name := self.entry_point(problem):
+            setup = trusted_helpers(self.prompt(problem), tests, name)
+            return Program(code, tests, entry_point=name, setup=setup)
+        if tests.lstrip().startswith("}") and self._is_whole(problem, code):
+            if open_braces(self.prompt(problem), SYNTAX[self.language]) == 2:
+                code = code[: blanked(code, SYNTAX[self.language]).rfind("}")]
+            tests = tests.lstrip().removeprefix("}")
+        return Program(code, tests, self.language)
+
+    def _is_whole(self, problem: Problem, code: str) -> bool:
+        """Whether `code` closes the function, and its class, which the tests would otherwise do.
+
+        What a model wrote up to a stop string never counts as whole: the benchmark fails a
+        closing brace that the stop string misses, and scores must compare with its own.
+        """
+        added = code.removeprefix(self.prompt(problem).strip())
+        generated = added != code and not any(stop in added for stop in self.stop_strings)
+        return not generated and "}" in code and open_braces(code, SYNTAX[self.language]) == 0
+
+    def bigcode_reference(self, problem: Problem) -> Any:
+        return problem.data["tests"]
+
+
+def tasks() -> list[Task]:
+    return [MultiPLE(subset) for subset in SHA256]

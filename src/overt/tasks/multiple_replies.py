@@ -1,0 +1,175 @@
+"""The program in a chat reply, in any language but Python."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from overt.tasks.multiple_source import SYNTAX, Piece, Syntax, blanked, open_braces, split_pieces
+from overt.tasks.replies import Block, candidates, split_blocks
+
+# The benchmarks' tests bring their own.
+_ENTRY_POINTS = frozenset({"main", "Main", "test", "tests"})
+
+
+@dataclass
+class _Source:
+    """A source text, sorted into the parts that a file has in this order."""
+
+    heading: list[Piece] = field(default_factory=list)
+    imports: list[Piece] = field(default_factory=list)
+    outside: list[Piece] = field(default_factory=list)
+    """What stands beside the class that holds the functions."""
+    container: re.Match[str] | None = None
+    members: list[Piece] = field(default_factory=list)
+
+
+def whole_program(reply: str, language: str, context: str, tests: str) -> str:
+    """The reply's answer, with the imports, helpers and class of the prompt's code, `context`.
+
+    The answer is the last block that defines the function that `context` leaves open; failing
+    that, a body for it. `main`, self-tests and demonstrations are left out. `tests` only say
+    which of Go's imports are in use.
+    """
+    syntax = SYNTAX[language]
+    given = _parse(context, syntax, None)
+    name = given.members[-1].named(syntax.function)
+    blocks = candidates(split_blocks(reply), language)
+    for block in blocks:
+        answer = _parse(_without_prose(block, syntax), syntax, name)
+        if any(piece.named(syntax.function) == name for piece in answer.members):
+            return _merge(given, answer, language, tests)
+    return _with_body(context, blocks[0].text if blocks else "", syntax)
+
+
+def open_function(context: str, language: str) -> str | None:
+    """The name of the function that `context` leaves open."""
+    syntax = SYNTAX[language]
+    return _parse(context, syntax, None).members[-1].named(syntax.function)
+
+
+def go_imports(packages: Iterable[str], code: str) -> str:
+    """Imports for those of `packages` that `code` uses: Go refuses an unused one."""
+    bare = blanked(code, SYNTAX["go"])
+    return "".join(
+        f'import "{package}"\n'
+        for package in dict.fromkeys(packages)
+        if re.search(rf"(?<![\w.]){re.escape(package.rpartition('/')[2])}\.[A-Z]", bare)
+    )
+
+
+def _without_prose(block: Block, syntax: Syntax) -> str:
+    """Unfenced code runs from the first line that opens something to the last that closes."""
+    if block.tag is not None:
+        return block.text
+    patterns = (syntax.function, syntax.imports, syntax.heading, syntax.container)
+    lines = block.text.split("\n")
+    opening = [at for at, line in enumerate(lines) if any(re.match(p, line) for p in patterns)]
+    closing = [at for at, line in enumerate(lines) if re.match(r"\s+\S|end\b|.*[});]\s*$", line)]
+    return "\n".join(lines[min(opening, default=0) : max(closing, default=len(lines)) + 1])
+
+
+def _parse(text: str, syntax: Syntax, name: str | None) -> _Source:
+    """Descend into the class that holds the function `name`, or into the one left open."""
+    source = _Source()
+    pieces = split_pieces(text, syntax)
+    while True:
+        source.heading += [piece for piece in pieces if piece.match(syntax.heading)]
+        source.imports += [piece for piece in pieces if piece.match(syntax.imports)]
+        pieces = [p for p in pieces if not p.match(syntax.heading) and not p.match(syntax.imports)]
+        holder = next((p for p in pieces if _holds(p, syntax, name)), None)
+        if holder is None:
+            source.members = pieces
+            return source
+        source.outside += [piece for piece in pieces if piece is not holder]
+        source.container = holder.match(syntax.container)
+        pieces = _inside(holder, syntax, closed=name is not None)
+
+
+def _inside(holder: Piece, syntax: Syntax, closed: bool) -> list[Piece]:
+    opening = holder.match(syntax.container)
+    end = holder.bare.rfind("}" if syntax.braces else "end") if closed else None
+    return split_pieces(holder.text[opening.end() : end], syntax) if opening else []
+
+
+def _holds(piece: Piece, syntax: Syntax, name: str | None) -> bool:
+    if name is None:
+        return piece.match(syntax.container) is not None
+    return any(
+        member.named(syntax.function) == name or _holds(member, syntax, name)
+        for member in _inside(piece, syntax, closed=True)
+    )
+
+
+def _merge(given: _Source, answer: _Source, language: str, tests: str) -> str:
+    syntax = SYNTAX[language]
+    name = given.members[-1].named(syntax.function) or ""
+    members = _without_demonstrations(answer.members, syntax, name)
+    redefined = {piece.named(syntax.function) for piece in members} - {None}
+    helpers = [p for p in given.members[:-1] if p.named(syntax.function) not in redefined]
+    body = _join([*helpers, *members])
+    if given.container:
+        body = _in_container(body, given.container, answer, syntax)
+    imports = _imports(given.imports, answer.imports, language, body + tests)
+    return _join(given.heading) + imports + body
+
+
+def _without_demonstrations(pieces: list[Piece], syntax: Syntax, name: str) -> list[Piece]:
+    """Drop `main` and self-tests, and every statement from the first that calls one or `name`."""
+    calls = re.compile(rf"(?<![\w$])(?:{'|'.join([re.escape(name), *_ENTRY_POINTS])})\b")
+    kept = []
+    showing = False
+    for piece in pieces:
+        if defined := piece.named(syntax.function):
+            if defined == name or not (defined in _ENTRY_POINTS or defined.startswith("test_")):
+                kept.append(piece)
+        else:
+            # Bash and Perl call functions inside strings too.
+            showing |= syntax.statements and bool(calls.search(_code_lines(piece)))
+            if not showing and not re.search(r"require\(.(node:)?assert", piece.text):
+                kept.append(piece)
+    return kept
+
+
+def _code_lines(piece: Piece) -> str:
+    lines = zip(piece.text.split("\n"), piece.bare.split("\n"), strict=True)
+    return "\n".join(line for line, bare in lines if bare.strip())
+
+
+def _in_container(body: str, container: re.Match[str], answer: _Source, syntax: Syntax) -> str:
+    """The tests call the prompt's class, whatever the reply calls its own."""
+    beside = [
+        piece
+        for piece in answer.outside
+        if piece.match(syntax.container)
+        and not any(_holds(piece, syntax, name) for name in _ENTRY_POINTS)
+    ]
+    closer = "}" if syntax.braces else "end"
+    text = f"{_join(beside)}{container[0]}\n{body}{closer}\n"
+    text = re.sub(r"(?m)^public\s+(?=class)", "", text)
+    if answer.container:
+        return re.sub(rf"\b{re.escape(answer.container['name'])}\b", container["name"], text)
+    return text
+
+
+def _imports(given: list[Piece], own: list[Piece], language: str, code: str) -> str:
+    if language == "go":
+        return go_imports(re.findall(r'"([\w/]+)"', _join([*given, *own])), code)
+    if language == "rust" and given:
+        # Rust refuses a name that is imported twice, unless one import is a glob.
+        exported = re.sub(r"(?m)^use ", "pub use ", _join(given))
+        return f"mod given {{\n{exported}}}\nuse given::*;\n{_join(own)}"
+    known = {piece.text.strip() for piece in given}
+    return _join([*given, *(piece for piece in own if piece.text.strip() not in known)])
+
+
+def _with_body(context: str, body: str, syntax: Syntax) -> str:
+    head = context.rstrip() + "\n"
+    if syntax.braces and not open_braces(head, syntax) and not body.lstrip().startswith("{"):
+        head += "{\n"
+    code = head + body.strip("\n") + "\n"
+    missing = open_braces(code, syntax) if syntax.braces else 0
+    return code + "".join(f"{'    ' * depth}}}\n" for depth in reversed(range(missing)))
+
+
+def _join(pieces: Iterable[Piece]) -> str:
+    return "".join(piece.text.rstrip() + "\n" for piece in pieces)

@@ -1,0 +1,150 @@
+"""Just enough of each language's syntax to take a source text apart at its top level."""
+
+import re
+from dataclasses import dataclass
+
+_DOUBLE = r'"(?:\\.|[^"\\\n])*"'
+_SINGLE = r"'(?:\\.|[^'\\\n])*'"
+_SLASHES = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+_C = rf"{_SLASHES}|{_DOUBLE}|'(?:\\[^\n]{{1,9}}?|[^'\\\n])'|`[^`]*`"
+_SCRIPT = rf"(?<![^\s;])#[^\n]*|{_DOUBLE}|{_SINGLE}"
+_JS = rf"{_SLASHES}|{_DOUBLE}|{_SINGLE}|`[^`]*`|(?<=[(=,] )/[^/\n]+/|(?<=\()/[^/\n]+/"
+
+_C_FUNCTION = r"[^=;{}#]*?[\s*&>](?P<name>\w+)\s*\([^;]*?(?:\{|\Z)"
+_JS_FUNCTION = (
+    r"(?:export\s+(?:default\s+)?)?(?:(?:async\s+)?function[\s*]+|(?:const|let|var)\s+"
+    r"(?=[^=]*=\s*(?:async\b|function\b|(?:\([^;]*?\)[^;=]*|\w+\s*)=>)))(?P<name>[\w$]+)"
+)
+_CLASS = r"(?:\w+\s+)*?(?:class|object|namespace)\s+(?P<name>[\w.]+)[^{;]*\{"
+
+_CONTINUES = re.compile(r"\s|[{})\]]|(?:end|else|elsif|elif|then|do|done|fi|esac|in|and|where)\b")
+_LEADS = re.compile(r"#\[|@\w+(?:\(.*\))?\s*$|template\s*<.*>\s*$")
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """Patterns. All but `opaque` are matched at the start of a top-level piece."""
+
+    opaque: str
+    """Comments and strings."""
+    function: str
+    """A function's definition, with its `name`."""
+    imports: str = "(?!)"
+    heading: str = "(?!)"
+    """A line that a file has only once, such as `<?php`."""
+    container: str = "(?!)"
+    """The opening of the class or module that holds the functions, with its `name`."""
+    statements: bool = True
+    """Whether code may run at the top level."""
+    braces: bool = True
+    """Whether a function's body ends with a brace."""
+
+
+SYNTAX = {
+    "bash": Syntax(_SCRIPT, r"(?:function\s+)?(?P<name>[\w-]+)\s*(?:\(\s*\)|\{)"),
+    "cpp": Syntax(_C, _C_FUNCTION, r"#\s*include|using\s+namespace", statements=False),
+    "csharp": Syntax(_C, _C_FUNCTION, r"using\s", container=_CLASS, statements=False),
+    "d": Syntax(_C, _C_FUNCTION, r"import\s", r"module\s", statements=False),
+    "elixir": Syntax(
+        rf'""".*?"""|{_SCRIPT}',
+        r"defp?\s+(?P<name>[\w?!]+)",
+        container=r"defmodule\s+(?P<name>[\w.]+)\s+do\b",
+        braces=False,
+    ),
+    "go": Syntax(_C, r"func\s+(?P<name>\w+)", r"import\b", r"package\s", statements=False),
+    "haskell": Syntax(
+        rf"--[^\n]*|\{{-.*?-\}}|{_DOUBLE}|'\\?[^\n]'",
+        r"(?!(?:import|module|data|type|newtype|class|instance)\s)(?P<name>[a-z_][\w']*)[^=]*(=|::)",
+        r"import\s",
+        r"module\s",
+        statements=False,
+        braces=False,
+    ),
+    "java": Syntax(_C, _C_FUNCTION, r"import\s", r"package\s", _CLASS, statements=False),
+    "javascript": Syntax(_JS, _JS_FUNCTION),
+    "julia": Syntax(
+        rf'""".*?"""|#[^\n]*|{_DOUBLE}|\'\\?[^\n]\'',
+        r"(?:function\s+|(?=[\w!]+\([^\n]*\)(?:::\S+)?\s*=[^=]))(?P<name>[\w!]+)",
+        r"(?:using|import)\s",
+        braces=False,
+    ),
+    "lua": Syntax(
+        rf"--\[\[.*?\]\]|--[^\n]*|{_DOUBLE}|{_SINGLE}",
+        r"(?:local\s+)?(?:function\s+|(?=\w+\s*=\s*function))(?P<name>\w+)",
+        braces=False,
+    ),
+    "ocaml": Syntax(
+        rf"\(\*.*?\*\)|{_DOUBLE}|'\\?[^\n]'",
+        r"let\s+(?:rec\s+)?(?P<name>[a-zA-Z]\w*)\s+(?:[^=\s]|=\s*fun)",
+        r"open\s",
+        braces=False,
+    ),
+    "perl": Syntax(_SCRIPT, r"sub\s+(?P<name>\w+)", r"use\s"),
+    "php": Syntax(
+        rf"{_SLASHES}|{_SCRIPT}", r"function\s+&?(?P<name>\w+)", r"declare\b", r"<\?php|\?>"
+    ),
+    "r": Syntax(_SCRIPT, r"(?P<name>[\w.]+)\s*(?:<-|=)\s*function\b", r"library\("),
+    "racket": Syntax(
+        rf"#\\.|;[^\n]*|#\|.*?\|#|{_DOUBLE}",
+        r"\(define\s+\((?P<name>[^\s()]+)",
+        r"\(require\s",
+        r"#lang\s",
+        braces=False,
+    ),
+    "ruby": Syntax(_SCRIPT, r"def\s+(?P<name>[\w?!]+)", r"require\s", braces=False),
+    "rust": Syntax(
+        _C, r"(?:pub\s+)?(?:fn|mod)\s+(?P<name>\w+)", r"(?:use|extern crate)\s", statements=False
+    ),
+    "scala": Syntax(_C, r"(?:\w+\s+)*?def\s+(?P<name>\w+)", r"import\s", r"package\s", _CLASS),
+    "typescript": Syntax(_JS, _JS_FUNCTION),
+}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """An import, a definition or a statement, with the comments above it."""
+
+    text: str
+    bare: str
+    """The same text, of the same length, with comments and strings blanked out."""
+
+    def match(self, pattern: str) -> re.Match[str] | None:
+        """Match `pattern` at the first line of code that is no attribute or annotation."""
+        at = 0
+        for line in self.bare.splitlines(keepends=True):
+            if line.strip() and not _LEADS.match(line.lstrip()):
+                return re.compile(pattern).match(self.bare, at + len(line) - len(line.lstrip()))
+            at += len(line)
+        return None
+
+    def named(self, pattern: str) -> str | None:
+        found = self.match(pattern)
+        return found["name"] if found else None
+
+
+def blanked(source: str, syntax: Syntax) -> str:
+    """`source` with spaces for its comments and strings, so that neither is taken for code."""
+    return re.sub(syntax.opaque, lambda m: re.sub(r"[^\n]", " ", m[0]), source, flags=re.DOTALL)
+
+
+def open_braces(source: str, syntax: Syntax) -> int:
+    bare = blanked(source, syntax)
+    return bare.count("{") - bare.count("}")
+
+
+def split_pieces(source: str, syntax: Syntax) -> list[Piece]:
+    """`source`, all of it, cut before each line that starts something new at the left margin."""
+    bare = blanked(source, syntax)
+    cuts = [0]
+    margin: str | None = None
+    depth = end_of_code = 0
+    leading = True
+    for line in re.finditer(r"[^\n]*\S[^\n]*\n?", bare) if bare.strip() else ():
+        code = line[0].lstrip()
+        margin = line[0].removesuffix(code) if margin is None else margin
+        if depth <= 0 and not leading and not _CONTINUES.match(line[0].removeprefix(margin)):
+            cuts.append(end_of_code)
+        depth = max(depth + code.count("{") - code.count("}"), 0) if syntax.braces else 0
+        leading, end_of_code = bool(_LEADS.match(code)), line.end()
+    spans = zip(cuts, [*cuts[1:], len(source)], strict=True)
+    return [Piece(source[start:end], bare[start:end]) for start, end in spans]
