@@ -1,6 +1,8 @@
 """The settings that decide how a task finds its data and writes its prompts."""
 
 from overt.config.declarations import setting
+from overt.config.layers import show
+from overt.config.resolution import Resolution
 from overt.config.settings import Settings
 
 
@@ -27,3 +29,16 @@ class TaskSettings(Settings):
     load_data_path: str | None = setting(
         None, "The descriptions that humanevalexplainsynthesize starts from"
     )
+
+    @classmethod
+    def _reconcile(cls, resolution: Resolution) -> None:
+        for name in ("instruction_tokens", "fim_tokens"):
+            # One text with commas is how bigcode-evaluation-harness spells the three.
+            if len(resolution[name]) == 1 and resolution[name][0].count(",") == 2:
+                resolution.respell(name, tuple(resolution[name][0].split(",")))
+            if len(resolution[name]) not in (0, 3):
+                resolution.refuse(
+                    f"{name} is {show(resolution[name])}, but it must be three texts",
+                    [name],
+                    "separate them with commas, or give a JSON list; a text may be empty",
+                )

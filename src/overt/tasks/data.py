@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,10 +68,14 @@ class DataFile:
 
     def rows(self, data_dir: str | None) -> list[dict[str, Any]]:
         """The lines of a JSON Lines file, which may be compressed."""
+        return list(self.stream(data_dir))
+
+    def stream(self, data_dir: str | None) -> Iterator[dict[str, Any]]:
+        """The same, one line in memory at a time."""
         path = self.locate(data_dir)
         opener = gzip.open if path.suffix == ".gz" else open
         with opener(path, "rb") as lines:
-            return [json.loads(line) for line in lines if line.strip()]
+            yield from (json.loads(line) for line in lines if line.strip())
 
     def locate(self, data_dir: str | None) -> Path:
         """The checked file: from the data folder, a package, the cache or else the network."""

@@ -71,6 +71,11 @@ def _is_prose(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and not isinstance(node.value, ast.Call)
 
 
+def defines(code: str, name: str) -> bool:
+    """Whether `code` is a program that gives `name` a meaning."""
+    return _defines(parse(code) or [], name)
+
+
 def _defines(statements: list[Statement], name: str) -> bool:
     if any(statement.returns for statement in statements):
         return False

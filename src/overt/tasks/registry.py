@@ -21,6 +21,12 @@ FAMILIES = (
     "humaneval",
     "mbpp",
     "evalplus",
+    "instruct",
+    "infilling",
+    "gsm",
+    "cruxeval",
+    "quixbugs",
+    "apps",
     "multiple",
     "humanevalpack",
 )

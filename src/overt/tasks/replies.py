@@ -115,15 +115,12 @@ def candidates(blocks: list[Block], language: str) -> list[Block]:
     """
     names = next((group for group in _ALIASES if language in group), {language})
 
-    def rank(block: Block) -> tuple[bool, bool, bool, bool]:
-        return (
-            block.tag is None,
-            bool(block.tag) > (block.tag in names),
-            not block.closed,
-            not block.tag,
-        )
+    def likelihood(place: int) -> tuple[int, ...]:
+        block = blocks[place]
+        fenced, named = block.tag is not None, block.tag in names
+        return fenced, named or not block.tag, block.closed, named, place
 
-    return sorted(blocks[::-1], key=rank)
+    return [blocks[place] for place in sorted(range(len(blocks)), key=likelihood, reverse=True)]
 
 
 def pick_block(reply: str, language: str, mentions: str | None = None) -> str:

@@ -1,0 +1,137 @@
+"""`overt tasks`: list the tasks, or show one with a rendered prompt."""
+
+import argparse
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from overt.cli.options import add_settings, typed_layer
+from overt.config.decoding import DecodeSettings
+from overt.config.layers import Layer, show
+from overt.config.model_files import open_model_files
+from overt.config.prompting import TaskSettings
+from overt.config.settings import declarations, pick
+from overt.errors import InputError
+from overt.records import Problem
+from overt.tasks.pinned import PinnedTask
+from overt.tasks.plugins import plugin_names
+from overt.tasks.registry import builtin_tasks, find_tasks, load_tasks
+from overt.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "task", nargs="?", help="A name or a file, to see it with a prompt; a pattern, to list some"
+    )
+    parser.add_argument("--problem", metavar="ID", help="Whose prompt to show (default: the first)")
+    parser.add_argument("--model", help="Whose tokenizer gives the fill-in-the-middle tokens")
+    parser.add_argument("--json", action="store_true", help="Print JSON")
+    add_settings(parser, [DecodeSettings], only=["chat"])
+    add_settings(parser, [TaskSettings])
+
+
+def run(args: argparse.Namespace) -> None:
+    tasks = find_tasks([args.task]) if args.task else _all_tasks()
+    layer = typed_layer(args)
+    if len(tasks) == 1:
+        _show(tasks[0], layer, args)
+        return
+    if args.problem or args.model or layer.values.keys() - {"data_dir"}:
+        raise InputError(
+            "these flags choose a prompt, so they need exactly one task",
+            "name it, as in: overt tasks humaneval --problem 3",
+        )
+    print(json.dumps([_facts(task) for task in tasks], indent=2) if args.json else _table(tasks))
+
+
+def _all_tasks() -> list[Task]:
+    """A plugin that is broken does not hide the other tasks."""
+    tasks = {task.name: task for task in builtin_tasks()}
+    for name in plugin_names():
+        try:
+            if name in tasks:
+                log.warning("a package offers a task called %s, but Overt's own is used", name)
+            else:
+                [tasks[name]] = find_tasks([name])
+        except InputError as error:
+            log.warning("%s", error)
+    return list(tasks.values())
+
+
+def _table(tasks: Sequence[Task]) -> str:
+    rows = [("task", "version", "licence", "credit")]
+    for task in tasks:
+        data = f", data {task.data_version}" if task.data_version else ""
+        rows.append((task.name, f"{task.version}{data}", task.licence or "-", task.credit or "-"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _facts(task: Task) -> dict[str, Any]:
+    """What is known of a task without reading its data."""
+    facts = {
+        "name": task.name,
+        "description": task.description,
+        "version": task.version,
+        "language": task.language,
+        "licence": task.licence,
+        "credit": task.credit,
+        "data_version": task.data_version,
+        "data_versions": task.data_versions(),
+        "prompt_settings": [name for name in declarations(TaskSettings) if task.honours(name)],
+        "prompt_formats": task.prompt_formats,
+    }
+    if isinstance(task, PinnedTask):
+        facts |= {"file": task.file.path, "url": task.file.url, "sha256": task.file.sha256}
+    return facts
+
+
+def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
+    [task] = load_tasks([chosen], [layer], open_model_files(args.model) if args.model else None)
+    chat = pick(DecodeSettings, [layer]).chat
+    needs = {
+        name: getattr(task.settings, name, value) for name, value in task.layer(chat).values.items()
+    }
+    if not args.json:
+        # These come first, so that they are seen even if the data is out of reach.
+        print(_lines(_facts(task) | needs), flush=True)
+    problem = _problem(task, args.problem)
+    prompt = task.render(problem, chat)
+    counts = {"problems": len(task.problems()), "broken_references": dict(task.broken_references)}
+    if args.json:
+        rendered = prompt if isinstance(prompt, str) else [asdict(turn) for turn in prompt]
+        told = {"settings": needs, **counts, "problem_id": problem.id, "prompt": rendered}
+        print(json.dumps(_facts(task) | told, indent=2))
+        return
+    print(_lines(counts | {"broken_references": list(task.broken_references)}))
+    turns = [("prompt", prompt)]
+    if not isinstance(prompt, str):
+        turns = [(f"{turn.role} message", turn.content) for turn in prompt]
+    for what, text in turns:
+        ending = "with" if text.endswith("\n") else "without"
+        print(f"\nThe {what} of {problem.id}, which ends {ending} a newline:\n\n{text}")
+
+
+def _problem(task: Task, problem_id: str | None) -> Problem:
+    first = next(iter(task.problems()), None)
+    problem = first if problem_id is None else task.find(problem_id)
+    if problem is None:
+        raise InputError(
+            f"{task.name} has no problem {problem_id or 'at all'}",
+            f"its ids look like {first.id}" if first else "check its data",
+        )
+    return problem
+
+
+def _lines(facts: dict[str, Any]) -> str:
+    def worded(name: str, value: Any) -> str:
+        if isinstance(value, list | tuple) and name != "stop_strings":
+            return ", ".join(value)
+        return value if isinstance(value, str) else show(value)
+
+    told = {name: value for name, value in facts.items() if value not in (None, "", (), [])}
+    return "\n".join(f"{name:<19}{worded(name, value)}" for name, value in told.items())

@@ -1,0 +1,150 @@
+"""APPS: contest problems that read standard input, and problems that define a function."""
+
+import re
+from collections.abc import Mapping
+from functools import cache, cached_property
+from importlib import resources
+from pathlib import Path
+
+from overt.config.run_record import TaskRecord
+from overt.errors import InputError, MachineError
+from overt.records import Problem, Program
+from overt.tasks.apps_data import SPLITS, as_problem, read_folders, unpacked
+from overt.tasks.pinned import PinnedTask
+from overt.tasks.task import Task
+
+_TEST_SIZES = {"introductory": 1000, "interview": 3000, "competition": 1000}
+_MOST_TIME_FACTOR = 25
+
+# The names that the benchmark's own script imports for every answer, by their module.
+_GIVEN_MODULES = ("sys", "time", "itertools", "collections", "math", "fractions", "random", "heapq")
+_GIVEN_NAMES = {
+    "sys": "stdin stdout",
+    "itertools": "accumulate product permutations combinations",
+    "collections": "Counter OrderedDict deque defaultdict ChainMap",
+    "functools": "lru_cache",
+    "math": "sqrt sin cos tan ceil fabs floor gcd exp log log2",
+    "typing": "List Tuple",
+    "heapq": "heappush heappop heapify heapreplace heappushpop merge nlargest nsmallest",
+}
+_IMPORTS = {
+    "np": "import numpy as np",
+    **{module: f"import {module}" for module in _GIVEN_MODULES},
+    **{
+        name: f"from {module} import {name}"
+        for module, names in _GIVEN_NAMES.items()
+        for name in names.split()
+    },
+}
+
+
+class Apps(PinnedTask):
+    licence = "MIT; the statements come from contest sites"
+    credit = "Hendrycks et al. 2021"
+    stop_strings = ("\nQUESTION", "\n---", "\nANSWER")
+    max_new_tokens = 1024
+    timeout = 4.0
+    versions = SPLITS
+    data_version = "test"
+
+    def __init__(self, difficulty: str) -> None:
+        self.difficulty = difficulty
+        self.name = f"apps-{difficulty}"
+        self.description = f"Programming problems of {difficulty} level; every case must pass"
+
+    @property
+    def _folder(self) -> Path | None:
+        return unpacked(str(self.data_version), self.settings.data_dir)
+
+    @cached_property
+    def _problems(self) -> tuple[Problem, ...]:
+        folder = self._folder
+        rows = (
+            read_folders(folder, self.difficulty)
+            if folder
+            else self.file.stream(self.settings.data_dir)
+        )
+        try:
+            found = [as_problem(row) for row in rows if row["difficulty"] == self.difficulty]
+        except MachineError as error:
+            raise MachineError(error.message, error.hint + self._other_ways()) from error
+        if not any(found):
+            raise InputError(
+                f"{folder} holds no {self.difficulty} problem with tests",
+                "unpack all of APPS.tar.gz there, or move the folder away to download the split",
+            )
+        return tuple(filter(None, found))
+
+    def _other_ways(self) -> str:
+        here = [split for split in SPLITS if unpacked(split, self.settings.data_dir)]
+        offers = "".join(f"; the data folder does hold {self.name}@{split}" for split in here)
+        return f", or unpack the authors' APPS.tar.gz in the data folder{offers}"
+
+    @cached_property
+    def broken_references(self) -> Mapping[str, str]:  # type: ignore[override]
+        unsolved = (problem.id for problem in self.problems() if not problem.data["solution"])
+        return dict.fromkeys(unsolved, "APPS gives no solution in Python 3")
+
+    def data_sha256(self) -> str:
+        return Task.data_sha256(self) if self._folder else self.file.sha256
+
+    def record(self) -> TaskRecord:
+        """Folders may hold only a part of the test split, whose score is then partial."""
+        record = super().record()
+        size = _TEST_SIZES[self.difficulty] if self.data_version == "test" else 0
+        return record.model_copy(update={"total_problems": max(size, record.total_problems)})
+
+    def prompt(self, problem: Problem) -> str:
+        row = problem.data
+        kind = "Call-Based" if row["function"] else "Standard Input"
+        return f"\nQUESTION:\n{row['question']}{row['starter_code']}\nUse {kind} format\nANSWER:\n"
+
+    def instruction(self, problem: Problem) -> str:
+        row = problem.data
+        how = "reads standard input and prints the answer"
+        if row["function"]:
+            how = f"defines the function `{row['function']}`"
+        start = f"\n\nStart from:\n```python\n{row['starter_code'].strip()}\n```"
+        return (
+            f"{row['question'].strip()}{start if row['starter_code'] else ''}\n\n"
+            f"Write a Python program that {how}, in a markdown code block."
+        )
+
+    def context(self, problem: Problem) -> str:
+        return ""
+
+    def program(self, problem: Problem, code: str) -> Program:
+        function, cases = problem.data["function"], problem.data["cases"]
+        if function and re.search(r"^class Solution\b", code, re.M):
+            code += f"\n{function} = Solution().{function}\n"
+        judge = f"judge_calls({function}" if function else "judge_script(run_script"
+        return Program(
+            _with_given_names(code),
+            f"{judge}, {cases!r})",
+            entry_point=function,
+            setup=_judge_source(),
+            script=not function,
+            time_factor=min(problem.data["case_count"], _MOST_TIME_FACTOR),
+        )
+
+    def reference(self, problem: Problem) -> str:
+        return str(problem.data["solution"])
+
+    def bigcode_reference(self, problem: Problem) -> None:
+        return None
+
+
+def _with_given_names(code: str) -> str:
+    """Import those of the given names that the code mentions, as NumPy takes long to load."""
+    words = set(re.findall(r"\w+", code))
+    imports = [line for name, line in _IMPORTS.items() if name in words]
+    return f"{'; '.join(imports)}\n{code}" if imports and "__future__" not in words else code
+
+
+@cache
+def _judge_source() -> str:
+    return resources.files("overt.tasks").joinpath("apps_judge.py").read_text("utf-8")
+
+
+def tasks() -> list[Task]:
+    return [Apps(difficulty) for difficulty in _TEST_SIZES]

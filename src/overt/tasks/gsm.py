@@ -1,0 +1,122 @@
+"""GSM8K and GSM-Hard, answered by a program that returns the number (PAL)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from overt.records import Form, Problem, Program
+from overt.tasks.data import DataFile, github
+from overt.tasks.gsm_examples import EXAMPLES
+from overt.tasks.pinned import PinnedTask
+from overt.tasks.task import Task
+
+_QUESTION = "Q: {}\n\n# solution in Python:\n\n\n"
+_BIGCODE_ENDING = "\nprint(solution())"
+
+# A value counts if it prints as a number. Rounding lets 18, 18.0 and 17.9999999999 vote together.
+_TESTS = """\
+value = solution()
+number = float(str(value))
+assert abs(number) < float("inf"), f"the program returned {{number}}"
+report_answer(repr(round(number, 6) + 0.0).removesuffix(".0"))
+assert abs(number - {target!r}) < 1e-3, f"the program returned {{value}}, not {target!r}"
+"""
+
+
+def _worked(question: str, lines: tuple[str, ...]) -> str:
+    body = "\n".join(f"    {line}" for line in (f'"""{question}"""', *lines))
+    return f"{_QUESTION.format(question)}def solution():\n{body}" + "\n" * 6
+
+
+class Gsm8k(PinnedTask):
+    benchmark = "gsm8k"
+    description = "Arithmetic word problems, solved by a program"
+    licence = "MIT"
+    credit = "Cobbe et al. 2021, OpenAI; prompt by Gao et al. 2022"
+    stop_strings = ("\n\n\n",)
+    question_field = "question"
+    data = DataFile(
+        "gsm8k/test.jsonl",
+        github(
+            "openai/grade-school-math",
+            "3101c7d5072418e28b9008a6636bde82a006892c",
+            "grade_school_math/data/test.jsonl",
+        ),
+        "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
+    )
+
+    def __init__(self, by_vote: bool) -> None:
+        self.name = f"pal-{self.benchmark}-{'majority_voting' if by_vote else 'greedy'}"
+        if by_vote:
+            self.metric = "majority"
+            self.description += "; the samples vote"
+
+    def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
+        return (Problem(str(number), row) for number, row in enumerate(rows))
+
+    def prompt(self, problem: Problem) -> str:
+        worked = "".join(_worked(*example) for example in EXAMPLES)
+        return worked + _QUESTION.format(problem.data[self.question_field])
+
+    def instruction(self, problem: Problem) -> str:
+        return (
+            "Answer the last question as the examples do, with a Python function `solution()` "
+            f"that returns the number, in a markdown code block.\n\n{self.prompt(problem).strip()}"
+        )
+
+    def context(self, problem: Problem) -> str:
+        return ""
+
+    def entry_point(self, problem: Problem) -> str:
+        return "solution"
+
+    def code(self, problem: Problem, text: str, form: Form) -> str:
+        if form == "continuation":
+            # The protocol ends a program where the model starts a question of its own.
+            return text.strip().partition("\nQ:")[0]
+        return super().code(problem, text, form)
+
+    def target(self, problem: Problem) -> float:
+        return int(problem.data["answer"].rpartition("#### ")[2].replace(",", ""))
+
+    def program(self, problem: Problem, code: str) -> Program:
+        return Program(code, _TESTS.format(target=self.target(problem)), entry_point="solution")
+
+    def reference(self, problem: Problem) -> str:
+        """GSM8K gives its solutions in words, so this only returns their result."""
+        return f"def solution():\n    return {self.target(problem)}\n"
+
+    def to_bigcode(self, problem: Problem, text: str, form: Form) -> str:
+        return self.code(problem, text, form) + _BIGCODE_ENDING
+
+    def from_bigcode(self, problem: Problem, generation: str) -> tuple[str, Form]:
+        return generation.removesuffix(_BIGCODE_ENDING), "solution"
+
+    def bigcode_reference(self, problem: Problem) -> float:
+        return self.target(problem)
+
+
+class GsmHard(Gsm8k):
+    benchmark = "gsmhard"
+    description = "GSM8K with large numbers, solved by a program"
+    licence = "Apache-2.0"
+    credit = "Gao et al. 2022"
+    question_field = "input"
+    data = DataFile(
+        "gsm-hard/gsmhardv2.jsonl",
+        github(
+            "reasoning-machines/pal",
+            "f81ca2a9777f002f98a6b4d0f10b61bd5c8feb02",
+            "datasets/gsmhardv2.jsonl",
+        ),
+        "2032b0188a49ac0ec38cbe1e695e7d62d6dddc44bbb64f920728aca710e9ddef",
+    )
+
+    def target(self, problem: Problem) -> float:
+        return float(problem.data["target"])
+
+    def reference(self, problem: Problem) -> str:
+        return str(problem.data["code"])
+
+
+def tasks() -> list[Task]:
+    return [kind(by_vote) for kind in (Gsm8k, GsmHard) for by_vote in (False, True)]
