@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.scripted import ScriptedBackend
+
 
 @pytest.fixture(scope="session")
 def data_dir():
@@ -39,3 +41,11 @@ def overt_cli(capsys, monkeypatch):
         return Result(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """The backend that every model gets in this test."""
+    backend = ScriptedBackend()
+    monkeypatch.setattr("overt.backends.spec.open_backend", lambda *_: backend)
+    return backend

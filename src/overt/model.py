@@ -12,7 +12,7 @@ from typing import Any, Self, TypeAlias
 from overt.backends.protocol import Backend, Job
 from overt.backends.registry import refuse_unsupported
 from overt.backends.spec import ModelSpec, Recipe, specify
-from overt.config.choosing import MODEL_DEFAULT
+from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.config.decoding import DecodeSettings
 from overt.config.generation import GenerationConfig
 from overt.config.groups import arguments, declared
@@ -50,7 +50,7 @@ class Model:
         cls,
         name: str | os.PathLike[str],
         *,
-        generation_config: object = MODEL_DEFAULT,
+        generation_config: Choice = MODEL_DEFAULT,
         token: str | bool | None = None,
         **settings: Any,
     ) -> Self:
@@ -85,7 +85,7 @@ class Model:
         self,
         prompt: str | Conversation | Sequence[str | Conversation],
         *,
-        generation_config: object = MODEL_DEFAULT,
+        generation_config: Choice = MODEL_DEFAULT,
         n_samples: int | None = None,
         on_text: Callable[[str], None] | None = None,
         **settings: Any,

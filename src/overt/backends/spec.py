@@ -8,7 +8,7 @@ from pathlib import Path
 
 from overt.backends.protocol import Backend
 from overt.backends.registry import check_support, is_server, open_backend, settle_backend
-from overt.config.choosing import MODEL_DEFAULT, generation_layers
+from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.decoding import DecodeSettings
 from overt.config.generation import GenerationConfig
 from overt.config.layers import Entry, Layer
@@ -17,7 +17,7 @@ from overt.config.model_files import ModelFiles, open_model_files
 from overt.config.run_record import ModelRecord
 from overt.config.running import RunSettings
 from overt.config.settings import declarations, pick
-from overt.errors import InputError
+from overt.errors import InputError, OvertError
 from overt.records import Message, Prompt
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class ModelSpec:
         marked = check_support(self.load.backend, config, decoding)
         return Recipe(config, decoding, {**self.load.explain(), **marked})
 
-    def choosing(self, choice: object) -> "ModelSpec":
+    def choosing(self, choice: Choice) -> "ModelSpec":
         """With another generation config, which replaces the earlier one and its overrides."""
         if choice is MODEL_DEFAULT:
             return self
@@ -112,20 +112,28 @@ class ModelSpec:
 
 def specify(
     name: str | os.PathLike[str],
-    choice: object,
+    choice: Choice,
     layers: Sequence[Layer],
     token: str | bool | None = None,
 ) -> ModelSpec:
     """Find the model and read its config files. `layers` may hold the settings of any group."""
     name = os.fspath(name)
-    load = settle_backend(pick(LoadSettings, layers), name)
-    files = None
-    if not is_server(load.backend) or _names_files(name, choice):
-        files = open_model_files(name, load.revision, load.subfolder, token)
+    load = settle_backend(pick(LoadSettings, layers))
+    files = _files(name, choice, load, token)
     return ModelSpec(name, files, load, tuple(generation_layers(files, choice)), tuple(layers))
 
 
-def _names_files(name: str, choice: object) -> bool:
-    """Whether a server's model has files to take settings from, or is only a name there."""
-    looks_like_hub_id = name.count("/") == 1 and ":" not in name and not name.endswith(".gguf")
-    return Path(name).is_dir() or (looks_like_hub_id and choice is MODEL_DEFAULT)
+def _files(
+    name: str, choice: Choice, load: LoadSettings, token: str | bool | None
+) -> ModelFiles | None:
+    """A server's model has files only if it names a folder, or a Hub model whose config holds."""
+    if not is_server(load.backend) or Path(name).is_dir():
+        return open_model_files(name, load.revision, load.subfolder, token)
+    is_hub_id = name.count("/") == 1 and ":" not in name and not name.endswith(".gguf")
+    if not is_hub_id or choice is not MODEL_DEFAULT:
+        return None
+    try:
+        return open_model_files(name, load.revision, load.subfolder, token)
+    except OvertError as error:
+        otherwise = "if only the server knows this name, pass --generation_config none"
+        raise type(error)(error.message, f"{error.hint}; {otherwise}") from None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from overt.cli.parser import SWITCH, TRUTH
-from overt.config.choosing import MODEL_DEFAULT
+from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.config.declarations import Declaration
 from overt.config.groups import GROUPS, declared
 from overt.config.layers import Layer, show
@@ -112,7 +112,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def generation_choice(args: argparse.Namespace) -> object:
+def generation_choice(args: argparse.Namespace) -> Choice:
     return getattr(args, "generation_config", MODEL_DEFAULT)
 
 

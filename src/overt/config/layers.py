@@ -79,7 +79,7 @@ def layers_from(entries: Mapping[str, Entry]) -> list[Layer]:
     return [
         Layer(entry.source, entry.origin, {name: entry.value})
         for name, entry in entries.items()
-        if entry.source != "default"
+        if entry.source not in ("default", "server")
     ]
 
 

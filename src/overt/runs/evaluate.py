@@ -10,7 +10,7 @@ from typing import Any
 from overt.backends.protocol import Backend
 from overt.backends.registry import refuse_unsupported
 from overt.backends.spec import ModelSpec, specify
-from overt.config.choosing import MODEL_DEFAULT
+from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.config.decoding import DecodeSettings
 from overt.config.generation import GenerationConfig
 from overt.config.groups import GROUPS, arguments, declared
@@ -38,7 +38,7 @@ def evaluate(
     tasks: TaskChoice | Sequence[TaskChoice] | None = None,
     *,
     output: str | os.PathLike[str] | None = None,
-    generation_config: object = MODEL_DEFAULT,
+    generation_config: Choice = MODEL_DEFAULT,
     token: str | bool | None = None,
     **settings: Any,
 ) -> Run:
@@ -58,7 +58,7 @@ def evaluate(
 
 def run_named(
     model: str | os.PathLike[str] | None,
-    choice: object,
+    choice: Choice,
     order: Order,
     token: str | bool | None = None,
 ) -> Run:

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+import overt
+from tests.support.scripted import write_model, write_task
+
+
+@pytest.fixture
+def task(tmp_path):
+    return write_task(tmp_path / "add.jsonl", problems=10)
+
+
+@pytest.fixture
+def generated(tmp_path, task, scripted):
+    model = write_model(tmp_path / "model")
+    return overt.evaluate(model, task, output=tmp_path / "run", limit=4, generation_only=True)
+
+
+def write_samples(path, numbers):
+    rows = [{"task_id": f"add/{n}", "completion": f"    return a + {n}\n"} for n in numbers]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def scores(run):
+    return run.summary["tasks"]["add"]
+
+
+def test_a_second_score_covers_only_its_own_samples(tmp_path, task, caplog):
+    ten = overt.score(write_samples(tmp_path / "ten.jsonl", range(10)), task, output=tmp_path / "a")
+    assert "partial" not in caplog.text
+    two = overt.score(write_samples(tmp_path / "two.jsonl", [3, 1]), task, output=tmp_path / "b")
+    assert (scores(ten)["problems"], scores(ten)["partial"]) == (10, False)
+    assert (scores(two)["problems"], scores(two)["partial"], scores(two)["pass@1"]) == (2, True, 1)
+    assert "no sample for add/0, add/2, add/4" in caplog.text
+
+
+def test_uneven_counts_are_named(tmp_path, task, caplog):
+    samples = write_samples(tmp_path / "samples.jsonl", [0, 1, 2, 1])
+    assert scores(overt.score(samples, task, output=tmp_path / "a", limit=3))["samples"] == 4
+    assert "Most have 1; add/1 has 2" in caplog.text
+
+
+def test_the_same_file_resumes_and_another_is_refused(tmp_path, task):
+    samples = write_samples(tmp_path / "samples.jsonl", range(4))
+    overt.score(samples, task, output=tmp_path / "a", limit=2)
+    run = overt.score(samples, task, output=tmp_path / "a")
+    assert len(list(run.completions())) == len(list(run.verdicts())) == 4
+    with pytest.raises(overt.InputError, match="the scores of other samples"):
+        overt.score(write_samples(samples, [5]), task, output=tmp_path / "a")
+
+
+def test_a_broken_line_leaves_no_folder(tmp_path, task):
+    samples = write_samples(tmp_path / "samples.jsonl", range(2))
+    samples.write_text(samples.read_text() + "{oops\n")
+    with pytest.raises(overt.InputError, match="line 3"):
+        overt.score(samples, task, output=tmp_path / "a")
+    assert not (tmp_path / "a").exists()
+
+
+def test_references_are_scored_into_a_new_folder(tmp_path, task, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = overt.score(tasks=task, references=True)
+    assert (run.path.parent.name, run.record.kind, scores(run)["passed"]) == (
+        "runs",
+        "references",
+        10,
+    )
+
+
+def test_a_run_is_scored_in_place_and_keeps_its_limit(generated):
+    assert scores(overt.score(generated, timeout=7))["pass@1"] == 0.5
+    again = overt.score(generated.path)
+    assert (again.path, again.record.kind) == (generated.path, "run")
+    assert again.record.settings["timeout"].value == 7
+    with pytest.raises(overt.InputError, match="only as a whole"):
+        overt.score(generated, limit=1)
+
+
+def test_a_run_scored_elsewhere_keeps_its_model_and_settings(generated, tmp_path):
+    run = overt.score(generated, output=tmp_path / "copy")
+    assert scores(run)["pass@1"] == 0.5
+    assert run.record.model == generated.record.model
+    assert run.record.settings["stop_strings"] == generated.record.settings["stop_strings"]
+    assert list(generated.verdicts()) == []
+
+
+def test_a_run_is_scored_by_other_tests_of_the_same_problems(generated, task, tmp_path):
+    lenient = tmp_path / "lenient.jsonl"
+    lenient.write_text(task.read_text().replace("==", ">="))
+    run = overt.score(generated, lenient, output=tmp_path / "other")
+    assert run.summary["tasks"]["lenient"]["pass@1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ({}, "nothing to score"),
+        ({"samples": "x.jsonl", "references": True}, "both a samples file and --references"),
+        ({"samples": "missing.jsonl"}, "cannot read missing.jsonl"),
+        ({"references": True, "temperature": 1}, "score does not take temperature"),
+    ],
+)
+def test_bad_arguments_are_named(task, arguments, named):
+    with pytest.raises(overt.InputError, match=named):
+        overt.score(tasks=task, **arguments)
