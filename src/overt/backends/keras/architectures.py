@@ -1,0 +1,149 @@
+"""Which checkpoints KerasHub computes as transformers does. Imports no framework.
+
+KerasHub's converters read some keys of `config.json` and pass over the others, so a model with,
+say, another rotary scaling would load and then write other text. Each architecture here lists the
+values that KerasHub takes for granted, and a model with other values is refused.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from overt.config.layers import show
+from overt.errors import InputError
+
+Config: TypeAlias = Mapping[str, Any]
+"""A model's `config.json`, with transformers' defaults filled in."""
+
+Assumptions: TypeAlias = dict[str, tuple[Any, ...]]
+"""The values that a key may have, if the config has that key."""
+
+_USE_TORCH = "pass --backend torch"
+_TANH_GELU = ("gelu_new", "gelu_pytorch_tanh")
+
+
+def _gpt2(config: Config) -> Assumptions:
+    return {
+        "activation_function": _TANH_GELU,
+        "n_inner": (None, 4 * config["n_embd"]),
+        "scale_attn_weights": (True,),
+        "scale_attn_by_inverse_layer_idx": (False,),
+        "tie_word_embeddings": (True,),
+    }
+
+
+def _qwen3(_: Config) -> Assumptions:
+    return {
+        "hidden_act": ("silu",),
+        "rope_type": ("default",),
+        "partial_rotary_factor": (1.0,),
+        "attention_bias": (False,),
+        "mlp_bias": (False,),
+        "use_sliding_window": (False,),
+    }
+
+
+def _qwen2(config: Config) -> Assumptions:
+    return {**_qwen3(config), "head_dim": (None, _even_head_dim(config))}
+
+
+def _llama(config: Config) -> Assumptions:
+    return {**_qwen2(config), "rope_type": ("default", "llama3")}
+
+
+def _mistral(config: Config) -> Assumptions:
+    return {**_qwen2(config), "sliding_window": (None, config["max_position_embeddings"])}
+
+
+def _mixtral(config: Config) -> Assumptions:
+    return {**_qwen2(config), "tie_word_embeddings": (False,)}
+
+
+def _gemma(config: Config) -> Assumptions:
+    alternating = ["sliding_attention", "full_attention"] * config["num_hidden_layers"]
+    return {
+        **_qwen3(config),
+        "hidden_act": (*_TANH_GELU, "gelu"),
+        "hidden_activation": (*_TANH_GELU, None),
+        "rope_theta": (10_000,),
+        "tie_word_embeddings": (True,),
+        "use_bidirectional_attention": (None, False),
+        "query_pre_attn_scalar": (config["head_dim"], _even_head_dim(config)),
+        "layer_types": (alternating[: config["num_hidden_layers"]],),
+    }
+
+
+def _even_head_dim(config: Config) -> int:
+    return int(config["hidden_size"] // config["num_attention_heads"])
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """How KerasHub runs one `model_type`."""
+
+    model_class: str
+    assumptions: Callable[[Config], Assumptions]
+    convert_as: str | None = None
+    """The `model_type` whose converter to use, if not its own."""
+
+
+ARCHITECTURES = {
+    "gemma": Architecture("GemmaCausalLM", _gemma),
+    "gemma2": Architecture("GemmaCausalLM", _gemma),
+    "gpt2": Architecture("GPT2CausalLM", _gpt2),
+    "llama": Architecture("Llama3CausalLM", _llama),
+    # Mistral's own converter rounds every weight to float16. Without a window it is a Llama.
+    "mistral": Architecture("Llama3CausalLM", _mistral, convert_as="llama"),
+    "mixtral": Architecture("MixtralCausalLM", _mixtral),
+    "qwen2": Architecture("QwenCausalLM", _qwen2),
+    "qwen3": Architecture("Qwen3CausalLM", _qwen3),
+    "smollm3": Architecture("SmolLM3CausalLM", _qwen2),
+}
+
+
+def check_model_type(model: str, model_type: object) -> None:
+    if not isinstance(model_type, str) or model_type not in ARCHITECTURES:
+        raise InputError(
+            f"{model} has model_type {show(model_type)}, "
+            f"but JAX and TensorFlow run only {', '.join(ARCHITECTURES)}",
+            _USE_TORCH,
+        )
+
+
+def check_assumptions(model: str, config: Config) -> None:
+    """Raise unless KerasHub computes the network that `config` describes."""
+    facts = {**config, **(config.get("rope_parameters") or {})}
+    assumed = ARCHITECTURES[config["model_type"]].assumptions(config)
+    assumed["quantization_config"] = (None,)
+    broken = [
+        f"{key} is {show(facts[key])}, not {' or '.join(map(show, allowed))}"
+        for key, allowed in assumed.items()
+        if key in facts and facts[key] not in allowed
+    ]
+    if broken:
+        raise InputError(
+            f"KerasHub would compute {model} wrongly, as in its config.json {'; '.join(broken)}",
+            _USE_TORCH,
+        )
+
+
+def converter_config(config: Config) -> dict[str, Any]:
+    """`config` as KerasHub's converters read it."""
+    model_type = config["model_type"]
+    written = {**config, "model_type": ARCHITECTURES[model_type].convert_as or model_type}
+    rope = config.get("rope_parameters") or {}
+    # Llama's converter knows the scaling only under the name that transformers 4 gave it.
+    written["rope_scaling"] = rope if rope.get("rope_type") == "llama3" else None
+    return written
+
+
+def norm_epsilon(config: Config) -> float:
+    return float(config["layer_norm_epsilon" if config["model_type"] == "gpt2" else "rms_norm_eps"])
+
+
+def key_value_shape(config: Config) -> tuple[int, int, int]:
+    """The layers, the key-value heads, and the size of a head."""
+    if config["model_type"] == "gpt2":
+        return config["n_layer"], config["n_head"], config["n_embd"] // config["n_head"]
+    head_dim = config.get("head_dim") or _even_head_dim(config)
+    return config["num_hidden_layers"], config["num_key_value_heads"], head_dim

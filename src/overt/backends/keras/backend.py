@@ -1,0 +1,119 @@
+"""`KerasBackend`: a Hugging Face checkpoint on JAX or TensorFlow."""
+
+import importlib.metadata
+import sys
+import threading
+from collections.abc import Generator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from overt.backends.arrays import NumpyArrays
+from overt.backends.decoder import Decoder
+from overt.backends.keras import lockstep
+from overt.backends.keras.checkpoint import read_config, staged
+from overt.backends.keras.frameworks import find_device, start_transformers
+from overt.backends.keras.support import check_load_settings
+from overt.backends.pretrained import is_out_of_memory, reading, summary
+from overt.backends.protocol import Description, Job, Rendered
+from overt.backends.tokenizer import Tokenizer
+from overt.config.decoding import DecodeSettings
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Entry
+from overt.config.loading import LoadSettings
+from overt.config.model_files import ModelFiles
+from overt.errors import MachineError
+from overt.records import Completion, Prompt
+
+if TYPE_CHECKING:
+    from overt.backends.keras.network import Network
+
+_ROWS_ON_ACCELERATOR = 16
+_LIBRARIES = ("keras", "keras-hub", "transformers", "tokenizers")
+
+
+class KerasBackend:
+    """KerasHub computes the logits. Tokens, rules and draws are handled as for PyTorch."""
+
+    def __init__(self, files: ModelFiles, settings: LoadSettings) -> None:
+        check_load_settings(settings)
+        start_transformers()
+        self._files = files
+        self._settings = settings
+        self._config = read_config(files, settings)
+        self._tokenizer = Tokenizer(files, settings, self._config)
+        self._network: Network | None = None
+        self._loading = threading.Lock()
+
+    def load(self) -> None:
+        self._loaded()
+
+    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+        asked = {**self._settings.explain(), **decoding.explain()}
+        settled = {
+            "precision": self._precision,
+            "device": "cpu" if self._device == "cpu:0" else self._device,
+            "modeltype": "causal",
+            "batch_size": self._most_rows(decoding),
+        }
+        entries: dict[str, Entry] = {
+            name: replace(asked[name], value=value, note=f"chosen for {self._settings.backend}")
+            for name, value in settled.items()
+            if asked[name].value in ("auto", None)
+        }
+        framework = self._settings.backend
+        libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+        libraries[framework] = sys.modules[framework].__version__
+        return Description({**entries, **self._tokenizer.describe(config, decoding)}, libraries)
+
+    def render(
+        self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+    ) -> Rendered:
+        return self._tokenizer.encode(prompt, config, decoding).rendered()
+
+    def generate(self, job: Job) -> Generator[Completion, None, None]:
+        decoder = Decoder(job, self._tokenizer, NumpyArrays())
+        try:
+            yield from lockstep.decode(self._loaded(), decoder, job, self._most_rows(job.decoding))
+        except Exception as error:
+            if is_out_of_memory(error) or type(error).__name__ == "ResourceExhaustedError":
+                raise MachineError(
+                    f"{self._device} ran out of memory: {summary(error)}",
+                    "pass a smaller --batch_size, or --precision bfloat16",
+                ) from error
+            raise
+
+    def close(self) -> None:
+        self._network = None
+
+    def _loaded(self) -> "Network":
+        with self._loading:
+            if self._network is None:
+                self._network = self._read_weights()
+            return self._network
+
+    def _read_weights(self) -> "Network":
+        device = self._device  # Starts Keras on this framework, which the import relies on.
+        from overt.backends.keras.network import Network
+
+        what = f"the weights of {self._files.label()}"
+        with (
+            staged(self._files, self._config) as folder,
+            reading(what, "check the model's files, or pass --backend torch"),
+        ):
+            return Network(folder, self._config, self._precision, device)
+
+    @cached_property
+    def _device(self) -> str:
+        return find_device(self._settings.backend, self._settings.device)
+
+    @property
+    def _precision(self) -> str:
+        if self._settings.precision == "auto":
+            return str(self._config.get("dtype") or "float32")
+        return self._settings.precision
+
+    def _most_rows(self, decoding: DecodeSettings) -> int:
+        # On a CPU a step takes time in proportion to its rows, so a batch gains nothing.
+        on_cpu = self._device.startswith("cpu")
+        return decoding.batch_size or (1 if on_cpu else _ROWS_ON_ACCELERATOR)

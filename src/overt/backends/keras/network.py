@@ -1,0 +1,113 @@
+"""A KerasHub model that reads tokens into a key-value cache and gives the next logits."""
+
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import keras_hub
+import numpy as np
+from numpy.typing import NDArray
+
+from overt.backends.keras.architectures import ARCHITECTURES, Config, key_value_shape, norm_epsilon
+from overt.backends.keras.frameworks import Tensor, compile_for_jax, compile_for_tensorflow
+from overt.backends.tokenizer import context_size
+
+_CHUNK = 64
+_SMALLEST_STATIC_CACHE = 256
+_POSITION_AXIS = 3
+
+
+class Network:
+    """Import this module after `start_keras`.
+
+    A cache has the axes (row, layer, key or value, position, head, feature). KerasHub writes all
+    its rows at one position, and masks what lies after that. JAX takes seconds to compile each
+    shape, so there the counts of rows and positions are powers of two.
+    """
+
+    def __init__(self, folder: Path, config: Config, dtype: str, device: str) -> None:
+        self._dtype, self._device = dtype, device
+        self._context = context_size(config) or sys.maxsize
+        self._layers, *self._heads = key_value_shape(config)
+        with keras.device(device):
+            self._model = _load(folder, config, dtype)
+        self._static = keras.config.backend() == "jax"
+        if self._static:
+            self._compiled = compile_for_jax(self._forward, self._model.variables)
+        else:
+            self._compiled = compile_for_tensorflow(self._forward, self._shape(None, None), dtype)
+
+    def read(self, tokens: Sequence[int]) -> Tensor:
+        """A cache of one row that holds `tokens`."""
+        size = self._size_for(len(tokens) + 1)
+        width = min(_CHUNK, size)
+        padded = _padded(tokens, size)[None]
+        with keras.device(self._device):
+            cache = keras.ops.zeros(self._shape(1, size), self._dtype)
+            for wanted in range(0, len(tokens), width):
+                # The last chunk overlaps the one before, rather than reach past the context.
+                start = min(wanted, size - width)
+                _, cache = self._compiled(padded[:, start : start + width], cache, np.int32(start))
+        return cache
+
+    def join(self, caches: Sequence[Tensor]) -> Tensor:
+        """One cache with the rows of `caches`, which hold equally many tokens."""
+        with keras.device(self._device):
+            return keras.ops.concatenate(list(caches), axis=0)
+
+    def select(self, cache: Tensor, rows: Sequence[int]) -> Tensor:
+        """A cache that starts with these rows, which may repeat. It may have spare rows."""
+        count = _power_of_two(len(rows)) if self._static else len(rows)
+        if count == cache.shape[0] and list(rows) == list(range(len(rows))):
+            return cache
+        with keras.device(self._device):
+            return keras.ops.take(cache, _padded(rows, count), axis=0)
+
+    def step(
+        self, tokens: Sequence[int], cache: Tensor, position: int
+    ) -> tuple[NDArray[np.float32], Tensor]:
+        """Put one token in each row. Gives the logits for the next, and the cache to go on with."""
+        with keras.device(self._device):
+            if (size := cache.shape[_POSITION_AXIS]) <= position:
+                margins = [(0, 0)] * len(cache.shape)
+                margins[_POSITION_AXIS] = (0, self._size_for(position + 1) - size)
+                cache = keras.ops.pad(cache, margins)
+            column = _padded(tokens, cache.shape[0])[:, None]
+            logits, cache = self._compiled(column, cache, np.int32(position))
+        return np.array(logits)[: len(tokens)], cache
+
+    def _forward(self, tokens: Tensor, cache: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
+        _, hidden, cache = self._model.call_with_cache(tokens, cache, position)
+        # The compiler drops the unused logits of the other positions.
+        logits = self._model.backbone.token_embedding(hidden[:, -1:], reverse=True)
+        return keras.ops.cast(logits[:, 0], "float32"), cache
+
+    def _shape(self, rows: int | None, size: int | None) -> tuple[int | None, ...]:
+        return (rows, self._layers, 2, size, *self._heads)
+
+    def _size_for(self, tokens: int) -> int:
+        """A step takes time in proportion to the size, so it is as tight as compiling allows."""
+        if self._static:
+            return min(max(_power_of_two(tokens), _SMALLEST_STATIC_CACHE), self._context)
+        return min(math.ceil(tokens / _CHUNK) * _CHUNK, self._context)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _padded(numbers: Sequence[int], length: int) -> NDArray[np.int32]:
+    return np.array([*numbers, *[0] * (length - len(numbers))], "int32")
+
+
+def _load(folder: Path, config: Config, dtype: str) -> Any:
+    backbone = keras_hub.models.Backbone.from_preset(str(folder), dtype=dtype)
+    # Several converters and layers put an epsilon of their own in place of the model's.
+    for layer in backbone._flatten_layers():
+        if hasattr(layer, "epsilon"):
+            layer.epsilon = norm_epsilon(config)
+    model_class = getattr(keras_hub.models, ARCHITECTURES[config["model_type"]].model_class)
+    return model_class(backbone=backbone, preprocessor=None, compile=False)
