@@ -1,0 +1,90 @@
+"""Turns generated tokens into text as they come, and ends it at a stop string."""
+
+from collections.abc import Sequence
+
+from overt.backends.stops import find_stop, safe_length
+from overt.backends.tokenizer import Tokenizer
+from overt.config.decoding import DecodeSettings
+
+_UNFINISHED = "\ufffd"
+_LONGEST_CLEAN_UP = len(" n't")
+
+
+class Continuation:
+    """The text after a prompt. `copy.copy` gives an independent fork.
+
+    Alone, a SentencePiece token loses its leading space, so new tokens are decoded behind an
+    anchor, the tokens just before them, and the anchor's own text is then removed.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        before: Sequence[int],
+        stops: Sequence[str],
+        decoding: DecodeSettings,
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._stops = stops
+        self._longest_stop = max(map(len, stops), default=0)
+        self._skipped = tokenizer.special_ids if decoding.skip_special_tokens else frozenset()
+        self._cleans = decoding.clean_up_tokenization_spaces
+        self._anchor = self._anchor_in(before)
+        self._pending: tuple[int, ...] = ()
+        self._settled = ""
+        """The start of `_text` that no later token can change."""
+        self._text = ""
+        self._shown = 0
+
+    @property
+    def text(self) -> str:
+        return self._cleaned(self._text)
+
+    def add(self, token: int) -> bool:
+        """Append `token`. True if a stop string appeared; the text is then cut before it."""
+        unsearched = max(len(self._settled) - self._longest_stop, 0)
+        if token in self._skipped:
+            # A special token leaves no text, but it may be a stop string, as <file_sep> is.
+            searched = self._text + self._tokenizer.decode((token,))
+        else:
+            self._decode(token)
+            searched = self._text
+        cut = find_stop(searched, self._stops, unsearched)
+        if cut is not None:
+            self._text = self._text[:cut]
+        return cut is not None
+
+    def new_piece(self, *, final: bool) -> str:
+        """The text since the last call, less any end that a later token could still change."""
+        if final:
+            safe = self.text
+        else:
+            safe = self._settled[: safe_length(self._settled, self._stops)]
+            while self._cleans and " " in safe[-_LONGEST_CLEAN_UP:]:
+                safe = safe[: safe.rindex(" ")]
+            safe = self._cleaned(safe)
+        piece = safe[self._shown :]
+        self._shown += len(piece)
+        return piece
+
+    def _decode(self, token: int) -> None:
+        decode = self._tokenizer.decode
+        self._pending += (token,)
+        new = decode(self._anchor + self._pending)[len(decode(self._anchor)) :]
+        self._text = self._settled + new
+        if new and not new.endswith(_UNFINISHED) and not self._tokenizer.is_byte(token):
+            self._settled, self._anchor, self._pending = self._text, self._pending, ()
+
+    def _anchor_in(self, before: Sequence[int]) -> tuple[int, ...]:
+        """The shortest end of the prompt that has a text of whole characters."""
+        anchor: tuple[int, ...] = ()
+        for token in reversed(before):
+            if token not in self._skipped:
+                anchor = (token, *anchor)
+                text = self._tokenizer.decode(anchor)
+                if text and not text.startswith(_UNFINISHED):
+                    break
+        return anchor
+
+    def _cleaned(self, text: str) -> str:
+        return self._tokenizer.clean_up(text) if self._cleans else text

@@ -1,0 +1,163 @@
+"""From logits to completions, for any backend that computes logits itself.
+
+decoder = Decoder(job, tokenizer, NumpyArrays())
+rows, finished = decoder.start(request)
+while rows:
+    steps = decoder.step(logits_after([row.tokens for row in rows]), rows)
+    rows = [row for step in steps for row in step.rows]
+    finished += [completion for step in steps for completion in step.finished]
+"""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from overt.backends.arrays import Arrays, Floats, Scores
+from overt.backends.continuation import Continuation
+from overt.backends.protocol import Job, sample_seed
+from overt.backends.rules import History, apply_rules
+from overt.backends.sampling import NO_TOKEN, Sampler, uniforms
+from overt.backends.tokenizer import Encoded, Tokenizer
+from overt.errors import MachineError
+from overt.records import Completion, FinishReason, Request, SampleId
+
+
+@dataclass(eq=False)
+class Row:
+    """Samples of one request that have drawn the same tokens, and so get the same logits."""
+
+    request: Request
+    prompt: Encoded
+    seeds: dict[int, int]
+    """The seed of each sample in this row, by the sample's number."""
+    tokens: list[int]
+    """`prompt.start`, and then what was generated."""
+    text: Continuation
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - len(self.prompt.start)
+
+    def fork(self, samples: Sequence[int]) -> "Row":
+        seeds = {sample: self.seeds[sample] for sample in samples}
+        return replace(self, seeds=seeds, tokens=self.tokens.copy(), text=copy.copy(self.text))
+
+
+class Step(NamedTuple):
+    """What became of a row: the rows that go on, and the samples that ended."""
+
+    rows: list[Row]
+    finished: list[Completion]
+    followed: int = 0
+    """How many of the row's guessed tokens some sample drew and went on from."""
+
+
+class Decoder:
+    """Applies a job's rules, draws, end tokens, stop strings and limits, and streams its text."""
+
+    def __init__(self, job: Job, tokenizer: Tokenizer, arrays: Arrays) -> None:
+        self._job = job
+        self._tokenizer = tokenizer
+        self._arrays = arrays
+        self._sampler = Sampler(job.config, arrays)
+
+    def start(self, request: Request, *, share: bool = True) -> Step:
+        """One row for all samples, or without `share` one for each; none if there is no room."""
+        config, decoding = self._job.config, self._job.decoding
+        prompt = self._tokenizer.encode(request.prompt, config, decoding)
+        before = prompt.ids if prompt.start is prompt.ids else ()
+        text = Continuation(self._tokenizer, before, config.stop_strings, decoding)
+        seeds = {n: sample_seed(decoding.seed, _sample_id(request, n)) for n in request.samples}
+        row = Row(request, prompt, seeds, list(prompt.start), text)
+        if prompt.room < 1 or not seeds:
+            return Step([], self._finish(row, "context"))
+        return Step([row] if share else [row.fork([sample]) for sample in seeds], [])
+
+    def step(
+        self, scores: Scores, rows: Sequence[Row], guesses: Sequence[Sequence[int]] = ()
+    ) -> list[Step]:
+        """Advance each row by its row of `scores`. Both are changed in place.
+
+        A row whose samples draw different tokens forks. A row with `guesses` has a further row of
+        scores after each guessed token, which its samples use for as long as they draw the guess.
+        """
+        guesses = guesses or [()] * len(rows)
+        points = [
+            (row, History(row.prompt, [*row.tokens, *guess[:depth]] if depth else row.tokens))
+            for row, guess in zip(rows, guesses, strict=True)
+            for depth in range(len(guess) + 1)
+        ]
+        apply_rules(self._job.config, scores, [history for _, history in points], self._arrays)
+        chosen = iter(self._sampler.choose(scores, _draws(points)))
+        return [
+            self._follow(row, guess, list(islice(chosen, len(guess) + 1)))
+            for row, guess in zip(rows, guesses, strict=True)
+        ]
+
+    def append(self, row: Row, token: int) -> list[Completion]:
+        """Give all samples of `row` this token. If that ends them, return their completions."""
+        if token == NO_TOKEN:
+            raise MachineError(
+                f"no token can follow in {row.request.task} {row.request.problem_id}: "
+                "the model's logits are not numbers, or the settings ban every token",
+                "pass --precision float32 or bfloat16, or ban fewer tokens",
+            )
+        if token in self._job.config.eos_token_id:
+            return self._finish(row, "eos")
+        row.tokens.append(token)
+        if row.text.add(token):
+            return self._finish(row, "stop")
+        if row.generated >= row.prompt.room:
+            return self._finish(row, row.prompt.limit)
+        self._stream(row, final=False)
+        return []
+
+    def _follow(self, row: Row, guess: Sequence[int], chosen: list[list[int]]) -> Step:
+        step = Step([], [])
+        column = {sample: at for at, sample in enumerate(row.seeds)}
+        for tokens, guessed in zip(chosen, [*guess, None], strict=True):
+            drawn: dict[int, list[int]] = {}
+            for sample in row.seeds:
+                drawn.setdefault(tokens[column[sample]], []).append(sample)
+            branches = {t: row.fork(s) if len(drawn) > 1 else row for t, s in drawn.items()}
+            for token, branch in list(branches.items()):
+                if finished := self.append(branch, token):
+                    step.finished.extend(finished)
+                    del branches[token]
+            step.rows.extend(branch for token, branch in branches.items() if token != guessed)
+            if guessed is None or guessed not in branches:
+                break
+            row, step = branches[guessed], step._replace(followed=step.followed + 1)
+        return step
+
+    def _finish(self, row: Row, reason: FinishReason) -> list[Completion]:
+        self._stream(row, final=True)
+        request, text = row.request, row.text.text
+        ids = tuple(row.tokens[len(row.prompt.start) :])
+        counts = len(row.prompt.ids), len(ids)
+        return [
+            Completion(*_sample_id(request, sample), text, reason, *counts, token_ids=ids)
+            for sample in row.seeds
+        ]
+
+    def _stream(self, row: Row, *, final: bool) -> None:
+        if self._job.on_text and (piece := row.text.new_piece(final=final)):
+            for sample in row.seeds:
+                self._job.on_text(_sample_id(row.request, sample), piece)
+
+
+def _sample_id(request: Request, sample: int) -> SampleId:
+    return SampleId(request.task, request.problem_id, sample)
+
+
+def _draws(points: Sequence[tuple[Row, History]]) -> list[Floats]:
+    """For each point, the draw of each sample of its row."""
+    counts = [len(row.seeds) for row, _ in points]
+    seeds = np.array([seed for row, _ in points for seed in row.seeds.values()], np.uint64)
+    steps = np.array([history.generated for _, history in points], np.uint64)
+    draws = uniforms(seeds, steps.repeat(counts))
+    return [draws[start:end] for start, end in pairwise([0, *np.cumsum(counts).tolist()])]

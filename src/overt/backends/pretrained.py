@@ -1,0 +1,118 @@
+"""What every call into transformers shares: where the files are, quiet, and clear errors."""
+
+import errno
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from overt.config.loading import LoadSettings
+from overt.config.model_files import ModelFiles
+from overt.errors import InputError, MachineError, OvertError
+
+_FETCH_ARGUMENTS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
+
+
+def location(files: ModelFiles, settings: LoadSettings) -> dict[str, Any]:
+    """The arguments that make a `from_pretrained` read exactly these files."""
+    given = {k: v for k, v in settings.automodel_kwargs.items() if k in _FETCH_ARGUMENTS}
+    return {
+        "revision": files.commit,
+        "subfolder": files.subfolder,
+        "token": files.token,
+        "trust_remote_code": settings.trust_remote_code,
+        **given,
+    }
+
+
+class _Quiet:
+    """Silences transformers while any thread is inside.
+
+    Its warnings speak of defaults that Overt does not use, and its bars tear Overt's own.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._before: tuple[int, Any] = (0, None)
+
+    def __enter__(self) -> None:
+        logging = _transformers_logging()
+        with self._lock:
+            if not self._inside:
+                self._before = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
+                if logging.get_verbosity() == logging.WARNING:
+                    logging.set_verbosity_error()
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        logging = _transformers_logging()
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                logging.set_verbosity(self._before[0])
+                logging.set_tqdm_hook(self._before[1])
+
+
+def _transformers_logging() -> Any:
+    from transformers.utils import logging
+
+    return logging
+
+
+def _no_bar(factory: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    return factory(*args, **{**options, "disable": True})
+
+
+quiet = _Quiet()
+
+
+@contextmanager
+def reading(what: str, hint: str) -> Iterator[None]:
+    """Load `what` quietly, and turn any failure into an error that says whose fault it is."""
+    try:
+        with quiet:
+            yield
+    except OvertError:
+        raise
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{what} needs the Python code that comes with the model",
+                "read that code, then pass --trust_remote_code",
+            ) from error
+        message = f"cannot load {what}: {summary(error)}"
+        if is_out_of_memory(error):
+            hint = "free some memory, or pass --precision bfloat16"
+            raise MachineError(message, hint) from error
+        if _is_transfer_fault(error):
+            raise MachineError(message, "check the network and the disk, and try again") from error
+        raise InputError(message, hint) from error
+
+
+def summary(error: BaseException) -> str:
+    """Another library's error on one line."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error class for it; the other allocators say so in words."""
+    words = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    said = isinstance(error, RuntimeError) and any(word in str(error).lower() for word in words)
+    return said or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+
+
+def _is_transfer_fault(error: BaseException | None) -> bool:
+    """transformers wraps a failed download in the same `OSError` as a missing file."""
+    from httpx2 import TransportError
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    while error is not None:
+        status = getattr(getattr(error, "response", None), "status_code", 0)
+        if isinstance(error, TransportError | LocalEntryNotFoundError | ConnectionError):
+            return True
+        if status == 429 or status >= 500 or getattr(error, "errno", None) == errno.ENOSPC:
+            return True
+        error = error.__cause__
+    return False

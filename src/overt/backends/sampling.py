@@ -1,0 +1,158 @@
+"""Chooses tokens from logits: exactly, over the whole vocabulary, and seldom sorting all of it.
+
+Only a row's likeliest tokens come to the host, with the weight of the rest. That settles the draw
+if the first filter cuts among them, or, with no filter, if the draw falls among them. Other rows
+are asked again for more tokens, and at last for all.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from overt.backends.arrays import Arrays, Floats, Ints, Scores
+from overt.config.generation import GenerationConfig
+
+NO_TOKEN = -1
+"""Stands for the choice from a row that holds NaN, or in which every token is banned."""
+
+_FIRST_COUNT = 32
+_GROWTH = 32
+_TOP_H_TOKENS = 100
+_MOST_HOST_CELLS = 1 << 21
+
+Mask: TypeAlias = NDArray[np.bool_]
+Filter: TypeAlias = Callable[[Floats], Mask]
+"""Takes probabilities, likeliest first in each row, and says which to keep."""
+
+
+def uniforms(seeds: NDArray[np.uint64], steps: NDArray[np.uint64]) -> Floats:
+    """The number in [0, 1) that the generator with each seed gives at each step, from step 0.
+
+    The generator is SplitMix64. It can jump to any step, so a draw needs no state and does not
+    depend on the batch, on the framework or on numpy's version.
+    """
+    mixed = seeds + (steps + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+class Sampler:
+    """The choice of tokens under one config."""
+
+    def __init__(self, config: GenerationConfig, arrays: Arrays) -> None:
+        self._config = config
+        self._arrays = arrays
+        self._filters = _filters(config)
+
+    def choose(self, scores: Scores, draws: Sequence[Floats]) -> list[list[int]]:
+        """For each row of `scores`, a token for each of its `draws`, which are in [0, 1)."""
+        if not self._config.do_sample:
+            values, ids = self._arrays.best(scores)
+            best = np.where(values > -math.inf, ids, NO_TOKEN).tolist()
+            return [[token] * len(row) for token, row in zip(best, draws, strict=True)]
+        chosen: dict[int, list[int]] = {}
+        count = self._first_count(scores.shape[1])
+        while rows := [row for row in range(len(draws)) if row not in chosen]:
+            count = min(count, scores.shape[1])
+            size = max(_MOST_HOST_CELLS // count, 1)
+            for some in (rows[at : at + size] for at in range(0, len(rows), size)):
+                part = scores if len(some) == len(draws) else scores[some]
+                with np.errstate(all="ignore"):
+                    found = self._among_top(part, count, [draws[row] for row in some])
+                chosen |= {row: tokens for row, tokens in zip(some, found, strict=True) if tokens}
+            count *= _GROWTH
+        return [chosen[row] for row in range(len(draws))]
+
+    def _first_count(self, vocabulary: int) -> int:
+        config = self._config
+        if config.top_h is not None:
+            return _TOP_H_TOKENS + 1
+        cuts_early = config.top_k or config.top_p < 1 or config.min_p
+        needs_entropy = config.typical_p < 1 or (config.eta_cutoff and not config.epsilon_cutoff)
+        return vocabulary if needs_entropy and not cuts_early else config.top_k + _FIRST_COUNT
+
+    def _among_top(self, scores: Scores, count: int, draws: Sequence[Floats]) -> list[list[int]]:
+        """Each row's tokens, or none if its `count` likeliest tokens do not settle them."""
+        weights, ids = self._top(scores, count)
+        complete = count == scores.shape[1]
+        if complete:
+            total = weights.sum(-1)
+        else:
+            total = self._arrays.total(scores, self._config.temperature)
+        # Tokens that tie with the last one may have equals that were left out.
+        sure = (weights > weights[:, -1:]) | complete
+        shares = weights / total[:, None]
+        for keep in self._filters:
+            shares = shares * keep(shares)
+            if keep is self._filters[0]:
+                sure &= ((shares > 0) <= sure).all(-1, keepdims=True)
+            shares /= shares.sum(-1, keepdims=True)
+        bounds = shares.cumsum(-1)
+        if complete or self._filters:
+            bounds /= bounds[:, -1:]
+        broken = np.isnan(weights).any(-1) | np.isnan(total)
+        rows = zip(broken.tolist(), bounds, sure, ids, draws, strict=True)
+        return [[NO_TOKEN] * len(row[-1]) if bad else _draw(*row) for bad, *row in rows]
+
+    def _top(self, scores: Scores, count: int) -> tuple[Floats, Ints]:
+        """Likeliest first. Among equals the highest id leads, as in transformers' top_p."""
+        values, ids = self._arrays.top(scores, count)
+        order = np.lexsort((ids, values))[:, ::-1]
+        values = np.take_along_axis(values, order, -1).astype(np.float64)
+        weights = np.exp((values - values[:, :1]) / self._config.temperature)
+        return weights, np.take_along_axis(ids, order, -1)
+
+
+def _draw(bounds: Floats, sure: Mask, ids: Ints, draws: Floats) -> list[int]:
+    places = bounds.searchsorted(draws, side="right")
+    furthest = places.max()
+    return list(ids[places].tolist()) if furthest < len(ids) and sure[furthest] else []
+
+
+def _filters(config: GenerationConfig) -> list[Filter]:
+    """The filters that are on, in transformers' order."""
+    every: list[tuple[Any, Filter]] = [
+        (config.top_h, lambda p: _top_h(p, config.top_h or 1)),
+        (config.top_k, lambda p: p >= p[:, min(config.top_k, p.shape[1]) - 1, None]),
+        (config.top_p < 1, lambda p: p.cumsum(-1) - p < config.top_p),
+        (config.min_p, lambda p: p >= config.min_p * p[:, :1]),
+        (config.typical_p < 1, lambda p: _typical(p, config.typical_p)),
+        (config.epsilon_cutoff, lambda p: _at_least(p, config.epsilon_cutoff)),
+        (config.eta_cutoff, lambda p: _eta(p, config.eta_cutoff)),
+    ]
+    return [keep for on, keep in every if on]
+
+
+def _entropy_terms(shares: Floats) -> Floats:
+    return np.where(shares > 0, -shares * np.log(shares), 0.0)
+
+
+def _top_h(shares: Floats, part: float) -> Mask:
+    first = shares[:, :_TOP_H_TOKENS]
+    entropy = _entropy_terms(first / first.sum(-1, keepdims=True)).cumsum(-1)
+    keep = np.zeros(shares.shape, bool)
+    keep[:, :_TOP_H_TOKENS] = entropy <= part * entropy[:, -1:]
+    keep[:, 0] = True
+    return keep
+
+
+def _typical(shares: Floats, mass: float) -> Mask:
+    distance = np.abs(-np.log(shares) - _entropy_terms(shares).sum(-1, keepdims=True))
+    order = distance.argsort(-1, kind="stable")
+    short = np.take_along_axis(shares, order, -1).cumsum(-1)[:, :-1] < mass
+    last = np.take_along_axis(order, short.sum(-1, keepdims=True), -1)
+    return distance <= np.take_along_axis(distance, last, -1)
+
+
+def _at_least(shares: Floats, bound: float | Floats) -> Mask:
+    keep: Mask = shares >= np.minimum(bound, shares.max(-1, keepdims=True))
+    return keep
+
+
+def _eta(shares: Floats, cutoff: float) -> Mask:
+    entropy = _entropy_terms(shares).sum(-1, keepdims=True)
+    return _at_least(shares, np.minimum(cutoff, math.sqrt(cutoff) * np.exp(-entropy)))

@@ -1,0 +1,20 @@
+"""Stop strings, matched as literal text."""
+
+from collections.abc import Sequence
+
+
+def find_stop(text: str, stops: Sequence[str], start: int = 0) -> int | None:
+    """Where the earliest stop string in `text[start:]` begins, or None."""
+    return min((at for stop in stops if (at := text.find(stop, start)) >= 0), default=None)
+
+
+def safe_length(text: str, stops: Sequence[str]) -> int:
+    """How much of a growing `text` can be shown, because no stop string can begin in it.
+
+    With the stop string "\\ndef", "a\\nd" gives 1, "a\\nb" gives 3 and "a\\ndef f" gives 1.
+    """
+    found = find_stop(text, stops)
+    end = len(text) if found is None else found
+    first = max(len(text) - max(map(len, stops), default=0), 0)
+    begun = (at for at in range(first, end) if any(s.startswith(text[at:]) for s in stops))
+    return next(begun, end)
