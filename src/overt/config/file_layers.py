@@ -32,7 +32,7 @@ def shipped_layer(content: Mapping[str, Any], source: Source, origin: str) -> La
 
 def user_layers(content: Mapping[str, Any], origin: str) -> list[Layer]:
     """The layers of a user's file. An unknown key stays among the values, to be reported."""
-    values, others = _split(content)
+    values, others = _split(as_saved(content))
     known = {*INERT_KEYS, *UNSUPPORTED_KEYS, *marked(content, "kept")}
     kept = {key: value for key, value in others.items() if key in known}
     unknown = {key: value for key, value in others.items() if key not in known}
@@ -51,6 +51,11 @@ def accept(layer: Layer) -> Layer:
             hint = f"; did it mean {guess}?" if guess else ""
             logger.warning("%s in %s is not a setting, so it is ignored%s", key, layer.origin, hint)
     return layer
+
+
+def as_saved(content: Mapping[str, Any]) -> dict[str, Any]:
+    """`content` without the special ids that it holds only for the model beside it."""
+    return {key: value for key, value in content.items() if key not in marked(content, "model")}
 
 
 def marked(content: Mapping[str, Any], kind: str) -> list[str]:

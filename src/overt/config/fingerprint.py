@@ -8,8 +8,9 @@ import hashlib
 import json
 from pathlib import Path
 
-from overt.config.key_kinds import LEGACY_KEYS, NESTED_CONFIGS
-from overt.config.text_files import MIB, file_error, read_json
+from overt.config.legacy import without_legacy_keys
+from overt.config.limits import MIB
+from overt.config.text_files import file_error, read_json
 
 _MODEL_FILES = (
     "*.safetensors",
@@ -52,11 +53,8 @@ def fingerprint(folder: Path) -> str:
 def _architecture(path: Path) -> bytes:
     """`config.json` without the keys that `overt config migrate` moves out of it."""
     config = read_json(path) if path.is_file() else {}
-    if isinstance(config, dict):
-        for part in (config, *(config.get(name) for name in NESTED_CONFIGS)):
-            for key in LEGACY_KEYS if isinstance(part, dict) else ():
-                part.pop(key, None)
-    return json.dumps(config, sort_keys=True).encode()
+    kept = without_legacy_keys(config) if isinstance(config, dict) else config
+    return json.dumps(kept, sort_keys=True).encode()
 
 
 def _content_hash(path: Path) -> bytes:

@@ -4,11 +4,11 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from overt.config.strict_json import MAX_DEPTH, parse_json, too_deep
-from overt.config.text_files import MIB, read_text
+from overt.config.limits import MAX_CONFIG, MAX_DEPTH
+from overt.config.strict_json import parse_json, too_deep
+from overt.config.text_files import read_text
 from overt.errors import ConfigError, InputError
 
-MAX_CONFIG = 4 * MIB
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 
 

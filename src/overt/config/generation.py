@@ -1,6 +1,8 @@
 """`GenerationConfig`: every setting that decides what `generate` writes."""
 
-from typing import Literal
+import os
+from pathlib import Path
+from typing import Any, Literal
 
 from overt.config.declarations import Range, setting
 from overt.config.resolution import Resolution
@@ -132,3 +134,52 @@ class GenerationConfig(Settings):
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
         reconcile(resolution)
+
+    # The modules that read and write files need this class, so they are imported on demand.
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        repo_or_folder: str | os.PathLike[str],
+        name: str | None = None,
+        *,
+        revision: str | None = None,
+        subfolder: str = "",
+        token: str | bool | None = None,
+        **settings: Any,
+    ) -> "GenerationConfig":
+        """The config of a model on the Hub or in a folder, or the one in a JSON, TOML or YAML file.
+
+        `name` picks one of the configs stored with the model. `settings` go on top.
+        """
+        from overt.config.pretrained import load
+
+        config = load(repo_or_folder, name, revision, subfolder, token)
+        return config.override(**settings) if settings else config
+
+    def save_pretrained(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
+        """Write `generation_config.json`, or `{name}_generation_config.json`. Returns its path."""
+        from overt.config.pretrained import save
+
+        return save(self, folder, name)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        name: str | None = None,
+        *,
+        revision: str | None = None,
+        subfolder: str = "",
+        private: bool | None = None,
+        token: str | bool | None = None,
+        create_pr: bool = False,
+        commit_message: str | None = None,
+    ) -> str:
+        """Commit the file to the Hub, in a new repository if need be. Returns the commit's URL.
+
+        With `create_pr` it opens a pull request instead, and returns that one's URL.
+        """
+        from overt.config.pretrained import Push, push
+
+        to = Push(repo_id, revision, subfolder, token, private, create_pr, commit_message)
+        return push(self, to, name)

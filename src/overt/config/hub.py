@@ -26,6 +26,10 @@ _TIMEOUT_SECONDS = 20
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 
+class UnknownModelError(InputError):
+    """The Hub has no such repository, or hides it as a private one."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """A repository at one commit."""
@@ -71,17 +75,41 @@ def open_snapshot(repo_id: str, revision: str | None, token: str | bool | None) 
     if constants.HF_HUB_OFFLINE:
         return _cached_snapshot(repo_id, revision, token, "HF_HUB_OFFLINE is set")
     try:
-        snapshot = _current_snapshot(repo_id, revision, token)
+        snapshot = current_snapshot(repo_id, revision, token)
     except MachineError as error:
         snapshot = _cached_snapshot(repo_id, revision, token, error.message)
         logger.warning("%s; using the cached commit %s", error.message, snapshot.commit[:12])
     return snapshot
 
 
-def create_repository(repo_id: str, *, private: bool | None, token: str | bool | None) -> str:
-    """Make the repository unless it exists. Returns its full id."""
+def current_snapshot(repo_id: str, revision: str | None, token: str | bool | None) -> Snapshot:
+    """Pin `revision` to the commit that the Hub names now."""
+    with hub_errors(repo_id, revision):
+        info = hf.HfApi().model_info(
+            repo_id, revision=revision, token=token, timeout=_TIMEOUT_SECONDS
+        )
+    if not _COMMIT.fullmatch(info.sha or "") or info.siblings is None:
+        raise MachineError(f"the Hub named no commit and no files for {repo_id}")
+    commit, paths = str(info.sha), sorted(file.rfilename for file in info.siblings)
+    # A cache that cannot be written, such as a shared one, only rules out later offline use.
+    with suppress(OvertError):
+        write_atomic(_listing_file(repo_id, commit), json.dumps(paths))
+        if revision != commit:
+            write_atomic(_ref_file(repo_id, revision), commit)
+    return Snapshot(repo_id, commit, frozenset(paths), token)
+
+
+def full_id(repo_id: str, token: str | bool | None) -> str:
+    """A bare name means a repository of the user who is logged in."""
+    if "/" in repo_id:
+        return repo_id
     with hub_errors(repo_id, writing=True):
-        return hf.HfApi().create_repo(repo_id, private=private, token=token, exist_ok=True).repo_id
+        return f"{hf.HfApi().whoami(token=token)['name']}/{repo_id}"
+
+
+def create_repository(repo_id: str, *, private: bool | None, token: str | bool | None) -> None:
+    with hub_errors(repo_id, writing=True):
+        hf.HfApi().create_repo(repo_id, private=private, token=token, exist_ok=True)
 
 
 def commit_texts(
@@ -158,7 +186,7 @@ def _refusal(
             f"{_LOG_IN}, with a token that can write; for another's model, open a pull request",
         )
     if status in (401, 403, 404) and not isinstance(error, errors.RemoteEntryNotFoundError):
-        return InputError(
+        return UnknownModelError(
             f"{repo_id} is neither a folder nor a model that you can read on the Hub "
             f"(HTTP {status})",
             f"check the spelling; for a private model, {_LOG_IN}",
@@ -167,22 +195,6 @@ def _refusal(
         return MachineError(f"{repo_id} changed meanwhile, so nothing was written", "try again")
     told = f": {error.server_message}" if error.server_message else ""
     return MachineError(f"the Hub answered HTTP {status} for {repo_id}{told}", "try again later")
-
-
-def _current_snapshot(repo_id: str, revision: str | None, token: str | bool | None) -> Snapshot:
-    with hub_errors(repo_id, revision):
-        info = hf.HfApi().model_info(
-            repo_id, revision=revision, token=token, timeout=_TIMEOUT_SECONDS
-        )
-    if not _COMMIT.fullmatch(info.sha or "") or info.siblings is None:
-        raise MachineError(f"the Hub named no commit and no files for {repo_id}")
-    commit, paths = str(info.sha), sorted(file.rfilename for file in info.siblings)
-    # A cache that cannot be written, such as a shared one, only rules out later offline use.
-    with suppress(OvertError):
-        write_atomic(_listing_file(repo_id, commit), json.dumps(paths))
-        if revision != commit:
-            write_atomic(_ref_file(repo_id, revision), commit)
-    return Snapshot(repo_id, commit, frozenset(paths), token)
 
 
 def _cached_snapshot(

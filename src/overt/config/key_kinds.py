@@ -4,7 +4,6 @@ from typing import Any
 
 from overt.config.generation import GenerationConfig
 from overt.config.settings import declarations
-from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
 
 SETTINGS = declarations(GenerationConfig)
 
@@ -61,13 +60,3 @@ UNSUPPORTED_KEYS: dict[str, tuple[str, Any]] = {
     "assistant_ensemble_weight": ("lossy speculative decoding", None),
 }
 """They change the text in a way that Overt does not offer: each one's feature and off value."""
-
-LEGACY_KEYS = frozenset(
-    {*SETTINGS, *UNSUPPORTED_KEYS, "force_bos_token_to_be_generated"}
-    - {"prefix", *SPECIAL_TOKEN_SETTINGS}
-)
-"""The generation keys of a `config.json`. Only transformers' pipelines read its `prefix`, and its
-special token ids also describe the model."""
-
-NESTED_CONFIGS = ("decoder", "generator", "text_config")
-"""Where the `config.json` of a composite model keeps its text decoder's keys."""

@@ -7,15 +7,14 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from overt.config.fingerprint import fingerprint
+from overt.config.limits import MAX_TOKENIZER
 from overt.config.run_record import ModelRecord
-from overt.config.text_files import MIB, AnyPath, read_json
+from overt.config.text_files import AnyPath, read_json
 from overt.errors import ConfigError, InputError, suggestion
 
 if TYPE_CHECKING:
     from overt.config.hub import Snapshot
 
-_MAX_FILE = 256 * MIB
-"""Room for the largest tokenizers."""
 _HUB_NAME = r"\w(?:[\w.-]{0,94}\w)?"
 _HUB_ID = re.compile(rf"(?!.*(?:--|\.\.|\.git$))(?:{_HUB_NAME}/)?{_HUB_NAME}", re.ASCII)
 
@@ -40,7 +39,7 @@ class ModelFiles:
         # A broken link is a file that cannot be read, not a file that the model lacks.
         return path if os.path.lexists(path) else None
 
-    def read_json(self, filename: str, max_size: int = _MAX_FILE) -> dict[str, Any] | None:
+    def read_json(self, filename: str, max_size: int = MAX_TOKENIZER) -> dict[str, Any] | None:
         """The object in the file, or None if there is no such file."""
         path = self.find(filename)
         if path is None:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from overt.config.formats import MAX_CONFIG
-from overt.config.key_kinds import LEGACY_KEYS, NESTED_CONFIGS
+from overt.config.legacy import legacy_values, special_ids
+from overt.config.limits import MAX_CONFIG, MAX_TEXT
 from overt.config.model_files import ModelFiles
-from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
 from overt.errors import ConfigError, InputError
 
 MODEL_CONFIG = "config.json"
@@ -41,7 +40,7 @@ class StoredConfigs:
 
     @cached_property
     def model_config(self) -> dict[str, Any] | None:
-        return self._read(MODEL_CONFIG, 16 * MAX_CONFIG)
+        return self._read(MODEL_CONFIG, MAX_TEXT)
 
     @cached_property
     def default(self) -> StoredConfig | None:
@@ -87,30 +86,3 @@ class StoredConfigs:
             return self.files.read_json(filename, max_size)
         except InputError as error:
             raise ConfigError(error.message, error.hint) from None
-
-
-def generation_parts(model_config: dict[str, Any]) -> list[dict[str, Any]]:
-    """The objects of a `config.json` that hold generation keys, the one that wins first."""
-    nested = (model_config.get(name) for name in NESTED_CONFIGS)
-    return [model_config, *[part for part in nested if part and isinstance(part, dict)][:1]]
-
-
-def legacy_values(model_config: dict[str, Any]) -> dict[str, Any]:
-    """The generation settings in a `config.json`, as transformers reads them."""
-    values = _gather(model_config, LEGACY_KEYS)
-    if values.pop("force_bos_token_to_be_generated", False) and "bos_token_id" in model_config:
-        values["forced_bos_token_id"] = model_config["bos_token_id"]
-    return values
-
-
-def special_ids(model_config: dict[str, Any]) -> dict[str, Any]:
-    return _gather(model_config, frozenset(SPECIAL_TOKEN_SETTINGS))
-
-
-def _gather(model_config: dict[str, Any], keys: frozenset[str]) -> dict[str, Any]:
-    return {
-        key: value
-        for part in reversed(generation_parts(model_config))
-        for key, value in part.items()
-        if key in keys and value is not None
-    }

@@ -4,11 +4,10 @@ import json
 import re
 from typing import Any
 
+from overt.config.limits import MAX_DEPTH
 from overt.errors import InputError
 
-MAX_DEPTH = 64
-"""Levels of nested lists and objects."""
-
+_LONGEST_WORD = len(r"\ud83d\ude00") + 1
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[][{}]', re.DOTALL)
 
 
@@ -45,6 +44,21 @@ def parse_json(text: str, label: str, *, first_line: int = 1) -> Any:
         position, problem, fix = 0, "a number has too many digits", "shorten it"
     line = first_line + text.count("\n", 0, position)
     raise InputError(f"{label}, line {line}: {problem}", fix)
+
+
+def end_of_value(text: str, start: int) -> int | None:
+    """Where the value at `start` ends; None if more text is needed to tell.
+
+    For a broken value it is the end of `text`, and `parse_json` says what is wrong.
+    """
+    try:
+        end = _DECODER.raw_decode(text, start)[1]
+    except json.JSONDecodeError as error:
+        cut = error.msg.startswith("Unterminated") or len(text) - error.pos < _LONGEST_WORD
+        return None if cut else len(text)
+    except (_RepeatedKeyError, RecursionError, ValueError):
+        return len(text)
+    return end if end < len(text) else None
 
 
 def too_deep(value: Any) -> bool:

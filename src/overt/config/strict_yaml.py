@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from overt.config.strict_json import MAX_DEPTH
+from overt.config.limits import MAX_DEPTH
 from overt.errors import InputError
 
 # The loader in C is there wherever PyYAML came as a wheel.

@@ -14,20 +14,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
+from overt.config.json_streams import json_lines
+from overt.config.limits import MAX_EXPANDED, MAX_LINE, MAX_TEXT, MIB, size_words
 from overt.config.strict_json import parse_json
 from overt.errors import InputError, MachineError, OvertError
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-
-MIB = 2**20
-MAX_TEXT = 64 * MIB
-"""Characters of a file that is read whole."""
-MAX_LINE = 16 * MIB
-"""Characters of one line of a file that is read line by line."""
-MAX_EXPANDED = 1024 * MIB
-"""Bytes that a gzip file may expand to."""
 
 _GZIP_MARK = b"\x1f\x8b"
 _BYTE_ORDER_MARKS = {
@@ -58,7 +52,7 @@ def open_text(
         with ExitStack() as stack:
             stream = stack.enter_context(Path(path).open("rb"))
             if stream.peek(2).startswith(_GZIP_MARK):
-                stream = io.BufferedReader(_Expansion(stream, label, max_expanded))
+                stream = _unpacked(stream, label, max_expanded)
             encoding = _encoding(stream.peek(8)[:8], label)
             yield stack.enter_context(io.TextIOWrapper(stream, encoding))
     except UnicodeDecodeError as error:
@@ -92,15 +86,7 @@ def read_json(path: AnyPath, *, label: str = "", max_size: int = MAX_TEXT) -> An
 def read_json_lines(path: AnyPath, *, max_line: int = MAX_LINE) -> Iterator[tuple[int, Any]]:
     """The number and the JSON value of each line that is not blank, one at a time."""
     with open_text(path) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(max_line + 1), ""), start=1):
-            if len(line.removesuffix("\n")) > max_line:
-                raise InputError(
-                    f"{path}, line {number} is longer than the limit of {size_words(max_line)}",
-                    "write one JSON object on each line",
-                )
-            # Files that were joined end to end keep their byte-order marks.
-            if content := line.lstrip("\ufeff").rstrip():
-                yield number, parse_json(content, os.fspath(path), first_line=number)
+        yield from json_lines(stream, os.fspath(path), max_line=max_line)
 
 
 @contextmanager
@@ -144,10 +130,6 @@ def file_error(action: str, label: str, error: OSError) -> OvertError:
     return MachineError(message, "check the disk and its free space, then try again")
 
 
-def size_words(size: int) -> str:
-    return f"{size // MIB} MiB" if size >= MIB else f"{size} bytes"
-
-
 def _is_stream(path: Path) -> bool:
     """A pipe or a device is written to, never replaced. `/dev/stdout` may lead to a plain file."""
     return path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_fifo()
@@ -168,22 +150,15 @@ def _encoding(head: bytes, label: str) -> str:
     return "utf-8"
 
 
-class _Expansion(io.RawIOBase):
-    """The content of a gzip stream, up to a limit."""
-
-    def __init__(self, packed: BinaryIO, label: str, limit: int) -> None:
-        self._content = gzip.GzipFile(fileobj=packed)
-        self._label = label
-        self._limit = limit
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._content.readinto(buffer)
-        if self._content.tell() > self._limit:
+def _unpacked(packed: io.BufferedReader, label: str, limit: int) -> Any:
+    """The content of a gzip file. It is measured first, which is far quicker than parsing it."""
+    source = packed if packed.seekable() else io.BytesIO(packed.read(limit))
+    content = gzip.GzipFile(fileobj=source)
+    while content.read(MIB):
+        if content.tell() > limit:
             raise InputError(
-                f"{self._label} expands to more than the limit of {size_words(self._limit)}",
+                f"{label} expands to more than the limit of {size_words(limit)}",
                 "if it really is that large, unpack it first",
             )
-        return count
+    content.rewind()
+    return content

@@ -1,0 +1,76 @@
+"""`overt config diff`: the generation settings in which two configs differ."""
+
+import argparse
+import json
+from pathlib import Path
+
+from overt.config.choosing import MODEL_DEFAULT, generation_layers
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Entry, Layer, show
+from overt.config.model_files import open_model_files
+from overt.config.presets import NONE, PRESETS
+from overt.config.pretrained import is_config_file
+from overt.config.settings import resolve
+from overt.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="A model, MODEL@REVISION, a file, a preset or none")
+    parser.add_argument("b", metavar="B", nargs="?", help="The same")
+    parser.add_argument(
+        "--model",
+        help="Read A and B as --generation_config for this model, so stored names work too. "
+        "Without B, compare the model's own config with A",
+    )
+    parser.add_argument("--subfolder", default="", help="The folder inside each model")
+    parser.add_argument("--json", action="store_true", help="Print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    sides = _sides(args)
+    a, b = (resolve(GenerationConfig, layers).explain() for _, layers in sides)
+    differences = {name: (a[name], b[name]) for name in a if a[name].value != b[name].value}
+    labels = [label for label, _ in sides]
+    if args.json:
+        told = {name: {"a": x.to_json(), "b": y.to_json()} for name, (x, y) in differences.items()}
+        print(json.dumps({"a": labels[0], "b": labels[1], "differences": told}, indent=2))
+    elif differences:
+        rows = [[name, *map(_cell, pair)] for name, pair in differences.items()]
+        print(_table([["setting", *labels], *rows]))
+    else:
+        print(f"{labels[0]} and {labels[1]} have the same settings")
+
+
+def _sides(args: argparse.Namespace) -> list[tuple[str, list[Layer]]]:
+    if args.model:
+        files = open_model_files(*_name_and_revision(args.model), args.subfolder)
+        sides = [(word, generation_layers(files, word)) for word in (args.a, args.b) if word]
+        return sides if args.b else [(args.model, generation_layers(files, MODEL_DEFAULT)), *sides]
+    if args.b is None:
+        raise InputError("there is only one config to compare", "name a second, or pass --model")
+    return [(word, _layers(word, args.subfolder)) for word in (args.a, args.b)]
+
+
+def _layers(word: str, subfolder: str) -> list[Layer]:
+    if word in PRESETS or word.lower() == NONE or is_config_file(word):
+        return generation_layers(None, word)
+    if Path(word, "run.json").is_file():
+        raise InputError(
+            f"{word} is a run", "overt compare lists the settings in which runs differ"
+        )
+    return generation_layers(open_model_files(*_name_and_revision(word), subfolder))
+
+
+def _name_and_revision(word: str) -> tuple[str, str | None]:
+    name, _, revision = word.partition("@")
+    return (word, None) if Path(word).is_dir() else (name, revision or None)
+
+
+def _cell(entry: Entry) -> str:
+    inactive = "" if entry.active else ", inactive"
+    return f"{show(entry.value)} ({entry.origin or entry.source}{inactive})"
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

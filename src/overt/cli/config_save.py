@@ -1,0 +1,82 @@
+"""`overt config save`: store a generation config in a folder or on the Hub."""
+
+import argparse
+from pathlib import Path
+
+from overt.cli.options import add_settings, typed_layer
+from overt.config.choosing import MODEL_DEFAULT, chosen_layers, generation_layers
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Layer
+from overt.config.model_files import is_hub_id, open_model_files
+from overt.config.pretrained import Push, push, save
+from overt.config.settings import resolve
+from overt.config.stored import StoredConfigs
+from overt.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="FOLDER", help="With --push_to_hub, an id on the Hub")
+    parser.add_argument(
+        "--name", help="Save as NAME_generation_config.json (default: as the model's own config)"
+    )
+    parser.add_argument(
+        "--generation_config",
+        default=MODEL_DEFAULT,
+        metavar="CONFIG",
+        help="Start from a file, a preset or a stored name (default: only the typed settings)",
+    )
+    parser.add_argument("--model", help="Start from this model's settings")
+    parser.add_argument("--subfolder", default="", help="The folder inside the target")
+    parser.add_argument("--overwrite", action="store_true", help="Replace a file that differs")
+    hub = parser.add_argument_group("the Hub")
+    hub.add_argument("--push_to_hub", action="store_true", help="Commit to that repository")
+    hub.add_argument("--open_pr", action="store_true", help="Open a pull request there instead")
+    hub.add_argument("--revision", help="The branch to commit to")
+    hub.add_argument("--private", action="store_true", help="Make a new repository private")
+    add_settings(parser, [GenerationConfig])
+
+
+def run(args: argparse.Namespace) -> None:
+    typed = typed_layer(args)
+    if not typed.values and not args.model and args.generation_config is MODEL_DEFAULT:
+        raise InputError(
+            "there is nothing to save",
+            "pass settings, such as --temperature 0.8, or a --generation_config to start from",
+        )
+    on_hub = args.push_to_hub or args.open_pr
+    if not on_hub:
+        _check_folder(args)
+    config = resolve(GenerationConfig, [*_start(args, on_hub), typed])
+    if on_hub:
+        private = args.private or None
+        to = Push(args.target, args.revision, args.subfolder, None, private, args.open_pr)
+        print(push(config, to, args.name, overwrite=args.overwrite or args.open_pr))
+    else:
+        print(save(config, Path(args.target, args.subfolder), args.name, overwrite=args.overwrite))
+
+
+def _start(args: argparse.Namespace, on_hub: bool) -> list[Layer]:
+    """The layers under the typed settings. Without `--model`, a name is one of the target's."""
+    choice = args.generation_config
+    if args.model:
+        return generation_layers(open_model_files(args.model), choice)
+    if choice is MODEL_DEFAULT:
+        return []
+    try:
+        return chosen_layers(None, choice)
+    except InputError:
+        if not (on_hub or Path(args.target).is_dir()):
+            raise
+    files = open_model_files(args.target, args.revision, args.subfolder)
+    return chosen_layers(StoredConfigs(files), choice)
+
+
+def _check_folder(args: argparse.Namespace) -> None:
+    if args.revision or args.private:
+        raise InputError("--revision and --private are for the Hub", "add --push_to_hub")
+    # A new folder with a model's id as its path would hide that model from then on.
+    if is_hub_id(args.target) and not Path(args.target).parent.is_dir():
+        raise InputError(
+            f"there is no folder {args.target}, and it looks like an id on the Hub",
+            f"add --push_to_hub or --open_pr; or write ./{args.target} to make the folder",
+        )

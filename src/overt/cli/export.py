@@ -1,0 +1,84 @@
+"""`overt export`: a run's samples in another tool's format, or its scores as a table."""
+
+import argparse
+import gzip
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from overt.analysis.tables import csv_table, markdown_table, problems_csv
+from overt.cli.options import add_settings, typed_layer
+from overt.config.prompting import TaskSettings
+from overt.config.text_files import open_atomic
+from overt.errors import InputError
+from overt.runs import folder
+from overt.runs.exporters import SAMPLE_FORMATS
+from overt.runs.folder import Run
+from overt.runs.rescoring import task_of
+
+_SCORE_TABLES = {"markdown": markdown_table, "csv": csv_table}
+_PROBLEM_TABLE = "problems-csv"
+_RUN_FILES = (folder.RECORD, folder.PROMPTS, folder.COMPLETIONS, folder.VERDICTS, folder.SUMMARY)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="DIR", nargs="+", help="A run folder; several for scores")
+    parser.add_argument(
+        "--format",
+        required=True,
+        choices=[*SAMPLE_FORMATS, *_SCORE_TABLES, _PROBLEM_TABLE],
+        type=lambda word: word.lower().replace("_", "-").replace("humaneval", "human-eval"),
+        help="Samples for that tool; a table of scores; or a table with a row for each problem",
+    )
+    parser.add_argument("--tasks", metavar="TASK", help="The one task to export (samples need one)")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="Gzipped if it ends in .gz (default: stdout)"
+    )
+    add_settings(parser, [TaskSettings], only=["data_dir"])
+
+
+def run(args: argparse.Namespace) -> None:
+    runs = [Run(path) for path in args.runs]
+    pieces = _pieces(runs, args)
+    if args.output is None:
+        sys.stdout.writelines(pieces)
+        return
+    if args.output.name in _RUN_FILES and (args.output.parent / folder.RECORD).exists():
+        raise InputError(f"{args.output} is a part of a run", "choose another --output")
+    with open_atomic(args.output) as stream:
+        if args.output.suffix == ".gz":
+            with gzip.open(stream.buffer, "wt", encoding="utf-8", newline="") as packed:
+                packed.writelines(pieces)
+        else:
+            stream.writelines(pieces)
+    print(f"wrote {args.output}", file=sys.stderr)
+
+
+def _pieces(runs: Sequence[Run], args: argparse.Namespace) -> Iterable[str]:
+    if args.tasks:
+        for each in runs:
+            _narrow(each, args.tasks)
+    if args.format in _SCORE_TABLES:
+        return [_SCORE_TABLES[args.format]([(str(r.path), r.record, r.summary) for r in runs])]
+    first, *others = runs
+    if others:
+        raise InputError(f"--format {args.format} takes one run", "export each run by itself")
+    if args.format == _PROBLEM_TABLE:
+        return [problems_csv(first.record, first.completions(), first.verdicts())]
+    name, *more = first.record.tasks
+    if more:
+        raise InputError(
+            f"{first.path} has several tasks, and a samples file holds one",
+            f"pass --tasks with one of {', '.join(first.record.tasks)}",
+        )
+    return SAMPLE_FORMATS[args.format](first, task_of(first, name, [typed_layer(args)]))
+
+
+def _narrow(run: Run, wanted: str) -> None:
+    """Make this reader of the run see only one of its tasks."""
+    tasks = {name: task for name, task in run.record.tasks.items() if wanted in (name, task.spec)}
+    if not tasks:
+        raise InputError(
+            f"{run.path} has no task {wanted}", f"pass one of {', '.join(run.record.tasks)}"
+        )
+    run.record = run.record.model_copy(update={"tasks": tasks})

@@ -1,0 +1,104 @@
+"""A run's samples in the formats of human-eval, EvalPlus and bigcode-evaluation-harness."""
+
+import ast
+import json
+import logging
+from collections.abc import Callable, Iterator
+
+from overt.config.text_files import AnyPath, open_atomic
+from overt.errors import InputError
+from overt.records import Completion, Problem
+from overt.runs.folder import Run
+from overt.tasks.task import Task
+
+logger = logging.getLogger("overt.runs")
+
+
+def human_eval_lines(run: Run, task: Task) -> Iterator[str]:
+    """JSON Lines in which `completion` continues the benchmark's unstripped prompt."""
+    if task.language != "python":
+        raise InputError(
+            f"human-eval runs only Python, and {task.name} is in {task.language}",
+            "pass --format evalplus for whole programs, or --format bigcode",
+        )
+    for problem, samples in _samples(run, task):
+        for sample in samples:
+            code = task.code(problem, sample.text, sample.form)
+            yield _line(task_id=problem.id, completion=_after(task.context(problem), code))
+
+
+def evalplus_lines(run: Run, task: Task) -> Iterator[str]:
+    """JSON Lines in which `solution` is the whole program."""
+    for problem, samples in _samples(run, task):
+        for sample in samples:
+            yield _line(task_id=problem.id, solution=task.code(problem, sample.text, sample.form))
+
+
+def bigcode_lines(run: Run, task: Task) -> Iterator[str]:
+    """`generations.json`: a list of texts for each problem, known only by its position."""
+    samples = _samples(run, task)
+    positions = {problem.id: position for position, problem in enumerate(task.problems())}
+    first, last = positions[samples[0][0].id], positions[samples[-1][0].id]
+    if last - first >= len(samples):
+        raise InputError(
+            f"{run.path} lacks some problems of {task.name} between those it has, "
+            "and bigcode's format knows a problem only by its position",
+            "finish the run, or pass --format evalplus",
+        )
+    for number, (problem, completions) in enumerate(samples):
+        texts = [task.to_bigcode(problem, sample.text, sample.form) for sample in completions]
+        yield (",\n" if number else "[\n") + json.dumps(texts)
+    yield "\n]\n"
+
+
+SAMPLE_FORMATS: dict[str, Callable[[Run, Task], Iterator[str]]] = {
+    "human-eval": human_eval_lines,
+    "evalplus": evalplus_lines,
+    "bigcode": bigcode_lines,
+}
+
+
+def write_bigcode_generations(run: Run, task: Task, path: AnyPath) -> None:
+    """Write one task's `generations.json`."""
+    with open_atomic(path) as stream:
+        stream.writelines(bigcode_lines(run, task))
+
+
+def _samples(run: Run, task: Task) -> list[tuple[Problem, list[Completion]]]:
+    """The problems that have samples, in the benchmark's order, each with its samples in order."""
+    by_problem: dict[str, dict[int, Completion]] = {}
+    for completion in run.completions():
+        if completion.task == task.name:
+            by_problem.setdefault(completion.problem_id, {})[completion.sample] = completion
+    record = run.record.tasks[task.name]
+    ordered = [
+        (problem, [samples[number] for number in sorted(samples)])
+        for problem in task.problems()
+        if (samples := by_problem.get(problem.id))
+    ]
+    if not ordered:
+        raise InputError(f"{run.path} has no samples of {task.name} yet", "finish the run first")
+    stored = sum(len(samples) for _, samples in ordered)
+    if stored < (wanted := len(record.problem_ids) * (record.n_samples or 0)):
+        logger.warning("%s is unfinished: it has %d of %d samples", run.path, stored, wanted)
+    return ordered
+
+
+def _after(prompt: str, code: str) -> str:
+    """The text that, put after `prompt`, gives a program that behaves as `code`."""
+    if code.lstrip().startswith(prompt.lstrip()):
+        return code.lstrip()[len(prompt.lstrip()) :]
+    # A whole program defines the prompt's function again, once that has a body.
+    return ("\n" if _parses(prompt) else "\n    pass\n") + code
+
+
+def _parses(source: str) -> bool:
+    try:
+        ast.parse(source)
+    except SyntaxError:
+        return False
+    return True
+
+
+def _line(**row: str) -> str:
+    return json.dumps(row) + "\n"

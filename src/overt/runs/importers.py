@@ -1,0 +1,42 @@
+"""Read samples that other tools made: rows with an id, or bigcode's lists in benchmark order."""
+
+import itertools
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from overt.config.json_streams import json_records
+from overt.config.text_files import AnyPath, open_text
+from overt.errors import InputError
+from overt.records import Completion
+from overt.runs.importers_lists import read_lists
+from overt.runs.importers_rows import read_rows
+from overt.tasks.task import Task
+
+logger = logging.getLogger("overt.runs")
+
+
+def read_samples(
+    path: AnyPath, tasks: Sequence[Task], chat: bool, warn: Callable[[str], object] = logger.warning
+) -> Iterator[Completion]:
+    """Each sample once for every task that has its problem, numbered in the order of the file.
+
+    With `chat`, the texts are replies. Unknown ids are reported together, after the last sample.
+    """
+    label = os.fspath(path)
+    counts: Counter[tuple[str, str]] = Counter()
+    with open_text(path) as stream:
+        records = json_records(stream, label)
+        first = list(itertools.islice(records, 1))
+        records = itertools.chain(first, records)
+        if first and isinstance(first[0][1], list):
+            samples = read_lists(records, label, tasks, chat, warn)
+        else:
+            samples = read_rows(records, label, tasks, chat)
+        for task, problem, text, form in samples:
+            key = (task.name, problem.id)
+            yield Completion(*key, counts[key], text, form=form)
+            counts[key] += 1
+    if not counts:
+        raise InputError(f"{label} holds no samples", "check that this is the right file")

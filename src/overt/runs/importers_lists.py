@@ -1,0 +1,84 @@
+"""bigcode-evaluation-harness's `generations.json`: a list of texts for each problem, no ids."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from overt.errors import InputError
+from overt.records import Problem
+from overt.runs.importers_rows import Records, Sample
+from overt.tasks.task import Task
+
+
+def read_lists(
+    records: Records, label: str, tasks: Sequence[Task], chat: bool, warn: Callable[[str], object]
+) -> Iterator[Sample]:
+    """The samples of `records`, for each of `tasks`."""
+    placers = [_Placer(task, label) for task in tasks]
+    for number, (line, texts) in enumerate(records, 1):
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            raise InputError(
+                f"{label}, line {line}: item {number} is not a list of texts",
+                'write a list for each problem, as in [["def f(): ..."], ["def g(): ..."]]',
+            )
+        for placer in placers:
+            task, problem = placer.task, placer.next_problem(texts)
+            for text in texts:
+                if chat:
+                    yield task, problem, text, "reply"
+                else:
+                    yield task, problem, *task.from_bigcode(problem, text)
+    for placer in placers:
+        if notice := placer.notice():
+            warn(notice)
+
+
+class _Placer:
+    """Finds each list's problem: the next in order, unless its text starts with another's prompt.
+
+    So a file that `--limit_start` made is never scored against the wrong problems.
+    """
+
+    def __init__(self, task: Task, label: str) -> None:
+        self.task = task
+        self._label = label
+        self._problems = task.problems()
+        self._prompts = [task.context(problem).strip() for problem in self._problems]
+        self._position = -1
+        self._lists = 0
+        self._recognised = 0
+        self._moved = False
+
+    def next_problem(self, texts: list[str]) -> Problem:
+        self._lists += 1
+        self._position += 1
+        if matches := self._matches(texts[0].lstrip() if texts else ""):
+            self._recognised += 1
+            if len(matches) == 1 and matches != [self._position]:
+                self._position, self._moved = matches[0], True
+        if self._position >= len(self._problems):
+            raise InputError(
+                f"{self._label} has more lists than {self.task.name} has problems: "
+                f"list {self._lists} comes after the last of its {len(self._problems)}",
+                "check --tasks, and the version of its data",
+            )
+        return self._problems[self._position]
+
+    def notice(self) -> str | None:
+        """What to tell where the lists were not simply one for each problem."""
+        name, total = self.task.name, len(self._problems)
+        if self._moved:
+            return (
+                f"{self._label} does not follow the order of {name} from its start, "
+                "so each list goes to the problem whose prompt it starts with"
+            )
+        if self._lists < total and not self._recognised:
+            return (
+                f"{self._label} has lists for {self._lists} of the {total} problems of {name}, and "
+                "none starts with a prompt of that task; they are taken as its first problems"
+            )
+        return None
+
+    def _matches(self, text: str) -> list[int]:
+        here = self._prompts[self._position : self._position + 1]
+        if any(map(text.startswith, here)):
+            return [self._position]
+        return [i for i, prompt in enumerate(self._prompts) if prompt and text.startswith(prompt)]
