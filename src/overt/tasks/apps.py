@@ -11,6 +11,8 @@ from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
 from overt.tasks.apps_data import SPLITS, as_problem, read_folders, unpacked
 from overt.tasks.pinned import PinnedTask
+from overt.tasks.python_replies import python_answer
+from overt.tasks.replies import without_reasoning
 from overt.tasks.task import Task
 
 _TEST_SIZES = {"introductory": 1000, "interview": 3000, "competition": 1000}
@@ -112,6 +114,11 @@ class Apps(PinnedTask):
 
     def context(self, problem: Problem) -> str:
         return ""
+
+    def extract(self, problem: Problem, reply: str) -> str:
+        function = problem.data["function"]
+        in_class = function and "class Solution" in without_reasoning(reply)
+        return python_answer(reply, "", "Solution" if in_class else function)
 
     def program(self, problem: Problem, code: str) -> Program:
         function, cases = problem.data["function"], problem.data["cases"]

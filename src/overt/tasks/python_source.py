@@ -19,7 +19,7 @@ _LOOKS_LIKE_CODE = re.compile(r"(?:async +def|def|class|import|from)\s|@\w|[\w, 
 _MOST_PIECES = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Statement:
     """One top-level statement, with its text as it was written."""
 
@@ -72,6 +72,17 @@ class Statement:
         local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
         declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
         return frozenset((used - local) | declared)
+
+    def calls(self, name: str) -> bool:
+        """Whether running the statement calls the function `name` by that name."""
+        calls = (node for node in _in_own_scope(self.node) if isinstance(node, ast.Call))
+        return any(getattr(call.func, "id", None) == name for call in calls)
+
+    @property
+    def gives_a_value(self) -> bool:
+        """A class, or a function that returns or yields something."""
+        results = (ast.Return, ast.Yield, ast.YieldFrom, ast.ClassDef)
+        return any(isinstance(node, results) for node in ast.walk(self.node))
 
     @property
     def returns(self) -> bool:

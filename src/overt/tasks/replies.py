@@ -3,18 +3,21 @@
 import re
 from dataclasses import dataclass
 
-_REASONING = r"(?:seed:)?(?:think|thinking|thought|reasoning)"
-_OPENS_REASONING = re.compile(rf"\s*(?:<{_REASONING}>|\[THINK\]|◁think▷|<\|channel\|>analysis)")
-_END = rf"(?:</{_REASONING}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>)"
-_ENDS_REASONING = re.compile(_END)
-# A chat template may have opened the reasoning. A tag in the middle of a line is more likely text.
-_ENDS_UNOPENED = re.compile(rf"^{_END}|{_END}(?=[ \t]*(?:$|```))", re.M)
+_THINK = r"(?:seed:)?(?:think|thinking|thought|reasoning)"
+_OPENS_REASONING = re.compile(
+    rf"(?:\A\s*|^)(?:<{_THINK}>|\[THINK\]|◁think▷|<\|channel\|>analysis)", re.M
+)
+# A tag before a closing quote is a string in the code, or a word in the prose.
+_ENDS_REASONING = re.compile(
+    rf"(?:</{_THINK}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>)(?!['\"](?!['\"])|`(?!`))"
+)
+_END_TOKEN = re.compile(r"(?:<\|\w{1,20}\|>|</s>|<end_of_turn>)\s*\Z")
 
-_TAG = r"[ \t]*\{?\.?(?P<tag>[\w+#-]*)"
-_OPENING = re.compile(rf"(?P<indent>[ \t]*)(?P<fence>`{{3,}}|~{{3,}}){_TAG}[^`]*")
-_OPENING_AFTER_PROSE = re.compile(r"[^`]*?(?:`[^`]+`[^`]*?)*(?P<fence>`{3,})(?P<tag>[\w+#-]+)\s*")
+_OPENING = re.compile(r"(?P<indent>[ \t]*)(?P<fence>`{3,}+|~{3,}+)[ {.]*+(?P<tag>[\w+#-]*+)[^`]*")
+_OPENING_AFTER_PROSE = re.compile(r".*[^`](?P<fence>```)(?P<tag>[\w+#-]+)\s*")
 _ON_ONE_LINE = re.compile(r"```(?:(?P<tag>python3?|py)[ \t]+)?(?P<code>[^`]+)```")
-_ANSWER_TAGS = re.compile(r"(?:<|\[)/?(?:code|answer|solution|python)(?:>|\])", re.I)
+_WRAPPER = r"(?:</?(?:code|answer|solution)>|\[/?(?:PYTHON|ANSWER)\])"
+_WRAPPERS = re.compile(rf"^{_WRAPPER}|(?:{_WRAPPER}|```)$")
 
 _ALIASES = (
     {"python", "py", "python3", "py3"},
@@ -49,12 +52,13 @@ class Block:
 def without_reasoning(reply: str) -> str:
     """What follows a model's reasoning. Reasoning that never ends leaves nothing."""
     text = reply.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
-    if not _OPENS_REASONING.match(text) and (end := _ENDS_UNOPENED.search(text)):
+    opening, end = _OPENS_REASONING.search(text), _ENDS_REASONING.search(text)
+    # A chat template may have opened the reasoning before the reply starts.
+    if end and (opening is None or end.start() < opening.start()):
         text = text[end.end() :]
-    while _OPENS_REASONING.match(text):
-        end = _ENDS_REASONING.search(text)
-        text = text[end.end() :] if end else ""
-    return text
+    first, *after_openings = _OPENS_REASONING.split(text)
+    answers = ("".join(_ENDS_REASONING.split(part, maxsplit=1)[1:]) for part in after_openings)
+    return _END_TOKEN.sub("", first + "".join(answers))
 
 
 def split_blocks(reply: str) -> list[Block]:
@@ -70,7 +74,7 @@ def split_blocks(reply: str) -> list[Block]:
         elif inline := _ON_ONE_LINE.search(line):
             block = Block(inline["code"], inline["tag"] or "")
         else:
-            outside.append(_ANSWER_TAGS.sub("", line))
+            outside.append(_WRAPPERS.sub("", line))
             continue
         blocks += [Block("\n".join(outside)), block]
         outside = []
@@ -82,19 +86,18 @@ def _read_block(lines: list[str], start: int, opening: re.Match[str]) -> tuple[B
     """The block that starts at the line `start`, and the number of the line after it."""
     fence, tag = opening["fence"], opening["tag"].lower()
     margin = len(opening.groupdict().get("indent", ""))
-    body: list[str] = []
-    for at in range(start, len(lines)):
-        line = lines[at]
-        bare = line.strip()
-        # A fence that is indented like code is part of the code, as in a docstring.
-        if bare.startswith(fence) and _indent(line) < margin + 4:
-            reopens = re.fullmatch(r"[\w+#-]+", bare.lstrip(fence[0]))
-            return Block(_outdent(body, margin), tag), at if reopens else at + 1
-        if bare.endswith(fence) and bare.count(fence) == 1 and not bare.startswith((fence, "#")):
-            body.append(line.rstrip().removesuffix(fence))
+    # A fence that is indented like code is part of the code, as in a docstring.
+    fences = (at for at in range(start, len(lines)) if lines[at].lstrip().startswith(fence))
+    end = next((at for at in fences if _indent(lines[at]) < margin + 4), len(lines))
+    reopens = end < len(lines) and re.fullmatch(r"[\w+#-]+", lines[end].strip(f"{fence[0]} \t"))
+    if end < len(lines) and not reopens:
+        return Block(_outdent(lines[start:end], margin), tag), end + 1
+    # The block has no closing fence on a line of its own, but its last line may end in one.
+    for at in range(start, end):
+        if lines[at].rstrip().endswith(fence):
+            body = [*lines[start:at], lines[at].rstrip().removesuffix(fence)]
             return Block(_outdent(body, margin), tag), at + 1
-        body.append(line)
-    return Block(_outdent(body, margin), tag, closed=False), len(lines)
+    return Block(_outdent(lines[start:end], margin), tag, closed=bool(reopens)), end
 
 
 def _indent(line: str) -> int:
@@ -124,12 +127,15 @@ def candidates(blocks: list[Block], language: str) -> list[Block]:
 
 
 def pick_block(reply: str, language: str, mentions: str | None = None) -> str:
-    """The block that holds the answer: the longest that mentions a name, or else the likeliest."""
+    """The block that holds the answer, from those that mention a name if any does.
+
+    A block of less than half the length of another is taken for an excerpt or a usage example.
+    """
     found = candidates(split_blocks(reply), language)
-    if mentions:
-        name = re.compile(rf"(?<!\w){re.escape(mentions)}(?!\w)")
-        naming = [block for block in found if name.search(block.text)]
-        alike = [b for b in naming if (b.tag, b.closed) == (naming[0].tag, naming[0].closed)]
-        if alike and (alike[0].tag is not None or not found[0].tag):
-            return max((block.text for block in alike), key=len) + "\n"
-    return found[0].text + "\n" if found else ""
+    if not found:
+        return ""
+    alike = [block.text for block in found if block.tag == found[0].tag]
+    name = re.compile(rf"(?<!\w){re.escape(mentions or '')}(?!\w)")
+    texts = [text for text in alike if mentions and name.search(text)] or alike
+    longest = max(map(len, texts))
+    return next(text for text in texts if 2 * len(text) >= longest) + "\n"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -88,7 +89,9 @@ class Task(ABC):
     def entry_point(self, problem: Problem) -> str | None:
         """The name that an answer must define, which tells it from the other code in a reply."""
         name = problem.data.get("entry_point")
-        return name if isinstance(name, str) and name.isidentifier() else None
+        # An entry point may be an expression that starts with a class, as `Solution().solve` is.
+        start = re.match(r"\w+", name) if isinstance(name, str) else None
+        return start[0] if start else None
 
     def extract(self, problem: Problem, reply: str) -> str:
         """The whole code of a chat reply."""
