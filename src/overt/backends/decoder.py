@@ -12,7 +12,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from overt.backends.sampling import NO_TOKEN, Sampler, uniforms
 from overt.backends.tokenizer import Encoded, Tokenizer
 from overt.errors import MachineError
 from overt.records import Completion, FinishReason, Request, SampleId
+
+Chosen: TypeAlias = list[list[int]]
+"""At each position, the token that each sample of a row draws."""
 
 
 @dataclass(eq=False)
@@ -77,26 +80,44 @@ class Decoder:
             return Step([], self._finish(row, "context"))
         return Step([row] if share else [row.fork([sample]) for sample in seeds], [])
 
-    def step(
-        self, scores: Scores, rows: Sequence[Row], guesses: Sequence[Sequence[int]] = ()
-    ) -> list[Step]:
-        """Advance each row by its row of `scores`. Both are changed in place.
+    def step(self, scores: Scores, rows: Sequence[Row]) -> list[Step]:
+        """Advance each row by one token from its row of `scores`. Both are changed in place."""
+        guesses = [()] * len(rows)
+        return list(map(self.follow, rows, guesses, self.choose(scores, rows, guesses)))
 
-        A row whose samples draw different tokens forks. A row with `guesses` has a further row of
-        scores after each guessed token, which its samples use for as long as they draw the guess.
-        """
-        guesses = guesses or [()] * len(rows)
+    def choose(
+        self, scores: Scores, rows: Sequence[Row], guesses: Sequence[Sequence[int]]
+    ) -> list[Chosen]:
+        """Draw for each row, changing none. `scores` follow its tokens and each guessed token."""
         points = [
             (row, History(row.prompt, [*row.tokens, *guess[:depth]] if depth else row.tokens))
             for row, guess in zip(rows, guesses, strict=True)
             for depth in range(len(guess) + 1)
         ]
+        if not points:
+            return []
         apply_rules(self._job.config, scores, [history for _, history in points], self._arrays)
         chosen = iter(self._sampler.choose(scores, _draws(points)))
-        return [
-            self._follow(row, guess, list(islice(chosen, len(guess) + 1)))
-            for row, guess in zip(rows, guesses, strict=True)
-        ]
+        return [list(islice(chosen, len(guess) + 1)) for guess in guesses]
+
+    def follow(self, row: Row, guess: Sequence[int], chosen: Chosen) -> Step:
+        """Take `chosen` tokens for as long as they equal the guess, forking where samples part."""
+        step = Step([], [])
+        column = {sample: at for at, sample in enumerate(row.seeds)}
+        for tokens, guessed in zip(chosen, [*guess, None], strict=True):
+            drawn: dict[int, list[int]] = {}
+            for sample in row.seeds:
+                drawn.setdefault(tokens[column[sample]], []).append(sample)
+            branches = {t: row.fork(s) if len(drawn) > 1 else row for t, s in drawn.items()}
+            for token, branch in list(branches.items()):
+                if finished := self.append(branch, token):
+                    step.finished.extend(finished)
+                    del branches[token]
+            step.rows.extend(branch for token, branch in branches.items() if token != guessed)
+            if guessed is None or guessed not in branches:
+                break
+            row, step = branches[guessed], step._replace(followed=step.followed + 1)
+        return step
 
     def append(self, row: Row, token: int) -> list[Completion]:
         """Give all samples of `row` this token. If that ends them, return their completions."""
@@ -115,24 +136,6 @@ class Decoder:
             return self._finish(row, row.prompt.limit)
         self._stream(row, final=False)
         return []
-
-    def _follow(self, row: Row, guess: Sequence[int], chosen: list[list[int]]) -> Step:
-        step = Step([], [])
-        column = {sample: at for at, sample in enumerate(row.seeds)}
-        for tokens, guessed in zip(chosen, [*guess, None], strict=True):
-            drawn: dict[int, list[int]] = {}
-            for sample in row.seeds:
-                drawn.setdefault(tokens[column[sample]], []).append(sample)
-            branches = {t: row.fork(s) if len(drawn) > 1 else row for t, s in drawn.items()}
-            for token, branch in list(branches.items()):
-                if finished := self.append(branch, token):
-                    step.finished.extend(finished)
-                    del branches[token]
-            step.rows.extend(branch for token, branch in branches.items() if token != guessed)
-            if guessed is None or guessed not in branches:
-                break
-            row, step = branches[guessed], step._replace(followed=step.followed + 1)
-        return step
 
     def _finish(self, row: Row, reason: FinishReason) -> list[Completion]:
         self._stream(row, final=True)

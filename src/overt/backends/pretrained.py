@@ -103,6 +103,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return said or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
 
 
+def no_memory(error: BaseException) -> MachineError:
+    return MachineError(
+        f"there is not enough memory even for one sample: {summary(error)}",
+        "free some memory, lower --max_new_tokens, or pass --precision bfloat16",
+    )
+
+
 def _is_transfer_fault(error: BaseException | None) -> bool:
     """transformers wraps a failed download in the same `OSError` as a missing file."""
     from httpx2 import TransportError

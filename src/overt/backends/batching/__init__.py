@@ -1,0 +1,1 @@
+"""Continuous batching with no tensor code: what each step computes, and where its keys go."""

@@ -1,0 +1,63 @@
+"""The decoding loop: prompts join as rows leave, until every sample has ended."""
+
+import logging
+from collections.abc import Generator, Sequence
+from typing import Protocol
+
+from overt.backends.arrays import Scores
+from overt.backends.batching.scheduler import Limits, Scheduler, Segment
+from overt.backends.decoder import Decoder
+from overt.backends.pretrained import is_out_of_memory, no_memory
+from overt.backends.protocol import Job
+from overt.records import Completion
+
+_log = logging.getLogger(__name__)
+
+
+class Runner(Protocol):
+    """A model with a key-value store of its own."""
+
+    def run(self, segments: Sequence[Segment], slots: int, most_slots: int) -> Scores:
+        """The logits that `segments` ask for, in order. The store needs `slots` slots now.
+
+        A segment may read slots that another segment of the same step fills.
+        """
+
+    def clear(self) -> None:
+        """Free the store."""
+
+
+def decode(
+    job: Job, decoder: Decoder, runner: Runner, limits: Limits
+) -> Generator[Completion, None, None]:
+    """Yield each sample as it ends."""
+    share = job.decoding.share_rows
+    scheduler, requests = Scheduler(limits, share=share), iter(job.requests)
+    while True:
+        while scheduler.wants_more() and (request := next(requests, None)):
+            started = decoder.start(request, share=share)
+            scheduler.add(started.rows)
+            yield from started.finished
+        if not scheduler:
+            return
+        yield from _step(scheduler, decoder, runner)
+
+
+def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> list[Completion]:
+    plan = scheduler.plan()
+    rows = [lane.row for lane in plan.choosing]
+    guesses = [lane.guess.tokens for lane in plan.choosing]
+    try:
+        scores = runner.run(plan.segments, scheduler.pool.size, scheduler.limits.slots)
+        chosen = decoder.choose(scores, rows, guesses)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        runner.clear()
+        if not scheduler.shrink(plan):
+            raise no_memory(error) from error
+        _log.warning("out of memory; going on with a smaller batch, which changes no sample")
+        return []
+    steps = list(map(decoder.follow, rows, guesses, chosen))
+    scheduler.finish(plan, steps)
+    return [completion for step in steps for completion in step.finished]

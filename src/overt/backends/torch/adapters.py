@@ -1,0 +1,51 @@
+"""A PEFT adapter on top of a model."""
+
+import warnings
+from typing import Any
+
+from overt.backends.pretrained import reading
+from overt.config.layers import Entry
+from overt.config.model_files import open_model_files
+from overt.errors import InputError, require_extra
+
+
+class Adapter:
+    """Making one finds the adapter and reads its config, but not its weights."""
+
+    def __init__(self, name: str, token: str | bool | None) -> None:
+        require_extra("peft", "peft")
+        from peft import PeftConfig
+
+        self._files = open_model_files(name, token=token)
+        if self._files.find("adapter_config.json") is None:
+            raise InputError(
+                f"{name} holds no adapter_config.json, so it is not a PEFT adapter",
+                "give --peft_model the folder that PEFT's save_pretrained wrote",
+            )
+        self._location: dict[str, Any] = {"revision": self._files.commit, "token": token}
+        with reading(f"the adapter {name}", "check its adapter_config.json"):
+            config = PeftConfig.from_pretrained(self._files.name, **self._location)
+        self.wraps_model = bool(
+            config.is_prompt_learning
+            or config.is_adaption_prompt
+            or getattr(config, "alora_invocation_tokens", None)
+        )
+        """It works through PEFT's own `generate`, and not by changing weights."""
+
+    def entries(self) -> dict[str, Entry]:
+        commit = self._files.commit
+        return {"peft_commit": Entry(commit, "model", self._files.name)} if commit else {}
+
+    def apply(self, model: Any) -> Any:
+        from peft import PeftModel
+
+        hint = "check that the adapter was trained for this model"
+        with reading(f"the adapter {self._files.name}", hint), warnings.catch_warnings():
+            # PEFT only warns when it leaves some of an adapter's weights as they were initialised.
+            warnings.filterwarnings("error", "Found missing adapter keys")
+            adapted = PeftModel.from_pretrained(model, self._files.name, **self._location)
+            if self.wraps_model:
+                return adapted
+            # Merging would round the adapter to the grid of quantised weights.
+            quantised = getattr(model, "hf_quantizer", None) is not None
+            return adapted.get_base_model() if quantised else adapted.merge_and_unload()

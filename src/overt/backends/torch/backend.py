@@ -1,0 +1,110 @@
+"""`TorchBackend`: a transformers model on a CPU or an accelerator."""
+
+import gc
+import logging
+import threading
+from collections.abc import Generator
+from importlib.metadata import version
+from typing import Any
+
+from overt.backends.batching.loop import decode
+from overt.backends.decoder import Decoder
+from overt.backends.pretrained import quiet
+from overt.backends.protocol import Description, Job, Rendered
+from overt.backends.tokenizer import Tokenizer
+from overt.backends.torch.arrays import TorchArrays
+from overt.backends.torch.beams import BeamPath
+from overt.backends.torch.general import GeneralPath
+from overt.backends.torch.loader import Loader
+from overt.backends.torch.memory import limits_for
+from overt.backends.torch.packing import pack_layers
+from overt.backends.torch.paths import fast_path_agrees, obstacle
+from overt.backends.torch.runner import SlotRunner
+from overt.backends.torch.traits import Traits, find_traits
+from overt.config.decoding import DecodeSettings
+from overt.config.generation import GenerationConfig
+from overt.config.layers import Entry
+from overt.config.loading import LoadSettings
+from overt.config.model_files import ModelFiles
+from overt.records import Completion, Prompt
+
+_log = logging.getLogger(__name__)
+
+
+class TorchBackend:
+    """Follows `overt.backends.protocol.Backend`."""
+
+    def __init__(self, files: ModelFiles, settings: LoadSettings) -> None:
+        self._loader = Loader(files, settings)
+        config = {
+            **self._loader.config.to_dict(),
+            "is_encoder_decoder": self._loader.encoder_decoder,
+        }
+        self._tokenizer = Tokenizer(files, settings, config)
+        self._obstacle = obstacle(self._loader)
+        self._lock = threading.RLock()
+        self._model: Any = None
+        self._traits: Traits | None = None
+
+    def load(self) -> None:
+        with self._lock, quiet:
+            if self._model is not None:
+                return
+            model = self._loader.load()
+            if not self._obstacle and not fast_path_agrees(model):
+                self._obstacle = "a model that fails the fast path's check"
+                _log.warning("the fast path gives this model other logits; the general one runs")
+            if self._obstacle:
+                self._traits_of(model)
+            elif not hasattr(model, "hf_device_map") and not hasattr(model, "hf_quantizer"):
+                pack_layers(model)
+            self._model = model
+
+    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+        path, reason = self._path(config)
+        entries = {
+            **self._loader.entries,
+            **self._tokenizer.describe(config, decoding),
+            "decoding_path": Entry(path, note=reason),
+        }
+        names = ["torch", "transformers", "tokenizers", *(["peft"] if self._loader.adapter else [])]
+        return Description(entries, {name: version(name) for name in names})
+
+    def render(
+        self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+    ) -> Rendered:
+        return self._tokenizer.encode(prompt, config, decoding).rendered()
+
+    def generate(self, job: Job) -> Generator[Completion, None, None]:
+        self._tokenizer.describe(job.config, job.decoding)
+        with self._lock:
+            self.load()
+            model = self._model
+        decoder = Decoder(job, self._tokenizer, TorchArrays())
+        path, _ = self._path(job.config)
+        if path == "fast":
+            limits = limits_for(model, job.decoding.batch_size)
+            yield from decode(job, decoder, SlotRunner(model, self._lock), limits)
+        else:
+            kind = BeamPath if path == "beams" else GeneralPath
+            yield from kind(model, self._traits_of(model), job, decoder).run(self._lock)
+
+    def close(self) -> None:
+        with self._lock:
+            loaded, self._model = self._model is not None, None
+        if loaded:  # A model holds cycles, and the next one may need its memory.
+            gc.collect()
+
+    def _path(self, config: GenerationConfig) -> tuple[str, str]:
+        if config.num_beams > 1:
+            return "beams", "transformers' beam search, one prompt at a time"
+        if reason := self._obstacle or ("guidance_scale" if config.guidance_scale != 1 else None):
+            return "general", f"padded batches, because of {reason}"
+        return "fast", "continuous batches"
+
+    def _traits_of(self, model: Any) -> Traits:
+        with self._lock:
+            if self._traits is None:
+                context, remote = self._tokenizer.context, self._loader.remote
+                self._traits = find_traits(model, context, remote=remote)
+            return self._traits

@@ -1,0 +1,101 @@
+"""Beam search and beam sampling, which transformers runs under a complete config."""
+
+import threading
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from overt.backends.decoder import Decoder, Row
+from overt.backends.pretrained import is_out_of_memory, no_memory
+from overt.backends.protocol import Job, sample_seed
+from overt.backends.torch.generate import Call, generate
+from overt.backends.torch.traits import Traits
+from overt.config.generation import GenerationConfig
+from overt.config.layers import as_json
+from overt.config.strategies import SAMPLING_SETTINGS
+from overt.errors import ConfigError
+from overt.records import Completion, SampleId
+
+_OURS = ("max_length", "stop_strings", "prefix", "pad_token_id", "num_return_sequences")
+
+_global_generator = threading.Lock()
+"""Beam sampling draws from torch's global generator, which all models share."""
+
+
+class BeamPath:
+    """One job of beam search. Prompts run alone, since padding would count in the length rules.
+
+    Sample `i` is the `i`-th best beam. Beam sampling starts a new search when the beams run out.
+    """
+
+    def __init__(self, model: Any, traits: Traits, job: Job, decoder: Decoder) -> None:
+        self._model = model
+        self._traits = traits
+        self._job = job
+        self._decoder = decoder
+
+    def run(self, lock: AbstractContextManager[Any]) -> Generator[Completion, None, None]:
+        beams = self._job.config.num_beams
+        for request in self._job.requests:
+            if not self._job.config.do_sample and max(request.samples, default=0) >= beams:
+                raise ConfigError(
+                    f"{max(request.samples) + 1} samples are wanted, "
+                    f"but {beams} beams give at most {beams} results",
+                    "raise --num_beams, or lower --n_samples",
+                )
+            started = self._decoder.start(request)
+            yield from started.finished
+            for row in started.rows:
+                for search in sorted({sample // beams for sample in row.seeds}):
+                    with lock:
+                        ranked = self._search(row, search)
+                    for sample in (s for s in row.seeds if s // beams == search):
+                        yield from self._replay(row.fork([sample]), ranked[sample % beams])
+
+    def _search(self, row: Row, number: int) -> list[list[int]]:
+        """The generated tokens of each beam, best first."""
+        config, request, start = self._job.config, row.request, len(row.prompt.start)
+
+        def has_ended(tokens: Tensor) -> list[bool]:
+            return [_meets_stop(row, beam) for beam in tokens[:, start:].tolist()]
+
+        settings = {
+            **_settings(config),
+            **self._traits.settings(row.prompt),
+            "max_new_tokens": row.prompt.room,
+            "pad_token_id": self._traits.pad,
+        }
+        call = Call([row.prompt.ids], settings, None, has_ended if config.stop_strings else None)
+        first = SampleId(request.task, request.problem_id, number * config.num_beams)
+        with _global_generator, torch.random.fork_rng():
+            torch.manual_seed(sample_seed(self._job.decoding.seed, first))
+            try:
+                return list(generate(self._model, call)[:, start:].tolist())
+            except (RuntimeError, MemoryError) as error:
+                if is_out_of_memory(error):
+                    raise no_memory(error) from error
+                raise
+
+    def _replay(self, row: Row, tokens: Sequence[int]) -> list[Completion]:
+        """The decoder ends the row where the search did, before any padding."""
+        for token in tokens:
+            if finished := self._decoder.append(row, token):
+                return finished
+        raise AssertionError("a beam ends at an end token, a stop string or the length limit")
+
+
+def _meets_stop(row: Row, tokens: Sequence[int]) -> bool:
+    text = row.fork([]).text
+    return any(text.add(token) for token in tokens)
+
+
+def _settings(config: GenerationConfig) -> dict[str, Any]:
+    """Every setting, as transformers spells it. It takes None where we take an empty list."""
+    skipped = (*_OURS, *(() if config.do_sample else SAMPLING_SETTINGS))
+    settings = {k: as_json(v) for k, v in vars(config).items() if k not in skipped and v != ()}
+    if config.sequence_bias:  # In the form of a list, transformers refuses token 0.
+        settings["sequence_bias"] = dict(config.sequence_bias)
+    return {**settings, "num_return_sequences": config.num_beams}

@@ -1,0 +1,58 @@
+"""Sizes the batch from the model's shape and the free memory."""
+
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from overt.backends.batching.scheduler import Limits
+
+_GIB = 1 << 30
+_CGROUP_FILES = (
+    ("memory.max", "memory.current"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
+)
+
+
+def limits_for(model: Any, batch_size: int | None) -> Limits:
+    """A CPU is busy with few rows, so there a larger store would cost memory and gain nothing."""
+    devices = {parameter.device for parameter in model.parameters()}
+    accelerators = [device for device in devices if device.type not in ("cpu", "meta")]
+    token_bytes = _bytes_per_token(model)
+    if accelerators:
+        store = min(map(_free_on, accelerators)) * len(accelerators) * 0.7
+        return Limits(batch_size or 512, 256, 4096, int(store // token_bytes), 128)
+    store = min(_free_on(torch.device("cpu")) / 2, max(_GIB * 0.75, token_bytes * 12_000))
+    return Limits(batch_size or 192, 64, 768, int(store // token_bytes), 16)
+
+
+def _bytes_per_token(model: Any) -> int:
+    """An estimate for unusual models, which running out of memory corrects."""
+    config = model.config.get_text_config(decoder=True)
+    heads = getattr(config, "num_attention_heads", None) or 1
+    size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 4096) // heads
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    layers = getattr(config, "num_hidden_layers", None) or 32
+    return int(2 * layers * key_heads * size * model.dtype.itemsize)
+
+
+def _free_on(device: torch.device) -> int:
+    if device.type in ("cuda", "xpu"):
+        module = torch.get_device_module(device)
+        cached = module.memory_reserved(device) - module.memory_allocated(device)
+        return int(module.mem_get_info(device)[0] + cached)
+    return min(psutil.virtual_memory().available, *_container_room(Path("/sys/fs/cgroup")))
+
+
+def _container_room(root: Path) -> list[int]:
+    """What a container's limit leaves. Passing it kills the process, with no error to catch."""
+    room = [1 << 62]
+    for names in _CGROUP_FILES:
+        try:
+            limit, used = (int((root / name).read_text()) for name in names)
+        except (OSError, ValueError):
+            continue
+        # Use counts cached files, which the kernel gives back, so it is an upper bound.
+        room.append(max(limit - used, (limit - psutil.Process().memory_info().rss) // 2, 0))
+    return room

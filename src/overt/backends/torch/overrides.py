@@ -1,0 +1,86 @@
+"""Checks `automodel_kwargs` before any weight loads, and merges them into the model's config."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.modeling_rope_utils import RopeParameters
+
+from overt.config.generation import GenerationConfig
+from overt.config.layers import show
+from overt.config.loading import LoadSettings
+from overt.config.resolution import Fault, raise_faults
+from overt.config.settings import declarations
+from overt.errors import suggestion
+
+# from_pretrained takes these without naming them in its signature.
+_UNNAMED_ARGUMENTS = (
+    *("attn_implementation", "experts_implementation", "dtype", "torch_dtype", "variant"),
+    *("device_map", "max_memory", "offload_folder", "offload_buffers", "low_cpu_mem_usage"),
+    *("quantization_config", "load_in_8bit", "load_in_4bit", "gguf_file", "key_mapping"),
+    *("use_kernels", "kernel_config", "tp_plan", "tp_size", "code_revision", "proxies"),
+)
+_OWN_FLAGS = ("revision", "subfolder", "trust_remote_code", "generation_config")
+_NOT_ARGUMENTS = ("pretrained_model_name_or_path", "model_args", "config", "kwargs")
+_ROPE_KEYS = {*RopeParameters.__annotations__, "type", "mscale", "mscale_all_dim", "truncate"}
+
+
+class Overrides(NamedTuple):
+    loader: dict[str, Any]
+    """Arguments of `from_pretrained` itself."""
+    config: dict[str, Any]
+    """Keys of the model's config, each nested object merged into the model's own."""
+
+
+def split_overrides(settings: LoadSettings, config: PreTrainedConfig) -> Overrides:
+    """Raises for any key that transformers would drop, or that has a setting of its own."""
+    named = inspect.signature(PreTrainedModel.from_pretrained).parameters
+    arguments = {*named, *_UNNAMED_ARGUMENTS} - set(_NOT_ARGUMENTS)
+    overrides, wrong = Overrides({}, {}), []
+    for key, value in settings.automodel_kwargs.items():
+        if key in _OWN_FLAGS or key in declarations(GenerationConfig):
+            wrong.append((f"{key} has a setting of its own", f"pass --{key} instead"))
+        elif key in arguments:
+            overrides.loader[key] = value
+        elif _is_config_key(config, key):
+            overrides.config[key] = _merged(key, getattr(config, key), value, wrong)
+        else:
+            wrong.append(_unknown(key, key, {*arguments, *config.to_dict()}))
+    set_by = settings.explain()["automodel_kwargs"].origin or "an argument"
+    raise_faults([Fault(f"automodel_kwargs: {what}", set_by, fix) for what, fix in wrong])
+    return overrides
+
+
+def _is_config_key(config: PreTrainedConfig, key: str) -> bool:
+    return not key.startswith("_") and not callable(getattr(config, key, callable))
+
+
+def _unknown(path: str, key: str, known: Iterable[str]) -> tuple[str, str]:
+    guess = suggestion(key, known)
+    fix = f"did you mean {guess}?" if guess else "remove it; the model's config.json lists its keys"
+    return f"neither the model's config nor its loader has the key {path}", fix
+
+
+def _merged(path: str, own: Any, given: Any, wrong: list[tuple[str, str]]) -> Any:
+    """`given` on top of `own`. What is wrong with it goes into `wrong`, with the fix."""
+    if isinstance(own, PreTrainedConfig):
+        own = own.to_dict()
+    if own is not None and given is not None and _kind(own) != _kind(given):
+        what = f"{path} is {show(given)}, but the model's own value is {show(own)}"
+        wrong.append((what, "give a value of the same kind"))
+    if not (own and isinstance(own, Mapping) and isinstance(given, Mapping)):
+        return given
+    known = {*map(str, own), *(_ROPE_KEYS if "rope" in path else ())}
+    wrong += [_unknown(f"{path}.{key}", str(key), known) for key in given if str(key) not in known]
+    new = {key: _merged(f"{path}.{key}", own.get(key), item, wrong) for key, item in given.items()}
+    if "rope" in path and "type" in new:  # The older spelling loses to an inherited rope_type.
+        new.setdefault("rope_type", new["type"])
+    return {**own, **new}
+
+
+def _kind(value: Any) -> str:
+    """Coarse, since many keys take a number or a list, or a flag or a name."""
+    if isinstance(value, Mapping):
+        return "object"
+    return "text" if isinstance(value, str) else "other"

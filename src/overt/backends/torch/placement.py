@@ -1,0 +1,127 @@
+"""Settles the device and the precision from the settings and `automodel_kwargs`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from overt.backends.pretrained import reading
+from overt.config.layers import Entry, show
+from overt.config.loading import LoadSettings
+from overt.errors import ConfigError, InputError
+
+_PRECISIONS = {
+    **dict.fromkeys(("float32", "fp32", "float"), "float32"),
+    **dict.fromkeys(("float16", "fp16", "half"), "float16"),
+    **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
+    "auto": "auto",
+}
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+_SHORTHANDS = ("load_in_8bit", "load_in_4bit")
+
+
+@dataclass(frozen=True)
+class Placement:
+    entries: dict[str, Entry]
+    """`device` and `precision`, as they are shown."""
+    arguments: dict[str, Any]
+    """All arguments for `from_pretrained` but those that locate the files."""
+
+
+def place(settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any) -> Placement:
+    """`given` are the user's arguments for the loader. `own_dtype` is the checkpoint's."""
+    precision, device = _precision(settings, given, own_dtype), _device(settings, given)
+    arguments = {k: v for k, v in given.items() if k not in (*_DTYPE_KEYS, *_SHORTHANDS)}
+    arguments["dtype"] = getattr(torch, precision.value)
+    if given.get("device_map") is None and device.value != "cpu":
+        arguments["device_map"] = device.value
+    if isinstance(limits := given.get("max_memory"), Mapping):  # JSON has no numbers as keys.
+        arguments["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in limits.items()}
+    if quantization := _quantization(given):
+        arguments["quantization_config"] = quantization
+    return Placement({"precision": precision, "device": device}, arguments)
+
+
+def _precision(settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any) -> Entry:
+    entry = settings.explain()["precision"]
+    for key in (key for key in _DTYPE_KEYS if given.get(key) is not None):
+        wanted = _PRECISIONS.get(str(given[key]).removeprefix("torch."))
+        if wanted is None:
+            raise ConfigError(
+                f"automodel_kwargs: {key} is {show(given[key])}, which is no precision",
+                "pass --precision float32, bfloat16, float16 or auto instead",
+            )
+        if entry.source == "default":
+            entry = _from_overrides(settings, wanted, key)
+        elif wanted != entry.value:
+            raise ConfigError(
+                f"automodel_kwargs sets {key} to {wanted}, but precision is {entry.value}",
+                f"remove {key} from --automodel_kwargs, and choose with --precision",
+            )
+    if entry.value != "auto":
+        return entry
+    own = _PRECISIONS.get(str(own_dtype).removeprefix("torch."))
+    note = "auto: the checkpoint's own" if own else "auto: the checkpoint names none"
+    return replace(entry, value=own or "float32", note=note)
+
+
+def _device(settings: LoadSettings, given: Mapping[str, Any]) -> Entry:
+    entry, present = settings.explain()["device"], _accelerator()
+    if (spread := given.get("device_map")) is not None:
+        if settings.device not in ("auto", spread):
+            raise ConfigError(
+                f"automodel_kwargs sets device_map, but device is {settings.device}",
+                "remove one of them",
+            )
+        automatic = spread in ("auto", "balanced", "balanced_low_0", "sequential")
+        name = (present or "cpu") if automatic else spread
+        return _from_overrides(
+            settings, name if isinstance(name, str) else show(name), "device_map"
+        )
+    if settings.device == "auto":
+        return replace(entry, value=present or "cpu")
+    _check_device(settings.device, present)
+    return entry
+
+
+def _accelerator() -> str | None:
+    device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    return device and device.type
+
+
+def _check_device(name: str, present: str | None) -> None:
+    count = torch.accelerator.device_count() if present else 0
+    known = ["cpu", *(f"{present}:{index}" for index in range(count))]
+    if name not in (*known, present):
+        raise InputError(
+            f"device is {show(name)}, but torch {torch.__version__} finds only {', '.join(known)}",
+            f"pass --device {known[-1]}, or install a build of torch for that device",
+        )
+
+
+def _from_overrides(settings: LoadSettings, value: str, key: str) -> Entry:
+    by = settings.explain()["automodel_kwargs"]
+    return Entry(value, by.source, by.origin, note=f"{key} in automodel_kwargs")
+
+
+def _quantization(given: Mapping[str, Any]) -> Any:
+    """transformers 5 dropped the arguments `load_in_8bit` and `load_in_4bit`; they work here."""
+    short = {key: True for key in _SHORTHANDS if given.get(key)}
+    wanted = given.get("quantization_config")
+    if short and wanted:
+        raise ConfigError(
+            f"automodel_kwargs sets both {next(iter(short))} and quantization_config",
+            "move the first into the second",
+        )
+    if not short and not isinstance(wanted, Mapping):
+        return wanted
+    from transformers.quantizers import AutoHfQuantizer, AutoQuantizationConfig
+
+    hint = "install the package that it names, or correct quantization_config"
+    with reading("the quantization in automodel_kwargs", hint):
+        config = AutoQuantizationConfig.from_dict(dict(wanted or short))
+        AutoHfQuantizer.from_config(config, pre_quantized=False).validate_environment(
+            device_map=given.get("device_map"), weights_only=True
+        )
+    return config

@@ -1,0 +1,43 @@
+"""Runs the scheduler's steps on a transformers model."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from overt.backends.batching.scheduler import Segment
+from overt.backends.torch.attention import StepAttention, Store, attending
+from overt.backends.torch.layout import Layout
+
+
+class SlotRunner:
+    """Follows `overt.backends.batching.loop.Runner`. Each job has one; they share a lock."""
+
+    def __init__(self, model: Any, lock: AbstractContextManager[Any]) -> None:
+        self._model = model
+        self._lock = lock
+        self._store = Store()
+
+    def run(self, segments: Sequence[Segment], slots: int, most_slots: int) -> Tensor:
+        layout = Layout(segments)
+        self._store.reserve(slots, most_slots)
+        # A step in the middle of a long prompt needs no logits, but every model gives some.
+        wanted = layout.logits if len(layout.logits) else np.zeros(1, np.int64)
+        device, attention = self._model.device, StepAttention(self._store, layout)
+        with self._lock, torch.inference_mode(), attending(self._model, attention):
+            output = self._model(
+                input_ids=torch.from_numpy(layout.tokens)[None].to(device),
+                position_ids=torch.from_numpy(layout.positions)[None].to(device),
+                logits_to_keep=torch.from_numpy(wanted),
+                use_cache=False,
+                return_dict=True,
+            )
+        scores: Tensor = output.logits[0, : len(layout.logits)]
+        # The rules change the scores in place, which a tensor of inference mode forbids.
+        return scores.to(torch.float32, copy=True)
+
+    def clear(self) -> None:
+        self._store = Store()
