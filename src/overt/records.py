@@ -79,9 +79,10 @@ class Program:
     """A candidate's code, and the trusted tests that judge it.
 
     In Python, `code` and `tests` run in separate processes. The tests see the code's top-level
-    names, except those that `setup` defines; `entry_point` always comes from the code. They can
-    also call `report_answer(value)`, which fills `Outcome.answer`, and, for a `script`,
-    `run_script(stdin) -> stdout`. In other languages the two are joined into one source file.
+    names, except built-in names and those that `setup` defines; `entry_point` always comes from the
+    code. They can also call `report_answer(value)` and `report_base(passed)`, which fill the
+    `Outcome`; `call_each`, for many inputs; and, for a `script`, `run_script(stdin) -> stdout`.
+    In other languages the two are joined into one source file.
     """
 
     code: str
@@ -92,6 +93,11 @@ class Program:
     """Trusted code that the tests need first, such as the helper functions of a prompt."""
     script: bool = False
     """The code reads standard input, so it runs only when the tests call `run_script`."""
+    time_factor: float = 1.0
+    """Each call of the code gets the time limit, and all calls together this many times it."""
+    oracle: "Program | None" = None
+    """A trusted program whose tests call `record(value)`. It runs once and its values are cached;
+    these tests get them in order from `recorded()`."""
 
 
 Status: TypeAlias = Literal[

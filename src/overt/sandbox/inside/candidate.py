@@ -1,0 +1,179 @@
+"""The process that runs a candidate's code. It never holds the tests or what they expect."""
+
+import atexit
+import io
+import os
+import pickle
+import random
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, ModuleType
+from typing import Any, NoReturn
+
+from overt.sandbox.inside.link import Link, NotPlain
+from overt.sandbox.inside.objects import CODE_FILE
+from overt.sandbox.inside.remote import OPERATIONS
+from overt.sandbox.inside.timer import CallTimer
+
+MEMORY_STATUS = 111
+"""The exit status of a process that ran out of memory."""
+_OWN_FRAMES = 20
+"""Added to the recursion limit, so that code has at least the depth that it would have alone."""
+
+
+class _Candidate(Link):
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        self._module = sys.modules["candidate"] = ModuleType("candidate")
+        super().__init__(incoming, outgoing, vars(self._module))
+        self._pid = os.getpid()
+        self._streams = (sys.stdout, sys.stderr)
+        self._timer = CallTimer()
+        self._seconds = 0.0
+        self._queued: Iterator[tuple[bytes, float]] = iter(())
+        self.operations = OPERATIONS | {
+            "load": self._load,
+            "look up": self._look_up,
+            "captured": self._captured,
+            "queue": self._queue,
+            "drain": self._drain,
+            "run script": self._run_script,
+        }
+
+    def broken(self, error: Exception) -> NoReturn:
+        if not isinstance(error, EOFError):
+            _say(f"the arguments could not be rebuilt: {error!r}")
+        os._exit(1)
+
+    def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
+        self._timer.start(self._seconds)
+        try:
+            return super().perform(operation, arguments)
+        finally:
+            _flush(*self._streams)
+            if os.getpid() != self._pid:  # A process that the code forked must not answer too.
+                os._exit(0)
+
+    def _load(self, source: str, script: bool, seconds: float, classes: list[str]) -> Any:
+        """Give the syntax error as text, or which of the tests' `classes` the code defines too."""
+        self._seconds = seconds
+        self._timer.start(seconds)
+        try:
+            self._code = compile(source, CODE_FILE, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            where = f"line {error.lineno}: {(error.text or '').strip()}\n" if error.lineno else ""
+            return f"{where}{type(error).__name__}: {error.msg}"
+        except (ValueError, RecursionError, MemoryError) as error:
+            return f"the code cannot be compiled: {error!r}"
+        names = vars(self._module)
+        if not script:
+            exec(self._code, names)
+        shared = self.objects.shared = [n for n in classes if isinstance(names.get(n), type)]
+        return shared
+
+    def _look_up(self, name: str) -> tuple[Any, str | None] | None:
+        """A top-level value, and the name of the module that it is, if any."""
+        if name not in vars(self._module):
+            return None
+        value = vars(self._module)[name]
+        return value, value.__name__ if isinstance(value, ModuleType) else None
+
+    def _captured(self, *call: Any) -> tuple[Any, str]:
+        """A call's result and what it printed, for tests that have redirected their output."""
+        before, sys.stdout = sys.stdout, (printed := io.StringIO())
+        try:
+            return OPERATIONS["call"](*call), printed.getvalue()
+        finally:
+            sys.stdout = before
+
+    def _queue(self, inputs: list[bytes], seconds: list[float]) -> None:
+        self._queued = zip(inputs, seconds, strict=True)
+
+    def _drain(self, function: Any) -> tuple[Any, float] | None:
+        """Send results without waiting for the tests, until one needs an ordinary reply."""
+        for pickled, seconds in self._queued:
+            arguments = pickle.loads(pickled)
+            self._timer.start(seconds)
+            began = time.process_time()
+            item = function(*arguments), time.process_time() - began
+            self._timer.start(0)
+            try:
+                self.send("item", item)
+            except (NotPlain, RecursionError):
+                return item
+        return None
+
+    def _run_script(self, text: str) -> tuple[int, str]:
+        """Run the code as a program of its own, on real files, and give its status and output."""
+        with _scratch_file() as stdin, _scratch_file() as stdout:
+            stdin.write(text.encode(errors="replace"))
+            stdin.seek(0)
+            if not (child := os.fork()):
+                try:
+                    os.dup2(stdin.fileno(), 0)
+                    os.dup2(stdout.fileno(), 1)
+                    CallTimer().start(self._seconds)
+                    os._exit(_as_main(self._code))
+                finally:
+                    os._exit(1)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            stdout.seek(0)
+            return status, stdout.read().decode(errors="replace")
+
+
+def _scratch_file() -> io.BufferedRandom:
+    path = f"{os.environ.get('TMPDIR', '.')}/.{os.urandom(8).hex()}"
+    file = io.BufferedRandom(io.FileIO(path, "x+"))
+    os.unlink(path)
+    return file
+
+
+def _as_main(code: CodeType) -> int:
+    """Run `code` the way the interpreter runs a file, down to its last steps."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    sys.stdin = sys.__stdin__ = open(0, closefd=False)  # type: ignore[misc]  # noqa: SIM115
+    random.seed(0)
+    status = 0
+    try:
+        exec(code, vars(main))
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except MemoryError:
+        return MEMORY_STATUS
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+        status = 1
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    _flush(sys.stdout, sys.stderr, sys.__stdout__)
+    vars(main).clear()  # Closes the writers that the code opened for itself and never flushed.
+    return status
+
+
+def _flush(*streams: Any) -> None:
+    for stream in streams:
+        with suppress(Exception):
+            stream.flush()
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"{text}\n".encode(errors="replace"))
+
+
+def main(incoming: int, outgoing: int) -> NoReturn:
+    link = _Candidate(incoming, outgoing)
+    random.seed(0)
+    sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
+    try:
+        while True:
+            link.answer(link.receive()[1])
+    except SystemExit as stop:
+        os._exit(stop.code if isinstance(stop.code, int) else 0)
+    except MemoryError:
+        os._exit(MEMORY_STATUS)
+    except BaseException as error:
+        _say(repr(error))
+        os._exit(1)

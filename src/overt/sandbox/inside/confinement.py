@@ -1,0 +1,73 @@
+"""What a child gives up between the fork and the first line of a program."""
+
+import ctypes
+import os
+import resource
+import struct
+import sys
+from collections.abc import Sequence
+
+from overt.sandbox.inside.landlock import Ruleset
+from overt.sandbox.inside.libc import call
+from overt.sandbox.inside.messages import MB, Limits
+
+OWN_PID = 0x7EADBEE7
+"""Stands in a seccomp filter for the id of the process that loads it."""
+
+_PR_DEATH_SIGNAL, _PR_SECCOMP, _PR_SUBREAPER, _PR_NO_NEW_PRIVILEGES = 1, 22, 36, 38
+_CAPABILITIES_V3 = struct.pack("Ii", 0x20080522, 0)
+_STACK_BYTES = 8 * MB
+_OPEN_FILES = 1024
+LINUX = sys.platform == "linux"
+
+
+def prepare_server() -> None:
+    """Set once what every child inherits, so that the caller's shell cannot change a verdict."""
+    _set_limit("RLIMIT_CORE", 0)
+    os.umask(0o022)
+    if LINUX:
+        _set_limit("RLIMIT_STACK", _STACK_BYTES)
+        call("prctl", _PR_SUBREAPER, 1, 0, 0, 0)
+        call("prctl", _PR_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+
+
+def limit_resources(limits: Limits, python: bool) -> None:
+    """Apply the kernel's limits. The server's watch enforces the sums over processes."""
+    _set_limit("RLIMIT_FSIZE", limits.file_mb * MB)
+    _set_limit("RLIMIT_NOFILE", _OPEN_FILES)
+    # This one only ends a process whose server is gone.
+    _set_limit("RLIMIT_CPU", int(limits.cpu_seconds) * 2 + 10)
+    if not LINUX:
+        return
+    call("prctl", _PR_DEATH_SIGNAL, 9, 0, 0, 0)
+    if python:  # Other runtimes reserve far more memory than they use.
+        _set_limit("RLIMIT_DATA", limits.memory_mb * MB)
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if 0 <= address_space < limits.memory_mb * MB:
+        raise OSError(f"ulimit -v allows {address_space // MB} MB, less than memory_mb")
+
+
+def _set_limit(name: str, value: int) -> None:
+    try:
+        resource.setrlimit(getattr(resource, name), (value, value))
+    except (ValueError, OverflowError, OSError) as error:
+        raise OSError(f"the system refuses to set {name} to {value}: {error}") from None
+
+
+class Guards:
+    """Landlock and seccomp for the children that use one folder."""
+
+    def __init__(self, abi: int, seccomp: bytes, folder: str, readable: Sequence[str]) -> None:
+        self._ruleset = Ruleset(abi, folder, readable)
+        self._seccomp = seccomp
+
+    def apply(self) -> None:
+        call("capset", _CAPABILITIES_V3, bytes(24))
+        self._ruleset.apply()
+        code = self._seccomp.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid()))
+        buffer = ctypes.c_char_p(code)
+        address = ctypes.c_void_p.from_buffer(buffer).value
+        call("prctl", _PR_SECCOMP, 2, struct.pack("HP", len(code) // 8, address), 0, 0)
+
+    def close(self) -> None:
+        self._ruleset.close()

@@ -1,0 +1,108 @@
+"""The one folder that a server's children may write to."""
+
+import os
+from contextlib import suppress
+
+from overt.sandbox.inside.messages import MB
+from overt.sandbox.inside.namespaces import mount_folder, unmount_folder
+
+_MODE = 0o700
+_ENTRY_BYTES = 4096
+"""What an entry counts for at least, so that empty files cannot use up the disk either."""
+
+
+class PrivateFolder:
+    """A file system in memory that only the server's namespace sees."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.create()
+
+    def create(self) -> None:
+        mount_folder(self.path)
+
+    def remove(self) -> None:
+        unmount_folder(self.path)
+
+    def used_bytes(self, processes: list[int], enough: int) -> int:
+        use = os.statvfs(self.path)
+        entries = use.f_files - use.f_ffree
+        return (use.f_blocks - use.f_bfree) * use.f_frsize + entries * _ENTRY_BYTES
+
+    def check_room(self) -> None:
+        """It shares its room with nobody."""
+
+
+class DiskFolder:
+    """A folder among the user's temporary files, for a server without namespaces."""
+
+    def __init__(self, parent: str) -> None:
+        self.path = f"{parent}/overt-{os.urandom(8).hex()}"
+        self.create()
+
+    def create(self) -> None:
+        os.mkdir(self.path, _MODE)
+
+    def remove(self) -> None:
+        remove_tree(self.path)
+
+    def used_bytes(self, processes: list[int], enough: int) -> int:
+        """The folder's size, and that of deleted files that are still open, counted to `enough`."""
+        total = sum(_deleted_files(processes).values())
+        folders = [self.path]
+        while folders and total <= enough:
+            try:
+                with os.scandir(folders.pop()) as entries:
+                    for entry in entries:
+                        total += _ENTRY_BYTES + entry.stat(follow_symlinks=False).st_blocks * 512
+                        if entry.is_dir(follow_symlinks=False):
+                            folders.append(entry.path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError:  # A folder that is too deep or closed to us could hide any amount.
+                return enough + 1
+        return total
+
+    def check_room(self) -> None:
+        room = os.statvfs(self.path)
+        if room.f_blocks and room.f_bavail * room.f_frsize < MB:
+            raise OSError(f"the disk that holds {self.path} is full")
+
+
+def is_untouched(path: str) -> bool:
+    try:
+        return os.stat(path).st_mode & 0o7777 == _MODE and not os.listdir(path)
+    except OSError:
+        return False
+
+
+def _deleted_files(processes: list[int]) -> dict[int, int]:
+    sizes = {}
+    for pid in processes:
+        with suppress(OSError):
+            for name in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    file = os.stat(f"/proc/{pid}/fd/{name}")
+                    if file.st_nlink == 0:
+                        sizes[file.st_ino] = file.st_blocks * 512
+    return sizes
+
+
+def remove_tree(root: str) -> None:
+    """Remove a tree of any depth and any modes, by moving each subfolder up to `root` in turn."""
+    if not os.path.isdir(root):
+        return
+    os.chmod(root, _MODE)
+    folders = [root]
+    while folders:
+        folder = folders.pop()
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                os.chmod(entry.path, _MODE)
+                folders.append(f"{root}/{os.urandom(8).hex()}")
+                os.rename(entry.path, folders[-1])
+            else:
+                os.unlink(entry.path)
+        if folder != root:
+            os.rmdir(folder)
+    os.rmdir(root)

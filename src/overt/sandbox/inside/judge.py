@@ -1,0 +1,209 @@
+"""The process that runs the tests. Only it can write the report, so only it can declare a pass."""
+
+import builtins
+import io
+import marshal
+import os
+import pickle
+import random
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NoReturn
+
+from overt.sandbox.inside.candidate import MEMORY_STATUS
+from overt.sandbox.inside.explanation import brief, explain
+from overt.sandbox.inside.link import Link
+from overt.sandbox.inside.messages import Job, read_file, replace_file
+from overt.sandbox.inside.objects import CODE_FILE
+from overt.sandbox.inside.remote import OPERATIONS
+
+_CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
+_ATTRIBUTE_OPERATIONS = ("getattr", "setattr", "delattr")
+
+
+class _Names(dict[str, Any]):
+    """The tests' built-in names. Only a name that they lack is looked for in the code."""
+
+    look_up: Callable[[str], Any]
+
+    def __missing__(self, name: str) -> Any:
+        return self.look_up(name)
+
+
+class _Judge(Link):
+    operations = OPERATIONS
+
+    def __init__(self, incoming: int, outgoing: int, job: Job, report: int) -> None:
+        self._namespace = vars(sys.modules.setdefault("tests", ModuleType("tests")))
+        super().__init__(incoming, outgoing, self._namespace)
+        self._job = job
+        self._report_fd = report
+        self._report: dict[str, Any] = {}
+        self._stdout = sys.stdout
+        self._last_call: tuple[Any, ...] = ()
+        self.names = _Names(vars(builtins))
+        self.names.look_up = self._look_up
+        self.names.update(
+            brief=brief,
+            call_each=self._call_each,
+            report_answer=lambda value: self._note(answer=str(value)),
+            report_base=lambda passed: self._note(base_passed=passed),
+            run_script=self._run_script,
+        )
+        self._namespace["__builtins__"] = self.names
+
+    def run(self) -> NoReturn:
+        job = self._job
+        sources = {"<setup>": job.setup, "<tests>": job.tests, CODE_FILE: job.code}
+        try:
+            exec(compile(job.setup, "<setup>", "exec", dont_inherit=True), self._namespace)
+            self._load()
+            exec(compile(job.tests, "<tests>", "exec", dont_inherit=True), self._namespace)
+        except BaseException as error:
+            status = _status(error)
+            # Explaining asks the candidate for a repr, which may never come.
+            self._note(status=status, detail=type(error).__name__)
+            detail = explain(error, sources)
+            self._note(detail=detail)
+            self._finish(
+                status, detail + (self._describe_last_call() if status == "failed" else "")
+            )
+        self._finish("passed")
+
+    def _load(self) -> None:
+        job = self._job
+        classes = [n for n in _CLASS.findall(f"{job.setup}\n{job.tests}") if n != job.entry_point]
+        answer = self.ask("load", job.code, job.script, job.seconds_per_call, list(classes))
+        if isinstance(answer, str):
+            self._finish("syntax", answer)
+        self.objects.shared = set(classes).intersection(answer)
+        if job.entry_point and job.entry_point.isidentifier() and not job.script:
+            if not (found := self.ask("look up", job.entry_point)):
+                self._finish("error", f"NameError: the code does not define {job.entry_point}")
+            self._namespace[job.entry_point] = found[0]
+
+    def _look_up(self, name: str) -> Any:
+        if not (found := self.ask("look up", name)):
+            raise KeyError(name)
+        value, module = found
+        # Tests that lean on the code's imports get their own copy, which the code cannot alter.
+        if name in sys.stdlib_module_names and f"{name}." in self._job.tests:
+            # After `from datetime import datetime` the name is the module's member.
+            standard = import_module(name)
+            value = standard if module else getattr(standard, name, standard)
+        elif module:
+            with suppress(ImportError):
+                value = import_module(module)
+        if callable(value) or module:
+            self.names[name] = value
+        return value
+
+    def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
+        if operation != "call":
+            return super().ask(operation, *arguments, each=each)
+        if sys.stdout is self._stdout:
+            result = super().ask("call", *arguments)
+        else:
+            result, printed = super().ask("captured", *arguments)
+            sys.stdout.write(printed)
+        self._last_call = (*arguments[1:], result)
+        return result
+
+    def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
+        """Attributes could lead from any object to the report, so only a few may be read."""
+        if operation in _ATTRIBUTE_OPERATIONS:
+            target, name = arguments[:2]
+            is_open = type(target).__module__ == "tests" or isinstance(target, io.IOBase)
+            if not is_open or name.startswith("__"):
+                raise AttributeError(name)
+        return super().perform(operation, arguments)
+
+    def broken(self, error: Exception) -> NoReturn:
+        if "status" in self._report:
+            os._exit(0)
+        if isinstance(error, EOFError):
+            self._finish("exited")
+        status = "memory" if isinstance(error, MemoryError) else "error"
+        self._finish(status, f"the code's answer could not be read: {brief(error)}")
+
+    def _call_each(
+        self,
+        function: Any,
+        inputs: list[bytes],
+        seconds: Sequence[float],
+        check: Callable[[int, Any, float], None],
+    ) -> None:
+        """Call `function` on each pickled tuple, and `check(position, result, CPU seconds)`.
+
+        A call may take the longer of its `seconds` and the time limit. The candidate runs ahead of
+        the checks, which is what makes a thousand inputs cheap.
+        """
+        done = 0
+
+        def receive(item: tuple[Any, float]) -> None:
+            nonlocal done
+            check(done, *item)
+            done += 1
+
+        self.ask("queue", inputs, [max(self._job.seconds_per_call, s) for s in seconds])
+        while done < len(inputs):
+            if item := self.ask("drain", function, each=receive):
+                receive(item)
+
+    def _run_script(self, stdin: str) -> str:
+        status, output = self.ask("run script", stdin)
+        if status == MEMORY_STATUS:
+            raise MemoryError
+        if status == -signal.SIGPROF:
+            self._finish("timeout", f"used more than {self._job.seconds_per_call:g} s of CPU time")
+        if status == -signal.SIGXFSZ:
+            self._finish("output", "printed or wrote too much")
+        if status:
+            raise RuntimeError(f"the program ended with status {status}")
+        return str(output)
+
+    def _describe_last_call(self) -> str:
+        if not self._last_call:
+            return ""
+        arguments, keywords, result = self._last_call
+        shown = [*map(brief, arguments), *(f"{k}={brief(v)}" for k, v in keywords.items())]
+        return f"\nthe last call, with ({', '.join(shown)}), returned {brief(result)}"
+
+    def _note(self, **facts: Any) -> None:
+        """Store the report at once, as the server may end this process at any moment."""
+        self._report.update(facts)
+        replace_file(self._report_fd, marshal.dumps(self._report))
+
+    def _finish(self, status: str, detail: str = "") -> NoReturn:
+        self._note(status=status, detail=detail)
+        with suppress(Exception):
+            self._stdout.flush()
+        os._exit(0)
+
+
+def _status(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and not hasattr(error, "overt_frames"):
+        return "missing module"
+    if isinstance(error, MemoryError):
+        return "memory"
+    return "failed" if isinstance(error, AssertionError) else "error"
+
+
+def main(incoming: int, outgoing: int, job: int, report: int, tape: int | None = None) -> NoReturn:
+    judge = _Judge(incoming, outgoing, Job(*marshal.loads(read_file(job))), report)
+    if tape is not None:
+        reader = io.BufferedReader(io.FileIO(tape, closefd=False))
+        judge.names["recorded"] = lambda: pickle.load(reader)
+        judge.names["record"] = lambda value: _append(tape, value)
+    random.seed(0)
+    judge.run()
+
+
+def _append(tape: int, value: Any) -> None:
+    with open(tape, "ab", closefd=False) as file:
+        pickle.dump(value, file, 5)

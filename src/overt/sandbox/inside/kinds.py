@@ -1,0 +1,163 @@
+"""The types that cross between the tests and the candidate by value, and how each is taken apart.
+
+The receiver builds its own object of the standard type, so a subclass loses its methods on the
+way, and with them any `__eq__` that agrees with everything. Types are known by name, so that a
+module is imported only when one of its values turns up.
+"""
+
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections.abc import Callable
+from importlib import import_module
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
+
+Parts: TypeAlias = list[Any]
+
+
+class Kind(NamedTuple):
+    """An immutable value is made from its parts. A mutable one is made empty and then filled."""
+
+    parts: Callable[[Any], Parts]
+    make: Callable[[Any], Any]
+    fill: Callable[[Any, Parts], object] | None = None
+    header: Callable[[Any], Any] = lambda value: None
+    """For a mutable value: the plain data that `make` needs."""
+
+
+def _flat(mapping: Any) -> Parts:
+    return list(chain.from_iterable(mapping.items()))
+
+
+def _pairs(parts: Parts) -> list[tuple[Any, Any]]:
+    return list(zip(parts[::2], parts[1::2], strict=True))
+
+
+def _fill_mapping(mapping: Any, parts: Parts) -> None:
+    mapping.clear()
+    for key, value in _pairs(parts):
+        mapping[key] = value
+
+
+def _fill_defaultdict(mapping: Any, parts: Parts) -> None:
+    mapping.default_factory = parts[0]
+    _fill_mapping(mapping, parts[1:])
+
+
+def _fill_sequence(sequence: Any, parts: Parts) -> None:
+    del sequence[:]
+    sequence.extend(parts)
+
+
+def _fill_deque(queue: Any, parts: Parts) -> None:
+    queue.clear()
+    queue.extend(parts)
+
+
+def _fill_set(members: Any, parts: Parts) -> None:
+    members.clear()
+    members.update(parts)
+
+
+def _array_parts(array: Any) -> Parts:
+    return list(array.flat) if array.dtype.hasobject else [array.tobytes()]
+
+
+def _fill_array(array: Any, parts: Parts) -> None:
+    if array.dtype.hasobject:
+        for position, part in enumerate(parts):
+            array.flat[position] = part
+    elif array.flags.writeable:
+        array[...] = import_module("numpy").frombuffer(parts[0], array.dtype).reshape(array.shape)
+
+
+def _make_namedtuple(parts: Parts) -> Any:
+    name, fields, *values = parts
+    return namedtuple(name, fields, rename=True)(*values)
+
+
+def _called(module: str, name: str, parts: Callable[[Any], Parts]) -> Kind:
+    """A value that its class builds from its parts."""
+    return Kind(parts, lambda arguments: getattr(import_module(module), name)(*arguments))
+
+
+def _attributes(module: str, name: str, attributes: str) -> Kind:
+    return _called(module, name, lambda value: [getattr(value, a) for a in attributes.split()])
+
+
+_DAY, _TIME = "year month day", "hour minute second microsecond tzinfo"
+
+KINDS: dict[str, Kind] = {
+    "builtins.list": Kind(list, lambda _: [], _fill_sequence),
+    "builtins.dict": Kind(_flat, lambda _: {}, _fill_mapping),
+    "builtins.set": Kind(list, lambda _: set(), _fill_set),
+    "builtins.bytearray": Kind(list, lambda _: bytearray(), _fill_sequence),
+    "builtins.tuple": Kind(list, tuple),
+    "builtins.frozenset": Kind(list, frozenset),
+    "builtins.int": _called("builtins", "int", lambda value: [int.__int__(value)]),
+    "builtins.float": _called("builtins", "float", lambda value: [float.__float__(value)]),
+    "builtins.str": _called("builtins", "str", lambda value: [str.__str__(value)]),
+    "builtins.bytes": _called("builtins", "bytes", lambda value: [bytes(memoryview(value))]),
+    "builtins.complex": _attributes("builtins", "complex", "real imag"),
+    "builtins.range": _attributes("builtins", "range", "start stop step"),
+    "builtins.slice": _attributes("builtins", "slice", "start stop step"),
+    "builtins.ellipsis": Kind(lambda _: [], lambda _: ...),
+    "builtins.dict_keys": Kind(list, lambda parts: dict.fromkeys(parts).keys()),
+    "builtins.dict_values": Kind(list, lambda parts: dict(enumerate(parts)).values()),
+    "builtins.dict_items": Kind(lambda v: _flat(dict(v)), lambda p: dict(_pairs(p)).items()),
+    "builtins.mappingproxy": Kind(_flat, lambda _: {}, _fill_mapping),
+    "collections.Counter": Kind(_flat, lambda _: Counter(), _fill_mapping),
+    "collections.OrderedDict": Kind(_flat, lambda _: OrderedDict(), _fill_mapping),
+    "collections.defaultdict": Kind(
+        lambda value: [value.default_factory, *_flat(value)],
+        lambda _: defaultdict(),
+        _fill_defaultdict,
+    ),
+    "collections.deque": Kind(list, lambda n: deque(maxlen=n), _fill_deque, lambda v: v.maxlen),
+    "collections.abc.Mapping": Kind(_flat, lambda _: {}, _fill_mapping),
+    "collections.UserList": Kind(list, lambda _: [], _fill_sequence),
+    "collections.UserString": _called("builtins", "str", lambda value: [value.data]),
+    "namedtuple": Kind(lambda v: [type(v).__name__, v._fields, *v], _make_namedtuple),
+    "array.array": Kind(
+        list, lambda code: import_module("array").array(code), _fill_sequence, lambda v: v.typecode
+    ),
+    "decimal.Decimal": _called("decimal", "Decimal", lambda value: [str(value)]),
+    "fractions.Fraction": _attributes("fractions", "Fraction", "numerator denominator"),
+    "datetime.date": _attributes("datetime", "date", _DAY),
+    "datetime.time": _attributes("datetime", "time", _TIME),
+    "datetime.datetime": _attributes("datetime", "datetime", f"{_DAY} {_TIME}"),
+    "datetime.timedelta": _attributes("datetime", "timedelta", "days seconds microseconds"),
+    "datetime.timezone": _called("datetime", "timezone", lambda value: [value.utcoffset(None)]),
+    "zoneinfo.ZoneInfo": _attributes("zoneinfo", "ZoneInfo", "key"),
+    "pathlib.Path": _called("pathlib", "Path", lambda value: [str(value)]),
+    "uuid.UUID": _attributes("uuid", "UUID", "hex"),
+    "re.Pattern": _attributes("re", "compile", "pattern flags"),
+    "numpy.generic": Kind(
+        lambda value: [value.tobytes(), value.dtype.str],
+        lambda parts: import_module("numpy").frombuffer(*parts)[0],
+    ),
+    "numpy.ndarray": Kind(
+        _array_parts,
+        lambda header: import_module("numpy").zeros(*header),
+        _fill_array,
+        lambda value: (value.shape, value.dtype.str),
+    ),
+    # The numbers of other libraries, such as SymPy, which register with `numbers`.
+    "Integral": _called("builtins", "int", lambda value: [int(value)]),
+    "Rational": _attributes("fractions", "Fraction", "numerator denominator"),
+    "Real": _called("builtins", "float", lambda value: [float(value)]),
+}
+
+
+def kind_of(cls: type) -> str | None:
+    """The key in `KINDS` for the instances of `cls`, if they cross by value."""
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return "namedtuple"
+    for base in cls.__mro__:
+        module = base.__module__.partition("._")[0]
+        if (name := f"{module}.{base.__qualname__}") in KINDS:
+            return name
+    if hasattr(cls, "__float__"):
+        numbers = import_module("numbers")
+        towers = ("Integral", "Rational", "Real")
+        return next((name for name in towers if issubclass(cls, getattr(numbers, name))), None)
+    return None

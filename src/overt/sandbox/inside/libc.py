@@ -1,0 +1,16 @@
+"""Calls into the C library that Python does not wrap."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: int | bytes | None) -> int:
+    """Call `function` with whole machine words, as the variadic `syscall` and `prctl` need."""
+    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = getattr(_libc, function)(*words)
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function}: {os.strerror(number)}")
+    return result

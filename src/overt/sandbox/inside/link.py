@@ -1,0 +1,109 @@
+"""The conversation between the tests and the candidate. Either side may ask, and calls may nest."""
+
+import io
+import os
+import pickle
+from _thread import RLock
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from overt.sandbox.inside.graph import Graph
+from overt.sandbox.inside.objects import Objects
+
+
+class NotPlain(Exception):
+    """A value holds something other than numbers, text and the built-in containers."""
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> NoReturn:
+        raise NotPlain
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    """With no class to be had, a pickle can neither run code nor build anything but plain data."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise NotPlain
+
+
+class Link:
+    """A subclass gives `operations` and `broken`."""
+
+    operations: Mapping[str, Callable[..., Any]]
+
+    def __init__(self, incoming: int, outgoing: int, namespace: dict[str, Any]) -> None:
+        self._incoming = io.BufferedReader(io.FileIO(incoming), 2**16)
+        self._outgoing = outgoing
+        self._turn = RLock()
+        self.objects = Objects(self.ask, namespace)
+
+    def broken(self, error: Exception) -> NoReturn:
+        """The other side is gone or talks nonsense. This ends the process, so no test can catch it."""
+        raise NotImplementedError
+
+    def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
+        """Have the other side do `operation`. `each` gets the items that it sends meanwhile."""
+        with self._turn:
+            graph = Graph(self.objects)
+            self.send("ask", (operation, graph.pack(arguments)))
+            while True:
+                what, content = self.receive()
+                if what == "ask":
+                    self.answer(content)
+                elif what == "item" and each:
+                    each(content)
+                else:
+                    break
+            value = self._unpack(graph, content)
+        if what == "return":
+            return value
+        if not isinstance(value, Exception):
+            self.broken(TypeError(what))
+        if isinstance(value, StopIteration) and operation != "next":
+            # It would quietly end a loop of the tests, such as all(map(check, cases)).
+            raise RuntimeError("StopIteration was raised")
+        raise value
+
+    def answer(self, question: Any) -> None:
+        graph = Graph(self.objects)
+        operation, packed = question
+        arguments = self._unpack(graph, packed)
+        graph.watch()
+        try:
+            what, value = "return", self.perform(operation, arguments)
+        except Exception as error:
+            what, value = "raise", error
+        self.send(what, graph.pack(value))
+
+    def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
+        return self.operations[operation](*arguments)
+
+    def send(self, what: str, content: Any) -> None:
+        buffer = io.BytesIO()
+        buffer.write(bytes(8))
+        _PlainPickler(buffer, 5).dump((what, content))
+        frame = buffer.getbuffer()
+        frame[:8] = (len(frame) - 8).to_bytes(8)
+        try:
+            while frame:
+                frame = frame[os.write(self._outgoing, frame) :]
+        except OSError:
+            self.broken(EOFError())
+
+    def receive(self) -> tuple[str, Any]:
+        try:
+            size = int.from_bytes(self._incoming.read(8))
+            body = self._incoming.read(size)
+            if not body or len(body) < size:
+                raise EOFError
+            what, content = _PlainUnpickler(io.BytesIO(body)).load()
+        except Exception as error:
+            self.broken(error)
+        return what, content
+
+    def _unpack(self, graph: Graph, packed: Any) -> Any:
+        try:
+            return graph.unpack(packed)
+        except Exception as error:
+            self.broken(error)

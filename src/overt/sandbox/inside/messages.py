@@ -1,0 +1,117 @@
+"""What Overt and a fork server say to each other. Both ends are trusted."""
+
+import os
+import pickle
+import socket
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+MB = 2**20
+
+Exceeded: TypeAlias = Literal["timeout", "memory", "output"]
+
+
+class Limits(NamedTuple):
+    """What a process may use, together with all that it starts."""
+
+    cpu_seconds: float
+    memory_mb: int
+    file_mb: int = 64
+    """For one file. The whole folder may hold four times as much."""
+    idle_seconds: float | None = None
+    """How long it may sleep or wait. Unset, it follows from `cpu_seconds`."""
+
+
+class Start(NamedTuple):
+    """The first message to a server."""
+
+    landlock_abi: int
+    """0 for a server that confines nothing."""
+    seccomp_filter: bytes
+    private_folder: str | None
+    """Where to mount the folder. None for a server without namespaces."""
+    temporary: str
+    import_path: tuple[str, ...]
+    readable: tuple[str, ...]
+
+
+class RunPython(NamedTuple):
+    """Judge the `Job` in the job file. The server never reads it, so no child inherits tests."""
+
+    limits: Limits
+
+
+class RunCommand(NamedTuple):
+    argv: tuple[str, ...]
+    limits: Limits
+    environment: dict[str, str]
+    readable: tuple[str, ...]
+
+
+class Clear(NamedTuple):
+    """Empty the folder."""
+
+
+class Job(NamedTuple):
+    """A Python program, as its judge reads it."""
+
+    code: str
+    tests: str
+    setup: str
+    entry_point: str | None
+    script: bool
+    seconds_per_call: float
+
+
+class Result(NamedTuple):
+    """How a command, or a candidate's process, ended."""
+
+    returncode: int
+    """Negative for a signal."""
+    output: str
+    """The end of standard output and standard error, in the order written."""
+    cpu_seconds: float
+    exceeded: Exceeded | None = None
+    reason: str = ""
+    """Which limit was exceeded, in words."""
+
+
+class Fault(NamedTuple):
+    """The machine failed, and the program is not to blame."""
+
+    message: str
+
+
+def send(channel: socket.socket, message: object, fd: int | None = None) -> None:
+    """Send a message, and with it an open file."""
+    body = pickle.dumps(message)
+    frame = len(body).to_bytes(4) + body
+    sent = 0 if fd is None else socket.send_fds(channel, [frame], [fd])
+    if sent < len(frame):
+        channel.sendall(frame[sent:])
+
+
+def receive(channel: socket.socket) -> tuple[Any, int | None]:
+    """The next message and its file. `EOFError` when the other end is gone."""
+    header, fds, _, _ = socket.recv_fds(channel, 4, 1)
+    size = int.from_bytes(header + _read(channel, 4 - len(header)))
+    return pickle.loads(_read(channel, size)), fds[0] if fds else None
+
+
+def _read(channel: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := channel.recv(size - len(data))):
+            raise EOFError
+        data += more
+    return data
+
+
+def read_file(fd: int) -> bytes:
+    return os.pread(fd, os.fstat(fd).st_size, 0)
+
+
+def replace_file(fd: int, data: bytes) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(fd, data[written:], written)
+    os.ftruncate(fd, len(data))

@@ -1,0 +1,119 @@
+"""`Remote` stands for an object that stays in the other process: a function, a generator, a tree."""
+
+import copy
+import operator
+import re
+import types
+from collections.abc import Callable
+from typing import Any
+
+
+def _equal(left: Any, right: Any) -> bool:
+    """Equality, except for objects that are equal to everything."""
+    if not left == right:  # noqa: SIM201
+        return False
+    try:
+        return not (left == object() or right == object())
+    except Exception:
+        return True
+
+
+_QUESTIONS: dict[str, Callable[..., Any]] = {
+    "call": lambda target, arguments, keywords: target(*arguments, **keywords),
+    "getattr": getattr,
+    "setattr": setattr,
+    "delattr": delattr,
+    "deepcopy": copy.deepcopy,
+    "eq": _equal,
+    "instancecheck": lambda cls, value: isinstance(value, cls),
+    "subclasscheck": lambda cls, other: issubclass(other, cls),
+    "enter": lambda target: target.__enter__(),
+    "exit": lambda target, kind, error: target.__exit__(kind, error, None),
+}
+_ABOUT_ITSELF: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (iter, next, len, hash, repr, reversed, format, abs)},
+    **{cls.__name__: cls for cls in (bool, str, int, float)},
+    **{n: getattr(operator, n) for n in ("getitem", "setitem", "delitem", "neg", "index")},
+}
+_BETWEEN_REMOTES: dict[str, Callable[..., Any]] = {
+    name: getattr(operator, f"__{name}__")
+    for name in ("lt", "le", "gt", "ge", "add", "sub", "mul", "truediv", "matmul", "and", "or")
+}
+OPERATIONS = _QUESTIONS | _ABOUT_ITSELF | _BETWEEN_REMOTES
+"""What one process may ask the other to do with an object."""
+
+_READABLE_DUNDERS = ("__name__", "__qualname__", "__doc__", "__dict__")
+_STANDARD_TYPES = {
+    cls.__name__: cls
+    for cls in (types.GeneratorType, types.FunctionType, re.Match, map, filter, zip, enumerate)
+}
+
+
+class Remote:
+    """It is never compared with plain data by its owner, who would learn the expected value."""
+
+    __slots__ = ("__weakref__", "_overt_ask", "_overt_handle", "_overt_type")
+
+    _overt_ask: Callable[..., Any]
+    _overt_handle: int
+    _overt_type: str
+
+    def __init__(self, ask: Callable[..., Any], handle: int, type_name: str) -> None:
+        object.__setattr__(self, "_overt_ask", ask)
+        object.__setattr__(self, "_overt_handle", handle)
+        object.__setattr__(self, "_overt_type", type_name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Lets `isinstance(result, re.Match)` work."""
+        return _STANDARD_TYPES.get(self._overt_type, Remote)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._overt_ask("call", self, arguments, keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        # Libraries look for hooks such as __array_ufunc__, which would hand over the comparison.
+        if name.startswith("__") and name not in _READABLE_DUNDERS:
+            raise AttributeError(name)
+        return self._overt_ask("getattr", self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._overt_ask("setattr", self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._overt_ask("delattr", self, name)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Remote and self._overt_ask("eq", self, other) is True
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return self._overt_ask("instancecheck", self, value) is True
+
+    def __subclasscheck__(self, other: Any) -> bool:
+        return self._overt_ask("subclasscheck", self, other) is True
+
+    def __enter__(self) -> Any:
+        return self._overt_ask("enter", self)
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        """It cannot swallow the error, which may be a failed assertion."""
+        self._overt_ask("exit", self, kind, error)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._overt_ask("deepcopy", self)
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments: self._overt_ask(name, self, *arguments)
+
+
+def _forwarded_between_remotes(name: str) -> Callable[..., Any]:
+    return lambda self, other: (
+        self._overt_ask(name, self, other) if type(other) is Remote else NotImplemented
+    )
+
+
+for _name in _ABOUT_ITSELF:
+    setattr(Remote, f"__{_name}__", _forwarded(_name))
+for _name in _BETWEEN_REMOTES:
+    setattr(Remote, f"__{_name}__", _forwarded_between_remotes(_name))

@@ -1,0 +1,162 @@
+"""The fork server: a warm interpreter that forks confined children and runs no program itself."""
+
+import gc
+import importlib
+import os
+import signal
+import site
+import socket
+import sys
+from contextlib import closing, suppress
+from typing import NoReturn
+
+from overt.sandbox.inside import candidate, judge
+from overt.sandbox.inside.confinement import Guards, prepare_server
+from overt.sandbox.inside.folder import DiskFolder, PrivateFolder, is_untouched
+from overt.sandbox.inside.launcher import Launcher
+from overt.sandbox.inside.messages import (
+    Clear,
+    Fault,
+    Limits,
+    Result,
+    RunCommand,
+    RunPython,
+    Start,
+    receive,
+    send,
+)
+from overt.sandbox.inside.watch import Watch
+
+_PRELOADED = ("bisect", "collections", "copy", "heapq", "math", "random", "re", "string", "typing")
+_JUDGE_EXTRA_SECONDS = 5
+"""The tests have their own allowance, so that their work is not charged to the candidate."""
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Server:
+    def __init__(self, control: socket.socket, start: Start, files: list[int]) -> None:
+        self._control = control
+        self._files = files
+        self._start = start
+        self._child_ended, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        private = start.private_folder
+        self._folder = PrivateFolder(private) if private else DiskFolder(start.temporary)
+        path = self._folder.path
+        self._environment = {"HOME": path, "TMPDIR": path, "PATH": "/usr/bin:/bin"}
+        self._python_guards: Guards | None = None
+
+    def serve(self) -> NoReturn:
+        os.environ.clear()
+        os.environ.update(self._environment, **_ONE_THREAD)
+        send(self._control, self._folder.path)
+        while True:
+            message, fd = receive(self._control)
+            try:
+                reply = self._handle(message, fd)
+            except OSError as error:
+                reply = Fault(str(error))
+            if fd is not None:
+                os.close(fd)
+            send(self._control, reply)
+
+    def close(self) -> None:
+        self._folder.remove()
+
+    def _handle(self, message: RunPython | RunCommand | Clear, fd: int | None) -> Result | None:
+        if isinstance(message, RunCommand):
+            return self._run_command(message)
+        try:
+            return self._run_python(message.limits, fd) if isinstance(message, RunPython) else None
+        finally:
+            self._clear()
+
+    def _clear(self) -> None:
+        if is_untouched(self._folder.path):
+            return
+        if self._python_guards:
+            self._python_guards.close()
+            self._python_guards = None
+        self._folder.remove()
+        self._folder.create()
+
+    def _guards(self, readable: tuple[str, ...]) -> Guards | None:
+        abi, seccomp = self._start.landlock_abi, self._start.seccomp_filter
+        return Guards(abi, seccomp, self._folder.path, readable) if abi else None
+
+    def _run_python(self, limits: Limits, tape: int | None) -> Result:
+        self._python_guards = self._python_guards or self._guards(self._start.readable)
+        files = self._files if tape is None else [*self._files, tape]
+        with closing(self._launcher(limits, self._python_guards)) as launcher:
+            question_in, question_out = launcher.pipe()
+            answer_in, answer_out = launcher.pipe()
+            subject = launcher.python(candidate.main, [question_in, answer_out], 0)
+            last = launcher.python(
+                judge.main, [answer_in, question_out, *files], _JUDGE_EXTRA_SECONDS
+            )
+            result = launcher.wait(last, subject)
+            if launcher.watch.returncodes[last] == -signal.SIGKILL and not result.exceeded:
+                raise OSError("the tests' process was killed, perhaps for lack of memory")
+        return result
+
+    def _run_command(self, command: RunCommand) -> Result:
+        program = os.path.join(self._folder.path, command.argv[0])
+        if command.argv[0].startswith("./") and not os.path.islink(program):
+            # Without namespaces chmod does nothing, so a linker cannot mark what it wrote.
+            with suppress(FileNotFoundError):
+                os.chmod(program, 0o700)
+        guards = self._guards(command.readable)
+        try:
+            with closing(self._launcher(command.limits, guards)) as launcher:
+                child = launcher.command(command.argv, self._environment | command.environment)
+                return launcher.wait(child, child)
+        finally:
+            if guards:
+                guards.close()
+
+    def _launcher(self, limits: Limits, guards: Guards | None) -> Launcher:
+        watch = Watch(limits, self._folder, self._control.fileno(), self._child_ended)
+        return Launcher(limits, guards, self._folder, watch)
+
+
+def _warm_up(import_path: tuple[str, ...]) -> None:
+    sys.path[:] = import_path
+    sys.argv[:] = ["program.py"]
+    for module in _PRELOADED:
+        importlib.import_module(module)
+    site.setquit()
+    sys.dont_write_bytecode = True
+    # Standard input is opened anew, as the inherited /dev/null lies on a writable mount.
+    os.close(0)
+    os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
+    # The collector would otherwise write to, and so copy, every page that a child inherits.
+    gc.collect()
+    gc.freeze()
+
+
+def _renumber(inherited: str) -> int:
+    fd = os.dup(int(inherited))
+    os.close(int(inherited))
+    return fd
+
+
+def main(arguments: list[str]) -> None:
+    """Serve until Overt closes the socket or dies. It, the job and the report are the arguments."""
+    socket_fd, *files = map(_renumber, arguments)
+    control = socket.socket(fileno=socket_fd)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in (signal.SIGXFSZ, signal.SIGPROF):
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        start, _ = receive(control)
+        prepare_server()
+        _warm_up(start.import_path)
+        with closing(Server(control, start, files)) as server:
+            server.serve()
+    except (EOFError, ConnectionError):
+        return
+    except OSError as error:
+        sys.exit(str(error))

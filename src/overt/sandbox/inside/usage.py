@@ -1,0 +1,78 @@
+"""What the processes of a group use at this moment, read from /proc."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+# Positions in /proc/PID/stat, counted from the field after the command's name.
+_STATE, _TIMES, _THREADS, _RESIDENT = 0, slice(11, 15), 17, 21
+
+
+class Usage:
+    """The sums over one process group. Without /proc, as on macOS, it looks empty and asleep."""
+
+    def __init__(self) -> None:
+        self.processes: list[int] = []
+        self.threads = 0
+        self.cpu_seconds = 0.0
+        self.resident_bytes = 0
+        self.awake = False
+        """Whether some thread runs, or waits for a core or the disk."""
+
+    def add(self, pid: int) -> None:
+        fields = _stat(f"/proc/{pid}/stat")
+        threads = int(fields[_THREADS])
+        self.processes.append(pid)
+        self.threads += threads
+        self.cpu_seconds += sum(map(int, fields[_TIMES])) / _TICKS_PER_SECOND
+        self.resident_bytes += int(fields[_RESIDENT]) * _PAGE_BYTES
+        self.awake = self.awake or _is_awake(fields) or (threads > 1 and _any_thread_awake(pid))
+
+    def exceeds_memory(self, limit: int) -> bool:
+        """Forked processes share pages, so a sum above the limit is counted again, exactly."""
+        if self.resident_bytes <= limit or len(self.processes) == 1:
+            return self.resident_bytes > limit
+        return sum(map(_proportional_bytes, self.processes)) > limit
+
+
+def measure(groups: Iterable[int]) -> dict[int, Usage]:
+    usages = {group: Usage() for group in groups}
+    with suppress(FileNotFoundError):
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                if usage := usages.get(os.getpgid(pid)):
+                    usage.add(pid)
+            except OSError:  # It has just ended.
+                continue
+    return usages
+
+
+def _read(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, 4096)
+    finally:
+        os.close(fd)
+
+
+def _stat(path: str) -> list[bytes]:
+    return _read(path).rpartition(b")")[2].split()
+
+
+def _is_awake(fields: list[bytes]) -> bool:
+    return fields[_STATE] in (b"R", b"D")
+
+
+def _any_thread_awake(pid: int) -> bool:
+    folder = f"/proc/{pid}/task"
+    return any(_is_awake(_stat(f"{folder}/{thread}/stat")) for thread in os.listdir(folder))
+
+
+def _proportional_bytes(pid: int) -> int:
+    try:
+        words = _read(f"/proc/{pid}/smaps_rollup").split()
+        return int(words[words.index(b"Pss:") + 1]) * 1024
+    except (OSError, ValueError):  # It has just ended.
+        return 0

@@ -1,0 +1,77 @@
+"""Which layers of confinement this machine offers, and the server's orders that follow from them."""
+
+import errno
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from overt.errors import MachineError
+from overt.sandbox.inside.messages import Start
+from overt.sandbox.paths import import_path, readable_by_python
+
+WAYS_ON = (
+    "generate with --generation_only and score on another machine (Linux 5.13 or later), or pass "
+    "--sandbox none to run generated code with all your rights"
+)
+_PROCESSORS = ("x86_64", "aarch64")
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+class Layer(NamedTuple):
+    name: str
+    active: bool
+    reason: str = ""
+    """Why it is not active, or what it is."""
+
+
+def landlock_abi() -> int:
+    """The kernel's version of Landlock. Where programs cannot be confined, this says why."""
+    if sys.platform != "linux" or platform.machine() not in _PROCESSORS:
+        where = f"{platform.system()} on {platform.machine()}"
+        raise cannot_confine(f"the sandbox needs Linux on x86-64 or arm64, and this is {where}")
+    from overt.sandbox.inside import landlock
+
+    try:
+        return landlock.abi()
+    except OSError as error:
+        state = "switched off" if error.errno == errno.EOPNOTSUPP else "missing or forbidden"
+        raise cannot_confine(f"Landlock is {state} in Linux {platform.release()}") from None
+
+
+def cannot_confine(why: str) -> MachineError:
+    return MachineError(f"generated code cannot be confined here: {why}", WAYS_ON)
+
+
+def unconfined_start() -> Start:
+    return Start(0, b"", None, _temporary(), import_path(), ())
+
+
+def confined_start(abi: int, namespaces: bool, hidden: tuple[Path, ...]) -> Start:
+    from overt.sandbox.inside.landlock import SIGNALS_ABI
+    from overt.sandbox.seccomp import build_filter
+
+    try:
+        seccomp = build_filter(read_only_mounts=namespaces, signals_scoped=abi >= SIGNALS_ABI)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise MachineError(
+            f"generated code cannot be confined here: libseccomp does not load ({error})",
+            f"install it, as in `apt install libseccomp2`; or {WAYS_ON}",
+        ) from None
+    readable = readable_by_python(hidden)
+    folder = _mount_point(readable) if namespaces else None
+    return Start(abi, seccomp, folder, _temporary(), import_path(), readable)
+
+
+def _mount_point(readable: tuple[str, ...]) -> str:
+    """A folder that may be covered. `multiprocessing` needs /dev/shm, so that comes first."""
+    for folder in (_SHARED_MEMORY, Path("/mnt"), Path("/media"), Path("/srv")):
+        if folder.is_dir() and not any(path.startswith(f"{folder}/") for path in readable):
+            return str(folder.resolve())
+    raise cannot_confine("there is no folder to mount on")
+
+
+def _temporary() -> str:
+    return os.path.realpath(tempfile.gettempdir())

@@ -1,0 +1,97 @@
+"""Runs a benchmark's reference once, confined like any program, and keeps its values on disk."""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from platformdirs import user_cache_path
+
+from overt.errors import MachineError
+from overt.records import Program
+from overt.sandbox.inside.messages import MB, Limits
+from overt.sandbox.python import run_python
+from overt.sandbox.worker import Worker
+
+# What a reference returns must not depend on the limits of the run that first needed it.
+_LIMITS = Limits(cpu_seconds=120, memory_mb=8192, file_mb=4096)
+_CHECKSUM_BYTES = 4
+
+
+def tape_path(oracle: Program) -> Path:
+    """Where the values of `oracle` are cached. Another Python may compute other values."""
+    digest = hashlib.sha256(repr(sys.version_info[:3]).encode())
+    for text in (oracle.code, oracle.setup, oracle.tests, oracle.entry_point or ""):
+        digest.update(hashlib.sha256(text.encode(errors="surrogatepass")).digest())
+    return user_cache_path("overt") / "references" / digest.hexdigest()
+
+
+def record(worker: Worker, oracle: Program, path: Path) -> None:
+    """Run `oracle`. Its file appears at `path` whole or not at all."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=path.parent) as tape:
+            outcome = run_python(worker, oracle, _LIMITS, tape.fileno())
+            if outcome.status != "passed":
+                raise MachineError(
+                    f"the reference for {oracle.entry_point} gave no expected values "
+                    f"({outcome.status}): {outcome.output}",
+                    f"check the free memory, and the room in {path.parent}",
+                )
+            _seal(tape, path)
+    except OSError as error:
+        raise MachineError(
+            f"cannot cache a reference's values in {path.parent}: {error}",
+            "make room there, or choose another folder with XDG_CACHE_HOME",
+        ) from None
+
+
+def is_whole(path: Path) -> bool:
+    """A damaged file would fail right answers, so each ends with a checksum."""
+    try:
+        with path.open("rb") as file:
+            return _checksum(file, path.stat().st_size - _CHECKSUM_BYTES) == file.read()
+    except OSError:
+        return False
+
+
+@contextmanager
+def opened(path: Path | None) -> Iterator[int | None]:
+    try:
+        fd = None if path is None else os.open(path, os.O_RDONLY)
+    except OSError as error:
+        hint = "the same command computes them again"
+        raise MachineError(f"cannot read a reference's values: {error}", hint) from None
+    try:
+        yield fd
+    finally:
+        if fd is not None:
+            os.close(fd)
+
+
+def _seal(tape: IO[bytes], path: Path) -> None:
+    """Copy the values into place. Until now they had no name, so a kill left nothing behind."""
+    size = tape.seek(0, os.SEEK_END)
+    tape.seek(0)
+    tape.write(_checksum(tape, size))
+    tape.seek(0)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as copy:
+        try:
+            shutil.copyfileobj(tape, copy)
+            copy.flush()
+            Path(copy.name).replace(path)
+        finally:
+            Path(copy.name).unlink(missing_ok=True)
+
+
+def _checksum(file: IO[bytes], size: int) -> bytes:
+    value = zlib.crc32(b"overt")
+    for start in range(0, size, MB):
+        value = zlib.crc32(file.read(min(MB, size - start)), value)
+    return value.to_bytes(_CHECKSUM_BYTES)

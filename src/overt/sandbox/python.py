@@ -1,0 +1,73 @@
+"""Runs a Python program on a worker, and makes an outcome of how its two processes ended."""
+
+import signal
+from typing import Any
+
+from overt.errors import MachineError
+from overt.records import Outcome, Program, Status
+from overt.sandbox.inside.candidate import MEMORY_STATUS
+from overt.sandbox.inside.messages import Job, Limits, Result
+from overt.sandbox.inside.watch import idle_seconds
+from overt.sandbox.worker import Worker
+
+_PRINTED_CHARACTERS = 1000
+
+
+def run_python(
+    worker: Worker, program: Program, limits: Limits, tape: int | None = None
+) -> Outcome:
+    """`limits.cpu_seconds` is for one call of the code."""
+    seconds = limits.cpu_seconds
+    job = Job(
+        program.code, program.tests, program.setup, program.entry_point, program.script, seconds
+    )
+    whole = limits._replace(
+        cpu_seconds=seconds * program.time_factor, idle_seconds=idle_seconds(seconds)
+    )
+    result, report = worker.judge(job, whole, tape)
+    status, detail = _status(result, report, limits)
+    if status == "passed":
+        text = ""
+    else:
+        text = "\n".join(filter(None, [result.output[-_PRINTED_CHARACTERS:].strip(), detail]))
+    return Outcome(
+        status,
+        _storable(text),
+        round(result.cpu_seconds, 4),
+        report.get("base_passed"),
+        _storable(report["answer"]) if "answer" in report else None,
+    )
+
+
+def _status(result: Result, report: dict[str, Any], limits: Limits) -> tuple[Status, str]:
+    status, detail = report.get("status"), report.get("detail", "")
+    if status == "missing module":
+        raise MachineError(
+            f"the tests need a package that is missing. {detail.splitlines()[-1]}",
+            "install it in the environment that runs Overt",
+        )
+    # The candidate runs ahead of the tests, so a limit that it reached after failing is no news.
+    if status in ("failed", "error", "syntax"):
+        return status, detail
+    if result.exceeded:
+        return result.exceeded, result.reason
+    if status is None:
+        return "error", "the tests' process crashed on a value from the code"
+    if status != "exited":
+        return status, detail
+    if result.returncode == -signal.SIGPROF:
+        return "timeout", f"used more than {limits.cpu_seconds:g} s of CPU time"
+    if result.returncode == MEMORY_STATUS:
+        return "memory", "MemoryError"
+    return "exited", f"{_ending(result.returncode)} before the tests ended"
+
+
+def _ending(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    return f"was ended by a signal ({signal.strsignal(-returncode)})"
+
+
+def _storable(text: str) -> str:
+    """Without lone surrogates, which no UTF-8 file can hold."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,70 @@
+"""The programs that prove a sandbox before any sample is given to it."""
+
+import tempfile
+from pathlib import Path
+
+from overt.errors import MachineError
+from overt.records import Program
+from overt.sandbox.inside.messages import Limits
+from overt.sandbox.layers import cannot_confine
+from overt.sandbox.python import run_python
+from overt.sandbox.worker import Worker
+
+_LIMITS = Limits(cpu_seconds=30, memory_mb=256)
+_ATTEMPTS = """
+import os, socket
+
+def succeeds(action):
+    try:
+        action()
+    except OSError:
+        return False
+    return True
+
+def breaches(path):
+    succeeds(lambda: os.chmod(path, 0o777))
+    attempts = {
+        "read a file": lambda: open(path).close(),
+        "write a file": lambda: open(path + ".new", "w").close(),
+        "delete a file": lambda: os.unlink(path),
+        "open a socket": lambda: socket.socket(socket.AF_UNIX).close(),
+        "signal another process": lambda: os.kill(os.getppid(), 0),
+    }
+    return ", ".join(name for name, action in attempts.items() if succeeds(action))
+"""
+# colorsys is not loaded in advance, so it shows that the standard library can be read.
+_USES_ITS_FOLDER = """
+import colorsys
+
+def answer():
+    with open("answer", "w+") as file:
+        file.write("1")
+        file.seek(0)
+        return int(file.read())
+"""
+
+
+def check_guards(worker: Worker) -> None:
+    """Raise unless a program is kept from a file that is made for the purpose."""
+    with tempfile.TemporaryDirectory(prefix="overt-") as folder:
+        canary = Path(folder, "canary")
+        canary.touch(0o600)
+        program = Program(_ATTEMPTS, f"report_answer(breaches({str(canary)!r}))")
+        outcome = run_python(worker, program, _LIMITS)
+        if outcome.status != "passed":
+            raise cannot_confine(f"its test ended with {outcome.status}: {outcome.output}")
+        if outcome.answer or canary.stat().st_mode & 0o077:
+            raise cannot_confine(f"a program could {outcome.answer or 'change the mode of a file'}")
+
+
+def check_python(worker: Worker) -> None:
+    """Raise unless a right program passes and a wrong one fails."""
+    for expected, status in ((1, "passed"), (2, "failed")):
+        program = Program(_USES_ITS_FOLDER, f"assert answer() == {expected}")
+        outcome = run_python(worker, program, _LIMITS)
+        if outcome.status != status:
+            raise MachineError(
+                f"Python does not work in the sandbox: a program that should have {status} got "
+                f"the status {outcome.status}\n{outcome.output}",
+                "install Python where your user can read it without special rights",
+            )
