@@ -13,7 +13,7 @@ from overt.runs.folder import Run
 LETTERS = {"p": "passed", "f": "failed", "e": "error", "t": "timeout", "s": "syntax"}
 
 
-def record_of(problem_ids, n_samples, *, task=(), run=(), **settings):
+def record_of(problem_ids, n_samples, /, *, task=(), run=(), **settings):
     """The record of a run of the task `toy`. `task` and `run` replace fields of their records."""
     layers = [Layer("argument", "", settings)]
     fields = {

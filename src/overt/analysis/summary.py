@@ -26,9 +26,8 @@ def summarize(
 
 
 def summarize_tallies(record: RunRecord, tasks: Mapping[str, TaskTally]) -> dict[str, Any]:
-    only = record.settings.get("generation_only")
-    scoring = not (only and only.value)
-    return {"format": FORMAT, "tasks": {name: _task(t, scoring) for name, t in tasks.items()}}
+    summaries = {name: _task(task, _is_scored(record, name)) for name, task in tasks.items()}
+    return {"format": FORMAT, "tasks": summaries}
 
 
 def problem_scores(task: TaskTally, ks: Iterable[int]) -> dict[str, dict[str, float]]:
@@ -51,12 +50,17 @@ def problem_scores(task: TaskTally, ks: Iterable[int]) -> dict[str, dict[str, fl
     return scores
 
 
+def _is_scored(record: RunRecord, task: str) -> bool:
+    only = record.settings_of(task).get("generation_only")
+    return record.tasks[task].metric != "none" and not (only and only.value)
+
+
 def _task(task: TaskTally, scoring: bool) -> dict[str, Any]:
     problems = task.problems.values()
     wanted = [task.wanted(problem) for problem in problems]
     generated = sum(problem.generated_bits.bit_count() for problem in problems)
     scored = task.statuses.total()
-    finished = scored if scoring and task.record.metric != "none" else generated
+    finished = scored if scoring else generated
     summary: dict[str, Any] = {"problems": len(problems), "samples": sum(wanted)}
     if scored == sum(wanted) > 0:
         summary |= _scores(task)

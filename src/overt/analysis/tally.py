@@ -71,6 +71,10 @@ class TaskTally:
         """The samples that `problem` has once the run is finished."""
         return self.record.n_samples or max(problem.generated_bits.bit_count(), 1)
 
+    def is_finished(self, problem_id: str) -> bool:
+        problem = self.problems.get(problem_id)
+        return problem is not None and problem.counts.samples == self.wanted(problem)
+
     def scored_problems(self) -> dict[str, ProblemTally]:
         return {name: problem for name, problem in self.problems.items() if problem.scored_bits}
 

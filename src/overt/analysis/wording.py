@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from overt.analysis.intervals import Estimate
+from overt.analysis.paired import PairedScore
+
+LEFT_OVER = "changes that act only together, those not tried, and the luck of sampling"
 
 _NOTABLE_SHARE = 0.02
 """Of a task's samples: truncation or timeouts from here on can move its score visibly."""
@@ -19,6 +22,12 @@ def points(difference: float) -> str:
     if abs(difference) < 0.00005:
         return "0.0"
     return f"{100 * difference:+.{2 if abs(difference) < 0.0005 else 1}f}"
+
+
+def judgement(score: PairedScore) -> str:
+    """`more than noise, p = 0.0005`."""
+    p_value = "p < 0.0001" if score.p_value < 0.0001 else f"p = {score.p_value:.2g}"
+    return f"{'more than' if score.significant else 'within'} noise, {p_value}"
 
 
 def counted(number: int, noun: str) -> str:
@@ -67,10 +76,11 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
         found.append(
             f"The benchmark's own solution fails on {counted(len(broken), 'problem')}: {named}."
         )
-    return found + _limits_reached(task)
+    return found + limits_reached(task)
 
 
-def _limits_reached(task: Mapping[str, Any]) -> list[str]:
+def limits_reached(task: Mapping[str, Any]) -> list[str]:
+    """The limits that so many samples met that they may be hurting the score."""
     finishes, statuses = task["finish_reasons"], task["statuses"]
     limits = [
         (finishes.get("length", 0), "ran out of tokens", "A larger --max_new_tokens"),

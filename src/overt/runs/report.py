@@ -1,14 +1,32 @@
-"""Writes the HTML page of a run."""
+"""Writes the HTML page of a run, or of a comparison."""
 
 from pathlib import Path
 
+from overt.analysis.comparison import Comparison
+from overt.analysis.report.comparison_page import comparison_page
 from overt.analysis.report.run_page import run_page
-from overt.runs.disk import replace_file
+from overt.config.text_files import write_atomic
+from overt.errors import InputError
 from overt.runs.folder import REPORT, Run
 
 
 def write_report(run: Run, path: Path | None = None) -> Path:
     """Write the page of `run` to `path`, or else into its folder."""
-    path = path or run.path / REPORT
-    replace_file(path, [run_page(run).encode()])
+    return _write(path or run.path / REPORT, run_page(run))
+
+
+def write_comparison(comparison: Comparison, path: Path) -> Path:
+    return _write(path, comparison_page(comparison, Run(comparison.a), Run(comparison.b)))
+
+
+def check_page_path(path: Path) -> None:
+    """Refuse a name that could be that of a file with results in it."""
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(
+            f"{path} is not the name of an HTML file", "pass a file's name that ends with .html"
+        )
+
+
+def _write(path: Path, page: str) -> Path:
+    write_atomic(path, page)
     return path

@@ -35,6 +35,7 @@ def _environment() -> jinja2.Environment:
         points=wording.points,
         counted=wording.counted,
         score_label=wording.score_label,
+        judgement=wording.judgement,
         show=show,
         thousands="{:,}".format,
         share="{:.2%}".format,

@@ -92,12 +92,13 @@ function connect(section) {
   const filters = section.querySelector(".filters");
   const search = filters.querySelector("input");
   const buttons = filters.querySelectorAll("button");
+  const language = section.dataset.language.split("-")[0];
   const problems = [...section.querySelectorAll(".problem")];
-  let tag = filters.dataset.chosen;
+  let tag = "";
 
   async function fill(problem) {
     const packs = [...problem.querySelectorAll("script")];
-    const sides = await Promise.all(packs.map((p) => sideView(p, section.dataset.language, tag)));
+    const sides = await Promise.all(packs.map((pack) => sideView(pack, language, tag)));
     problem.querySelector(".sides")?.remove();
     problem.append(element("div", "sides", ...sides));
   }

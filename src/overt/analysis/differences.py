@@ -1,0 +1,165 @@
+"""Everything in which one task's run differs from another's."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, Literal, Self, TypeAlias
+
+from overt.analysis.source import RunData, subject
+from overt.config.groups import effect_of
+from overt.config.layers import Entry, show
+from overt.config.run_record import ModelRecord, RunRecord, TaskRecord
+
+Bearing: TypeAlias = Literal["text", "score", "environment", "extent", "none"]
+"""What a difference can change: the texts; only the verdicts; either, through the machine or the
+installation; only how many samples there are; or nothing."""
+
+BEARINGS: dict[Bearing, str] = {
+    "text": "can change the texts",
+    "score": "can change the verdicts",
+    "environment": "comes from the machine or the installation",
+    "extent": "changes only how much was run",
+    "none": "cannot change a result",
+}
+
+_BEFORE, _AFTER = 24, 40
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How one task of a run was run."""
+
+    run: RunRecord
+    task: TaskRecord
+    settings: Mapping[str, Entry]
+
+    @classmethod
+    def of(cls, run: RunRecord, task: str) -> Self:
+        return cls(run, run.tasks[task], run.settings_of(task))
+
+    def value(self, name: str) -> Any:
+        return self.settings[name].value if name in self.settings else None
+
+
+@dataclass(frozen=True)
+class Side:
+    """What one run had. Only a setting has a source."""
+
+    value: Any
+    source: str = ""
+    origin: str = ""
+    active: bool = True
+
+    def __str__(self) -> str:
+        if not self.source and self.value is None:
+            return "not recorded"
+        remarks = [f"{self.source} {self.origin}".strip(), "" if self.active else "inactive"]
+        told = ", ".join(filter(None, remarks))
+        return f"{show(self.value)} ({told})" if told else show(self.value)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A setting, or a fact such as the model's commit, that two runs do not share."""
+
+    name: str
+    a: Side
+    b: Side
+    bearing: Bearing
+    note: str = ""
+
+
+def differences(a: Setup, b: Setup) -> list[Difference]:
+    """What differs in the records, the weightiest first."""
+    return in_order([*_origins(a.run, b.run), *_settings(a, b), *_tasks(a, b), *_machines(a, b)])
+
+
+def in_order(found: list[Difference]) -> list[Difference]:
+    return sorted(found, key=lambda difference: list(BEARINGS).index(difference.bearing))
+
+
+def prompt_difference(a: RunData, task_a: str, b: RunData, task_b: str) -> Difference | None:
+    """Where the first problem's two prompts part, and how many problems have other prompts."""
+    first = {p.problem_id: p.text for p in a.prompts() if p.task == task_a}
+    second = {p.problem_id: p.text for p in b.prompts() if p.task == task_b}
+    shared = [problem for problem in first if problem in second]
+    changed = [problem for problem in shared if first[problem] != second[problem]]
+    if not changed:
+        return None
+    example = min(changed, key=lambda p: abs(len(first[p]) - len(second[p])))
+    old, new = first[example], second[example]
+    at = next(i for i, (x, y) in enumerate(zip_longest(old, new)) if x != y)
+    note = f"{len(changed):,} of {len(shared):,} differ; shown: {example}"
+    if new == old + "\n" or old == new + "\n":
+        note += f", where only {'A' if old > new else 'B'} has the last newline"
+    return Difference("rendered prompt", _excerpt(old, at), _excerpt(new, at), "text", note)
+
+
+def _excerpt(text: str, at: int) -> Side:
+    start, end = max(at - _BEFORE, 0), at + _AFTER
+    return Side(("..." if start else "") + text[start:end] + ("..." if end < len(text) else ""))
+
+
+def _fact(name: str, a: Any, b: Any, bearing: Bearing, note: str = "") -> Iterator[Difference]:
+    if a != b:
+        yield Difference(name, Side(a), Side(b), bearing, note)
+
+
+def _origins(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
+    if a.model and b.model:
+        yield from _models(a.model, b.model)
+    elif (a.kind, a.samples_sha256) != (b.kind, b.samples_sha256):
+        sides = (Side(run.samples_file or subject(run)) for run in (a, b))
+        note = "other texts; how samples made elsewhere were generated is not recorded"
+        yield Difference("samples", next(sides), next(sides), "text", note)
+
+
+def _models(a: ModelRecord, b: ModelRecord) -> Iterator[Difference]:
+    if a.fingerprint and a.fingerprint == b.fingerprint:
+        yield from _fact("model", a.name, b.name, "none", "the same files in another folder")
+        return
+    yield from _fact("model", a.name, b.name, "text")
+    yield from _fact("model commit", a.commit, b.commit, "text")
+    yield from _fact("model fingerprint", a.fingerprint, b.fingerprint, "text")
+
+
+def _settings(a: Setup, b: Setup) -> Iterator[Difference]:
+    both_generated = a.run.model and b.run.model
+    for name in {**a.settings, **b.settings}:
+        old, new = a.settings.get(name), b.settings.get(name)
+        if old and new and old.value != new.value:
+            yield Difference(name, _side(old), _side(new), *_bearing(name, a, b))
+        elif both_generated and not (old and new):
+            yield Difference(name, _side(old), _side(new), "environment")
+
+
+def _side(entry: Entry | None) -> Side:
+    return Side(entry.value, entry.source, entry.origin, entry.active) if entry else Side(None)
+
+
+def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
+    if not (a.settings[name].active or b.settings[name].active):
+        return "none", "inactive in both"
+    if name == "seed" and not (a.value("do_sample") or b.value("do_sample")):
+        return "none", "neither run samples"
+    if name == "revision" and a.run.model == b.run.model:
+        return "none", "both name the same commit"
+    if name in ("device", "base_url", "sandbox", "trust_remote_code"):
+        return "environment", ""
+    return effect_of(name), ""
+
+
+def _tasks(a: Setup, b: Setup) -> Iterator[Difference]:
+    yield from _fact("task", a.task.name, b.task.name, "text")
+    if a.task.name == b.task.name:
+        yield from _fact("task version", a.task.version, b.task.version, "environment")
+    yield from _fact("data version", a.task.data_version, b.task.data_version, "score")
+    yield from _fact("data sha256", a.task.data_sha256, b.task.data_sha256, "score")
+
+
+def _machines(a: Setup, b: Setup) -> Iterator[Difference]:
+    yield from _fact("toolchain", a.task.toolchain, b.task.toolchain, "environment")
+    yield from _fact("sandbox layers", a.run.sandbox_layers, b.run.sandbox_layers, "environment")
+    for name, version in a.run.libraries.items():
+        other = b.run.libraries.get(name, version)
+        yield from _fact(f"{name} version", version, other, "environment")

@@ -1,0 +1,127 @@
+"""Splits the differences between two runs into changes that can each be made alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from overt.analysis.differences import Difference, Setup, Side
+from overt.config.groups import declared
+from overt.config.layers import show
+from overt.config.strategies import BEAM_SETTINGS, SAMPLING_SETTINGS, SPECIAL_TOKEN_SETTINGS
+from overt.records import Completion
+
+_MODEL = ("model", "model commit", "model fingerprint")
+_TASK = ("data version", "data sha256", "task")
+_BUDGET = ("max_new_tokens", "max_length")
+
+_GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
+    (
+        _MODEL,
+        (
+            *("revision", "subfolder", "modeltype", "served_model_name", "trust_remote_code"),
+            *("peft_model", "fim_tokens", *SPECIAL_TOKEN_SETTINGS),
+        ),
+    ),
+    (("backend",), ("base_url", "api_key_env", "served_model_name", "device")),
+    (("do_sample",), (*SAMPLING_SETTINGS, "seed")),
+    (("num_beams",), BEAM_SETTINGS),
+    (_BUDGET, ()),
+    (("min_new_tokens", "min_length"), ()),
+    (("chat",), ("chat_template", "system_prompt")),
+    (("prompt",), ("instruction_tokens",)),
+)
+"""If one of the first names differs, all in its row change together: alone they mean nothing."""
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Differences that are tried together. The first names it."""
+
+    differences: Sequence[Difference]
+    changes_texts: bool
+
+    @property
+    def name(self) -> str:
+        return self.differences[0].name
+
+    @property
+    def names(self) -> set[str]:
+        return {difference.name for difference in self.differences}
+
+    @property
+    def change(self) -> str:
+        told = "; ".join(f"{d.name} {_brief(d.a)} -> {_brief(d.b)}" for d in self.differences)
+        if self.name == "strip_prompt":
+            return f"{told}: the white space around the prompt, such as its last newline"
+        return told
+
+    def applied(self, a: Setup, b: Setup) -> Setup:
+        """A, with what B has for this factor."""
+        names = self.names
+        kept = {name: entry for name, entry in a.settings.items() if name not in names}
+        return Setup(
+            b.run if names & set(_MODEL) else a.run,
+            b.task if names & set(_TASK) else a.task,
+            kept | {name: entry for name, entry in b.settings.items() if name in names},
+        )
+
+
+def factors(found: Sequence[Difference], a: Setup, b: Setup) -> list[Factor]:
+    """The changes worth trying, given all the differences `found` between `a` and `b`."""
+    left = {difference.name: difference for difference in found}
+    groups = []
+    if "samples" in left:
+        # Nothing can be generated again, so whatever shaped B's texts comes with them.
+        shaping = [name for name, d in left.items() if d.bearing == "text" and name in declared()]
+        groups.append(_take(left, ["samples", *shaping]))
+    for leaders, followers in _GOES_WITH:
+        if any(name in left and left[name].bearing == "text" for name in leaders):
+            groups.append(_take(left, [*leaders, *followers, *_implied(leaders[0], left)]))
+    alone = [d for d in left.values() if d.name in declared() and d.bearing in ("text", "score")]
+    groups += [[difference] for difference in alone]
+    made = [Factor(group, group[0].bearing == "text") for group in groups]
+    return made + _task_factor(left, made)
+
+
+def outlasts_change(completion: Completion, factor: Factor, changed: Setup) -> bool:
+    """Whether one of A's samples is sure to come out the same under `factor`.
+
+    A token budget cannot touch a sample that ended by itself before reaching it.
+    """
+    looks_ahead = changed.value("num_beams") != 1 or changed.value("forced_eos_token_id")
+    if looks_ahead or not factor.names <= set(_BUDGET):
+        return False
+    prompt, written = completion.prompt_tokens, completion.completion_tokens
+    if completion.finish_reason not in ("stop", "eos") or prompt is None or written is None:
+        return False
+    room: int = changed.value("max_new_tokens") or changed.value("max_length") - prompt
+    return written < room
+
+
+def _take(left: dict[str, Difference], names: Sequence[str]) -> list[Difference]:
+    return [left.pop(name) for name in names if name in left]
+
+
+def _implied(leader: str, left: dict[str, Difference]) -> list[str]:
+    """What nobody chose, but a task or a server settled because of `leader`."""
+    sources = {name: {d.a.source, d.b.source} for name, d in left.items()}
+    if leader == "backend":
+        return [name for name in left if "server" in sources[name]]
+    if leader in ("chat", "prompt"):
+        settled = [name for name in ("stop_strings", "max_new_tokens") if name in left]
+        return [name for name in settled if sources[name] <= {"task", "default"}]
+    return []
+
+
+def _task_factor(left: dict[str, Difference], others: Sequence[Factor]) -> list[Factor]:
+    """Another task on the same data is no factor if the settings that it brings tell it apart."""
+    found = [left[name] for name in _TASK if name in left]
+    brought = any(d.a.source == d.b.source == "task" for f in others for d in f.differences)
+    if not found or (found[0].name == "task" and brought):
+        return []
+    factor = Factor(found, changes_texts="rendered prompt" in left)
+    return [replace(factor, differences=found[::-1]) if "task" in left else factor]
+
+
+def _brief(side: Side) -> str:
+    text = show(side.value)
+    return text if len(text) <= 44 else f"{text[:20]}...{text[-21:]}"

@@ -1,0 +1,124 @@
+"""`overt compare`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+from overt.analysis.comparison import Attribution, Comparison, TaskComparison, compare_runs
+from overt.analysis.differences import BEARINGS, Difference
+from overt.analysis.paired import PairedScore
+from overt.analysis.wording import LEFT_OVER, counted, judgement, percent, points, score_label
+from overt.cli import options
+from overt.cli.progress import show_progress
+from overt.cli.results import paragraph
+from overt.config.groups import GROUPS
+from overt.runs.attribution import TRIAL_SETTINGS, Study
+from overt.runs.compare import refuse_unused
+from overt.runs.folder import Run
+from overt.runs.report import check_page_path, write_comparison
+
+_MOST_NAMED = 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", type=Path, metavar="A", help="A run folder")
+    parser.add_argument("b", type=Path, metavar="B", help="Another; differences are B minus A")
+    parser.add_argument("--json", action="store_true", help="Print the comparison as JSON")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="Also write it as an HTML page")
+    parser.add_argument(
+        "--attribute",
+        action="store_true",
+        help="Run A again with each difference changed alone; the flags below are for those trials",
+    )
+    parser.add_argument("--dry_run", action="store_true", help="Only say how much work that is")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="Where trials are kept (default: A-vs-B beside A)",
+    )
+    options.add_settings(parser, GROUPS, only=TRIAL_SETTINGS)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.report:
+        check_page_path(args.report)
+    a, b, typed = Run(args.a), Run(args.b), options.typed_layer(args)
+    comparison = compare_runs(a, b)
+    if args.attribute:
+        study = Study(a, b, comparison, typed, args.output)
+        study.announce()
+        if not args.dry_run:
+            with show_progress() as progress:
+                comparison = study.run(progress)
+    else:
+        refuse_unused([*typed.values, *(n for n in ("output", "dry_run") if getattr(args, n))])
+    print(json.dumps(comparison.to_json(), indent=2) if args.json else _text(comparison))
+    if args.report:
+        print(f"Wrote {write_comparison(comparison, args.report)}", file=sys.stderr)
+
+
+def _text(comparison: Comparison) -> str:
+    heading = "\n".join([f"A: {comparison.a}", f"B: {comparison.b}", *comparison.notes])
+    return "\n\n".join([heading, *map(_task, comparison.tasks)])
+
+
+def _task(task: TaskComparison) -> str:
+    lines = [f"{task.title}: {counted(task.problems, 'problem')} in both"]
+    lines += _aligned(
+        [
+            (score_label(name), f"{percent(score.a)} -> {percent(score.b)}", *_effect(score))
+            for name, score in task.scores.items()
+        ]
+    )
+    lines += map(paragraph, [task.verdict, *task.notes])
+    for side, problems in (("A", task.lost), ("B", task.gained)):
+        rest = ", ... (--json lists all)" if len(problems) > _MOST_NAMED else ""
+        named = ", ".join(problems[:_MOST_NAMED]) + rest
+        lines.append(paragraph(f"Solved only in {side} ({len(problems):,}): {named or 'none'}"))
+    lines += ["", *_differences(task.differences)]
+    if task.attribution:
+        lines += ["", *_attribution(task.attribution)]
+    return "\n".join(lines)
+
+
+def _effect(score: PairedScore) -> tuple[str, ...]:
+    interval = f"95% interval {points(score.low)} to {points(score.high)}"
+    return f"{points(score.difference)} points", interval, judgement(score)
+
+
+def _differences(differences: Sequence[Difference]) -> list[str]:
+    if not differences:
+        return ["Nothing that the runs recorded differs."]
+    lines = []
+    width = max(len(difference.name) for difference in differences)
+    for bearing, group in groupby(differences, key=lambda difference: difference.bearing):
+        lines.append(f"Differs, and {BEARINGS[bearing]}:")
+        for difference in group:
+            told = filter(None, [f"A: {difference.a}", f"B: {difference.b}", difference.note])
+            lines += [
+                f"  {'' if row else difference.name:<{width}}  {text}"
+                for row, text in enumerate(told)
+            ]
+    return lines
+
+
+def _attribution(attribution: Attribution) -> list[str]:
+    rows = [
+        (cause.name, *(_effect(cause.scores["pass@1"]) if cause.scores else ("not tried", "", "")))
+        for cause in attribution.causes
+    ]
+    left_over = points(attribution.left_over["pass@1"])
+    *tried, rest = _aligned([*rows, ("left over", f"{left_over} points", "", "")])
+    lines = ["What each change alone does to A's pass@1:"]
+    for line, cause in zip(tried, attribution.causes, strict=True):
+        lines += [line, *(f"    {text}" for text in (cause.change, cause.note) if text)]
+    return [*lines, rest, *([f"    {LEFT_OVER}"] if left_over != points(0) else [])]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

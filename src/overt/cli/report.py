@@ -1,0 +1,32 @@
+"""`overt report`."""
+
+import argparse
+from pathlib import Path
+
+from overt.analysis.comparison import compare_runs
+from overt.runs.folder import Run
+from overt.runs.report import check_page_path, write_comparison, write_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="A run folder, finished or not")
+    parser.add_argument(
+        "other", type=Path, nargs="?", metavar="OTHER", help="A run folder to compare it with"
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="The page to write (default: DIR/report.html, or comparison.html for two runs)",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.output:
+        check_page_path(args.output)
+    first = Run(args.folder)
+    if args.other is None:
+        print(write_report(first, args.output))
+    else:
+        comparison = compare_runs(first, Run(args.other))
+        print(write_comparison(comparison, args.output or Path("comparison.html")))

@@ -1,0 +1,240 @@
+"""`compare --attribute`: runs A again with each difference changed alone."""
+
+import hashlib
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from overt.analysis.comparison import (
+    Attribution,
+    Cause,
+    Comparison,
+    TaskComparison,
+    paired_scores,
+    shared_problems,
+    tallies_of,
+)
+from overt.analysis.differences import Setup, differences
+from overt.analysis.factors import Factor, factors, outlasts_change
+from overt.analysis.tally import TaskTally
+from overt.analysis.wording import counted
+from overt.backends.spec import specify
+from overt.config.groups import SCORING_NAMES, declared
+from overt.config.layers import Layer
+from overt.config.prompting import TaskSettings
+from overt.config.running import RunSettings
+from overt.config.scoring import ScoreSettings
+from overt.errors import InputError
+from overt.runs.evaluate import run_model
+from overt.runs.folder import Run
+from overt.runs.inheritance import check_unchanged, inherited
+from overt.runs.journal import writing
+from overt.runs.plan import Order, Progress
+from overt.runs.score import score_samples
+
+log = logging.getLogger(__name__)
+
+TRIAL_SETTINGS = (
+    *("trust_remote_code", "base_url", "api_key_env", "device", "batch_size"),
+    *("data_dir", "sandbox", "workers", "scheduler", "devices"),
+)
+"""What the user may set for the trials: where they run, and with which rights."""
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """One task of one of the two runs."""
+
+    run: Run
+    tally: TaskTally
+
+    @property
+    def setup(self) -> Setup:
+        return Setup.of(self.run.record, self.tally.record.name)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A with one factor changed."""
+
+    factor: Factor
+    setup: Setup
+    order: Order | None
+    """None if `texts_from` is this very trial."""
+    texts_from: _Stored | None
+    """The run that holds the texts already; None if a model has to write them."""
+    to_generate: int
+    to_score: int
+
+    @property
+    def work(self) -> str:
+        if self.texts_from is None:
+            return f"generate {counted(self.to_generate, 'sample')} and score {self.to_score:,}"
+        if self.order is None:
+            return f"nothing to run, as it is the only difference from {self.texts_from.run.path}"
+        return f"score {counted(self.to_score, 'sample')} of {self.texts_from.run.path} again"
+
+
+class Study:
+    """The trials that explain a comparison. Making one plans them, and runs nothing."""
+
+    def __init__(
+        self, a: Run, b: Run, comparison: Comparison, typed: Layer, output: Path | None
+    ) -> None:
+        self._comparison = comparison
+        first, second = a.path.resolve(), b.path.resolve()
+        self._output = output or first.with_name(f"{first.name}-vs-{second.name}")
+        old, new = tallies_of(a), tallies_of(b)
+        self._tasks = [
+            _TaskStudy(_Stored(a, old[t.task_a]), _Stored(b, new[t.task_b]), t, typed, self._output)
+            for t in comparison.tasks
+        ]
+
+    def announce(self) -> None:
+        """Log how much work it is."""
+        trials = [trial for task in self._tasks for trial in task.trials]
+        log.info(
+            "Attribution takes %s: %s to generate and %s to score. Trials are kept in %s.",
+            counted(len(trials), "trial"),
+            counted(sum(trial.to_generate for trial in trials), "sample"),
+            f"{sum(trial.to_score for trial in trials):,}",
+            self._output,
+        )
+        for trial in trials:
+            log.info("  %s, %s: %s", trial.setup.task.name, trial.factor.name, trial.work)
+
+    def run(self, progress: Progress = lambda *_: None) -> Comparison:
+        """The comparison with its attribution. Finished trials are not run again."""
+        if any(trial.order for task in self._tasks for trial in task.trials):
+            with writing(self._output):
+                self._output.mkdir(parents=True, exist_ok=True)
+        return replace(self._comparison, tasks=[task.run(progress) for task in self._tasks])
+
+
+class _TaskStudy:
+    def __init__(
+        self, a: _Stored, b: _Stored, comparison: TaskComparison, typed: Layer, output: Path
+    ) -> None:
+        self._a, self._b, self._comparison = a, b, comparison
+        self._typed, self._output = typed, output
+        self._problems = shared_problems(a.tally, b.tally)
+        self._factors = factors(comparison.differences, a.setup, b.setup)
+        self.trials = [self._plan(factor) for factor in self._factors]
+
+    def run(self, progress: Progress) -> TaskComparison:
+        causes = [self._try(trial, progress) for trial in self.trials]
+        causes.sort(key=lambda c: -abs(c.scores["pass@1"].difference) if c.scores else 1)
+        left_over = {
+            name: total.difference - sum(c.scores[name].difference for c in causes if c.scores)
+            for name, total in self._comparison.scores.items()
+            if all(name in cause.scores for cause in causes if cause.scores)
+        }
+        return replace(self._comparison, attribution=Attribution(causes, left_over))
+
+    def _plan(self, factor: Factor) -> _Trial:
+        setup = factor.applied(self._a.setup, self._b.setup)
+        if not factor.changes_texts:
+            donor = self._a
+        elif self._b_has_the_texts(factor):
+            donor = self._b
+        else:
+            return self._generating(factor, setup)
+        if len(self._factors) == 1 and not self._machines_differ(factor):
+            return _Trial(factor, setup, None, self._b, 0, 0)
+        return self._scoring(factor, setup, donor)
+
+    def _b_has_the_texts(self, factor: Factor) -> bool:
+        if not (self._a.run.record.model and self._b.run.record.model):
+            return True
+        only = all(other is factor or not other.changes_texts for other in self._factors)
+        return only and not self._machines_differ(factor)
+
+    def _machines_differ(self, factor: Factor) -> bool:
+        """Then B's samples would lay on `factor` what the machine or the installation did."""
+        return any(
+            d.bearing == "environment" and d.name not in factor.names
+            for d in self._comparison.differences
+        )
+
+    def _scoring(self, factor: Factor, setup: Setup, donor: _Stored) -> _Trial:
+        # The texts continue the donor's prompts, so they are read under its prompt settings.
+        kept = {k: v for k, v in donor.setup.settings.items() if k in declared([TaskSettings])}
+        limits = {k: v for k, v in setup.settings.items() if k in declared([ScoreSettings])}
+        task = setup.task
+        if task.data_sha256 == donor.setup.task.data_sha256 and factor.changes_texts:
+            task = donor.setup.task
+        setup = Setup(donor.run.record, task, kept | limits)
+        order = self._order(factor, setup, self._typed.only(SCORING_NAMES))
+        samples = sum(donor.tally.problems[name].counts.samples for name in self._problems)
+        return _Trial(factor, setup, order, donor, 0, samples)
+
+    def _generating(self, factor: Factor, setup: Setup) -> _Trial:
+        tally, problems = self._a.tally, set(self._problems)
+        n_samples = max(tally.problems[name].counts.samples for name in problems)
+        unused = {"trust_remote_code", "base_url", "api_key_env"}
+        if setup.value("base_url"):
+            unused = {"trust_remote_code", "device"}
+        needed = [k for k in self._typed.values if k not in unused or setup.value(k)]
+        order = self._order(factor, setup, self._typed.only(needed), n_samples=n_samples)
+        reused = [
+            c
+            for c in self._a.run.completions()
+            if c.task == setup.task.name
+            and c.problem_id in problems
+            and outlasts_change(c, factor, setup)
+        ]
+        samples = n_samples * len(problems)
+        return _Trial(
+            factor, setup, replace(order, reuse=reused), None, samples - len(reused), samples
+        )
+
+    def _order(self, factor: Factor, setup: Setup, typed: Layer, **extent: int) -> Order:
+        entries = inherited(setup, typed.values, dropped=declared([RunSettings]))
+        values = {name: entry.value for name, entry in entries.items()} | extent
+        records = [stored.run.record.model_dump_json() for stored in (self._a, self._b)]
+        digest = hashlib.sha256("".join(records).encode()).hexdigest()[:8]
+        name = f"{self._comparison.task_a}-{factor.name}-{digest}"
+        return Order(
+            [setup.task.spec],
+            self._output / "".join(c if c.isalnum() or c in "-_" else "_" for c in name),
+            [Layer("file", f"trial of {factor.name}", values, shipped=True), typed],
+            problem_ids={setup.task.name: self._problems},
+        )
+
+    def _try(self, trial: _Trial, progress: Progress) -> Cause:
+        factor = trial.factor
+        try:
+            done = self._carry_out(trial, progress)
+        except InputError as error:
+            log.warning("%s cannot be changed alone: %s", factor.name, error)
+            return Cause(factor.name, factor.change, {}, note=error.message.splitlines()[0])
+        scores = paired_scores(self._a.tally, done.tally, self._problems)
+        note = _also_changed(self._a.setup, done.setup, factor)
+        return Cause(factor.name, factor.change, scores, str(done.run.path), note)
+
+    def _carry_out(self, trial: _Trial, progress: Progress) -> _Stored:
+        if trial.order is None:
+            return self._b
+        log.info("Trying %s", trial.factor.change)
+        order, model = replace(trial.order, progress=progress), trial.setup.run.model
+        if trial.texts_from:
+            run = score_samples(trial.texts_from.run.path, False, order)
+        else:
+            assert model, "only runs of a model are generated again"
+            spec = specify(model.name, None, order.layers)
+            check_unchanged(model, spec)
+            run = run_model(spec, order)
+        done = _Stored(run, tallies_of(run)[trial.setup.task.name])
+        if not all(map(done.tally.is_finished, self._problems)):
+            raise InputError(f"{trial.setup.task.spec} no longer has all the compared problems")
+        return done
+
+
+def _also_changed(a: Setup, trial: Setup, factor: Factor) -> str:
+    """What this machine could not keep as it was in A."""
+    names = [
+        d.name
+        for d in differences(a, trial)
+        if d.name not in factor.names and (d.bearing == "environment" or d.name == "data sha256")
+    ]
+    return f"the trial also differs from A in {', '.join(names)}" if names else ""

@@ -1,0 +1,48 @@
+"""`compare`: whether two runs differ by more than noise, and why."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from overt.analysis.comparison import Comparison, compare_runs
+from overt.config.groups import arguments
+from overt.errors import InputError
+from overt.runs.folder import Run
+
+
+def compare(
+    a: str | os.PathLike[str],
+    b: str | os.PathLike[str],
+    *,
+    attribute: bool = False,
+    output: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Comparison:
+    """Compare two run folders, or `Run`s, over the problems that both have.
+
+        task = compare("runs/a", "runs/b").tasks[0]
+        task.scores["pass@1"].difference, task.lost, task.differences
+
+    `attribute` also runs A again with each difference changed alone, in folders under `output`.
+    `settings` say where those trials run and with which rights, as the flags of `overt compare`.
+    """
+    first, second = Run(a), Run(b)
+    comparison = compare_runs(first, second)
+    if not attribute:
+        refuse_unused([*settings, *(["output"] if output else [])])
+        return comparison
+    from overt.runs.attribution import TRIAL_SETTINGS, Study
+
+    typed = arguments(settings, TRIAL_SETTINGS, "compare")
+    study = Study(first, second, comparison, typed, Path(output) if output else None)
+    study.announce()
+    return study.run()
+
+
+def refuse_unused(names: list[str]) -> None:
+    """Refuse what only attribution takes."""
+    if names:
+        raise InputError(
+            f"a plain comparison runs nothing, so it has no use for {', '.join(names)}",
+            "remove that, or add --attribute",
+        )

@@ -1,0 +1,87 @@
+"""What a new run may take over from a stored record."""
+
+import ipaddress
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from overt.analysis.differences import Setup
+from overt.backends.spec import ModelSpec
+from overt.config.groups import declared
+from overt.config.layers import HIDDEN, Entry, as_json
+from overt.config.run_record import ModelRecord
+from overt.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_PERMISSIONS = ("trust_remote_code", "sandbox")
+_OF_THE_MACHINE = ("scheduler", "devices", "workers")
+
+
+def inherited(
+    setup: Setup, typed: Mapping[str, Any], dropped: Collection[str] = ()
+) -> dict[str, Entry]:
+    """The recorded settings that may be set again, with the model pinned to its commit.
+
+    A record may be somebody else's, so it grants no rights and directs no key to a server.
+    """
+    known = declared()
+    skipped = {*_PERMISSIONS, *_OF_THE_MACHINE, *dropped}
+    entries = {
+        name: replace(entry, value=_without_secrets(entry.value))
+        for name, entry in setup.settings.items()
+        if name in known and name not in skipped and entry.source != "server"
+        # What the backend chose by itself, such as the device, it may choose afresh.
+        if entry.source != "default"
+        or (known[name].facts.effect != "none" and not _is_default(name, entry))
+    }
+    if setup.run.model and setup.run.model.commit and "revision" not in dropped:
+        entries["revision"] = Entry(setup.run.model.commit, "file")
+    if "data_dir" in entries and not Path(entries["data_dir"].value or "").is_dir():
+        del entries["data_dir"]
+    if setup.value("trust_remote_code") and "trust_remote_code" not in {*typed, *dropped}:
+        raise InputError(
+            "the recorded run executed the code that comes with its model, "
+            "which a record alone cannot allow",
+            "pass --trust_remote_code if you trust that model",
+        )
+    address = entries["base_url"].value if "base_url" in entries else None
+    if address and "base_url" not in typed and not _is_loopback(address):
+        raise InputError(
+            f"the recorded run used the server at {address}, "
+            "and a record alone cannot send your key there",
+            f"pass --base_url {address} if you trust that server",
+        )
+    return entries
+
+
+def check_unchanged(recorded: ModelRecord, spec: ModelSpec) -> None:
+    """A folder has no commit to go back to, so all that can be done is to notice a change."""
+    if recorded.fingerprint and recorded.fingerprint != spec.record().fingerprint:
+        raise InputError(
+            f"the model's files in {recorded.name} have changed since the run",
+            f"restore them, or run them as they are with overt run --model {recorded.name}",
+        )
+
+
+def _is_default(name: str, entry: Entry) -> bool:
+    return bool(entry.value == as_json(declared()[name].default))
+
+
+def _without_secrets(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if hidden := [key for key, item in value.items() if item == HIDDEN]:
+        log.warning("%s is never stored, so this run goes without it", ", ".join(hidden))
+    return {key: _without_secrets(item) for key, item in value.items() if key not in hidden}
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        host = urlsplit(address).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

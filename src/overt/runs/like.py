@@ -1,0 +1,159 @@
+"""`--like`: repeats a run from its record."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from overt.analysis.comparison import paired_tasks
+from overt.analysis.differences import Setup, differences, prompt_difference
+from overt.analysis.wording import counted
+from overt.backends.spec import specify
+from overt.config.choosing import MODEL_DEFAULT, Choice
+from overt.config.generation import GenerationConfig
+from overt.config.groups import declared
+from overt.config.layers import Entry, Layer, Source
+from overt.config.run_record import ModelRecord
+from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
+from overt.errors import InputError
+from overt.records import Completion
+from overt.runs.evaluate import run_model
+from overt.runs.folder import RECORD, Run
+from overt.runs.inheritance import check_unchanged, inherited
+from overt.runs.plan import Order
+
+log = logging.getLogger(__name__)
+
+_OF_THE_MODEL = (
+    *("revision", "subfolder", "modeltype", "served_model_name", "fim_tokens"),
+    *SPECIAL_TOKEN_SETTINGS,
+)
+_OF_THE_BACKEND = ("base_url", "api_key_env", "served_model_name", "max_requests", "device")
+
+
+def repeat(
+    like: Run,
+    model: str | os.PathLike[str] | None,
+    choice: Choice,
+    order: Order,
+    token: str | bool | None = None,
+) -> Run:
+    """Run as `like` was run. `model`, the config `choice` and `order` go on top."""
+    original = _model_of(like)
+    order = replace(order, output=order.folder())
+    if order.folder().resolve() == like.path.resolve():
+        raise InputError(f"a repeat of {like.path} needs a folder of its own", "change --output")
+    typed = {name: value for layer in order.layers for name, value in layer.values.items()}
+    other_model = model is not None and not _is_named(original, model)
+    dropped = _dropped(like, typed, other_model, choice)
+    for layers, names in _alike_tasks(like, typed, dropped):
+        part = _for_tasks(like, names, replace(order, layers=[*layers, *order.layers]), typed)
+        chosen = None if choice is MODEL_DEFAULT else choice
+        spec = specify(model or original.name, chosen, part.layers, token)
+        if model is None:
+            check_unchanged(original, spec)
+        run_model(spec, part)
+        if order.tasks:
+            break
+    return Run(order.folder())
+
+
+def repetition(original: Run, again: Run) -> str:
+    """How many samples came out identical, and what differs between the runs."""
+    lines = []
+    for old, new in paired_tasks(original.record, again.record).items():
+        before, after = _digests(original.completions(), old), _digests(again.completions(), new)
+        shared = before.keys() & after.keys()
+        same = sum(before[sample] == after[sample] for sample in shared)
+        lines.append(
+            f"{new}: {same:,} of {counted(len(shared), 'sample')} identical to those of "
+            f"{original.path}"
+        )
+        if extra := len(after) - len(shared):
+            lines[-1] += f", which lacks the other {extra:,}"
+        found = differences(Setup.of(original.record, old), Setup.of(again.record, new))
+        found += filter(None, [prompt_difference(original, old, again, new)])
+        telling = (d for d in found if d.bearing not in ("extent", "none"))
+        lines += [f"  {d.name} was {d.a}, and is {d.b}" for d in telling]
+    return "\n".join(lines) or f"No sample has a counterpart in {original.path}"
+
+
+def _model_of(like: Run) -> ModelRecord:
+    if like.record.model is None:
+        raise InputError(
+            f"{like.path} scored samples that no model of Overt's wrote, so it cannot be repeated",
+            "pass --like a folder of overt run; overt score scores samples again",
+        )
+    return like.record.model
+
+
+def _is_named(recorded: ModelRecord, model: str | os.PathLike[str]) -> bool:
+    return recorded.name in (os.fspath(model), str(Path(model).resolve()))
+
+
+def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Choice) -> set[str]:
+    """The recorded settings that belong to something the user has replaced."""
+    dropped: set[str] = set()
+    if other_model:
+        dropped |= {*_OF_THE_MODEL, "trust_remote_code"}
+    if choice is not MODEL_DEFAULT:
+        dropped |= set(declared([GenerationConfig]))
+    backend = like.record.settings.get("backend")
+    if backend and typed.get("backend", backend.value) != backend.value:
+        dropped |= set(_OF_THE_BACKEND)
+    sandbox = like.record.settings.get("sandbox")
+    if sandbox and sandbox.value == "none" and "sandbox" not in typed:
+        log.warning(
+            "%s ran without a sandbox. This run has one, unless you pass --sandbox none", like.path
+        )
+    return dropped
+
+
+def _alike_tasks(
+    like: Run, typed: Mapping[str, Any], dropped: Collection[str]
+) -> list[tuple[list[Layer], list[str]]]:
+    """The tasks that share their layers. One added to a folder later may have had other flags."""
+    groups: list[tuple[list[Layer], list[str]]] = []
+    for name in like.record.tasks:
+        entries = inherited(Setup.of(like.record, name), typed, dropped)
+        layers = _layers(entries, str(like.path / RECORD))
+        if all(layers != other for other, _ in groups):
+            groups.append((layers, []))
+        next(names for other, names in groups if other == layers).append(name)
+    return groups
+
+
+def _layers(entries: Mapping[str, Entry], origin: str) -> list[Layer]:
+    """Each value keeps its rank against the task's, which the task gives again by itself."""
+    ranks: dict[Source, tuple[Source, ...]] = {
+        "default": ("default",),
+        "model": ("model",),
+        "file": ("file", "argument"),
+    }
+    return [
+        Layer(
+            rank,
+            origin,
+            {name: entry.value for name, entry in entries.items() if entry.source in sources},
+            shipped=True,
+        )
+        for rank, sources in ranks.items()
+    ]
+
+
+def _for_tasks(like: Run, names: Sequence[str], order: Order, typed: Collection[str]) -> Order:
+    tasks = [like.record.tasks[name] for name in names]
+    if "limit" not in typed and "limit_start" not in typed:
+        order = replace(order, problem_ids={task.name: task.problem_ids for task in tasks})
+    return order if order.tasks else replace(order, tasks=[task.spec for task in tasks])
+
+
+def _digests(completions: Iterable[Completion], task: str) -> dict[tuple[str, int], bytes]:
+    return {
+        (c.problem_id, c.sample): hashlib.sha256(c.text.encode(errors="surrogatepass")).digest()
+        for c in completions
+        if c.task == task
+    }
