@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from overt.log import show_by_default
 
 if TYPE_CHECKING:
+    from overt.analysis.comparison import Comparison
     from overt.config.generation import GenerationConfig
     from overt.errors import ConfigError, InputError, MachineError, OvertError, ServerError
     from overt.model import Model
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "Completion",
     "ConfigError",
     "GenerationConfig",
@@ -42,6 +44,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "analysis.comparison": ["Comparison"],
     "config.generation": ["GenerationConfig"],
     "errors": ["ConfigError", "InputError", "MachineError", "OvertError", "ServerError"],
     "model": ["Model"],

@@ -42,8 +42,6 @@ class Model:
         self._backend = backend
         self._recipe = spec.recipe()
         refuse_unsupported(spec.load.backend, self._recipe.entries)
-        settled = backend.describe(self._recipe.config, self._recipe.decoding).entries
-        self._explanation = Explanation({**self._recipe.entries, **settled})
 
     @classmethod
     def from_pretrained(
@@ -79,7 +77,8 @@ class Model:
 
     def explain(self) -> Explanation:
         """Every setting with its source: generation, decoding and loading."""
-        return self._explanation
+        settled = self._backend.describe(self._recipe.config, self._recipe.decoding)
+        return Explanation({**self._recipe.entries, **settled.entries})
 
     def generate(
         self,

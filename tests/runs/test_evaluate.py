@@ -3,10 +3,10 @@ import json
 from pathlib import Path
 
 import pytest
-from overt.sandbox.pool import Sandbox
 
 import overt
 from overt.runs.writer import open_run
+from overt.sandbox.pool import Sandbox
 from tests.support.scripted import write_model, write_task
 
 
@@ -266,3 +266,13 @@ def test_a_loaded_model_keeps_its_arguments_above_the_task(evaluate, tmp_path, s
     assert model.generation_config.stop_strings == ()
     with pytest.raises(overt.ConfigError, match="does not take precision"):
         evaluate(model=model, precision="bf16")
+
+
+def test_the_record_says_where_the_samples_were_made(evaluate, scripted):
+    scripted.device = "cuda:0"
+    evaluate(limit=1, batch_size=4)
+    scripted.device = "cpu"
+    settings = evaluate(limit=1).record.settings
+    assert (settings["device"].value, settings["batch_size"].value) == ("cuda:0", 4)
+    device = evaluate(limit=2).record.settings["device"]
+    assert (device.value, device.note) == ("cpu", "earlier samples were made on cuda:0")

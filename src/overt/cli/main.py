@@ -47,10 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has gone, as `head` does. Python would fail again on its last flush.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _FAULT
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return _INTERRUPTED
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         return _report(error, debug="--debug" in words)
     return 0
 
@@ -82,9 +79,12 @@ def _overview() -> str:
     return f"usage: overt COMMAND ...\n\n{rows}\n\novert COMMAND --help lists a command's flags."
 
 
-def _report(error: Exception, debug: bool) -> int:
+def _report(error: BaseException, debug: bool) -> int:
     if debug:
         traceback.print_exception(error)
+    if isinstance(error, KeyboardInterrupt):
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
     if isinstance(error, OvertError):
         print(f"error: {error}", file=sys.stderr)
         return _BAD_INPUT if isinstance(error, InputError) else _FAULT

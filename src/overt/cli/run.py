@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 from overt.cli import options
 from overt.cli.progress import show_progress
@@ -9,6 +10,7 @@ from overt.cli.results import print_summary
 from overt.config.groups import GROUPS
 from overt.runs.evaluate import run_named
 from overt.runs.folder import REPORT, Run
+from overt.runs.like import repeat, repetition
 from overt.runs.plan import Order
 
 
@@ -16,15 +18,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="A folder, a Hub id, or a model's name on a server")
     options.add_tasks_option(parser)
     options.add_output_option(parser)
+    parser.add_argument(
+        "--like", type=Path, metavar="DIR", help="Repeat that run, with the other flags on top"
+    )
     options.add_model_options(parser)
     options.add_settings(parser, GROUPS)
 
 
 def run(args: argparse.Namespace) -> None:
+    like, choice = args.like and Run(args.like), options.generation_choice(args)
     with show_progress() as progress:
         order = Order(args.tasks, args.output, [options.typed_layer(args)], progress)
-        result = run_named(args.model, options.generation_choice(args), order)
+        if like:
+            result = repeat(like, args.model, choice, order)
+        else:
+            result = run_named(args.model, choice, order)
     print_run(result)
+    if like:
+        print(repetition(like, result))
 
 
 def print_run(result: Run) -> None:

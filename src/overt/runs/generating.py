@@ -7,7 +7,10 @@ from dataclasses import replace
 
 from overt.backends.protocol import Backend, Job
 from overt.backends.spec import Recipe
+from overt.config.generation import GenerationConfig
 from overt.config.layers import Entry
+from overt.config.run_record import TaskRecord
+from overt.config.running import RunSettings
 from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
 from overt.errors import InputError
 from overt.records import Completion, Form, RenderedPrompt, Request, SampleId
@@ -20,20 +23,22 @@ log = logging.getLogger(__name__)
 class Generation:
     """The samples that one task wants of one backend."""
 
-    def __init__(self, plan: TaskPlan, recipe: Recipe, backend: Backend, n_samples: int) -> None:
+    def __init__(self, plan: TaskPlan, recipe: Recipe, backend: Backend, run: RunSettings) -> None:
+        self._plan = plan
         self._recipe = recipe
         self._backend = backend
+        self._run = run
         self._task = plan.task.name
-        self._samples = range(recipe.checked_samples(n_samples))
+        self._samples = range(recipe.checked_samples(run.n_samples))
         self._prompts = {
             id: recipe.finish(plan.task.render(problem, recipe.decoding.chat))
             for id, problem in plan.problems.items()
         }
-        self.description = backend.describe(recipe.config, recipe.decoding)
 
-    def entries(self) -> dict[str, Entry]:
-        """The model's settings for this task, with what the backend has settled."""
-        entries = {**self._recipe.entries, **self.description.entries}
+    def describe(self) -> tuple[TaskRecord, Mapping[str, str]]:
+        """The task with all its settings, and the versions of the backend's libraries."""
+        settled = self._backend.describe(self._recipe.config, self._recipe.decoding)
+        entries = {**self._recipe.entries, **settled.entries, **self._run.explain()}
         count = entries["num_return_sequences"]
         if count.value != 1 and count.source == "argument":
             raise InputError(
@@ -41,7 +46,7 @@ class Generation:
                 f"pass --n_samples {count.value} instead",
             )
         entries["num_return_sequences"] = replace(count, active=False, note="n_samples decides")
-        return entries
+        return self._plan.record(entries, self._run.n_samples), settled.libraries
 
     def rendered_prompts(self) -> list[RenderedPrompt]:
         """The exact prompts. Those that leave no room to write are named in a warning."""
@@ -74,7 +79,6 @@ class Generation:
         return tuple(s for s in self._samples if (self._task, problem_id, s) not in completed)
 
     def run(self, requests: list[Request]) -> Generator[Completion, None, None]:
-        self._backend.load()
         form: Form = "reply" if self._recipe.decoding.chat else "continuation"
         job = Job(requests, self._recipe.config, self._recipe.decoding)
         with closing(self._backend.generate(job)) as completions:
@@ -82,11 +86,11 @@ class Generation:
                 yield replace(completion, form=form)
 
 
-def model_file_notice(entries: Mapping[str, Entry], neutral: Mapping[str, Entry]) -> str | None:
+def model_file_notice(entries: Mapping[str, Entry]) -> str | None:
     """Says so if the model's own file decides how a benchmark is decoded."""
     names = [
         name
-        for name, default in neutral.items()
+        for name, default in GenerationConfig().explain().items()
         if entries[name].source == "model"
         and entries[name].active
         and entries[name].value != default.value

@@ -73,7 +73,7 @@ class Judging:
             self._store_next()
 
     def _start(self, completion: Completion) -> None:
-        if completion.finish_reason == "context" and not completion.text:
+        if completion.finish_reason == "context" and completion.completion_tokens == 0:
             self._store(completion.id, "", Outcome("context", "the prompt left no room to write"))
             return
         plan = self._plans[completion.task]

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from overt.config.layers import Entry, Layer
+from overt.config.model_files import ModelFiles
 from overt.config.run_record import RunRecord, TaskRecord
 from overt.config.running import RunSettings
 from overt.config.scoring import ScoreSettings
 from overt.config.settings import pick
 from overt.errors import InputError
 from overt.records import Completion, Problem, SampleId
+from overt.tasks.registry import load_tasks
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,11 @@ class Order:
     @property
     def settings(self) -> RunSettings:
         return pick(RunSettings, self.layers)
+
+    def load_tasks(self, files: ModelFiles | None = None) -> list[Task]:
+        if not self.tasks:
+            raise InputError("no task was given", "pass --tasks; overt tasks lists them")
+        return load_tasks(self.tasks, self.layers, files)
 
     def folder(self) -> Path:
         return self.output or Path("runs", datetime.now().strftime("%Y%m%d-%H%M%S-%f"))

@@ -1,12 +1,16 @@
 """Whether a command may go on in a folder that holds a run, and the record that results. Pure."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 from overt.config.declarations import Effect
-from overt.config.groups import effect_of
+from overt.config.groups import declared, effect_of
 from overt.config.layers import Entry, show
+from overt.config.prompting import TaskSettings
 from overt.config.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.config.running import RunSettings
+from overt.config.scoring import ScoreSettings
 from overt.config.table import split_shared
 from overt.errors import InputError
 from overt.records import RenderedPrompt, SampleId
@@ -50,6 +54,7 @@ def continuation(
         new = whole_task(wanted, name)
         if old := tasks.get(name):
             _check_task(old, new, completed)
+            new = _with_history_of(old, new, completed)
             if new.settings["generation_only"].value:
                 new = _with_scoring_of(old, new)
             if changes := _changes(old.settings, new.settings, "score"):
@@ -58,7 +63,7 @@ def continuation(
     kept = {
         "created": stored.created,
         "sandbox_layers": wanted.sandbox_layers or stored.sandbox_layers,
-        "libraries": {**stored.libraries, **wanted.libraries},
+        "libraries": _joined(stored.libraries, wanted.libraries),
     }
     return Continuation(with_tasks(wanted.model_copy(update=kept), tasks.values()), rescore)
 
@@ -77,6 +82,31 @@ def check_prompts(
                 "through the chat template or a file that the task reads",
                 _ELSEWHERE,
             )
+
+
+def _with_history_of(
+    old: TaskRecord, new: TaskRecord, completed: Collection[SampleId]
+) -> TaskRecord:
+    """The record says how the samples were made, not merely what the last command asked for."""
+    wanted = product([new.name], new.problem_ids, range(new.n_samples or 0))
+    if all(sample in completed for sample in wanted):
+        afterwards = declared([RunSettings, ScoreSettings, TaskSettings])
+        kept = {name: entry for name, entry in old.settings.items() if name not in afterwards}
+        return new.model_copy(update={"settings": {**new.settings, **kept}})
+    before, now = old.settings["device"], new.settings["device"]
+    if before.value != now.value:
+        now = replace(now, note=f"earlier samples were made on {before.value}")
+    elif before.note:
+        now = before
+    return new.model_copy(update={"settings": {**new.settings, "device": now}})
+
+
+def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """Every version of a library that has worked on the run, oldest first."""
+    versions = {name: known.split(", ") for name, known in old.items()}
+    for name, known in new.items():
+        versions[name] = versions.get(name, []) + known.split(", ")
+    return {name: ", ".join(dict.fromkeys(known)) for name, known in versions.items()}
 
 
 def _with_scoring_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:

@@ -20,7 +20,6 @@ from overt.runs.rescoring import tasks_of
 from overt.runs.resume import with_tasks
 from overt.runs.sources import Source, file_source, reference_source, run_source
 from overt.runs.writer import open_run
-from overt.tasks.registry import load_tasks
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +134,7 @@ def _score_in_place(run: Run, order: Order) -> Run:
 
 
 def _check_same_extent(run: Run, order: Order) -> None:
-    chosen = {task.name for task in load_tasks(order.tasks, order.layers)} if order.tasks else None
+    chosen = {task.name for task in order.load_tasks()} if order.tasks else None
     limited = order.settings.limit is not None or order.settings.limit_start
     if limited or chosen not in (None, set(run.record.tasks)):
         raise InputError(

@@ -1,8 +1,10 @@
 """Where the samples that `score` judges come from: a file, a run, or the benchmark itself."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 
 from overt.config.decoding import DecodeSettings
@@ -16,8 +18,9 @@ from overt.runs.folder import COMPLETIONS, Run
 from overt.runs.importers import read_samples
 from overt.runs.plan import Order, blank_record
 from overt.runs.rescoring import tasks_of
-from overt.tasks.registry import load_tasks
 from overt.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,16 @@ class Source:
 
 def file_source(path: Path, order: Order) -> Source:
     record = _record_of(path, path)
-    tasks = _chosen_tasks(order)
+    tasks = order.load_tasks()
     decoding = pick(DecodeSettings, order.layers)
     entries = {task.name: {"chat": decoding.explain()["chat"]} for task in tasks}
-    return Source(record, tasks, lambda: read_samples(path, tasks, decoding.chat), entries)
+    warn_once = cache(log.warning)
+    read = partial(read_samples, path, tasks, decoding.chat, warn_once)
+    return Source(record, tasks, read, entries)
 
 
 def reference_source(order: Order) -> Source:
-    tasks = _chosen_tasks(order)
+    tasks = order.load_tasks()
 
     def references() -> Iterator[Completion]:
         for task in tasks:
@@ -56,7 +61,7 @@ def reference_source(order: Order) -> Source:
 def run_source(run: Run, order: Order) -> Source:
     """A run's samples, for its own tasks or for others on the same problems, as a plus task."""
     stored = run.record
-    tasks = _chosen_tasks(order) if order.tasks else tasks_of(run, order.layers)
+    tasks = order.load_tasks() if order.tasks else tasks_of(run, order.layers)
     origin = {task.name: _origin_of(task, run) for task in tasks}
     entries = {name: stored.settings_of(old) for name, old in origin.items()}
     if pick(DecodeSettings, order.layers).chat and not all(
@@ -106,12 +111,6 @@ def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> It
             code = old.code(problems[completion.problem_id], completion.text, completion.form)
             moved = replace(moved, text=code, form="solution")
         yield moved
-
-
-def _chosen_tasks(order: Order) -> list[Task]:
-    if not order.tasks:
-        raise InputError("no task was given", "pass --tasks; overt tasks lists them")
-    return load_tasks(order.tasks, order.layers)
 
 
 def _record_of(named: Path, content: Path) -> RunRecord:

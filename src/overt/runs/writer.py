@@ -52,11 +52,14 @@ class RunWriter:
         self.judged = {s for s in self.judged if s in self.completed and s.task not in rescore}
         _keep_once(self._verdicts, self.judged)
         _keep_once(self._completions, self.completed)
-        _write_json(self.path / folder.RECORD, record.model_dump(mode="json"))
+        self.set_record(record)
         self.begun = True
         with writing(self.path):
             self._completions.path.touch()
             self._verdicts.path.touch()
+
+    def set_record(self, record: RunRecord) -> None:
+        _write_json(self.path / folder.RECORD, record.model_dump(mode="json"))
 
     def set_prompts(self, tasks: Collection[str], prompts: Iterable[RenderedPrompt]) -> None:
         """Store the prompts of `tasks`, beside those of the run's other tasks."""
@@ -118,7 +121,9 @@ def _check_output(path: Path) -> None:
     fix = "pass a new or empty folder as --output"
     if path.exists() and not path.is_dir():
         raise InputError(f"the output {path} is a file", fix)
-    if path.is_dir() and not (path / folder.RECORD).exists():
+    if (path / folder.RECORD).exists():
+        Run(path)
+    elif path.is_dir():
         names = sorted(p.name for p in path.iterdir() if p.name != _LOCK and not p.match(_DRAFTS))
         if names:
             raise InputError(f"the output {path} holds something else: {some_of(names)}", fix)
