@@ -1,0 +1,107 @@
+"""`overt doctor`: what this machine can do, and how to add what it cannot."""
+
+import argparse
+import json
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from typing import NamedTuple
+
+from overt.errors import InputError, MachineError, OvertError, suggestion
+from overt.sandbox.languages import LANGUAGES
+from overt.sandbox.pool import Sandbox, survey
+
+_LANGUAGES = ("python", *LANGUAGES)
+_WIDTH = max(map(len, _LANGUAGES))
+
+
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+    fix: str = ""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "languages",
+        nargs="*",
+        metavar="LANGUAGE",
+        help="Check only these toolchains, and exit with 1 if one does not work",
+    )
+    parser.add_argument("--json", action="store_true", help="Print the findings as JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    named = [_known(name) for name in args.languages]
+    sections = {
+        "sandbox": _layers(),
+        "toolchains": _toolchains(named or _LANGUAGES),
+        "extras": _extras(),
+    }
+    found: dict[str, dict[str, Finding]] = {}
+    for title, findings in sections.items():
+        if not args.json:
+            print(f"\n{title}" if found else title)
+        found[title] = {}
+        # A toolchain's first check can take many seconds, so each row shows when it is known.
+        for finding in findings:
+            found[title][finding.name] = finding
+            if not args.json:
+                print(_row(finding), flush=True)
+    if args.json:
+        print(json.dumps({t: [f._asdict() for f in found[t].values()] for t in found}, indent=2))
+    if broken := [name for name in named or ["python"] if not found["toolchains"][name].ok]:
+        raise MachineError(f"Overt cannot run {', '.join(broken)} on this machine")
+
+
+def _known(language: str) -> str:
+    if language not in _LANGUAGES:
+        guess = suggestion(language, _LANGUAGES)
+        hint = f"did you mean {guess}?" if guess else f"choose from {', '.join(_LANGUAGES)}"
+        raise InputError(f"Overt knows no language called {language}", hint)
+    return language
+
+
+def _layers() -> Iterator[Finding]:
+    for layer in survey():
+        yield Finding(layer.name, layer.active, layer.reason)
+
+
+def _toolchains(languages: Sequence[str]) -> Iterator[Finding]:
+    with Sandbox() as sandbox:
+        for language in languages:
+            try:
+                yield Finding(language, True, sandbox.check(language))
+            except OvertError as error:
+                yield Finding(language, False, error.message, error.hint)
+
+
+def _extras() -> Iterator[Finding]:
+    """Each extra that Overt's own metadata declares, with the versions of its packages."""
+    packages: dict[str, list[str]] = {}
+    for requirement in metadata.requires("overt") or ():
+        found = re.match(r"([\w.-]+).*extra == .([\w-]+).", requirement)
+        if found and found[2] != "dev" and found[1] != "overt":
+            packages.setdefault(found[2], []).append(found[1])
+    for extra, names in packages.items():
+        versions = {name: _version(name) for name in names}
+        if missing := [name for name, version in versions.items() if version is None]:
+            fix = f"pip install '.[{extra}]' in Overt's checkout"
+            yield Finding(extra, False, f"lacks {', '.join(missing)}", fix)
+        else:
+            yield Finding(extra, True, ", ".join(f"{n} {v}" for n, v in versions.items()))
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _row(finding: Finding) -> str:
+    head = f"  {finding.name:<{_WIDTH}}  {'ok' if finding.ok else 'no'}  "
+    text = f"{finding.detail}\nfix: {finding.fix}" if finding.fix else finding.detail
+    return (head + textwrap.indent(text, " " * len(head)).lstrip()).rstrip()

@@ -1,0 +1,186 @@
+"""Languages that run from their source. Commands and test libraries are MultiPL-E's."""
+
+import re
+
+from overt.sandbox.languages.row import Language, after, before
+
+
+def seal_javascript(tests: str, proof: str) -> str:
+    """`console.assert` only prints, so the tests get an assertion that throws."""
+    strict = re.sub(r"\bconsole\.assert\b", "require('node:assert').ok", tests)
+    return after(";require('node:process').stdout.write('%s');")(strict, proof)
+
+
+def _seal_racket(tests: str, proof: str) -> str:
+    """RackUnit catches a failed check and goes on, unless it is told to call checks bare."""
+    strict = "(require rackunit)\n(current-check-around (lambda (check) (check)))\n"
+    return after('(display "%s")')(strict + tests, proof)
+
+
+INTERPRETED = {
+    "bash": Language(
+        tools=("bash",),
+        version="bash --version",
+        install="apt install bash",
+        file="main.sh",
+        run="bash main.sh",
+        seal=after("builtin printf '%s'"),
+        syntax=r"main\.sh: line \d+: (syntax error|unexpected EOF)",
+        failure=r"exit status 1\Z",
+        probe=("f() { cat <<< ANSWER; }", "set -e\n[[ $(f) = 1 ]]"),
+    ),
+    "elixir": Language(
+        tools=("elixir", "erl"),
+        version="elixir --short-version",
+        install="apt install elixir",
+        file="main.exs",
+        run="elixir main.exs",
+        seal=before("end", 'IO.write("%s")', depth=2),
+        syntax=r"\*\* \((Syntax|TokenMissing|Compile|MismatchedDelimiter)Error\)",
+        failure=r"Assertion with \S+ failed",
+        # Idle schedulers spin, which would count as the candidate's CPU time.
+        env={"ERL_FLAGS": "+S 1 +SDcpu 1 +SDio 1 +sbwt none +sbwtdcpu none +sbwtdio none"},
+        probe=(
+            "defmodule M do\ndef f, do: ANSWER\nend",
+            'ExUnit.start()\ndefmodule T do\nuse ExUnit.Case\ntest "f" do\n'
+            "assert 1 == M.f()\nend\nend",
+        ),
+    ),
+    "haskell": Language(
+        tools=("runghc",),
+        version="runghc --version",
+        install="apt install ghc",
+        file="main.hs",
+        run="runghc main.hs",
+        seal=after('  Prelude.putStr "%s"'),
+        syntax=r"main\.hs:\S+ error",
+        failure="assertion failed",
+        readable=("/var/lib/ghc",),
+        probe=("f = ANSWER", 'main = do\n  if f == 1 then pure () else error "assertion failed"'),
+    ),
+    "javascript": Language(
+        tools=("node",),
+        version="node --version",
+        install="apt install nodejs (version 16 or newer)",
+        locate="node -p process.execPath",
+        file="main.js",
+        run="node main.js",
+        seal=seal_javascript,
+        syntax=r"(?m)^SyntaxError",
+        failure="ERR_ASSERTION",
+        readable=("/etc/ssl/openssl.cnf",),
+        probe=("function f() { return ANSWER; }", "console.assert(f() === 1)"),
+    ),
+    "julia": Language(
+        tools=("julia",),
+        version="julia --version",
+        install="conda install -c conda-forge julia",
+        locate="julia --startup-file=no -e print(Sys.BINDIR)",
+        file="main.jl",
+        run="julia --startup-file=no -O0 main.jl",
+        seal=after('Base.print("%s")'),
+        syntax="ParseError|LoadError: syntax",
+        failure="Test Failed",
+        env={"OPENBLAS_NUM_THREADS": "1"},
+        probe=("f() = ANSWER", "using Test\n@testset begin\n@test(f() == 1)\nend"),
+    ),
+    "lua": Language(
+        tools=("lua",),
+        version="lua -v",
+        install="apt install lua5.3 lua-unit",
+        file="main.lua",
+        run="lua main.lua",
+        seal=before("end", "io.stdout:write('%s')"),
+        syntax=r"lua: main\.lua:\d+: .* near ",
+        failure=r"\b1 failure",
+        inherit=("LUA_PATH",),
+        probe=(
+            "local function f() return ANSWER end",
+            "lu = require('luaunit')\nfunction test_f()\nlu.assertEquals(f(), 1)\nend\n"
+            "os.exit(lu.LuaUnit.run())",
+        ),
+    ),
+    "ocaml": Language(
+        tools=("ocaml",),
+        version="ocaml -version",
+        install="apt install ocaml-interp",
+        file="main.ml",
+        run="ocaml main.ml",
+        seal=after('let () = Stdlib.print_string "%s"'),
+        syntax=r"(?m)^Error:",
+        failure="Assert_failure",
+        probe=("let f () = ANSWER", "let assertions = assert (f () = 1)"),
+    ),
+    "perl": Language(
+        tools=("perl",),
+        version="perl -e print$^V",
+        install="apt install perl libtest-deep-perl",
+        locate="perl -e print$^X",
+        file="main.pl",
+        run="perl main.pl",
+        seal=after(';print STDOUT "%s";'),
+        syntax="compilation errors|Compilation aborted",
+        failure=r"exit status 1\Z",
+        inherit=("PERL5LIB",),
+        readable=("/etc/perl",),
+        probe=("sub f { ANSWER }", "use Test::Deep;\nexit 1 unless eq_deeply(f(), 1);"),
+    ),
+    "php": Language(
+        tools=("php",),
+        version="php --version",
+        install="apt install php-cli",
+        file="main.php",
+        run="php main.php",
+        seal=after("""fwrite(STDOUT, "%s");"""),
+        syntax="Parse error",
+        failure="Test failed!",
+        readable=("/etc/php*",),
+        probe=(
+            "<?php\nfunction f() { return ANSWER; }",
+            'if (f() !== 1) { throw new Exception("Test failed!"); }',
+        ),
+    ),
+    "r": Language(
+        tools=("Rscript",),
+        version="Rscript --version",
+        install="apt install r-base-core",
+        file="main.r",
+        run="Rscript main.r",
+        seal=after('base::cat("%s")'),
+        syntax="Error: unexpected",
+        failure="is not TRUE",
+        env={"OPENBLAS_NUM_THREADS": "1"},
+        readable=("/etc/R",),
+        probe=("f <- function() ANSWER", "stopifnot(isTRUE(all.equal(f(), 1)))"),
+    ),
+    "racket": Language(
+        tools=("racket",),
+        version="racket --version",
+        install="apt install racket",
+        file="main.rkt",
+        run="racket main.rkt",
+        seal=_seal_racket,
+        syntax="read-syntax|bad syntax|unbound identifier",
+        failure="rackunit/private/check",
+        readable=("/etc/racket",),
+        probe=("#lang racket\n(define (f) ANSWER)", "(check-within (f) 1 0.001)"),
+    ),
+    "ruby": Language(
+        tools=("ruby",),
+        version="ruby --version",
+        install="apt install ruby ruby-test-unit",
+        locate="ruby -e print(RbConfig.ruby)",
+        file="main.rb",
+        run="ruby main.rb",
+        seal=before("end", 'STDOUT.write("%s")', depth=2),
+        syntax=r"main\.rb:\d+: syntax error|SyntaxError",
+        failure=r"\b1 failures",
+        inherit=("GEM_PATH", "RUBYLIB"),
+        readable=("/var/lib/gems",),
+        probe=(
+            "def f\nANSWER\nend",
+            "require 'test/unit'\nclass T < Test::Unit::TestCase\ndef test_f\n"
+            "assert_equal(1, f)\nend\nend",
+        ),
+    ),
+}

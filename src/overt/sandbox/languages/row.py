@@ -1,0 +1,82 @@
+"""What a row of the language table holds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+Seal: TypeAlias = Callable[[str, str], str]
+"""Takes tests and a text, and gives tests that print the text once they have all passed."""
+
+
+@dataclass(frozen=True)
+class Library:
+    """A file or folder that a language needs beside its tools. Commands call it `{library}`."""
+
+    pattern: str
+    """A glob, tried in the folders of OVERT_LIBRARY_PATH and then in `folders`."""
+    folders: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Work that every build would repeat. Commands read the result from `{cache}`.
+
+    `command` runs once, confined, among `files`. It leaves the result in `{folder}/cache`.
+    """
+
+    files: Mapping[str, str]
+    command: str
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Language:
+    """How to build and run one source file, and how to know that its tests finished.
+
+    Commands are split at spaces. They and `env` may name `{folder}`, `{cache}`, `{library}` and
+    `{memory_mb}`.
+    """
+
+    tools: tuple[str, ...]
+    """Programs that must be on the PATH."""
+    version: str
+    """A command that prints the version."""
+    install: str
+    file: str
+    run: str
+    seal: Seal
+    failure: str
+    """A pattern for the output of a failed assertion. Its last line is `exit status N`."""
+    probe: tuple[str, str]
+    """Code and tests that pass when ANSWER is replaced by 1, and fail when by 2."""
+    build: str | None = None
+    syntax: str | None = None
+    """For a language with no build step, a pattern for the output of a syntax error."""
+    prepare: Callable[[str], str] = str
+    """Changes the candidate's code to suit the build, but not its meaning."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Written beside the source file."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    inherit: tuple[str, ...] = ()
+    """Variables that list the user's library folders; they are passed on and made readable."""
+    readable: tuple[str, ...] = ()
+    """Globs of system files outside /usr that the tools read."""
+    locate: str | None = None
+    """A command that prints the real tool, or its root, when a version manager's shim runs it."""
+    library: Library | None = None
+    cache: Cache | None = None
+
+
+def after(statement: str) -> Seal:
+    """For tests that stop the program when they fail: `statement` follows them and prints `%s`."""
+    return lambda tests, proof: f"{tests}\n{statement % proof}\n"
+
+
+def before(closer: str, statement: str, depth: int = 1) -> Seal:
+    """For tests inside a function: `statement` goes before the `depth`-th last `closer`."""
+
+    def seal(tests: str, proof: str) -> str:
+        head, *closing = tests.rsplit(closer, depth)
+        return closer.join([f"{head}\n{statement % proof}\n", *closing])
+
+    return seal

@@ -1,0 +1,53 @@
+"""Keep what a toolchain builds once. Candidates get these folders read-only."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from overt.errors import MachineError
+from overt.sandbox.languages.row import Cache
+from overt.sandbox.toolchain_search import Installation
+
+
+def cache_root() -> Path:
+    return platformdirs.user_cache_path("overt") / "toolchains"
+
+
+def cached(cache: Cache, installation: Installation, build: Callable[[Path], None]) -> Path:
+    """The folder for `cache`. If there is none yet, `build` makes it at the path that it gets."""
+    root = cache_root().resolve()
+    target = root / _key(cache, installation)
+    try:
+        if not target.is_dir():
+            root.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(f"{target}.lock"):
+                _build_once(target, build)
+    except OSError as error:
+        raise MachineError(
+            f"cannot write a build cache in {root}: {error}",
+            "make room there, or set XDG_CACHE_HOME to a folder that you can write",
+        ) from None
+    return target
+
+
+def _key(cache: Cache, installation: Installation) -> str:
+    """Changes with the recipe and with any upgrade of the tools."""
+    tools = [(path, Path(path).stat().st_mtime_ns) for path in installation.tools.values()]
+    facts = repr((cache, tools, installation.version, installation.library))
+    return f"{next(iter(installation.tools))}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+
+
+def _build_once(target: Path, build: Callable[[Path], None]) -> None:
+    if target.is_dir():
+        return
+    scratch = Path(tempfile.mkdtemp(dir=target.parent))
+    try:
+        build(scratch / "cache")
+        (scratch / "cache").rename(target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

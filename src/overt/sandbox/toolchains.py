@@ -1,0 +1,214 @@
+"""Build and run a program in any language but Python, and judge it.
+
+A program passes when it exits with 0 and has printed a random text that only the end of its tests
+prints. The compiler has limits of its own, and its time is not the program's.
+"""
+
+import logging
+import re
+import secrets
+import shutil
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TypeAlias
+
+from overt.errors import InputError, MachineError, suggestion
+from overt.records import Outcome, Program, Status
+from overt.sandbox.commands import Folder, Limits, Result
+from overt.sandbox.languages import LANGUAGES
+from overt.sandbox.languages.row import Cache
+from overt.sandbox.toolchain_cache import cached
+from overt.sandbox.toolchain_search import find_installation
+
+logger = logging.getLogger(__name__)
+
+MakeFolder: TypeAlias = Callable[[], AbstractContextManager[Folder]]
+
+BUILD_LIMITS = Limits(cpu_seconds=120, memory_mb=4096, file_mb=256)
+_CACHE_LIMITS = Limits(cpu_seconds=900, memory_mb=8192, file_mb=512)
+_PROBE_LIMITS = Limits(cpu_seconds=60, memory_mb=4096)
+_KEPT_CHARACTERS = 2000
+_OUT_OF_MEMORY = re.compile(
+    r"bad_alloc|OutOfMemory|out of memory|memory allocation of|cannot allocate|not enough memory"
+    r"|Allowed memory size|NoMemoryError",
+    re.IGNORECASE,
+)
+
+
+class Toolchains:
+    """The toolchains that one sandbox has checked. Any thread may call it."""
+
+    def __init__(self, make_folder: MakeFolder) -> None:
+        self._make_folder = make_folder
+        self._checked: dict[str, Toolchain] = {}
+        self._locks = {language: threading.Lock() for language in LANGUAGES}
+
+    def check(self, language: str) -> str:
+        """The toolchain's version, once a right program has passed and a wrong one has failed."""
+        return self._get(language).installation.version
+
+    def run(self, program: Program, limits: Limits) -> Outcome:
+        return self._get(program.language).run(program, limits)
+
+    def _get(self, language: str) -> "Toolchain":
+        if language not in LANGUAGES:
+            guess = suggestion(language, LANGUAGES)
+            raise InputError(
+                f"Overt cannot run the language {language}",
+                f"did you mean {guess}?" if guess else f"choose python, {', '.join(LANGUAGES)}",
+            )
+        with self._locks[language]:
+            if language not in self._checked:
+                toolchain = Toolchain(language, self._make_folder)
+                toolchain.check()
+                self._checked[language] = toolchain
+            return self._checked[language]
+
+
+class Toolchain:
+    """One row of the language table, found on this machine, with its cache built."""
+
+    def __init__(self, name: str, make_folder: MakeFolder) -> None:
+        self.name = name
+        self.language = LANGUAGES[name]
+        self.installation = find_installation(name, self.language)
+        self._make_folder = make_folder
+        self._enough: set[Limits] = set()
+        self._cache: Path | None = None
+        if cache := self.language.cache:
+            self._cache = cached(cache, self.installation, lambda to: self._fill(cache, to))
+
+    def check(self) -> None:
+        """Raise unless the toolchain tells a right answer from a wrong one."""
+        for answer, expected, kind in (("1", "passed", "right"), ("2", "failed", "wrong")):
+            outcome = self._probe(answer, _PROBE_LIMITS)
+            if outcome.status != expected:
+                problem = f"a program known to be {kind} gets the status {outcome.status}"
+                raise self._broken(problem, outcome.output)
+
+    def run(self, program: Program, limits: Limits) -> Outcome:
+        """The program's outcome. What may be the machine's fault is checked before it counts."""
+        outcome, suspect = self._attempt(program, limits)
+        if suspect:
+            self.check()
+            outcome, _ = self._attempt(program, limits)
+        if outcome.status in ("timeout", "memory"):
+            self._check_limits(limits)
+        return outcome
+
+    def _probe(self, answer: str, limits: Limits) -> Outcome:
+        code, tests = self.language.probe
+        return self._attempt(Program(code.replace("ANSWER", answer), tests), limits)[0]
+
+    def _check_limits(self, limits: Limits) -> None:
+        """A runtime that cannot even start within the limits would give every sample a zero."""
+        if limits not in self._enough and (trial := self._probe("1", limits)).status != "passed":
+            raise InputError(
+                f"{self.name} cannot run even an empty program in {limits.cpu_seconds:g} s and "
+                f"{limits.memory_mb} MB: its status is {trial.status}",
+                "raise --timeout or --memory_mb",
+            )
+        self._enough.add(limits)
+
+    def _attempt(self, program: Program, limits: Limits) -> tuple[Outcome, bool]:
+        """The outcome, and whether the compiler stopped for a reason other than an error."""
+        language = self.language
+        # The source spells the line breaks as escapes, so a message that quotes it is no proof.
+        proof = f"\n{secrets.token_hex(8)}\n{secrets.token_hex(8)}\n"
+        tests = language.seal(program.tests, proof.replace("\n", "\\n"))
+        parts = filter(None, (language.prepare(program.code), program.setup, tests))
+        with self._make_folder() as folder:
+            _write(folder, {**language.files, language.file: "\n".join(parts)})
+            if language.build:
+                built = self._command(folder, language.build, BUILD_LIMITS)
+                if built.returncode or built.exceeded:
+                    return _build_failure(built)
+            result = self._command(folder, language.run, limits)
+        output = result.output.replace(proof, "")
+        status = self._status(result, finished=proof in result.output)
+        return Outcome(status, _describe(status, result, output), result.cpu_seconds), False
+
+    def _status(self, result: Result, finished: bool) -> Status:
+        if result.exceeded:
+            return result.exceeded
+        if result.returncode == 0:
+            return "passed" if finished else "exited"
+        ending = f"{result.output}\nexit status {result.returncode}"
+        if self.language.syntax and re.search(self.language.syntax, ending):
+            return "syntax"
+        if _OUT_OF_MEMORY.search(ending):
+            return "memory"
+        return "failed" if re.search(self.language.failure, ending) else "error"
+
+    def _command(
+        self, folder: Folder, command: str, limits: Limits, env: Mapping[str, str] | None = None
+    ) -> Result:
+        found = self.installation
+        values = {
+            "folder": folder.inside,
+            "cache": self._cache,
+            "library": found.library,
+            "memory_mb": limits.memory_mb,
+        }
+        tool, *arguments = (word.format_map(values) for word in command.split())
+        variables = {**self.language.env, **(env or {})}
+        return folder.run(
+            [found.tools.get(tool, tool), *arguments],
+            limits,
+            env={**found.env, **{key: text.format_map(values) for key, text in variables.items()}},
+            readable=[*found.readable, *([str(self._cache)] if self._cache else [])],
+        )
+
+    def _fill(self, cache: Cache, target: Path) -> None:
+        logger.info("building a cache for %s; this happens once", self.name)
+        with self._make_folder() as folder:
+            (folder.path / "cache").mkdir()
+            _write(folder, cache.files)
+            result = self._command(folder, cache.command, _CACHE_LIMITS, cache.env)
+            if result.returncode or result.exceeded:
+                raise self._broken("its cache does not build", f"{result.reason}\n{result.output}")
+            shutil.copytree(folder.path / "cache", target, copy_function=shutil.copyfile)
+
+    def _broken(self, problem: str, output: str) -> MachineError:
+        shown = "".join(f"\n    {line}" for line in output.strip().splitlines()[:12])
+        damaged = f"; if that is done, delete {self._cache}" if self._cache else ""
+        return MachineError(
+            f"the {self.name} toolchain ({self.installation.version}) does not work: "
+            f"{problem}{shown}",
+            self.language.install + damaged,
+        )
+
+
+def _write(folder: Folder, files: Mapping[str, str]) -> None:
+    try:
+        for name, text in files.items():
+            path = folder.path / name
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(text.encode(errors="replace"))
+    except OSError as error:
+        raise MachineError(
+            f"cannot write a program's files: {error}", "free some memory and disk space"
+        ) from None
+
+
+def _build_failure(built: Result) -> tuple[Outcome, bool]:
+    """A compiler's first message is the one that matters."""
+    said = f"the compiler was stopped: {built.reason}" if built.exceeded else built.output
+    crashed = built.returncode < 0 or not said or "No space left on device" in said
+    return Outcome("syntax", said[:_KEPT_CHARACTERS]), bool(built.exceeded) or crashed
+
+
+def _describe(status: Status, result: Result, output: str) -> str:
+    """The end of the output, after the reason where the output does not give it."""
+    output = output.strip()[-_KEPT_CHARACTERS:]
+    if status == "exited":
+        reason = "the program exited before its tests had finished"
+    elif result.returncode < 0 and not result.exceeded:
+        reason = f"killed by signal {-result.returncode}"
+    elif result.returncode and not result.exceeded:
+        reason = f"exit status {result.returncode}"
+    else:
+        reason = result.reason
+    return f"{output}\n{reason}".strip()
