@@ -59,8 +59,10 @@ def _add_tokenizer(writer, folder, config):
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    if template := json.loads((folder / "tokenizer_config.json").read_text()).get("chat_template"):
-        writer.add_chat_template(template)
+    jinja, settings = folder / "chat_template.jinja", folder / "tokenizer_config.json"
+    writer.add_chat_template(
+        jinja.read_text() if jinja.exists() else json.loads(settings.read_text())["chat_template"]
+    )
 
 
 def _add_weights(writer, folder, config):

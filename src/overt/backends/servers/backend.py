@@ -11,6 +11,7 @@ from overt.backends.protocol import Description, Job, Rendered
 from overt.backends.servers.connection import Connection, RequestFailed
 from overt.backends.servers.dialect import Call, Dialect, Json, Reply, Served, fact, server_seed
 from overt.backends.servers.dispatch import dispatch
+from overt.backends.stops import find_stop
 from overt.backends.support import Rule, mark, refuse_unsupported
 from overt.config.decoding import DecodeSettings
 from overt.config.generation import GenerationConfig
@@ -39,7 +40,7 @@ class ServerBackend:
 
     def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
         served = self._checked(config, decoding)
-        context = {"context_length": fact(served.context)} if served.context else {}
+        context = {"context_size": fact(served.context)} if served.context else {}
         libraries = {self._dialect.name: served.version} if served.version else {}
         return Description({**context, **served.facts}, libraries)
 
@@ -61,9 +62,11 @@ class ServerBackend:
 
     def generate(self, job: Job) -> Generator[Completion, None, None]:
         self._checked(job.config, job.decoding)
-        for done in dispatch(
-            job.requests, partial(self._complete, job), self._settings.max_requests
-        ):
+        with self._in_dialect():
+            stops = job.config.stop_strings
+            stop_tokens = self._dialect.stop_tokens(self._model, stops, self._connection.ask)
+        complete = partial(self._complete, job, stop_tokens)
+        for done in dispatch(job.requests, complete, self._settings.max_requests):
             if job.on_text and done.text:
                 job.on_text(done.id, done.text)
             yield done
@@ -90,7 +93,12 @@ class ServerBackend:
             return self._dialect.render(self._model, prompt, self._connection.ask)
 
     def _complete(
-        self, job: Job, request: Request, sample: int, ended: threading.Event
+        self,
+        job: Job,
+        stop_tokens: tuple[int, ...],
+        request: Request,
+        sample: int,
+        ended: threading.Event,
     ) -> Completion:
         config, sample_id = job.config, SampleId(request.task, request.problem_id, sample)
         rendered = self.render(request.prompt, config, job.decoding)
@@ -98,7 +106,9 @@ class ServerBackend:
         if budget is None or budget < 1:
             return Completion(*sample_id, "", "context", rendered.tokens, 0)
         seed = server_seed(job.decoding.seed, sample_id)
-        call = Call(self._model, request.prompt, rendered, config, job.decoding, seed, budget)
+        call = Call(
+            self._model, request.prompt, rendered, config, job.decoding, seed, budget, stop_tokens
+        )
         try:
             reply = self._reply(call, ended)
         except RequestFailed as failure:
@@ -155,10 +165,10 @@ class ServerBackend:
 
 def _finished(reply: Reply, call: Call) -> Reply:
     """`reply` cut at every stop string, with the reason that a local backend would give."""
-    starts = [reply.text.find(stop) for stop in call.config.stop_strings if stop in reply.text]
-    if starts:
-        return replace(reply, text=reply.text[: min(starts)], reason="stop")
     config = call.config
+    cut = find_stop(reply.text, config.stop_strings)
+    if cut is not None:
+        return replace(reply, text=reply.text[:cut], reason="stop")
     allowed = config.max_new_tokens or (config.max_length or 0) - (call.rendered.tokens or 0)
     if reply.reason == "length" and call.budget < allowed:
         return replace(reply, reason="context")

@@ -35,6 +35,8 @@ class Call:
     decoding: DecodeSettings
     seed: int
     budget: int
+    stop_tokens: tuple[int, ...] = ()
+    """The stop strings that are special tokens, where the server needs their ids."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,10 @@ class Dialect(ABC):
             return Rendered(prompt)
         return Rendered("\n".join(f"[{turn.role}]\n{turn.content}" for turn in prompt))
 
+    def stop_tokens(self, model: str, stops: tuple[str, ...], ask: Ask) -> tuple[int, ...]:
+        """A special token such as <file_sep> may leave no text for a stop string to match."""
+        return ()
+
     def prompt_is_too_long(self, refusal: str) -> bool:
         """Whether a refusal says that the prompt alone overflows the context."""
         return False
@@ -106,7 +112,7 @@ def rules_with(applied: str, **others: Rule) -> dict[str, Rule]:
         "max_length": Rule("unsupported", "the server cannot count a prompt's tokens beforehand"),
         "eos_token_id": Rule("server", "the server knows the model's end tokens"),
         "chat_template": Rule("server", "the server applies its own template"),
-        "skip_special_tokens": Rule("unsupported", "the server always leaves them out"),
+        "skip_special_tokens": Rule("server", "the server decides"),
         "bos_token_id": Rule("unused", "a server takes no empty prompt"),
         "pad_token_id": Rule("unused", "nothing is padded"),
         "decoder_start_token_id": Rule("unused", "the server starts the decoder"),

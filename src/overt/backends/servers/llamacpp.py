@@ -39,6 +39,8 @@ class LlamaCpp(Dialect):
             "prompt": call.rendered.text,
             "n_predict": call.budget,
             "stop": list(config.stop_strings),
+            # Without this, a stop string that is a special token leaves no text to match.
+            "preserved_tokens": list(config.stop_strings),
             "seed": call.seed,
             "samplers": _SAMPLERS,
             **sampling_values(config, "top_k", "top_p", "min_p", "typical_p"),

@@ -79,7 +79,7 @@ class Ollama(Dialect):
         version = (ask("/api/version") or {}).get("version")
         shown = ask("/api/show", {"model": model}) or {}
         details = shown.get("details") or {}
-        facts = {"context_length": fact(None, "the server decides; see OLLAMA_CONTEXT_LENGTH")}
+        facts = {"context_size": fact(None, "the server decides; see OLLAMA_CONTEXT_LENGTH")}
         if (level := details.get("quantization_level", "unknown")) != "unknown":
             facts["precision"] = fact(level)
         if shown.get("system"):

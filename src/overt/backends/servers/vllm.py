@@ -1,5 +1,7 @@
 """vLLM's OpenAI-style routes, with the fields that it would fill from the model's file."""
 
+import re
+
 from overt.backends.protocol import Rendered
 from overt.backends.servers.dialect import (
     Ask,
@@ -18,6 +20,8 @@ from overt.backends.servers.openai import read_choice, route_of, shared_fields
 from overt.backends.support import Rule
 from overt.errors import ServerError
 from overt.records import Prompt
+
+_LIKE_A_SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
 
 class Vllm(Dialect):
@@ -42,14 +46,15 @@ class Vllm(Dialect):
             "min_p": filters["min_p"],
             "repetition_penalty": config.repetition_penalty,
             "min_tokens": min(fewest, call.rendered.room or config.max_new_tokens or fewest),
-            "stop_token_ids": list(config.eos_token_id),
+            "stop_token_ids": [*config.eos_token_id, *call.stop_tokens],
             "ignore_eos": False,
             "skip_special_tokens": call.decoding.skip_special_tokens,
             "spaces_between_special_tokens": False,
         }
 
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
-        at_stop_string = isinstance(answer["choices"][0].get("stop_reason"), str)
+        cause = answer["choices"][0].get("stop_reason")
+        at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
         return read_choice(answer, "stop" if at_stop_string else "eos")
 
     def inspect(self, model: str, ask: Ask) -> Served:
@@ -75,3 +80,12 @@ class Vllm(Dialect):
             templated = ask("/detokenize", {"model": model, "tokens": counted["tokens"]})
             text = templated["prompt"] if templated else text
         return Rendered(text, counted["count"])
+
+    def stop_tokens(self, model: str, stops: tuple[str, ...], ask: Ask) -> tuple[int, ...]:
+        found = []
+        for stop in filter(_LIKE_A_SPECIAL_TOKEN.fullmatch, stops):
+            body = {"model": model, "prompt": stop, "add_special_tokens": False}
+            tokens = (ask("/tokenize", body) or {}).get("tokens", ())
+            if len(tokens) == 1:
+                found.append(tokens[0])
+        return tuple(found)

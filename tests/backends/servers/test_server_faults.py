@@ -1,0 +1,176 @@
+import threading
+import time
+from email.utils import formatdate
+from itertools import count
+
+import pytest
+
+from overt.backends.protocol import Job
+from overt.backends.servers import connection
+from overt.errors import InputError
+from overt.records import Request
+from tests.support.served import connect, job, outcome
+from tests.support.stand_ins import HANG_UP, Answer, OpenAIStandIn, refusal
+
+KEY = "sk-not-a-real-key"
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """The waits between retries, which are noted and not made."""
+    waits, pause = [], connection._pause
+    monkeypatch.setattr(connection, "_pause", lambda state: waits.append(pause(state)) or 0)
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    return waits
+
+
+@pytest.fixture
+def server():
+    with OpenAIStandIn() as stand_in:
+        yield stand_in
+
+
+def attempt(server, asked=None, **load):
+    with connect(server.url, backend="openai", **load) as backend:
+        return outcome(backend, asked or job())
+
+
+def in_turn(*answers):
+    remaining = iter(answers)
+    return lambda seen: next(remaining, None)
+
+
+@pytest.mark.parametrize("fault", [HANG_UP, refusal(429, "slow"), refusal(503, "loading")])
+def test_a_passing_fault_is_retried_with_the_same_request(server, fault):
+    server.intercept = in_turn(fault, fault)
+    made, error = attempt(server)
+    assert (len(made), error) == (1, None)
+    assert server.bodies == [server.bodies[0]] * 3
+
+
+def test_retries_are_bounded_and_back_off(server, pauses):
+    server.intercept = lambda seen: refusal(500, "out of memory")
+    made, error = attempt(server, max_retries=3)
+    assert (made, len(server.bodies)) == ([], 4)
+    assert "answered 500: out of memory" in error.message
+    assert all(0.5 <= pause <= 2**n for n, pause in enumerate(pauses))
+
+
+def test_retry_after_is_honoured_in_seconds_and_as_a_date(server, pauses):
+    date = formatdate(time.time() + 100, usegmt=True)
+    server.intercept = in_turn(*(refusal(429, "slow", Retry_After=when) for when in (7, date, "?")))
+    assert attempt(server)[1] is None
+    assert pauses[0] == 7
+    assert 40 < pauses[1] <= 100
+    assert pauses[2] <= 4
+
+
+def test_a_very_long_retry_after_ends_the_job(server):
+    server.intercept = lambda seen: refusal(429, "daily quota", Retry_After=3600)
+    _, error = attempt(server, job(["a", "b"]), max_requests=1)
+    assert len(server.bodies) == 1
+    assert "3600 seconds" in error.hint
+
+
+@pytest.mark.parametrize(
+    ("status", "hint"), [(401, "OPENAI_API_KEY"), (404, "--served_model_name"), (307, "redirects")]
+)
+def test_a_fault_of_every_request_ends_the_job_at_once(server, status, hint):
+    server.intercept = lambda seen: refusal(status, "no")
+    made, error = attempt(server, job("abcdef"), max_requests=1)
+    assert (made, len(server.bodies)) == ([], 1)
+    assert f"answered {status}" in error.message
+    assert hint in error.hint
+
+
+def test_a_rejected_request_leaves_its_samples_out_and_the_rest_goes_on(server):
+    server.intercept = lambda seen: refusal(400, "bad") if seen.body["prompt"] == "b" else None
+    made, error = attempt(server, job("abc", samples=20), max_requests=1)
+    assert sorted(c.problem_id for c in made) == ["0"] * 20 + ["2"] * 20
+    assert sum(body["prompt"] == "b" for body in server.bodies) == 3
+    assert "answered 400: bad" in error.message
+
+
+def test_a_server_that_rejects_everything_is_not_asked_for_everything(server):
+    server.intercept = lambda seen: refusal(400, "temperature must be 1")
+    _, error = attempt(server, job(map(str, range(500))), max_requests=1)
+    assert len(server.bodies) == 10
+    assert "temperature must be 1" in error.message
+
+
+def test_a_server_that_dies_leaves_what_it_finished(server):
+    def die_at_c(seen):
+        if seen.body["prompt"] == "c":
+            server.stop()
+            return HANG_UP
+        return None
+
+    server.intercept = die_at_c
+    made, error = attempt(server, job("abcdef"), max_requests=1)
+    assert [c.problem_id for c in made] == ["0", "1"]
+    assert f"cannot reach {server.url}" in error.message
+
+
+def test_a_silent_server_times_out_without_a_retry(server):
+    released = threading.Event()
+    server.intercept = lambda seen: released.wait(60) and HANG_UP
+    _, error = attempt(server, request_timeout=0.05)
+    released.set()
+    assert "--request_timeout" in error.hint
+    assert len(server.bodies) <= 1
+
+
+def test_requests_overlap_up_to_the_limit_and_no_further(server):
+    three_at_once, inside, most = threading.Barrier(3, timeout=60), [], []
+
+    def meet(seen):
+        inside.append(seen)
+        three_at_once.wait()
+        most.append(len(inside))
+        three_at_once.wait()
+        inside.remove(seen)
+
+    server.intercept = meet
+    made, error = attempt(server, job("abc", samples=4), max_requests=3)
+    assert (len(made), error, max(most)) == (12, None, 3)
+
+
+def test_a_lazy_job_is_read_only_as_far_as_needed(server):
+    numbers, asked = count(), job()
+    endless = (Request("t", str(n), "a", (0,)) for n in numbers)
+    with connect(server.url, backend="openai", max_requests=2) as backend:
+        completions = backend.generate(Job(endless, asked.config, asked.decoding))
+        next(completions)
+        completions.close()
+    assert next(numbers) == 2
+
+
+def test_the_key_is_sent_and_never_shown(server, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
+    server.key = KEY
+    assert attempt(server)[1] is None
+    server.intercept = in_turn(Answer(f"proxy saw {KEY}", 502), refusal(401, f"{KEY} expired"))
+    _, error = attempt(server)
+    assert "expired" in error.message
+    assert "proxy saw" in caplog.text
+    assert KEY not in f"{error}{caplog.text}"
+
+
+def test_a_key_goes_only_to_the_kind_of_server_that_it_is_for(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with connect(server.url):
+        pass
+    with connect(server.url, backend="vllm") as backend:
+        outcome(backend, job())
+    assert server.bodies
+    assert not [seen for seen in server.seen if "Authorization" in seen.headers]
+
+
+@pytest.mark.parametrize("value", [None, "", "kéy"])
+def test_a_named_key_must_be_there_and_is_not_repeated(server, monkeypatch, value):
+    if value is not None:
+        monkeypatch.setenv("hf_pasted", value)
+    with pytest.raises(InputError) as raised:
+        attempt(server, api_key_env="hf_pasted")
+    assert (value or "hf_pasted") not in str(raised.value)
+    assert server.seen == []
