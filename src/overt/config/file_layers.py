@@ -87,7 +87,7 @@ def _split(content: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _spelt(name: str, value: Any) -> Any:
     """One spelling for each value, so that equal values of two files compare equal."""
-    if SETTINGS[name].is_list and isinstance(value, int | str):
+    if SETTINGS[name].is_list and isinstance(value, int | float | str):
         return [value]
     if name == "sequence_bias" and isinstance(value, Mapping):
         # transformers also takes {(5, 6): -1.0}, and saves that as {"(5, 6)": -1.0}.

@@ -1,5 +1,6 @@
 """Read a user's own config file: JSON, TOML or YAML, by its suffix."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,13 @@ from overt.config.text_files import read_text
 from overt.errors import ConfigError, InputError
 
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
+
+# tomllib takes quadratic time over the parts of a dotted key.
+_DEEP_TOML_KEY = re.compile(
+    r"""(?:^|[{,])[ \t[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+)"""
+    f"{{{MAX_DEPTH}}}",
+    re.MULTILINE,
+)
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
@@ -36,8 +44,8 @@ def read_config_file(path: Path) -> dict[str, Any]:
 
 def _parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(text if text.endswith("\n") else text + "\n")
-        if not too_deep(content):
+        # With a last line end, a mistake on the last line is reported by its number too.
+        if not _DEEP_TOML_KEY.search(text) and not too_deep(content := tomllib.loads(text + "\n")):
             return content
     except ValueError as error:
         problem = str(error).replace("Cannot overwrite a value", "a key is repeated")

@@ -10,7 +10,7 @@ from overt.config.json_streams import json_records
 from overt.config.text_files import AnyPath, open_text
 from overt.errors import InputError
 from overt.records import Completion
-from overt.runs.importers_lists import read_lists
+from overt.runs.importers_lists import Placer, read_lists
 from overt.runs.importers_rows import read_rows
 from overt.tasks.task import Task
 
@@ -18,20 +18,27 @@ logger = logging.getLogger("overt.runs")
 
 
 def read_samples(
-    path: AnyPath, tasks: Sequence[Task], chat: bool, warn: Callable[[str], object] = logger.warning
+    path: AnyPath,
+    tasks: Sequence[Task],
+    chat: bool,
+    warn: Callable[[str], object] = logger.warning,
+    *,
+    first: int = 0,
 ) -> Iterator[Completion]:
     """Each sample once for every task that has its problem, numbered in the order of the file.
 
-    With `chat`, the texts are replies. Unknown ids are reported together, after the last sample.
+    With `chat`, the texts are replies. `first` is the position of the problem with which a file
+    without ids starts. Unknown ids are reported together, after the last sample.
     """
     label = os.fspath(path)
     counts: Counter[tuple[str, str]] = Counter()
     with open_text(path) as stream:
         records = json_records(stream, label)
-        first = list(itertools.islice(records, 1))
-        records = itertools.chain(first, records)
-        if first and isinstance(first[0][1], list):
-            samples = read_lists(records, label, tasks, chat, warn)
+        head = list(itertools.islice(records, 1))
+        records = itertools.chain(head, records)
+        if head and isinstance(head[0][1], list):
+            placers = [Placer(task, label, first) for task in tasks]
+            samples = read_lists(records, label, placers, chat, warn)
         else:
             samples = read_rows(records, label, tasks, chat)
         for task, problem, text, form in samples:

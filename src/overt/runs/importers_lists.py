@@ -8,41 +8,19 @@ from overt.runs.importers_rows import Records, Sample
 from overt.tasks.task import Task
 
 
-def read_lists(
-    records: Records, label: str, tasks: Sequence[Task], chat: bool, warn: Callable[[str], object]
-) -> Iterator[Sample]:
-    """The samples of `records`, for each of `tasks`."""
-    placers = [_Placer(task, label) for task in tasks]
-    for number, (line, texts) in enumerate(records, 1):
-        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
-            raise InputError(
-                f"{label}, line {line}: item {number} is not a list of texts",
-                'write a list for each problem, as in [["def f(): ..."], ["def g(): ..."]]',
-            )
-        for placer in placers:
-            task, problem = placer.task, placer.next_problem(texts)
-            for text in texts:
-                if chat:
-                    yield task, problem, text, "reply"
-                else:
-                    yield task, problem, *task.from_bigcode(problem, text)
-    for placer in placers:
-        if notice := placer.notice():
-            warn(notice)
-
-
-class _Placer:
+class Placer:
     """Finds each list's problem: the next in order, unless its text starts with another's prompt.
 
     So a file that `--limit_start` made is never scored against the wrong problems.
     """
 
-    def __init__(self, task: Task, label: str) -> None:
+    def __init__(self, task: Task, label: str, first: int) -> None:
         self.task = task
         self._label = label
         self._problems = task.problems()
         self._prompts = [task.context(problem).strip() for problem in self._problems]
-        self._position = -1
+        self._first = first
+        self._position = first - 1
         self._lists = 0
         self._recognised = 0
         self._moved = False
@@ -67,10 +45,10 @@ class _Placer:
         name, total = self.task.name, len(self._problems)
         if self._moved:
             return (
-                f"{self._label} does not follow the order of {name} from its start, "
+                f"{self._label} does not follow the order of {name} as expected, "
                 "so each list goes to the problem whose prompt it starts with"
             )
-        if self._lists < total and not self._recognised:
+        if self._lists < total and not self._recognised and not self._first:
             return (
                 f"{self._label} has lists for {self._lists} of the {total} problems of {name}, and "
                 "none starts with a prompt of that task; they are taken as its first problems"
@@ -82,3 +60,29 @@ class _Placer:
         if any(map(text.startswith, here)):
             return [self._position]
         return [i for i, prompt in enumerate(self._prompts) if prompt and text.startswith(prompt)]
+
+
+def read_lists(
+    records: Records,
+    label: str,
+    placers: Sequence[Placer],
+    chat: bool,
+    warn: Callable[[str], object],
+) -> Iterator[Sample]:
+    """The samples of `records`, for the task of each of `placers`."""
+    for number, (line, texts) in enumerate(records, 1):
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            raise InputError(
+                f"{label}, line {line}: item {number} is not a list of texts",
+                'write a list for each problem, as in [["def f(): ..."], ["def g(): ..."]]',
+            )
+        for placer in placers:
+            task, problem = placer.task, placer.next_problem(texts)
+            for text in texts:
+                if chat:
+                    yield task, problem, text, "reply"
+                else:
+                    yield task, problem, *task.from_bigcode(problem, text)
+    for placer in placers:
+        if notice := placer.notice():
+            warn(notice)
