@@ -56,10 +56,10 @@ def _status(result: Result, report: dict[str, Any], limits: Limits) -> tuple[Sta
     if status != "exited":
         return status, detail
     if result.returncode == -signal.SIGPROF:
-        return "timeout", f"used more than {limits.cpu_seconds:g} s of CPU time"
+        return "timeout", f"used more than {limits.cpu_seconds:g} s of CPU time\n{detail}".strip()
     if result.returncode == MEMORY_STATUS:
-        return "memory", "MemoryError"
-    return "exited", f"{_ending(result.returncode)} before the tests ended"
+        return "memory", f"MemoryError\n{detail}".strip()
+    return "exited", f"{_ending(result.returncode)} before the tests ended\n{detail}".strip()
 
 
 def _ending(returncode: int) -> str:

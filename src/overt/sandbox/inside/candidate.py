@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.link import Link, NotPlain
+from overt.sandbox.inside.link import Link, NotPlain, dump_plain
 from overt.sandbox.inside.objects import CODE_FILE
 from overt.sandbox.inside.remote import OPERATIONS
 from overt.sandbox.inside.timer import CallTimer
@@ -96,12 +96,14 @@ class _Candidate(Link):
             arguments = pickle.loads(pickled)
             self._timer.start(seconds)
             began = time.process_time()
-            item = function(*arguments), time.process_time() - began
+            result = function(*arguments)
+            took = time.process_time() - began
             self._timer.start(0)
             try:
-                self.send("item", item)
+                self.send("item", (dump_plain(result), took))
             except (NotPlain, RecursionError):
-                return item
+                return result, took
+            del result  # Freeing a large one is not the next call's work.
         return None
 
     def _run_script(self, text: str) -> tuple[int, str]:

@@ -28,10 +28,10 @@ def brief(value: Any) -> str:
     return _cut(_Brief().repr(value))
 
 
-def explain(error: BaseException, sources: Mapping[str, str]) -> str:
+def explain(error: BaseException, sources: Mapping[str, str], with_test: bool) -> str:
     """The failing line of the tests, the last lines of the code that ran, and the error."""
     lines = []
-    if trace := _last_frame(error, sources):
+    if with_test and (trace := _last_frame(error, sources)):
         lines.append(_statement(trace, sources))
     code = sources[CODE_FILE].split("\n")
     for number, function in getattr(error, "overt_frames", ()):

@@ -9,21 +9,33 @@ import random
 import re
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
+from operator import getitem
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from overt.sandbox.inside.candidate import MEMORY_STATUS
 from overt.sandbox.inside.explanation import brief, explain
-from overt.sandbox.inside.link import Link
+from overt.sandbox.inside.link import Link, load_plain
 from overt.sandbox.inside.messages import Job, read_file, replace_file
 from overt.sandbox.inside.objects import CODE_FILE
 from overt.sandbox.inside.remote import OPERATIONS
 
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
 _ATTRIBUTE_OPERATIONS = ("getattr", "setattr", "delattr")
+
+
+class Returned(NamedTuple):
+    """One result of `call_each`."""
+
+    value: Callable[[], Any]
+    cpu_seconds: float
+    pickled: bytes | None
+    """Set for plain data. Equal pickles hold equal values, which then need not be built."""
 
 
 class _Names(dict[str, Any]):
@@ -46,6 +58,7 @@ class _Judge(Link):
         self._report: dict[str, Any] = {}
         self._stdout = sys.stdout
         self._last_call: tuple[Any, ...] = ()
+        self._unchecked: deque[bytes] = deque()
         self.names = _Names(vars(builtins))
         self.names.look_up = self._look_up
         self.names.update(
@@ -68,7 +81,7 @@ class _Judge(Link):
             status = _status(error)
             # Explaining asks the candidate for a repr, which may never come.
             self._note(status=status, detail=type(error).__name__)
-            detail = explain(error, sources)
+            detail = explain(error, sources, with_test=not self._unchecked)
             self._note(detail=detail)
             self._finish(
                 status, detail + (self._describe_last_call() if status == "failed" else "")
@@ -136,24 +149,26 @@ class _Judge(Link):
         function: Any,
         inputs: list[bytes],
         seconds: Sequence[float],
-        check: Callable[[int, Any, float], None],
+        check: Callable[[int, Returned], None],
     ) -> None:
-        """Call `function` on each pickled tuple, and `check(position, result, CPU seconds)`.
+        """Call `function` on each pickled tuple of arguments, and `check(position, returned)`.
 
         A call may take the longer of its `seconds` and the time limit. The candidate runs ahead of
         the checks, which is what makes a thousand inputs cheap.
         """
-        done = 0
+        self._unchecked = deque(inputs)
 
-        def receive(item: tuple[Any, float]) -> None:
-            nonlocal done
-            check(done, *item)
-            done += 1
+        def accept(returned: Returned) -> None:
+            check(len(inputs) - len(self._unchecked), returned)
+            self._unchecked.popleft()
+
+        def accept_plain(item: tuple[bytes, float]) -> None:
+            accept(Returned(lambda: load_plain(item[0]), item[1], item[0]))
 
         self.ask("queue", inputs, [max(self._job.seconds_per_call, s) for s in seconds])
-        while done < len(inputs):
-            if item := self.ask("drain", function, each=receive):
-                receive(item)
+        while self._unchecked:
+            if item := self.ask("drain", function, each=accept_plain):
+                accept(Returned(partial(getitem, item, 0), item[1], None))
 
     def _run_script(self, stdin: str) -> str:
         status, output = self.ask("run script", stdin)
@@ -180,7 +195,9 @@ class _Judge(Link):
         replace_file(self._report_fd, marshal.dumps(self._report))
 
     def _finish(self, status: str, detail: str = "") -> NoReturn:
-        self._note(status=status, detail=detail)
+        if self._unchecked:
+            detail += f"\nthe input was {brief(pickle.loads(self._unchecked[0]))}"
+        self._note(status=status, detail=detail.strip())
         with suppress(Exception):
             self._stdout.flush()
         os._exit(0)
@@ -199,11 +216,11 @@ def main(incoming: int, outgoing: int, job: int, report: int, tape: int | None =
     if tape is not None:
         reader = io.BufferedReader(io.FileIO(tape, closefd=False))
         judge.names["recorded"] = lambda: pickle.load(reader)
-        judge.names["record"] = lambda value: _append(tape, value)
+        judge.names["record"] = partial(_append, io.BufferedWriter(io.FileIO(tape, "w")))
     random.seed(0)
     judge.run()
 
 
-def _append(tape: int, value: Any) -> None:
-    with open(tape, "ab", closefd=False) as file:
-        pickle.dump(value, file, 5)
+def _append(tape: io.BufferedWriter, value: Any) -> None:
+    pickle.dump(value, tape, 5)
+    tape.flush()

@@ -27,6 +27,16 @@ class _PlainUnpickler(pickle.Unpickler):
         raise NotPlain
 
 
+def dump_plain(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    _PlainPickler(buffer, 5).dump(value)
+    return buffer.getvalue()
+
+
+def load_plain(pickled: bytes) -> Any:
+    return _PlainUnpickler(io.BytesIO(pickled)).load()
+
+
 class Link:
     """A subclass gives `operations` and `broken`."""
 
@@ -39,7 +49,7 @@ class Link:
         self.objects = Objects(self.ask, namespace)
 
     def broken(self, error: Exception) -> NoReturn:
-        """The other side is gone or talks nonsense. This ends the process, so no test can catch it."""
+        """The other side is gone or talks nonsense. End the process, which no test can catch."""
         raise NotImplementedError
 
     def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
@@ -80,11 +90,8 @@ class Link:
         return self.operations[operation](*arguments)
 
     def send(self, what: str, content: Any) -> None:
-        buffer = io.BytesIO()
-        buffer.write(bytes(8))
-        _PlainPickler(buffer, 5).dump((what, content))
-        frame = buffer.getbuffer()
-        frame[:8] = (len(frame) - 8).to_bytes(8)
+        body = dump_plain((what, content))
+        frame = memoryview(len(body).to_bytes(8) + body)
         try:
             while frame:
                 frame = frame[os.write(self._outgoing, frame) :]
@@ -97,7 +104,7 @@ class Link:
             body = self._incoming.read(size)
             if not body or len(body) < size:
                 raise EOFError
-            what, content = _PlainUnpickler(io.BytesIO(body)).load()
+            what, content = load_plain(body)
         except Exception as error:
             self.broken(error)
         return what, content

@@ -1,0 +1,129 @@
+"""HumanEval+ and MBPP+: many more inputs, judged against what the reference returns for them."""
+
+import json
+from collections.abc import Mapping
+from functools import cache, cached_property
+from importlib.resources import files
+
+from overt.records import Problem, Program
+from overt.tasks import humaneval, mbpp
+from overt.tasks.data import DataFile, github
+from overt.tasks.evalplus_rules import BROKEN_REFERENCES, RULES, SHAPES
+from overt.tasks.pinned import PinnedTask
+from overt.tasks.task import Task
+
+_INPUTS_PER_LIMIT = 30
+"""EvalPlus allows 4 s for an input, and 60 s each for the base and the plus inputs."""
+
+
+class _PlusTask(PinnedTask):
+    credit = "Liu et al. 2023, EvalPlus"
+    timeout = 4.0
+
+    @property
+    def broken_references(self) -> Mapping[str, str]:  # type: ignore[override]
+        return BROKEN_REFERENCES.get((self.name, self.data_version), {})
+
+    def prompt(self, problem: Problem) -> str:
+        return str(problem.data["prompt"])
+
+    def reference(self, problem: Problem) -> str:
+        return str(problem.data["prompt"] + problem.data["canonical_solution"])
+
+    def program(self, problem: Problem, code: str) -> Program:
+        name = problem.data["entry_point"]
+        return Program(
+            code,
+            _tests("evalplus_judge", name, RULES.get(problem.id, "same"), problem.data["atol"]),
+            entry_point=name,
+            setup="report_base(False)",
+            time_factor=_INPUTS_PER_LIMIT,
+            oracle=self._oracle(problem),
+        )
+
+    def _oracle(self, problem: Problem) -> Program:
+        if problem.id not in self._oracles:
+            row, name = problem.data, problem.data["entry_point"]
+            inputs = json.dumps([row["base_input"], list(row["plus_input"])])
+            tests = _tests("evalplus_recorder", name, inputs, SHAPES.get(problem.id, "same"))
+            self._oracles[problem.id] = Program(self.reference(problem), tests, entry_point=name)
+        return self._oracles[problem.id]
+
+    @cached_property
+    def _oracles(self) -> dict[str, Program]:
+        return {}
+
+
+def _release(name: str, file: str, version: str, commit: str, sha256: str) -> DataFile:
+    address = github(f"evalplus/{name}_release", commit, file)
+    return DataFile(f"{name}/{version}/{file}", address, sha256)
+
+
+def _releases(name: str, file: str, pins: Mapping[str, tuple[str, str]]) -> dict[str, DataFile]:
+    return {version: _release(name, file, version, *pin) for version, pin in pins.items()}
+
+
+class HumanEvalPlus(_PlusTask):
+    name = "humanevalplus"
+    description = "HumanEval with about 750 more inputs for each problem"
+    licence = "Apache-2.0 and MIT"
+    stop_strings = humaneval.STOP_STRINGS
+    strip_prompt = True
+    data_version = "v0.1.10"
+    versions = _releases(
+        name,
+        "HumanEvalPlus.jsonl.gz",
+        {
+            "v0.1.10": (
+                "200defce9e3429d28ca215b6dd061c0f7f31c18b",
+                "272720b90ac375502c8ed23cd791c2a93dfb22a911641a494da74a426c09f101",
+            ),
+            "v0.1.9": (
+                "68cd26d53a0dec69f85eafe1f82a2a74155a2bd6",
+                "e62f4130146963d969da64553f407a66e52d095adbfed4ee6733b4d59e14a3ed",
+            ),
+        },
+    )
+
+    def bigcode_reference(self, problem: Problem) -> str:
+        return f"\n{problem.data['test']}\ncheck({problem.data['entry_point']})"
+
+
+class MbppPlus(_PlusTask):
+    name = "mbppplus"
+    description = "MBPP's checked problems with about 100 more inputs for each"
+    licence = "Apache-2.0 and CC BY 4.0"
+    stop_strings = mbpp.STOP_STRINGS
+    data_version = "v0.2.0"
+    versions = _releases(
+        name,
+        "MbppPlus.jsonl.gz",
+        {
+            "v0.2.0": (
+                "dadf43da556a00f7bacd71cb154f2932757d9144",
+                "af43697e8791c4c149bdfd6b489d8b5412507551ac20e28a439f650b8225db63",
+            ),
+            "v0.1.0": (
+                "f995b084ce4658b7647d6f4a91cd93626faeee75",
+                "57d639e77667d88930052b2b07212011c25c0bab94dfc1f19d15e1f7f558bfa9",
+            ),
+        },
+    )
+
+    def bigcode_reference(self, problem: Problem) -> str:
+        return str(problem.data["assertion"]).strip()
+
+
+def _tests(module: str, entry_point: str, *arguments: object) -> str:
+    """A module's source and a call of its `main`. The entry point may be named like a built-in."""
+    start = f"_function = globals().pop({entry_point!r})"
+    return f"{start}\n{_source(module)}\nmain(_function, *{arguments!r})"
+
+
+@cache
+def _source(module: str) -> str:
+    return files("overt.tasks").joinpath(f"{module}.py").read_text(encoding="utf-8")
+
+
+def tasks() -> list[Task]:
+    return [HumanEvalPlus(), MbppPlus()]
