@@ -40,10 +40,12 @@ def estimate_difference(differences: Sequence[float]) -> Estimate:
 
 
 def _lower_bound(scores: Sequence[float]) -> float:
-    solved = sum(score > 0 for score in scores)
-    if not solved:
+    if not (best := max(scores)):
         return 0.0
     bound = -_upper_bound(Counter(-score for score in scores), -min(scores), 0)
+    # How many problems make up the score in effect; with scores of 0 and 1, those that passed.
+    shares = [score / best for score in scores]
+    solved = round(fsum(shares) ** 2 / fsum(share**2 for share in shares))
     if solved in _POISSON_LOWER:
         # With so few solved, the z-test covers as little as 84% (Brown, Cai and DasGupta 2001).
         mean = fsum(scores) / len(scores)

@@ -1,6 +1,7 @@
 """`overt run`."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from overt.cli.progress import show_progress
 from overt.cli.results import print_summary
 from overt.config.groups import GROUPS
 from overt.runs.evaluate import run_named
-from overt.runs.folder import REPORT, Run
+from overt.runs.folder import REPORT, SUMMARY, Run
 from overt.runs.like import repeat, repetition
 from overt.runs.plan import Order
 
@@ -39,5 +40,5 @@ def run(args: argparse.Namespace) -> None:
 
 
 def print_run(result: Run) -> None:
-    print_summary(result.summary)
+    print_summary(json.loads((result.path / SUMMARY).read_bytes()))
     print(f"Stored in {result.path}; open {result.path / REPORT}", file=sys.stderr)

@@ -25,10 +25,10 @@ from overt.config.prompting import TaskSettings
 from overt.config.running import RunSettings
 from overt.config.scoring import ScoreSettings
 from overt.errors import InputError
-from overt.runs.evaluate import run_model
 from overt.runs.folder import Run
 from overt.runs.inheritance import check_unchanged, inherited
 from overt.runs.journal import writing
+from overt.runs.model_run import run_model
 from overt.runs.plan import Order, Progress
 from overt.runs.score import score_samples
 

@@ -20,9 +20,9 @@ from overt.config.run_record import ModelRecord
 from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
 from overt.errors import InputError
 from overt.records import Completion
-from overt.runs.evaluate import run_model
 from overt.runs.folder import RECORD, Run
 from overt.runs.inheritance import check_unchanged, inherited
+from overt.runs.model_run import run_model
 from overt.runs.plan import Order
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from overt.errors import InputError
 from overt.records import Problem
 
 # A number, perhaps with a benchmark before it and a name after it: HumanEval_2_truncate_number.
-_NUMBERED = re.compile(r"(?P<family>\D*?)[/_ -]?0*(?P<number>\d+)(?P<title>_\D.*)?")
+_NUMBERED = re.compile(r"(?:(?P<family>[^\W\d_]\D*?)[/_ -]?)?0*(?P<number>\d+)(?P<title>_\D.*)?")
 
 
 class ProblemIndex:
@@ -37,7 +37,7 @@ class ProblemIndex:
         given = given.strip().casefold()
         match = _NUMBERED.fullmatch(given)
         if given not in self._loose and match and not match["title"]:
-            given = f"{match['family']}/{match['number']}"
+            given = f"{match['family'] or ''}/{match['number']}"
         found = self._loose.get(given, [])
         return found[0] if len(found) == 1 else None
 

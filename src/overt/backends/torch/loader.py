@@ -1,9 +1,11 @@
 """Reads a model's config at once and its weights on demand, through transformers."""
 
+import copy
 import logging
 from dataclasses import replace
 from typing import Any
 
+import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.models.auto import modeling_auto
@@ -42,6 +44,8 @@ class Loader:
         self.entries = {**placement.entries, "modeltype": kind}
         self.encoder_decoder = kind.value == "seq2seq"
         self.remote = settings.trust_remote_code and self._has_own_code(kind.value)
+        if settings.automodel_kwargs and not self.remote:
+            self._try_building()
         self.adapter = Adapter(settings.peft_model, files.token) if settings.peft_model else None
         if self.adapter:
             self.entries |= self.adapter.entries()
@@ -72,6 +76,15 @@ class Loader:
             if overrides and hasattr(config, "validate"):
                 config.validate()
             return config
+
+    def _try_building(self) -> None:
+        """Many wrong values show only when the layers are made, which needs no weights."""
+        auto = _AUTO_CLASSES[self.entries["modeltype"].value]
+        keys = ("attn_implementation", "experts_implementation", "dtype")
+        options = {key: self.arguments[key] for key in keys if key in self.arguments}
+        what = f"{self._files.name} with these automodel_kwargs"
+        with reading(what, "correct --automodel_kwargs"), torch.device("meta"):
+            auto.from_config(copy.deepcopy(self.config), trust_remote_code=False, **options)
 
     def _has_own_code(self, kind: str) -> bool:
         return _AUTO_CLASSES[kind].__name__ in (getattr(self.config, "auto_map", None) or {})

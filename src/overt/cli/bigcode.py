@@ -1,0 +1,146 @@
+"""`overt bigcode`."""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from overt.cli import options
+from overt.cli.bigcode_flags import FLAGS, add_flags, layers_of_settings, settings_of, typed_flags
+from overt.cli.progress import show_progress
+from overt.cli.run import print_run
+from overt.config.groups import SCORING_NAMES
+from overt.config.layers import Layer, as_json
+from overt.config.text_files import write_atomic
+from overt.errors import InputError
+from overt.runs import bigcode
+from overt.runs.bigcode_defaults import check_end_token, default_layer, specify_as_harness
+from overt.runs.bigcode_files import Outputs, metrics
+from overt.runs.bigcode_tasks import choose_tasks
+from overt.runs.folder import Run
+from overt.runs.plan import Order, Progress
+from overt.tasks.registry import load_tasks
+from overt.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+_MODES = ("generation_only", "load_generations_path", "check_references")
+_FOR_SCORING = {
+    *SCORING_NAMES,
+    *_MODES,
+    *("tasks", "n_samples", "allow_code_execution", "metric_output_path"),
+    *("save_references", "save_references_path"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    command = _Command(args)
+    with show_progress() as progress:
+        result, tasks = command.score(progress) if command.scores_only else command.run(progress)
+    command.outputs.save_samples(result, tasks)
+    with redirect_stdout(sys.stderr):
+        print_run(result)
+    if command.outputs.metrics:
+        text = json.dumps({**metrics(result), "config": command.config(result)}, indent=2)
+        print(text)
+        write_atomic(command.outputs.metrics, text)
+
+
+class _Command:
+    """One command line, read as that harness reads it."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._typed = typed_flags(args)
+        self._flags = {name: flag.default for name, flag in FLAGS.items()} | self._typed
+        self._others = options.typed_settings(args)
+        self._choice = options.generation_choice(args)
+        self._settings = settings_of(self._typed, self._others)
+        _check_modes(self._flags)
+        self._tasks = choose_tasks(self._flags["tasks"])
+        self.scores_only = bool(
+            self._flags["load_generations_path"] or self._flags["check_references"]
+        )
+        self.outputs = _outputs(self._typed, self._flags)
+
+    def run(self, progress: Progress) -> tuple[Run, list[Task]]:
+        flags, typed = self._flags, layers_of_settings(self._typed, self._settings)
+        spec = specify_as_harness(flags["model"], self._choice, typed)
+        if flags["eos"] != FLAGS["eos"].default:
+            check_end_token(spec, flags["eos"])
+        layers = [default_layer(typed), *typed]
+        tasks = load_tasks(self._tasks, layers, spec.files)
+        started = [Path(path) for path in flags["load_generations_intermediate_paths"] or ()]
+        self._check(tasks, [])
+        order = Order(tasks, None, layers, progress)
+        every = flags["save_every_k_tasks"]
+        return bigcode.generate(spec, tasks, order, self.outputs, every, started), tasks
+
+    def score(self, progress: Progress) -> tuple[Run, list[Task]]:
+        layers = [default_layer([]), Layer("argument", "", self._settings).only(_FOR_SCORING)]
+        tasks = load_tasks(self._tasks, layers)
+        order = Order(tasks, None, layers, progress)
+        path = self._flags["load_generations_path"]
+        self._check(tasks, [Path(path)] if path else [])
+        used = (
+            _FOR_SCORING if path else {*_FOR_SCORING, "save_generations", "save_generations_path"}
+        )
+        if idle := [name for name in {**self._typed, **self._others} if name not in used]:
+            log.warning(
+                "nothing is generated, so these flags only go into the metrics file: --%s",
+                ", --".join(idle),
+            )
+        if path:
+            return bigcode.score_generations(Path(path), tasks, order), tasks
+        return bigcode.score_references(order), tasks
+
+    def config(self, result: Run) -> dict[str, Any]:
+        """Every flag of that harness, and Overt's own that were typed."""
+        config = {**self._flags, **self._others}
+        # A temperature of 0 or a chosen config can change what these come to.
+        for name in ("do_sample", "temperature", "top_k", "top_p"):
+            if entry := result.record.settings.get(name):
+                config[name] = entry.value
+        return dict(as_json(config))
+
+    def _check(self, tasks: Sequence[Task], inputs: list[Path]) -> None:
+        flags = self._flags
+        texts = [task.name for task in tasks if task.metric == "none"]
+        if texts and not flags["generation_only"]:
+            raise InputError(
+                f"{texts[0]} writes text, so it has nothing to score", "pass --generation_only"
+            )
+        descriptions = [Path(flags["load_data_path"])] if flags["load_data_path"] else []
+        self.outputs.check(tasks, [*inputs, *descriptions])
+
+
+def _check_modes(flags: Mapping[str, Any]) -> None:
+    if not flags["tasks"]:
+        raise InputError("no task was given", "pass --tasks; overt tasks lists them")
+    if len(modes := [f"--{name}" for name in _MODES if flags[name]]) > 1:
+        raise InputError(f"{modes[0]} and {modes[1]} do not go together", "remove one of them")
+    if not flags["generation_only"] and not flags["allow_code_execution"]:
+        raise InputError(
+            "scoring runs generated code, and this command does not allow that",
+            "pass --allow_code_execution to run it in the sandbox, or --generation_only",
+        )
+
+
+def _outputs(typed: Mapping[str, Any], flags: Mapping[str, Any]) -> Outputs:
+    """Naming a file asks for it."""
+    generations = Path(flags["save_generations_path"])
+    asked = typed.keys() & {"save_generations", "save_generations_path", "generation_only"}
+    references = typed.keys() & {"save_references", "save_references_path"}
+    return Outputs(
+        metrics=None if flags["generation_only"] else Path(flags["metric_output_path"]),
+        generations=generations if asked and not flags["load_generations_path"] else None,
+        references=Path(flags["save_references_path"]) if references else None,
+        intermediate=generations,
+    )

@@ -1,0 +1,148 @@
+"""The three things that bigcode-evaluation-harness does, through the ordinary pipeline.
+
+That harness has no run folder, so each command gets one that is named after everything that
+decides its samples. The same command then resumes, and no two different ones meet.
+"""
+
+import hashlib
+import itertools
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from overt.backends.registry import is_server
+from overt.backends.spec import ModelSpec
+from overt.config.decoding import DecodeSettings
+from overt.config.groups import effect_of
+from overt.config.layers import Entry, as_json
+from overt.config.model_files import open_model_files
+from overt.config.settings import pick
+from overt.errors import InputError
+from overt.records import Completion
+from overt.runs.bigcode_files import Outputs
+from overt.runs.folder import RECORD, Run
+from overt.runs.importers import read_samples
+from overt.runs.model_run import run_model
+from overt.runs.plan import Order, Phase, Progress, plan_task
+from overt.runs.score import score_source
+from overt.runs.sources import Source, file_source, reference_source
+from overt.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def generate(
+    spec: ModelSpec,
+    tasks: Sequence[Task],
+    order: Order,
+    outputs: Outputs,
+    save_every: int,
+    started: Sequence[Path],
+) -> Run:
+    """Generate, and score unless told not to.
+
+    `started` has a file of intermediate generations for each task, or none. They are written
+    after every `save_every` problems, if that is positive.
+    """
+    reuse = list(_started_samples(started, tasks, order))
+    folder = _folder(_model_identity(spec), _recipes(spec, tasks), reuse, tasks=tasks, order=order)
+    if is_server(spec.load.backend):
+        folder = _first_unfinished(folder)
+    order = replace(order, output=folder, reuse=reuse)
+    if save_every > 0:
+        order = replace(order, progress=_saving(order, tasks, outputs, save_every))
+    return run_model(spec, order)
+
+
+def score_generations(path: Path, tasks: Sequence[Task], order: Order) -> Run:
+    """As that harness does, this takes only the first `n_samples` of each problem."""
+    source, wanted = file_source(path, order), order.settings.n_samples
+    chat, first = pick(DecodeSettings, order.layers).chat, order.settings.limit_start
+    samples = list(read_samples(path, tasks, chat, first=first))
+    if (held := 1 + max(sample.sample for sample in samples)) > wanted:
+        log.warning(
+            "%s holds %d samples of a problem, but n_samples is %d, so the others are left out, "
+            "as in bigcode-evaluation-harness. To score all, pass --n_samples %d",
+            *(path, held, wanted, held),
+        )
+    kept = [sample for sample in samples if sample.sample < wanted]
+    return _score(replace(source, completions=lambda: kept), order)
+
+
+def score_references(order: Order) -> Run:
+    return _score(reference_source(order), order)
+
+
+def _score(source: Source, order: Order) -> Run:
+    entries = {name: _deciding(each) for name, each in source.entries.items()}
+    folder = _folder(source.record.samples_sha256, entries, tasks=source.tasks, order=order)
+    return score_source(source, replace(order, output=folder))
+
+
+def _started_samples(
+    paths: Sequence[Path], tasks: Sequence[Task], order: Order
+) -> Iterator[Completion]:
+    if paths and len(paths) != len(tasks):
+        raise InputError(
+            f"--load_generations_intermediate_paths names {len(paths)} files "
+            f"for {len(tasks)} tasks",
+            f"pass one for each of {', '.join(task.name for task in tasks)}, in that order",
+        )
+    settings = order.settings
+    for path, task in zip(paths, tasks, strict=False):
+        chosen = plan_task(task, order, False, ()).problems
+        for sample in read_samples(path, [task], False, first=settings.limit_start):
+            if sample.problem_id in chosen and sample.sample < settings.n_samples:
+                yield sample
+
+
+def _saving(order: Order, tasks: Sequence[Task], outputs: Outputs, every: int) -> Progress:
+    def progress(phase: Phase, done: int, total: int) -> None:
+        order.progress(phase, done, total)
+        if phase == "generating" and done % (every * order.settings.n_samples) == 0:
+            outputs.save_intermediate(Run(order.folder()), tasks)
+
+    return progress
+
+
+def _model_identity(spec: ModelSpec) -> list[object]:
+    adapter = spec.load.peft_model
+    records = [spec.record(), *([open_model_files(adapter).record()] if adapter else [])]
+    return [record.model_dump() for record in records]
+
+
+def _recipes(spec: ModelSpec, tasks: Sequence[Task]) -> list[object]:
+    chat = spec.recipe().decoding.chat
+    return [_deciding(spec.recipe(task.layer(chat)).entries) for task in tasks]
+
+
+def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
+    return {
+        name: entry.value
+        for name, entry in entries.items()
+        if entry.active and effect_of(name) in ("text", "extent")
+    }
+
+
+def _folder(*causes: object, tasks: Sequence[Task], order: Order) -> Path:
+    described: list[object] = [*causes, _deciding(order.settings.explain())]
+    for task in tasks:
+        plan = plan_task(task, order, False, ())
+        prompts = [task.prompt(problem) for problem in plan.problems.values()]
+        identity = (task.name, task.version, plan.identity.data_sha256)
+        described += [identity, _deciding(task.settings.explain()), prompts]
+    digest = hashlib.sha256(json.dumps(as_json(described)).encode()).hexdigest()
+    return Path("runs", f"bigcode-{digest[:12]}")
+
+
+def _first_unfinished(folder: Path) -> Path:
+    """A server may hold other weights under the same name, so a finished run is not reused."""
+    numbered = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(1))
+    return next(path for path in numbered if not _is_finished(path))
+
+
+def _is_finished(folder: Path) -> bool:
+    tasks = Run(folder).summary["tasks"].values() if (folder / RECORD).exists() else ()
+    return bool(tasks) and not any(task["pending"] for task in tasks)

@@ -1,0 +1,176 @@
+"""What runs on a Dask worker. It keeps one model and its sandboxes, and writes to no run."""
+
+import atexit
+import gc
+import importlib.metadata
+import logging
+import os
+import pickle
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from overt.backends.protocol import Backend, Description, Job, Rendered
+from overt.backends.registry import open_backend
+from overt.config.decoding import DecodeSettings
+from overt.config.generation import GenerationConfig
+from overt.config.loading import LoadSettings
+from overt.config.model_files import ModelFiles
+from overt.config.run_record import ModelRecord
+from overt.config.scoring import ScoreSettings
+from overt.errors import InputError, MachineError, OvertError
+from overt.records import Completion, Outcome, Program, Prompt, Request
+from overt.sandbox.pool import Sandbox
+
+# A child of Dask's own logger, so that these lines land in the worker's log.
+log = logging.getLogger("distributed.overt")
+
+DEVICE_VARIABLE = "_OVERT_WORKER_DEVICE"
+"""Tells a worker of the local cluster which device is its own."""
+
+Finished: TypeAlias = tuple[list[Completion], OvertError | None]
+"""The samples that were finished, and the error that kept the others from it."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Which model a worker is to hold."""
+
+    files: ModelFiles
+    record: ModelRecord
+    load: LoadSettings
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a worker's verdicts depend on."""
+
+    layers: tuple[str, ...]
+    toolchain: str
+
+
+_models: list[tuple[Weights, Backend]] = []
+_sandboxes: dict[ScoreSettings, Sandbox] = {}
+_toolchains: dict[tuple[ScoreSettings, str], str] = {}
+_open_sandboxes = ExitStack()
+_model_lock, _device_lock, _sandbox_lock = threading.Lock(), threading.Lock(), threading.Lock()
+atexit.register(_open_sandboxes.close)
+
+
+@cache
+def version() -> str:
+    return importlib.metadata.version("overt")
+
+
+def perform(drivers_version: str, call: bytes) -> Any:
+    """The one function that Dask sees."""
+    if drivers_version != version():
+        raise MachineError(
+            f"{_this_worker()} has Overt {version()}, but this run uses {drivers_version}",
+            "install the same version everywhere, and restart the workers",
+        )
+    return pickle.loads(call)()
+
+
+def load(weights: Weights) -> None:
+    _backend(weights).load()
+
+
+def describe(weights: Weights, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+    return _backend(weights).describe(config, decoding)
+
+
+def render(
+    weights: Weights, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+) -> Rendered:
+    return _backend(weights).render(prompt, config, decoding)
+
+
+def generate(
+    weights: Weights,
+    requests: Sequence[Request],
+    config: GenerationConfig,
+    decoding: DecodeSettings,
+) -> Finished:
+    finished: list[Completion] = []
+    # A backend sizes its batches by the free memory, so two jobs must not share a device.
+    with _device_lock:
+        try:
+            finished.extend(_backend(weights).generate(Job(requests, config, decoding)))
+        except OvertError as error:
+            return finished, error
+    return finished, None
+
+
+def layers(settings: ScoreSettings) -> tuple[str, ...]:
+    return _sandbox(settings).layers
+
+
+def toolchain(settings: ScoreSettings, language: str) -> str:
+    sandbox = _sandbox(settings)
+    with _sandbox_lock:
+        if (settings, language) not in _toolchains:
+            _toolchains[settings, language] = sandbox.check(language)
+        return _toolchains[settings, language]
+
+
+def run(
+    settings: ScoreSettings, recorded: Machine, program: Program, limits: ScoreSettings
+) -> Outcome:
+    """A worker that joins late has to prove itself too, and to be what the run's record says."""
+    own = toolchain(settings, program.language)
+    if own != recorded.toolchain:
+        raise different_toolchains([recorded.toolchain, own])
+    if missing := set(recorded.layers) - set(layers(settings)):
+        raise MachineError(
+            f"{_this_worker()} lacks the sandbox layers {', '.join(sorted(missing))}",
+            "remove that worker, or start the run again with it, so that the record says so",
+        )
+    return _sandbox(settings).submit(program, limits).result()
+
+
+def different_toolchains(versions: Sequence[str]) -> MachineError:
+    return MachineError(
+        f"the workers would run programs with different toolchains: {'; '.join(versions)}",
+        "give all workers the same one, as a verdict can depend on it",
+    )
+
+
+def _backend(weights: Weights) -> Backend:
+    with _model_lock:
+        if not _models or _models[0][0] != weights:
+            _models.clear()
+            gc.collect()
+            _models.append((weights, _open(weights)))
+        return _models[0][1]
+
+
+def _open(weights: Weights) -> Backend:
+    files, settings = weights.files, weights.load
+    if files.commit is None and not (
+        Path(files.name).is_dir() and files.record() == weights.record
+    ):
+        raise InputError(
+            f"{_this_worker()} does not have the same model in {files.name}",
+            "copy the folder to that path on every worker, or name a model on the Hub",
+        )
+    if device := os.environ.get(DEVICE_VARIABLE):
+        settings = settings.override(device=device)
+    log.info("Opening %s", files.name)
+    return open_backend(files.name, files, settings)
+
+
+def _sandbox(settings: ScoreSettings) -> Sandbox:
+    with _sandbox_lock:
+        if settings not in _sandboxes:
+            _sandboxes[settings] = _open_sandboxes.enter_context(Sandbox(settings))
+        return _sandboxes[settings]
+
+
+def _this_worker() -> str:
+    return f"a worker on {socket.gethostname()}"

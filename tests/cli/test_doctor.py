@@ -1,0 +1,48 @@
+import json
+import re
+import shutil
+from importlib import metadata
+
+from overt.sandbox.languages import LANGUAGES
+from overt.sandbox.pool import survey
+
+
+def test_it_shows_the_layers_a_version_and_the_extras(overt_cli):
+    result = overt_cli("doctor", "bash")
+    assert result.code == 0
+    assert all(layer.name in result.out for layer in survey())
+    assert re.search(r"bash +ok  bash \d+\.\d+", result.out)
+    assert re.search(r"extras\n(.*\n)*  torch +(ok|no)", result.out)
+
+
+def test_a_missing_toolchain_gets_its_install_hint(overt_cli, monkeypatch, tmp_path):
+    (tmp_path / "bash").symlink_to(shutil.which("bash"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = overt_cli("doctor", "--json")
+    found = {row["name"]: row for row in json.loads(result.out)["toolchains"]}
+    assert result.code == 0
+    assert set(found) == {"python", *LANGUAGES}
+    assert [name for name, row in found.items() if row["ok"]] == ["python", "bash"]
+    assert found["ruby"]["fix"] == "apt install ruby ruby-test-unit"
+
+
+def test_a_named_toolchain_that_is_missing_fails_the_command(overt_cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = overt_cli("doctor", "go")
+    assert result.code == 1
+    assert "fix: apt install golang-go" in result.out
+
+
+def test_a_missing_extra_gets_its_install_command(overt_cli, monkeypatch):
+    requirements = ["rich", "overt-absent>=1; extra == 'dask'", "rich; extra == 'torch'"]
+    monkeypatch.setattr(metadata, "requires", lambda _: requirements)
+    dask, torch = json.loads(overt_cli("doctor", "bash", "--json").out)["extras"]
+    assert (dask["ok"], dask["detail"]) == (False, "lacks overt-absent")
+    assert "pip install '.[dask]'" in dask["fix"]
+    assert (torch["ok"], torch["detail"]) == (True, f"rich {metadata.version('rich')}")
+
+
+def test_a_misspelt_language_gets_a_suggestion(overt_cli):
+    result = overt_cli("doctor", "rusty")
+    assert result.code == 2
+    assert "did you mean rust?" in result.err

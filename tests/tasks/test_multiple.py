@@ -1,0 +1,140 @@
+import hashlib
+import json
+
+import pytest
+
+from overt.errors import InputError
+from overt.sandbox.pool import Sandbox
+from overt.tasks.multiple_data import SHA256, TRANSLATIONS
+from overt.tasks.multiple_replies import open_function
+from overt.tasks.registry import load_tasks
+from tests.support.language_replies import ADD, as_reply
+from tests.support.multiple_solutions import EXIT_IMPORTS, EXITS, PROBLEMS, RIGHT, continuation
+from tests.support.toolchains import judge, needs, other_than
+
+pytestmark = pytest.mark.usefixtures("data_dir")
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox() as box:
+        yield box
+
+
+def load(name):
+    return load_tasks([name], [])[0]
+
+
+def program(task, problem_id, text, form="continuation"):
+    problem = task.find(problem_id)
+    return task.program(problem, task.code(problem, text, form))
+
+
+def test_prompts_are_pinned_to_the_version():
+    tasks = load_tasks(["multiple-*"], [])
+    prompts = [repr(t.render(p, chat)) for t in tasks for p in t.problems() for chat in (0, 1)]
+    digest = hashlib.sha256("".join(prompts).encode()).hexdigest()[:16]
+    assert ({task.version for task in tasks}, len(tasks), digest) == (
+        {1},
+        len(SHA256),
+        "452eca40056e3090",
+    )
+
+
+def test_the_prompt_is_stripped_and_the_stop_strings_are_those_of_every_row():
+    for task in load_tasks(["multiple-*"], []):
+        for problem in task.problems():
+            assert task.stops() == (*problem.data["stop_tokens"], "<file_sep>")
+            if task.name != "multiple-cs":
+                assert task.render(problem, chat=False) == problem.data["prompt"].strip()
+
+
+def test_every_prompt_leaves_open_a_function_that_the_tests_call():
+    for task in load_tasks(["multiple-*"], []):
+        for problem in task.problems():
+            prompt = task.prompt(problem)
+            name = task.entry_point(problem) or open_function(prompt, task.language)
+            calling = prompt if task.language == "elixir" else problem.data["tests"]
+            assert f"{name}" in calling, (task.name, problem.id)
+
+
+def test_there_are_no_references():
+    task = load("multiple-js")
+    with pytest.raises(InputError, match="multiple-js"):
+        task.reference(task.problems()[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", TRANSLATIONS)
+def test_right_answers_pass_and_no_others(sandbox, key):
+    task = load(f"multiple-{key}")
+    needs(task.language)
+    add = PROBLEMS[0]
+    right = {
+        name: program(task, name, continuation(key, body))
+        for name, body in zip(PROBLEMS, RIGHT[key], strict=True)
+    }
+    right["reply"] = program(task, add, as_reply(ADD[key], task.language), "reply")
+    assert other_than("passed", judge(sandbox, right)) == {}
+
+    leaving = task.code(task.find(add), continuation(key, EXITS[key]), "continuation")
+    wrong = {
+        "failed": program(task, add, continuation(key, RIGHT[key][0].replace("+", "-"))),
+        "syntax": program(task, add, continuation(key, RIGHT[key][0] + " ) ] ,")),
+        "exited": program(task, add, leaving.replace(*EXIT_IMPORTS.get(key, ("", ""))), "solution"),
+    }
+    outcomes = judge(sandbox, {**wrong, "empty": program(task, add, "")})
+    assert outcomes.pop("empty").status != "passed"
+    assert {k: (o.status, o.output) for k, o in outcomes.items() if o.status != k} == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [s.removeprefix("mbpp-") for s in SHA256 if s.startswith("mbpp")])
+def test_an_mbpp_answer_passes(sandbox, key):
+    body = {"sh": "echo $(($1 * 4))", "rs": "a * 4"}.get(key, "return a * 4;")
+    right = program(
+        load(f"multiple-mbpp-{key}"), "mbpp_17_square_perimeter", continuation(key, body)
+    )
+    assert other_than("passed", judge(sandbox, {key: right})) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "form", "status"),
+    [
+        ("echo $(($1 + $2))", "completion", "passed"),
+        ("echo $(($1 + $2))\n}\n", "completion", "passed"),
+        ("add() { echo $(($1 + $2)); }", "solution", "passed"),
+        ("```\necho $(($1 + $2))\n```", "reply", "passed"),
+        ("Sure.\nadd() {\n  echo $(($1 + $2))\n}\nThat's all.", "reply", "passed"),
+        ("", "reply", "syntax"),
+        # The stop string misses an indented brace, so the benchmark closes the function twice.
+        ("\n  echo $(($1 + $2))\n  }", "continuation", "syntax"),
+    ],
+)
+def test_a_sample_may_close_the_function_that_the_tests_would(sandbox, text, form, status):
+    candidate = program(load("multiple-sh"), PROBLEMS[0], text, form)
+    assert other_than(status, judge(sandbox, {text: candidate})) == {}
+
+
+def test_samples_from_a_file_are_scored(overt_cli, tmp_path):
+    samples = tmp_path / "samples.jsonl"
+    rows = [{"task_id": "HumanEval/53", "completion": f"echo $(($1 {s} $2))"} for s in "+-"]
+    samples.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    result = overt_cli("score", samples, "--tasks", "multiple-sh", "--output", tmp_path / "run")
+    assert result.code == 0, result.err
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    assert summary["tasks"]["multiple-sh"]["pass@1"] == 0.5
+
+
+@pytest.mark.parametrize("script", ["exit 1", "echo v20.1.0", "echo v20.1.0; [ $1 != main.js ]"])
+def test_a_broken_node_gives_an_error_and_no_score(overt_cli, tmp_path, monkeypatch, script):
+    (tmp_path / "node").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "node").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    samples = tmp_path / "samples.jsonl"
+    samples.write_text(json.dumps({"task_id": "HumanEval/53", "completion": "return x + y }"}))
+    result = overt_cli("score", samples, "--tasks", "multiple-js", "--output", tmp_path / "run")
+    assert (result.code, result.out) == (1, "")
+    assert "does not work" in result.err
+    assert "apt install nodejs" in result.err
+    assert not (tmp_path / "run" / "summary.json").exists()
