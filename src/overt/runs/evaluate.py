@@ -13,6 +13,7 @@ from overt.config.text_files import AnyPath
 from overt.errors import InputError
 from overt.model import Model, parts_of
 from overt.runs.folder import Run
+from overt.runs.like import repeat, repetition
 from overt.runs.model_run import run_model
 from overt.runs.plan import Order, TaskChoice, task_choices
 
@@ -46,8 +47,6 @@ def evaluate(
         spec, backend = parts_of(model)
         return run_model(spec.choosing(generation_config).adding(order.layers), order, backend)
     if like:
-        from overt.runs.like import repeat, repetition
-
         again = repeat(Run(like), model, generation_config, order, token)
         log.info("%s", repetition(Run(like), again))
         return again
