@@ -13,14 +13,16 @@ from overt.cli import options
 from overt.cli.bigcode_flags import FLAGS, add_flags, layers_of_settings, settings_of, typed_flags
 from overt.cli.progress import show_progress
 from overt.cli.run import print_run
+from overt.config.choosing import MODEL_DEFAULT
 from overt.config.groups import SCORING_NAMES
 from overt.config.layers import Layer, as_json
 from overt.config.text_files import write_atomic
 from overt.errors import InputError
-from overt.runs import bigcode
-from overt.runs.bigcode_defaults import check_end_token, default_layer, specify_as_harness
-from overt.runs.bigcode_files import Outputs, metrics
-from overt.runs.bigcode_tasks import choose_tasks
+from overt.runs.bigcode import modes
+from overt.runs.bigcode.defaults import check_end_token, default_layer, specify_as_harness
+from overt.runs.bigcode.files import Outputs
+from overt.runs.bigcode.metrics import metrics
+from overt.runs.bigcode.tasks import choose_tasks
 from overt.runs.folder import Run
 from overt.runs.plan import Order, Progress
 from overt.tasks.registry import load_tasks
@@ -34,6 +36,12 @@ _FOR_SCORING = {
     *_MODES,
     *("tasks", "n_samples", "allow_code_execution", "metric_output_path"),
     *("save_references", "save_references_path"),
+}
+_ALWAYS_TOLD = {"clean_up_tokenization_spaces": False, "automodel_kwargs": {}}
+# A temperature of 0, a chosen config or --max_new_tokens can change what these flags come to.
+_SETTLED = {
+    **{name: name for name in ("prefix", "do_sample", "temperature", "top_k", "top_p")},
+    "max_length_generation": "max_length",
 }
 
 
@@ -62,6 +70,7 @@ class _Command:
         self._flags = {name: flag.default for name, flag in FLAGS.items()} | self._typed
         self._others = options.typed_settings(args)
         self._choice = options.generation_choice(args)
+        self._folder: Path | None = args.output
         self._settings = settings_of(self._typed, self._others)
         _check_modes(self._flags)
         self._tasks = choose_tasks(self._flags["tasks"])
@@ -79,36 +88,39 @@ class _Command:
         tasks = load_tasks(self._tasks, layers, spec.files)
         started = [Path(path) for path in flags["load_generations_intermediate_paths"] or ()]
         self._check(tasks, [])
-        order = Order(tasks, None, layers, progress)
+        order = Order(tasks, self._folder, layers, progress)
         every = flags["save_every_k_tasks"]
-        return bigcode.generate(spec, tasks, order, self.outputs, every, started), tasks
+        return modes.generate(spec, tasks, order, self.outputs, every, started), tasks
 
     def score(self, progress: Progress) -> tuple[Run, list[Task]]:
         layers = [default_layer([]), Layer("argument", "", self._settings).only(_FOR_SCORING)]
         tasks = load_tasks(self._tasks, layers)
-        order = Order(tasks, None, layers, progress)
+        order = Order(tasks, self._folder, layers, progress)
         path = self._flags["load_generations_path"]
         self._check(tasks, [Path(path)] if path else [])
         used = (
             _FOR_SCORING if path else {*_FOR_SCORING, "save_generations", "save_generations_path"}
         )
-        if idle := [name for name in {**self._typed, **self._others} if name not in used]:
+        if idle := [name for name in self._given() if name not in used]:
             log.warning(
                 "nothing is generated, so these flags only go into the metrics file: --%s",
                 ", --".join(idle),
             )
         if path:
-            return bigcode.score_generations(Path(path), tasks, order), tasks
-        return bigcode.score_references(order), tasks
+            return modes.score_generations(Path(path), tasks, order), tasks
+        return modes.score_references(order), tasks
 
     def config(self, result: Run) -> dict[str, Any]:
         """Every flag of that harness, and Overt's own that were typed."""
-        config = {**self._flags, **self._others}
-        # A temperature of 0 or a chosen config can change what these come to.
-        for name in ("do_sample", "temperature", "top_k", "top_p"):
+        config = self._flags | _ALWAYS_TOLD | self._given()
+        for flag, name in _SETTLED.items():
             if entry := result.record.settings.get(name):
-                config[name] = entry.value
+                config[flag] = entry.value
         return dict(as_json(config))
+
+    def _given(self) -> dict[str, Any]:
+        chosen = {} if self._choice is MODEL_DEFAULT else {"generation_config": self._choice}
+        return self._typed | self._others | chosen
 
     def _check(self, tasks: Sequence[Task], inputs: list[Path]) -> None:
         flags = self._flags
@@ -135,12 +147,12 @@ def _check_modes(flags: Mapping[str, Any]) -> None:
 
 def _outputs(typed: Mapping[str, Any], flags: Mapping[str, Any]) -> Outputs:
     """Naming a file asks for it."""
-    generations = Path(flags["save_generations_path"])
+    generations = flags["save_generations_path"]
     asked = typed.keys() & {"save_generations", "save_generations_path", "generation_only"}
     references = typed.keys() & {"save_references", "save_references_path"}
     return Outputs(
         metrics=None if flags["generation_only"] else Path(flags["metric_output_path"]),
         generations=generations if asked and not flags["load_generations_path"] else None,
-        references=Path(flags["save_references_path"]) if references else None,
+        references=flags["save_references_path"] if references else None,
         intermediate=generations,
     )

@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from overt.cli import options
@@ -119,6 +120,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=argparse.SUPPRESS,
         action="store_false",
         help="Decode greedily",
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="The run folder (default: one under runs/, which the same command resumes)",
     )
     options.add_model_options(parser)
     options.add_settings(parser, GROUPS, declared().keys() - {*FLAGS, "max_length"})

@@ -1,7 +1,7 @@
 """The three things that bigcode-evaluation-harness does, through the ordinary pipeline.
 
-That harness has no run folder, so each command gets one that is named after everything that
-decides its samples. The same command then resumes, and no two different ones meet.
+That harness has no run folder, so a command that names none gets one that is named after all
+that decides its samples. The same command then resumes, and no two different ones meet.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from overt.config.model_files import open_model_files
 from overt.config.settings import pick
 from overt.errors import InputError
 from overt.records import Completion
-from overt.runs.bigcode_files import Outputs
+from overt.runs.bigcode.files import Outputs
 from overt.runs.folder import RECORD, Run
 from overt.runs.importers import read_samples
 from overt.runs.model_run import run_model
@@ -47,9 +47,7 @@ def generate(
     after every `save_every` problems, if that is positive.
     """
     reuse = list(_started_samples(started, tasks, order))
-    folder = _folder(_model_identity(spec), _recipes(spec, tasks), reuse, tasks=tasks, order=order)
-    if is_server(spec.load.backend):
-        folder = _first_unfinished(folder)
+    folder = order.output or _model_folder(spec, tasks, order, reuse)
     order = replace(order, output=folder, reuse=reuse)
     if save_every > 0:
         order = replace(order, progress=_saving(order, tasks, outputs, save_every))
@@ -77,7 +75,8 @@ def score_references(order: Order) -> Run:
 
 def _score(source: Source, order: Order) -> Run:
     entries = {name: _deciding(each) for name, each in source.entries.items()}
-    folder = _folder(source.record.samples_sha256, entries, tasks=source.tasks, order=order)
+    causes = (source.record.samples_sha256, entries)
+    folder = order.output or _folder(causes, source.tasks, order)
     return score_source(source, replace(order, output=folder))
 
 
@@ -107,15 +106,14 @@ def _saving(order: Order, tasks: Sequence[Task], outputs: Outputs, every: int) -
     return progress
 
 
-def _model_identity(spec: ModelSpec) -> list[object]:
-    adapter = spec.load.peft_model
-    records = [spec.record(), *([open_model_files(adapter).record()] if adapter else [])]
-    return [record.model_dump() for record in records]
-
-
-def _recipes(spec: ModelSpec, tasks: Sequence[Task]) -> list[object]:
-    chat = spec.recipe().decoding.chat
-    return [_deciding(spec.recipe(task.layer(chat)).entries) for task in tasks]
+def _model_folder(
+    spec: ModelSpec, tasks: Sequence[Task], order: Order, reuse: Sequence[Completion]
+) -> Path:
+    adapter, chat = spec.load.peft_model, spec.recipe().decoding.chat
+    models = [spec.record(), *([open_model_files(adapter).record()] if adapter else [])]
+    recipes = [_deciding(spec.recipe(task.layer(chat)).entries) for task in tasks]
+    folder = _folder(([model.model_dump() for model in models], recipes, reuse), tasks, order)
+    return _first_unfinished(folder) if is_server(spec.load.backend) else folder
 
 
 def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
@@ -126,7 +124,7 @@ def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
     }
 
 
-def _folder(*causes: object, tasks: Sequence[Task], order: Order) -> Path:
+def _folder(causes: Sequence[object], tasks: Sequence[Task], order: Order) -> Path:
     described: list[object] = [*causes, _deciding(order.settings.explain())]
     for task in tasks:
         plan = plan_task(task, order, False, ())

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 ORIGIN = "bigcode-evaluation-harness defaults"
 
-_EVERYWHERE = {**PRESETS["bigcode"], "top_k": 0, "seed": 0, "n_samples": 1}
+_EVERYWHERE = {**PRESETS["bigcode"], "prefix": "", "seed": 0, "n_samples": 1}
 # That harness decodes special tokens as text, so that a stop string can match them.
 _IN_THIS_PROCESS = {"modeltype": "causal", "precision": "fp32", "skip_special_tokens": False}
 
@@ -25,8 +25,13 @@ _IN_THIS_PROCESS = {"modeltype": "causal", "precision": "fp32", "skip_special_to
 def default_layer(typed: Sequence[Layer]) -> Layer:
     """That harness's defaults. Those about loading a model do not apply to a server."""
     given = {name: value for layer in typed for name, value in layer.values.items()}
-    on_server = "base_url" in given or given.get("backend") in SERVERS
-    return Layer("file", ORIGIN, _EVERYWHERE if on_server else _EVERYWHERE | _IN_THIS_PROCESS)
+    if "base_url" in given or given.get("backend") in SERVERS:
+        return Layer("file", ORIGIN, _EVERYWHERE)
+    values = _EVERYWHERE | _IN_THIS_PROCESS
+    loader = given.get("automodel_kwargs")
+    if isinstance(loader, dict) and loader.keys() & {"dtype", "torch_dtype"}:
+        del values["precision"]
+    return Layer("file", ORIGIN, values)
 
 
 def specify_as_harness(model: str, choice: object, typed: Sequence[Layer]) -> ModelSpec:
@@ -40,6 +45,11 @@ def specify_as_harness(model: str, choice: object, typed: Sequence[Layer]) -> Mo
     below = (defaults, *_tokenizer_end(spec))
     spec = replace(spec, config_layers=(*below, *spec.config_layers), user_layers=tuple(typed))
     _warn_of_own_budget(spec)
+    if spec.load.modeltype == "seq2seq":
+        log.warning(
+            "the prompt goes to the encoder alone here, but bigcode-evaluation-harness also "
+            "starts the decoder with it, so the texts differ"
+        )
     return spec
 
 

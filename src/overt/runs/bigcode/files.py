@@ -1,26 +1,21 @@
-"""The files of bigcode-evaluation-harness: their names, and all but the generations' content."""
+"""The files of generations and references that bigcode-evaluation-harness writes."""
 
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
-from overt.analysis.passk import Counts, pass_at_k, why_unavailable
-from overt.analysis.tally import TaskTally, tally
 from overt.config.text_files import write_atomic
 from overt.errors import InputError
-from overt.records import Problem, Verdict
+from overt.records import Problem
 from overt.runs.exporters import write_bigcode_generations
 from overt.runs.folder import Run
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
-
-_KS = (1, 10, 100)
 
 
 @dataclass(frozen=True)
@@ -28,14 +23,14 @@ class Outputs:
     """The paths as the flags give them; None for a file that is not wanted."""
 
     metrics: Path | None = None
-    generations: Path | None = None
-    references: Path | None = None
-    intermediate: Path | None = None
+    generations: str | None = None
+    references: str | None = None
+    intermediate: str | None = None
 
     def check(self, tasks: Sequence[Task], inputs: Sequence[Path]) -> None:
         """Refuse, before any work, a file that cannot be written or would replace another."""
         stems = filter(None, [self.generations, self.references])
-        paths = [path_for(stem, task) for stem in stems for task in tasks]
+        paths = [_path_for(stem, task) for stem in stems for task in tasks]
         taken = {path.resolve() for path in inputs}
         for path in filter(None, [*paths, self.metrics]):
             if path.resolve() in taken:
@@ -49,11 +44,11 @@ class Outputs:
     def save_samples(self, run: Run, tasks: Sequence[Task]) -> None:
         for task in tasks:
             if self.generations:
-                write_bigcode_generations(run, task, path := path_for(self.generations, task))
+                write_bigcode_generations(run, task, path := _path_for(self.generations, task))
                 log.info("Generations are in %s", path)
             if self.references:
                 references = [task.bigcode_reference(p) for p in _problems(run, task)]
-                write_atomic(path := path_for(self.references, task), json.dumps(references))
+                write_atomic(path := _path_for(self.references, task), json.dumps(references))
                 log.info("References are in %s", path)
 
     def save_intermediate(self, run: Run, tasks: Sequence[Task]) -> None:
@@ -70,12 +65,13 @@ class Outputs:
             ]
             if lists:
                 lists += [[]] * (len(problems) - len(lists))
-                write_atomic(path_for(self.intermediate, task, "_intermediate"), json.dumps(lists))
+                write_atomic(_path_for(self.intermediate, task, "_intermediate"), json.dumps(lists))
 
 
-def path_for(stem: Path, task: Task, ending: str = "") -> Path:
+def _path_for(given: str, task: Task, ending: str = "") -> Path:
     """`generations.json` becomes `generations_humaneval.json`."""
-    return stem.parent / f"{stem.stem}_{task.name}{ending}.json"
+    stem, _ = os.path.splitext(given)  # noqa: PTH122, as a Path would drop the slash of `out/`
+    return Path(f"{stem}_{task.name}{ending}.json")
 
 
 def _check_writable(path: Path) -> None:
@@ -91,50 +87,3 @@ def _check_writable(path: Path) -> None:
 def _problems(run: Run, task: Task) -> list[Problem]:
     chosen = set(run.record.tasks[task.name].problem_ids)
     return [problem for problem in task.problems() if problem.id in chosen]
-
-
-def metrics(run: Run) -> dict[str, dict[str, Any]]:
-    """The scores of a finished run by task, under that harness's names."""
-    tallies = tally(run.record, run.completions(), run.verdicts())
-    return {
-        name: _task_metrics(run, name, task)
-        for name, task in tallies.items()
-        if task.record.metric != "none"
-    }
-
-
-def _task_metrics(run: Run, name: str, task: TaskTally) -> dict[str, Any]:
-    counts = {id: problem.counts for id, problem in task.problems.items()}
-    overall = _pass_rates(list(counts.values()))
-    if name.startswith("pal-"):
-        return _arithmetic(task, [v for v in run.verdicts() if v.task == name])
-    if name == "quixbugs":
-        each = {id: _pass_rates([problem]) for id, problem in counts.items()}
-        return {**each, "all": overall, "num_correct": overall["pass@1"] * len(counts)}
-    if name.startswith("apps-"):
-        return _apps(counts, overall)
-    return overall
-
-
-def _pass_rates(counts: Sequence[Counts]) -> dict[str, float]:
-    return {f"pass@{k}": pass_at_k(counts, k) for k in _KS if not why_unavailable(counts, k)}
-
-
-def _arithmetic(task: TaskTally, verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    """A problem's answer is the commonest, or else that of the first program that gives one."""
-    latest_first = sorted(verdicts, key=lambda verdict: -verdict.sample)
-    right = {v.problem_id: v.status == "passed" for v in latest_first if v.answer is not None}
-    if task.record.metric == "majority":
-        right = {id: task.problems[id].majority_is_right for id in right}
-    total = len(task.problems)
-    return {"accuracy": sum(right.values()) / total, "num_failed_execution": total - len(right)}
-
-
-def _apps(counts: Mapping[str, Counts], overall: dict[str, float]) -> dict[str, Any]:
-    """Overt stops at a program's first failing test, so it has no share of tests to report."""
-    single = all(problem.samples == 1 for problem in counts.values())
-    return {
-        "avg_accuracy": None,
-        "strict_accuracy": overall["pass@1"] if single else None,
-        "pass_at_k": None if single else overall,
-    }

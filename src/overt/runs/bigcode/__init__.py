@@ -1,0 +1,1 @@
+"""What bigcode-evaluation-harness does, with its defaults, task names and files."""
