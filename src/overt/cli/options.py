@@ -42,7 +42,7 @@ def _flag_options(declaration: Declaration) -> dict[str, Any]:
         "help": (declaration.facts.help + told).replace("%", "%%"),
     }
     if _takes_truth(declaration):
-        return {**options, "nargs": "?", "metavar": SWITCH}
+        return {**options, "nargs": "?", "const": "true", "metavar": SWITCH}
     if declaration.is_list:
         return {**options, "action": "append", "metavar": "LIST"}
     if declaration.choices:
