@@ -4,6 +4,7 @@ import json
 import pytest
 
 from overt.errors import InputError
+from overt.records import Problem
 from overt.sandbox.pool import Sandbox
 from overt.tasks.multiple_data import SHA256, TRANSLATIONS
 from overt.tasks.multiple_replies import open_function
@@ -30,27 +31,33 @@ def program(task, problem_id, text, form="continuation"):
     return task.program(problem, task.code(problem, text, form))
 
 
+@pytest.fixture(scope="module")
+def tasks():
+    """Those whose file is in the data folder."""
+    return [task for task in load_tasks(["multiple-*"], []) if task.file.local_copy(None)]
+
+
 def test_prompts_are_pinned_to_the_version():
+    """The data is pinned by its hash, so one row for each task shows what Overt adds to it."""
+    row = Problem("0", {"prompt": "\n    //     public static f() {\n"})
     tasks = load_tasks(["multiple-*"], [])
-    prompts = [repr(t.render(p, chat)) for t in tasks for p in t.problems() for chat in (0, 1)]
-    digest = hashlib.sha256("".join(prompts).encode()).hexdigest()[:16]
-    assert ({task.version for task in tasks}, len(tasks), digest) == (
-        {1},
-        len(SHA256),
-        "452eca40056e3090",
-    )
+    facts = [(t.data_sha256(), t.stops(), t.render(row, False), t.render(row, True)) for t in tasks]
+    assert {task.version for task in tasks} == {1}
+    assert hashlib.sha256(repr(facts).encode()).hexdigest()[:16] == "534fe433c0ded00a"
 
 
-def test_the_prompt_is_stripped_and_the_stop_strings_are_those_of_every_row():
-    for task in load_tasks(["multiple-*"], []):
+def test_the_prompt_is_stripped_and_the_stop_strings_are_those_of_every_row(tasks):
+    assert len(tasks) > len(TRANSLATIONS)
+    for task in tasks:
         for problem in task.problems():
             assert task.stops() == (*problem.data["stop_tokens"], "<file_sep>")
             if task.name != "multiple-cs":
                 assert task.render(problem, chat=False) == problem.data["prompt"].strip()
 
 
-def test_every_prompt_leaves_open_a_function_that_the_tests_call():
-    for task in load_tasks(["multiple-*"], []):
+@pytest.mark.slow
+def test_every_prompt_leaves_open_a_function_that_the_tests_call(tasks):
+    for task in tasks:
         for problem in task.problems():
             prompt = task.prompt(problem)
             name = task.entry_point(problem) or open_function(prompt, task.language)
@@ -91,10 +98,12 @@ def test_right_answers_pass_and_no_others(sandbox, key):
 @pytest.mark.slow
 @pytest.mark.parametrize("key", [s.removeprefix("mbpp-") for s in SHA256 if s.startswith("mbpp")])
 def test_an_mbpp_answer_passes(sandbox, key):
-    body = {"sh": "echo $(($1 * 4))", "rs": "a * 4"}.get(key, "return a * 4;")
-    right = program(
-        load(f"multiple-mbpp-{key}"), "mbpp_17_square_perimeter", continuation(key, body)
-    )
+    task = load(f"multiple-mbpp-{key}")
+    if not task.file.local_copy(None):
+        pytest.skip(f"the data folder lacks {task.file.path}")
+    bodies = {"sh": "echo $(($1 * 4))", "php": "return $a * 4;", "pl": "return $a * 4;"}
+    text = continuation(key, bodies.get(key, "return a * 4;"))
+    right = program(task, "mbpp_17_square_perimeter", text)
     assert other_than("passed", judge(sandbox, {key: right})) == {}
 
 

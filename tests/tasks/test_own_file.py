@@ -89,6 +89,13 @@ def test_an_answer_cannot_replace_a_helper_that_the_tests_use(tmp_path):
     assert wrong_verdicts(task, problem, "completion", expected) == []
 
 
+def test_a_helper_may_use_a_variable_of_the_prompt(tmp_path):
+    prompt = "BASE = 2\n\ndef wanted(b, a=BASE):\n    return a + b\n\ndef add(a, b):\n"
+    task, problem = task_of(tmp_path, prompt=prompt, test="assert add(2, 3) == wanted(3)")
+    expected = {"    return a + b": True, "    return a": False}
+    assert wrong_verdicts(task, problem, "completion", expected) == []
+
+
 def test_tests_may_use_the_classes_of_the_prompt_and_a_method_as_entry_point(tmp_path):
     prompt = (
         "class Node:\n    def __init__(self, value, rest=None):\n"

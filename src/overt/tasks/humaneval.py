@@ -37,13 +37,17 @@ class HumanEvalFormat(Task):
 
 @lru_cache(maxsize=1024)
 def trusted_helpers(prompt: str, tests: str, entry_point: str) -> str:
-    """The prompt's functions and imports that the tests use, which a candidate must not replace."""
-    given = [
-        statement
-        for statement in parse_prompt(prompt)
-        if (statement.is_import or (statement.is_function and not statement.is_stub))
-        and entry_point not in statement.binds
-    ]
+    """The prompt's functions and imports that the tests use, which a candidate must not replace.
+
+    The prompt's classes and variables live in the candidate's process, and so do their users.
+    """
+    given = []
+    elsewhere: set[str] = set()
+    for statement in parse_prompt(prompt):
+        if statement.reads & elsewhere or not (statement.is_import or statement.is_function):
+            elsewhere |= statement.binds
+        elif not statement.is_stub and entry_point not in statement.binds:
+            given.append(statement)
     return join(needed_by(re.findall(r"\w+", tests), given))
 
 

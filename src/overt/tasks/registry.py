@@ -3,7 +3,6 @@
 import copy
 import fnmatch
 import importlib
-import importlib.util
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -38,8 +37,7 @@ _FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
 def builtin_tasks() -> Iterator[Task]:
     """Every task that comes with Overt. A family is imported when its turn comes."""
     for family in FAMILIES:
-        if importlib.util.find_spec(f"overt.tasks.{family}"):
-            yield from importlib.import_module(f"overt.tasks.{family}").tasks()
+        yield from importlib.import_module(f"overt.tasks.{family}").tasks()
 
 
 def task_names() -> list[str]:

@@ -1,0 +1,56 @@
+"""In every Python task the benchmark's own solutions pass, and empty answers fail."""
+
+import pytest
+
+from overt.config.scoring import ScoreSettings
+from overt.config.settings import pick
+from overt.sandbox.pool import Sandbox
+from overt.tasks.registry import find_tasks
+from tests.support.scoring_tasks import load
+
+SPECS = "instruct*,humaneval,humaneval-*,pal-*,cruxeval-*,quixbugs,apps-*@train"
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox() as box:
+        yield box
+
+
+def check(sandbox, task, problems):
+    limits = pick(ScoreSettings, [task.layer(chat=False)])
+
+    def passing(code_of):
+        futures = {p.id: sandbox.submit(task.program(p, code_of(p)), limits) for p in problems}
+        return {id for id, future in futures.items() if future.result().status == "passed"}
+
+    assert passing(task.reference) == {p.id for p in problems} - set(task.broken_references)
+    assert passing(lambda problem: task.code(problem, "", "continuation")) == set()
+
+
+def test_all_of_starter(sandbox):
+    task = load("starter")
+    check(sandbox, task, task.problems())
+
+
+@pytest.mark.parametrize("chosen", find_tasks([SPECS]), ids=lambda task: task.name)
+def test_the_first_and_the_last_problem(data_dir, sandbox, chosen):
+    task = load(chosen)
+    check(sandbox, task, [task.problems()[0], task.problems()[-1]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("humaneval", 1),
+        ("humanevalsynthesize-python", 4),
+        ("quixbugs", 4),
+        ("cruxeval-input", 20),
+        ("cruxeval-output", 20),
+        ("pal-gsmhard-greedy", 40),
+    ],
+)
+def test_many_problems(data_dir, sandbox, name, step):
+    task = load(name)
+    check(sandbox, task, task.problems()[::step])
