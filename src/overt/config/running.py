@@ -18,7 +18,7 @@ class RunSettings(Settings):
     )
     devices: tuple[str, ...] = setting(
         (),
-        "Start a local Dask cluster with a worker on each of these devices",
+        "Start a local Dask cluster with a worker on each of these devices; all is every GPU",
         effect="none",
         example=["cuda:0", "cuda:1"],
         shape="a list of devices",

@@ -1,7 +1,6 @@
 """The pipeline of a model's run: plan, check against the folder, generate, judge."""
 
 import logging
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from overt.backends.spec import ModelSpec
 from overt.config.decoding import DecodeSettings
 from overt.config.run_record import RunRecord
 from overt.config.settings import pick
+from overt.runs.cluster.placement import check_devices, named_cluster, open_generator
 from overt.runs.folder import Run
 from overt.runs.generating import Generation, model_file_notice
 from overt.runs.judging import Judging
@@ -19,6 +19,7 @@ from overt.runs.pipeline import begin, continuation_in, open_scorer, with_scorer
 from overt.runs.plan import Order, blank_record, plan_task
 from overt.runs.resume import check_prompts, with_tasks
 from overt.runs.writer import RunWriter, open_run
+from overt.sandbox.cores import usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ _CORES_FOR_OVERLAP = 4
 
 def run_model(spec: ModelSpec, order: Order, loaded: Backend | None = None) -> Run:
     """Everything that can be refused is refused before weights are read or a file is changed."""
+    check_devices(spec, order.settings)
     tasks = order.load_tasks(spec.files)
     chat = pick(DecodeSettings, spec.user_layers).chat
     recipes = {task.name: spec.recipe(task.layer(chat)) for task in tasks}
@@ -34,7 +36,8 @@ def run_model(spec: ModelSpec, order: Order, loaded: Backend | None = None) -> R
         refuse_unsupported(spec.load.backend, recipe.entries)
     with open_run(order.folder()) as writer, ExitStack() as stack:
         plans = {task.name: plan_task(task, order, chat, writer.completed) for task in tasks}
-        backend = loaded or stack.enter_context(closing(spec.open()))
+        cluster = stack.enter_context(named_cluster(order.settings))
+        backend = stack.enter_context(open_generator(spec, order.settings, cluster, loaded))
         generations = {
             name: Generation(plan, recipes[name], backend, order.settings)
             for name, plan in plans.items()
@@ -43,11 +46,11 @@ def run_model(spec: ModelSpec, order: Order, loaded: Backend | None = None) -> R
         record = run.described(blank_record("run").model_copy(update={"model": spec.record()}))
         judging = None
         if not order.settings.generation_only and any(plan.scored for plan in plans.values()):
-            scorer = stack.enter_context(open_scorer(order))
+            scorer = stack.enter_context(open_scorer(order, cluster))
             record = with_scorer(record, plans, scorer)
             judging = Judging(scorer, plans, writer, order.progress)
         run.begin(record)
-        run.generate(record, judging if _has_spare_cores(record) else None)
+        run.generate(record, judging if cluster or _has_spare_cores(record) else None)
         if judging:
             judging.finish()
     return Run(writer.path)
@@ -107,4 +110,4 @@ class _ModelRun:
 def _has_spare_cores(record: RunRecord) -> bool:
     """On a few cores that a model keeps busy, one running program stalls all of its threads."""
     device = record.settings["device"].value
-    return device != "cpu" or (os.cpu_count() or 1) > _CORES_FOR_OVERLAP
+    return device != "cpu" or usable_cores() > _CORES_FOR_OVERLAP

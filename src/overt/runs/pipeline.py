@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from overt.config.run_record import RunRecord
 from overt.config.scoring import ScoreSettings
@@ -14,13 +15,25 @@ from overt.runs.resume import Continuation, continuation
 from overt.runs.writer import RunWriter
 from overt.sandbox.pool import Sandbox
 
+if TYPE_CHECKING:
+    from overt.runs.cluster.connection import Cluster
+
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_scorer(order: Order) -> Iterator[Scorer]:
-    with Sandbox(pick(ScoreSettings, order.layers)) as sandbox:
-        yield sandbox
+def open_scorer(order: Order, connected: "Cluster | None" = None) -> Iterator[Scorer]:
+    """This machine's sandbox, or with `scheduler` those of its workers."""
+    settings, address = pick(ScoreSettings, order.layers), order.settings.scheduler
+    if address is None:
+        with Sandbox(settings) as sandbox:
+            yield sandbox
+        return
+    from overt.runs.cluster.connection import connect
+    from overt.runs.cluster.scorer import ClusterScorer
+
+    with nullcontext(connected) if connected else connect(address) as cluster:
+        yield ClusterScorer(cluster, settings)
 
 
 def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: Scorer) -> RunRecord:

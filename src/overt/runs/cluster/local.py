@@ -1,5 +1,6 @@
 """The cluster that `devices` starts on this machine: one worker process for each device."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -8,15 +9,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from overt.errors import MachineError
-from overt.runs.cluster import LOOPBACK, Cluster, connect, local_scheduler
-from overt.runs.cluster_worker import DEVICE_VARIABLE
+from overt.errors import InputError, MachineError
+from overt.runs.cluster import tether
+from overt.runs.cluster.connection import LOOPBACK, Cluster, connect, local_scheduler
+from overt.runs.cluster.worker import DEVICE_VARIABLE
 from overt.sandbox.cores import usable_cores
 
 
 @contextmanager
 def local_cluster(devices: Sequence[str]) -> Iterator[Cluster]:
     """Workers are programs of their own, so a user's script needs no `__main__` guard."""
+    devices = spelt_out(devices)
     with ExitStack() as stack:
         address = stack.enter_context(local_scheduler())
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="overt-cluster-")))
@@ -45,6 +48,29 @@ def local_cluster(devices: Sequence[str]) -> Iterator[Cluster]:
         yield cluster
 
 
+def spelt_out(devices: Sequence[str]) -> list[str]:
+    """A number stands for that GPU, and `all` for each that CUDA shows this process."""
+    if list(devices) != ["all"]:
+        return [f"cuda:{name}" if name.isdecimal() else name for name in devices]
+    if count := _cuda_devices():
+        return [f"cuda:{index}" for index in range(count)]
+    raise InputError(
+        "devices is all, but CUDA finds no GPU",
+        "check CUDA_VISIBLE_DEVICES, or name the devices, as in --devices cpu,cpu",
+    )
+
+
+def _cuda_devices() -> int:
+    """Asks CUDA's driver, so that this process needs no ML framework."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int()
+    failed = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.pointer(count))
+    return 0 if failed else count.value
+
+
 @contextmanager
 def _worker(address: str, device: str, cores: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     # -P keeps the user's folder, which may hold any module, off the worker's import path.
@@ -52,18 +78,20 @@ def _worker(address: str, device: str, cores: int, log: Path) -> Iterator[subpro
     command += ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     command += ["--nthreads", "1", "--no-nanny", "--local-directory", str(log.parent)]
     # Dask would take the weights for a leak and pause the worker.
-    command += ["--memory-limit", "0", "--death-timeout", "60"]
+    command += ["--memory-limit", "0", "--preload", tether.__name__]
+    # Left to themselves, JAX and TensorFlow take the memory of the other workers' GPUs too.
+    modest = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     with log.open("wb") as output:
         process = subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={"OMP_NUM_THREADS": str(cores), **os.environ, DEVICE_VARIABLE: device},
+            env={"OMP_NUM_THREADS": str(cores), **modest, **os.environ, DEVICE_VARIABLE: device},
             start_new_session=True,
         )
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()

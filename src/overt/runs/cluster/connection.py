@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from overt.errors import InputError, MachineError, OvertError, require_extra
-from overt.runs import cluster_worker
+from overt.runs.cluster import worker
 
 log = logging.getLogger(__name__)
 
@@ -42,17 +42,17 @@ class Cluster:
         self._watcher = threading.Thread(target=self._watch, name="overt-cluster", daemon=True)
         self._watcher.start()
 
-    def submit(self, call: "partial[T]", worker: str | None = None) -> Future[T]:
-        """Start a function of `cluster_worker`, on `worker` for as long as that one lives."""
-        place = {"workers": [worker], "allow_other_workers": True, "priority": 1} if worker else {}
+    def submit(self, call: "partial[T]", on: str | None = None) -> Future[T]:
+        """Start a function of the `worker` module, on the worker `on` for as long as it lives."""
+        place = {"workers": [on], "allow_other_workers": True, "priority": 1} if on else {}
         key = f"overt-{call.func.__name__}-{uuid.uuid4()}"
         result: Future[T] = Future()
         with self._changed:
             if self._error or self._client.status != "running":
                 raise self._error or self._scheduler_lost()
-            # As bytes, the arguments pass through Dask unopened: it rebuilds tuples and dataclasses.
-            arguments = cluster_worker.version(), pickle.dumps(call)
-            task = self._executor.submit(cluster_worker.perform, *arguments, key=key, **place)
+            # Bytes pass through Dask unopened; it would rebuild tuples and dataclasses.
+            arguments = worker.version(), pickle.dumps(call)
+            task = self._executor.submit(worker.perform, *arguments, key=key, **place)
             self._unfinished[result] = task
         task.add_done_callback(partial(self._settle, result))
         return result
@@ -79,18 +79,19 @@ class Cluster:
     def _watch(self) -> None:
         while not self._closed.wait(_POLL_SECONDS):
             try:
-                threads = self._client.nthreads() if self._client.status == "running" else None
-            except OSError:
-                threads = None
-            if error := self._scheduler_lost() if threads is None else self._fault():
+                threads = self._client.nthreads()
+            except Exception:  # A client without a scheduler fails in many ways.
+                self._fail(self._scheduler_lost())
+                return
+            if error := self._fault():
                 self._fail(error)
                 return
             with self._changed:
                 lost, self.threads = self.threads.keys() - threads, threads
                 self._changed.notify_all()
-            for worker in lost if self._unfinished else ():
+            for address in lost if self._unfinished else ():
                 rest = "the others take over" if threads else "waiting for another to join"
-                log.warning("the worker at %s is gone; %s", worker, rest)
+                log.warning("the worker at %s is gone; %s", address, rest)
 
     def _fail(self, error: OvertError) -> None:
         with self._changed:
@@ -164,17 +165,17 @@ def local_scheduler() -> Iterator[str]:
         # Dask always opens an HTTP port; this keeps it on loopback, and without a dashboard.
         http = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0", "idle_timeout": None}
         options = {"host": LOOPBACK, "protocol": "tcp", "scheduler_kwargs": http}
-        with LocalCluster(n_workers=0, silence_logs=False, **options) as scheduler:
+        with LocalCluster(n_workers=0, silence_logs=False, **options) as scheduler:  # type: ignore[no-untyped-call]
             yield scheduler.scheduler_address
 
 
 def _client(address: str) -> Any:
     from distributed import Client
-    from distributed.comm import get_address_host_port
+    from distributed.comm.addressing import get_address_host_port
 
     try:
         get_address_host_port(address, strict=False)
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (ValueError, NotImplementedError) as error:
         raise InputError(
             f"scheduler is {address!r}, which is not the address of a Dask scheduler",

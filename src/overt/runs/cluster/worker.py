@@ -13,14 +13,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from overt.backends.protocol import Backend, Description, Job, Rendered
 from overt.backends.registry import open_backend
+from overt.backends.spec import ModelSpec
 from overt.config.decoding import DecodeSettings
 from overt.config.generation import GenerationConfig
 from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles
+from overt.config.model_files import ModelFiles, open_model_files
 from overt.config.run_record import ModelRecord
 from overt.config.scoring import ScoreSettings
 from overt.errors import InputError, MachineError, OvertError
@@ -44,6 +45,14 @@ class Weights:
     files: ModelFiles
     record: ModelRecord
     load: LoadSettings
+    adapter: ModelRecord | None
+
+    @classmethod
+    def of(cls, spec: ModelSpec) -> Self:
+        assert spec.files is not None, "only a server can do without the model's files"
+        name = spec.load.peft_model
+        adapter = open_model_files(name, token=spec.files.token).record() if name else None
+        return cls(spec.files, spec.record(), spec.load, adapter)
 
 
 @dataclass(frozen=True)
@@ -152,17 +161,24 @@ def _backend(weights: Weights) -> Backend:
 
 def _open(weights: Weights) -> Backend:
     files, settings = weights.files, weights.load
-    if files.commit is None and not (
-        Path(files.name).is_dir() and files.record() == weights.record
-    ):
-        raise InputError(
-            f"{_this_worker()} does not have the same model in {files.name}",
-            "copy the folder to that path on every worker, or name a model on the Hub",
-        )
+    _check_folder(weights.record, files.subfolder)
+    if weights.adapter:
+        _check_folder(weights.adapter)
+        settings = settings.override(peft_model=weights.adapter.name)
     if device := os.environ.get(DEVICE_VARIABLE):
         settings = settings.override(device=device)
     log.info("Opening %s", files.name)
     return open_backend(files.name, files, settings)
+
+
+def _check_folder(wanted: ModelRecord, subfolder: str = "") -> None:
+    if wanted.fingerprint and not (
+        Path(wanted.name).is_dir() and ModelFiles(wanted.name, None, subfolder).record() == wanted
+    ):
+        raise InputError(
+            f"{_this_worker()} does not have the same model in {wanted.name}",
+            "copy the folder to that path on every worker, or name a model on the Hub",
+        )
 
 
 def _sandbox(settings: ScoreSettings) -> Sandbox:

@@ -1,0 +1,258 @@
+"""Runs on real Dask processes give what a single process gives, whatever is killed meanwhile."""
+
+import json
+import shutil
+import sys
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+import overt
+from overt.backends.protocol import Description
+from overt.config.layers import Entry
+from overt.errors import InputError, MachineError
+from overt.records import Request
+from overt.runs.cluster import backend, local, worker
+from tests.support.dask_cluster import Desk
+from tests.support.processes import free_port, running, wait_until
+from tests.support.scripted import write_model, write_task
+from tests.support.tiny_models import tiny_llama
+
+SAMPLING = ["--n_samples", 3, "--temperature", 0.9, "--batch_size", 2]
+
+
+@pytest.fixture
+def task(tmp_path):
+    return write_task(tmp_path / "add.jsonl")
+
+
+@pytest.fixture
+def desk(tmp_path_factory):
+    with Desk(tmp_path_factory.mktemp("desk")) as desk:
+        yield desk
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Desk(tmp_path_factory.mktemp("cluster")) as desk:
+        desk.start_scheduler()
+        desk.start_workers(2)
+        yield desk
+
+
+def stored(folder):
+    """Every line of the run, so that a sample that is stored twice shows."""
+    run = overt.Run(folder)
+    verdicts = [replace(verdict, cpu_seconds=0) for verdict in run.verdicts()]
+    lines = [sorted(records, key=lambda r: r.id) for records in (run.completions(), verdicts)]
+    return *lines, list(run.prompts()), run.summary
+
+
+def lines_in(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def test_a_run_equals_that_of_one_process(cluster, task, tmp_path, scripted, overt_cli):
+    command = ["run", "--model", write_model(tmp_path / "model"), "--tasks", task, *SAMPLING]
+    opened, generated = len(cluster.notes("opened")), len(cluster.notes("generated"))
+    result = overt_cli(*command, "--output", tmp_path / "many", "--scheduler", cluster.address)
+    assert (result.code, scripted.made) == (0, []), result.err
+    overt_cli(*command, "--output", tmp_path / "one")
+    assert stored(tmp_path / "many") == stored(tmp_path / "one")
+    assert overt.Run(tmp_path / "many").summary["tasks"]["add"]["passed"] == 12
+
+    both = Counter(map(str, cluster.workers))
+    assert Counter(pid for (pid,) in cluster.notes("opened")[opened:]) == both
+    shares = cluster.notes("generated")[generated:]
+    assert {pid for pid, *_ in shares} == set(both)
+    assert sorted(share[1:] for share in shares) == [[f"add/{n}", "3"] for n in range(7)]
+
+
+def test_scoring_happens_on_the_workers(cluster, task, tmp_path, monkeypatch):
+    samples = tmp_path / "samples.jsonl"
+    bodies = ["return a", "return -1", "raise KeyError", "while True: pass"]
+    rows = [{"task_id": "add/0", "completion": f"    {body}\n"} for body in bodies]
+    samples.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    monkeypatch.delattr("overt.sandbox.pool.Sandbox.__enter__")
+    run = overt.score(samples, task, output=tmp_path / "a", timeout=0.2, scheduler=cluster.address)
+    assert [v.status for v in stored(run)[1]] == ["passed", "failed", "error", "timeout"]
+    assert "seccomp" in run.record.sandbox_layers
+
+
+def test_a_worker_with_other_model_files_is_refused(cluster, task, tmp_path, monkeypatch):
+    monkeypatch.setattr("overt.config.model_files.fingerprint", lambda _: "only the driver's")
+    model = write_model(tmp_path / "model")
+    with pytest.raises(InputError, match="does not have the same model"):
+        overt.evaluate(model, task, output=tmp_path / "a", scheduler=cluster.address)
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_worker_reloads_an_adapter_that_has_changed(cluster, task, tmp_path):
+    model, adapter = write_model(tmp_path / "model"), write_model(tmp_path / "adapter")
+    before = len(cluster.notes("opened"))
+    for number, weights in enumerate(["old", "old", "new"]):
+        (adapter / "adapter_model.safetensors").write_text(weights)
+        settings = {"peft_model": str(adapter), "limit": 1, "generation_only": True}
+        output = tmp_path / str(number)
+        overt.evaluate(model, task, output=output, scheduler=cluster.address, **settings)
+    assert len(cluster.notes("opened")) - before == 4
+
+
+def test_a_worker_with_another_overt_is_refused(cluster, task, tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "version", lambda: "0.0.1")
+    with pytest.raises(MachineError, match=r"but this run uses 0\.0\.1"):
+        overt.score(None, task, references=True, output=tmp_path / "a", scheduler=cluster.address)
+
+
+def test_workers_that_would_write_other_texts_are_refused():
+    told = [Description({"precision": Entry(name)}) for name in ("float32", "bfloat16")]
+    with pytest.raises(MachineError, match="do not agree on precision"):
+        backend._check_alike(told)
+
+
+@pytest.mark.slow
+def test_a_worker_and_then_the_driver_are_killed(desk, task, tmp_path, scripted, overt_cli):
+    command = ["run", "--model", write_model(tmp_path / "model"), "--tasks", task, *SAMPLING]
+    folder = tmp_path / "many"
+    desk.start_scheduler()
+    desk.start_workers(2)
+    on_cluster = [*command, "--output", folder, "--scheduler", desk.address]
+    desk.hold(2)
+    driver = desk.start("driver", "overt", *on_cluster)
+
+    desk.holder(2).kill()
+    survivor = desk.holder(2, times=2)
+    wait_until(lambda: "the others take over" in desk.log("driver"), "the driver's warning")
+    wait_until(lambda: lines_in(folder / "completions.jsonl") >= 6, "the first share")
+    driver.kill()
+    driver.wait()
+    desk.release(2)
+    kept = {completion.problem_id for completion in overt.Run(folder).completions()}
+    assert "add/2" not in kept
+    earlier = len(desk.notes("generated"))
+
+    result = overt_cli(*on_cluster)
+    assert result.code == 0, result.err
+    assert kept.isdisjoint(problem for _, problem, _ in desk.notes("generated")[earlier:])
+    assert desk.notes("opened").count([str(survivor.pid)]) == 1
+    overt_cli(*command, "--output", tmp_path / "one")
+    assert stored(folder) == stored(tmp_path / "one")
+    assert len({completion.text for completion in stored(folder)[0]}) == 21
+
+
+@pytest.mark.slow
+def test_a_late_worker_joins_in_and_a_lost_scheduler_loses_nothing(desk, task, tmp_path):
+    command = ["run", "--model", write_model(tmp_path / "model"), "--tasks", task, *SAMPLING]
+    command += ["--output", tmp_path / "a", "--generation_only"]
+    desk.start_scheduler()
+    desk.start_workers(1)
+    desk.hold(0)
+    driver = desk.start("driver", "overt", *command, "--scheduler", desk.address)
+    desk.holder(0)
+    desk.start_workers(1)
+    wait_until(lambda: lines_in(tmp_path / "a/completions.jsonl") == 15, "the late worker")
+    desk.scheduler.kill()
+    assert driver.wait(180) == 1
+    desk.release(0)
+    assert "error: the connection to the Dask scheduler" in desk.log("driver")
+    assert "Traceback" not in desk.log("driver")
+    assert overt.Run(tmp_path / "a").summary["tasks"]["add"]["pending"] == 6
+
+
+@pytest.mark.slow
+def test_devices_start_a_cluster_of_their_own(desk, task, tmp_path, overt_cli):
+    model = tiny_llama(tmp_path / "model")
+    command = ["run", "--model", model, "--tasks", task, "--max_new_tokens", 12, *SAMPLING]
+    driver = desk.start(
+        "driver", "overt", *command, "--output", tmp_path / "many", "--devices", "cpu,cpu"
+    )
+    assert driver.wait(300) == 0, desk.log("driver")
+    assert overt.Run(tmp_path / "many").record.settings["device"].note == "on the workers"
+    result = overt_cli("run", "--like", tmp_path / "many", "--output", tmp_path / "one")
+    assert "21 of 21 samples identical" in result.out
+    assert stored(tmp_path / "many") == stored(tmp_path / "one")
+
+
+@pytest.mark.slow
+def test_local_workers_end_with_a_killed_driver(tmp_path):
+    script = """
+import time
+from functools import partial
+from overt.runs.cluster.local import local_cluster
+with local_cluster(["cpu"]) as cluster:
+    cluster.submit(partial(time.sleep, 300))
+    print("submitted", flush=True)
+    time.sleep(300)
+"""
+    log = tmp_path / "log"
+    with running([sys.executable, "-c", script], log, TMPDIR=str(tmp_path)) as driver:
+        wait_until(lambda: "submitted" in log.read_text(), "the cluster")
+        (child,) = psutil.Process(driver.pid).children()
+        driver.kill()
+        wait_until(lambda: has_ended(child), "the worker to end")
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_local_worker_that_cannot_start_ends_the_run(task, tmp_path, monkeypatch, overt_cli):
+    monkeypatch.setattr(local, "sys", SimpleNamespace(executable=shutil.which("false")))
+    command = ["run", "--model", write_model(tmp_path / "model"), "--tasks", task]
+    result = overt_cli(*command, "--output", tmp_path / "a", "--devices", "3")
+    assert result.code == 1
+    assert "the worker for cuda:3 ended with the code 1" in result.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        (["--devices", "0,1", "--scheduler", "tcp://127.0.0.1:1"], "scheduler names another"),
+        (["--devices", "0,1", "--device", "cpu"], "gives each worker its device"),
+        (["--devices", "0", "--backend", "vllm"], "server picks its own"),
+        (["--devices", "all"], "CUDA finds no GPU"),
+        (["--scheduler", "127.0.0.1"], "not the address of a Dask scheduler"),
+        (["--scheduler", "http://127.0.0.1:1"], "not the address of a Dask scheduler"),
+        (["--scheduler", ""], "not the address of a Dask scheduler"),
+    ],
+)
+def test_bad_input(task, tmp_path, overt_cli, monkeypatch, flags, told):
+    monkeypatch.setattr(local, "_cuda_devices", lambda: 0)
+    command = ["run", "--model", write_model(tmp_path / "model"), "--tasks", task]
+    result = overt_cli(*command, "--output", tmp_path / "a", *flags)
+    assert (result.code, told in result.err) == (2, True), result.err
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_scheduler_that_is_not_there(task, tmp_path, monkeypatch):
+    monkeypatch.setattr("overt.runs.cluster.connection._CONNECT_SECONDS", 0.2)
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with pytest.raises(MachineError, match="cannot reach a Dask scheduler"):
+        overt.score(None, task, references=True, output=tmp_path / "a", scheduler=address)
+
+
+def test_all_stands_for_every_gpu(monkeypatch):
+    def count_three(pointer):
+        pointer.contents.value = 3
+        return 0
+
+    cuda = SimpleNamespace(cuInit=lambda _: 0, cuDeviceGetCount=count_three)
+    monkeypatch.setattr(local.ctypes, "CDLL", lambda _: cuda)
+    assert local.spelt_out(["all"]) == ["cuda:0", "cuda:1", "cuda:2"]
+
+
+@pytest.mark.parametrize(
+    ("problems", "samples", "workers", "batch_size", "sizes"),
+    [(7, 3, 5, 2, [3] * 7), (164, 1, 2, None, [41] * 4), (3, 200, 8, None, [200] * 3)],
+)
+def test_shares_hold_whole_problems(problems, samples, workers, batch_size, sizes):
+    requests = [Request("t", str(n), "", tuple(range(samples))) for n in range(problems)]
+    shares = list(backend.shares(requests, workers, batch_size))
+    assert [request for share in shares for request in share] == requests
+    assert [len(share) * samples for share in shares] == sizes
