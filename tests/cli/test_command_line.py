@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import subprocess
 import sys
 
@@ -140,3 +142,10 @@ def test_showing_and_scoring_import_no_framework(model, tmp_path, command):
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "[]"
+
+
+def test_text_that_stdout_cannot_encode_is_escaped(model):
+    command = [sys.executable, "-m", "overt", "config", "show", model, "--prefix", "é"]
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert re.search(r'prefix +"\\(xe9|u00e9)"', done.stdout)

@@ -1,6 +1,7 @@
 """Finds the command, runs it, and turns what goes wrong into a message and an exit code."""
 
 import importlib
+import io
 import logging
 import os
 import signal
@@ -37,6 +38,9 @@ _BAD_INPUT, _FAULT, _INTERRUPTED = 2, 1, 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model may write what the terminal's encoding lacks; that must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _notices_on_stderr(), _termination_as_interrupt():
             _dispatch(words)

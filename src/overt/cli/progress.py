@@ -47,18 +47,23 @@ def show_progress() -> Iterator[Progress]:
 
 
 class _Lines:
+    """The pace counts from the first finished sample, since a batch takes long to fill."""
+
     def __init__(self) -> None:
         self._starts: dict[Phase, tuple[float, int]] = {}
+        self._firsts: dict[Phase, tuple[float, int]] = {}
         self._last_line = time.monotonic()
 
     def __call__(self, phase: Phase, done: int, total: int) -> None:
         now = time.monotonic()
         began, done_before = self._starts.setdefault(phase, (now, done))
-        is_due = done == total or now - self._last_line >= _SECONDS_BETWEEN_LINES
-        if done == done_before or not is_due:
+        if done == done_before:
+            return
+        first_at, first = self._firsts.setdefault(phase, (now, done))
+        if done < total and now - max(self._last_line, first_at) < _SECONDS_BETWEEN_LINES:
             return
         self._last_line = now
-        left = (now - began) * (total - done) / (done - done_before)
+        left = (now - first_at) * (total - done) / max(done - first, 1)
         print(
             f"{phase} {done}/{total}, {_clock(now - began)} elapsed, {_clock(left)} left",
             file=sys.stderr,
