@@ -22,6 +22,8 @@ _FIRST_COUNT = 32
 _GROWTH = 32
 _TOP_H_TOKENS = 100
 _MOST_HOST_CELLS = 1 << 21
+_BELOW_ROUNDING = 2.0**-25
+"""A float32 sum that holds the likeliest token's weight, 1, would lose this much."""
 
 Mask: TypeAlias = NDArray[np.bool_]
 Filter: TypeAlias = Callable[[Floats], Mask]
@@ -79,10 +81,7 @@ class Sampler:
         """Each row's tokens, or none if its `count` likeliest tokens do not settle them."""
         weights, ids = self._top(scores, count)
         complete = count == scores.shape[1]
-        if complete:
-            total = weights.sum(-1)
-        else:
-            total = self._arrays.total(scores, self._config.temperature)
+        total = self._total(scores, weights)
         # Tokens that tie with the last one may have equals that were left out.
         sure = (weights > weights[:, -1:]) | complete
         shares = weights / total[:, None]
@@ -97,6 +96,15 @@ class Sampler:
         broken = np.isnan(weights).any(-1) | np.isnan(total)
         rows = zip(broken.tolist(), bounds, sure, ids, draws, strict=True)
         return [[NO_TOKEN] * len(row[-1]) if bad else _draw(*row) for bad, *row in rows]
+
+    def _total(self, scores: Scores, weights: Floats) -> Floats:
+        """The weight of each whole row. At a low temperature, `weights` often hold all of it."""
+        total: Floats = weights.sum(-1)
+        most_left_out = weights[:, -1] * (scores.shape[1] - weights.shape[1])
+        if rows := np.flatnonzero(most_left_out > _BELOW_ROUNDING).tolist():
+            part = scores if len(rows) == len(total) else scores[rows]
+            total[rows] = self._arrays.total(part, self._config.temperature)
+        return total
 
     def _top(self, scores: Scores, count: int) -> tuple[Floats, Ints]:
         """Likeliest first. Among equals the highest id leads, as in transformers' top_p."""

@@ -40,7 +40,10 @@ def decode(
             yield from started.finished
         if not scheduler:
             return
+        untouched = scheduler.limits == limits
         yield from _step(scheduler, decoder, runner)
+        if untouched and scheduler.limits != limits:
+            _log.warning("out of memory; going on with a smaller batch, which changes no sample")
 
 
 def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> list[Completion]:
@@ -56,7 +59,6 @@ def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> list[Comple
         runner.clear()
         if not scheduler.shrink(plan):
             raise no_memory(error) from error
-        _log.warning("out of memory; going on with a smaller batch, which changes no sample")
         return []
     steps = list(map(decoder.follow, rows, guesses, chosen))
     scheduler.finish(plan, steps)

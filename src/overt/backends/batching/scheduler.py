@@ -127,16 +127,17 @@ class Scheduler:
         The store is taken as lost. Rows keep their tokens, so each is only computed again.
         """
         tokens = sum(len(segment.tokens) for segment in plan.segments)
-        rows = len(plan.segments)
+        before = self.limits
         self.limits = replace(
-            self.limits,
-            rows=max(rows // 2, 1) if rows > 1 else self.limits.rows,
-            tokens=max(self.limits.tokens // 2, 1),
-            slots=min(self.limits.slots, self.pool.size * 3 // 4),
+            before,
+            rows=max(min(before.rows, tokens // 2), 1),
+            tokens=max(before.tokens // 2, 1),
+            # A store that is far from full was hardly the cause, and must still hold whole rows.
+            slots=max(min(before.slots, self.pool.size) * 3 // 4, before.slots // 2),
         )
         self.pool, self._ended = SlotPool(), None
         self._lanes = [Lane(lane.row, lane.memory) for lane in self._lanes]
-        return tokens > 1
+        return tokens > 1 or before.slots > len(plan.segments[0].slots)
 
     @property
     def _free(self) -> int:

@@ -97,7 +97,7 @@ class Loader:
             named = (config.architectures or [config.model_type])[0]
             if self._generates_as(natural):
                 message = f"modeltype is {kind}, but {self._files.name} is a {natural} model"
-                raise InputError(message, "leave --modeltype out")
+                raise InputError(message, f"pass --modeltype {natural}")
             raise InputError(
                 f"{self._files.name} is a {named}, which cannot generate text",
                 "choose a causal or an encoder-decoder language model",

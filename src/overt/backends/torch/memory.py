@@ -24,7 +24,7 @@ def limits_for(model: Any, batch_size: int | None) -> Limits:
         store = min(map(_free_on, accelerators)) * len(accelerators) * 0.7
         return Limits(batch_size or 512, 256, 4096, int(store // token_bytes), 128)
     store = min(_free_on(torch.device("cpu")) / 2, max(_GIB * 0.75, token_bytes * 12_000))
-    return Limits(batch_size or 192, 64, 768, int(store // token_bytes), 16)
+    return Limits(batch_size or 192, 48, 256, int(store // token_bytes), 16)
 
 
 def _bytes_per_token(model: Any) -> int:

@@ -1,0 +1,210 @@
+"""The decoding loop on a toy that knows a row only through the slots that it is told to read."""
+
+import random
+import zlib
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from overt.backends.arrays import NumpyArrays
+from overt.backends.batching.loop import decode
+from overt.backends.batching.scheduler import Limits
+from overt.backends.decoder import Decoder
+from overt.backends.tokenizer import Encoded
+from overt.errors import MachineError
+from tests.support.decoding import make_job
+
+LETTERS = "abcdefgh"
+ROOMY = Limits(rows=999, enough_rows=16, tokens=999, slots=99_999, step_cost=0)
+SETTINGS = {"temperature": 0.6, "max_new_tokens": 16, "eos_token_id": 7, "stop_strings": ["ccb"]}
+PROMPTS = ["abc", "abcdefabcdefabcdefabcdef", "abcdefg", "b", "gfedcba" * 3]
+
+
+def encode(prompt, config, _):
+    ids = tuple(map(LETTERS.index, prompt))
+    return Encoded(prompt, ids, ids, config.max_new_tokens, "length")
+
+
+TOKENIZER = SimpleNamespace(
+    special_ids=frozenset(),
+    encode=encode,
+    decode=lambda ids: "".join(LETTERS[token] for token in ids),
+    is_byte=lambda _: False,
+)
+
+
+def tangled(tokens):
+    """Logits that any wrong token changes. The last token comes again often, as a guess would."""
+    digest = zlib.crc32(bytes(tokens))
+    logits = np.array([digest >> 4 * at & 15 for at in range(8)], np.float32) / 6
+    logits[tokens[-1]] += 2
+    return logits
+
+
+def cycling(tokens):
+    return 99 * np.eye(8, dtype=np.float32)[(tokens[-1] + 1) % 3]
+
+
+def flat(_):
+    return np.zeros(8, np.float32)
+
+
+class Toy:
+    def __init__(self, logits=tangled, most_tokens=None, most_slots=None):
+        self.logits, self.most_tokens, self.most_slots = logits, most_tokens, most_slots
+        self.store, self.steps, self.largest_store = {}, [], 0
+
+    def run(self, segments, slots, _):
+        tokens = sum(len(segment.tokens) for segment in segments)
+        if tokens > (self.most_tokens or tokens) or slots > (self.most_slots or slots):
+            raise MemoryError
+        self.steps.append(SimpleNamespace(rows=len(segments), tokens=tokens))
+        self.largest_store = max(self.largest_store, slots)
+        for segment in segments:
+            assert segment.slots.max() < slots
+            self.store.update(zip(segment.slots[::-1].tolist(), segment.tokens[::-1], strict=False))
+        found = []
+        for segment in segments:
+            row = [self.store[slot] for slot in segment.slots.tolist()]
+            found += [self.logits(row[: len(row) - back]) for back in range(segment.logits)[::-1]]
+        return np.array(found).reshape(-1, 8)
+
+    def clear(self):
+        self.store = {}
+
+    @property
+    def tokens(self):
+        return sum(step.tokens for step in self.steps)
+
+
+def run(toy, prompts, samples=1, limits=ROOMY, **settings):
+    job = make_job(prompts, samples, **{**SETTINGS, **settings})
+    return list(decode(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits))
+
+
+def one_by_one(logits, prompts, samples, **settings):
+    """Without the scheduler: each sample alone, a token at a time."""
+    job = make_job(prompts, samples, **{**SETTINGS, **settings})
+    decoder, finished = Decoder(job, TOKENIZER, NumpyArrays()), []
+    for row in (row for r in job.requests for row in decoder.start(r, share=False).rows):
+        while not (ended := decoder.step(logits(row.tokens)[None], [row])[0].finished):
+            pass
+        finished += ended
+    return finished
+
+
+def ordered(completions):
+    return sorted(completions, key=lambda c: (int(c.problem_id), c.sample))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    completions = one_by_one(tangled, PROMPTS, 8)
+    assert {c.finish_reason for c in completions} == {"eos", "stop", "length"}
+    return completions
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_limits_are_kept_and_change_no_sample(seed, expected):
+    choose = random.Random(seed).choice
+    limits = Limits(
+        rows=choose([1, 3, 10, 99]),
+        enough_rows=choose([1, 4, 99]),
+        tokens=choose([1, 5, 20, 999]),
+        slots=choose([1, 45, 80, 9999]),
+        step_cost=choose([0, 16, 999]),
+    )
+    toy = Toy()
+    assert ordered(run(toy, PROMPTS, 8, limits, share_rows=choose([True, False]))) == expected
+    assert max(step.rows for step in toy.steps) <= limits.rows
+    assert max(step.tokens for step in toy.steps) <= limits.tokens
+    assert toy.largest_store <= max(limits.slots, max(map(len, PROMPTS)) + 16)
+
+
+def test_each_distinct_token_is_computed_once():
+    toy = Toy()
+    run(toy, PROMPTS[1:2], 8)
+    ours = one_by_one(tangled, PROMPTS[1:2], 8)
+    # An end token is drawn from the logits of the last token; after any other end, none are needed.
+    fed = [c.token_ids if c.finish_reason == "eos" else c.token_ids[:-1] for c in ours]
+    tree = {ids[: at + 1] for ids in fed for at in range(len(ids))}
+    assert toy.tokens == len(PROMPTS[1]) + len(tree) < len(PROMPTS[1]) + sum(map(len, fed))
+
+
+@pytest.mark.parametrize("enough_rows", [1, 16])
+def test_prompts_compute_their_common_start_once(enough_rows):
+    toy, prompts = Toy(), ["abcdefg" * 10 + end for end in ("ab", "bc", "cd")]
+    run(toy, prompts, limits=replace(ROOMY, enough_rows=enough_rows), max_new_tokens=1)
+    assert toy.tokens == 70 + 3 * 2
+
+
+def test_a_prompt_joins_as_soon_as_a_row_leaves():
+    toy, prompts = Toy(cycling), ["c", "a", "ba", "ca"]
+    limits = replace(ROOMY, rows=2)
+    made = run(toy, prompts, limits=limits, temperature=0, stop_strings=["bc"], max_new_tokens=9)
+    assert [c.completion_tokens for c in ordered(made)] == [3, 2, 2, 2]
+    assert [step.rows for step in toy.steps] == [2, 2, 2, 2, 1]
+
+
+def test_a_burst_of_forks_waits_its_turn():
+    toy, settings = Toy(flat), {"max_new_tokens": 5, "eos_token_id": ()}
+    made = run(toy, ["abc"], 300, replace(ROOMY, rows=6, slots=20), **settings)
+    assert ordered(made) == one_by_one(flat, ["abc"], 300, **settings)
+    assert len({c.text for c in made}) > 280
+    assert (max(step.rows for step in toy.steps), toy.largest_store) == (6, 20)
+
+
+def test_the_store_does_not_grow_with_the_number_of_problems():
+    def store_for(problems):
+        toy, choices = Toy(), random.Random(0).choices
+        prompts = ["".join(choices(LETTERS, k=20)) for _ in range(problems)]
+        assert len(run(toy, prompts, 2)) == 2 * problems
+        return toy.largest_store
+
+    assert store_for(300) < 1.25 * store_for(30) < 1000
+
+
+def test_right_guesses_save_steps():
+    plain, guessing = Toy(cycling), Toy(cycling)
+    settings = {"temperature": 0, "max_new_tokens": 90}
+    made = run(guessing, ["abcabc"], limits=replace(ROOMY, step_cost=16), **settings)
+    assert made == run(plain, ["abcabc"], **settings)
+    assert (len(plain.steps), guessing.tokens) == (90, plain.tokens)
+    assert len(guessing.steps) < 15
+
+
+def test_guessing_dies_down_where_it_does_not_pay():
+    toy, settings = Toy(flat), {"max_new_tokens": 60, "eos_token_id": (), "stop_strings": ()}
+    run(toy, ["abc"], 16, replace(ROOMY, step_cost=16), **settings)
+    assert toy.tokens < 16 * 60 * 1.1
+
+
+@pytest.mark.parametrize("room", [{"most_tokens": 9}, {"most_tokens": 1}, {"most_slots": 70}])
+def test_running_out_of_memory_loses_nothing(room, expected, caplog):
+    assert ordered(run(Toy(**room), PROMPTS, 8, replace(ROOMY, step_cost=16))) == expected
+    assert caplog.text.count("out of memory") == 1
+
+
+def test_long_prompts_that_run_out_of_memory_leave_the_batch_wide():
+    toy = Toy(flat, most_tokens=300)
+    run(toy, ["abcd" * 100], 30, max_new_tokens=4, eos_token_id=())
+    assert max(step.rows for step in toy.steps) > 10
+
+
+def test_a_row_that_never_fits_is_a_fault_after_the_others_are_given():
+    job = make_job(["ab", "abcd" * 20], **SETTINGS)
+    decoder = Decoder(job, TOKENIZER, NumpyArrays())
+    completions = decode(job, decoder, Toy(most_slots=50), ROOMY)
+    assert next(completions).problem_id == "0"
+    with pytest.raises(MachineError, match="not enough memory even for one sample"):
+        next(completions)
+
+
+def test_another_error_is_not_taken_for_a_lack_of_memory():
+    def broken(_):
+        raise RuntimeError("shapes differ")
+
+    with pytest.raises(RuntimeError, match="shapes differ"):
+        run(Toy(broken), ["a"])

@@ -1,0 +1,97 @@
+"""The code for accelerators, as far as the meta device can stand in for one."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from overt.backends.batching.scheduler import Segment
+from overt.backends.rules import History, apply_rules
+from overt.backends.tokenizer import Encoded
+from overt.backends.torch import memory
+from overt.backends.torch.arrays import TorchArrays
+from overt.backends.torch.runner import SlotRunner
+from overt.config.generation import GenerationConfig
+
+GIB = 1 << 30
+
+
+class Watch(TorchDispatchMode):
+    """Counts copies to the device, and fails on an operation that mixes devices."""
+
+    copies = 0
+
+    def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        devices = {a.device.type for a in [*args, *kwargs.values()] if getattr(a, "ndim", 0)}
+        assert len(devices) < 2, f"{function} mixes {devices}"
+        self.copies += devices == {"cpu"} and kwargs.get("device") == torch.device("meta")
+        return function(*args, **kwargs)
+
+
+@pytest.fixture(scope="module")
+def model(llama_folder):
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(llama_folder))
+
+
+def test_a_step_stays_on_the_device_and_copies_nothing_row_by_row(model):
+    def copies(rows):
+        prompt = Segment([5] * 40, np.arange(40, dtype=np.int32), 1)
+        forks = [Segment([6], np.array([*range(40), 40 + n], np.int32), 1) for n in range(rows)]
+        with Watch() as watch:
+            scores = SlotRunner(model, torch.no_grad()).run([prompt, *forks], 99, 99)
+        assert (scores.device.type, len(scores)) == ("meta", rows + 1)
+        return watch.copies
+
+    assert 0 < copies(2) == copies(30)
+
+
+def test_the_rules_stay_on_the_device_and_copy_nothing_row_by_row():
+    config = GenerationConfig(
+        eos_token_id=2,
+        sequence_bias=[[[4], 1.0]],
+        repetition_penalty=1.2,
+        no_repeat_ngram_size=2,
+        forced_eos_token_id=2,
+        remove_invalid_values=True,
+        exponential_decay_length_penalty=(1, 1.5),
+    )
+    history = History(Encoded("", (3, 4), (3, 4), 2, "length"), [3, 4, 3])
+
+    def copies(rows):
+        with Watch() as watch:
+            apply_rules(
+                config, torch.empty(rows, 9, device="meta"), [history] * rows, TorchArrays()
+            )
+        return watch.copies
+
+    assert 0 < copies(2) == copies(30)
+
+
+@pytest.mark.parametrize(
+    ("devices", "free", "store"),
+    [
+        (["cpu"], GIB // 4, GIB / 8),
+        (["cuda:0"], 10 * GIB, 7 * GIB),
+        (["cuda:0", "cuda:1"], GIB, 1.4 * GIB),
+    ],
+)
+def test_the_store_follows_the_free_memory(model, devices, free, store, monkeypatch):
+    placed = [SimpleNamespace(device=torch.device(name)) for name in devices]
+    monkeypatch.setattr(model, "parameters", lambda: placed)
+    monkeypatch.setattr(type(model), "dtype", torch.float32)
+    monkeypatch.setattr(memory, "_free_on", lambda _: free)
+    keys_and_values = 2 * 2 * 2 * 8 * 4  # Layers, key heads, the size of a head, bytes.
+    assert memory.limits_for(model, None).slots == store // keys_and_values
+    assert memory.limits_for(model, 3).rows == 3
+
+
+@pytest.mark.parametrize(("limit", "room"), [(str(64 * GIB), 63 * GIB), ("max", 1 << 62)])
+def test_a_containers_limit_counts(limit, room, tmp_path):
+    (tmp_path / "memory.max").write_text(limit)
+    (tmp_path / "memory.current").write_text(str(GIB))
+    assert min(memory._container_room(tmp_path)) == room
