@@ -1,0 +1,1 @@
+"""Generation beside its peers. `python -m benchmarks.generation --help` lists the parts."""

@@ -1,0 +1,93 @@
+"""Measures generation on the CPU, and prints Markdown tables. Run it on an idle machine."""
+
+import argparse
+import operator
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+
+from benchmarks.generation.trials import GREEDY, HOT, MANY, ROOT, SAMPLING, best_of, trial
+
+F32_CACHE = "--cache-type-k f32 --cache-type-v f32"
+LLAMACPP = [
+    {"slots": 40, "flags": f"--flash-attn off {F32_CACHE}"},
+    {"slots": 160, "flags": "--kv-unified"},
+]
+LM_EVAL = [{"batch_size": size} for size in (1, 4, 16, 32)]
+OTHER_BATCHES = {"batch_size": 24, "share_rows": False}
+TRANSFORMERS_ALONE = {"automodel_kwargs": {"attn_implementation": "sdpa"}}
+
+
+def speed(sized):
+    """Overt beside each peer at its best set-up."""
+    subprocess.run(["bash", ROOT / ".ci/install-llamacpp"], check=True, stdout=sys.stderr)
+
+    @cache
+    def ours(workload):
+        return trial("overt", sized(workload), seeds=3)
+
+    def row(title, workload, peer, batches=1):
+        mine, theirs = ours(workload), peer.typical * batches
+        spread = f"{mine.typical:.1f} s ({min(mine.seconds):.1f} to {max(mine.seconds):.1f})"
+        note = _spelt(peer.setup) if batches == 1 else f"one batch of 20, times {batches}"
+        name = ", ".join(filter(None, [peer.name, note]))
+        return title, name, f"{theirs:.0f} s", spread, f"{theirs / mine.typical:.1f}x"
+
+    yield "Workload", "Peer", "Its time", "Overt's time", "Ratio"
+    sampled = trial("generate", sized(SAMPLING))
+    yield row("Sampling", SAMPLING, sampled)
+    yield row("Many samples", MANY, sampled, batches=MANY.samples // SAMPLING.samples)
+    harness = best_of("lm_eval", sized(GREEDY), LM_EVAL)
+    same = sum(map(operator.eq, harness.texts, ours(GREEDY).texts))
+    yield row(f"Greedy, {same} of {len(harness.texts)} texts the same", GREEDY, harness)
+    yield row("Sampling", SAMPLING, best_of("llamacpp", sized(SAMPLING), LLAMACPP))
+    yield row("Temperature 0.8", HOT, trial("generate", sized(HOT)))
+
+
+def answers(sized):
+    """How often rounding changes a sample when the same numbers are computed in another way."""
+    yield "Workload", "Default beside", "Samples that differ"
+    for title, workload, setup in [
+        ("Sampling", SAMPLING, OTHER_BATCHES),
+        ("Temperature 0.8", HOT, OTHER_BATCHES),
+        ("Many samples", MANY, {"batch_size": 24}),
+        ("Sampling", SAMPLING, TRANSFORMERS_ALONE),
+    ]:
+        one, other = (trial("overt", sized(workload), each).texts for each in (None, setup))
+        yield title, _spelt(setup), f"{sum(map(operator.ne, one, other))} of {len(one)}"
+
+
+def memory(sized):
+    """The peak of the whole process, at ten times the samples and ten times the problems."""
+    yield "Problems", "Samples of each", "Peak resident memory"
+    for workload in map(sized, [SAMPLING, MANY, replace(SAMPLING, problems=80)]):
+        peak = trial("overt", workload).peak_bytes
+        yield workload.problems, workload.samples, f"{peak / 1e9:.2f} GB"
+
+
+def _spelt(setup):
+    return ", ".join(
+        f"`{value}`" if k == "flags" else f"`{k}={value}`" for k, value in setup.items()
+    )
+
+
+def _tiny(workload):
+    limit = {"max_new_tokens": 4} if workload.max_new_tokens else {"max_length": 128}
+    return replace(workload, problems=1, samples=min(workload.samples, 2), **limit)
+
+
+def main():
+    parts = {part.__name__: part for part in (speed, answers, memory)}
+    parser = argparse.ArgumentParser("python -m benchmarks.generation", description=__doc__)
+    explained = " ".join(f"{name}: {part.__doc__}" for name, part in parts.items())
+    parser.add_argument("part", nargs="?", default="speed", choices=parts, help=explained)
+    parser.add_argument("--tiny", action="store_true", help="Only check that everything runs")
+    options = parser.parse_args()
+    for at, cells in enumerate(parts[options.part](_tiny if options.tiny else lambda w: w)):
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        if not at:
+            print("|---" * len(cells) + "|")
+
+
+main()
