@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from overt.backends.protocol import Backend
 from overt.backends.registry import refuse_unsupported
+from overt.backends.servers.errors import SamplesLeft
 from overt.backends.spec import ModelSpec
 from overt.config.decoding import DecodeSettings
 from overt.config.run_record import RunRecord
@@ -50,9 +51,11 @@ def run_model(spec: ModelSpec, order: Order, loaded: Backend | None = None) -> R
             record = with_scorer(record, plans, scorer)
             judging = Judging(scorer, plans, writer, order.progress)
         run.begin(record)
-        run.generate(record, judging if cluster or _has_spare_cores(record) else None)
+        left = run.generate(record, judging if cluster or _has_spare_cores(record) else None)
         if judging:
             judging.finish()
+        if left:
+            raise left
     return Run(writer.path)
 
 
@@ -86,25 +89,31 @@ class _ModelRun:
         for notice in sorted(filter(None, notices)):
             log.info("%s", notice)
 
-    def generate(self, record: RunRecord, judging: Judging | None) -> None:
+    def generate(self, record: RunRecord, judging: Judging | None) -> SamplesLeft | None:
+        """A prompt that a server refuses holds up neither the other tasks nor the scoring."""
         writer, progress = self.writer, self.order.progress
         pending = {name: each.pending(writer.completed) for name, each in self.generations.items()}
         if not any(pending.values()):
-            return
+            return None
         self.backend.load()
         # With its weights, a backend may find that it has to take another decoding path.
         writer.set_record(continuation_in(writer, self.described(record)).record)
         done = sum(sample.task in self.generations for sample in writer.completed)
         total = done + sum(len(request.samples) for each in pending.values() for request in each)
         progress("generating", done, total)
+        left = None
         for name in filter(pending.get, pending):
-            with closing(self.generations[name].run(pending[name])) as completions:
-                for completion in completions:
-                    writer.add_completion(completion)
-                    done += 1
-                    progress("generating", done, total)
-                    if judging:
-                        judging.offer(completion)
+            try:
+                with closing(self.generations[name].run(pending[name])) as completions:
+                    for completion in completions:
+                        writer.add_completion(completion)
+                        done += 1
+                        progress("generating", done, total)
+                        if judging:
+                            judging.offer(completion)
+            except SamplesLeft as error:
+                left = error
+        return left
 
 
 def _has_spare_cores(record: RunRecord) -> bool:

@@ -5,12 +5,14 @@ from itertools import count
 
 import pytest
 
+import overt
 from overt.backends.protocol import Job
 from overt.backends.servers import connection
 from overt.errors import InputError
 from overt.records import Request
+from tests.support.scripted import write_task
 from tests.support.served import connect, job, outcome
-from tests.support.stand_ins import HANG_UP, Answer, OpenAIStandIn, refusal
+from tests.support.stand_ins import HANG_UP, MODEL, Answer, OpenAIStandIn, refusal
 
 KEY = "sk-not-a-real-key"
 
@@ -89,6 +91,25 @@ def test_a_rejected_request_leaves_its_samples_out_and_the_rest_goes_on(server):
     assert sorted(c.problem_id for c in made) == ["0"] * 20 + ["2"] * 20
     assert sum(body["prompt"] == "b" for body in server.bodies) == 3
     assert "answered 400: bad" in error.message
+
+
+def test_a_run_scores_all_but_the_rejected_sample_and_the_same_command_finishes_it(
+    server, tmp_path, overt_cli, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    tasks = [write_task(tmp_path / "a.jsonl", 3), write_task(tmp_path / "b.jsonl", 2)]
+    command = ["run", "--model", MODEL, "--base_url", server.url, "--output", tmp_path / "run"]
+    command += ["--tasks", tasks[0], "--tasks", tasks[1], "--max_new_tokens", 32]
+    server.intercept = lambda seen: refusal(400, KEY) if "Add 2" in seen.body["prompt"] else None
+    first = overt_cli(*command)
+    assert (first.code, "answered 400" in first.err) == (1, True)
+    a, b = overt.Run(tmp_path / "run").summary["tasks"].values()
+    assert (a["scored"], a["pending"], "pass@1" in a, b["scored"]) == (2, 1, False, 2)
+
+    server.intercept = lambda seen: None
+    assert (overt_cli(*command).code, len(server.bodies)) == (0, 6)
+    assert overt.Run(tmp_path / "run").summary["tasks"]["a"]["scored"] == 3
+    assert KEY not in first.err + "".join(p.read_text() for p in (tmp_path / "run").iterdir())
 
 
 def test_a_server_that_rejects_everything_is_not_asked_for_everything(server):

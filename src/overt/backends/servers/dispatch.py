@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import TypeAlias
 
 from overt.backends.servers.connection import RequestFailed
+from overt.backends.servers.errors import SamplesLeft
 from overt.errors import ServerError
 from overt.records import Completion, Request
 
@@ -51,11 +52,11 @@ class Failures:
             return
         if self._of_problem[problem] == 1:
             logger.warning("no answer for problem %s: %s", request.problem_id, error.message)
-        if self._count > 1:
-            message = f"{self._count} requests failed; the last: {error.message}"
-            self.error = ServerError(message, error.hint)
         if len(self._in_a_row) >= _PROBLEMS_FAILING_IN_A_ROW:
             self.ended.set()
+        count = f"{self._count} requests failed; the last: " if self._count > 1 else ""
+        kind = ServerError if self.ended.is_set() else SamplesLeft
+        self.error = kind(count + error.message, error.hint)
 
 
 def dispatch(
