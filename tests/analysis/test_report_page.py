@@ -95,6 +95,18 @@ def test_a_run_in_the_browser(tmp_path, visit, width):
 
 
 @pytest.mark.slow
+def test_a_problem_is_found_by_its_error_and_by_its_square(tmp_path, visit):
+    completions, verdicts = samples_of("pe")
+    verdicts[1] = replace(verdicts[1], output="line 2, in f: x\nNameError: no x")
+    record = record_of(["toy/0", "toy/1"], 1)
+    page = visit(write_report(write_run(tmp_path / "run", record, completions, verdicts)))
+    page.get_by_role("searchbox").fill("nameerror")
+    expect(page.locator(".problem:visible .hint")).to_have_text(["NameError: no x"])
+    page.locator(".map .passed").click()
+    expect(page.locator(".problem[open]:visible .sample b")).to_have_text(["passed"])
+
+
+@pytest.mark.slow
 def test_whatever_a_run_holds_stays_text(tmp_path, visit):
     text = MARKUP + " é 漢 \u2028 \ud800"
     record = record_of(

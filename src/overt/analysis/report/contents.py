@@ -16,7 +16,8 @@ MOST_SAMPLES = 50_000
 """A page shows this many samples' texts. Of a larger run it shows each problem's first few."""
 
 _CHUNK_CHARACTERS = 32_000
-_EXCEPTION = re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception))\b", re.MULTILINE)
+_HINT_CHARACTERS = 160
+_EXCEPTION = re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception))\b.*", re.MULTILINE)
 
 
 class Pack:
@@ -62,6 +63,8 @@ class TaskContents:
     tokens: defaultdict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
     characters: defaultdict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
     truncated_bits: Counter[str] = field(default_factory=Counter)
+    hints: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """For each problem, its first sample that did not pass, and one line on why."""
 
     def add_completion(self, completion: Completion) -> None:
         if not self.tally.add_completion(completion):
@@ -85,8 +88,13 @@ class TaskContents:
     def add_verdict(self, verdict: Verdict) -> None:
         if not self.tally.add_verdict(verdict):
             return
-        if verdict.status == "error" and (raised := _EXCEPTION.findall(verdict.output)):
-            self.exceptions[raised[0]] += 1
+        raised = verdict.status in ("error", "syntax") and _EXCEPTION.search(verdict.output)
+        if raised and verdict.status == "error":
+            self.exceptions[raised[1]] += 1
+        if verdict.status != "passed":
+            line = raised[0] if raised else verdict.output.lstrip().partition("\n")[0]
+            hint = verdict.sample, line[:_HINT_CHARACTERS]
+            self.hints[verdict.problem_id] = min(hint, self.hints.get(verdict.problem_id, hint))
         if verdict.sample < self.shown_samples:
             self.packs[verdict.problem_id].add(
                 sample=verdict.sample,

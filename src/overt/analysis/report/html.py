@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -37,6 +38,7 @@ def _environment() -> jinja2.Environment:
         score_label=wording.score_label,
         judgement=wording.judgement,
         show=show,
+        around_flags=re.compile(r"(--\w+)").split,
         thousands="{:,}".format,
         share="{:.2%}".format,
     )

@@ -25,6 +25,7 @@ class ProblemRow:
     passed: int
     samples: int
     truncated: int
+    hint: str
     pack: str
 
 
@@ -50,6 +51,7 @@ def problem_row(task: TaskContents, problem_id: str) -> ProblemRow:
         problem.passed,
         samples,
         task.truncated_bits[problem_id].bit_count(),
+        task.hints.get(problem_id, (0, ""))[1],
         task.packs[problem_id].encoded(),
     )
 

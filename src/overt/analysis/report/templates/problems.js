@@ -62,7 +62,7 @@ function promptView(prompt, language) {
   const view = highlighted(prompt.replace(/\n+$/, ""), language);
   // A newline at the end can decide a score, so it is made visible.
   view.append(element("span", "mark", "↵".repeat(prompt.match(/\n*$/)[0].length)));
-  return element("div", "", element("h4", "", "Prompt"), view);
+  return element("div", "prompt", element("h4", "", "Prompt"), view);
 }
 
 async function sideView(pack, language, tag) {
@@ -72,12 +72,12 @@ async function sideView(pack, language, tag) {
   );
   const waiting = grouped(matching.length ? matching : samples);
   const more = element("button", "");
+  const none = !samples.length && element("p", "muted", "No sample has been generated yet.");
   const side = element(
-    "div", "",
+    "div", "side",
     pack.dataset.heading && element("h3", "", pack.dataset.heading),
     prompt !== null && promptView(prompt, language),
-    !samples.length && element("p", "muted", "No sample has been generated yet."),
-    more,
+    element("div", "", none, more),
   );
   more.onclick = () => {
     more.before(...waiting.splice(0, SAMPLES_AT_ONCE).map((one) => sampleView(one, language)));
@@ -108,7 +108,8 @@ function connect(section) {
     for (const button of buttons) button.setAttribute("aria-pressed", button.dataset.tag === tag);
     for (const problem of problems) {
       const tagged = !tag || problem.dataset.tags.split(" ").includes(tag);
-      const named = problem.querySelector(".id").textContent.toLowerCase().includes(wanted);
+      const named = [".id", ".hint"].some((part) =>
+        problem.querySelector(part).textContent.toLowerCase().includes(wanted));
       problem.hidden = !(tagged && named);
       if (problem.open && !problem.hidden) fill(problem);
     }
@@ -122,6 +123,14 @@ function connect(section) {
       filter();
     };
   }
+  document.querySelectorAll(`.map[data-list="${section.id}"] i`).forEach((square, index) => {
+    square.onclick = () => {
+      tag = search.value = "";
+      filter();
+      problems[index].open = true;
+      problems[index].scrollIntoView();
+    };
+  });
   search.oninput = filter;
   filter();
 }
