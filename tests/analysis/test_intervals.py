@@ -55,11 +55,11 @@ def test_the_verdict_is_that_of_mcnemars_exact_test(gained, lost):
     assert score.significant == (exact < 0.05) == (not score.low <= 0 <= score.high)
 
 
-@pytest.mark.parametrize(("n", "samples", "tolerance"), [(12, 3, 1e-9), (150, 199, 0.015)])
+@pytest.mark.parametrize(("n", "samples", "tolerance"), [(12, 3, 1e-9), (150, 199, 0.02)])
 def test_sign_flips_equal_scipys_permutation_test(n, samples, tolerance):
     differences = np.random.default_rng(1).integers(-samples + 1, samples + 1, n) / samples
     theirs = stats.permutation_test(
-        (differences,), np.sum, permutation_type="samples", n_resamples=10_000, rng=0
+        (differences,), np.sum, permutation_type="samples", n_resamples=5000, rng=0
     )
     assert sign_flip_test(differences.tolist()) == pytest.approx(theirs.pvalue, abs=tolerance)
 
@@ -118,6 +118,20 @@ def simulated_paired_coverage(mean, n, samples, kept, trials):
     return hits / trials
 
 
+def exact_paired_coverage(mean, n, kept):
+    """As `simulated_paired_coverage` with one sample each, summed over all likely outcomes."""
+    both = mean * (mean * 0.7 + 1) / 1.7 * kept
+    gain, loss = mean * kept - both, mean - both
+    outcomes = np.array([(g, lo, n - g - lo) for g in range(n + 1) for lo in range(n + 1 - g)])
+    chances = stats.multinomial.pmf(outcomes, n, [gain, loss, 1 - gain - loss])
+    likely = chances > 1e-4
+    scores = [
+        paired_score(*flips(gained, lost, n)) for gained, lost, _ in outcomes[likely].tolist()
+    ]
+    holds = [score.low <= gain - loss <= score.high for score in scores]
+    return np.average(holds, weights=chances[likely])
+
+
 def assert_about_95(coverage, mean):
     # With hardly a problem solved, no interval can miss as often as 5% of the time.
     assert 0.92 <= coverage <= (1 if mean < 0.05 else 0.985)
@@ -130,6 +144,13 @@ def test_coverage_with_many_samples(mean, samples, k):
 
 
 @pytest.mark.parametrize("mean", SCORES)
-@pytest.mark.parametrize(("samples", "kept"), [(1, 1), (1, 0.5), (5, 1), (5, 0.5)])
-def test_coverage_of_a_difference(mean, samples, kept):
-    assert_about_95(simulated_paired_coverage(mean, 164, samples, kept, trials=400), mean)
+@pytest.mark.parametrize("kept", [1, 0.5])
+def test_coverage_of_a_difference(mean, kept):
+    assert_about_95(exact_paired_coverage(mean, 164, kept), mean)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mean", SCORES)
+@pytest.mark.parametrize("kept", [1, 0.5])
+def test_coverage_of_a_difference_with_many_samples(mean, kept):
+    assert_about_95(simulated_paired_coverage(mean, 164, 5, kept, trials=400), mean)

@@ -1,10 +1,12 @@
 import json
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
 import overt
 from overt.records import Completion
+from overt.sandbox.pool import Sandbox
 from tests.support.scripted import ScriptedBackend, write_model, write_task
 
 
@@ -28,8 +30,16 @@ class Sensitive(ScriptedBackend):
                 )
 
 
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox() as shared:
+        yield shared
+
+
 @pytest.fixture
-def backend(monkeypatch):
+def backend(monkeypatch, sandbox):
+    # Starting a sandbox for each of these many small runs would take most of their time.
+    monkeypatch.setattr("overt.runs.pipeline.Sandbox", lambda _: nullcontext(sandbox))
     sensitive = Sensitive()
     monkeypatch.setattr("overt.backends.spec.open_backend", lambda *_: sensitive)
     return sensitive

@@ -119,6 +119,11 @@ def test_the_commit_is_pinned_and_the_other_machine_left_behind():
     }
 
 
+def test_devices_replace_the_recorded_device():
+    assert "device" in taken_over(device="cuda:1")
+    assert "device" not in taken_over({"devices": ["0", "1"]}, device="cuda:1")
+
+
 def test_a_hidden_secret_is_not_sent_as_a_value():
     assert taken_over(automodel_kwargs={"token": "x", "a": 1})["automodel_kwargs"] == {"a": 1}
 

@@ -30,6 +30,8 @@ def inherited(
     """
     known = declared()
     skipped = {*_PERMISSIONS, *_OF_THE_MACHINE, *dropped}
+    if typed.get("devices"):
+        skipped.add("device")
     entries = {
         name: replace(entry, value=_without_secrets(entry.value))
         for name, entry in setup.settings.items()

@@ -1,4 +1,4 @@
-"""With this folder on PYTHONPATH, a process cannot use any address but loopback, and notes a try."""
+"""With this folder on PYTHONPATH, a process can use only loopback, and notes any other try."""
 
 import os
 import sys
