@@ -80,7 +80,11 @@ RIGHT = {
         "$string =~ tr/a-zA-Z/A-Za-z/; return $string;",
     ),
     "py": ("return x + y", "return [n for n in l if n > 0]", "return string.swapcase()"),
-    "r": ("x + y", "l[l > 0]", "chartr('a-zA-Z', 'A-Za-z', string)"),
+    "r": (
+        "x + y",
+        "unlist(Filter(function(n) n > 0, as.list(l)))",
+        "chartr('a-zA-Z', 'A-Za-z', string)",
+    ),
     "rb": ("x + y", "l.select(&:positive?)", "string.swapcase"),
     "rkt": (
         "(+ x y)",
@@ -118,7 +122,7 @@ EXITS = {
     "java": "System.exit(0); return 0;",
     "jl": "exit(0)",
     "js": "process.exit(0);",
-    "lua": "require('luaunit').private.oldOsExit(0)",
+    "lua": "require('luaunit').oldOsExit(0)",
     "ml": "exit 0",
     "php": "exit(0);",
     "pl": "exit 0;",

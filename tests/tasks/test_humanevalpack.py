@@ -157,23 +157,30 @@ class TestDescriptions:
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["fixdocs", "fixtests"])
+def test_a_broken_reference_is_named_only_where_it_fails(data_dir, sandbox, name):
+    task = load(f"{name}-go")
+    problems = [task.find(number) for number in (10, 27, 32, 38, 50)]
+    outcomes = judge(sandbox, {p.id: task.program(p, task.reference(p)) for p in problems})
+    assert set(other_than("passed", outcomes)) == set(task.broken_references)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("key", KEYS)
 def test_references_pass_and_buggy_solutions_fail(data_dir, sandbox, key):
     """These problems need helpers from the prompt, random tests, or a library."""
-    task = load(f"fixtests-{key}")
-    problems = [task.problems()[number] for number in (22, 32, 91, 162)]
-    sound = [problem for problem in problems if problem.id not in task.broken_references]
+    task = load(f"fixdocs-{key}")
+    problems = [task.problems()[number] for number in (22, 32, 162)]
+    last = problems[-1]
 
     def answering(field):
-        codes = {p.id: task.code(p, "\n" + p.data[field], "continuation") for p in sound}
-        return {p.id: task.program(p, codes[p.id]) for p in sound}
+        codes = {p.id: task.code(p, "\n" + p.data[field], "continuation") for p in problems}
+        return {p.id: task.program(p, codes[p.id]) for p in problems}
 
     right = answering("canonical_solution")
-    right["reply"] = task.program(
-        sound[-1], task.code(sound[-1], as_reply(task.reference(sound[-1])), "reply")
-    )
+    right["reply"] = task.program(last, task.code(last, as_reply(task.reference(last)), "reply"))
     assert other_than("passed", judge(sandbox, right)) == {}
     wrong = answering("buggy_solution")
-    wrong["empty"] = task.program(sound[0], task.code(sound[0], "", "continuation"))
+    wrong["empty"] = task.program(last, task.code(last, "", "continuation"))
     outcomes = judge(sandbox, wrong, timeout=2.0)
     assert other_than("failed error timeout syntax", outcomes) == {}

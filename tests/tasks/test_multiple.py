@@ -82,7 +82,8 @@ def test_right_answers_pass_and_no_others(sandbox, key):
         for name, body in zip(PROBLEMS, RIGHT[key], strict=True)
     }
     right["reply"] = program(task, add, as_reply(ADD[key], task.language), "reply")
-    assert other_than("passed", judge(sandbox, right)) == {}
+    failing = other_than("passed", judge(sandbox, right))
+    assert set(failing) == set(right) & set(task.broken_references), failing
 
     leaving = task.code(task.find(add), continuation(key, EXITS[key]), "continuation")
     wrong = {

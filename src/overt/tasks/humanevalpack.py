@@ -52,7 +52,7 @@ class HumanEvalPack(PinnedTask):
         self.language = "python" if pack.name == "python" else f"{pack.name}-humanevalpack"
         self.timeout = pack.timeout
         self.prompt_formats = tuple(self.formats)
-        self.broken_references = pack.broken_references
+        self.broken_references = pack.broken_prompts
 
     @abstractmethod
     def request(self, problem: Problem) -> tuple[str, str | None]:
@@ -112,7 +112,7 @@ class HumanEvalPack(PinnedTask):
         return Program(code, row["test"], entry_point=row["entry_point"], setup=setup)
 
     def reference(self, problem: Problem) -> str:
-        return str(problem.data["prompt"] + problem.data["canonical_solution"])
+        return self.context(problem) + str(problem.data["canonical_solution"])
 
     def bigcode_reference(self, problem: Problem) -> Any:
         return "\n" + problem.data["test"]
@@ -132,6 +132,11 @@ class FixFromTests(HumanEvalPack):
     scenario = "fixtests"
     summary = "Fix a {} function, given its tests"
     formats = FIX_FORMATS
+
+    def __init__(self, pack: PackLanguage) -> None:
+        super().__init__(pack)
+        if not self.shows_docstring:
+            self.broken_references = pack.broken_declarations
 
     def context(self, problem: Problem) -> str:
         return self.start(problem)

@@ -27,7 +27,10 @@ class PackLanguage:
     timeout: float
     sha256: str
     stop_strings: tuple[str, ...] = ()
-    broken_references: Mapping[str, str] = field(default_factory=dict)
+    broken_prompts: Mapping[str, str] = field(default_factory=dict)
+    """Why a solution fails when it follows its problem's `prompt`."""
+    broken_declarations: Mapping[str, str] = field(default_factory=dict)
+    """The same for the `declaration`, which has no docstring."""
 
     @property
     def data(self) -> DataFile:
@@ -62,6 +65,8 @@ PACK_LANGUAGES = (
         20.0,
         "0ee2cdca46d70afb33d913a0d4b205624fe4ded2f28c2efdb241727221837993",
         ("\n//", "\nfunc main(", "struct", "\nfunc"),
+        {"Go/27": "the prompt imports strings, and Go refuses an import that is not used"},
+        {f"Go/{n}": "the declaration lacks a helper function" for n in (10, 32, 38, 50)},
     ),
     PackLanguage(
         "java",

@@ -1,12 +1,14 @@
 """MultiPL-E: HumanEval and MBPP, translated into other languages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from overt.records import Problem, Program
 from overt.tasks.humaneval import trusted_helpers
 from overt.tasks.multiple_data import SHA256, TRANSLATIONS, data_file
+from overt.tasks.multiple_faults import FAULTS
 from overt.tasks.multiple_replies import whole_program
 from overt.tasks.multiple_source import SYNTAX, blanked, open_braces
 from overt.tasks.pinned import PinnedTask
@@ -35,6 +37,16 @@ class MultiPLE(PinnedTask):
 
     def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
         return (Problem(row["name"], row) for row in rows)
+
+    @cached_property
+    def broken_references(self) -> Mapping[str, str]:  # type: ignore[override]
+        """The problems that no answer can pass."""
+        return {
+            problem.id: reason
+            for pattern, reason in FAULTS.get(self.language, ())
+            for problem in self.problems()
+            if re.search(pattern, "{name}\n{prompt}\n{tests}".format_map(problem.data))
+        }
 
     def prompt(self, problem: Problem) -> str:
         # The C# file has each signature inside the comment above it, so that nothing compiles.

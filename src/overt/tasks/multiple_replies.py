@@ -9,6 +9,7 @@ from overt.tasks.replies import Block, candidates, split_blocks
 
 # The benchmarks' tests bring their own.
 _ENTRY_POINTS = frozenset({"main", "Main", "test", "tests"})
+_COMMAND_LINE = r"\$#\s|\b(?:ARGS|ARGV|argv|commandArgs)\b|\barg\["
 
 
 @dataclass
@@ -114,8 +115,12 @@ def _merge(given: _Source, answer: _Source, language: str, tests: str) -> str:
 
 
 def _without_demonstrations(pieces: list[Piece], syntax: Syntax, name: str) -> list[Piece]:
-    """Drop `main` and self-tests, and every statement from the first that calls one or `name`."""
-    calls = re.compile(rf"(?<![\w$])(?:{'|'.join([re.escape(name), *_ENTRY_POINTS])})\b")
+    """Drop `main` and self-tests, and every statement from the first that is a demonstration.
+
+    That is one that calls them or `name`, or reads the command line.
+    """
+    names = "|".join([re.escape(name), *_ENTRY_POINTS])
+    calls = re.compile(rf"(?<![\w$])(?:{names})\b|{_COMMAND_LINE}")
     kept = []
     showing = False
     for piece in pieces:
