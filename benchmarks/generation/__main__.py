@@ -9,10 +9,10 @@ from functools import cache
 
 from benchmarks.generation.trials import GREEDY, HOT, MANY, ROOT, SAMPLING, best_of, trial
 
-F32_CACHE = "--cache-type-k f32 --cache-type-v f32"
+FLOAT32 = "--flash-attn off --cache-type-k f32 --cache-type-v f32"
 LLAMACPP = [
-    {"slots": 40, "flags": f"--flash-attn off {F32_CACHE}"},
-    {"slots": 160, "flags": "--kv-unified"},
+    {"slots": 40, "flags": f"{FLOAT32} --kv-unified"},
+    {"slots": 160, "flags": FLOAT32},
 ]
 LM_EVAL = [{"batch_size": size} for size in (1, 4, 16, 32)]
 OTHER_BATCHES = {"batch_size": 24, "share_rows": False}
@@ -52,7 +52,7 @@ def answers(sized):
         ("Sampling", SAMPLING, OTHER_BATCHES),
         ("Temperature 0.8", HOT, OTHER_BATCHES),
         ("Many samples", MANY, {"batch_size": 24}),
-        ("Sampling", SAMPLING, TRANSFORMERS_ALONE),
+        ("Temperature 0.8, 2 problems", replace(HOT, problems=2), TRANSFORMERS_ALONE),
     ]:
         one, other = (trial("overt", sized(workload), each).texts for each in (None, setup))
         yield title, _spelt(setup), f"{sum(map(operator.ne, one, other))} of {len(one)}"

@@ -7,6 +7,8 @@ from collections.abc import Generator
 from importlib.metadata import version
 from typing import Any
 
+import torch
+
 from overt.backends.batching.loop import decode
 from overt.backends.decoder import Decoder
 from overt.backends.pretrained import quiet
@@ -84,7 +86,9 @@ class TorchBackend:
         path, _ = self._path(job.config)
         if path == "fast":
             limits = limits_for(model, job.decoding.batch_size)
-            yield from decode(job, decoder, SlotRunner(model, self._lock), limits)
+            # The rules change the logits in place, which they may only in the mode that made them.
+            inferring = torch.inference_mode()(decode)
+            yield from inferring(job, decoder, SlotRunner(model, self._lock), limits)
         else:
             kind = BeamPath if path == "beams" else GeneralPath
             yield from kind(model, self._traits_of(model), job, decoder).run(self._lock)

@@ -8,8 +8,8 @@ small product first, and a layer that neither serves stays as it is.
 
 import math
 import warnings
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import TypeAlias
 
 import torch
@@ -20,6 +20,8 @@ Product: TypeAlias = Callable[[Tensor], Tensor]
 Packer: TypeAlias = Callable[[Tensor, Tensor | None], Product | None]
 
 _TOP_HALF_EXPONENT = 15
+_SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+"""Layers that get the same rows. One wide product takes less time than several narrow ones."""
 
 
 def _halved(weight: Tensor, bias: Tensor | None) -> Product | None:
@@ -30,11 +32,9 @@ def _halved(weight: Tensor, bias: Tensor | None) -> Product | None:
     if not torch.equal(scaled.half().float(), scaled):
         return None
     with warnings.catch_warnings(action="ignore"):
-        packed = torch.ops.quantized.linear_prepack_fp16(
-            scaled, None if bias is None else bias * scale
-        )
-    product, back = torch.ops.quantized.linear_dynamic_fp16.default, torch.tensor(1 / scale)
-    return lambda rows: product(rows, packed).mul_(back)
+        packed = torch.ops.quantized.linear_prepack_fp16(scaled, bias)
+    product, down = torch.ops.quantized.linear_dynamic_fp16.default, torch.tensor(1 / scale)
+    return lambda rows: product(rows * down, packed)
 
 
 def _blocked(weight: Tensor, bias: Tensor | None) -> Product:
@@ -74,8 +74,38 @@ class PackedLinear(nn.Module):
         return self.product(rows)
 
 
+class _Joined:
+    """The first sibling to be called computes the results of all, and each takes its own."""
+
+    def __init__(self, product: Product, widths: list[int]) -> None:
+        self._product = product
+        self._widths = widths
+        self._waiting: dict[int, tuple[Tensor, Tensor]] = {}
+        """By sibling: the rows, and their result."""
+
+    def part(self, at: int, rows: Tensor) -> Tensor:
+        if at not in self._waiting or self._waiting[at][0] is not rows:
+            parts = self._product(rows).split_with_sizes(self._widths, -1)
+            self._waiting = {number: (rows, part) for number, part in enumerate(parts)}
+        return self._waiting.pop(at)[1]
+
+
+def _join(module: nn.Module, names: Sequence[str]) -> None:
+    layers = [layer for name in names if type(layer := getattr(module, name, None)) is nn.Linear]
+    biases = [layer.bias for layer in layers if layer.bias is not None]
+    if len(layers) < len(names) or 0 < len(biases) < len(names) or not layers[0].weight.is_cpu:
+        return
+    weight = torch.cat([layer.weight for layer in layers])
+    if product := pack(weight, torch.cat([*biases]) if biases else None):
+        joined = _Joined(product, [layer.out_features for layer in layers])
+        for at, name in enumerate(names):
+            setattr(module, name, PackedLinear(partial(joined.part, at)))
+
+
 def pack_layers(module: nn.Module) -> None:
     """Replace the plain linear layers under `module`, freeing each as it goes."""
+    for names in _SIBLINGS:
+        _join(module, names)
     for name in [name for name, _ in module.named_children()]:
         child = getattr(module, name)
         if type(child) not in (nn.Linear, Conv1D):

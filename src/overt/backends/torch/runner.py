@@ -36,8 +36,7 @@ class SlotRunner:
                 return_dict=True,
             )
         scores: Tensor = output.logits[0, : len(layout.logits)]
-        # The rules change the scores in place, which a tensor of inference mode forbids.
-        return scores.to(torch.float32, copy=True)
+        return scores.float()
 
     def clear(self) -> None:
         self._store = Store()
