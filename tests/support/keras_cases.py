@@ -21,14 +21,13 @@ _LLAMA3 = {
 # Each has values that are not KerasHub's defaults. GPT-2's context is no multiple of a chunk.
 SHAPES = {
     "gemma": {"head_dim": 16},
-    "gemma2": {"head_dim": 16, "query_pre_attn_scalar": 8, "sliding_window": 5},
+    "gemma2": {"head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 5},
     "gpt2": {"n_positions": len(TOKENS), "layer_norm_epsilon": 0.01},
     "llama": {"tie_word_embeddings": True, "rope_parameters": _LLAMA3},
     "mistral": {"sliding_window": None},
     "mixtral": {"num_local_experts": 4, "sliding_window": 5},
     "qwen2": {},
     "qwen3": {"head_dim": 16, "tie_word_embeddings": True},
-    "smollm3": {"no_rope_layers": [1, 0], "tie_word_embeddings": False},
 }
 
 _ALL_RULES = {"top_k": 40, "top_p": 0.9, "min_p": 0.02, "repetition_penalty": 1.3}

@@ -62,11 +62,11 @@ def network_of(framework):
     device = find_device(framework, "cpu")
     from overt.backends.keras.network import Network
 
-    def load(path):
+    def load(path, dtype="float32"):
         files = open_model_files(path)
         config = read_config(files, LoadSettings(backend=framework))
         with staged(files, config) as stage:
-            return Network(stage, config, "float32", device)
+            return Network(stage, config, dtype, device)
 
     return load
 
@@ -80,6 +80,19 @@ def test_cached_logits_are_transformers(network_of, folder, model_type):
         found.append(logits[0])
     expected = np.load(folder / model_type / "logits.npy")[90:]
     np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("model_type", ARCHITECTURES)
+def test_the_precision_reaches_every_matrix(network_of, folder, model_type):
+    weights = network_of(folder / model_type, "bfloat16")._model.weights
+    assert {weight.dtype for weight in weights if weight.ndim > 1} == {"bfloat16"}
+
+
+def test_a_weight_that_is_not_read_is_never_left_random(framework, folder, tiny, monkeypatch):
+    converter = "keras_hub.src.utils.transformers.convert_qwen"
+    monkeypatch.setattr(sys.modules[converter], "convert_weights", lambda *_: None)
+    with pytest.raises(InputError, match="reads nothing into"):
+        Model.from_pretrained(folder / "qwen2", backend=framework)
 
 
 @pytest.mark.parametrize("call", ["real plain", "real greedy", "real sampled"])

@@ -40,7 +40,7 @@ def test_another_architecture_is_refused_with_those_that_work(files_with, model_
         ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 4.0}}, 'rope_type is "yarn"'),
         ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
         ("mistral", {"sliding_window": 4096}, "sliding_window is 4096"),
-        ("gemma2", {"query_pre_attn_scalar": 7}, "query_pre_attn_scalar"),
+        ("gemma2", {"query_pre_attn_scalar": 2304 // 8}, "query_pre_attn_scalar"),
         ("gemma", {"rope_theta": 1e6}, "rope_theta"),
         ("gpt2", {"n_inner": 100}, "n_inner"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),

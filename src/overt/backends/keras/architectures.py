@@ -68,7 +68,7 @@ def _gemma(config: Config) -> Assumptions:
         "rope_theta": (10_000,),
         "tie_word_embeddings": (True,),
         "use_bidirectional_attention": (None, False),
-        "query_pre_attn_scalar": (config["head_dim"], _even_head_dim(config)),
+        "query_pre_attn_scalar": (config["head_dim"],),
         "layer_types": (alternating[: config["num_hidden_layers"]],),
     }
 
@@ -97,7 +97,6 @@ ARCHITECTURES = {
     "mixtral": Architecture("MixtralCausalLM", _mixtral),
     "qwen2": Architecture("QwenCausalLM", _qwen2),
     "qwen3": Architecture("Qwen3CausalLM", _qwen3),
-    "smollm3": Architecture("SmolLM3CausalLM", _qwen2),
 }
 
 

@@ -20,8 +20,9 @@ def decode(network: "Network", decoder: Decoder, job: Job, most_rows: int) -> It
     batch: list[Row] = []
     reserved = 0
     for request in job.requests if one_row else _in_pieces(job.requests, most_rows):
-        rows, finished = decoder.start(request, share=share)
-        yield from finished
+        started = decoder.start(request, share=share)
+        rows = started.rows
+        yield from started.finished
         needed = len(rows) if one_row else sum(len(row.seeds) for row in rows)
         if reserved + needed > most_rows:
             yield from _decode_batch(network, decoder, batch)

@@ -4,15 +4,14 @@ import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
-import keras_hub
 import numpy as np
 from numpy.typing import NDArray
 
-from overt.backends.keras.architectures import ARCHITECTURES, Config, key_value_shape, norm_epsilon
+from overt.backends.keras.architectures import Config, key_value_shape
 from overt.backends.keras.frameworks import Tensor, compile_for_jax, compile_for_tensorflow
+from overt.backends.keras.weights import load_model
 from overt.backends.tokenizer import context_size
 
 _CHUNK = 64
@@ -33,7 +32,7 @@ class Network:
         self._context = context_size(config) or sys.maxsize
         self._layers, *self._heads = key_value_shape(config)
         with keras.device(device):
-            self._model = _load(folder, config, dtype)
+            self._model = load_model(folder, config, dtype)
         self._static = keras.config.backend() == "jax"
         if self._static:
             self._compiled = compile_for_jax(self._forward, self._model.variables)
@@ -101,13 +100,3 @@ def _power_of_two(at_least: int) -> int:
 
 def _padded(numbers: Sequence[int], length: int) -> NDArray[np.int32]:
     return np.array([*numbers, *[0] * (length - len(numbers))], "int32")
-
-
-def _load(folder: Path, config: Config, dtype: str) -> Any:
-    backbone = keras_hub.models.Backbone.from_preset(str(folder), dtype=dtype)
-    # Several converters and layers put an epsilon of their own in place of the model's.
-    for layer in backbone._flatten_layers():
-        if hasattr(layer, "epsilon"):
-            layer.epsilon = norm_epsilon(config)
-    model_class = getattr(keras_hub.models, ARCHITECTURES[config["model_type"]].model_class)
-    return model_class(backbone=backbone, preprocessor=None, compile=False)
