@@ -52,8 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     command = _Command(args)
     with show_progress() as progress:
-        result, tasks = command.score(progress) if command.scores_only else command.run(progress)
-    command.outputs.save_samples(result, tasks)
+        result = command.score(progress) if command.scores_only else command.run(progress)
     with redirect_stdout(sys.stderr):
         print_run(result)
     if command.outputs.metrics:
@@ -79,7 +78,7 @@ class _Command:
         )
         self.outputs = _outputs(self._typed, self._flags)
 
-    def run(self, progress: Progress) -> tuple[Run, list[Task]]:
+    def run(self, progress: Progress) -> Run:
         flags, typed = self._flags, layers_of_settings(self._typed, self._settings)
         spec = specify_as_harness(flags["model"], self._choice, typed)
         if flags["eos"] != FLAGS["eos"].default:
@@ -88,11 +87,12 @@ class _Command:
         tasks = load_tasks(self._tasks, layers, spec.files)
         started = [Path(path) for path in flags["load_generations_intermediate_paths"] or ()]
         self._check(tasks, [])
+        if flags["generation_only"] and "metric_output_path" in self._typed:
+            log.warning("nothing is scored, so no file is written at --metric_output_path")
         order = Order(tasks, self._folder, layers, progress)
-        every = flags["save_every_k_tasks"]
-        return modes.generate(spec, tasks, order, self.outputs, every, started), tasks
+        return modes.generate(spec, tasks, order, self.outputs, started)
 
-    def score(self, progress: Progress) -> tuple[Run, list[Task]]:
+    def score(self, progress: Progress) -> Run:
         layers = [default_layer([]), Layer("argument", "", self._settings).only(_FOR_SCORING)]
         tasks = load_tasks(self._tasks, layers)
         order = Order(tasks, self._folder, layers, progress)
@@ -107,8 +107,11 @@ class _Command:
                 ", --".join(idle),
             )
         if path:
-            return modes.score_generations(Path(path), tasks, order), tasks
-        return modes.score_references(order), tasks
+            result = modes.score_generations(Path(path), tasks, order)
+        else:
+            result = modes.score_references(order)
+        self.outputs.save_samples(result, tasks)
+        return result
 
     def config(self, result: Run) -> dict[str, Any]:
         """Every flag of that harness, and Overt's own that were typed."""
@@ -155,4 +158,5 @@ def _outputs(typed: Mapping[str, Any], flags: Mapping[str, Any]) -> Outputs:
         generations=generations if asked and not flags["load_generations_path"] else None,
         references=flags["save_references_path"] if references else None,
         intermediate=generations,
+        every=flags["save_every_k_tasks"],
     )

@@ -22,10 +22,12 @@ log = logging.getLogger(__name__)
 class Outputs:
     """The paths as the flags give them; None for a file that is not wanted."""
 
-    metrics: Path | None = None
-    generations: str | None = None
-    references: str | None = None
-    intermediate: str | None = None
+    metrics: Path | None
+    generations: str | None
+    references: str | None
+    intermediate: str
+    every: int
+    """After how many problems the intermediate generations are written; below 1, never."""
 
     def check(self, tasks: Sequence[Task], inputs: Sequence[Path]) -> None:
         """Refuse, before any work, a file that cannot be written or would replace another."""
@@ -53,8 +55,6 @@ class Outputs:
 
     def save_intermediate(self, run: Run, tasks: Sequence[Task]) -> None:
         """Finished problems up to the first that is not, as that harness resumes by counting."""
-        if self.intermediate is None:
-            return
         for task in tasks:
             problems, wanted = _problems(run, task), run.record.tasks[task.name].n_samples or 1
             done = {(c.problem_id, c.sample): c for c in run.completions() if c.task == task.name}

@@ -25,7 +25,7 @@ from overt.runs.bigcode.files import Outputs
 from overt.runs.folder import RECORD, Run
 from overt.runs.importers import read_samples
 from overt.runs.model_run import run_model
-from overt.runs.plan import Order, Phase, Progress, plan_task
+from overt.runs.plan import Order, Phase, plan_task
 from overt.runs.score import score_source
 from overt.runs.sources import Source, file_source, reference_source
 from overt.tasks.task import Task
@@ -38,20 +38,30 @@ def generate(
     tasks: Sequence[Task],
     order: Order,
     outputs: Outputs,
-    save_every: int,
     started: Sequence[Path],
 ) -> Run:
-    """Generate, and score unless told not to.
+    """Generate, write the samples, and score unless told not to.
 
-    `started` has a file of intermediate generations for each task, or none. They are written
-    after every `save_every` problems, if that is positive.
+    `started` has a file of intermediate generations for each task, or none.
     """
     reuse = list(_started_samples(started, tasks, order))
     folder = order.output or _model_folder(spec, tasks, order, reuse)
-    order = replace(order, output=folder, reuse=reuse)
-    if save_every > 0:
-        order = replace(order, progress=_saving(order, tasks, outputs, save_every))
-    return run_model(spec, order)
+    interval, saved = outputs.every * order.settings.n_samples, False
+
+    def progress(phase: Phase, done: int, total: int) -> None:
+        nonlocal saved
+        order.progress(phase, done, total)
+        if phase == "generating" and interval > 0 and done % interval == 0:
+            outputs.save_intermediate(Run(folder), tasks)
+        # That harness's users count on having the generations, however the scoring ends.
+        if phase == "generating" and done == total:
+            outputs.save_samples(Run(folder), tasks)
+            saved = True
+
+    run = run_model(spec, replace(order, output=folder, reuse=reuse, progress=progress))
+    if not saved:
+        outputs.save_samples(run, tasks)
+    return run
 
 
 def score_generations(path: Path, tasks: Sequence[Task], order: Order) -> Run:
@@ -95,15 +105,6 @@ def _started_samples(
         for sample in read_samples(path, [task], False, first=settings.limit_start):
             if sample.problem_id in chosen and sample.sample < settings.n_samples:
                 yield sample
-
-
-def _saving(order: Order, tasks: Sequence[Task], outputs: Outputs, every: int) -> Progress:
-    def progress(phase: Phase, done: int, total: int) -> None:
-        order.progress(phase, done, total)
-        if phase == "generating" and done % (every * order.settings.n_samples) == 0:
-            outputs.save_intermediate(Run(order.folder()), tasks)
-
-    return progress
 
 
 def _model_folder(
