@@ -46,15 +46,17 @@ def cannot_confine(why: str) -> MachineError:
 
 
 def unconfined_start() -> Start:
-    return Start(0, b"", None, _temporary(), import_path(), ())
+    return Start(0, b"", b"", None, _temporary(), import_path(), ())
 
 
 def confined_start(abi: int, namespaces: bool, hidden: tuple[Path, ...]) -> Start:
-    from overt.sandbox.inside.landlock import SIGNALS_ABI
-    from overt.sandbox.seccomp import build_filter
+    from overt.sandbox.inside.landlock import SIGNALS_ABI, TRUNCATE_ABI
 
     try:
-        seccomp = build_filter(read_only_mounts=namespaces, signals_scoped=abi >= SIGNALS_ABI)
+        from overt.sandbox.seccomp import build_filter, build_signals_filter
+
+        seccomp = build_filter(read_only_mounts=namespaces, truncation_guarded=abi >= TRUNCATE_ABI)
+        signals = b"" if abi >= SIGNALS_ABI else build_signals_filter()
     except (ImportError, OSError, RuntimeError) as error:
         raise MachineError(
             f"generated code cannot be confined here: libseccomp does not load ({error})",
@@ -62,7 +64,7 @@ def confined_start(abi: int, namespaces: bool, hidden: tuple[Path, ...]) -> Star
         ) from None
     readable = readable_by_python(hidden)
     folder = _mount_point(readable) if namespaces else None
-    return Start(abi, seccomp, folder, _temporary(), import_path(), readable)
+    return Start(abi, seccomp, signals, folder, _temporary(), import_path(), readable)
 
 
 def _mount_point(readable: tuple[str, ...]) -> str:

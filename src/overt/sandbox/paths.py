@@ -10,7 +10,7 @@ from pathlib import Path
 
 _SYSTEM = """
     /bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/local/lib /usr/share/zoneinfo /nix/store
-    /etc/ld.so.cache /etc/localtime /dev/zero /dev/random /dev/urandom
+    /etc/ld.so.cache /etc/localtime /etc/mime.types /dev/zero /dev/random /dev/urandom
     /proc/cpuinfo /proc/meminfo /proc/stat /sys/devices/system/cpu
 """
 _TOOLCHAINS = """
@@ -49,15 +49,19 @@ def readable_by_commands(
 def _without(paths: Iterable[str | Path], hidden: Iterable[Path]) -> tuple[str, ...]:
     secret = [*_packages_with_answers(), *(path.resolve() for path in hidden)]
     roots = dict.fromkeys(Path(path).resolve() for path in paths)
-    return tuple(dict.fromkeys(str(path) for root in roots for path in _around(root, secret)))
+    return tuple(dict.fromkeys(path for root in roots for path in _around(root, secret)))
 
 
-def _around(path: Path, secret: list[Path]) -> Iterator[Path]:
-    """Landlock can only allow, so a folder that holds a secret is allowed entry by entry."""
+def _around(path: Path, secret: list[Path]) -> Iterator[str]:
+    """Landlock can only allow, so a folder that holds a secret is allowed entry by entry.
+
+    Imports need to list the folder itself, which a final slash asks for.
+    """
     inside = [other for other in secret if other.is_relative_to(path)]
     if not inside:
-        yield path
+        yield str(path)
     elif path not in inside and path.is_dir():
+        yield f"{path}/"
         for entry in path.iterdir():
             if not entry.is_symlink():
                 yield from _around(entry, inside)

@@ -3,7 +3,7 @@
 import os
 import platform
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 class Sandbox:
     """A context manager. Any thread may use it, and leaving it ends all programs at once.
 
+    `hidden` are folders of benchmark data, which stay unreadable even inside a system folder.
     `namespaces` and `landlock` hold it below what the machine offers, as an older one would.
     """
 
@@ -41,13 +42,14 @@ class Sandbox:
         self,
         settings: ScoreSettings | None = None,
         *,
+        hidden: Iterable[Path] = (),
         namespaces: bool = True,
         landlock: int | None = None,
     ) -> None:
         self._settings = ScoreSettings() if settings is None else settings
         self._namespaces, self._landlock = namespaces, landlock
         data_dir = os.environ.get("OVERT_DATA_DIR")
-        self._hidden = (Path(data_dir),) if data_dir else ()
+        self._hidden = (*hidden, Path(data_dir).expanduser()) if data_dir else (*hidden,)
         self._lock = threading.RLock()
         self._recordings: dict[Program, Future[Path]] = {}
         self.workers = self._settings.workers or usable_cores()

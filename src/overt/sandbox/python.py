@@ -1,6 +1,7 @@
 """Runs a Python program on a worker, and makes an outcome of how its two processes ended."""
 
 import signal
+import sys
 from typing import Any
 
 from overt.errors import MachineError
@@ -18,9 +19,10 @@ def run_python(
 ) -> Outcome:
     """`limits.cpu_seconds` is for one call of the code."""
     seconds = limits.cpu_seconds
-    job = Job(
-        program.code, program.tests, program.setup, program.entry_point, program.script, seconds
-    )
+    texts = (program.code, program.tests, program.setup, program.entry_point)
+    # Only on Linux does the server see the CPU time of a running program.
+    time_each_call = program.time_factor != 1 or sys.platform != "linux"
+    job = Job(*texts, program.script, seconds, time_each_call)
     whole = limits._replace(
         cpu_seconds=seconds * program.time_factor, idle_seconds=idle_seconds(seconds)
     )

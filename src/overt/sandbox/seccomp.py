@@ -10,7 +10,10 @@ import socket
 import termios
 from functools import cache
 
+import pyseccomp as seccomp
+
 from overt.sandbox.inside.confinement import OWN_PID
+from overt.sandbox.inside.landlock import RESTRICT
 from overt.sandbox.inside.messages import read_file
 
 _ALLOWED = """
@@ -35,9 +38,14 @@ _ALLOWED = """
     sendto recvfrom sendmsg recvmsg shutdown getsockname getpeername getsockopt setsockopt
     getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getgroups getpgid
     getpgrp getsid capget getrlimit setrlimit getrusage uname sysinfo getrandom
-    setuid setgid setresuid setresgid
+    setuid setgid setresuid setresgid landlock_restrict_self
 """
-_REFUSED = "socket connect bind listen accept accept4 ptrace mount unshare setns chroot truncate"
+_REFUSED = "socket connect bind listen accept accept4 ptrace mount unshare setns chroot"
+_UNSUPPORTED = """
+    fallocate getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr
+    fsetxattr removexattr lremovexattr fremovexattr
+"""
+"""They fail as on a file system that lacks them, which callers such as `shutil.copy2` expect."""
 _IGNORED = "setsid setpgid sched_setscheduler sched_setparam setpriority"
 """They succeed and do nothing. In its own process group a program is measured and ended whole."""
 _METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat"
@@ -45,34 +53,49 @@ _METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utime utimes fut
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _NEW_NAMESPACES = 0x7E020000
 _SOCKET_TYPE = 0xF
+_NUMBERS = {"landlock_restrict_self": RESTRICT}
+"""For a libseccomp that is older than the call."""
+
+
+class _Filter:
+    def __init__(self, default: int) -> None:
+        self._rules = seccomp.SyscallFilter(default)
+
+    def add(self, action: int, names: str, *conditions: tuple[int, ...]) -> None:
+        for name in names.split():
+            # A negative number is a call that this processor or this libseccomp does not have.
+            number = _NUMBERS.get(name) or seccomp.resolve_syscall(seccomp.Arch.NATIVE, name)
+            if number >= 0:
+                self._rules.add_rule(action, number, *(seccomp.Arg(*c) for c in conditions))
+
+    def as_bpf(self) -> bytes:
+        with open(os.memfd_create("filter"), "rb") as file:
+            self._rules.export_bpf(file)
+            return read_file(file.fileno())
 
 
 @cache
-def build_filter(read_only_mounts: bool, signals_scoped: bool) -> bytes:
-    """The filter as BPF. The arguments say what the other layers already see to."""
-    import pyseccomp as seccomp
+def build_signals_filter() -> bytes:
+    """Lets a process signal only the one that loaded the filter."""
+    rules = _Filter(seccomp.ALLOW)
+    rules.add(seccomp.ERRNO(errno.EPERM), _SIGNALS, (0, seccomp.NE, OWN_PID))
+    return rules.as_bpf()
 
-    rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.ENOSYS))
 
-    def add(action: int, names: str, *conditions: tuple[int, ...]) -> None:
-        for name in names.split():
-            # A negative number is a call that this processor or this libseccomp does not have.
-            if (number := seccomp.resolve_syscall(seccomp.Arch.NATIVE, name)) >= 0:
-                rules.add_rule(action, number, *(seccomp.Arg(*c) for c in conditions))
-
+@cache
+def build_filter(read_only_mounts: bool, truncation_guarded: bool) -> bytes:
+    """The arguments say what the other layers see to. Signals are always left to them."""
+    rules = _Filter(seccomp.ERRNO(errno.ENOSYS))
+    add, refuse = rules.add, seccomp.ERRNO(errno.EPERM)
     allow, equal, masked = seccomp.ALLOW, seccomp.EQ, seccomp.MASKED_EQ
-    add(allow, _ALLOWED)
-    add(seccomp.ERRNO(errno.EPERM), _REFUSED)
-    add(seccomp.ERRNO(errno.EOPNOTSUPP), "fallocate")
+    add(allow, f"{_ALLOWED} {_SIGNALS}")
+    add(refuse, _REFUSED)
+    add(seccomp.ERRNO(errno.EOPNOTSUPP), _UNSUPPORTED)
     add(seccomp.ERRNO(0), _IGNORED)
     add(allow if read_only_mounts else seccomp.ERRNO(0), _METADATA)
+    add(allow if truncation_guarded else refuse, "truncate")
     add(allow, "clone", (0, masked, _NEW_NAMESPACES, 0))
     add(allow, "prlimit64 sched_setaffinity", (0, equal, 0))
-    if signals_scoped:
-        add(allow, _SIGNALS)
-    else:
-        add(allow, _SIGNALS, (0, equal, OWN_PID))
-        add(seccomp.ERRNO(errno.EPERM), _SIGNALS, (0, seccomp.NE, OWN_PID))
     # A datagram pair could still send to any socket that has a name.
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
         add(allow, "socketpair", (0, equal, socket.AF_UNIX), (1, masked, _SOCKET_TYPE, kind))
@@ -89,9 +112,7 @@ def build_filter(read_only_mounts: bool, signals_scoped: bool) -> bytes:
         add(allow, "fcntl", (1, equal, command))
     for name in ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX"):
         add(allow, "ioctl", (1, equal, getattr(termios, name)))
-    with open(os.memfd_create("filter"), "rb") as file:
-        rules.export_bpf(file)
-        return read_file(file.fileno())
+    return rules.as_bpf()
 
 
 def _fcntl_commands() -> list[int]:

@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-import overt
 from overt.errors import MachineError
 from overt.sandbox.inside import messages
 from overt.sandbox.inside.folder import remove_tree
@@ -167,7 +166,7 @@ class Workers:
 
 
 def _python(module: str) -> list[str]:
-    packages = str(Path(overt.__file__).parents[1])
+    packages = str(Path(__file__).parents[2])
     return [sys.executable, "-S", "-P", "-X", "utf8", "-c", _BOOT.format(module), packages]
 
 

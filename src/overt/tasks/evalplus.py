@@ -65,6 +65,7 @@ def _releases(name: str, file: str, pins: Mapping[str, tuple[str, str]]) -> dict
 
 class HumanEvalPlus(_PlusTask):
     name = "humanevalplus"
+    benchmark = "humanevalplus"
     description = "HumanEval with about 750 more inputs for each problem"
     licence = "Apache-2.0 and MIT"
     stop_strings = humaneval.STOP_STRINGS
@@ -87,6 +88,12 @@ class HumanEvalPlus(_PlusTask):
 
     def bigcode_reference(self, problem: Problem) -> str:
         return f"\n{problem.data['test']}\ncheck({problem.data['entry_point']})"
+
+
+class UnstrippedHumanEvalPlus(HumanEvalPlus):
+    name = "humanevalplus-unstripped"
+    description = "HumanEval+ with each prompt's last newline kept"
+    strip_prompt = False
 
 
 class MbppPlus(_PlusTask):
@@ -126,4 +133,4 @@ def _source(module: str) -> str:
 
 
 def tasks() -> list[Task]:
-    return [HumanEvalPlus(), MbppPlus()]
+    return [HumanEvalPlus(), UnstrippedHumanEvalPlus(), MbppPlus()]

@@ -19,6 +19,8 @@ class Mbpp(PinnedTask):
     licence = "CC BY 4.0"
     credit = "Austin et al. 2021, Google Research"
     stop_strings = STOP_STRINGS
+    timeout = 10.0
+    """The reference of problem 123 needs about 4 s, so 3 s would judge the machine's speed."""
     data = DataFile(
         "mbpp/mbpp.jsonl",
         github("google-research/google-research", "master", "mbpp/mbpp.jsonl"),

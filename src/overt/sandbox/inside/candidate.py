@@ -12,25 +12,29 @@ from contextlib import suppress
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.link import Link, NotPlain, dump_plain
+from overt.sandbox.inside.exchange import NotPlain, dump_plain
+from overt.sandbox.inside.link import Link
 from overt.sandbox.inside.objects import CODE_FILE
 from overt.sandbox.inside.remote import OPERATIONS
 from overt.sandbox.inside.timer import CallTimer
 
 MEMORY_STATUS = 111
 """The exit status of a process that ran out of memory."""
-_OWN_FRAMES = 20
+_OWN_FRAMES = 30
 """Added to the recursion limit, so that code has at least the depth that it would have alone."""
 
 
-class _Candidate(Link):
-    def __init__(self, incoming: int, outgoing: int) -> None:
+class Candidate(Link):
+    """Made before the fork. Each forked process then calls `serve` once."""
+
+    def __init__(self) -> None:
         self._module = sys.modules["candidate"] = ModuleType("candidate")
-        super().__init__(incoming, outgoing, vars(self._module))
-        self._pid = os.getpid()
+        super().__init__(vars(self._module))
+        self._pid = 0
         self._streams = (sys.stdout, sys.stderr)
         self._timer = CallTimer()
         self._seconds = 0.0
+        self._time_each_call = False
         self._queued: Iterator[tuple[bytes, float]] = iter(())
         self.operations = OPERATIONS | {
             "load": self._load,
@@ -40,6 +44,22 @@ class _Candidate(Link):
             "drain": self._drain,
             "run script": self._run_script,
         }
+        sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
+
+    def serve(self, incoming: int, outgoing: int) -> NoReturn:
+        self._pid = os.getpid()
+        self.connect(incoming, outgoing)
+        try:
+            while True:
+                self.answer(self.receive()[1])
+        except SystemExit as stop:
+            os._exit(stop.code if isinstance(stop.code, int) else 0)
+        except MemoryError:
+            os._exit(MEMORY_STATUS)
+        except BaseException as error:
+            _say(repr(error))
+        finally:
+            os._exit(1)
 
     def broken(self, error: Exception) -> NoReturn:
         if not isinstance(error, EOFError):
@@ -47,7 +67,8 @@ class _Candidate(Link):
         os._exit(1)
 
     def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
-        self._timer.start(self._seconds)
+        if self._time_each_call:
+            self._timer.start(self._seconds)
         try:
             return super().perform(operation, arguments)
         finally:
@@ -55,10 +76,13 @@ class _Candidate(Link):
             if os.getpid() != self._pid:  # A process that the code forked must not answer too.
                 os._exit(0)
 
-    def _load(self, source: str, script: bool, seconds: float, classes: list[str]) -> Any:
+    def _load(
+        self, source: str, script: bool, seconds: float, time_each_call: bool, classes: list[str]
+    ) -> Any:
         """Give the syntax error as text, or which of the tests' `classes` the code defines too."""
-        self._seconds = seconds
-        self._timer.start(seconds)
+        self._seconds, self._time_each_call = seconds, time_each_call
+        if time_each_call:
+            self._timer.start(seconds)
         try:
             self._code = compile(source, CODE_FILE, "exec", dont_inherit=True)
         except SyntaxError as error:
@@ -101,7 +125,7 @@ class _Candidate(Link):
             self._timer.start(0)
             try:
                 self.send("item", (dump_plain(result), took))
-            except (NotPlain, RecursionError):
+            except NotPlain:
                 return result, took
             del result  # Freeing a large one is not the next call's work.
         return None
@@ -163,19 +187,3 @@ def _flush(*streams: Any) -> None:
 def _say(text: str) -> None:
     with suppress(OSError):
         os.write(2, f"{text}\n".encode(errors="replace"))
-
-
-def main(incoming: int, outgoing: int) -> NoReturn:
-    link = _Candidate(incoming, outgoing)
-    random.seed(0)
-    sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
-    try:
-        while True:
-            link.answer(link.receive()[1])
-    except SystemExit as stop:
-        os._exit(stop.code if isinstance(stop.code, int) else 0)
-    except MemoryError:
-        os._exit(MEMORY_STATUS)
-    except BaseException as error:
-        _say(repr(error))
-        os._exit(1)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from overt.sandbox.inside.landlock import Ruleset
 from overt.sandbox.inside.libc import call
-from overt.sandbox.inside.messages import MB, Limits
+from overt.sandbox.inside.messages import MB, Limits, Start
 
 OWN_PID = 0x7EADBEE7
 """Stands in a seccomp filter for the id of the process that loads it."""
@@ -25,10 +25,21 @@ def prepare_server() -> None:
     """Set once what every child inherits, so that the caller's shell cannot change a verdict."""
     _set_limit("RLIMIT_CORE", 0)
     os.umask(0o022)
+    adopt_orphans()
     if LINUX:
-        _set_limit("RLIMIT_STACK", _STACK_BYTES)
-        call("prctl", _PR_SUBREAPER, 1, 0, 0, 0)
+        # Programs that recurse deeply raise this one. The stack counts as memory.
+        _set_limit("RLIMIT_STACK", _STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1])
         call("prctl", _PR_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    if LINUX:
+        call("prctl", _PR_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    if LINUX:
+        call("prctl", _PR_DEATH_SIGNAL, 9, 0, 0, 0)
 
 
 def limit_resources(limits: Limits, python: bool) -> None:
@@ -39,7 +50,6 @@ def limit_resources(limits: Limits, python: bool) -> None:
     _set_limit("RLIMIT_CPU", int(limits.cpu_seconds) * 2 + 10)
     if not LINUX:
         return
-    call("prctl", _PR_DEATH_SIGNAL, 9, 0, 0, 0)
     if python:  # Other runtimes reserve far more memory than they use.
         _set_limit("RLIMIT_DATA", limits.memory_mb * MB)
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
@@ -47,9 +57,9 @@ def limit_resources(limits: Limits, python: bool) -> None:
         raise OSError(f"ulimit -v allows {address_space // MB} MB, less than memory_mb")
 
 
-def _set_limit(name: str, value: int) -> None:
+def _set_limit(name: str, value: int, hard: int | None = None) -> None:
     try:
-        resource.setrlimit(getattr(resource, name), (value, value))
+        resource.setrlimit(getattr(resource, name), (value, value if hard is None else hard))
     except (ValueError, OverflowError, OSError) as error:
         raise OSError(f"the system refuses to set {name} to {value}: {error}") from None
 
@@ -57,17 +67,30 @@ def _set_limit(name: str, value: int) -> None:
 class Guards:
     """Landlock and seccomp for the children that use one folder."""
 
-    def __init__(self, abi: int, seccomp: bytes, folder: str, readable: Sequence[str]) -> None:
-        self._ruleset = Ruleset(abi, folder, readable)
-        self._seccomp = seccomp
+    def __init__(self, start: Start, folder: str, readable: Sequence[str]) -> None:
+        self._start = start
+        self._ruleset = Ruleset(start.landlock_abi, folder, readable)
+        self.signals_scoped = not start.signals_filter
 
-    def apply(self) -> None:
+    def limit_calls(self) -> None:
+        """The part that a parent can apply for all its children."""
         call("capset", _CAPABILITIES_V3, bytes(24))
+        _load_filter(self._start.seccomp_filter)
+
+    def limit_reach(self) -> None:
+        """The part that each process applies itself, to be kept from its parent and siblings."""
         self._ruleset.apply()
-        code = self._seccomp.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid()))
-        buffer = ctypes.c_char_p(code)
-        address = ctypes.c_void_p.from_buffer(buffer).value
-        call("prctl", _PR_SECCOMP, 2, struct.pack("HP", len(code) // 8, address), 0, 0)
+        if code := self._start.signals_filter:
+            _load_filter(code.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid())))
+
+    def fileno(self) -> int:
+        return self._ruleset.fd
 
     def close(self) -> None:
-        self._ruleset.close()
+        os.close(self._ruleset.fd)
+
+
+def _load_filter(code: bytes) -> None:
+    buffer = ctypes.c_char_p(code)
+    address = ctypes.c_void_p.from_buffer(buffer).value
+    call("prctl", _PR_SECCOMP, 2, struct.pack("HP", len(code) // 8, address), 0, 0)

@@ -27,7 +27,8 @@ class PrivateFolder:
     def used_bytes(self, processes: list[int], enough: int) -> int:
         use = os.statvfs(self.path)
         entries = use.f_files - use.f_ffree
-        return (use.f_blocks - use.f_bfree) * use.f_frsize + entries * _ENTRY_BYTES
+        elsewhere = _deleted_files(processes, except_on=os.stat(self.path).st_dev)
+        return (use.f_blocks - use.f_bfree) * use.f_frsize + entries * _ENTRY_BYTES + elsewhere
 
     def check_room(self) -> None:
         """It shares its room with nobody."""
@@ -48,7 +49,7 @@ class DiskFolder:
 
     def used_bytes(self, processes: list[int], enough: int) -> int:
         """The folder's size, and that of deleted files that are still open, counted to `enough`."""
-        total = sum(_deleted_files(processes).values())
+        total = _deleted_files(processes)
         folders = [self.path]
         while folders and total <= enough:
             try:
@@ -76,16 +77,17 @@ def is_untouched(path: str) -> bool:
         return False
 
 
-def _deleted_files(processes: list[int]) -> dict[int, int]:
+def _deleted_files(processes: list[int], except_on: int | None = None) -> int:
+    """The size of the open files that have no name, those of `memfd_create` among them."""
     sizes = {}
     for pid in processes:
         with suppress(OSError):
             for name in os.listdir(f"/proc/{pid}/fd"):
                 with suppress(OSError):
                     file = os.stat(f"/proc/{pid}/fd/{name}")
-                    if file.st_nlink == 0:
+                    if file.st_nlink == 0 and file.st_dev != except_on:
                         sizes[file.st_ino] = file.st_blocks * 512
-    return sizes
+    return sum(sizes.values())
 
 
 def remove_tree(root: str) -> None:

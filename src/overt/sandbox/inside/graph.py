@@ -26,6 +26,7 @@ class Graph:
         self._kinds: dict[int, str] = {}
         self._numbers: dict[int, int] = {}
         self._watched: dict[int, Parts] = {}
+        self._changed: list[int] = []
 
     def watch(self) -> None:
         """Note the state of the mutable objects, so that `pack` sends the changed ones again."""
@@ -33,8 +34,17 @@ class Graph:
             if self._objects.kinds[name].fill:
                 self._watched[number] = self._parts(number)
 
+    def adopt(self, values: list[Any], changed: bool) -> None:
+        """Number built-in containers that crossed by other means. `pack` sends changed ones."""
+        for number, value in enumerate(values):
+            kind = f"builtins.{type(value).__name__}"
+            self._add(number, kind, value)
+            if changed and self._objects.kinds[kind].fill:
+                self._changed.append(number)
+
     def pack(self, value: Any) -> Packed:
         pending = [n for n, before in self._watched.items() if _differ(before, self._parts(n))]
+        pending += self._changed
         (root,) = self._references([value], pending)
         nodes = {}
         while pending:

@@ -7,24 +7,32 @@ import os
 import pickle
 import random
 import re
+import resource
 import signal
+import socket
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from importlib import import_module
+from functools import lru_cache, partial
 from operator import getitem
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from overt.sandbox.inside.candidate import MEMORY_STATUS
+from overt.sandbox.inside.exchange import load_plain
 from overt.sandbox.inside.explanation import brief, explain
-from overt.sandbox.inside.link import Link, load_plain
-from overt.sandbox.inside.messages import Job, read_file, replace_file
+from overt.sandbox.inside.launcher import print_to
+from overt.sandbox.inside.link import Link
+from overt.sandbox.inside.messages import Job, read_file, receive_files, replace_file
 from overt.sandbox.inside.objects import CODE_FILE
 from overt.sandbox.inside.remote import OPERATIONS
 
+HARMLESS_MODULES = frozenset(
+    ["bisect", "collections", "collections.abc", "copy", "functools", "heapq", "itertools", "math", "operator", "pickle", "random", "re", "string", "typing"]
+)
+"""Loaded in advance. Tests that import no others leave nothing behind for the next tests."""
+_SECONDS_FOR_REUSE, _KILOBYTES_FOR_REUSE = 1, 32 * 1024
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
 _ATTRIBUTE_OPERATIONS = ("getattr", "setattr", "delattr")
 
@@ -50,9 +58,11 @@ class _Names(dict[str, Any]):
 class _Judge(Link):
     operations = OPERATIONS
 
-    def __init__(self, incoming: int, outgoing: int, job: Job, report: int) -> None:
-        self._namespace = vars(sys.modules.setdefault("tests", ModuleType("tests")))
-        super().__init__(incoming, outgoing, self._namespace)
+    def __init__(self, job: Job, report: int) -> None:
+        sys.modules["tests"] = ModuleType("tests")
+        self._namespace = vars(sys.modules["tests"])
+        super().__init__(self._namespace)
+        self._harmless = True
         self._job = job
         self._report_fd = report
         self._report: dict[str, Any] = {}
@@ -62,6 +72,7 @@ class _Judge(Link):
         self.names = _Names(vars(builtins))
         self.names.look_up = self._look_up
         self.names.update(
+            __import__=self._import,
             brief=brief,
             call_each=self._call_each,
             report_answer=lambda value: self._note(answer=str(value)),
@@ -70,35 +81,53 @@ class _Judge(Link):
         )
         self._namespace["__builtins__"] = self.names
 
-    def run(self) -> NoReturn:
+    def run(self) -> None:
         job = self._job
-        sources = {"<setup>": job.setup, "<tests>": job.tests, CODE_FILE: job.code}
         try:
-            exec(compile(job.setup, "<setup>", "exec", dont_inherit=True), self._namespace)
-            self._load()
-            exec(compile(job.tests, "<tests>", "exec", dont_inherit=True), self._namespace)
+            exec(_compiled(job.setup, "<setup>"), self._namespace)
+            if refusal := self._load():
+                return self._conclude(*refusal)
+            exec(_compiled(job.tests, "<tests>"), self._namespace)
         except BaseException as error:
             status = _status(error)
             # Explaining asks the candidate for a repr, which may never come.
             self._note(status=status, detail=type(error).__name__)
+            sources = {"<setup>": job.setup, "<tests>": job.tests, CODE_FILE: job.code}
             detail = explain(error, sources, with_test=not self._unchecked)
             self._note(detail=detail)
-            self._finish(
-                status, detail + (self._describe_last_call() if status == "failed" else "")
-            )
-        self._finish("passed")
+            last_call = self._describe_last_call() if status == "failed" else ""
+            return self._conclude(status, detail + last_call)
+        return self._conclude("passed")
 
-    def _load(self) -> None:
+    def tidy_up(self) -> bool:
+        """Drop the tests' values, and say whether the process is as good as new."""
+        self._namespace.clear()
+        use = resource.getrusage(resource.RUSAGE_SELF)
+        return (
+            self._harmless
+            and not self.objects.has_lent
+            and use.ru_utime + use.ru_stime < _SECONDS_FOR_REUSE
+            and use.ru_maxrss < _KILOBYTES_FOR_REUSE
+        )
+
+    def _load(self) -> tuple[str, str] | None:
+        """Have the code run. The result is a status and a reason, if the tests cannot start."""
         job = self._job
         classes = [n for n in _CLASS.findall(f"{job.setup}\n{job.tests}") if n != job.entry_point]
-        answer = self.ask("load", job.code, job.script, job.seconds_per_call, list(classes))
+        timing = (job.seconds_per_call, job.time_each_call)
+        answer = self.ask("load", job.code, job.script, *timing, list(classes))
         if isinstance(answer, str):
-            self._finish("syntax", answer)
+            return "syntax", answer
         self.objects.shared = set(classes).intersection(answer)
         if job.entry_point and job.entry_point.isidentifier() and not job.script:
             if not (found := self.ask("look up", job.entry_point)):
-                self._finish("error", f"NameError: the code does not define {job.entry_point}")
+                return "error", f"NameError: the code does not define {job.entry_point}"
             self._namespace[job.entry_point] = found[0]
+        return None
+
+    def _import(self, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
+        self._harmless &= name in HARMLESS_MODULES
+        return __import__(name, *arguments, **keywords)
 
     def _look_up(self, name: str) -> Any:
         if not (found := self.ask("look up", name)):
@@ -107,11 +136,12 @@ class _Judge(Link):
         # Tests that lean on the code's imports get their own copy, which the code cannot alter.
         if name in sys.stdlib_module_names and f"{name}." in self._job.tests:
             # After `from datetime import datetime` the name is the module's member.
-            standard = import_module(name)
+            standard = self._import(name)
             value = standard if module else getattr(standard, name, standard)
         elif module:
             with suppress(ImportError):
-                value = import_module(module)
+                self._import(module)
+                value = sys.modules[module]
         if callable(value) or module:
             self.names[name] = value
         return value
@@ -194,13 +224,22 @@ class _Judge(Link):
         self._report.update(facts)
         replace_file(self._report_fd, marshal.dumps(self._report))
 
-    def _finish(self, status: str, detail: str = "") -> NoReturn:
+    def _conclude(self, status: str, detail: str = "") -> None:
         if self._unchecked:
             detail += f"\nthe input was {brief(pickle.loads(self._unchecked[0]))}"
         self._note(status=status, detail=detail.strip())
         with suppress(Exception):
             self._stdout.flush()
+
+    def _finish(self, status: str, detail: str = "") -> NoReturn:
+        """End from inside the tests, which could catch any exception."""
+        self._conclude(status, detail)
         os._exit(0)
+
+
+@lru_cache(maxsize=16)
+def _compiled(source: str, name: str) -> CodeType:
+    return compile(source, name, "exec", dont_inherit=True)
 
 
 def _status(error: BaseException) -> str:
@@ -211,16 +250,27 @@ def _status(error: BaseException) -> str:
     return "failed" if isinstance(error, AssertionError) else "error"
 
 
-def main(incoming: int, outgoing: int, job: int, report: int, tape: int | None = None) -> NoReturn:
-    judge = _Judge(incoming, outgoing, Job(*marshal.loads(read_file(job))), report)
-    if tape is not None:
-        reader = io.BufferedReader(io.FileIO(tape, closefd=False))
-        judge.names["recorded"] = lambda: pickle.load(reader)
-        judge.names["record"] = partial(_append, io.BufferedWriter(io.FileIO(tape, "w")))
-    random.seed(0)
-    judge.run()
+def main(orders: socket.socket, finished: int, job: int, report: int) -> NoReturn:
+    """Judge one job for each order, for as long as none can have left a trace in this process."""
+    modules = len(sys.modules) + 1
+    while fds := receive_files(orders):
+        output, incoming, outgoing, *tapes = fds
+        print_to(output)
+        judge = _Judge(Job(*marshal.loads(read_file(job))), report)
+        judge.connect(incoming, outgoing)
+        for tape in tapes:
+            judge.names["recorded"] = partial(pickle.load, open(tape, "rb", closefd=False))  # noqa: SIM115
+            judge.names["record"] = partial(_append, tape)
+        random.seed(0)
+        judge.run()
+        if not judge.tidy_up() or len(sys.modules) != modules:
+            break
+        for fd in fds[1:]:
+            os.close(fd)
+        os.write(finished, b"!")
+    os._exit(0)
 
 
-def _append(tape: io.BufferedWriter, value: Any) -> None:
-    pickle.dump(value, tape, 5)
-    tape.flush()
+def _append(tape: int, value: Any) -> None:
+    with open(tape, "wb", closefd=False) as file:
+        pickle.dump(value, file, 5)

@@ -7,12 +7,14 @@ from collections.abc import Iterable
 
 from overt.sandbox.inside.libc import call
 
-_CREATE, _ADD_RULE, _RESTRICT = 444, 445, 446  # the same on x86-64 and arm64
+_CREATE, _ADD_RULE, RESTRICT = 444, 445, 446  # the same on x86-64 and arm64
 _EXECUTE, _WRITE, _READ, _LIST = 1, 2, 4, 8
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _FILE_RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16}
 _SIGNALS_AND_SOCKETS = 3
 
+TRUNCATE_ABI = 3
+"""From this version, in Linux 6.2, Landlock covers `truncate`."""
 SIGNALS_ABI = 6
 """From this version, in Linux 6.12, Landlock keeps signals inside the sandbox."""
 
@@ -29,12 +31,13 @@ class Ruleset:
         rights = (1 << _FILE_RIGHTS_BY_ABI[min(version, 5)]) - 1
         scopes = _SIGNALS_AND_SOCKETS if version >= SIGNALS_ABI else 0
         handled = struct.pack("3Q", rights, 0, scopes)
-        self._fd = call("syscall", _CREATE, handled, len(handled), 0)
+        self.fd = call("syscall", _CREATE, handled, len(handled), 0)
         self._allow(folder, rights & ~_MAKE_DEVICES)
         self._allow(os.devnull, _READ | _WRITE)
         for path in readable:
             try:
-                self._allow(path, _READ | _LIST | _EXECUTE)
+                only_list = path.endswith("/")
+                self._allow(path, _LIST if only_list else _READ | _LIST | _EXECUTE)
             except (FileNotFoundError, NotADirectoryError, PermissionError):
                 continue
 
@@ -43,12 +46,9 @@ class Ruleset:
         try:
             if not stat.S_ISDIR(os.fstat(fd).st_mode):
                 rights &= ~_LIST
-            call("syscall", _ADD_RULE, self._fd, 1, struct.pack("=Qi", rights, fd), 0)
+            call("syscall", _ADD_RULE, self.fd, 1, struct.pack("=Qi", rights, fd), 0)
         finally:
             os.close(fd)
 
     def apply(self) -> None:
-        call("syscall", _RESTRICT, self._fd, 0)
-
-    def close(self) -> None:
-        os.close(self._fd)
+        call("syscall", RESTRICT, self.fd, 0)

@@ -1,103 +1,122 @@
-"""Forks and confines the children of one run."""
+"""Forks children that lead a process group each, within limits and in one folder."""
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
-from overt.sandbox.inside.confinement import Guards, limit_resources
-from overt.sandbox.inside.folder import DiskFolder, PrivateFolder
-from overt.sandbox.inside.messages import Limits, Result
-from overt.sandbox.inside.watch import Watch
+from overt.sandbox.inside.confinement import Guards, die_with_parent, limit_resources
+from overt.sandbox.inside.messages import Limits
 
 _NO_FD_ABOVE = 64
 """A server holds only a few files, and gives each the lowest free number."""
 
 
+class Group:
+    """A child and all that it starts, which seccomp keeps from leaving the group."""
+
+    def __init__(self, leader: int, cpu_seconds: float) -> None:
+        self.leader = leader
+        self.cpu_seconds = cpu_seconds
+        """The limit."""
+        self.returncode: int | None = None
+        self.leader_seconds = self.other_seconds = 0.0
+        """The CPU time of the processes that have been collected."""
+        self.slowed = False
+        """Whether its priority has been lowered."""
+        self._gone = False
+        # The child does the same; whichever is first, the group exists before it is killed.
+        with suppress(OSError):
+            os.setpgid(leader, leader)
+
+    def leader_has_ended(self) -> bool:
+        return self._collect(self.leader, os.WNOHANG)
+
+    def end(self) -> None:
+        if self._gone:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.leader, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            while self._collect(-self.leader, 0):
+                continue
+        if self.returncode is None:  # Unconfined, it may have left its group.
+            os.kill(self.leader, signal.SIGKILL)
+            self._collect(self.leader, 0)
+        self._gone = True
+
+    def _collect(self, which: int, options: int) -> bool:
+        pid, status, use = os.wait4(which, options)
+        if pid == self.leader:
+            self.returncode = os.waitstatus_to_exitcode(status)
+            self.leader_seconds = use.ru_utime + use.ru_stime
+        elif pid:
+            self.other_seconds += use.ru_utime + use.ru_stime
+        return bool(pid)
+
+
 class Launcher:
-    def __init__(
-        self,
-        limits: Limits,
-        guards: Guards | None,
-        folder: PrivateFolder | DiskFolder,
-        watch: Watch,
-    ) -> None:
-        self._limits, self._guards, self._folder, self.watch = limits, guards, folder, watch
+    def __init__(self, guards: Guards | None, folder: str) -> None:
+        self.guards, self._folder = guards, folder
         # A child closes its end before the program starts, so no program can feign a fault.
-        self._faults, self._faults_end = os.pipe()
-        self._childrens_fds = [self._faults_end]
+        self._faults, self.faults_end = os.pipe()
+        os.set_blocking(self._faults, False)
 
-    def pipe(self) -> tuple[int, int]:
-        ends = os.pipe()
-        self._childrens_fds += ends
-        return ends
-
-    def python(self, main: Callable[..., None], fds: list[int], extra_seconds: float) -> int:
-        limits = self._limits._replace(cpu_seconds=self._limits.cpu_seconds + extra_seconds)
-        if child := self._fork(limits):
-            return child
+    def start(self, main: Callable[[], object], limits: Limits, python: bool) -> Group:
+        """Call `main` in a new child. An error in it is a fault of the machine."""
+        if child := os.fork():
+            return Group(child, limits.cpu_seconds)
         try:
-            self._prepare(lambda: self._confine(limits, python=True))
-            _close_all_but(fds)
-            main(*fds)
+            os.setpgid(0, 0)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.chdir(self._folder)
+            limit_resources(limits, python)
+            main()
+        except BaseException as error:
+            os.write(self.faults_end, f"{error}\n".encode(errors="replace"))
         finally:
             os._exit(1)
 
-    def command(self, argv: tuple[str, ...], environment: dict[str, str]) -> int:
-        def start() -> None:
-            self._confine(self._limits, python=False)
-            _close_all_but([self._faults_end])
+    def confine(self, kept: Iterable[int]) -> None:
+        """In a child: apply all the guards, and close the files that are not `kept`."""
+        die_with_parent()
+        if self.guards:
+            self.guards.limit_calls()
+            self.guards.limit_reach()
+        close_all_but(kept)
+
+    def command(
+        self, argv: tuple[str, ...], environment: dict[str, str], limits: Limits, output: int
+    ) -> Group:
+        def execute() -> None:
+            print_to(output)
+            self.confine([self.faults_end])
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             os.execve(argv[0], argv, environment)
 
-        if child := self._fork(self._limits):
-            return child
-        self._prepare(start)
-        os._exit(1)
+        return self.start(execute, limits, python=False)
 
-    def wait(self, last: int, subject: int) -> Result:
-        self._close_childrens_fds()
-        result = self.watch.wait(last, subject)
-        if fault := os.read(self._faults, 4096):
-            raise OSError(fault.decode(errors="replace").splitlines()[0])
-        if not result.exceeded:
-            self._folder.check_room()
-        return result
+    def check(self) -> None:
+        """Raise if a child could not be started as it should."""
+        with suppress(BlockingIOError):
+            raise OSError(os.read(self._faults, 4096).decode(errors="replace").splitlines()[0])
 
     def close(self) -> None:
-        self._close_childrens_fds()
         os.close(self._faults)
-        self.watch.close()
-
-    def _close_childrens_fds(self) -> None:
-        while self._childrens_fds:
-            os.close(self._childrens_fds.pop())
-
-    def _fork(self, limits: Limits) -> int:
-        if child := os.fork():
-            self.watch.add(child, limits.cpu_seconds)
-        return child
-
-    def _prepare(self, step: Callable[[], None]) -> None:
-        try:
-            step()
-        except BaseException as error:
-            os.write(self._faults_end, f"{error}\n".encode(errors="replace"))
-            os._exit(1)
-
-    def _confine(self, limits: Limits, python: bool) -> None:
-        os.setpgid(0, 0)
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        os.chdir(self._folder.path)
-        os.dup2(self.watch.output_end, 1)
-        os.dup2(self.watch.output_end, 2)
-        limit_resources(limits, python)
-        if self._guards:
-            self._guards.apply()
+        os.close(self.faults_end)
+        if self.guards:
+            self.guards.close()
 
 
-def _close_all_but(kept: list[int]) -> None:
+def print_to(fd: int) -> None:
+    os.dup2(fd, 1)
+    os.dup2(fd, 2)
+    os.close(fd)
+
+
+def close_all_but(kept: Iterable[int]) -> None:
     first = 3
     for fd in sorted(kept):
         os.closerange(first, fd)

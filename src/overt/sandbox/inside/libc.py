@@ -4,6 +4,7 @@ import ctypes
 import os
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_fork = ctypes.PyDLL(None, use_errno=True).fork
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
@@ -14,3 +15,11 @@ def call(function: str, *arguments: int | bytes | None) -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}")
     return result
+
+
+def bare_fork() -> int:
+    """Fork without the interpreter's repairs and hooks, which a lone thread does not need."""
+    child: int = _fork()
+    if child < 0:
+        raise OSError(f"fork: {os.strerror(ctypes.get_errno())}")
+    return child

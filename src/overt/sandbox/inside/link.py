@@ -2,39 +2,12 @@
 
 import io
 import os
-import pickle
 from _thread import RLock
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.graph import Graph
+from overt.sandbox.inside.exchange import Exchange, dump_plain, load_plain
 from overt.sandbox.inside.objects import Objects
-
-
-class NotPlain(Exception):
-    """A value holds something other than numbers, text and the built-in containers."""
-
-
-class _PlainPickler(pickle.Pickler):
-    def reducer_override(self, value: object) -> NoReturn:
-        raise NotPlain
-
-
-class _PlainUnpickler(pickle.Unpickler):
-    """With no class to be had, a pickle can neither run code nor build anything but plain data."""
-
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise NotPlain
-
-
-def dump_plain(value: Any) -> bytes:
-    buffer = io.BytesIO()
-    _PlainPickler(buffer, 5).dump(value)
-    return buffer.getvalue()
-
-
-def load_plain(pickled: bytes) -> Any:
-    return _PlainUnpickler(io.BytesIO(pickled)).load()
 
 
 class Link:
@@ -42,11 +15,13 @@ class Link:
 
     operations: Mapping[str, Callable[..., Any]]
 
-    def __init__(self, incoming: int, outgoing: int, namespace: dict[str, Any]) -> None:
-        self._incoming = io.BufferedReader(io.FileIO(incoming), 2**16)
-        self._outgoing = outgoing
+    def __init__(self, namespace: dict[str, Any]) -> None:
         self._turn = RLock()
         self.objects = Objects(self.ask, namespace)
+
+    def connect(self, incoming: int, outgoing: int) -> None:
+        self._incoming = io.BufferedReader(io.FileIO(incoming, closefd=False), 2**16)
+        self._outgoing = outgoing
 
     def broken(self, error: Exception) -> NoReturn:
         """The other side is gone or talks nonsense. End the process, which no test can catch."""
@@ -55,8 +30,8 @@ class Link:
     def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
         """Have the other side do `operation`. `each` gets the items that it sends meanwhile."""
         with self._turn:
-            graph = Graph(self.objects)
-            self.send("ask", (operation, graph.pack(arguments)))
+            exchange = Exchange(self.objects)
+            self.send("ask", (operation, exchange.pack_question(arguments)))
             while True:
                 what, content = self.receive()
                 if what == "ask":
@@ -65,7 +40,7 @@ class Link:
                     each(content)
                 else:
                     break
-            value = self._unpack(graph, content)
+            value = self._unpack(exchange.unpack_answer, content)
         if what == "return":
             return value
         if not isinstance(value, Exception):
@@ -76,15 +51,14 @@ class Link:
         raise value
 
     def answer(self, question: Any) -> None:
-        graph = Graph(self.objects)
+        exchange = Exchange(self.objects)
         operation, packed = question
-        arguments = self._unpack(graph, packed)
-        graph.watch()
+        arguments = self._unpack(exchange.unpack_question, packed)
         try:
             what, value = "return", self.perform(operation, arguments)
         except Exception as error:
             what, value = "raise", error
-        self.send(what, graph.pack(value))
+        self.send(what, exchange.pack_answer(value))
 
     def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
         return self.operations[operation](*arguments)
@@ -109,8 +83,8 @@ class Link:
             self.broken(error)
         return what, content
 
-    def _unpack(self, graph: Graph, packed: Any) -> Any:
+    def _unpack(self, unpack: Callable[[Any], Any], packed: Any) -> Any:
         try:
-            return graph.unpack(packed)
+            return unpack(packed)
         except Exception as error:
             self.broken(error)

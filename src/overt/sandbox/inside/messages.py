@@ -27,6 +27,8 @@ class Start(NamedTuple):
     landlock_abi: int
     """0 for a server that confines nothing."""
     seccomp_filter: bytes
+    signals_filter: bytes
+    """A second filter, which is empty where Landlock keeps signals inside."""
     private_folder: str | None
     """Where to mount the folder. None for a server without namespaces."""
     temporary: str
@@ -60,6 +62,8 @@ class Job(NamedTuple):
     entry_point: str | None
     script: bool
     seconds_per_call: float
+    time_each_call: bool
+    """False where the limit on all calls together is the same, and the server sees to it."""
 
 
 class Result(NamedTuple):
@@ -95,6 +99,18 @@ def receive(channel: socket.socket) -> tuple[Any, int | None]:
     header, fds, _, _ = socket.recv_fds(channel, 4, 1)
     size = int.from_bytes(header + _read(channel, 4 - len(header)))
     return pickle.loads(_read(channel, size)), fds[0] if fds else None
+
+
+def send_files(channel: socket.socket, fds: list[int]) -> None:
+    socket.send_fds(channel, [b"!"], fds)
+
+
+def receive_files(channel: socket.socket) -> list[int]:
+    """Up to four files, or none when the other end is gone."""
+    try:
+        return socket.recv_fds(channel, 1, 4)[1]
+    except ConnectionError:
+        return []
 
 
 def _read(channel: socket.socket, size: int) -> bytes:

@@ -31,7 +31,7 @@ class Objects:
         self._foreign_handles: dict[int, int] = {}
         self.kinds = KINDS | {
             "mine": Kind(lambda v: [self._handle(v), type(v).__name__], self._make_remote),
-            "yours": Kind(lambda v: [self._foreign_handles[id(v)]], lambda p: self._own[p[0]]),
+            "yours": Kind(lambda v: [self._foreign_handles[id(v)]], lambda p: self.own(p[0])),
             "data type": Kind(lambda cls: [cls.__name__], lambda parts: _DATA_TYPES[parts[0]]),
             "shared class": Kind(lambda cls: [cls.__name__], lambda p: self._shared_class(p[0])),
             "member": Kind(lambda member: [type(member), member.value], _make_member),
@@ -39,6 +39,17 @@ class Objects:
             "error class": Kind(self._error_class_parts, self._make_error_class),
             "error": Kind(_error_parts, _make_error),
         }
+
+    @property
+    def has_lent(self) -> bool:
+        """Whether the other side got a handle, through which it may have changed anything."""
+        return bool(self._own)
+
+    def own(self, handle: int) -> Any:
+        return self._own[handle]
+
+    def foreign_handle(self, value: Any) -> int | None:
+        return self._foreign_handles.get(id(value))
 
     def kind_of(self, value: Any) -> str:
         cls = type(value)

@@ -5,6 +5,7 @@ import operator
 import re
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 
@@ -18,6 +19,32 @@ def _equal(left: Any, right: Any) -> bool:
         return True
 
 
+class _Probe:
+    """Takes the place of an expected value, and notes what is compared with it."""
+
+    def __init__(self, cls: type) -> None:
+        self._cls = cls
+        self.seen: list[Any] = []
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._cls
+
+    def __eq__(self, other: object) -> bool:
+        self.seen.append(other)
+        return True
+
+
+def _plain_value(target: Any) -> list[Any]:
+    """The one value that `target` compares in its own place, as a wrapper does; or nothing."""
+    for cls in (_Probe, int, float, bool, str, list, tuple, dict, set):
+        probe = _Probe(cls)
+        with suppress(Exception):
+            if type(target).__eq__(target, probe) is True and len(probe.seen) == 1:
+                return probe.seen
+    return []
+
+
 _QUESTIONS: dict[str, Callable[..., Any]] = {
     "call": lambda target, arguments, keywords: target(*arguments, **keywords),
     "getattr": getattr,
@@ -25,6 +52,7 @@ _QUESTIONS: dict[str, Callable[..., Any]] = {
     "delattr": delattr,
     "deepcopy": copy.deepcopy,
     "eq": _equal,
+    "plain value": _plain_value,
     "instancecheck": lambda cls, value: isinstance(value, cls),
     "subclasscheck": lambda cls, other: issubclass(other, cls),
     "enter": lambda target: target.__enter__(),
@@ -84,7 +112,9 @@ class Remote:
         self._overt_ask("delattr", self, name)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Remote and self._overt_ask("eq", self, other) is True
+        if type(other) is Remote:
+            return self._overt_ask("eq", self, other) is True
+        return any(value == other for value in _unwrapped(self))
 
     def __instancecheck__(self, value: Any) -> bool:
         return self._overt_ask("instancecheck", self, value) is True
@@ -103,14 +133,24 @@ class Remote:
         return self._overt_ask("deepcopy", self)
 
 
+def _unwrapped(remote: Remote) -> list[Any]:
+    """The owner names its value before it could know what is expected, and only one."""
+    values = remote._overt_ask("plain value", remote)
+    return [value for value in values[:1] if type(value) is not Remote]
+
+
 def _forwarded(name: str) -> Callable[..., Any]:
     return lambda self, *arguments: self._overt_ask(name, self, *arguments)
 
 
 def _forwarded_between_remotes(name: str) -> Callable[..., Any]:
-    return lambda self, other: (
-        self._overt_ask(name, self, other) if type(other) is Remote else NotImplemented
-    )
+    def operate(self: Remote, other: Any) -> Any:
+        if type(other) is Remote:
+            return self._overt_ask(name, self, other)
+        values = _unwrapped(self)
+        return _BETWEEN_REMOTES[name](values[0], other) if values else NotImplemented
+
+    return operate
 
 
 for _name in _ABOUT_ITSELF:

@@ -10,9 +10,9 @@ import sys
 from contextlib import closing, suppress
 from typing import NoReturn
 
-from overt.sandbox.inside import candidate, judge
 from overt.sandbox.inside.confinement import Guards, prepare_server
 from overt.sandbox.inside.folder import DiskFolder, PrivateFolder, is_untouched
+from overt.sandbox.inside.judge import HARMLESS_MODULES
 from overt.sandbox.inside.launcher import Launcher
 from overt.sandbox.inside.messages import (
     Clear,
@@ -25,11 +25,9 @@ from overt.sandbox.inside.messages import (
     receive,
     send,
 )
+from overt.sandbox.inside.team import Team
 from overt.sandbox.inside.watch import Watch
 
-_PRELOADED = ("bisect", "collections", "copy", "heapq", "math", "random", "re", "string", "typing")
-_JUDGE_EXTRA_SECONDS = 5
-"""The tests have their own allowance, so that their work is not charged to the candidate."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -46,11 +44,11 @@ class Server:
         self._folder = PrivateFolder(private) if private else DiskFolder(start.temporary)
         path = self._folder.path
         self._environment = {"HOME": path, "TMPDIR": path, "PATH": "/usr/bin:/bin"}
-        self._python_guards: Guards | None = None
+        self._team: Team | None = None
 
     def serve(self) -> NoReturn:
         os.environ.clear()
-        os.environ.update(self._environment, **_ONE_THREAD)
+        os.environ.update(self._environment, **_ONE_THREAD, USER="user")
         send(self._control, self._folder.path)
         while True:
             message, fd = receive(self._control)
@@ -63,6 +61,7 @@ class Server:
             send(self._control, reply)
 
     def close(self) -> None:
+        self._end_team()
         self._folder.remove()
 
     def _handle(self, message: RunPython | RunCommand | Clear, fd: int | None) -> Result | None:
@@ -74,32 +73,24 @@ class Server:
             self._clear()
 
     def _clear(self) -> None:
-        if is_untouched(self._folder.path):
-            return
-        if self._python_guards:
-            self._python_guards.close()
-            self._python_guards = None
-        self._folder.remove()
-        self._folder.create()
+        if self._team and not self._team.programs_left:
+            self._end_team()
+        if not is_untouched(self._folder.path):
+            self._end_team()
+            self._folder.remove()
+            self._folder.create()
 
-    def _guards(self, readable: tuple[str, ...]) -> Guards | None:
-        abi, seccomp = self._start.landlock_abi, self._start.seccomp_filter
-        return Guards(abi, seccomp, self._folder.path, readable) if abi else None
+    def _end_team(self) -> None:
+        team, self._team = self._team, None
+        if team:
+            team.close()
 
     def _run_python(self, limits: Limits, tape: int | None) -> Result:
-        self._python_guards = self._python_guards or self._guards(self._start.readable)
-        files = self._files if tape is None else [*self._files, tape]
-        with closing(self._launcher(limits, self._python_guards)) as launcher:
-            question_in, question_out = launcher.pipe()
-            answer_in, answer_out = launcher.pipe()
-            subject = launcher.python(candidate.main, [question_in, answer_out], 0)
-            last = launcher.python(
-                judge.main, [answer_in, question_out, *files], _JUDGE_EXTRA_SECONDS
-            )
-            result = launcher.wait(last, subject)
-            if launcher.watch.returncodes[last] == -signal.SIGKILL and not result.exceeded:
-                raise OSError("the tests' process was killed, perhaps for lack of memory")
-        return result
+        if not self._team or self._team.limits != limits:
+            self._end_team()
+            self._team = Team(self._launcher(self._start.readable), limits, self._files)
+        with self._watch(limits) as watch:
+            return self._team.run(watch, tape)
 
     def _run_command(self, command: RunCommand) -> Result:
         program = os.path.join(self._folder.path, command.argv[0])
@@ -107,24 +98,31 @@ class Server:
             # Without namespaces chmod does nothing, so a linker cannot mark what it wrote.
             with suppress(FileNotFoundError):
                 os.chmod(program, 0o700)
-        guards = self._guards(command.readable)
-        try:
-            with closing(self._launcher(command.limits, guards)) as launcher:
-                child = launcher.command(command.argv, self._environment | command.environment)
-                return launcher.wait(child, child)
-        finally:
-            if guards:
-                guards.close()
+        limits, ended = command.limits, self._child_ended
+        with closing(self._launcher(command.readable)) as launcher, self._watch(limits) as watch:
+            environment = self._environment | command.environment
+            group = launcher.command(command.argv, environment, limits, watch.output_end)
+            try:
+                watch.follow(
+                    [group], {ended: lambda: os.read(ended, 4096) and group.leader_has_ended()}
+                )
+            finally:
+                group.end()
+            launcher.check()
+            return watch.result(group.returncode or 0, group.leader_seconds + group.other_seconds)
 
-    def _launcher(self, limits: Limits, guards: Guards | None) -> Launcher:
-        watch = Watch(limits, self._folder, self._control.fileno(), self._child_ended)
-        return Launcher(limits, guards, self._folder, watch)
+    def _launcher(self, readable: tuple[str, ...]) -> Launcher:
+        start, path = self._start, self._folder.path
+        return Launcher(Guards(start, path, readable) if start.landlock_abi else None, path)
+
+    def _watch(self, limits: Limits) -> "closing[Watch]":
+        return closing(Watch(limits, self._folder, self._control.fileno()))
 
 
 def _warm_up(import_path: tuple[str, ...]) -> None:
     sys.path[:] = import_path
     sys.argv[:] = ["program.py"]
-    for module in _PRELOADED:
+    for module in HARMLESS_MODULES:
         importlib.import_module(module)
     site.setquit()
     sys.dont_write_bytecode = True

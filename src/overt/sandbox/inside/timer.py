@@ -19,17 +19,19 @@ class CallTimer:
     """
 
     def __init__(self) -> None:
-        self._timer = ctypes.c_void_p()
-        if _librt:
-            event = struct.pack("Pii", 0, signal.SIGPROF, 0).ljust(64, b"\0")
-            if _librt.timer_create(time.CLOCK_PROCESS_CPUTIME_ID, event, ctypes.byref(self._timer)):
-                raise OSError("timer_create failed")
+        self._timer: ctypes.c_void_p | None = None
+        """Made at the first start, as a fork inherits no timer."""
 
     def start(self, seconds: float) -> None:
         """Count from now. 0 stops it."""
         if not _librt:
             signal.setitimer(signal.ITIMER_PROF, min(seconds, _LONGEST))
             return
+        if self._timer is None:
+            self._timer = ctypes.c_void_p()
+            event = struct.pack("Pii", 0, signal.SIGPROF, 0).ljust(64, b"\0")
+            if _librt.timer_create(time.CLOCK_PROCESS_CPUTIME_ID, event, ctypes.byref(self._timer)):
+                raise OSError("timer_create failed")
         expiry = struct.pack("4l", 0, 0, *divmod(int(min(seconds, _LONGEST) * 1e9), 10**9))
         _librt.timer_settime(self._timer, 0, expiry, None)
 

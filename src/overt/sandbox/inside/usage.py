@@ -13,18 +13,20 @@ _STATE, _TIMES, _THREADS, _RESIDENT = 0, slice(11, 15), 17, 21
 class Usage:
     """The sums over one process group. Without /proc, as on macOS, it looks empty and asleep."""
 
-    def __init__(self) -> None:
-        self.processes: list[int] = []
+    def __init__(self, processes: list[int]) -> None:
+        self._processes = processes
         self.threads = 0
         self.cpu_seconds = 0.0
         self.resident_bytes = 0
         self.awake = False
         """Whether some thread runs, or waits for a core or the disk."""
+        for pid in processes:
+            with suppress(OSError):  # It has just ended.
+                self._add(pid)
 
-    def add(self, pid: int) -> None:
+    def _add(self, pid: int) -> None:
         fields = _stat(f"/proc/{pid}/stat")
         threads = int(fields[_THREADS])
-        self.processes.append(pid)
         self.threads += threads
         self.cpu_seconds += sum(map(int, fields[_TIMES])) / _TICKS_PER_SECOND
         self.resident_bytes += int(fields[_RESIDENT]) * _PAGE_BYTES
@@ -32,21 +34,22 @@ class Usage:
 
     def exceeds_memory(self, limit: int) -> bool:
         """Forked processes share pages, so a sum above the limit is counted again, exactly."""
-        if self.resident_bytes <= limit or len(self.processes) == 1:
+        if self.resident_bytes <= limit or len(self._processes) == 1:
             return self.resident_bytes > limit
-        return sum(map(_proportional_bytes, self.processes)) > limit
+        return sum(map(_proportional_bytes, self._processes)) > limit
 
 
-def measure(groups: Iterable[int]) -> dict[int, Usage]:
-    usages = {group: Usage() for group in groups}
+def members(groups: Iterable[int], ignored: int) -> dict[int, list[int]]:
+    """The processes in each group."""
+    found: dict[int, list[int]] = {group: [] for group in groups}
     with suppress(FileNotFoundError):
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
-                if usage := usages.get(os.getpgid(pid)):
-                    usage.add(pid)
+                if pid != ignored and (group := os.getpgid(pid)) in found:
+                    found[group].append(pid)
             except OSError:  # It has just ended.
                 continue
-    return usages
+    return found
 
 
 def _read(path: str) -> bytes:

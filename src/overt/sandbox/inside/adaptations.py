@@ -1,0 +1,82 @@
+"""Keeps `multiprocessing` and `subprocess` working under the guards. None of this is a guard."""
+
+import os
+import struct
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import SimpleNamespace
+from typing import Any
+
+from overt.sandbox.inside.libc import call
+
+SIGNAL = struct.Struct("ii")
+"""A process and a signal, for the server to send."""
+_SEMAPHORE_BYTES = 128
+_semaphores: list[Any] = []
+"""They are never freed, as `sem_close` is only for those that have a name."""
+
+
+def install(signals: int | None) -> None:
+    """`signals` is a pipe to the server, where seccomp lets a program signal only itself."""
+    sys.meta_path.insert(0, _Finder())
+    if signals is None:
+        return
+    kill = os.kill
+
+    def kill_own(pid: int, number: int, /) -> None:
+        try:
+            kill(pid, number)
+        except PermissionError:
+            if pid <= 0 or pid == os.getpgrp() or os.getpgid(pid) != os.getpgrp():
+                raise
+            os.write(signals, SIGNAL.pack(pid, number))
+
+    os.kill = kill_own
+
+
+def _semaphore(kind: int, value: int, most: int, name: str, unlink: bool) -> Any:
+    """A semaphore in memory that forks share, where the usual one is a file in /dev/shm."""
+    ctypes = import_module("ctypes")
+    memory = import_module("mmap").mmap(-1, _SEMAPHORE_BYTES)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    call("sem_init", address, 1, value)
+    semaphore = import_module("_multiprocessing").SemLock._rebuild(address, kind, most, None)
+    _semaphores.append((memory, semaphore))
+    return semaphore
+
+
+def _start_by_forking(context: Any) -> None:
+    """From Python 3.14 the default method needs a socket."""
+    context._default_context._default_context = context._concrete_contexts["fork"]
+
+
+def _use_nameless_semaphores(synchronize: Any) -> None:
+    synchronize._multiprocessing = SimpleNamespace(SemLock=_semaphore)
+
+
+def _share_in_own_folder(heap: Any) -> None:
+    heap.Arena._dir_candidates = []
+
+
+_AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
+    "multiprocessing.context": _start_by_forking,
+    "multiprocessing.synchronize": _use_nameless_semaphores,
+    "multiprocessing.heap": _share_in_own_folder,
+}
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path) if name in _AFTER_IMPORT else None
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_adapt(module: Any) -> None:
+            execute(module)
+            _AFTER_IMPORT[name](module)
+
+        spec.loader.exec_module = execute_and_adapt
+        return spec  # type: ignore[no-any-return]

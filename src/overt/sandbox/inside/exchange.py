@@ -1,0 +1,108 @@
+"""How one question and its answer are packed: as pickles where all is plain data, else as a graph.
+
+Most calls take and give plain data and change nothing, and a pickle is ten times cheaper. Where the
+answer turns out to need a graph, both sides number the arguments by the question's pickle.
+"""
+
+import io
+import pickle
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NoReturn
+
+from overt.sandbox.inside.graph import Graph
+from overt.sandbox.inside.objects import Objects
+
+_CONTAINERS = frozenset({list, dict, set, bytearray, tuple, frozenset})
+
+
+class NotPlain(Exception):
+    """A value holds something other than numbers, text and the built-in containers."""
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> NoReturn:
+        raise NotPlain
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    """With no class to be had, a pickle can neither run code nor build anything but plain data."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise NotPlain
+
+
+def _dump(value: Any) -> tuple[bytes, Any]:
+    """The pickle, and the pickler's memo of the objects in it."""
+    buffer = io.BytesIO()
+    pickler = _PlainPickler(buffer, 5)
+    try:
+        pickler.dump(value)
+    except RecursionError:
+        raise NotPlain from None
+    return buffer.getvalue(), pickler.memo
+
+
+def dump_plain(value: Any) -> bytes:
+    return _dump(value)[0]
+
+
+def load_plain(pickled: bytes) -> Any:
+    return _PlainUnpickler(io.BytesIO(pickled)).load()
+
+
+class Exchange:
+    """A plain message is a list, and a graph is a tuple."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        self._pickled = b""
+        self._memo: Any = None
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph(self._objects)
+
+    def pack_question(self, arguments: tuple[Any, ...]) -> Any:
+        """The first argument may be an object of the other side, as a called function is."""
+        handle = self._objects.foreign_handle(arguments[0])
+        try:
+            self._pickled, self._memo = _dump(arguments if handle is None else arguments[1:])
+        except NotPlain:
+            return self._graph.pack(arguments)
+        return [handle, self._pickled]
+
+    def unpack_question(self, packed: Any) -> Any:
+        if type(packed) is tuple:
+            arguments = self._graph.unpack(packed)
+            self._graph.watch()
+            return arguments
+        handle, self._pickled = packed
+        unpickler = _PlainUnpickler(io.BytesIO(self._pickled))
+        self._arguments = unpickler.load()
+        self._memo = unpickler.memo
+        return self._arguments if handle is None else (self._objects.own(handle), *self._arguments)
+
+    def pack_answer(self, value: Any) -> Any:
+        if self._pickled:
+            given = _containers(self._memo.copy().values())
+            with suppress(NotPlain):
+                pickled, memo = _dump(value)
+                is_new = memo.copy().keys().isdisjoint(map(id, given))
+                if is_new and dump_plain(self._arguments) == self._pickled:
+                    return [pickled]
+            self._graph.adopt(given, changed=True)
+        return self._graph.pack(value)
+
+    def unpack_answer(self, packed: Any) -> Any:
+        if type(packed) is list:
+            return load_plain(packed[0])
+        if self._pickled:
+            numbered = sorted(self._memo.copy().values())
+            self._graph.adopt(_containers(value for _, value in numbered), changed=False)
+        return self._graph.unpack(packed)
+
+
+def _containers(values: Iterable[Any]) -> list[Any]:
+    return [value for value in values if type(value) in _CONTAINERS]

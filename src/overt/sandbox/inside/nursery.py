@@ -1,0 +1,68 @@
+"""The parent of the candidates' processes. It forks one for each program, and never sees any.
+
+After a fork, each page that either side writes to is copied, and that is most of what a short
+program costs. So all that can be done once is done here in advance, seccomp above all.
+"""
+
+import os
+import random
+import signal
+import socket
+import struct
+
+from overt.sandbox.inside import adaptations
+from overt.sandbox.inside.candidate import Candidate
+from overt.sandbox.inside.confinement import LINUX, adopt_orphans, die_with_parent
+from overt.sandbox.inside.launcher import Launcher, close_all_but, print_to
+from overt.sandbox.inside.libc import bare_fork
+from overt.sandbox.inside.messages import receive_files
+
+ENDING = struct.Struct("id??")
+"""The candidate's wait status and CPU time; whether the judge stays; whether nothing is left."""
+_CHILDREN_OF_ANY_KIND = 0x40000000
+
+
+def main(launcher: Launcher, orders: socket.socket, finished: int, signals: int) -> None:
+    """An order holds a program's pipes. The judge writes to `finished`, or else it exits."""
+    guards = launcher.guards
+    own = [orders.fileno(), finished, launcher.faults_end]
+    adopt_orphans()
+    if guards:
+        guards.limit_calls()
+        own.append(guards.fileno())
+        adaptations.install(None if guards.signals_scoped else signals)
+    close_all_but([*own, signals])
+    candidate = Candidate()
+    random.seed(0)
+    while fds := receive_files(orders):
+        if not (child := bare_fork()):
+            if guards:
+                guards.limit_reach()
+            else:
+                die_with_parent()
+            print_to(fds[0])
+            for fd in own:
+                os.close(fd)
+            candidate.serve(fds[1], fds[2])
+        for fd in fds:
+            os.close(fd)
+        judge_stays = os.read(finished, 1)
+        os.kill(child, signal.SIGKILL)
+        _, status, use = os.wait4(child, 0)
+        ending = ENDING.pack(status, use.ru_utime + use.ru_stime, judge_stays, _is_alone())
+        try:
+            orders.send(ending)
+        except OSError:
+            break
+    # The server has died, so nobody else will end what the candidate started.
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _is_alone() -> bool:
+    """Whatever a candidate has left behind is by now a child of this process."""
+    if LINUX:
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _CHILDREN_OF_ANY_KIND)
+        except ChildProcessError:
+            return True
+    return False

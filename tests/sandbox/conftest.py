@@ -1,0 +1,20 @@
+import pytest
+
+from overt.config.scoring import ScoreSettings
+from overt.sandbox.pool import Sandbox
+from tests.support.sandboxes import MACHINES
+
+ONE_WORKER = ScoreSettings(workers=1)
+
+
+@pytest.fixture(scope="module")
+def one_sandbox():
+    """It has one worker, so each program follows the one before on the same server."""
+    with Sandbox(ONE_WORKER) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="module", params=MACHINES)
+def each_sandbox(request):
+    with Sandbox(ONE_WORKER, **MACHINES[request.param]) as sandbox:
+        yield sandbox

@@ -1,0 +1,109 @@
+"""Where the machine fails or cannot confine, there is an error and never a verdict."""
+
+import errno
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from overt.config.scoring import ScoreSettings
+from overt.errors import MachineError
+from overt.records import Program
+from overt.runs.folder import Run
+from overt.sandbox import layers, pool
+from overt.sandbox.pool import Sandbox
+from tests.support.processes import wait_until
+from tests.support.sandboxes import assert_passed, run, run_body
+
+
+def refusal():
+    with pytest.raises(MachineError) as caught, Sandbox():
+        pass
+    assert "--generation_only" in caught.value.hint
+    assert "--sandbox none" in caught.value.hint
+    return caught.value.message
+
+
+def test_another_system_is_refused(monkeypatch):
+    monkeypatch.setattr(layers.platform, "machine", lambda: "riscv64")
+    assert "needs Linux on x86-64 or arm64" in refusal()
+
+
+def test_a_kernel_without_landlock_is_refused(monkeypatch):
+    def missing():
+        raise OSError(errno.ENOSYS, "")
+
+    monkeypatch.setattr("overt.sandbox.inside.landlock.abi", missing)
+    assert "Landlock is missing" in refusal()
+
+
+def test_the_test_at_the_start_notices_a_guard_that_does_nothing(monkeypatch):
+    def leaky(abi, namespaces, hidden):
+        return layers.confined_start(abi, namespaces, hidden)._replace(readable=("/.",))
+
+    monkeypatch.setattr(pool, "confined_start", leaky)
+    assert "a program could read a file" in refusal()
+
+
+def score_add(cases, tmp_path, *wrapper):
+    command = [sys.executable, "-m", "overt", "score", "--references", "--output", tmp_path / "run"]
+    command += ["--tasks", cases / "add-task.jsonl"]
+    return subprocess.run([*wrapper, *command], capture_output=True, text=True, check=False)
+
+
+def test_a_limit_that_the_system_refuses_gives_no_score(cases, tmp_path):
+    done = score_add(cases, tmp_path, "sh", "-c", 'ulimit -v 3000000 && exec "$@"', "sh")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "ulimit -v allows 2929 MB, less than memory_mb" in done.stderr
+
+
+WITHOUT_NAMESPACES = """
+import errno, os, sys, pyseccomp
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+rules.add_rule(pyseccomp.ERRNO(errno.EPERM), "unshare")
+rules.load()
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_where_namespaces_are_forbidden_the_run_records_the_other_layers(cases, tmp_path):
+    done = score_add(cases, tmp_path, sys.executable, "-c", WITHOUT_NAMESPACES)
+    assert "1 of 1" in done.stdout, done.stderr
+    record = Run(tmp_path / "run").record
+    assert record.sandbox_layers == ("landlock", "seccomp", "limits")
+
+
+def test_a_package_that_the_tests_need_is_the_machines_fault(one_sandbox):
+    with pytest.raises(MachineError, match="no_such_package"):
+        run(one_sandbox, "", "import no_such_package")
+
+
+@pytest.mark.parametrize("victim", ["server", "judge", "nursery"])
+def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
+    name, limits = f"wait-{os.urandom(4).hex()}", ScoreSettings(workers=1, timeout=20)
+    code = f"import ctypes, time\nctypes.CDLL(None).prctl(15, b'{name}')\ntime.sleep(40)"
+
+    def candidates():
+        return [p for p in psutil.Process().children(recursive=True) if p.name() == name]
+
+    with Sandbox(limits, namespaces=False) as sandbox:
+        assert_passed(run(sandbox, "", timeout=20))
+        future = sandbox.submit(Program(code, ""), limits)
+        wait_until(candidates, "the program to start")
+        nursery = candidates()[0].parent()
+        server = nursery.parent()
+        (judge,) = set(server.children()) - {nursery}
+        {"server": server, "judge": judge, "nursery": nursery}[victim].kill()
+        with pytest.raises(MachineError, match="was killed"):
+            future.result()
+        assert_passed(run_body(sandbox, "return a + b"))
+
+
+def test_leaving_the_sandbox_ends_a_running_program():
+    limits = ScoreSettings(timeout=20)
+    with Sandbox(limits) as sandbox:
+        future = sandbox.submit(Program("import time\ntime.sleep(40)", ""), limits)
+        wait_until(future.running, "the program to start")
+    assert isinstance(future.exception(), MachineError)
