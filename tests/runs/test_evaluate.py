@@ -276,3 +276,12 @@ def test_the_record_says_where_the_samples_were_made(evaluate, scripted):
     assert (settings["device"].value, settings["batch_size"].value) == ("cuda:0", 4)
     device = evaluate(limit=2).record.settings["device"]
     assert (device.value, device.note) == ("cpu", "earlier samples were made on cuda:0")
+
+
+@pytest.mark.parametrize("fact", ["peft_commit", "peft_fingerprint"])
+def test_a_resume_with_a_retrained_adapter_is_refused(evaluate, scripted, fact):
+    scripted.facts = {fact: "old"}
+    evaluate(limit=1)
+    scripted.facts = {fact: "new"}
+    with pytest.raises(overt.InputError, match=f'{fact} was "old", and is "new"'):
+        evaluate(limit=2)

@@ -46,6 +46,7 @@ class ScriptedBackend:
         self.too_long = "no prompt holds this"
         self.template = "{}"
         self.device = "cpu"
+        self.facts = {}
 
     def load(self):
         self.loads += 1
@@ -54,7 +55,8 @@ class ScriptedBackend:
         pass
 
     def describe(self, config, decoding):
-        return Description({"device": Entry(self.device)}, {"scripted": "1"})
+        entries = {name: Entry(v) for name, v in {"device": self.device, **self.facts}.items()}
+        return Description(entries, {"scripted": "1"})
 
     def render(self, prompt, config, decoding):
         text = prompt if isinstance(prompt, str) else "|".join(m.content for m in prompt)

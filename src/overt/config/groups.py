@@ -35,11 +35,14 @@ SCORING_NAMES = (
 )
 """What scoring takes, where no model runs."""
 
+_FACTS_OF_WEIGHTS = ("peft_commit", "peft_fingerprint")
+
 
 def effect_of(name: str) -> Effect:
-    """What a change of `name` means to a run. What a backend only reports changes nothing."""
-    declaration = declared().get(name)
-    return declaration.facts.effect if declaration else "none"
+    """What a change of `name` means to a run, be it a setting or a fact that a backend reports."""
+    if declaration := declared().get(name):
+        return declaration.facts.effect
+    return "text" if name in _FACTS_OF_WEIGHTS else "none"
 
 
 def arguments(values: Mapping[str, Any], taken: Collection[str], caller: str) -> Layer:
