@@ -6,9 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich import progress as bars
-from rich.console import Console
-
 from overt.runs.plan import Phase, Progress
 
 _SECONDS_BETWEEN_LINES = 15
@@ -19,6 +16,10 @@ def show_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _Lines()
         return
+    # rich is slow to import, beside the few seconds that scoring a file takes.
+    from rich import progress as bars
+    from rich.console import Console
+
     display = bars.Progress(
         bars.TextColumn("{task.description:<10}"),
         bars.BarColumn(),
