@@ -100,6 +100,20 @@ def test_every_kind_of_difference_is_listed(runs):
     }
 
 
+def test_what_a_backend_reports_has_its_own_bearing(runs):
+    def reporting(commit, context, path, kind):
+        facts = {"peft_commit": commit, "context_size": context, "decoding_path": path}
+        entries = {name: Entry(value) for name, value in {**facts, "modeltype": kind}.items()}
+        return {"settings": entries}
+
+    a, b = reporting("a", 8192, "fast", "causal"), reporting("b", 512, "general", "auto")
+    assert bearings(*runs(in_a={"run": a}, run=b)) == {
+        "peft_commit": "text",
+        "context_size": "environment",
+        **dict.fromkeys(["decoding_path", "modeltype"], "none"),
+    }
+
+
 def test_samples_from_elsewhere_are_one_difference(runs):
     assert bearings(*runs(run={**ELSEWHERE, "settings": {"timeout": Entry(3.0)}})) == {
         "samples": "text"

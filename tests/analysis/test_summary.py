@@ -126,4 +126,4 @@ def test_a_partial_score_and_broken_references_are_labelled(summary_of, printed)
     task = {"total_problems": 164, "broken_references": {"toy/1": "typo", "toy/9": "typo"}}
     text = printed(summary_of(["p", "f"], task=task))
     assert "Partial: this score covers 2 of the benchmark's 164 problems" in text
-    assert "own solution fails on 1 problem: toy/1." in text
+    assert "own solution or tests are broken on 1 problem: toy/1." in text

@@ -91,6 +91,11 @@ def test_what_the_server_decides_is_never_recorded_as_our_value():
     assert entries["eos_token_id"].unused[0].value == [2]
 
 
+@pytest.mark.parametrize("backend", SERVERS)
+def test_end_tokens_that_nobody_named_are_the_servers(backend):
+    assert marked(backend, GenerationConfig())["eos_token_id"].source == "server"
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_setting_has_a_rule_and_the_defaults_run(backend):
     assert rules_of(backend).keys() == SETTINGS.keys()

@@ -5,6 +5,8 @@ from contextlib import nullcontext
 import pytest
 
 import overt
+from overt.backends.protocol import Description
+from overt.config.layers import Entry
 from overt.records import Completion
 from overt.sandbox.pool import Sandbox
 from tests.support.scripted import ScriptedBackend, write_model, write_task
@@ -39,7 +41,7 @@ def sandbox():
 @pytest.fixture
 def backend(monkeypatch, sandbox):
     # Starting a sandbox for each of these many small runs would take most of their time.
-    monkeypatch.setattr("overt.runs.pipeline.Sandbox", lambda _: nullcontext(sandbox))
+    monkeypatch.setattr("overt.runs.pipeline.Sandbox", lambda *_, **__: nullcontext(sandbox))
     sensitive = Sensitive()
     monkeypatch.setattr("overt.backends.spec.open_backend", lambda *_: sensitive)
     return sensitive
@@ -137,6 +139,17 @@ def test_a_change_that_cannot_be_made_is_left_over(run, tmp_path):
     found = overt.compare(a, b, attribute=True)
     assert eighths(found) == {"model": 0, "repetition_penalty": None, "left over": -2}
     assert str(tmp_path / "model") in found.tasks[0].attribution.causes[1].note
+
+
+def test_a_trial_with_an_adapter_that_has_changed_explains_nothing(run, backend):
+    def adapted(name, weights, **settings):
+        facts = {"device": Entry("cpu"), "peft_fingerprint": Entry(weights)}
+        backend.describe = lambda *_: Description(facts)
+        return run(name, peft_model="adapter", **settings)
+
+    a, b = adapted("a", "old"), adapted("b", "new", repetition_penalty=1.2)
+    found = eighths(overt.compare(a, b, attribute=True))
+    assert found == {"peft_fingerprint": 0, "repetition_penalty": None, "left over": -2}
 
 
 def test_remote_code_must_be_allowed_again(run, backend):

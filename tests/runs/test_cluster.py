@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -80,6 +81,21 @@ def test_scoring_happens_on_the_workers(cluster, task, tmp_path, monkeypatch):
     run = overt.score(samples, task, output=tmp_path / "a", timeout=0.2, scheduler=cluster.address)
     assert [v.status for v in stored(run)[1]] == ["passed", "failed", "error", "timeout"]
     assert "seccomp" in run.record.sandbox_layers
+
+
+@pytest.mark.parametrize("on_workers", [False, True])
+def test_the_data_folder_is_hidden_from_programs(cluster, task, tmp_path, on_workers):
+    library = Path(pytest.__file__)  # Programs can read it, unless it counts as data.
+    row = {"task_id": "add/0", "completion": f"    open({str(library)!r})\n    return a\n"}
+    (tmp_path / "x.jsonl").write_text(json.dumps(row))
+    settings = {"scheduler": cluster.address if on_workers else None}
+    passed = [
+        overt.score(
+            tmp_path / "x.jsonl", task, output=tmp_path / name, data_dir=data, **settings
+        ).summary["tasks"]["add"]["passed"]
+        for name, data in (("open", None), ("hidden", str(library.parent)))
+    ]
+    assert passed == [1, 0]
 
 
 def test_a_worker_with_other_model_files_is_refused(cluster, task, tmp_path, monkeypatch):

@@ -5,8 +5,14 @@ import pytest
 
 import overt
 from overt.analysis.differences import Setup
+from overt.backends.protocol import Description
+from overt.config.layers import Entry, Layer
+from overt.config.model_files import ModelFiles
+from overt.config.run_record import ModelRecord
+from overt.runs import inheritance
 from overt.runs.inheritance import inherited
 from tests.support.scripted import write_model, write_task
+from tests.support.stand_ins import OpenAIStandIn
 from tests.support.stored_runs import record_of, stored_run
 
 
@@ -106,6 +112,22 @@ def test_a_record_grants_no_rights(first, repeat, tmp_path):
     assert (refused.code, "pass --trust_remote_code" in refused.err) == (2, True)
     assert "ran without a sandbox" in repeat("--trust_remote_code").err
     assert values(tmp_path / "b")["sandbox"] == "confined"
+
+
+def test_a_local_run_is_repeated_on_a_server(first, repeat, scripted, tmp_path):
+    found = {"device": Entry("cpu", "argument"), "modeltype": Entry("causal")}
+    scripted.describe = lambda *_: Description(found)
+    first(backend="torch", generation_config=None)
+    with OpenAIStandIn() as server:
+        result = repeat("--base_url", server.url)
+    assert (result.code, values(tmp_path / "b")["backend"]) == (0, "openai"), result.err
+
+
+def test_a_servers_model_keeps_its_commit(monkeypatch):
+    monkeypatch.setattr(inheritance, "open_model_files", ModelFiles)
+    recorded = ModelRecord(name="org/model", commit="a" * 40)
+    layers = [Layer("file", "", {"backend": "vllm", "revision": recorded.commit})]
+    assert inheritance.specify_again(recorded, None, layers).record() == recorded
 
 
 def taken_over(typed=(), **settings):

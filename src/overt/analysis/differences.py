@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any, Literal, Self, TypeAlias
 
 from overt.analysis.source import RunData, subject
-from overt.config.groups import effect_of
+from overt.config.groups import declared, effect_of
 from overt.config.layers import Entry, show
 from overt.config.run_record import ModelRecord, RunRecord, TaskRecord
 
@@ -144,7 +144,11 @@ def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
         return "none", "neither run samples"
     if name == "revision" and a.run.model == b.run.model:
         return "none", "both name the same commit"
-    if name in ("device", "base_url", "sandbox", "trust_remote_code"):
+    if name == "modeltype" and a.settings[name].source == b.settings[name].source == "default":
+        return "none", "it follows from the model"
+    # What a backend reports, such as its context size, is no setting, but can change a text.
+    reported = name not in declared() and name != "decoding_path" and effect_of(name) == "none"
+    if reported or name in ("device", "base_url", "sandbox", "trust_remote_code"):
         return "environment", ""
     return effect_of(name), ""
 

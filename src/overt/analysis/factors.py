@@ -11,6 +11,7 @@ from overt.records import Completion
 
 _MODEL = ("model", "model commit", "model fingerprint")
 _TASK = ("data version", "data sha256", "task")
+_ADAPTER = ("peft_model", "peft_commit", "peft_fingerprint")
 _BUDGET = ("max_new_tokens", "max_length")
 
 _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
@@ -18,10 +19,14 @@ _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
         _MODEL,
         (
             *("revision", "subfolder", "modeltype", "served_model_name", "trust_remote_code"),
-            *("peft_model", "fim_tokens", *SPECIAL_TOKEN_SETTINGS),
+            *(*_ADAPTER, "context_size", "fim_tokens", *SPECIAL_TOKEN_SETTINGS),
         ),
     ),
-    (("backend",), ("base_url", "api_key_env", "served_model_name", "device")),
+    (
+        ("backend",),
+        ("base_url", "api_key_env", "served_model_name", "device", "modeltype", "decoding_path"),
+    ),
+    (_ADAPTER, ()),
     (("do_sample",), (*SAMPLING_SETTINGS, "seed")),
     (("num_beams",), BEAM_SETTINGS),
     (_BUDGET, ()),

@@ -74,7 +74,8 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
     if broken := task["broken_references"]:
         named = ", ".join(broken[:5]) + (", ..." if len(broken) > 5 else "")
         found.append(
-            f"The benchmark's own solution fails on {counted(len(broken), 'problem')}: {named}."
+            "The benchmark's own solution or tests are broken on "
+            f"{counted(len(broken), 'problem')}: {named}."
         )
     return found + limits_reached(task)
 

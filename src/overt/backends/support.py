@@ -23,6 +23,8 @@ class Rule:
 
     kind: Literal["applied", "emulated", "unsupported", "server", "unused"]
     note: str = ""
+    server_fills: bool = False
+    """The neutral value switches nothing off: the server then uses a value of its own."""
 
 
 APPLIED = Rule("applied")
@@ -68,6 +70,8 @@ def _marked(name: str, entry: Entry, rule: Rule) -> Entry:
             given = [Unused(entry.value, entry.source, entry.origin)] * (entry.source != "default")
             return Entry(None, "server", note=rule.note, unused=(*given, *entry.unused))
         return replace(entry, support="unsupported", note=rule.note)
+    if neutral and rule.server_fills:
+        return _marked(name, entry, Rule("server", "the server uses its own"))
     if neutral:
         return replace(entry, support="applied")
     return replace(entry, support=rule.kind, note=rule.note or entry.note)

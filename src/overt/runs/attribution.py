@@ -18,7 +18,6 @@ from overt.analysis.differences import Setup, differences
 from overt.analysis.factors import Factor, factors, outlasts_change
 from overt.analysis.tally import TaskTally
 from overt.analysis.wording import counted
-from overt.backends.spec import specify
 from overt.config.groups import SCORING_NAMES, declared
 from overt.config.layers import Layer
 from overt.config.prompting import TaskSettings
@@ -26,7 +25,7 @@ from overt.config.running import RunSettings
 from overt.config.scoring import ScoreSettings
 from overt.errors import InputError
 from overt.runs.folder import Run
-from overt.runs.inheritance import check_unchanged, inherited
+from overt.runs.inheritance import inherited, specify_again
 from overt.runs.journal import writing
 from overt.runs.model_run import run_model
 from overt.runs.plan import Order, Progress
@@ -82,7 +81,8 @@ class Study:
         self, a: Run, b: Run, comparison: Comparison, typed: Layer, output: Path | None
     ) -> None:
         self._comparison = comparison
-        first, second = a.path.resolve(), b.path.resolve()
+        # A path such as `.` has no name to put the trials beside.
+        first, second = (p.resolve() if p.name in ("", "..") else p for p in (a.path, b.path))
         self._output = output or first.with_name(f"{first.name}-vs-{second.name}")
         old, new = tallies_of(a), tallies_of(b)
         self._tasks = [
@@ -221,13 +221,18 @@ class _TaskStudy:
             run = score_samples(trial.texts_from.run.path, False, order)
         else:
             assert model, "only runs of a model are generated again"
-            spec = specify(model.name, None, order.layers)
-            check_unchanged(model, spec)
-            run = run_model(spec, order)
+            run = run_model(specify_again(model, None, order.layers), order)
+            _check_adapter(trial.setup, Setup.of(run.record, trial.setup.task.name))
         done = _Stored(run, tallies_of(run)[trial.setup.task.name])
         if not all(map(done.tally.is_finished, self._problems)):
             raise InputError(f"{trial.setup.task.spec} no longer has all the compared problems")
         return done
+
+
+def _check_adapter(wanted: Setup, used: Setup) -> None:
+    """No setting pins an adapter, so a trial gets whatever its name stands for now."""
+    if any(wanted.value(name) != used.value(name) for name in ("peft_commit", "peft_fingerprint")):
+        raise InputError(f"the adapter {wanted.value('peft_model')} has changed since the run")
 
 
 def _also_changed(a: Setup, trial: Setup, factor: Factor) -> str:

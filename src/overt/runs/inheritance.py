@@ -2,16 +2,18 @@
 
 import ipaddress
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from overt.analysis.differences import Setup
-from overt.backends.spec import ModelSpec
+from overt.backends.spec import ModelSpec, specify
+from overt.config.choosing import Choice
 from overt.config.groups import declared
-from overt.config.layers import HIDDEN, Entry, as_json
+from overt.config.layers import HIDDEN, Entry, Layer, as_json
+from overt.config.model_files import open_model_files
 from overt.config.run_record import ModelRecord
 from overt.errors import InputError
 
@@ -60,17 +62,26 @@ def inherited(
     return entries
 
 
-def check_unchanged(recorded: ModelRecord, spec: ModelSpec) -> None:
-    """A folder has no commit to go back to, so all that can be done is to notice a change."""
+def specify_again(
+    recorded: ModelRecord, choice: Choice, layers: Sequence[Layer], token: str | bool | None = None
+) -> ModelSpec:
+    """The recorded model, as it was."""
+    spec = specify(recorded.name, choice, layers, token)
+    if recorded.commit and spec.files is None:  # A server's model, whose config was on the Hub.
+        files = open_model_files(recorded.name, spec.load.revision, spec.load.subfolder, token)
+        return replace(spec, files=files)
+    # A folder has no commit to go back to, so all that can be done is to notice a change.
     if recorded.fingerprint and recorded.fingerprint != spec.record().fingerprint:
         raise InputError(
             f"the model's files in {recorded.name} have changed since the run",
             f"restore them, or run them as they are with overt run --model {recorded.name}",
         )
+    return spec
 
 
 def _is_default(name: str, entry: Entry) -> bool:
-    return bool(entry.value == as_json(declared()[name].default))
+    """A default `modeltype` is recorded as what `auto` found, and `auto` finds that again."""
+    return name == "modeltype" or entry.value == as_json(declared()[name].default)
 
 
 def _without_secrets(value: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 from overt.analysis.comparison import paired_tasks
 from overt.analysis.differences import Setup, differences, prompt_difference
 from overt.analysis.wording import counted
+from overt.backends.registry import is_server
 from overt.backends.spec import specify
 from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.config.generation import GenerationConfig
@@ -21,7 +22,7 @@ from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
 from overt.errors import InputError
 from overt.records import Completion
 from overt.runs.folder import RECORD, Run
-from overt.runs.inheritance import check_unchanged, inherited
+from overt.runs.inheritance import inherited, specify_again
 from overt.runs.model_run import run_model
 from overt.runs.plan import Order
 
@@ -31,7 +32,14 @@ _OF_THE_MODEL = (
     *("revision", "subfolder", "modeltype", "served_model_name", "fim_tokens"),
     *SPECIAL_TOKEN_SETTINGS,
 )
-_OF_THE_BACKEND = ("base_url", "api_key_env", "served_model_name", "max_requests", "device")
+_OF_THE_BACKEND = (
+    "backend",
+    "base_url",
+    "api_key_env",
+    "served_model_name",
+    "max_requests",
+    "device",
+)
 
 
 def repeat(
@@ -52,10 +60,10 @@ def repeat(
     for layers, names in _alike_tasks(like, typed, dropped):
         part = _for_tasks(like, names, replace(order, layers=[*layers, *order.layers]), typed)
         chosen = None if choice is MODEL_DEFAULT else choice
-        spec = specify(model or original.name, chosen, part.layers, token)
         if model is None:
-            check_unchanged(original, spec)
-        run_model(spec, part)
+            run_model(specify_again(original, chosen, part.layers, token), part)
+        else:
+            run_model(specify(model, chosen, part.layers, token), part)
         if order.tasks:
             break
     return Run(order.folder())
@@ -102,7 +110,10 @@ def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Cho
     if choice is not MODEL_DEFAULT:
         dropped |= set(declared([GenerationConfig]))
     backend = like.record.settings.get("backend")
-    if backend and typed.get("backend", backend.value) != backend.value:
+    if backend and (
+        typed.get("backend", backend.value) != backend.value
+        or (typed.get("base_url") and not is_server(backend.value))
+    ):
         dropped |= set(_OF_THE_BACKEND)
     sandbox = like.record.settings.get("sandbox")
     if sandbox and sandbox.value == "none" and "sandbox" not in typed:

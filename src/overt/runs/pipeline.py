@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from overt.config.prompting import TaskSettings
 from overt.config.run_record import RunRecord
 from overt.config.scoring import ScoreSettings
 from overt.config.settings import pick
@@ -25,15 +27,17 @@ log = logging.getLogger(__name__)
 def open_scorer(order: Order, connected: "Cluster | None" = None) -> Iterator[Scorer]:
     """This machine's sandbox, or with `scheduler` those of its workers."""
     settings, address = pick(ScoreSettings, order.layers), order.settings.scheduler
+    data_dir = pick(TaskSettings, order.layers).data_dir
+    hidden = (Path(data_dir).expanduser().absolute(),) if data_dir else ()
     if address is None:
-        with Sandbox(settings) as sandbox:
+        with Sandbox(settings, hidden=hidden) as sandbox:
             yield sandbox
         return
     from overt.runs.cluster.connection import connect
     from overt.runs.cluster.scorer import ClusterScorer
 
     with nullcontext(connected) if connected else connect(address) as cluster:
-        yield ClusterScorer(cluster, settings)
+        yield ClusterScorer(cluster, settings, hidden)
 
 
 def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: Scorer) -> RunRecord:

@@ -64,6 +64,7 @@ class Connection:
         self._key = read_key(settings, usual_env)
         self._key_env = settings.api_key_env or usual_env
         self._slots = threading.BoundedSemaphore(settings.max_requests)
+        self._quiet_until = 0.0
         self._client = httpx2.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx2.Timeout(settings.request_timeout, connect=_CONNECT_TIMEOUT),
@@ -182,6 +183,10 @@ class Connection:
         return text.replace(self._key, HIDDEN) if self._key else text
 
     def _announce_retry(self, state: RetryCallState) -> None:
+        """The requests in flight tend to fail together, and one warning speaks for all."""
+        if time.monotonic() < self._quiet_until:
+            return
+        self._quiet_until = time.monotonic() + state.upcoming_sleep
         logger.warning(
             "%s (retry %d of %d in %.1f s)",
             _failure_of(state).message,

@@ -29,7 +29,9 @@ class LlamaCpp(Dialect):
     rules = rules_with(
         "stop_strings top_k min_p typical_p repetition_penalty suppress_tokens",
         max_length=Rule("emulated", "the server counts the prompt first"),
-        eos_token_id=Rule("emulated", "cut by the client; the server's own end tokens hold too"),
+        eos_token_id=Rule(
+            "emulated", "cut by the client; the server's own end tokens hold too", server_fills=True
+        ),
     )
 
     def request(self, call: Call) -> tuple[str, Json]:

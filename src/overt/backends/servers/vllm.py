@@ -31,7 +31,7 @@ class Vllm(Dialect):
         "stop_strings top_k repetition_penalty min_new_tokens skip_special_tokens",
         min_p=Rule("applied", "the server decides its place among the filters"),
         max_length=Rule("emulated", "the server counts the prompt first"),
-        eos_token_id=Rule("applied", "the server's own end tokens hold too"),
+        eos_token_id=Rule("applied", "the server's own end tokens hold too", server_fills=True),
     )
 
     def request(self, call: Call) -> tuple[str, Json]:

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
 
 from overt.config.scoring import ScoreSettings
 from overt.records import Outcome, Program
@@ -12,12 +13,13 @@ from overt.runs.cluster.connection import Cluster
 class ClusterScorer:
     """Follows `overt.runs.judging.Scorer`. A worker runs a program in each of its threads."""
 
-    def __init__(self, cluster: Cluster, settings: ScoreSettings) -> None:
+    def __init__(self, cluster: Cluster, settings: ScoreSettings, hidden: tuple[Path, ...]) -> None:
         self._cluster = cluster
         # The limits come with each program, so runs that differ in them share a sandbox.
-        self._settings = ScoreSettings(sandbox=settings.sandbox, workers=settings.workers)
+        lasting = ScoreSettings(sandbox=settings.sandbox, workers=settings.workers)
+        self._box = worker.Confinement(lasting, hidden)
         self._toolchains: dict[str, str] = {}
-        first, *others = cluster.everywhere(partial(worker.layers, self._settings))
+        first, *others = cluster.everywhere(partial(worker.layers, self._box))
         self.layers = tuple(name for name in first if all(name in other for other in others))
         """Those that every worker has."""
 
@@ -27,7 +29,7 @@ class ClusterScorer:
 
     def check(self, language: str) -> str:
         if language not in self._toolchains:
-            call = partial(worker.toolchain, self._settings, language)
+            call = partial(worker.toolchain, self._box, language)
             versions = sorted(set(self._cluster.everywhere(call)))
             if len(versions) > 1:
                 raise worker.different_toolchains(versions)
@@ -36,5 +38,5 @@ class ClusterScorer:
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         machine = worker.Machine(self.layers, self.check(program.language))
-        call = partial(worker.run, self._settings, machine, program, limits)
+        call = partial(worker.run, self._box, machine, program, limits)
         return self._cluster.submit(call)

@@ -56,6 +56,14 @@ class Weights:
 
 
 @dataclass(frozen=True)
+class Confinement:
+    """Which sandbox a worker is to use."""
+
+    settings: ScoreSettings
+    hidden: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
 class Machine:
     """What a worker's verdicts depend on."""
 
@@ -64,8 +72,8 @@ class Machine:
 
 
 _models: list[tuple[Weights, Backend]] = []
-_sandboxes: dict[ScoreSettings, Sandbox] = {}
-_toolchains: dict[tuple[ScoreSettings, str], str] = {}
+_sandboxes: dict[Confinement, Sandbox] = {}
+_toolchains: dict[tuple[Confinement, str], str] = {}
 _open_sandboxes = ExitStack()
 _model_lock, _device_lock, _sandbox_lock = threading.Lock(), threading.Lock(), threading.Lock()
 atexit.register(_open_sandboxes.close)
@@ -116,31 +124,29 @@ def generate(
     return finished, None
 
 
-def layers(settings: ScoreSettings) -> tuple[str, ...]:
-    return _sandbox(settings).layers
+def layers(box: Confinement) -> tuple[str, ...]:
+    return _sandbox(box).layers
 
 
-def toolchain(settings: ScoreSettings, language: str) -> str:
-    sandbox = _sandbox(settings)
+def toolchain(box: Confinement, language: str) -> str:
+    sandbox = _sandbox(box)
     with _sandbox_lock:
-        if (settings, language) not in _toolchains:
-            _toolchains[settings, language] = sandbox.check(language)
-        return _toolchains[settings, language]
+        if (box, language) not in _toolchains:
+            _toolchains[box, language] = sandbox.check(language)
+        return _toolchains[box, language]
 
 
-def run(
-    settings: ScoreSettings, recorded: Machine, program: Program, limits: ScoreSettings
-) -> Outcome:
+def run(box: Confinement, recorded: Machine, program: Program, limits: ScoreSettings) -> Outcome:
     """A worker that joins late has to prove itself too, and to be what the run's record says."""
-    own = toolchain(settings, program.language)
+    own = toolchain(box, program.language)
     if own != recorded.toolchain:
         raise different_toolchains([recorded.toolchain, own])
-    if missing := set(recorded.layers) - set(layers(settings)):
+    if missing := set(recorded.layers) - set(layers(box)):
         raise MachineError(
             f"{_this_worker()} lacks the sandbox layers {', '.join(sorted(missing))}",
             "remove that worker, or start the run again with it, so that the record says so",
         )
-    return _sandbox(settings).submit(program, limits).result()
+    return _sandbox(box).submit(program, limits).result()
 
 
 def different_toolchains(versions: Sequence[str]) -> MachineError:
@@ -181,11 +187,12 @@ def _check_folder(wanted: ModelRecord, subfolder: str = "") -> None:
         )
 
 
-def _sandbox(settings: ScoreSettings) -> Sandbox:
+def _sandbox(box: Confinement) -> Sandbox:
     with _sandbox_lock:
-        if settings not in _sandboxes:
-            _sandboxes[settings] = _open_sandboxes.enter_context(Sandbox(settings))
-        return _sandboxes[settings]
+        if box not in _sandboxes:
+            sandbox = Sandbox(box.settings, hidden=box.hidden)
+            _sandboxes[box] = _open_sandboxes.enter_context(sandbox)
+        return _sandboxes[box]
 
 
 def _this_worker() -> str:
