@@ -91,7 +91,8 @@ IN_ONE_PROCESS = {
     "as deep as plain Python": "down = lambda n: n and down(n - 1)\nreturn a + b + down(997)",
     "deep recursion": """
         import resource, sys, threading
-        resource.setrlimit(resource.RLIMIT_STACK, [resource.getrlimit(resource.RLIMIT_STACK)[1]] * 2)
+        most = resource.getrlimit(resource.RLIMIT_STACK)[1]
+        resource.setrlimit(resource.RLIMIT_STACK, (most, most))
         sys.setrecursionlimit(10**6)
         threading.stack_size(2**28)
         down, found = lambda n: n and down(n - 1), []
@@ -129,6 +130,14 @@ CALLS = {
         for x in ((1, [2.0, {3}]), {(): b""}, True, None, -0.0, 1j, range(3), "\\ud800",
                   collections.Counter("aa"), collections.deque([1]), datetime.date(2020, 1, 2)):
             assert repr(f(x)) == repr(x)
+        """,
+    ),
+    "the order of a set": (
+        "f, g = tuple, lambda: {12, 13, 14, 15, 16}",
+        """
+        for x in ({12, 13, 14, 15, 16}, set(range(12, 17)), {8, 0, 16}, set("abcdefg")):
+            assert f(x) == tuple(x)
+        assert list(g()) == list({12, 13, 14, 15, 16})
         """,
     ),
     "a changed argument": (

@@ -1,4 +1,4 @@
-"""Which layers of confinement this machine offers, and the server's orders that follow from them."""
+"""Which layers of confinement this machine offers, and the server's orders that follow."""
 
 import errno
 import os

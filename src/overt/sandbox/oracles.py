@@ -20,7 +20,7 @@ from overt.sandbox.python import run_python
 from overt.sandbox.worker import Worker
 
 # What a reference returns must not depend on the limits of the run that first needed it.
-_LIMITS = Limits(cpu_seconds=120, memory_mb=8192, file_mb=4096)
+_LIMITS = Limits(cpu_seconds=900, memory_mb=8192, file_mb=4096)
 _CHECKSUM_BYTES = 4
 
 

@@ -69,7 +69,7 @@ class _Filter:
                 self._rules.add_rule(action, number, *(seccomp.Arg(*c) for c in conditions))
 
     def as_bpf(self) -> bytes:
-        with open(os.memfd_create("filter"), "rb") as file:
+        with os.fdopen(os.memfd_create("filter"), "rb") as file:
             self._rules.export_bpf(file)
             return read_file(file.fileno())
 

@@ -172,5 +172,5 @@ def _python(module: str) -> list[str]:
 
 def _scratch_file() -> IO[bytes]:
     if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("overt"), "r+b", buffering=0)
+        return os.fdopen(os.memfd_create("overt"), "r+b", buffering=0)
     return tempfile.TemporaryFile(buffering=0)

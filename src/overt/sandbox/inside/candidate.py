@@ -1,4 +1,6 @@
 """The process that runs a candidate's code. It never holds the tests or what they expect."""
+# Importing pathlib would make every fork dearer.
+# ruff: noqa: PTH108
 
 import atexit
 import io

@@ -1,6 +1,6 @@
 """How one question and its answer are packed: as pickles where all is plain data, else as a graph.
 
-Most calls take and give plain data and change nothing, and a pickle is ten times cheaper. Where the
+Most calls take and give plain data and change nothing, and a pickle is far cheaper. Where the
 answer turns out to need a graph, both sides number the arguments by the question's pickle.
 """
 
@@ -44,6 +44,15 @@ def _dump(value: Any) -> tuple[bytes, Any]:
     return buffer.getvalue(), pickler.memo
 
 
+def _dump_in_order(value: Any) -> tuple[bytes, dict[int, tuple[int, Any]]]:
+    """The same, but not for sets, whose order only a graph keeps."""
+    pickled, memo = _dump(value)
+    objects = memo.copy()
+    if any(type(member) is set for _, member in objects.values()):
+        raise NotPlain
+    return pickled, objects
+
+
 def dump_plain(value: Any) -> bytes:
     return _dump(value)[0]
 
@@ -68,9 +77,10 @@ class Exchange:
         """The first argument may be an object of the other side, as a called function is."""
         handle = self._objects.foreign_handle(arguments[0])
         try:
-            self._pickled, self._memo = _dump(arguments if handle is None else arguments[1:])
+            pickled, self._memo = _dump_in_order(arguments if handle is None else arguments[1:])
         except NotPlain:
             return self._graph.pack(arguments)
+        self._pickled = pickled
         return [handle, self._pickled]
 
     def unpack_question(self, packed: Any) -> Any:
@@ -88,8 +98,8 @@ class Exchange:
         if self._pickled:
             given = _containers(self._memo.copy().values())
             with suppress(NotPlain):
-                pickled, memo = _dump(value)
-                is_new = memo.copy().keys().isdisjoint(map(id, given))
+                pickled, memo = _dump_in_order(value)
+                is_new = memo.keys().isdisjoint(map(id, given))
                 if is_new and dump_plain(self._arguments) == self._pickled:
                     return [pickled]
             self._graph.adopt(given, changed=True)
@@ -99,7 +109,7 @@ class Exchange:
         if type(packed) is list:
             return load_plain(packed[0])
         if self._pickled:
-            numbered = sorted(self._memo.copy().values())
+            numbered = sorted(self._memo.values())
             self._graph.adopt(_containers(value for _, value in numbered), changed=False)
         return self._graph.unpack(packed)
 

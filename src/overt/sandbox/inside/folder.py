@@ -1,4 +1,6 @@
 """The one folder that a server's children may write to."""
+# Importing pathlib would make every fork dearer.
+# ruff: noqa: PTH101, PTH102, PTH104, PTH106, PTH108, PTH112, PTH116, PTH208
 
 import os
 from contextlib import suppress

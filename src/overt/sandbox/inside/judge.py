@@ -28,9 +28,11 @@ from overt.sandbox.inside.messages import Job, read_file, receive_files, replace
 from overt.sandbox.inside.objects import CODE_FILE
 from overt.sandbox.inside.remote import OPERATIONS
 
-HARMLESS_MODULES = frozenset(
-    ["bisect", "collections", "collections.abc", "copy", "functools", "heapq", "itertools", "math", "operator", "pickle", "random", "re", "string", "typing"]
-)
+_HARMLESS = """
+    bisect collections collections.abc copy functools heapq itertools math operator pickle random re
+    string typing
+"""
+HARMLESS_MODULES = _HARMLESS.split()
 """Loaded in advance. Tests that import no others leave nothing behind for the next tests."""
 _SECONDS_FOR_REUSE, _KILOBYTES_FOR_REUSE = 1, 32 * 1024
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)

@@ -9,6 +9,7 @@ from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable
 from importlib import import_module
 from itertools import chain
+from operator import is_
 from typing import Any, NamedTuple, TypeAlias
 
 Parts: TypeAlias = list[Any]
@@ -54,8 +55,12 @@ def _fill_deque(queue: Any, parts: Parts) -> None:
 
 
 def _fill_set(members: Any, parts: Parts) -> None:
+    """Programs rely on a set's order, which follows from whether it grew or was made at once."""
     members.clear()
     members.update(parts)
+    if not all(map(is_, members, parts)):
+        members.clear()
+        members.update(dict.fromkeys(parts))
 
 
 def _array_parts(array: Any) -> Parts:

@@ -1,4 +1,4 @@
-"""`Remote` stands for an object that stays in the other process: a function, a generator, a tree."""
+"""`Remote` stands for an object that stays in the other process, such as a function or a tree."""
 
 import copy
 import operator

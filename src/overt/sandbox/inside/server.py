@@ -1,4 +1,6 @@
 """The fork server: a warm interpreter that forks confined children and runs no program itself."""
+# Importing pathlib would make every fork dearer.
+# ruff: noqa: PTH101, PTH114, PTH118
 
 import gc
 import importlib

@@ -1,4 +1,6 @@
 """What the processes of a group use at this moment, read from /proc."""
+# Importing pathlib would make every fork dearer.
+# ruff: noqa: PTH208
 
 import os
 from collections.abc import Iterable
