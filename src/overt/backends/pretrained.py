@@ -10,7 +10,9 @@ from overt.config.loading import LoadSettings
 from overt.config.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError
 
-_FETCH_ARGUMENTS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
+_FETCH_ARGUMENTS = (
+    *("token", "cache_dir", "local_files_only", "force_download", "proxies", "code_revision"),
+)
 
 
 def location(files: ModelFiles, settings: LoadSettings) -> dict[str, Any]:

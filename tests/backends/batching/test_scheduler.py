@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from overt.backends.arrays import NumpyArrays
+from overt.backends.batching.guessing import remember
 from overt.backends.batching.loop import decode
 from overt.backends.batching.scheduler import Limits
 from overt.backends.decoder import Decoder
@@ -179,6 +180,13 @@ def test_guessing_dies_down_where_it_does_not_pay():
     toy, settings = Toy(flat), {"max_new_tokens": 60, "eos_token_id": (), "stop_strings": ()}
     run(toy, ["abc"], 16, replace(ROOMY, step_cost=16), **settings)
     assert toy.tokens < 16 * 60 * 1.1
+
+
+def test_guessing_remembers_a_bounded_number_of_ngrams():
+    memory = {}
+    remember(memory, range(20_000), 0)
+    assert len(memory) < 70_000
+    assert memory[19_997, 19_998] == 19_999
 
 
 @pytest.mark.parametrize("room", [{"most_tokens": 9}, {"most_tokens": 1}, {"most_slots": 70}])

@@ -15,6 +15,10 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
 GPT_SHAPE = {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.3}
 UNTIED = {"tie_word_embeddings": False}
 
+COMMON = (
+    *("gemma2", "gpt2", "gpt_bigcode", "llama", "mistral", "mixtral", "phi", "qwen2", "qwen3"),
+    "starcoder2",
+)
 FAST = {
     "cohere2": MIXED,
     "exaone4": MIXED,
@@ -60,7 +64,13 @@ def check(folder, path, **options):
     return backend, start
 
 
-@pytest.mark.parametrize("model_type", sorted(FAST_MODEL_TYPES))
+@pytest.mark.parametrize(
+    "model_type",
+    [
+        *COMMON,
+        *(pytest.param(t, marks=pytest.mark.slow) for t in sorted(FAST_MODEL_TYPES - {*COMMON})),
+    ],
+)
 def test_fast_path_equals_transformers(model_type, tmp_path):
     build = {
         "gpt2": tiny_gpt2,

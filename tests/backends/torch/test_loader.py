@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+from transformers import BitsAndBytesConfig
 
 from overt.backends.torch.packing import pack
 from overt.config.decoding import DecodeSettings
@@ -13,7 +14,7 @@ from overt.config.generation import GenerationConfig
 from overt.errors import InputError
 from tests.support.decoding import PROMPTS, Oracle, complete, open_torch, path_of, tokens_of
 from tests.support.remote_model import tiny_remote
-from tests.support.tiny_models import tiny_bert, tiny_gpt2
+from tests.support.tiny_models import tiny_bert, tiny_gpt2, tiny_llama
 
 SHORT = {"max_new_tokens": 8}
 
@@ -126,6 +127,16 @@ def test_quantising_names_the_package_that_it_needs(weightless):
         open_torch(weightless, automodel_kwargs={"load_in_4bit": True})
 
 
+@pytest.mark.parametrize(("key", "warnings"), [("load_in_4bit", 0), ("load_in_8bit", 1)])
+def test_a_quantised_model_writes_what_transformers_writes(key, warnings, tmp_path, caplog):
+    pytest.importorskip("bitsandbytes")
+    folder = tiny_llama(tmp_path, hidden_size=64)
+    got = tokens_of(open_torch(folder, automodel_kwargs={key: True}), PROMPTS[:1], **SHORT)
+    assert len(caplog.records) == warnings
+    oracle = Oracle(folder, quantization_config=BitsAndBytesConfig(**{key: True}))
+    assert got == oracle.tokens(PROMPTS[:1], **SHORT) != Oracle(folder).tokens(PROMPTS[:1], **SHORT)
+
+
 def test_describing_needs_no_weights_and_settles_every_auto(weightless):
     entries = entries_of(open_torch(weightless, precision="auto"))
     values = {name: entries[name].value for name in ("precision", "modeltype", "decoding_path")}
@@ -201,6 +212,26 @@ def test_an_adapter_writes_what_peft_writes(kind, path, llama_folder, oracle, tm
     backend = open_torch(llama_folder, peft_model=str(tmp_path))
     assert tokens_of(backend, PROMPTS, **SHORT) == expected
     assert path_of(backend) == path
+
+
+def test_an_adapter_is_not_rounded_to_half_precision_weights(llama_folder, tmp_path):
+    from peft import PeftModel
+
+    adapted(llama_folder, tmp_path, "lora")
+    oracle = Oracle(llama_folder, dtype="bfloat16")
+    ids, own = oracle.encode(PROMPTS[1]), PeftModel.from_pretrained(oracle.model, tmp_path)
+    backend = open_torch(llama_folder, peft_model=str(tmp_path), precision="bfloat16")
+    backend.load()
+    assert torch.equal(backend._model(ids).logits, own(ids).logits)
+    assert path_of(backend) == "fast"
+
+
+def test_another_adapter_in_the_same_folder_is_told_apart(llama_folder, tmp_path):
+    def fingerprint(kind):
+        adapted(llama_folder, tmp_path, kind)
+        return entries_of(open_torch(llama_folder, peft_model=str(tmp_path)))["peft_fingerprint"]
+
+    assert fingerprint("lora") == fingerprint("lora") != fingerprint("prompt")
 
 
 def test_a_wrong_adapter_is_refused(llama_folder, tmp_path):

@@ -57,6 +57,7 @@ def rules(oracle):
     return rules_that_bite(oracle.tokens(PROMPTS, **BASE))
 
 
+@pytest.mark.filterwarnings("ignore:Unfeasible length")
 @pytest.mark.parametrize("name", rules_that_bite([[0] * 3] * 3))
 def test_greedy_rule_equals_transformers(name, rules, fast, general, oracle):
     prompts, (baseline, rule) = [*PROMPTS[:3], "x"], rules[name]

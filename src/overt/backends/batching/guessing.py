@@ -11,6 +11,7 @@ Memory: TypeAlias = dict[tuple[int, ...], int]
 
 _ORDERS = (24, 12, 6, 4, 3, 2, 1)
 _LONGEST_GUESS = 24
+_MOST_NGRAMS = 1 << 16
 
 
 class Guess(NamedTuple):
@@ -20,8 +21,10 @@ class Guess(NamedTuple):
 
 
 def remember(memory: Memory, tokens: Sequence[int], start: int) -> None:
-    """Note what each of `tokens[start:]` followed."""
+    """Note what each of `tokens[start:]` followed. A full memory starts again."""
     for at in range(start, len(tokens)):
+        if len(memory) > _MOST_NGRAMS:
+            memory.clear()
         for order in _ORDERS:
             if order <= at:
                 memory[tuple(tokens[at - order : at])] = tokens[at]

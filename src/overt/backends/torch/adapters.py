@@ -3,6 +3,8 @@
 import warnings
 from typing import Any
 
+import torch
+
 from overt.backends.pretrained import reading
 from overt.config.layers import Entry
 from overt.config.model_files import open_model_files
@@ -33,8 +35,10 @@ class Adapter:
         """It works through PEFT's own `generate`, and not by changing weights."""
 
     def entries(self) -> dict[str, Entry]:
-        commit = self._files.commit
-        return {"peft_commit": Entry(commit, "model", self._files.name)} if commit else {}
+        """What tells this adapter from another one under the same name."""
+        record = self._files.record()
+        facts = {"peft_commit": record.commit, "peft_fingerprint": record.fingerprint}
+        return {name: Entry(fact, "model", record.name) for name, fact in facts.items() if fact}
 
     def apply(self, model: Any) -> Any:
         from peft import PeftModel
@@ -46,6 +50,6 @@ class Adapter:
             adapted = PeftModel.from_pretrained(model, self._files.name, **self._location)
             if self.wraps_model:
                 return adapted
-            # Merging would round the adapter to the grid of quantised weights.
-            quantised = getattr(model, "hf_quantizer", None) is not None
-            return adapted.get_base_model() if quantised else adapted.merge_and_unload()
+            # Merging would round the adapter to the coarse grid of quantised or 16-bit weights.
+            coarse = getattr(model, "hf_quantizer", None) or model.dtype != torch.float32
+            return adapted.get_base_model() if coarse else adapted.merge_and_unload()

@@ -33,6 +33,12 @@ from overt.records import Completion, Prompt
 _log = logging.getLogger(__name__)
 
 
+def _is_plain_float32(model: Any) -> bool:
+    """In other models, hooks, quantisers or unmerged adapters read the layers' own weights."""
+    managed = hasattr(model, "hf_device_map") or hasattr(model, "hf_quantizer")
+    return model.dtype == torch.float32 and not managed
+
+
 class TorchBackend:
     """Follows `overt.backends.protocol.Backend`."""
 
@@ -58,7 +64,7 @@ class TorchBackend:
                 _log.warning("the fast path gives this model other logits; the general one runs")
             if self._obstacle:
                 self._traits_of(model)
-            elif not hasattr(model, "hf_device_map") and not hasattr(model, "hf_quantizer"):
+            elif _is_plain_float32(model):
                 pack_layers(model)
             self._model = model
 

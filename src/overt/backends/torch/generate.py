@@ -12,6 +12,9 @@ from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaL
 
 from overt.backends.pretrained import quiet
 
+their_config: Callable[..., Any] = transformers.GenerationConfig
+"""Makes transformers' own generation config, whose constructor has no annotations."""
+
 
 @dataclass(frozen=True)
 class Call:
@@ -40,7 +43,7 @@ def generate(model: Any, call: Call) -> Tensor:
             model,
             input_ids=ids.to(model.device),
             attention_mask=mask.to(model.device),
-            generation_config=transformers.GenerationConfig(**{"top_k": 0, **call.settings}),
+            generation_config=their_config(**{"top_k": 0, **call.settings}),
             logits_processor=LogitsProcessorList([call.on_scores] if call.on_scores else []),
             stopping_criteria=StoppingCriteriaList([stop] if has_ended else []),
         )

@@ -50,12 +50,12 @@ class Gathering:
             mixed = functional.scaled_dot_product_attention(
                 folded, keys, values, self._bias, scale=scoring.scale
             )
-        mixed = mixed.unflatten(2, (self._tokens, -1)).transpose(1, 2)
+        mixed = torch.unflatten(mixed, 2, (self._tokens, -1)).transpose(1, 2)
         return mixed.reshape(*queries.shape[:2], -1)
 
     def _gather(self, store: Tensor) -> Tensor:
         rows = store.index_select(0, self._slots)
-        return rows.unflatten(0, (self._groups, self._keys)).transpose(1, 2)
+        return torch.unflatten(rows, 0, (self._groups, self._keys)).transpose(1, 2)
 
 
 class InPlace:

@@ -12,6 +12,7 @@ from transformers.models.auto import modeling_auto
 
 from overt.backends.pretrained import location, reading
 from overt.backends.torch.adapters import Adapter
+from overt.backends.torch.generate import their_config
 from overt.backends.torch.overrides import split_overrides
 from overt.backends.torch.placement import place
 from overt.config.layers import Entry
@@ -26,6 +27,11 @@ _CLASS_NAMES = {
     "causal": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     "seq2seq": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
 }
+
+
+def _is_no_cast_notice(record: logging.LogRecord) -> bool:
+    """bitsandbytes repeats that notice for every layer at every step."""
+    return "inputs will be cast" not in str(record.msg)
 
 
 class Loader:
@@ -57,16 +63,19 @@ class Loader:
             model, report = auto.from_pretrained(
                 name,
                 config=self.config,
-                generation_config=transformers.GenerationConfig(),
+                generation_config=their_config(),
                 output_loading_info=True,
                 **{**self.arguments, **self._location},
             )
         self._check_weights(report)
+        if getattr(model, "is_loaded_in_8bit", False):
+            _log.warning("8-bit layers round all rows together, so a text can depend on the batch")
+            logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_no_cast_notice)
         if not isinstance(model, transformers.GenerationMixin):
             # Code written for transformers 4 counts on inheriting `generate`.
             bases = type(model), transformers.GenerationMixin
             model.__class__ = type(type(model).__name__, bases, {})
-        model.generation_config = transformers.GenerationConfig()
+        model.generation_config = their_config()
         model = self.adapter.apply(model) if self.adapter else model
         return model.eval().requires_grad_(False)
 

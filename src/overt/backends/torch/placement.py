@@ -87,7 +87,7 @@ def _device(settings: LoadSettings, given: Mapping[str, Any]) -> Entry:
 
 def _accelerator() -> str | None:
     device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
-    return device and device.type
+    return device.type if device else None
 
 
 def _check_device(name: str, present: str | None) -> None:
@@ -116,7 +116,7 @@ def _quantization(given: Mapping[str, Any]) -> Any:
         )
     if not short and not isinstance(wanted, Mapping):
         return wanted
-    from transformers.quantizers import AutoHfQuantizer, AutoQuantizationConfig
+    from transformers.quantizers.auto import AutoHfQuantizer, AutoQuantizationConfig
 
     hint = "install the package that it names, or correct quantization_config"
     with reading("the quantization in automodel_kwargs", hint):

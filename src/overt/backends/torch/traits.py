@@ -37,7 +37,7 @@ class Traits:
 
 def find_traits(model: Any, context: int | None, *, remote: bool) -> Traits:
     """A model's own code may be older than transformers' cache, or ignore the attention mask."""
-    pad = getattr(model.config.get_text_config(), "pad_token_id", None)
+    pad: Any = getattr(model.config.get_text_config(), "pad_token_id", None)
     known = isinstance(pad, int) and 0 <= pad < model.config.get_text_config().vocab_size
     traits = Traits(model.config.is_encoder_decoder, context, pad if known else 0)
     try:
