@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from overt.backends.spec import ModelSpec, specify
+from overt.config.choosing import Choice
 from overt.config.end_token import end_token_layer
 from overt.config.generation import GenerationConfig
 from overt.config.layers import Layer
@@ -34,7 +35,7 @@ def default_layer(typed: Sequence[Layer]) -> Layer:
     return Layer("file", ORIGIN, values)
 
 
-def specify_as_harness(model: str, choice: object, typed: Sequence[Layer]) -> ModelSpec:
+def specify_as_harness(model: str, choice: Choice, typed: Sequence[Layer]) -> ModelSpec:
     """The defaults lie above the model's own file, and below a chosen config and the flags.
 
     That harness hands `generate` only its five decoding flags, so it inherits everything else,
