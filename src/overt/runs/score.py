@@ -117,7 +117,7 @@ def _score_in_place(run: Run, order: Order) -> Run:
         for task in tasks_of(run, order.layers):
             settings = stored.settings_of(task.name)
             # A stored `sandbox none` may be somebody else's choice, so it is never inherited.
-            kept = {k: settings[k] for k in ("timeout", "memory_mb") if k in settings}
+            kept = {k: entry for k, entry in settings.items() if k in ("timeout", "memory_mb")}
             again = replace(
                 order,
                 layers=[*layers_from(kept), *order.layers],

@@ -46,8 +46,9 @@ class RunWriter:
     def begin(self, record: RunRecord, rescore: Collection[str]) -> None:
         """Store `record`, and drop the verdicts of the tasks in `rescore`."""
         with writing(self.path):
-            for outdated in (folder.SUMMARY, folder.REPORT, *self.path.glob(_DRAFTS)):
-                (self.path / Path(outdated).name).unlink(missing_ok=True)
+            for outdated in (folder.SUMMARY, folder.REPORT, _DRAFTS):
+                for path in self.path.glob(outdated):
+                    path.unlink()
         # Verdicts go before the record changes, so that none ever stands under other limits.
         self.judged = {s for s in self.judged if s in self.completed and s.task not in rescore}
         _keep_once(self._verdicts, self.judged)
