@@ -108,8 +108,9 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
         print(json.dumps(_facts(task) | told, indent=2))
         return
     print(_lines(counts | {"broken_references": list(task.broken_references)}))
-    turns = [("prompt", prompt)]
-    if not isinstance(prompt, str):
+    if isinstance(prompt, str):
+        turns = [("prompt", prompt)]
+    else:
         turns = [(f"{turn.role} message", turn.content) for turn in prompt]
     for what, text in turns:
         ending = "with" if text.endswith("\n") else "without"

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from overt.config.text_files import MIB, read_json, read_text
+from overt.config.limits import MIB
+from overt.config.text_files import read_json, read_text
 from overt.errors import InputError
 from overt.records import Problem
 from overt.tasks.data import DataFile, chosen_folder

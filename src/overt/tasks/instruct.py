@@ -21,9 +21,9 @@ class InstructHumanEval(HumanEval):
     name = "instruct-humaneval"
     description = "HumanEval as an instruction; the answer starts with the signature"
     credit = "Chen et al. 2021, OpenAI; prompt format by CodeParrot"
-    stop_strings = ("if __name__", "\nprint", "\nclass")
+    stop_strings: tuple[str, ...] = ("if __name__", "\nprint", "\nclass")
     strip_prompt = False
-    takes = ("instruction_tokens",)
+    takes: tuple[str, ...] = ("instruction_tokens",)
 
     def stops(self) -> tuple[str, ...]:
         markers = (token for token in self.settings.instruction_tokens if token.strip())
