@@ -94,8 +94,11 @@ class Sampler:
         if complete or self._filters:
             bounds /= bounds[:, -1:]
         broken = np.isnan(weights).any(-1) | np.isnan(total)
-        rows = zip(broken.tolist(), bounds, sure, ids, draws, strict=True)
-        return [[NO_TOKEN] * len(row[-1]) if bad else _draw(*row) for bad, *row in rows]
+        rows = zip(bounds, sure, ids, draws, strict=True)
+        return [
+            [NO_TOKEN] * len(row[-1]) if bad else _draw(*row)
+            for bad, row in zip(broken.tolist(), rows, strict=True)
+        ]
 
     def _total(self, scores: Scores, weights: Floats) -> Floats:
         """The weight of each whole row. At a low temperature, `weights` often hold all of it."""
@@ -153,7 +156,8 @@ def _typical(shares: Floats, mass: float) -> Mask:
     order = distance.argsort(-1, kind="stable")
     short = np.take_along_axis(shares, order, -1).cumsum(-1)[:, :-1] < mass
     last = np.take_along_axis(order, short.sum(-1, keepdims=True), -1)
-    return distance <= np.take_along_axis(distance, last, -1)
+    keep: Mask = distance <= np.take_along_axis(distance, last, -1)
+    return keep
 
 
 def _at_least(shares: Floats, bound: float | Floats) -> Mask:

@@ -8,7 +8,8 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-# The sandbox gives these to all tests.
+# The sandbox gives these to all tests. Only mypy sees that they are defined.
+# ruff: noqa: F821
 brief: Callable[[Any], str]
 call_each: Callable[..., None]
 recorded: Callable[[], Any]

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-# The sandbox gives these to all tests.
+# The sandbox gives these to all tests. Only mypy sees that they are defined.
+# ruff: noqa: F821
 call_each: Callable[..., None]
 record: Callable[[Any], None]
 

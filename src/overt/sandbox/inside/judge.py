@@ -117,7 +117,7 @@ class _Judge(Link):
         job = self._job
         classes = [n for n in _CLASS.findall(f"{job.setup}\n{job.tests}") if n != job.entry_point]
         timing = (job.seconds_per_call, job.time_each_call)
-        answer = self.ask("load", job.code, job.script, *timing, list(classes))
+        answer = self.ask("load", job.code, job.script, *timing, classes)
         if isinstance(answer, str):
             return "syntax", answer
         self.objects.shared = set(classes).intersection(answer)
@@ -239,7 +239,7 @@ class _Judge(Link):
         os._exit(0)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=512)
 def _compiled(source: str, name: str) -> CodeType:
     return compile(source, name, "exec", dont_inherit=True)
 
@@ -255,7 +255,12 @@ def _status(error: BaseException) -> str:
 def main(orders: socket.socket, finished: int, job: int, report: int) -> NoReturn:
     """Judge one job for each order, for as long as none can have left a trace in this process."""
     modules = len(sys.modules) + 1
+    used: list[int] = []
     while fds := receive_files(orders):
+        # Closed any sooner, they would wake a candidate that is about to be killed.
+        for fd in used:
+            os.close(fd)
+        used = fds[1:]
         output, incoming, outgoing, *tapes = fds
         print_to(output)
         judge = _Judge(Job(*marshal.loads(read_file(job))), report)
@@ -267,8 +272,6 @@ def main(orders: socket.socket, finished: int, job: int, report: int) -> NoRetur
         judge.run()
         if not judge.tidy_up() or len(sys.modules) != modules:
             break
-        for fd in fds[1:]:
-            os.close(fd)
         os.write(finished, b"!")
     os._exit(0)
 

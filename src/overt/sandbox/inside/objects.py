@@ -4,7 +4,7 @@ import enum
 import sys
 from collections.abc import Callable, Collection
 from types import MemberDescriptorType, NoneType
-from typing import Any
+from typing import Any, cast
 
 from overt.sandbox.inside.kinds import KINDS, Kind, Parts, kind_of
 from overt.sandbox.inside.remote import Remote
@@ -127,7 +127,7 @@ def _make_member(parts: Parts) -> Any:
 
 
 def _state(instance: Any) -> Parts:
-    state = object.__getstate__(instance) or {}
+    state: Any = object.__getstate__(instance) or {}
     if isinstance(state, tuple):
         state = {**(state[0] or {}), **state[1]}
     return [part for pair in state.items() for part in pair]
@@ -156,11 +156,10 @@ def _make_error(parts: Parts) -> Exception:
     cls, arguments, attributes, frames = parts
     if not _is_error_class(cls):
         raise TypeError(cls)
-    error: Exception
     try:
         error = cls(*arguments)
     except Exception:
         error = cls.__new__(cls)
         error.args = arguments
     vars(error).update(attributes, overt_frames=frames)
-    return error
+    return cast(Exception, error)

@@ -37,10 +37,11 @@ class _Probe:
 
 def _plain_value(target: Any) -> list[Any]:
     """The one value that `target` compares in its own place, as a wrapper does; or nothing."""
+    equals: Any = type(target).__eq__
     for cls in (_Probe, int, float, bool, str, list, tuple, dict, set):
         probe = _Probe(cls)
         with suppress(Exception):
-            if type(target).__eq__(target, probe) is True and len(probe.seen) == 1:
+            if equals(target, probe) is True and len(probe.seen) == 1:
                 return probe.seen
     return []
 

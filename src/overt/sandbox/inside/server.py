@@ -54,6 +54,7 @@ class Server:
         send(self._control, self._folder.path)
         while True:
             message, fd = receive(self._control)
+            reply: Result | Fault | None
             try:
                 reply = self._handle(message, fd)
             except OSError as error:
