@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 
 import pytest
 
@@ -184,3 +185,31 @@ def test_references_pass_and_buggy_solutions_fail(data_dir, sandbox, key):
     wrong["empty"] = task.program(last, task.code(last, "", "continuation"))
     outcomes = judge(sandbox, wrong, timeout=2.0)
     assert other_than("failed error timeout syntax", outcomes) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "number", "answer"),
+    [
+        ("go", 38, 'panic("drew " + s + "!")\n}'),
+        ("js", 38, "throw 'drew ' + s + '!'\n}"),
+        ("rust", 38, 'panic!("drew {}!", s)\n}'),
+        ("rust", 50, 'panic!("drew {}!", s)\n}'),
+    ],
+)
+def test_random_tests_draw_the_same_inputs_each_time(data_dir, sandbox, key, number, answer):
+    task = load(f"fixdocs-{key}")
+    problem = task.find(number)
+    program = task.program(problem, task.code(problem, f"\n{answer}", "continuation"))
+    outcomes = judge(sandbox, dict.fromkeys(range(3), program)).values()
+    (drawn,) = {re.findall(r"drew (\w*)!", outcome.output)[0] for outcome in outcomes}
+    assert drawn
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["go", "js", "rust"])
+def test_the_references_pass_the_seeded_tests(data_dir, sandbox, key):
+    task = load(f"synthesize-{key}")
+    problems = [task.find(number) for number in (32, 38, 50, 53)]
+    outcomes = judge(sandbox, {p.id: task.program(p, task.reference(p)) for p in problems})
+    assert other_than("passed", outcomes) == {}

@@ -25,6 +25,7 @@ from overt.tasks.humanevalpack_prompts import (
     Parts,
     arrange,
 )
+from overt.tasks.humanevalpack_seeds import seeded
 from overt.tasks.multiple_replies import whole_program
 from overt.tasks.pinned import PinnedTask
 from overt.tasks.replies import without_reasoning
@@ -105,11 +106,12 @@ class HumanEvalPack(PinnedTask):
 
     def program(self, problem: Problem, code: str) -> Program:
         row = problem.data
-        code = runnable(code, self.pack.name, row)
+        tests = seeded(row["test"], self.pack.name)
+        code = runnable(code, self.pack.name, tests)
         if self.pack.name != "python":
-            return Program(code, row["test"], self.language)
-        setup = trusted_helpers(row["prompt"], row["test"], row["entry_point"])
-        return Program(code, row["test"], entry_point=row["entry_point"], setup=setup)
+            return Program(code, tests, self.language)
+        setup = trusted_helpers(row["prompt"], tests, row["entry_point"])
+        return Program(code, tests, entry_point=row["entry_point"], setup=setup)
 
     def reference(self, problem: Problem) -> str:
         return self.context(problem) + str(problem.data["canonical_solution"])

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from overt.tasks.data import DataFile, github
 from overt.tasks.multiple_replies import go_imports
@@ -116,7 +115,7 @@ def first_function(text: str, language: str) -> str:
     return text + "\n}" if class_is_open else text
 
 
-def runnable(code: str, language: str, row: Mapping[str, Any]) -> str:
+def runnable(code: str, language: str, tests: str) -> str:
     """`code` as the benchmark runs it. The C++ headers are added by the toolchain."""
     if language == "python":
         return _with_python_imports(code)
@@ -125,7 +124,7 @@ def runnable(code: str, language: str, row: Mapping[str, Any]) -> str:
     if language == "java":
         return code.replace("public class Main {\n    }", "")
     if language == "go":
-        return _with_go_imports(code, row["test"])
+        return _with_go_imports(code, tests)
     return code
 
 
