@@ -81,10 +81,11 @@ class Judging:
         code = plan.task.code(problem, completion.text, completion.form)
         digest = hashlib.sha256(code.encode(errors="surrogatepass")).digest()
         key = (completion.task, problem.id, digest)
-        future = self._recent.get(key) if plan.limits.share_programs else None
+        future = self._recent.get(key)
         if future is None:
             future = self._scorer.submit(plan.task.program(problem, code), plan.limits)
-            self._remember(key, future)
+            if plan.limits.share_programs:
+                self._remember(key, future)
             self._waiting[future] = []
             future.add_done_callback(self._finished.put)
         if future in self._waiting:

@@ -48,8 +48,11 @@ class Candidate(Link):
         }
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
 
-    def serve(self, incoming: int, outgoing: int) -> NoReturn:
+    def connect(self, incoming: int, outgoing: int) -> None:
         self._pid = os.getpid()
+        super().connect(incoming, outgoing)
+
+    def serve(self, incoming: int, outgoing: int) -> NoReturn:
         self.connect(incoming, outgoing)
         try:
             while True:

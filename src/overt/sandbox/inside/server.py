@@ -27,6 +27,7 @@ from overt.sandbox.inside.messages import (
     receive,
     send,
 )
+from overt.sandbox.inside.rehearsal import rehearse
 from overt.sandbox.inside.team import Team
 from overt.sandbox.inside.watch import Watch
 
@@ -128,6 +129,7 @@ def _warm_up(import_path: tuple[str, ...]) -> None:
     for module in HARMLESS_MODULES:
         importlib.import_module(module)
     site.setquit()
+    rehearse()
     sys.dont_write_bytecode = True
     # Standard input is opened anew, as the inherited /dev/null lies on a writable mount.
     os.close(0)
