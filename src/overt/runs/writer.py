@@ -13,12 +13,13 @@ from filelock import FileLock, Timeout
 from overt.config.run_record import RunRecord
 from overt.config.text_files import write_atomic
 from overt.errors import InputError, OvertError
-from overt.records import Completion, RenderedPrompt, SampleId, Verdict
+from overt.records import Completion, RenderedPrompt, Verdict
 from overt.runs import folder
 from overt.runs.folder import Run
 from overt.runs.journal import Journal, writing
 from overt.runs.naming import some_of
 from overt.runs.report import write_report
+from overt.runs.sample_set import SampleSet
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +40,8 @@ class RunWriter:
         self._prompts = Journal(path / folder.PROMPTS, RenderedPrompt)
         self._completions = Journal(path / folder.COMPLETIONS, Completion)
         self._verdicts = Journal(path / folder.VERDICTS, Verdict)
-        self.completed = {completion.id for completion in self._completions}
-        self.judged = {verdict.id for verdict in self._verdicts}
+        self.completed = SampleSet(completion.id for completion in self._completions)
+        self.judged = SampleSet(verdict.id for verdict in self._verdicts)
         self.begun = False
 
     def begin(self, record: RunRecord, rescore: Collection[str]) -> None:
@@ -50,7 +51,9 @@ class RunWriter:
                 for path in self.path.glob(outdated):
                     path.unlink()
         # Verdicts go before the record changes, so that none ever stands under other limits.
-        self.judged = {s for s in self.judged if s in self.completed and s.task not in rescore}
+        self.judged = SampleSet(
+            s for s in self.judged if s in self.completed and s.task not in rescore
+        )
         _keep_once(self._verdicts, self.judged)
         _keep_once(self._completions, self.completed)
         self.set_record(record)
@@ -70,7 +73,7 @@ class RunWriter:
         """Store all that are new, or none."""
         new = (completion for completion in completions if completion.id not in self.completed)
         self._completions.replace(chain(self._completions, new))
-        self.completed = {completion.id for completion in self._completions}
+        self.completed = SampleSet(completion.id for completion in self._completions)
 
     def add_completion(self, completion: Completion) -> None:
         self._completions.append(completion)
@@ -140,12 +143,12 @@ def _acquire(lock: FileLock, path: Path) -> None:
         ) from None
 
 
-def _keep_once(journal: Journal[R], wanted: set[SampleId]) -> None:
+def _keep_once(journal: Journal[R], wanted: SampleSet) -> None:
     """Leave one whole line for each of `wanted`. A file that is so already is not rewritten."""
     if sum(1 for _ in journal) == len(wanted):
         journal.mend()
         return
-    left = set(wanted)
+    left = SampleSet(wanted)
 
     def first_of_each() -> Iterator[R]:
         for record in journal:

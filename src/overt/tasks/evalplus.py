@@ -8,7 +8,7 @@ from importlib.resources import files
 from overt.records import Problem, Program
 from overt.tasks import humaneval, mbpp
 from overt.tasks.data import DataFile, github
-from overt.tasks.evalplus_rules import BROKEN_REFERENCES, RULES, SHAPES
+from overt.tasks.evalplus_rules import RULES, SHAPES
 from overt.tasks.pinned import PinnedTask
 from overt.tasks.task import Task
 
@@ -19,10 +19,6 @@ _INPUTS_PER_LIMIT = 30
 class _PlusTask(PinnedTask):
     credit = "Liu et al. 2023, EvalPlus"
     timeout = 4.0
-
-    @property
-    def broken_references(self) -> Mapping[str, str]:  # type: ignore[override]
-        return BROKEN_REFERENCES.get((self.name, self.data_version), {})
 
     def prompt(self, problem: Problem) -> str:
         return str(problem.data["prompt"])

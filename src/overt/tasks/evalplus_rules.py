@@ -35,5 +35,3 @@ SHAPES: Mapping[str, str] = {
 }
 """The types that JSON lost, for each argument; the last entry serves all that follow it.
 `list/tuple` is a list of tuples. The names are the keys of `evalplus_recorder.TYPES`."""
-
-BROKEN_REFERENCES: Mapping[tuple[str, str | None], Mapping[str, str]] = {}
