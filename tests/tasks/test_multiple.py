@@ -7,7 +7,8 @@ from overt.errors import InputError
 from overt.records import Problem
 from overt.sandbox.pool import Sandbox
 from overt.tasks.multiple_data import SHA256, TRANSLATIONS
-from overt.tasks.multiple_replies import open_function
+from overt.tasks.multiple_replies import _parse
+from overt.tasks.multiple_source import SYNTAX
 from overt.tasks.registry import load_tasks
 from tests.support.language_replies import ADD, as_reply
 from tests.support.multiple_solutions import EXIT_IMPORTS, EXITS, PROBLEMS, RIGHT, continuation
@@ -53,6 +54,11 @@ def test_the_prompt_is_stripped_and_the_stop_strings_are_those_of_every_row(task
             assert task.stops() == (*problem.data["stop_tokens"], "<file_sep>")
             if task.name != "multiple-cs":
                 assert task.render(problem, chat=False) == problem.data["prompt"].strip()
+
+
+def open_function(prompt, language):
+    syntax = SYNTAX[language]
+    return _parse(prompt, syntax, None).members[-1].named(syntax.function)
 
 
 @pytest.mark.slow

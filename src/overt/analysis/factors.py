@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from overt.analysis.differences import Difference, Setup, Side
-from overt.config.groups import declared
+from overt.config.groups import ADAPTER_FACTS, declared
 from overt.config.layers import show
 from overt.config.strategies import BEAM_SETTINGS, SAMPLING_SETTINGS, SPECIAL_TOKEN_SETTINGS
 from overt.records import Completion
 
 _MODEL = ("model", "model commit", "model fingerprint")
 _TASK = ("data version", "data sha256", "task")
-_ADAPTER = ("peft_model", "peft_commit", "peft_fingerprint")
+_ADAPTER = ("peft_model", *ADAPTER_FACTS)
 _BUDGET = ("max_new_tokens", "max_length")
 
 _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (

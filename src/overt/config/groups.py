@@ -35,14 +35,15 @@ SCORING_NAMES = (
 )
 """What scoring takes, where no model runs."""
 
-_FACTS_OF_WEIGHTS = ("peft_commit", "peft_fingerprint")
+ADAPTER_FACTS = ("peft_commit", "peft_fingerprint")
+"""What tells an adapter from another one under the same name."""
 
 
 def effect_of(name: str) -> Effect:
     """What a change of `name` means to a run, be it a setting or a fact that a backend reports."""
     if declaration := declared().get(name):
         return declaration.facts.effect
-    return "text" if name in _FACTS_OF_WEIGHTS else "none"
+    return "text" if name in ADAPTER_FACTS else "none"
 
 
 def arguments(values: Mapping[str, Any], taken: Collection[str], caller: str) -> Layer:

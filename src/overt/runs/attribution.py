@@ -18,7 +18,7 @@ from overt.analysis.differences import Setup, differences
 from overt.analysis.factors import Factor, factors, outlasts_change
 from overt.analysis.tally import TaskTally
 from overt.analysis.wording import counted
-from overt.config.groups import SCORING_NAMES, declared
+from overt.config.groups import ADAPTER_FACTS, SCORING_NAMES, declared
 from overt.config.layers import Layer
 from overt.config.prompting import TaskSettings
 from overt.config.running import RunSettings
@@ -231,7 +231,7 @@ class _TaskStudy:
 
 def _check_adapter(wanted: Setup, used: Setup) -> None:
     """No setting pins an adapter, so a trial gets whatever its name stands for now."""
-    if any(wanted.value(name) != used.value(name) for name in ("peft_commit", "peft_fingerprint")):
+    if any(wanted.value(name) != used.value(name) for name in ADAPTER_FACTS):
         raise InputError(f"the adapter {wanted.value('peft_model')} has changed since the run")
 
 

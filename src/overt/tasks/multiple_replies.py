@@ -42,12 +42,6 @@ def whole_program(reply: str, language: str, context: str, tests: str) -> str:
     return _with_body(context, blocks[0].text if blocks else "", syntax)
 
 
-def open_function(context: str, language: str) -> str | None:
-    """The name of the function that `context` leaves open."""
-    syntax = SYNTAX[language]
-    return _parse(context, syntax, None).members[-1].named(syntax.function)
-
-
 def go_imports(packages: Iterable[str], code: str) -> str:
     """Imports for those of `packages` that `code` uses: Go refuses an unused one."""
     bare = blanked(code, SYNTAX["go"])
