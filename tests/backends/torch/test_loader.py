@@ -130,6 +130,7 @@ def test_quantising_names_the_package_that_it_needs(weightless):
 @pytest.mark.parametrize(("key", "warnings"), [("load_in_4bit", 0), ("load_in_8bit", 1)])
 def test_a_quantised_model_writes_what_transformers_writes(key, warnings, tmp_path, caplog):
     pytest.importorskip("bitsandbytes")
+    caplog.clear()  # Importing it may warn of kernels that it did not get.
     folder = tiny_llama(tmp_path, hidden_size=64)
     got = tokens_of(open_torch(folder, automodel_kwargs={key: True}), PROMPTS[:1], **SHORT)
     assert len(caplog.records) == warnings
