@@ -34,8 +34,8 @@ SAVED = {
     "utf-32": TEXT.encode("utf-32"),
     "crlf": TEXT.replace("\n", "\r\n").encode(),
     "cr": TEXT.replace("\n", "\r").encode(),
-    "gzip": gzip.compress(TEXT.encode()),
-    "all at once": gzip.compress(TEXT.replace("\n", "\r\n").encode("utf-16")),
+    "gzip": gzip.compress(TEXT.encode(), mtime=0),
+    "all at once": gzip.compress(TEXT.replace("\n", "\r\n").encode("utf-16"), mtime=0),
 }
 
 
@@ -60,10 +60,11 @@ def test_files_joined_end_to_end_keep_working(file):
     ("data", "message"),
     [
         ('{"a": "caf\u00e9"}'.encode("cp1252"), "not UTF-8 text near .*caf"),
-        (gzip.compress(TEXT.encode())[:-9], "damaged gzip"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-9], "damaged gzip"),
         (b"PK\x03\x04....", "zip archive"),
         (b"", "empty"),
     ],
+    ids=["cp1252", "cut gzip", "zip", "empty"],
 )
 def test_what_is_no_text_is_named(file, data, message):
     file.write_bytes(data)

@@ -54,7 +54,7 @@ FILES = {
     "blank lines": "\n \n" + lines(ROWS, "\n\t\n"),
     "windows": lines(ROWS, "\r\n", ensure_ascii=False).encode("utf-16"),
     "mark": lines(ROWS, ensure_ascii=False).encode("utf-8-sig"),
-    "gzip": gzip.compress(lines(ROWS).encode()),
+    "gzip": gzip.compress(lines(ROWS).encode(), mtime=0),
     "array": json.dumps(ROWS),
     "indented array": json.dumps(ROWS, indent=2),
     "indented objects": lines(ROWS, indent=2),
