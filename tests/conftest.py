@@ -47,5 +47,5 @@ def overt_cli(capsys, monkeypatch):
 def scripted(monkeypatch):
     """The backend that every model gets in this test."""
     backend = ScriptedBackend()
-    monkeypatch.setattr("overt.backends.spec.open_backend", lambda *_: backend)
+    monkeypatch.setattr("overt.models.spec.open_backend", lambda *_: backend)
     return backend

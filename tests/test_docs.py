@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from overt.config.groups import GROUPS
-from overt.config.layers import show
-from overt.config.settings import declarations
+from overt.settings.base import declarations
+from overt.settings.groups import GROUPS
+from overt.settings.layers import show
 from tests.support.generated_docs import DOCS, assert_page_holds
 from tests.support.tiny_models import tiny_llama
 

@@ -11,9 +11,9 @@ from overt.log import show_by_default
 
 if TYPE_CHECKING:
     from overt.analysis.comparison import Comparison
-    from overt.config.generation import GenerationConfig
+    from overt.config.generation_config import GenerationConfig
     from overt.errors import ConfigError, InputError, MachineError, OvertError, ServerError
-    from overt.model import Model
+    from overt.models.model import Model
     from overt.records import Completion, Problem, Program, Verdict
     from overt.runs.compare import compare
     from overt.runs.evaluate import evaluate
@@ -45,9 +45,9 @@ __all__ = [
 
 _HOMES = {
     "analysis.comparison": ["Comparison"],
-    "config.generation": ["GenerationConfig"],
+    "config.generation_config": ["GenerationConfig"],
     "errors": ["ConfigError", "InputError", "MachineError", "OvertError", "ServerError"],
-    "model": ["Model"],
+    "models.model": ["Model"],
     "records": ["Completion", "Problem", "Program", "Verdict"],
     "runs.compare": ["compare"],
     "runs.evaluate": ["evaluate"],

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class OvertError(Exception):
@@ -50,3 +50,12 @@ def require_extra(extra: str, *modules: str) -> None:
                 f"this needs the package {module}, which is not installed",
                 f"install Overt's {extra} extra: pip install '.[{extra}]' in its checkout",
             )
+
+
+_MOST = 10
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few of `names`, and how many more there are."""
+    more = f" and {len(names) - _MOST} more" if len(names) > _MOST else ""
+    return ", ".join(names[:_MOST]) + more

@@ -5,8 +5,8 @@ import pytest
 import overt
 from overt.analysis.differences import Setup
 from overt.analysis.factors import factors
-from overt.config.layers import Entry
-from overt.config.run_record import ModelRecord
+from overt.run_record import ModelRecord
+from overt.settings.layers import Entry
 from tests.support.stored_runs import stored_run
 
 ELSEWHERE = {"kind": "score", "model": None, "samples_file": "x.jsonl", "samples_sha256": "f"}

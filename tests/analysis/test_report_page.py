@@ -6,8 +6,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import overt
 from overt.analysis.comparison import Attribution, Cause
-from overt.config.run_record import ModelRecord
 from overt.records import Completion, RenderedPrompt, Verdict
+from overt.run_record import ModelRecord
 from overt.runs.report import write_comparison, write_report
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
 

@@ -11,12 +11,12 @@ from overt.backends.registry import (
     settle_backend,
 )
 from overt.backends.support import SETTINGS
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Layer
-from overt.config.loading import SERVERS, LoadSettings
-from overt.config.settings import declarations, resolve
+from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, InputError, ServerError
+from overt.settings.base import declarations, resolve
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Layer
+from overt.settings.loading import SERVERS, LoadSettings
 from tests.support.generated_docs import assert_page_holds
 from tests.support.stand_ins import STAND_INS, OpenAIStandIn, VllmStandIn
 

@@ -13,11 +13,11 @@ import pytest
 from overt.backends.protocol import Job
 from overt.backends.registry import check_support, rules_of
 from overt.backends.support import SETTINGS
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
+from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, ServerError
-from overt.model import Model, parts_of
+from overt.models.model import Model, parts_of
 from overt.records import Request
+from overt.settings.groups import DecodeSettings
 from tests.support import processes
 from tests.support.conformance_model import (
     BUDGET,

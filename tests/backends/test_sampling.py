@@ -9,7 +9,7 @@ from scipy.stats import chisquare, kstest
 from overt.backends.arrays import NumpyArrays
 from overt.backends.sampling import NO_TOKEN, Sampler, uniforms
 from overt.backends.torch.arrays import TorchArrays
-from overt.config.generation import GenerationConfig
+from overt.config.generation_config import GenerationConfig
 
 VOCABULARY = 3000
 PROCESSORS = {

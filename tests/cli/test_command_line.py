@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from overt.cli.main import COMMANDS
-from overt.config.groups import declared
+from overt.settings.groups import declared
 from tests.support.scripted import write_model, write_task
 
 

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from overt.config.generation import GenerationConfig
-from overt.config.key_kinds import INERT_KEYS, SETTINGS, UNSUPPORTED_KEYS
-from overt.config.layers import Unused
+from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, InputError
+from overt.settings.layers import Unused
+from overt.settings.transformers_keys import INERT_KEYS, SETTINGS, UNSUPPORTED_KEYS
 from tests.support.model_folders import model_folder, settings_of
 
 OWN = {"do_sample": True, "temperature": 0.7, "repetition_penalty": 1.1, "eos_token_id": [2, 7]}

@@ -6,9 +6,9 @@ import pickle
 import huggingface_hub
 import pytest
 
-from overt.config.generation import GenerationConfig
+from overt.checkpoints.model_files import open_model_files
+from overt.config.generation_config import GenerationConfig
 from overt.config.migration import plan_migration
-from overt.config.model_files import open_model_files
 from overt.errors import InputError, MachineError
 from tests.support.hub import TOKEN, stand_in_hub
 from tests.support.model_folders import GPT2, model_folder, settings_of

@@ -1,7 +1,7 @@
 import pytest
 
-from overt.config.loading import LoadSettings
 from overt.errors import ConfigError
+from overt.settings.loading import LoadSettings
 
 URL = "http://127.0.0.1:8080"
 

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from overt.config import fingerprint
-from overt.config.generation import GenerationConfig
+from overt.checkpoints import fingerprint
+from overt.checkpoints.model_files import open_model_files
+from overt.config.generation_config import GenerationConfig
 from overt.config.migration import plan_migration
-from overt.config.model_files import open_model_files
 from overt.errors import InputError
 from tests.support.model_folders import model_folder, settings_of
 

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from overt import ConfigError, GenerationConfig
-from overt.config.groups import GROUPS, arguments, declared
-from overt.config.layers import Layer, as_json
-from overt.config.loading import LoadSettings
-from overt.config.settings import declarations, resolve
+from overt.settings.base import declarations, resolve
+from overt.settings.groups import GROUPS, arguments, declared
+from overt.settings.layers import Layer, as_json
+from overt.settings.loading import LoadSettings
 
 
 def model(**values):

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from overt.config.generation import GenerationConfig
-from overt.config.key_kinds import SETTINGS
-from overt.config.layers import Layer
-from overt.config.settings import resolve
+from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, InputError
+from overt.settings.base import resolve
+from overt.settings.layers import Layer
+from overt.settings.transformers_keys import SETTINGS
 from tests.support.model_folders import contents, model_folder, settings_of
 
 load = GenerationConfig.from_pretrained

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from overt.config import json_streams
-from overt.config.json_streams import json_records
-from overt.config.limits import MAX_DEPTH
-from overt.config.strict_json import parse_json
-from overt.config.text_files import (
+from overt.errors import InputError, MachineError
+from overt.files import json_streams
+from overt.files.json_streams import json_records
+from overt.files.limits import MAX_DEPTH
+from overt.files.strict_json import parse_json
+from overt.files.text_files import (
     open_atomic,
     open_text,
     read_json,
@@ -21,7 +22,6 @@ from overt.config.text_files import (
     read_text,
     write_atomic,
 )
-from overt.errors import InputError, MachineError
 
 TEXT = '{"a": "\u00e9\u2028\U0001f600"}\n\n{"a": 2}\n'
 SAVED = {

@@ -6,9 +6,9 @@ import pytest
 
 import overt
 from overt.backends.protocol import Description
-from overt.config.layers import Entry
 from overt.records import Completion
 from overt.sandbox.pool import Sandbox
+from overt.settings.layers import Entry
 from tests.support.scripted import ScriptedBackend, write_model, write_task
 
 
@@ -43,7 +43,7 @@ def backend(monkeypatch, sandbox):
     # Starting a sandbox for each of these many small runs would take most of their time.
     monkeypatch.setattr("overt.runs.pipeline.Sandbox", lambda *_, **__: nullcontext(sandbox))
     sensitive = Sensitive()
-    monkeypatch.setattr("overt.backends.spec.open_backend", lambda *_: sensitive)
+    monkeypatch.setattr("overt.models.spec.open_backend", lambda *_: sensitive)
     return sensitive
 
 

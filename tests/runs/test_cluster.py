@@ -13,10 +13,10 @@ import pytest
 
 import overt
 from overt.backends.protocol import Description
-from overt.config.layers import Entry
 from overt.errors import InputError, MachineError
 from overt.records import Request
 from overt.runs.cluster import backend, local, worker
+from overt.settings.layers import Entry
 from tests.support.dask_cluster import Desk
 from tests.support.processes import free_port, running, wait_until
 from tests.support.scripted import write_model, write_task
@@ -99,7 +99,7 @@ def test_the_data_folder_is_hidden_from_programs(cluster, task, tmp_path, on_wor
 
 
 def test_a_worker_with_other_model_files_is_refused(cluster, task, tmp_path, monkeypatch):
-    monkeypatch.setattr("overt.config.model_files.fingerprint", lambda _: "only the driver's")
+    monkeypatch.setattr("overt.checkpoints.model_files.fingerprint", lambda _: "only the driver's")
     model = write_model(tmp_path / "model")
     with pytest.raises(InputError, match="does not have the same model"):
         overt.evaluate(model, task, output=tmp_path / "a", scheduler=cluster.address)

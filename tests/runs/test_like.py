@@ -6,11 +6,11 @@ import pytest
 import overt
 from overt.analysis.differences import Setup
 from overt.backends.protocol import Description
-from overt.config.layers import Entry, Layer
-from overt.config.model_files import ModelFiles
-from overt.config.run_record import ModelRecord
+from overt.checkpoints.model_files import ModelFiles
+from overt.run_record import ModelRecord
 from overt.runs import inheritance
 from overt.runs.inheritance import inherited
+from overt.settings.layers import Entry, Layer
 from tests.support.scripted import write_model, write_task
 from tests.support.stand_ins import OpenAIStandIn
 from tests.support.stored_runs import record_of, stored_run

@@ -1,7 +1,7 @@
 import pytest
 
-from overt.config.scoring import ScoreSettings
 from overt.sandbox.pool import Sandbox
+from overt.settings.groups import ScoreSettings
 from tests.support.sandboxes import MACHINES
 
 ONE_WORKER = ScoreSettings(workers=1)

@@ -11,9 +11,9 @@ import human_eval
 import psutil
 import pytest
 
-from overt.config.scoring import ScoreSettings
 from overt.sandbox.commands import Limits
 from overt.sandbox.pool import Sandbox
+from overt.settings.groups import ScoreSettings
 from tests.support.processes import wait_until
 from tests.support.sandboxes import assert_passed, run
 

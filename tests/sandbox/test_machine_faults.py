@@ -8,12 +8,12 @@ import sys
 import psutil
 import pytest
 
-from overt.config.scoring import ScoreSettings
 from overt.errors import MachineError
 from overt.records import Program
 from overt.runs.folder import Run
 from overt.sandbox import layers, pool
 from overt.sandbox.pool import Sandbox
+from overt.settings.groups import ScoreSettings
 from tests.support.processes import wait_until
 from tests.support.sandboxes import assert_passed, run, run_body
 

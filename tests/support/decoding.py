@@ -4,13 +4,13 @@ import json
 
 from overt.backends.protocol import Job
 from overt.backends.tokenizer import Tokenizer
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Layer
-from overt.config.loading import LoadSettings
-from overt.config.model_files import open_model_files
-from overt.config.settings import pick
+from overt.checkpoints.model_files import open_model_files
+from overt.config.generation_config import GenerationConfig
 from overt.records import Request
+from overt.settings.base import pick
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Layer
+from overt.settings.loading import LoadSettings
 
 PROMPTS = ["x =", "def add(a, b):\n    return", "import os\n" * 5 + "def main():", "import os\nimp"]
 

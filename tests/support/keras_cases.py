@@ -57,7 +57,7 @@ def outcomes(model, call, **more):
 
 def build(folder):
     """Write each checkpoint with transformers' logits, and give PyTorch's `outcomes`."""
-    from overt.model import Model
+    from overt.models.model import Model
 
     folder = Path(folder)
     for model_type, shape in SHAPES.items():

@@ -2,11 +2,11 @@
 
 import json
 
+from overt.checkpoints.model_files import open_model_files
 from overt.config.choosing import MODEL_DEFAULT, generation_layers
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Layer
-from overt.config.model_files import open_model_files
-from overt.config.settings import resolve
+from overt.config.generation_config import GenerationConfig
+from overt.settings.base import resolve
+from overt.settings.layers import Layer
 
 GPT2 = {"architectures": ["GPT2LMHeadModel"], "model_type": "gpt2"}
 

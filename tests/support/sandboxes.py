@@ -2,8 +2,8 @@
 
 import textwrap
 
-from overt.config.scoring import ScoreSettings
 from overt.records import Program
+from overt.settings.groups import ScoreSettings
 
 MACHINES = {
     "everything": {},

@@ -1,9 +1,9 @@
 """Loading one task, and judging code for it in the real sandbox."""
 
-from overt.config.layers import Layer
-from overt.config.scoring import ScoreSettings
-from overt.config.settings import pick
 from overt.sandbox.pool import Sandbox
+from overt.settings.base import pick
+from overt.settings.groups import ScoreSettings
+from overt.settings.layers import Layer
 from overt.tasks.registry import load_tasks
 
 

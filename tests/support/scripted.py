@@ -4,8 +4,8 @@ import json
 import random
 
 from overt.backends.protocol import Description, Rendered, sample_seed
-from overt.config.layers import Entry
 from overt.records import Completion, SampleId
+from overt.settings.layers import Entry
 
 
 def write_task(path, problems=7):

@@ -4,11 +4,11 @@ from contextlib import closing
 
 from overt.backends.protocol import Job
 from overt.backends.registry import open_backend, settle_backend
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.loading import LoadSettings
+from overt.config.generation_config import GenerationConfig
 from overt.errors import ServerError
 from overt.records import Request
+from overt.settings.groups import DecodeSettings
+from overt.settings.loading import LoadSettings
 from tests.support.stand_ins import MODEL
 
 

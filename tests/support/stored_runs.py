@@ -3,12 +3,12 @@
 import json
 from dataclasses import asdict
 
-from overt.config.groups import GROUPS
-from overt.config.layers import Layer
-from overt.config.run_record import ModelRecord, RunRecord, TaskRecord
-from overt.config.settings import pick
 from overt.records import Completion, RenderedPrompt, Verdict
+from overt.run_record import ModelRecord, RunRecord, TaskRecord
 from overt.runs.folder import Run
+from overt.settings.base import pick
+from overt.settings.groups import GROUPS
+from overt.settings.layers import Layer
 
 LETTERS = {"p": "passed", "f": "failed", "e": "error", "t": "timeout", "s": "syntax"}
 

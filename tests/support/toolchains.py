@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from overt.config.scoring import ScoreSettings
 from overt.sandbox.languages import LANGUAGES
+from overt.settings.groups import ScoreSettings
 
 LARGE = {"d", "elixir", "haskell", "julia", "r", "racket", "scala"}
 """Tested where they are installed. `.ci/install-toolchains` installs all the others."""

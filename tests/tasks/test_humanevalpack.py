@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from overt.config.layers import Layer
 from overt.errors import ConfigError, InputError
 from overt.records import Problem
 from overt.sandbox.pool import Sandbox
+from overt.settings.layers import Layer
 from overt.tasks.humanevalpack_languages import PACK_LANGUAGES, first_function
 from overt.tasks.registry import load_tasks
 from tests.support.language_replies import as_reply

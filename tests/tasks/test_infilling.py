@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from overt.config.model_files import open_model_files
+from overt.checkpoints.model_files import open_model_files
 from overt.errors import ConfigError
 from overt.records import Problem
 from tests.support.scoring_tasks import load, wrong_verdicts

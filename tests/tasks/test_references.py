@@ -2,9 +2,9 @@
 
 import pytest
 
-from overt.config.scoring import ScoreSettings
-from overt.config.settings import pick
 from overt.sandbox.pool import Sandbox
+from overt.settings.base import pick
+from overt.settings.groups import ScoreSettings
 from overt.tasks.registry import find_tasks
 from tests.support.scoring_tasks import load
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from overt.config.layers import Layer
 from overt.errors import ConfigError, InputError
 from overt.records import Problem, Program
+from overt.settings.layers import Layer
 from overt.tasks.data import DataFile
 from overt.tasks.registry import builtin_tasks, load_tasks, task_names
 from overt.tasks.task import Task

@@ -12,9 +12,9 @@ from overt.analysis.source import RunData
 from overt.analysis.summary import problem_scores
 from overt.analysis.tally import TaskTally, tally
 from overt.analysis.wording import counted
-from overt.config.layers import as_json
-from overt.config.run_record import FORMAT, RunRecord, TaskRecord
 from overt.errors import InputError
+from overt.run_record import FORMAT, RunRecord, TaskRecord
+from overt.settings.layers import as_json
 
 
 @dataclass(frozen=True)

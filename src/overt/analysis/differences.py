@@ -6,9 +6,9 @@ from itertools import zip_longest
 from typing import Any, Literal, Self, TypeAlias
 
 from overt.analysis.source import RunData, subject
-from overt.config.groups import declared, effect_of
-from overt.config.layers import Entry, show
-from overt.config.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.settings.groups import declared, effect_of
+from overt.settings.layers import Entry, show
 
 Bearing: TypeAlias = Literal["text", "score", "environment", "extent", "none"]
 """What a difference can change: the texts; only the verdicts; either, through the machine or the

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from overt.analysis.differences import Difference, Setup, Side
-from overt.config.groups import ADAPTER_FACTS, declared
-from overt.config.layers import show
-from overt.config.strategies import BEAM_SETTINGS, SAMPLING_SETTINGS, SPECIAL_TOKEN_SETTINGS
 from overt.records import Completion
+from overt.settings.generation_rules import BEAM_SETTINGS, SAMPLING_SETTINGS, SPECIAL_TOKEN_SETTINGS
+from overt.settings.groups import ADAPTER_FACTS, declared
+from overt.settings.layers import show
 
 _MODEL = ("model", "model commit", "model fingerprint")
 _TASK = ("data version", "data sha256", "task")

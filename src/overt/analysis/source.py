@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
-from overt.config.run_record import RunRecord
 from overt.records import Completion, RenderedPrompt, Verdict
+from overt.run_record import RunRecord
 
 
 class RunData(Protocol):

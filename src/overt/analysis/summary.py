@@ -7,8 +7,8 @@ from typing import Any, get_args
 from overt.analysis.intervals import estimate
 from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
 from overt.analysis.tally import STATUSES, TaskTally, tally
-from overt.config.run_record import FORMAT, RunRecord
 from overt.records import Completion, FinishReason, Verdict
+from overt.run_record import FORMAT, RunRecord
 
 _EXPECTED_K = (5, 10, 100)
 """Readers look for these, so a summary that lacks one says why."""

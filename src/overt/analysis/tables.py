@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 from overt.analysis.source import subject
 from overt.analysis.tally import STATUSES, tally
 from overt.analysis.wording import estimates_of, percent, score_label
-from overt.config.run_record import RunRecord
 from overt.records import Completion, Verdict
+from overt.run_record import RunRecord
 
 Summarized: TypeAlias = tuple[str, RunRecord, Mapping[str, Any]]
 """A run's label, record and summary."""

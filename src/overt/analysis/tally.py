@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from overt.analysis.passk import Counts
-from overt.config.run_record import RunRecord, TaskRecord
 from overt.records import Completion, Status, Verdict
+from overt.run_record import RunRecord, TaskRecord
 
 STATUSES: tuple[str, ...] = get_args(Status)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from overt.backends.stops import find_stop, safe_length
 from overt.backends.tokenizer import Tokenizer
-from overt.config.decoding import DecodeSettings
+from overt.settings.groups import DecodeSettings
 
 _UNFINISHED = "\ufffd"
 _LONGEST_CLEAN_UP = len(" n't")

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError
+from overt.settings.loading import LoadSettings
 
 _FETCH_ARGUMENTS = (
     *("token", "cache_dir", "local_files_only", "force_download", "proxies", "code_revision"),

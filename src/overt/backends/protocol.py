@@ -6,10 +6,10 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry
 from overt.records import Completion, Prompt, Request, SampleId
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Job:
 
     requests: Iterable[Request]
     """May be long and lazy, so a backend takes only what it has room for."""
-    config: GenerationConfig
+    config: GenerationSettings
     decoding: DecodeSettings
     on_text: Callable[[SampleId, str], None] | None = None
     """Gets each sample's text in pieces, none of which is ever taken back."""
@@ -54,11 +54,11 @@ class Backend(Protocol):
     def load(self) -> None:
         """Read the weights, or reach the server. Does nothing the second time."""
 
-    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+    def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         """Works before `load`, and raises if this model cannot generate under `config`."""
 
     def render(
-        self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Rendered:
         """Works before `load`."""
 

@@ -8,14 +8,14 @@ from overt.backends.protocol import Backend, Rendered
 from overt.backends.servers.dialect import Call, server_seed
 from overt.backends.servers.dialects import DIALECTS
 from overt.backends.support import APPLIED, SETTINGS, Rule, mark, refuse_unsupported
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry, Layer
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles
-from overt.config.settings import layers_of, resolve
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, require_extra
 from overt.records import Message, Prompt, SampleId
+from overt.settings.base import layers_of, resolve
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry, Layer
+from overt.settings.loading import LoadSettings
 
 __all__ = [
     "check_support",
@@ -74,14 +74,14 @@ def rules_of(backend: str) -> Mapping[str, Rule]:
 
 
 def check_support(
-    backend: str, config: GenerationConfig, decoding: DecodeSettings
+    backend: str, config: GenerationSettings, decoding: DecodeSettings
 ) -> dict[str, Entry]:
     """The entries of both groups, marked with what `backend` does with each."""
     return mark(rules_of(backend), config, decoding)
 
 
 def example_request(
-    model: str, settings: LoadSettings, config: GenerationConfig, decoding: DecodeSettings
+    model: str, settings: LoadSettings, config: GenerationSettings, decoding: DecodeSettings
 ) -> dict[str, Any] | None:
     """The request for the first sample of a prompt, or None if the backend is no server."""
     if not is_server(settings.backend):

@@ -12,7 +12,7 @@ import numpy as np
 
 from overt.backends.arrays import Arrays, Scores
 from overt.backends.tokenizer import Encoded
-from overt.config.generation import GenerationConfig
+from overt.settings.generation import GenerationSettings
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -29,7 +29,7 @@ class History(NamedTuple):
 
 
 def apply_rules(
-    config: GenerationConfig, scores: Scores, histories: Sequence[History], arrays: Arrays
+    config: GenerationSettings, scores: Scores, histories: Sequence[History], arrays: Arrays
 ) -> None:
     """Change `scores` in place."""
     edit = _Editor(scores, histories, arrays)
@@ -55,7 +55,7 @@ def apply_rules(
         edit.ban(lambda h: config.begin_suppress_tokens if _is_first_choice(h, config) else ())
 
 
-def _ban(config: GenerationConfig, edit: "_Editor") -> None:
+def _ban(config: GenerationSettings, edit: "_Editor") -> None:
     ends = config.eos_token_id
     if size := config.no_repeat_ngram_size:
         edit.ban(lambda h: _repeats(h.tokens, h.tokens, size))
@@ -100,7 +100,7 @@ def _growth(factor: float, steps: int) -> float:
         return _LARGEST
 
 
-def _is_first_choice(history: History, config: GenerationConfig) -> bool:
+def _is_first_choice(history: History, config: GenerationSettings) -> bool:
     forced = config.forced_bos_token_id is not None and len(history.prompt.start) == 1
     return history.generated == int(forced)
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from overt.backends.arrays import Arrays, Floats, Ints, Scores
-from overt.config.generation import GenerationConfig
+from overt.settings.generation import GenerationSettings
 
 NO_TOKEN = -1
 """Stands for the choice from a row that holds NaN, or in which every token is banned."""
@@ -45,7 +45,7 @@ def uniforms(seeds: NDArray[np.uint64], steps: NDArray[np.uint64]) -> Floats:
 class Sampler:
     """The choice of tokens under one config."""
 
-    def __init__(self, config: GenerationConfig, arrays: Arrays) -> None:
+    def __init__(self, config: GenerationSettings, arrays: Arrays) -> None:
         self._config = config
         self._arrays = arrays
         self._filters = _filters(config)
@@ -124,7 +124,7 @@ def _draw(bounds: Floats, sure: Mask, ids: Ints, draws: Floats) -> list[int]:
     return list(ids[places].tolist()) if furthest < len(ids) and sure[furthest] else []
 
 
-def _filters(config: GenerationConfig) -> list[Filter]:
+def _filters(config: GenerationSettings) -> list[Filter]:
     """The filters that are on, in transformers' order."""
     every: list[tuple[Any, Filter]] = [
         (config.top_h, lambda p: _top_h(p, config.top_h or 1)),

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.groups import declared
-from overt.config.layers import Entry, Unused, as_json, show
-from overt.config.resolution import Fault, raise_faults
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings, declared
+from overt.settings.layers import Entry, Unused, as_json, show
+from overt.settings.resolution import Fault, raise_faults
 
-SETTINGS = declared([GenerationConfig, DecodeSettings])
+SETTINGS = declared([GenerationSettings, DecodeSettings])
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ APPLIED = Rule("applied")
 
 
 def mark(
-    rules: Mapping[str, Rule], config: GenerationConfig, decoding: DecodeSettings
+    rules: Mapping[str, Rule], config: GenerationSettings, decoding: DecodeSettings
 ) -> dict[str, Entry]:
     """The entries of both groups, with the support of each active one."""
     entries = {**config.explain(), **decoding.explain()}

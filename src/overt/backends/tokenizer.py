@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from overt.backends.pretrained import location, reading, summary
 from overt.backends.protocol import Rendered
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError
 from overt.records import Message, Prompt
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
+from overt.settings.loading import LoadSettings
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 
@@ -74,7 +74,7 @@ class Tokenizer:
         self.decode = lru_cache(maxsize=1 << 14)(self._decode)
         self.is_byte = lru_cache(maxsize=1 << 14)(self._is_byte)
 
-    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> dict[str, Entry]:
+    def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> dict[str, Entry]:
         """The context and the chat template. Raises if the settings do not suit this model."""
         self._check_ids(config)
         entries = {}
@@ -85,7 +85,9 @@ class Tokenizer:
             entries["chat_template"] = Entry(None, "model", "tokenizer", note="the model's own")
         return entries
 
-    def encode(self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings) -> Encoded:
+    def encode(
+        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+    ) -> Encoded:
         """Never cuts a prompt: one that does not fit has a `room` below 1."""
         text = prompt if isinstance(prompt, str) else self._chat_text(prompt, decoding)
         # A chat template writes the special tokens that the model expects, and no others.
@@ -132,7 +134,7 @@ class Tokenizer:
             )
         return tuple(ids)
 
-    def _empty_prompt(self, config: GenerationConfig) -> tuple[int, ...]:
+    def _empty_prompt(self, config: GenerationSettings) -> tuple[int, ...]:
         if config.bos_token_id is None:
             raise InputError(
                 "the prompt is empty, and the model names no start token",
@@ -140,7 +142,7 @@ class Tokenizer:
             )
         return (config.bos_token_id,)
 
-    def _decoder_start(self, config: GenerationConfig) -> int:
+    def _decoder_start(self, config: GenerationSettings) -> int:
         for token in (config.decoder_start_token_id, config.bos_token_id):
             if token is not None:
                 return token
@@ -179,7 +181,7 @@ class Tokenizer:
             )
         return str(text)
 
-    def _check_ids(self, config: GenerationConfig) -> None:
+    def _check_ids(self, config: GenerationSettings) -> None:
         named = {
             "bad_words_ids": [token for word in config.bad_words_ids for token in word],
             "sequence_bias": [token for word, _ in config.sequence_bias for token in word],

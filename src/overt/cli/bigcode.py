@@ -14,10 +14,8 @@ from overt.cli.bigcode_flags import FLAGS, add_flags, layers_of_settings, settin
 from overt.cli.progress import show_progress
 from overt.cli.run import print_run
 from overt.config.choosing import MODEL_DEFAULT
-from overt.config.groups import SCORING_NAMES
-from overt.config.layers import Layer, as_json
-from overt.config.text_files import write_atomic
 from overt.errors import InputError
+from overt.files.text_files import write_atomic
 from overt.runs.bigcode import modes
 from overt.runs.bigcode.defaults import check_end_token, default_layer, specify_as_harness
 from overt.runs.bigcode.files import Outputs
@@ -25,6 +23,8 @@ from overt.runs.bigcode.metrics import metrics
 from overt.runs.bigcode.tasks import choose_tasks
 from overt.runs.folder import Run
 from overt.runs.plan import Order, Progress
+from overt.settings.groups import SCORING_NAMES
+from overt.settings.layers import Layer, as_json
 from overt.tasks.registry import load_tasks
 from overt.tasks.task import Task
 

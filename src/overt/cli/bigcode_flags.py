@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from overt.cli import options
 from overt.cli.parser import TRUTH
-from overt.config.groups import GROUPS, declared
-from overt.config.layers import Layer, show
-from overt.config.strategies import SAMPLING_SETTINGS
 from overt.errors import InputError
+from overt.settings.generation_rules import SAMPLING_SETTINGS
+from overt.settings.groups import GROUPS, declared
+from overt.settings.layers import Layer, show
 
 log = logging.getLogger(__name__)
 

@@ -14,11 +14,11 @@ from overt.analysis.wording import LEFT_OVER, counted, judgement, percent, point
 from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.cli.results import paragraph
-from overt.config.groups import GROUPS
 from overt.runs.attribution import TRIAL_SETTINGS, Study
 from overt.runs.compare import refuse_unused
 from overt.runs.folder import Run
 from overt.runs.report import check_page_path, write_comparison
+from overt.settings.groups import GROUPS
 
 _MOST_NAMED = 30
 

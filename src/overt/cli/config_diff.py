@@ -4,14 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
-from overt.config.choosing import MODEL_DEFAULT, generation_layers
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry, Layer, show
-from overt.config.model_files import open_model_files
-from overt.config.presets import NONE, PRESETS
-from overt.config.pretrained import is_config_file
-from overt.config.settings import resolve
+from overt.checkpoints.model_files import open_model_files
+from overt.config.choosing import MODEL_DEFAULT, NONE, PRESETS, generation_layers
+from overt.config.generation_config import is_config_file
 from overt.errors import InputError
+from overt.settings.base import resolve
+from overt.settings.generation import GenerationSettings
+from overt.settings.layers import Entry, Layer, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     sides = _sides(args)
-    a, b = (resolve(GenerationConfig, layers).explain() for _, layers in sides)
+    a, b = (resolve(GenerationSettings, layers).explain() for _, layers in sides)
     differences = {name: (a[name], b[name]) for name in a if a[name].value != b[name].value}
     labels = [label for label, _ in sides]
     if args.json:

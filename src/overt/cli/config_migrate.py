@@ -3,8 +3,8 @@
 import argparse
 import sys
 
+from overt.checkpoints.model_files import open_model_files
 from overt.config.migration import Migration, plan_migration
-from overt.config.model_files import open_model_files
 from overt.errors import InputError, MachineError, OvertError
 
 

@@ -3,15 +3,15 @@
 import argparse
 from pathlib import Path
 
+from overt.checkpoints.model_files import is_hub_id, open_model_files
 from overt.cli.options import add_settings, typed_layer
 from overt.config.choosing import MODEL_DEFAULT, chosen_layers, generation_layers
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Layer
-from overt.config.model_files import is_hub_id, open_model_files
-from overt.config.pretrained import Push, push, save
-from overt.config.settings import resolve
+from overt.config.generation_config import GenerationConfig, Push, push, save
 from overt.config.stored import StoredConfigs
 from overt.errors import InputError
+from overt.settings.base import resolve
+from overt.settings.generation import GenerationSettings
+from overt.settings.layers import Layer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     hub.add_argument("--open_pr", action="store_true", help="Open a pull request there instead")
     hub.add_argument("--revision", help="The branch to commit to")
     hub.add_argument("--private", action="store_true", help="Make a new repository private")
-    add_settings(parser, [GenerationConfig])
+    add_settings(parser, [GenerationSettings])
 
 
 def run(args: argparse.Namespace) -> None:

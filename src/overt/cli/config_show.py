@@ -7,17 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from overt.backends.registry import example_request, refuse_unsupported
-from overt.backends.spec import ModelSpec, Recipe, specify
 from overt.cli import options
-from overt.config.decoding import DecodeSettings
-from overt.config.groups import GROUPS
-from overt.config.layers import Entry, Layer
-from overt.config.prompting import TaskSettings
-from overt.config.running import RunSettings
-from overt.config.scoring import ScoreSettings
-from overt.config.settings import Explanation, pick
-from overt.config.table import format_model, format_settings, split_shared
 from overt.errors import InputError
+from overt.models.spec import ModelSpec, Recipe, specify
+from overt.run_record import format_model
+from overt.settings.base import Explanation, pick
+from overt.settings.groups import GROUPS, DecodeSettings, RunSettings, ScoreSettings, TaskSettings
+from overt.settings.layers import Entry, Layer
+from overt.settings.table import format_settings, split_shared
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from overt.analysis.tables import csv_table, markdown_table, problems_csv
 from overt.cli.options import add_settings, typed_layer
-from overt.config.prompting import TaskSettings
-from overt.config.text_files import open_atomic
 from overt.errors import InputError
+from overt.files.text_files import open_atomic
 from overt.runs import folder
 from overt.runs.exporters import SAMPLE_FORMATS
 from overt.runs.folder import Run
 from overt.runs.rescoring import task_of
+from overt.settings.groups import TaskSettings
 
 _SCORE_TABLES = {"markdown": markdown_table, "csv": csv_table}
 _PROBLEM_TABLE = "problems-csv"

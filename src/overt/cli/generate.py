@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from overt.cli import options
-from overt.config.running import RunSettings
 from overt.errors import InputError
-from overt.model import MODEL_GROUPS, Model
+from overt.models.model import MODEL_GROUPS, Model
 from overt.records import Completion
+from overt.settings.groups import RunSettings
 
 _JSON_FIELDS = ("sample", "text", "finish_reason", "prompt_tokens", "completion_tokens")
 

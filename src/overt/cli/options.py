@@ -9,11 +9,11 @@ from typing import Any
 
 from overt.cli.parser import SWITCH, TRUTH
 from overt.config.choosing import MODEL_DEFAULT, Choice
-from overt.config.declarations import Declaration
-from overt.config.groups import GROUPS, declared
-from overt.config.layers import Layer, show
-from overt.config.settings import Settings, declarations
-from overt.config.strict_json import parse_json
+from overt.files.strict_json import parse_json
+from overt.settings.base import Settings, declarations
+from overt.settings.declarations import Declaration
+from overt.settings.groups import GROUPS, declared
+from overt.settings.layers import Layer, show
 
 log = logging.getLogger(__name__)
 

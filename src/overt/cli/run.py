@@ -8,11 +8,11 @@ from pathlib import Path
 from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.cli.results import print_summary
-from overt.config.groups import GROUPS
 from overt.runs.evaluate import run_named
 from overt.runs.folder import REPORT, SUMMARY, Run
 from overt.runs.like import repeat, repetition
 from overt.runs.plan import Order
+from overt.settings.groups import GROUPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.cli.run import print_run
-from overt.config.groups import GROUPS, SCORING_NAMES
 from overt.runs.plan import Order
 from overt.runs.score import score_samples
+from overt.settings.groups import GROUPS, SCORING_NAMES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

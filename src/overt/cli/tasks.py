@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from overt.checkpoints.model_files import open_model_files
 from overt.cli.options import add_settings, typed_layer
-from overt.config.decoding import DecodeSettings
-from overt.config.layers import Layer, show
-from overt.config.model_files import open_model_files
-from overt.config.prompting import TaskSettings
-from overt.config.settings import declarations, pick
 from overt.errors import InputError
 from overt.records import Problem
+from overt.settings.base import declarations, pick
+from overt.settings.groups import DecodeSettings, TaskSettings
+from overt.settings.layers import Layer, show
 from overt.tasks.pinned import PinnedTask
 from overt.tasks.plugins import plugin_names
 from overt.tasks.registry import builtin_tasks, find_tasks, load_tasks

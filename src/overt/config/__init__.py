@@ -1,1 +1,1 @@
-"""Settings: how they are declared, layered, validated, read and saved. Imports no ML framework."""
+"""Generation config files: choose, load, save and migrate them."""

@@ -7,19 +7,33 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final, Protocol, TypeAlias, runtime_checkable
 
-from overt.config.architectures import require_generator
-from overt.config.end_token import end_token_layer
-from overt.config.file_layers import accept, shipped_layer, user_layers
-from overt.config.formats import SUFFIXES, read_config_file
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Layer
-from overt.config.model_files import ModelFiles
-from overt.config.presets import NONE, PRESETS
-from overt.config.settings import layers_of
+from overt.checkpoints.architectures import require_generator
+from overt.checkpoints.end_token import end_token_layer
+from overt.checkpoints.model_files import ModelFiles
+from overt.config.file_format import accept, shipped_layer, user_layers
 from overt.config.stored import DEFAULT_FILE, MODEL_CONFIG, NAME, StoredConfigs
-from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
-from overt.config.text_files import AnyPath
 from overt.errors import ConfigError, InputError, suggestion
+from overt.files.formats import SUFFIXES, read_config_file
+from overt.files.text_files import AnyPath
+from overt.settings.base import layers_of
+from overt.settings.generation import GenerationSettings
+from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
+from overt.settings.layers import Layer
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "greedy": {"do_sample": False},
+    # The defaults of bigcode-evaluation-harness.
+    "bigcode": {
+        "do_sample": True,
+        "temperature": 0.2,
+        "top_k": 0,
+        "top_p": 0.95,
+        "max_length": 512,
+    },
+}
+
+NONE = "none"
+"""The word for an empty config, where `None` cannot be written."""
 
 
 class ModelDefault(enum.Enum):
@@ -45,7 +59,7 @@ class TransformersConfig(Protocol):
 
 
 Choice: TypeAlias = (
-    ModelDefault | AnyPath | GenerationConfig | Mapping[str, Any] | TransformersConfig | None
+    ModelDefault | AnyPath | GenerationSettings | Mapping[str, Any] | TransformersConfig | None
 )
 
 
@@ -70,7 +84,7 @@ def chosen_layers(stored: StoredConfigs | None, choice: Choice) -> list[Layer]:
     """The `file` layers of `choice`."""
     if choice is None:
         return []
-    if isinstance(choice, GenerationConfig):
+    if isinstance(choice, GenerationSettings):
         return [_as_chosen(layer) for layer in layers_of(choice) if layer.used]
     if isinstance(choice, Mapping):
         return user_layers(choice, "the given mapping")

@@ -10,18 +10,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from overt.config.architectures import require_generator
+from overt.checkpoints.architectures import require_generator
+from overt.checkpoints.model_files import ModelFiles
 from overt.config.choosing import own_layers
-from overt.config.file_layers import neutral
-from overt.config.generation import GenerationConfig
-from overt.config.key_kinds import INERT_KEYS, SETTINGS, UNSUPPORTED_KEYS
-from overt.config.layers import Layer, show
-from overt.config.legacy import without_legacy_keys
-from overt.config.model_files import ModelFiles
-from overt.config.settings import resolve
+from overt.config.file_format import neutral
 from overt.config.stored import DEFAULT_FILE, MODEL_CONFIG, StoredConfigs
-from overt.config.text_files import read_text, write_atomic
 from overt.errors import ConfigError, InputError
+from overt.files.text_files import read_text, write_atomic
+from overt.settings.base import resolve
+from overt.settings.generation import GenerationSettings
+from overt.settings.layers import Layer, show
+from overt.settings.transformers_keys import (
+    INERT_KEYS,
+    SETTINGS,
+    UNSUPPORTED_KEYS,
+    without_legacy_keys,
+)
 
 logger = logging.getLogger("overt.config")
 
@@ -61,7 +65,7 @@ class Migration:
 
     def open_pull_request(self, revision: str | None) -> tuple[str, bool]:
         """The URL of the pull request, and whether it is new."""
-        from overt.config import hub
+        from overt.checkpoints import hub
 
         assert self.files.snapshot
         title = f"{_TITLE} in {self.files.subfolder}" if self.files.subfolder else _TITLE
@@ -176,4 +180,4 @@ def _in_force(stored: StoredConfigs) -> dict[str, Any]:
     layers = own_layers(stored)
     kept = {key: value for layer in layers if layer.used for key, value in layer.kept.items()}
     unsupported = {key: kept[key] for key in UNSUPPORTED_KEYS if key in kept}
-    return vars(resolve(GenerationConfig, layers)) | unsupported
+    return vars(resolve(GenerationSettings, layers)) | unsupported

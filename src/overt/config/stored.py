@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from overt.config.legacy import legacy_values, special_ids
-from overt.config.limits import MAX_CONFIG, MAX_TEXT
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError
+from overt.files.limits import MAX_CONFIG, MAX_TEXT
+from overt.settings.transformers_keys import legacy_values, special_ids
 
 MODEL_CONFIG = "config.json"
 DEFAULT_FILE = "generation_config.json"

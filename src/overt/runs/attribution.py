@@ -18,11 +18,6 @@ from overt.analysis.differences import Setup, differences
 from overt.analysis.factors import Factor, factors, outlasts_change
 from overt.analysis.tally import TaskTally
 from overt.analysis.wording import counted
-from overt.config.groups import ADAPTER_FACTS, SCORING_NAMES, declared
-from overt.config.layers import Layer
-from overt.config.prompting import TaskSettings
-from overt.config.running import RunSettings
-from overt.config.scoring import ScoreSettings
 from overt.errors import InputError
 from overt.runs.folder import Run
 from overt.runs.inheritance import inherited, specify_again
@@ -30,6 +25,15 @@ from overt.runs.journal import writing
 from overt.runs.model_run import run_model
 from overt.runs.plan import Order, Progress
 from overt.runs.score import score_samples
+from overt.settings.groups import (
+    ADAPTER_FACTS,
+    SCORING_NAMES,
+    RunSettings,
+    ScoreSettings,
+    TaskSettings,
+    declared,
+)
+from overt.settings.layers import Layer
 
 log = logging.getLogger(__name__)
 

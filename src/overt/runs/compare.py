@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from overt.analysis.comparison import Comparison, compare_runs
-from overt.config.groups import arguments
 from overt.errors import InputError
 from overt.runs.folder import Run
+from overt.settings.groups import arguments
 
 
 def compare(

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from overt.backends.spec import specify
 from overt.config.choosing import MODEL_DEFAULT, Choice
-from overt.config.groups import GROUPS, arguments, declared
-from overt.config.loading import LoadSettings
-from overt.config.text_files import AnyPath
 from overt.errors import InputError
-from overt.model import Model, parts_of
+from overt.files.text_files import AnyPath
+from overt.models.model import Model, parts_of
+from overt.models.spec import specify
 from overt.runs.folder import Run
 from overt.runs.like import repeat, repetition
 from overt.runs.model_run import run_model
 from overt.runs.plan import Order, TaskChoice, task_choices
+from overt.settings.groups import GROUPS, arguments, declared
+from overt.settings.loading import LoadSettings
 
 log = logging.getLogger(__name__)
 

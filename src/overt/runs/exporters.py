@@ -5,8 +5,8 @@ import json
 import logging
 from collections.abc import Callable, Iterator
 
-from overt.config.text_files import AnyPath, open_atomic
 from overt.errors import InputError
+from overt.files.text_files import AnyPath, open_atomic
 from overt.records import Completion, Problem
 from overt.runs.folder import Run
 from overt.tasks.task import Task

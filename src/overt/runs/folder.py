@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from overt.analysis.summary import summarize
-from overt.config.run_record import FORMAT, RunRecord
 from overt.errors import InputError
 from overt.records import Completion, RenderedPrompt, Verdict
+from overt.run_record import FORMAT, RunRecord
 from overt.runs.journal import Journal
 
 RECORD = "run.json"

@@ -6,16 +6,15 @@ from contextlib import closing
 from dataclasses import replace
 
 from overt.backends.protocol import Backend, Job
-from overt.backends.spec import Recipe
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry
-from overt.config.run_record import TaskRecord
-from overt.config.running import RunSettings
-from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
-from overt.errors import InputError
+from overt.errors import InputError, some_of
+from overt.models.spec import Recipe
 from overt.records import Completion, Form, RenderedPrompt, Request, SampleId
-from overt.runs.naming import some_of
+from overt.run_record import TaskRecord
 from overt.runs.plan import TaskPlan
+from overt.settings.generation import GenerationSettings
+from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
+from overt.settings.groups import RunSettings
+from overt.settings.layers import Entry
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +89,7 @@ def model_file_notice(entries: Mapping[str, Entry]) -> str | None:
     """Says so if the model's own file decides how a benchmark is decoded."""
     names = [
         name
-        for name, default in GenerationConfig().explain().items()
+        for name, default in GenerationSettings().explain().items()
         if entries[name].source == "model"
         and entries[name].active
         and entries[name].value != default.value

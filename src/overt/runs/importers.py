@@ -6,9 +6,9 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from overt.config.json_streams import json_records
-from overt.config.text_files import AnyPath, open_text
 from overt.errors import InputError
+from overt.files.json_streams import json_records
+from overt.files.text_files import AnyPath, open_text
 from overt.records import Completion
 from overt.runs.importers_lists import Placer, read_lists
 from overt.runs.importers_rows import read_rows

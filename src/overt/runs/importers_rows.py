@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, get_args
 
-from overt.config.layers import show
 from overt.errors import InputError
 from overt.records import Form, Problem
+from overt.settings.layers import show
 from overt.tasks.task import Task
 
 Records: TypeAlias = Iterable[tuple[int, Any]]

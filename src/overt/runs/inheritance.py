@@ -9,13 +9,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from overt.analysis.differences import Setup
-from overt.backends.spec import ModelSpec, specify
+from overt.checkpoints.model_files import open_model_files
 from overt.config.choosing import Choice
-from overt.config.groups import declared
-from overt.config.layers import HIDDEN, Entry, Layer, as_json
-from overt.config.model_files import open_model_files
-from overt.config.run_record import ModelRecord
 from overt.errors import InputError
+from overt.models.spec import ModelSpec, specify
+from overt.run_record import ModelRecord
+from overt.settings.groups import declared
+from overt.settings.layers import HIDDEN, Entry, Layer, as_json
 
 log = logging.getLogger(__name__)
 

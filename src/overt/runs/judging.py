@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Protocol
 
-from overt.config.scoring import ScoreSettings
 from overt.records import Completion, Outcome, Program, SampleId, Verdict
 from overt.runs.plan import Progress, TaskPlan
 from overt.runs.writer import RunWriter
+from overt.settings.groups import ScoreSettings
 
 _REMEMBERED_PROGRAMS = 8192
 _QUEUED_PER_WORKER = 8

@@ -12,19 +12,19 @@ from overt.analysis.comparison import paired_tasks
 from overt.analysis.differences import Setup, differences, prompt_difference
 from overt.analysis.wording import counted
 from overt.backends.registry import is_server
-from overt.backends.spec import specify
 from overt.config.choosing import MODEL_DEFAULT, Choice
-from overt.config.generation import GenerationConfig
-from overt.config.groups import declared
-from overt.config.layers import Entry, Layer, Source
-from overt.config.run_record import ModelRecord
-from overt.config.strategies import SPECIAL_TOKEN_SETTINGS
 from overt.errors import InputError
+from overt.models.spec import specify
 from overt.records import Completion
+from overt.run_record import ModelRecord
 from overt.runs.folder import RECORD, Run
 from overt.runs.inheritance import inherited, specify_again
 from overt.runs.model_run import run_model
 from overt.runs.plan import Order
+from overt.settings.generation import GenerationSettings
+from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
+from overt.settings.groups import declared
+from overt.settings.layers import Entry, Layer, Source
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Cho
     if other_model:
         dropped |= {*_OF_THE_MODEL, "trust_remote_code"}
     if choice is not MODEL_DEFAULT:
-        dropped |= set(declared([GenerationConfig]))
+        dropped |= set(declared([GenerationSettings]))
     backend = like.record.settings.get("backend")
     if backend and (
         typed.get("backend", backend.value) != backend.value

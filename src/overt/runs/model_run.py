@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from overt.backends.protocol import Backend
 from overt.backends.registry import refuse_unsupported
 from overt.backends.servers.errors import SamplesLeft
-from overt.backends.spec import ModelSpec
-from overt.config.decoding import DecodeSettings
-from overt.config.run_record import RunRecord
-from overt.config.settings import pick
+from overt.models.spec import ModelSpec
+from overt.run_record import RunRecord
 from overt.runs.cluster.placement import check_devices, named_cluster, open_generator
 from overt.runs.folder import Run
 from overt.runs.generating import Generation, model_file_notice
@@ -21,6 +19,8 @@ from overt.runs.plan import Order, blank_record, plan_task
 from overt.runs.resume import check_prompts, with_tasks
 from overt.runs.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
+from overt.settings.base import pick
+from overt.settings.groups import DecodeSettings
 
 log = logging.getLogger(__name__)
 

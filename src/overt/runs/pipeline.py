@@ -6,16 +6,14 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from overt.config.prompting import TaskSettings
-from overt.config.run_record import RunRecord
-from overt.config.scoring import ScoreSettings
-from overt.config.settings import pick
-from overt.config.table import format_record
+from overt.run_record import RunRecord, format_record
 from overt.runs.judging import Scorer
 from overt.runs.plan import Order, TaskPlan
 from overt.runs.resume import Continuation, continuation
 from overt.runs.writer import RunWriter
 from overt.sandbox.pool import Sandbox
+from overt.settings.base import pick
+from overt.settings.groups import ScoreSettings, TaskSettings
 
 if TYPE_CHECKING:
     from overt.runs.cluster.connection import Cluster

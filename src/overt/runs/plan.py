@@ -10,14 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from overt.config.layers import Entry, Layer
-from overt.config.model_files import ModelFiles
-from overt.config.run_record import RunRecord, TaskRecord
-from overt.config.running import RunSettings
-from overt.config.scoring import ScoreSettings
-from overt.config.settings import pick
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
 from overt.records import Completion, Problem, SampleId
+from overt.run_record import RunRecord, TaskRecord
+from overt.settings.base import pick
+from overt.settings.groups import RunSettings, ScoreSettings
+from overt.settings.layers import Entry, Layer
 from overt.tasks.registry import load_tasks
 from overt.tasks.task import Task
 

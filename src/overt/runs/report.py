@@ -5,8 +5,8 @@ from pathlib import Path
 from overt.analysis.comparison import Comparison
 from overt.analysis.report.comparison_page import comparison_page
 from overt.analysis.report.run_page import run_page
-from overt.config.text_files import write_atomic
 from overt.errors import InputError
+from overt.files.text_files import write_atomic
 from overt.runs.folder import REPORT, Run
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from overt.config.layers import Layer, layers_from
-from overt.config.prompting import TaskSettings
-from overt.config.settings import declarations
 from overt.errors import InputError
 from overt.runs.folder import Run
+from overt.settings.base import declarations
+from overt.settings.groups import TaskSettings
+from overt.settings.layers import Layer, layers_from
 from overt.tasks.registry import load_tasks
 from overt.tasks.task import Task
 

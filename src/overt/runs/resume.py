@@ -4,16 +4,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
-from overt.config.declarations import Effect
-from overt.config.groups import declared, effect_of
-from overt.config.layers import Entry, show
-from overt.config.prompting import TaskSettings
-from overt.config.run_record import ModelRecord, RunRecord, TaskRecord
-from overt.config.running import RunSettings
-from overt.config.scoring import ScoreSettings
-from overt.config.table import split_shared
 from overt.errors import InputError
 from overt.records import RenderedPrompt, SampleId
+from overt.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.settings.declarations import Effect
+from overt.settings.groups import RunSettings, ScoreSettings, TaskSettings, declared, effect_of
+from overt.settings.layers import Entry, show
+from overt.settings.table import split_shared
 
 _ELSEWHERE = "pass another --output"
 _KINDS = {"run": "a model's run", "score": "scored samples", "references": "scored references"}

@@ -8,18 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from overt.config.groups import SCORING_NAMES, arguments
-from overt.config.layers import Entry, layers_from
-from overt.errors import InputError
+from overt.errors import InputError, some_of
 from overt.runs.folder import Run
 from overt.runs.judging import Judging
-from overt.runs.naming import some_of
 from overt.runs.pipeline import begin, continuation_in, open_scorer, with_scorer
 from overt.runs.plan import Order, TaskChoice, TaskPlan, plan_task, task_choices
 from overt.runs.rescoring import tasks_of
 from overt.runs.resume import with_tasks
 from overt.runs.sources import Source, file_source, reference_source, run_source
 from overt.runs.writer import open_run
+from overt.settings.groups import SCORING_NAMES, arguments
+from overt.settings.layers import Entry, layers_from
 
 log = logging.getLogger(__name__)
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
-from overt.config.decoding import DecodeSettings
-from overt.config.layers import Entry
-from overt.config.run_record import RunRecord
-from overt.config.settings import pick
-from overt.config.text_files import file_error
 from overt.errors import InputError
+from overt.files.text_files import file_error
 from overt.records import Completion, RenderedPrompt
+from overt.run_record import RunRecord
 from overt.runs.folder import COMPLETIONS, Run
 from overt.runs.importers import read_samples
 from overt.runs.plan import Order, blank_record
 from overt.runs.rescoring import tasks_of
+from overt.settings.base import pick
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)

@@ -10,14 +10,13 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from overt.config.run_record import RunRecord
-from overt.config.text_files import write_atomic
-from overt.errors import InputError, OvertError
+from overt.errors import InputError, OvertError, some_of
+from overt.files.text_files import write_atomic
 from overt.records import Completion, RenderedPrompt, Verdict
+from overt.run_record import RunRecord
 from overt.runs import folder
 from overt.runs.folder import Run
 from overt.runs.journal import Journal, writing
-from overt.runs.naming import some_of
 from overt.runs.report import write_report
 from overt.runs.sample_set import SampleSet
 

@@ -10,7 +10,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from overt.config.scoring import ScoreSettings
 from overt.errors import MachineError
 from overt.records import Outcome, Program
 from overt.sandbox import oracles, selftest
@@ -26,6 +25,7 @@ from overt.sandbox.layers import (
 )
 from overt.sandbox.python import run_python
 from overt.sandbox.worker import Workers
+from overt.settings.groups import ScoreSettings
 
 if TYPE_CHECKING:
     from overt.sandbox.toolchains import Toolchains

@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
 
-from overt.config.run_record import TaskRecord
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
+from overt.run_record import TaskRecord
 from overt.tasks.apps_data import SPLITS, as_problem, read_folders, unpacked
 from overt.tasks.pinned import PinnedTask
 from overt.tasks.python_replies import python_answer

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from overt.config.limits import MIB
-from overt.config.text_files import read_json, read_text
 from overt.errors import InputError
+from overt.files.limits import MIB
+from overt.files.text_files import read_json, read_text
 from overt.records import Problem
 from overt.tasks.data import DataFile, chosen_folder
 from overt.tasks.python_source import parse

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from overt.config.layers import Layer
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
+from overt.settings.layers import Layer
 
 FAMILIES: dict[tuple[str, str, str], tuple[str, ...]] = {
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"): ("<|endoftext|>", "<file_sep>"),

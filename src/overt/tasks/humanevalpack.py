@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from overt.config.run_record import TaskRecord
 from overt.errors import ConfigError, InputError
 from overt.records import Form, Problem, Program, Prompt
+from overt.run_record import TaskRecord
 from overt.tasks.humaneval import trusted_helpers
 from overt.tasks.humanevalpack_descriptions import read_descriptions
 from overt.tasks.humanevalpack_languages import (

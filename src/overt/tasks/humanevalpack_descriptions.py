@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from overt.config.text_files import open_text, read_json, read_json_lines
 from overt.errors import InputError
+from overt.files.text_files import open_text, read_json, read_json_lines
 from overt.records import Form, Problem
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from overt.config.layers import Layer
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError
 from overt.records import Form, Problem
+from overt.settings.layers import Layer
 from overt.tasks import fim_tokens
 from overt.tasks.data import DataFile, github
 from overt.tasks.humaneval import HumanEvalFormat

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from overt.config.text_files import open_text, read_json, read_json_lines
 from overt.errors import InputError
+from overt.files.text_files import open_text, read_json, read_json_lines
 from overt.records import Problem, Program
 from overt.tasks.data import sha256_of
 from overt.tasks.humaneval import HumanEvalFormat

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from overt.config.layers import Layer
-from overt.config.model_files import ModelFiles
-from overt.config.prompting import TaskSettings
-from overt.config.settings import declarations
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError, suggestion
+from overt.settings.base import declarations
+from overt.settings.groups import TaskSettings
+from overt.settings.layers import Layer
 from overt.tasks.plugins import checked, load_plugin, plugin_names
 from overt.tasks.task import Task
 

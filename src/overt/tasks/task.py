@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
-from overt.config.layers import Layer
-from overt.config.model_files import ModelFiles
-from overt.config.prompting import TaskSettings
-from overt.config.run_record import TaskRecord
-from overt.config.settings import pick
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError
 from overt.records import Form, Message, Problem, Program, Prompt
+from overt.run_record import TaskRecord
+from overt.settings.base import pick
+from overt.settings.groups import TaskSettings
+from overt.settings.layers import Layer
 from overt.tasks.ids import ProblemIndex
 from overt.tasks.python_replies import python_answer
 from overt.tasks.replies import pick_block

@@ -11,10 +11,10 @@ import pytest
 from overt.backends.keras.architectures import ARCHITECTURES
 from overt.backends.keras.checkpoint import read_config, staged
 from overt.backends.keras.frameworks import find_device
-from overt.config.loading import LoadSettings
-from overt.config.model_files import open_model_files
+from overt.checkpoints.model_files import open_model_files
 from overt.errors import ConfigError, InputError, MachineError
-from overt.model import Model
+from overt.models.model import Model
+from overt.settings.loading import LoadSettings
 from tests.support.keras_cases import REAL_MODEL, TOKENS, outcomes
 from tests.support.scripted import write_task
 from tests.support.torch_side import in_torch

@@ -6,9 +6,9 @@ import pytest
 
 from overt.backends.keras.backend import KerasBackend
 from overt.backends.keras.checkpoint import read_config, staged
-from overt.config.loading import LoadSettings
-from overt.config.model_files import open_model_files
+from overt.checkpoints.model_files import open_model_files
 from overt.errors import ConfigError, InputError
+from overt.settings.loading import LoadSettings
 
 JAX = LoadSettings(backend="jax")
 

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from overt.backends.registry import check_support, example_request
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.loading import SERVERS, LoadSettings
+from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, InputError
 from overt.records import Message
+from overt.settings.groups import DecodeSettings
+from overt.settings.loading import SERVERS, LoadSettings
 from tests.support.served import connect, job, outcome
 from tests.support.stand_ins import (
     MODEL,

@@ -4,7 +4,7 @@ import pytest
 
 from overt.backends.servers.connection import Connection
 from overt.errors import ServerError
-from overt.model import Model
+from overt.models.model import Model
 from tests.support.processes import llama_server, program
 
 pytestmark = pytest.mark.slow

@@ -14,7 +14,7 @@ from overt.backends.tokenizer import Encoded
 from overt.backends.torch import memory
 from overt.backends.torch.arrays import TorchArrays
 from overt.backends.torch.runner import SlotRunner
-from overt.config.generation import GenerationConfig
+from overt.config.generation_config import GenerationConfig
 
 GIB = 1 << 30
 

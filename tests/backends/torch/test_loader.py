@@ -9,9 +9,9 @@ import torch
 from transformers import BitsAndBytesConfig
 
 from overt.backends.torch.packing import pack
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
+from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
+from overt.settings.groups import DecodeSettings
 from tests.support.decoding import PROMPTS, Oracle, complete, open_torch, path_of, tokens_of
 from tests.support.remote_model import tiny_remote
 from tests.support.tiny_models import tiny_bert, tiny_gpt2, tiny_llama

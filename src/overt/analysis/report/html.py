@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from overt.analysis import wording
-from overt.config.layers import show
+from overt.settings.layers import show
 
 _PACKAGE = "overt.analysis.report"
 

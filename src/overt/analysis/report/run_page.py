@@ -11,8 +11,8 @@ from overt.analysis.report.html import render
 from overt.analysis.source import RunData, subject
 from overt.analysis.summary import summarize_tallies
 from overt.analysis.tally import STATUSES
-from overt.config.layers import Entry
-from overt.config.run_record import RunRecord
+from overt.run_record import RunRecord
+from overt.settings.layers import Entry
 
 _STATUS_ORDER = (*STATUSES, "unscored", "pending")
 

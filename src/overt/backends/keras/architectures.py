@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from overt.config.layers import show
 from overt.errors import InputError
+from overt.settings.layers import show
 
 Config: TypeAlias = Mapping[str, Any]
 """A model's `config.json`, with transformers' defaults filled in."""

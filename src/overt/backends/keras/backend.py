@@ -17,13 +17,13 @@ from overt.backends.keras.support import check_load_settings
 from overt.backends.pretrained import is_out_of_memory, reading, summary
 from overt.backends.protocol import Description, Job, Rendered
 from overt.backends.tokenizer import Tokenizer
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import MachineError
 from overt.records import Completion, Prompt
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
+from overt.settings.loading import LoadSettings
 
 if TYPE_CHECKING:
     from overt.backends.keras.network import Network
@@ -48,7 +48,7 @@ class KerasBackend:
     def load(self) -> None:
         self._loaded()
 
-    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+    def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         asked = {**self._settings.explain(), **decoding.explain()}
         settled = {
             "precision": self._precision,
@@ -67,7 +67,7 @@ class KerasBackend:
         return Description({**entries, **self._tokenizer.describe(config, decoding)}, libraries)
 
     def render(
-        self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Rendered:
         return self._tokenizer.encode(prompt, config, decoding).rendered()
 

@@ -13,9 +13,9 @@ from overt.backends.keras.architectures import (
     converter_config,
 )
 from overt.backends.pretrained import location, reading
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
+from overt.settings.loading import LoadSettings
 
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"

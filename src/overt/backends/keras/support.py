@@ -1,8 +1,8 @@
 """What the Keras backend cannot do. Imports no framework."""
 
-from overt.config.layers import show
-from overt.config.loading import LoadSettings
-from overt.config.resolution import Fault, raise_faults
+from overt.settings.layers import show
+from overt.settings.loading import LoadSettings
+from overt.settings.resolution import Fault, raise_faults
 
 UNSUPPORTED = {
     "num_beams": "it has no beam search",

@@ -13,11 +13,11 @@ from overt.backends.servers.dialect import Call, Dialect, Json, Reply, Served, f
 from overt.backends.servers.dispatch import dispatch
 from overt.backends.stops import find_stop
 from overt.backends.support import Rule, mark, refuse_unsupported
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.loading import LoadSettings
 from overt.errors import InputError, ServerError
 from overt.records import Completion, Prompt, Request, SampleId
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
+from overt.settings.loading import LoadSettings
 
 logger = logging.getLogger(__name__)
 
@@ -38,14 +38,14 @@ class ServerBackend:
     def load(self) -> None:
         self._inspected()
 
-    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+    def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         served = self._checked(config, decoding)
         context = {"context_size": fact(served.context)} if served.context else {}
         libraries = {self._dialect.name: served.version} if served.version else {}
         return Description({**context, **served.facts}, libraries)
 
     def render(
-        self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Rendered:
         if not prompt:
             raise InputError("a server cannot continue an empty prompt", "give it some text")
@@ -81,7 +81,7 @@ class ServerBackend:
                     self._served = self._dialect.inspect(self._model, self._connection.ask)
             return self._served
 
-    def _checked(self, config: GenerationConfig, decoding: DecodeSettings) -> Served:
+    def _checked(self, config: GenerationSettings, decoding: DecodeSettings) -> Served:
         served = self._inspected()
         ignored = {name: Rule("unsupported", why) for name, why in served.ignored.items()}
         entries = mark({**self._dialect.rules, **ignored}, config, decoding)

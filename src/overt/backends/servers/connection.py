@@ -13,9 +13,9 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 from tenacity.wait import wait_random_exponential
 
 from overt.backends.servers.dialect import Json
-from overt.config.layers import HIDDEN
-from overt.config.loading import LoadSettings
 from overt.errors import InputError, ServerError
+from overt.settings.layers import HIDDEN
+from overt.settings.loading import LoadSettings
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 from overt.backends.protocol import Rendered, sample_seed
 from overt.backends.support import APPLIED, SETTINGS, Rule
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry
 from overt.records import FinishReason, Prompt, SampleId
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
 
 Json: TypeAlias = dict[str, Any]
 
@@ -31,7 +31,7 @@ class Call:
     model: str
     prompt: Prompt
     rendered: Rendered
-    config: GenerationConfig
+    config: GenerationSettings
     decoding: DecodeSettings
     seed: int
     budget: int
@@ -128,7 +128,7 @@ def server_seed(seed: int, sample: SampleId) -> int:
     return sample_seed(seed, sample) % 2**31
 
 
-def sampling_values(config: GenerationConfig, *names: str) -> Json:
+def sampling_values(config: GenerationSettings, *names: str) -> Json:
     """The temperature and the filters `names`. Greedy decoding is temperature 0 and no filter."""
     if config.do_sample:
         return {name: getattr(config, name) for name in ("temperature", *names)}

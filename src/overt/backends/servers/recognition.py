@@ -5,8 +5,8 @@ from contextlib import closing
 from overt.backends.servers.connection import Connection, RequestFailed
 from overt.backends.servers.dialect import Json
 from overt.backends.servers.dialects import DIALECTS
-from overt.config.loading import SERVERS, LoadSettings
 from overt.errors import InputError
+from overt.settings.loading import SERVERS, LoadSettings
 
 _SIGNS = (
     ("llamacpp", "/props", "default_generation_settings"),

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from overt.backends.pretrained import reading
-from overt.config.layers import Entry
-from overt.config.model_files import open_model_files
+from overt.checkpoints.model_files import open_model_files
 from overt.errors import InputError, require_extra
+from overt.settings.layers import Entry
 
 
 class Adapter:

@@ -23,12 +23,12 @@ from overt.backends.torch.packing import pack_layers
 from overt.backends.torch.paths import fast_path_agrees, obstacle
 from overt.backends.torch.runner import SlotRunner
 from overt.backends.torch.traits import Traits, find_traits
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
 from overt.records import Completion, Prompt
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
+from overt.settings.loading import LoadSettings
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class TorchBackend:
                 pack_layers(model)
             self._model = model
 
-    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+    def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         path, reason = self._path(config)
         entries = {
             **self._loader.entries,
@@ -79,7 +79,7 @@ class TorchBackend:
         return Description(entries, {name: version(name) for name in names})
 
     def render(
-        self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Rendered:
         return self._tokenizer.encode(prompt, config, decoding).rendered()
 
@@ -105,7 +105,7 @@ class TorchBackend:
         if loaded:  # A model holds cycles, and the next one may need its memory.
             gc.collect()
 
-    def _path(self, config: GenerationConfig) -> tuple[str, str]:
+    def _path(self, config: GenerationSettings) -> tuple[str, str]:
         if config.num_beams > 1:
             return "beams", "transformers' beam search, one prompt at a time"
         if reason := self._obstacle or ("guidance_scale" if config.guidance_scale != 1 else None):

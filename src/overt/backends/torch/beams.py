@@ -13,11 +13,11 @@ from overt.backends.pretrained import is_out_of_memory, no_memory
 from overt.backends.protocol import Job, sample_seed
 from overt.backends.torch.generate import Call, generate
 from overt.backends.torch.traits import Traits
-from overt.config.generation import GenerationConfig
-from overt.config.layers import as_json
-from overt.config.strategies import SAMPLING_SETTINGS
 from overt.errors import ConfigError
 from overt.records import Completion, SampleId
+from overt.settings.generation import GenerationSettings
+from overt.settings.generation_rules import SAMPLING_SETTINGS
+from overt.settings.layers import as_json
 
 _OURS = ("max_length", "stop_strings", "prefix", "pad_token_id", "num_return_sequences")
 
@@ -92,7 +92,7 @@ def _meets_stop(row: Row, tokens: Sequence[int]) -> bool:
     return any(text.add(token) for token in tokens)
 
 
-def _settings(config: GenerationConfig) -> dict[str, Any]:
+def _settings(config: GenerationSettings) -> dict[str, Any]:
     """Every setting, as transformers spells it. It takes None where we take an empty list."""
     skipped = (*_OURS, *(() if config.do_sample else SAMPLING_SETTINGS))
     settings = {k: as_json(v) for k, v in vars(config).items() if k not in skipped and v != ()}

@@ -15,10 +15,10 @@ from overt.backends.torch.adapters import Adapter
 from overt.backends.torch.generate import their_config
 from overt.backends.torch.overrides import split_overrides
 from overt.backends.torch.placement import place
-from overt.config.layers import Entry
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
+from overt.settings.layers import Entry
+from overt.settings.loading import LoadSettings
 
 _log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.modeling_rope_utils import RopeParameters
 
-from overt.config.generation import GenerationConfig
-from overt.config.layers import show
-from overt.config.loading import LoadSettings
-from overt.config.resolution import Fault, raise_faults
-from overt.config.settings import declarations
 from overt.errors import suggestion
+from overt.settings.base import declarations
+from overt.settings.generation import GenerationSettings
+from overt.settings.layers import show
+from overt.settings.loading import LoadSettings
+from overt.settings.resolution import Fault, raise_faults
 
 # from_pretrained takes these without naming them in its signature.
 _UNNAMED_ARGUMENTS = (
@@ -39,7 +39,7 @@ def split_overrides(settings: LoadSettings, config: PreTrainedConfig) -> Overrid
     arguments = {*named, *_UNNAMED_ARGUMENTS} - set(_NOT_ARGUMENTS)
     overrides, wrong = Overrides({}, {}), []
     for key, value in settings.automodel_kwargs.items():
-        if key in _OWN_FLAGS or key in declarations(GenerationConfig):
+        if key in _OWN_FLAGS or key in declarations(GenerationSettings):
             wrong.append((f"{key} has a setting of its own", f"pass --{key} instead"))
         elif key in arguments:
             overrides.loader[key] = value

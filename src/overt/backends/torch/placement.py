@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from overt.backends.pretrained import reading
-from overt.config.layers import Entry, show
-from overt.config.loading import LoadSettings
 from overt.errors import ConfigError, InputError
+from overt.settings.layers import Entry, show
+from overt.settings.loading import LoadSettings
 
 _PRECISIONS = {
     **dict.fromkeys(("float32", "fp32", "float"), "float32"),

@@ -4,15 +4,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from overt.backends.spec import ModelSpec, specify
-from overt.config.choosing import Choice
-from overt.config.end_token import end_token_layer
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Layer
-from overt.config.loading import SERVERS
-from overt.config.presets import PRESETS
-from overt.config.settings import pick
+from overt.checkpoints.end_token import end_token_layer
+from overt.config.choosing import PRESETS, Choice
 from overt.errors import InputError
+from overt.models.spec import ModelSpec, specify
+from overt.settings.base import pick
+from overt.settings.generation import GenerationSettings
+from overt.settings.layers import Layer
+from overt.settings.loading import SERVERS
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +69,9 @@ def _tokenizer_end(spec: ModelSpec) -> list[Layer]:
     """That harness also stops at the tokenizer's end token, if the model's files omit it."""
     if spec.files is None or spec.load.backend in SERVERS:
         return []
-    own = pick(GenerationConfig, [la.only(["eos_token_id"]) for la in spec.config_layers])
+    own = pick(GenerationSettings, [la.only(["eos_token_id"]) for la in spec.config_layers])
     layer = end_token_layer(spec.files)
-    tokenizers = pick(GenerationConfig, [layer] if layer else []).eos_token_id
+    tokenizers = pick(GenerationSettings, [layer] if layer else []).eos_token_id
     if set(tokenizers) <= set(own.eos_token_id):
         return []
     return [Layer("file", ORIGIN, {"eos_token_id": [*own.eos_token_id, *tokenizers]})]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from overt.config.text_files import write_atomic
 from overt.errors import InputError
+from overt.files.text_files import write_atomic
 from overt.records import Problem
 from overt.runs.exporters import write_bigcode_generations
 from overt.runs.folder import Run

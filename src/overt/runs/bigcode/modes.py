@@ -13,13 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from overt.backends.registry import is_server
-from overt.backends.spec import ModelSpec
-from overt.config.decoding import DecodeSettings
-from overt.config.groups import effect_of
-from overt.config.layers import Entry, as_json
-from overt.config.model_files import open_model_files
-from overt.config.settings import pick
+from overt.checkpoints.model_files import open_model_files
 from overt.errors import InputError
+from overt.models.spec import ModelSpec
 from overt.records import Completion
 from overt.runs.bigcode.files import Outputs
 from overt.runs.folder import RECORD, Run
@@ -28,6 +24,9 @@ from overt.runs.model_run import run_model
 from overt.runs.plan import Order, Phase, plan_task
 from overt.runs.score import score_source
 from overt.runs.sources import Source, file_source, reference_source
+from overt.settings.base import pick
+from overt.settings.groups import DecodeSettings, effect_of
+from overt.settings.layers import Entry, as_json
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)

@@ -3,8 +3,7 @@
 import fnmatch
 from itertools import product
 
-from overt.errors import InputError
-from overt.runs.naming import some_of
+from overt.errors import InputError, some_of
 from overt.tasks.registry import task_names
 
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import partial
 
 from overt.backends.protocol import Description, Job, Rendered
-from overt.backends.spec import ModelSpec
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import show
 from overt.errors import MachineError, OvertError
+from overt.models.spec import ModelSpec
 from overt.records import Completion, Prompt, Request
 from overt.runs.cluster import worker
 from overt.runs.cluster.connection import Cluster
 from overt.runs.cluster.worker import Finished, Weights
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import show
 
 _ROWS_IN_A_SHARE = 128
 """Enough to fill a batch. It is also the most that a lost worker or driver makes us redo."""
@@ -32,7 +32,7 @@ class ClusterBackend:
     def load(self) -> None:
         self._cluster.everywhere(partial(worker.load, self._weights))
 
-    def describe(self, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+    def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         call = partial(worker.describe, self._weights, config, decoding)
         told = self._cluster.everywhere(call)
         _check_alike(told)
@@ -48,7 +48,7 @@ class ClusterBackend:
         return Description({**first.entries, "device": entry}, libraries)
 
     def render(
-        self, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Rendered:
         call = partial(worker.render, self._weights, prompt, config, decoding)
         return self._cluster.submit(call).result()

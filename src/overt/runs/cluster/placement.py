@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 
 from overt.backends.protocol import Backend
 from overt.backends.registry import is_server
-from overt.backends.spec import ModelSpec
-from overt.config.running import RunSettings
 from overt.errors import InputError
+from overt.models.spec import ModelSpec
 from overt.runs.cluster.backend import ClusterBackend
 from overt.runs.cluster.connection import Cluster, connect
 from overt.runs.cluster.local import local_cluster
+from overt.settings.groups import RunSettings
 
 
 def named_cluster(settings: RunSettings) -> AbstractContextManager[Cluster | None]:

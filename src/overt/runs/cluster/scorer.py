@@ -4,10 +4,10 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
-from overt.config.scoring import ScoreSettings
 from overt.records import Outcome, Program
 from overt.runs.cluster import worker
 from overt.runs.cluster.connection import Cluster
+from overt.settings.groups import ScoreSettings
 
 
 class ClusterScorer:

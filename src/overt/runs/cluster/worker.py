@@ -17,16 +17,15 @@ from typing import Any, Self, TypeAlias
 
 from overt.backends.protocol import Backend, Description, Job, Rendered
 from overt.backends.registry import open_backend
-from overt.backends.spec import ModelSpec
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles, open_model_files
-from overt.config.run_record import ModelRecord
-from overt.config.scoring import ScoreSettings
+from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.errors import InputError, MachineError, OvertError
+from overt.models.spec import ModelSpec
 from overt.records import Completion, Outcome, Program, Prompt, Request
+from overt.run_record import ModelRecord
 from overt.sandbox.pool import Sandbox
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings, ScoreSettings
+from overt.settings.loading import LoadSettings
 
 # A child of Dask's own logger, so that these lines land in the worker's log.
 log = logging.getLogger("distributed.overt")
@@ -98,12 +97,12 @@ def load(weights: Weights) -> None:
     _backend(weights).load()
 
 
-def describe(weights: Weights, config: GenerationConfig, decoding: DecodeSettings) -> Description:
+def describe(weights: Weights, config: GenerationSettings, decoding: DecodeSettings) -> Description:
     return _backend(weights).describe(config, decoding)
 
 
 def render(
-    weights: Weights, prompt: Prompt, config: GenerationConfig, decoding: DecodeSettings
+    weights: Weights, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
 ) -> Rendered:
     return _backend(weights).render(prompt, config, decoding)
 
@@ -111,7 +110,7 @@ def render(
 def generate(
     weights: Weights,
     requests: Sequence[Request],
-    config: GenerationConfig,
+    config: GenerationSettings,
     decoding: DecodeSettings,
 ) -> Finished:
     finished: list[Completion] = []

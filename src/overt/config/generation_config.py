@@ -1,21 +1,80 @@
-"""Load a `GenerationConfig` from a folder, a file or the Hub, and store one there."""
+"""`GenerationConfig`: generation settings that load from and save to a folder or the Hub."""
 
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from overt.config.choosing import chosen_layers, generation_layers, own_layers, unknown_name
-from overt.config.file_layers import MARKER, accept, as_saved, shipped_layer
-from overt.config.formats import SUFFIXES
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Layer
-from overt.config.model_files import ModelFiles, is_hub_id, open_model_files
-from overt.config.presets import NONE, PRESETS
-from overt.config.saving import saved_text
-from overt.config.settings import resolve
+from overt.checkpoints.model_files import ModelFiles, is_hub_id, open_model_files
+from overt.config.choosing import (
+    NONE,
+    PRESETS,
+    chosen_layers,
+    generation_layers,
+    own_layers,
+    unknown_name,
+)
+from overt.config.file_format import MARKER, accept, as_saved, saved_text, shipped_layer
 from overt.config.stored import NAME, StoredConfigs, filename_of
-from overt.config.text_files import AnyPath, read_text, write_atomic
 from overt.errors import ConfigError, InputError
+from overt.files.formats import SUFFIXES
+from overt.files.text_files import AnyPath, read_text, write_atomic
+from overt.settings.base import resolve
+from overt.settings.generation import GenerationSettings
+from overt.settings.layers import Layer
+
+
+class GenerationConfig(GenerationSettings):
+    """An immutable, validated set of generation settings, under transformers' names.
+
+    The defaults are neutral: greedy, with every filter and penalty off.
+
+        config = GenerationConfig(temperature=0.8, top_p=0.95)
+        config.do_sample                   # True: a sampling value turns sampling on
+        config.override(top_p=0.9)         # a changed copy
+        config.explain()["top_p"].source   # "argument"
+    """
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        repo_or_folder: str | os.PathLike[str],
+        name: str | None = None,
+        *,
+        revision: str | None = None,
+        subfolder: str = "",
+        token: str | bool | None = None,
+        **settings: Any,
+    ) -> "GenerationConfig":
+        """The config of a model on the Hub or in a folder, or the one in a JSON, TOML or YAML file.
+
+        `name` picks one of the configs stored with the model. `settings` go on top.
+        """
+        config = load(repo_or_folder, name, revision, subfolder, token)
+        return config.override(**settings) if settings else config
+
+    def save_pretrained(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
+        """Write `generation_config.json`, or `{name}_generation_config.json`. Returns its path."""
+        return save(self, folder, name)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        name: str | None = None,
+        *,
+        revision: str | None = None,
+        subfolder: str = "",
+        private: bool | None = None,
+        token: str | bool | None = None,
+        create_pr: bool = False,
+        commit_message: str | None = None,
+    ) -> str:
+        """Commit the file to the Hub, in a new repository if need be. Returns the commit's URL.
+
+        With `create_pr` it opens a pull request instead, and returns that one's URL.
+        """
+        to = Push(repo_id, revision, subfolder, token, private, create_pr, commit_message)
+        return push(self, to, name)
 
 
 def load(
@@ -85,7 +144,7 @@ class Push:
 
 def push(config: GenerationConfig, to: Push, name: str | None, *, overwrite: bool = True) -> str:
     """Commit the config's file. Returns the URL of the commit or the pull request."""
-    from overt.config import hub
+    from overt.checkpoints import hub
 
     _check_name(name)
     if not is_hub_id(to.repo_id):

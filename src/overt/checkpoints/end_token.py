@@ -4,8 +4,8 @@ import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
-from overt.config.layers import Layer
-from overt.config.model_files import ModelFiles
+from overt.checkpoints.model_files import ModelFiles
+from overt.settings.layers import Layer
 
 
 def end_token_layer(files: ModelFiles) -> Layer | None:

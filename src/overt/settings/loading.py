@@ -4,10 +4,10 @@ import re
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from overt.config.declarations import Range, setting
-from overt.config.layers import Entry, show
-from overt.config.resolution import Resolution
-from overt.config.settings import Settings
+from overt.settings.base import Settings
+from overt.settings.declarations import Range, setting
+from overt.settings.layers import Entry, show
+from overt.settings.resolution import Resolution
 
 SERVERS = ("llamacpp", "vllm", "ollama", "openai")
 

@@ -8,17 +8,16 @@ from pathlib import Path
 
 from overt.backends.protocol import Backend
 from overt.backends.registry import check_support, is_server, open_backend, settle_backend
+from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.layers import Entry, Layer
-from overt.config.loading import LoadSettings
-from overt.config.model_files import ModelFiles, open_model_files
-from overt.config.run_record import ModelRecord
-from overt.config.running import RunSettings
-from overt.config.settings import declarations, pick
+from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError, OvertError
 from overt.records import Message, Prompt
+from overt.run_record import ModelRecord
+from overt.settings.base import declarations, pick
+from overt.settings.groups import DecodeSettings, RunSettings
+from overt.settings.layers import Entry, Layer
+from overt.settings.loading import LoadSettings
 
 log = logging.getLogger(__name__)
 

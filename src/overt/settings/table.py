@@ -3,8 +3,7 @@
 import textwrap
 from collections.abc import Mapping
 
-from overt.config.layers import Entry, show
-from overt.config.run_record import RunRecord
+from overt.settings.layers import Entry, show
 
 _WIDTH = 100
 _VALUE_COLUMN = 22
@@ -20,25 +19,6 @@ def split_shared(
         task: {k: entry for k, entry in entries.items() if k not in shared}
         for task, entries in by_task.items()
     }
-
-
-def format_model(name: str, commit: str | None) -> str:
-    return f"Model {name}" + (f" at commit {commit}" if commit else "")
-
-
-def format_record(record: RunRecord) -> str:
-    """What a run is about to do, with all its settings."""
-    parts = [format_model(record.model.name, record.model.commit)] if record.model else []
-    for task in record.tasks.values():
-        data = f", data {task.data_version}" if task.data_version else ""
-        parts.append(
-            f"Task {task.name}, version {task.version}{data}: "
-            f"{len(task.problem_ids)} of {task.total_problems} problems"
-        )
-        if task.settings:
-            parts.append(format_settings(task.settings))
-    parts += ["Settings", format_settings(record.settings)]
-    return "\n".join(parts)
 
 
 def format_settings(entries: Mapping[str, Entry]) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from overt.config.declarations import Declaration
-from overt.config.layers import Entry, Layer, Unused, as_json, show
 from overt.errors import ConfigError, suggestion
+from overt.settings.declarations import Declaration
+from overt.settings.layers import Entry, Layer, Unused, as_json, show
 
 
 @dataclass(frozen=True)

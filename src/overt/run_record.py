@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
-from overt.config.layers import Entry
+from overt.settings.layers import Entry
+from overt.settings.table import format_settings
 
 FORMAT = 1
 
@@ -72,3 +73,22 @@ class RunRecord(_Record):
     def settings_of(self, task: str) -> dict[str, Entry]:
         """Every setting that held for `task`."""
         return {**self.settings, **self.tasks[task].settings}
+
+
+def format_model(name: str, commit: str | None) -> str:
+    return f"Model {name}" + (f" at commit {commit}" if commit else "")
+
+
+def format_record(record: RunRecord) -> str:
+    """What a run is about to do, with all its settings."""
+    parts = [format_model(record.model.name, record.model.commit)] if record.model else []
+    for task in record.tasks.values():
+        data = f", data {task.data_version}" if task.data_version else ""
+        parts.append(
+            f"Task {task.name}, version {task.version}{data}: "
+            f"{len(task.problem_ids)} of {task.total_problems} problems"
+        )
+        if task.settings:
+            parts.append(format_settings(task.settings))
+    parts += ["Settings", format_settings(record.settings)]
+    return "\n".join(parts)

@@ -16,8 +16,8 @@ import httpx2
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
 
-from overt.config.text_files import read_json, write_atomic
 from overt.errors import InputError, MachineError, OvertError
+from overt.files.text_files import read_json, write_atomic
 
 logger = logging.getLogger("overt.config")
 

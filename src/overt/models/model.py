@@ -11,22 +11,22 @@ from typing import Any, Self, TypeAlias
 
 from overt.backends.protocol import Backend, Job
 from overt.backends.registry import refuse_unsupported
-from overt.backends.spec import ModelSpec, Recipe, specify
 from overt.config.choosing import MODEL_DEFAULT, Choice
-from overt.config.decoding import DecodeSettings
-from overt.config.generation import GenerationConfig
-from overt.config.groups import arguments, declared
-from overt.config.loading import LoadSettings
-from overt.config.settings import Explanation
-from overt.config.table import format_model
+from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
+from overt.models.spec import ModelSpec, Recipe, specify
 from overt.records import Completion, Message, Prompt, Request
+from overt.run_record import format_model
+from overt.settings.base import Explanation
+from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings, arguments, declared
+from overt.settings.loading import LoadSettings
 
 log = logging.getLogger(__name__)
 
 Conversation: TypeAlias = Sequence[Mapping[str, str]]
 
-CALL_GROUPS = (GenerationConfig, DecodeSettings)
+CALL_GROUPS = (GenerationSettings, DecodeSettings)
 MODEL_GROUPS = (*CALL_GROUPS, LoadSettings)
 
 

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from overt.config.limits import MAX_DEPTH
 from overt.errors import InputError
+from overt.files.limits import MAX_DEPTH
 
 _LONGEST_WORD = len(r"\ud83d\ude00") + 1
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[][{}]', re.DOTALL)

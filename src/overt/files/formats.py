@@ -5,10 +5,10 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from overt.config.limits import MAX_CONFIG, MAX_DEPTH
-from overt.config.strict_json import parse_json, too_deep
-from overt.config.text_files import read_text
 from overt.errors import ConfigError, InputError
+from overt.files.limits import MAX_CONFIG, MAX_DEPTH
+from overt.files.strict_json import parse_json, too_deep
+from overt.files.text_files import read_text
 
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 
@@ -28,7 +28,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
         if suffix == ".toml":
             content = _parse_toml(text, path)
         elif suffix in (".yaml", ".yml"):
-            from overt.config.strict_yaml import parse_yaml
+            from overt.files.strict_yaml import parse_yaml
 
             content = parse_yaml(text, str(path))
         else:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from overt.config.fingerprint import fingerprint
-from overt.config.limits import MAX_TOKENIZER
-from overt.config.run_record import ModelRecord
-from overt.config.text_files import AnyPath, read_json
+from overt.checkpoints.fingerprint import fingerprint
 from overt.errors import ConfigError, InputError, suggestion
+from overt.files.limits import MAX_TOKENIZER
+from overt.files.text_files import AnyPath, read_json
+from overt.run_record import ModelRecord
 
 if TYPE_CHECKING:
-    from overt.config.hub import Snapshot
+    from overt.checkpoints.hub import Snapshot
 
 _HUB_NAME = r"\w(?:[\w.-]{0,94}\w)?"
 _HUB_ID = re.compile(rf"(?!.*(?:--|\.\.|\.git$))(?:{_HUB_NAME}/)?{_HUB_NAME}", re.ASCII)
@@ -107,7 +107,7 @@ def is_hub_id(name: str) -> bool:
 def _open_on_hub(
     name: str, revision: str | None, subfolder: str, token: str | bool | None
 ) -> ModelFiles:
-    from overt.config.hub import open_snapshot
+    from overt.checkpoints.hub import open_snapshot
 
     try:
         snapshot = open_snapshot(name, revision, token)

@@ -16,10 +16,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
-from overt.config.json_streams import json_lines
-from overt.config.limits import MAX_EXPANDED, MAX_LINE, MAX_TEXT, MIB, size_words
-from overt.config.strict_json import parse_json
 from overt.errors import InputError, MachineError, OvertError
+from overt.files.json_streams import json_lines
+from overt.files.limits import MAX_EXPANDED, MAX_LINE, MAX_TEXT, MIB, size_words
+from overt.files.strict_json import parse_json
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 

@@ -3,8 +3,8 @@
 Every backend gets a config that has passed all of them.
 """
 
-from overt.config.layers import show
-from overt.config.resolution import Resolution
+from overt.settings.layers import show
+from overt.settings.resolution import Resolution
 
 SAMPLING_FILTERS = ("top_k", "top_p", "top_h", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
 SAMPLING_SETTINGS = ("temperature", *SAMPLING_FILTERS)

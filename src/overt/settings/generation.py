@@ -1,13 +1,11 @@
-"""`GenerationConfig`: every setting that decides what `generate` writes."""
+"""`GenerationSettings`: every setting that decides what `generate` writes."""
 
-import os
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from overt.config.declarations import Range, setting
-from overt.config.resolution import Resolution
-from overt.config.settings import Settings
-from overt.config.strategies import reconcile
+from overt.settings.base import Settings
+from overt.settings.declarations import Range, setting
+from overt.settings.generation_rules import reconcile
+from overt.settings.resolution import Resolution
 
 _COUNT = Range(at_least=0)
 _POSITIVE_COUNT = Range(at_least=1)
@@ -17,16 +15,8 @@ _CUTOFF = Range(at_least=0, below=1)
 _IDS = "a token id or a list of them"
 
 
-class GenerationConfig(Settings):
-    """An immutable, validated set of generation settings, under transformers' names.
-
-    The defaults are neutral: greedy, with every filter and penalty off.
-
-        config = GenerationConfig(temperature=0.8, top_p=0.95)
-        config.do_sample                   # True: a sampling value turns sampling on
-        config.override(top_p=0.9)         # a changed copy
-        config.explain()["top_p"].source   # "argument"
-    """
+class GenerationSettings(Settings):
+    """The generation settings alone. The public `GenerationConfig` adds loading and saving."""
 
     max_new_tokens: int | None = setting(256, "Most tokens to generate", _POSITIVE_COUNT)
     max_length: int | None = setting(
@@ -134,52 +124,3 @@ class GenerationConfig(Settings):
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
         reconcile(resolution)
-
-    # The modules that read and write files need this class, so they are imported on demand.
-
-    @classmethod
-    def from_pretrained(
-        cls,
-        repo_or_folder: str | os.PathLike[str],
-        name: str | None = None,
-        *,
-        revision: str | None = None,
-        subfolder: str = "",
-        token: str | bool | None = None,
-        **settings: Any,
-    ) -> "GenerationConfig":
-        """The config of a model on the Hub or in a folder, or the one in a JSON, TOML or YAML file.
-
-        `name` picks one of the configs stored with the model. `settings` go on top.
-        """
-        from overt.config.pretrained import load
-
-        config = load(repo_or_folder, name, revision, subfolder, token)
-        return config.override(**settings) if settings else config
-
-    def save_pretrained(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
-        """Write `generation_config.json`, or `{name}_generation_config.json`. Returns its path."""
-        from overt.config.pretrained import save
-
-        return save(self, folder, name)
-
-    def push_to_hub(
-        self,
-        repo_id: str,
-        name: str | None = None,
-        *,
-        revision: str | None = None,
-        subfolder: str = "",
-        private: bool | None = None,
-        token: str | bool | None = None,
-        create_pr: bool = False,
-        commit_message: str | None = None,
-    ) -> str:
-        """Commit the file to the Hub, in a new repository if need be. Returns the commit's URL.
-
-        With `create_pr` it opens a pull request instead, and returns that one's URL.
-        """
-        from overt.config.pretrained import Push, push
-
-        to = Push(repo_id, revision, subfolder, token, private, create_pr, commit_message)
-        return push(self, to, name)

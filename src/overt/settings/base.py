@@ -6,10 +6,10 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from overt.config.declarations import Declaration, Facts
-from overt.config.layers import Entry, Layer, in_order, show
-from overt.config.resolution import Resolution, raise_faults
-from overt.config.table import format_settings
+from overt.settings.declarations import Declaration, Facts
+from overt.settings.layers import Entry, Layer, in_order, show
+from overt.settings.resolution import Resolution, raise_faults
+from overt.settings.table import format_settings
 
 S = TypeVar("S", bound="Settings")
 

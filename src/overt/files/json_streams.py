@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from overt.config.limits import MAX_LINE, size_words
-from overt.config.strict_json import end_of_value, parse_json
 from overt.errors import InputError
+from overt.files.limits import MAX_LINE, size_words
+from overt.files.strict_json import end_of_value, parse_json
 
 _CHUNK = 2**16
 # Files that were joined end to end keep their byte-order marks.

@@ -4,8 +4,8 @@ from typing import Any
 
 import yaml
 
-from overt.config.limits import MAX_DEPTH
 from overt.errors import InputError
+from overt.files.limits import MAX_DEPTH
 
 # The loader in C is there wherever PyYAML came as a wheel.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

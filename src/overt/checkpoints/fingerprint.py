@@ -8,9 +8,9 @@ import hashlib
 import json
 from pathlib import Path
 
-from overt.config.legacy import without_legacy_keys
-from overt.config.limits import MIB
-from overt.config.text_files import file_error, read_json
+from overt.files.limits import MIB
+from overt.files.text_files import file_error, read_json
+from overt.settings.transformers_keys import without_legacy_keys
 
 _MODEL_FILES = (
     "*.safetensors",

@@ -1,0 +1,1 @@
+"""A model's files, in a folder or on the Hub."""

@@ -1,0 +1,1 @@
+"""Reads text, JSON and YAML, and writes files atomically."""

@@ -1,0 +1,1 @@
+"""What a setting is, and which value wins. Nothing here opens a file."""

@@ -1,0 +1,159 @@
+"""The four small groups of settings, and the list of all six."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Literal
+
+from overt.settings.base import Settings, declarations
+from overt.settings.declarations import Declaration, Effect, Range, setting
+from overt.settings.generation import GenerationSettings
+from overt.settings.layers import Layer, show
+from overt.settings.loading import LoadSettings
+from overt.settings.resolution import Fault, Resolution, raise_faults, unknown_keys
+
+
+class DecodeSettings(Settings):
+    """May change from one call of `generate` to the next."""
+
+    seed: int = setting(0, "With the task, the problem and the sample's number, fixes each draw")
+    chat: bool = setting(False, "Send prompts through the chat template, and read replies as chat")
+    chat_template: str | None = setting(None, "A Jinja chat template to use instead of the model's")
+    system_prompt: str | None = setting(None, "The system message put before a chat prompt")
+    clean_up_tokenization_spaces: bool = setting(
+        False, "Remove spaces before punctuation in the generated text, which can break code"
+    )
+    skip_special_tokens: bool = setting(True, "Leave special tokens out of the generated text")
+    batch_size: int | None = setting(
+        None,
+        "Most rows computed at once; unset, it follows the free memory",
+        Range(at_least=1),
+        effect="none",
+        example=16,
+    )
+    share_rows: bool = setting(True, "Compute samples once while they agree", effect="none")
+
+
+class TaskSettings(Settings):
+    """A task gives its own values in the `task` layer."""
+
+    data_dir: str | None = setting(
+        None, "Where benchmark files are looked for first; unset, OVERT_DATA_DIR", effect="none"
+    )
+    strip_prompt: bool = setting(False, "Remove the white space around a prompt")
+    prompt: str | None = setting(None, "The instruction format of a task that has several")
+    instruction_tokens: tuple[str, ...] = setting(
+        (),
+        "The user, end and assistant markers of an instruction prompt",
+        example=["<user>", "<end>", "<assistant>"],
+        shape="a list of three texts",
+    )
+    fim_tokens: tuple[str, ...] = setting(
+        (),
+        "The prefix, suffix and middle tokens for infilling; unset, the tokenizer's",
+        example=["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+        shape="a list of three texts",
+    )
+    load_data_path: str | None = setting(
+        None, "The descriptions that humanevalexplainsynthesize starts from"
+    )
+
+    @classmethod
+    def _reconcile(cls, resolution: Resolution) -> None:
+        for name in ("instruction_tokens", "fim_tokens"):
+            # One text with commas is how bigcode-evaluation-harness spells the three.
+            if len(resolution[name]) == 1 and resolution[name][0].count(",") == 2:
+                resolution.respell(name, tuple(resolution[name][0].split(",")))
+            if len(resolution[name]) not in (0, 3):
+                resolution.refuse(
+                    f"{name} is {show(resolution[name])}, but it must be three texts",
+                    [name],
+                    "separate them with commas, or give a JSON list; a text may be empty",
+                )
+
+
+class RunSettings(Settings):
+    """None of them changes a sample."""
+
+    n_samples: int = setting(1, "Samples for each problem", Range(at_least=1), effect="extent")
+    limit: int | None = setting(
+        None, "Take only this many problems", Range(at_least=1), effect="extent", example=10
+    )
+    limit_start: int = setting(0, "Skip this many problems", Range(at_least=0), effect="extent")
+    generation_only: bool = setting(False, "Generate, and run no program", effect="none")
+    scheduler: str | None = setting(
+        None, "The address of a Dask scheduler that does the work", effect="none"
+    )
+    devices: tuple[str, ...] = setting(
+        (),
+        "Start a local Dask cluster with a worker on each of these devices; all is every GPU",
+        effect="none",
+        example=["cuda:0", "cuda:1"],
+        shape="a list of devices",
+    )
+
+
+class ScoreSettings(Settings):
+    """A task gives its own limits in the `task` layer."""
+
+    timeout: float = setting(
+        3.0, "Seconds of CPU time for a program", Range(above=0), effect="score"
+    )
+    memory_mb: int = setting(
+        4096, "Megabytes of memory for a program", Range(at_least=64), effect="score"
+    )
+    sandbox: Literal["confined", "none"] = setting(
+        "confined", "none runs generated code with all your rights", effect="score"
+    )
+    workers: int | None = setting(
+        None,
+        "Programs run at once; unset, one for each core",
+        Range(at_least=1),
+        effect="none",
+        example=2,
+    )
+    share_programs: bool = setting(True, "Run identical programs once", effect="none")
+
+
+GROUPS: dict[type[Settings], str] = {
+    GenerationSettings: "generation",
+    DecodeSettings: "decoding",
+    LoadSettings: "loading",
+    TaskSettings: "prompts",
+    RunSettings: "run",
+    ScoreSettings: "scoring",
+}
+
+
+def declared(groups: Iterable[type[Settings]] = GROUPS) -> dict[str, Declaration]:
+    """The settings of `groups`, by name."""
+    return {name: d for group in groups for name, d in declarations(group).items()}
+
+
+SCORING_NAMES = (
+    *declared([TaskSettings, ScoreSettings]),
+    *("chat", "limit", "limit_start", "scheduler"),
+)
+"""What scoring takes, where no model runs."""
+
+ADAPTER_FACTS = ("peft_commit", "peft_fingerprint")
+"""What tells an adapter from another one under the same name."""
+
+
+def effect_of(name: str) -> Effect:
+    """What a change of `name` means to a run, be it a setting or a fact that a backend reports."""
+    if declaration := declared().get(name):
+        return declaration.facts.effect
+    return "text" if name in ADAPTER_FACTS else "none"
+
+
+def arguments(values: Mapping[str, Any], taken: Collection[str], caller: str) -> Layer:
+    """The layer of keyword arguments given to `caller`, which takes the settings `taken`."""
+    layer = Layer("argument", "", dict(values))
+    everything = declared()
+    misplaced = [
+        Fault(f"{caller} does not take {name}", "an argument", "remove it from this call")
+        for name in values
+        if name in everything and name not in taken
+    ]
+    strange = layer.only(name for name in values if name not in everything)
+    raise_faults(unknown_keys(strange, taken) + misplaced)
+    return layer
