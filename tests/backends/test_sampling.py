@@ -6,8 +6,8 @@ import torch
 import transformers as hf
 from scipy.stats import chisquare, kstest
 
-from overt.backends.arrays import NumpyArrays
-from overt.backends.sampling import NO_TOKEN, Sampler, uniforms
+from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.sampling import NO_TOKEN, Sampler, uniforms
 from overt.backends.torch.arrays import TorchArrays
 from overt.config.generation_config import GenerationConfig
 

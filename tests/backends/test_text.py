@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from overt.backends.arrays import NumpyArrays
-from overt.backends.decoder import Decoder
+from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.decoder import Decoder
+from overt.backends.engine.tokenizer import context_size
 from overt.backends.stops import safe_length
-from overt.backends.tokenizer import context_size
 from overt.errors import ConfigError, InputError
 from overt.records import Message
 from tests.support.decoding import make_job, open_tokenizer

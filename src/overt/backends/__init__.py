@@ -1,0 +1,1 @@
+"""Backends turn requests into completions: PyTorch, Keras and inference servers."""

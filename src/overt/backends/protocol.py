@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from overt.errors import ServerError
 from overt.records import Completion, Prompt, Request, SampleId
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -77,3 +78,7 @@ def sample_seed(seed: int, sample: SampleId) -> int:
     """The 63-bit seed of one sample's own random generator."""
     digest = hashlib.sha256(json.dumps([seed, *sample]).encode()).digest()
     return int.from_bytes(digest[:8], "big") >> 1
+
+
+class SamplesLeft(ServerError):
+    """The job ran to its end, but some of its requests got no answer."""

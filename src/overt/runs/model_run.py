@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from overt.backends.protocol import Backend
+from overt.backends.protocol import Backend, SamplesLeft
 from overt.backends.registry import refuse_unsupported
-from overt.backends.servers.errors import SamplesLeft
 from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
 from overt.runs.cluster.placement import check_devices, named_cluster, open_generator

@@ -8,17 +8,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from overt.backends.arrays import NumpyArrays
-from overt.backends.batching.guessing import remember
-from overt.backends.batching.loop import decode
-from overt.backends.batching.scheduler import Limits
-from overt.backends.decoder import Decoder
-from overt.backends.tokenizer import Encoded
+from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.decoder import Decoder
+from overt.backends.engine.loop import decode
+from overt.backends.engine.scheduler import BatchLimits
+from overt.backends.engine.speculation import remember
+from overt.backends.engine.tokenizer import Encoded
 from overt.errors import MachineError
 from tests.support.decoding import make_job
 
 LETTERS = "abcdefgh"
-ROOMY = Limits(rows=999, enough_rows=16, tokens=999, slots=99_999, step_cost=0)
+ROOMY = BatchLimits(rows=999, enough_rows=16, tokens=999, slots=99_999, step_cost=0)
 SETTINGS = {"temperature": 0.6, "max_new_tokens": 16, "eos_token_id": 7, "stop_strings": ["ccb"]}
 PROMPTS = ["abc", "abcdefabcdefabcdefabcdef", "abcdefg", "b", "gfedcba" * 3]
 
@@ -110,7 +110,7 @@ def expected():
 @pytest.mark.parametrize("seed", range(12))
 def test_any_limits_are_kept_and_change_no_sample(seed, expected):
     choose = random.Random(seed).choice
-    limits = Limits(
+    limits = BatchLimits(
         rows=choose([1, 3, 10, 99]),
         enough_rows=choose([1, 4, 99]),
         tokens=choose([1, 5, 20, 999]),

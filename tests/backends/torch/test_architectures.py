@@ -105,7 +105,9 @@ def test_general_path_batches_prompts_of_different_lengths(name, tmp_path):
 def test_a_model_that_fails_the_check_takes_the_general_path_and_says_so(
     llama_folder, oracle, monkeypatch, caplog
 ):
-    monkeypatch.setattr("overt.backends.torch.kernels.InPlace.__call__", lambda _, q, *rest: q)
+    monkeypatch.setattr(
+        "overt.backends.torch.continuous.kernels.InPlace.__call__", lambda _, q, *rest: q
+    )
     backend = open_torch(llama_folder)
     assert tokens_of(backend, PROMPTS, max_new_tokens=4) == oracle.tokens(PROMPTS, max_new_tokens=4)
     assert path_of(backend) == "general"
@@ -113,7 +115,7 @@ def test_a_model_that_fails_the_check_takes_the_general_path_and_says_so(
 
 
 def test_the_kernel_for_accelerators_gives_the_same_samples(fast, monkeypatch):
-    from overt.backends.torch import kernels
+    from overt.backends.torch.continuous import kernels
 
     settings = {"temperature": 0.5, "max_new_tokens": 20}
     expected = complete(fast, PROMPTS, 4, **settings)

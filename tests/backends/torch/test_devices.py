@@ -8,12 +8,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from overt.backends.batching.scheduler import Segment
-from overt.backends.rules import History, apply_rules
-from overt.backends.tokenizer import Encoded
+from overt.backends.engine.logits_processors import History, apply_rules
+from overt.backends.engine.scheduler import Segment
+from overt.backends.engine.tokenizer import Encoded
 from overt.backends.torch import memory
 from overt.backends.torch.arrays import TorchArrays
-from overt.backends.torch.runner import SlotRunner
+from overt.backends.torch.continuous.runner import SlotRunner
 from overt.config.generation_config import GenerationConfig
 
 GIB = 1 << 30

@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import BitsAndBytesConfig
 
-from overt.backends.torch.packing import pack
+from overt.backends.torch.continuous.cpu_weights import pack
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
 from overt.settings.groups import DecodeSettings

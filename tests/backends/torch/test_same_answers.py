@@ -9,8 +9,8 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from overt.backends.batching.scheduler import Limits
-from overt.backends.torch.runner import SlotRunner
+from overt.backends.engine.scheduler import BatchLimits
+from overt.backends.torch.continuous.runner import SlotRunner
 from overt.errors import MachineError
 from tests.support.decoding import PROMPTS, complete, make_job, open_torch, tokens_of
 from tests.support.tiny_models import tiny_gpt2
@@ -29,7 +29,7 @@ SETTINGS = {
 
 def use_limits(monkeypatch, **changes):
     limits = replace(
-        Limits(rows=64, enough_rows=64, tokens=512, slots=9999, step_cost=16), **changes
+        BatchLimits(rows=64, enough_rows=64, tokens=512, slots=9999, step_cost=16), **changes
     )
     monkeypatch.setattr("overt.backends.torch.backend.limits_for", lambda *_: limits)
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from overt.backends.arrays import NumpyArrays
-from overt.backends.decoder import Decoder
+from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.decoder import Decoder
+from overt.backends.engine.tokenizer import Tokenizer
+from overt.backends.engine.transformers_calls import is_out_of_memory, reading, summary
 from overt.backends.keras import lockstep
 from overt.backends.keras.checkpoint import read_config, staged
 from overt.backends.keras.frameworks import find_device, start_transformers
 from overt.backends.keras.support import check_load_settings
-from overt.backends.pretrained import is_out_of_memory, reading, summary
 from overt.backends.protocol import Description, Job, Rendered
-from overt.backends.tokenizer import Tokenizer
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import MachineError
 from overt.records import Completion, Prompt

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from overt.backends.engine.transformers_calls import location, reading
 from overt.backends.keras.architectures import (
     Config,
     check_assumptions,
     check_model_type,
     converter_config,
 )
-from overt.backends.pretrained import location, reading
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
 from overt.settings.loading import LoadSettings

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from overt.backends.decoder import Decoder, Row
+from overt.backends.engine.decoder import Decoder, Row
 from overt.backends.protocol import Job
 from overt.records import Completion, Request
 

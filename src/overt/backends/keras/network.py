@@ -9,10 +9,10 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from overt.backends.engine.tokenizer import context_size
 from overt.backends.keras.architectures import Config, key_value_shape
 from overt.backends.keras.frameworks import Tensor, compile_for_jax, compile_for_tensorflow
 from overt.backends.keras.weights import load_model
-from overt.backends.tokenizer import context_size
 
 _CHUNK = 64
 _SMALLEST_STATIC_CACHE = 256

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeAlias
 
+from overt.backends.protocol import SamplesLeft
 from overt.backends.servers.connection import RequestFailed
-from overt.backends.servers.errors import SamplesLeft
 from overt.errors import ServerError
 from overt.records import Completion, Request
 

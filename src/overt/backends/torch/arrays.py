@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from overt.backends.arrays import Floats, Ints
+from overt.backends.engine.arrays import Floats, Ints
 
 
 class TorchArrays:
-    """Follows `overt.backends.arrays.Arrays`."""
+    """Follows `overt.backends.engine.arrays.Arrays`."""
 
     def beside(self, values: NDArray[Any], scores: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(values).to(scores.device)

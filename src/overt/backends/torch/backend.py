@@ -9,20 +9,20 @@ from typing import Any
 
 import torch
 
-from overt.backends.batching.loop import decode
-from overt.backends.decoder import Decoder
-from overt.backends.pretrained import quiet
+from overt.backends.engine.decoder import Decoder
+from overt.backends.engine.loop import decode
+from overt.backends.engine.tokenizer import Tokenizer
+from overt.backends.engine.transformers_calls import quiet
 from overt.backends.protocol import Description, Job, Rendered
-from overt.backends.tokenizer import Tokenizer
 from overt.backends.torch.arrays import TorchArrays
-from overt.backends.torch.beams import BeamPath
-from overt.backends.torch.general import GeneralPath
-from overt.backends.torch.loader import Loader
+from overt.backends.torch.continuous.cpu_weights import pack_layers
+from overt.backends.torch.continuous.runner import SlotRunner
+from overt.backends.torch.loading.loader import Loader
 from overt.backends.torch.memory import limits_for
-from overt.backends.torch.packing import pack_layers
+from overt.backends.torch.padded.batches import GeneralPath
+from overt.backends.torch.padded.beams import BeamPath
+from overt.backends.torch.padded.probing import Traits, find_traits
 from overt.backends.torch.paths import fast_path_agrees, obstacle
-from overt.backends.torch.runner import SlotRunner
-from overt.backends.torch.traits import Traits, find_traits
 from overt.checkpoints.model_files import ModelFiles
 from overt.records import Completion, Prompt
 from overt.settings.generation import GenerationSettings

@@ -6,7 +6,7 @@ from typing import Any
 import psutil
 import torch
 
-from overt.backends.batching.scheduler import Limits
+from overt.backends.engine.scheduler import BatchLimits
 
 _GIB = 1 << 30
 _CGROUP_FILES = (
@@ -15,16 +15,16 @@ _CGROUP_FILES = (
 )
 
 
-def limits_for(model: Any, batch_size: int | None) -> Limits:
+def limits_for(model: Any, batch_size: int | None) -> BatchLimits:
     """A CPU is busy with few rows, so there a larger store would cost memory and gain nothing."""
     devices = {parameter.device for parameter in model.parameters()}
     accelerators = [device for device in devices if device.type not in ("cpu", "meta")]
     token_bytes = _bytes_per_token(model)
     if accelerators:
         store = min(map(_free_on, accelerators)) * len(accelerators) * 0.7
-        return Limits(batch_size or 512, 256, 4096, int(store // token_bytes), 128)
+        return BatchLimits(batch_size or 512, 256, 4096, int(store // token_bytes), 128)
     store = min(_free_on(torch.device("cpu")) / 2, max(_GIB * 0.75, token_bytes * 12_000))
-    return Limits(batch_size or 192, 48, 256, int(store // token_bytes), 16)
+    return BatchLimits(batch_size or 192, 48, 256, int(store // token_bytes), 16)
 
 
 def _bytes_per_token(model: Any) -> int:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from overt.backends.batching.scheduler import Segment
-from overt.backends.torch.loader import Loader
-from overt.backends.torch.runner import SlotRunner
+from overt.backends.engine.scheduler import Segment
+from overt.backends.torch.continuous.runner import SlotRunner
+from overt.backends.torch.loading.loader import Loader
 
 FAST_MODEL_TYPES = frozenset(
     {

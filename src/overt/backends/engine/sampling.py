@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from overt.backends.arrays import Arrays, Floats, Ints, Scores
+from overt.backends.engine.arrays import Arrays, Floats, Ints, Scores
 from overt.settings.generation import GenerationSettings
 
 NO_TOKEN = -1

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from overt.backends.decoder import Decoder, Row
-from overt.backends.pretrained import is_out_of_memory, no_memory
+from overt.backends.engine.decoder import Decoder, Row
+from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job, sample_seed
-from overt.backends.torch.generate import Call, generate
-from overt.backends.torch.traits import Traits
+from overt.backends.torch.padded.generate import GenerateCall, generate
+from overt.backends.torch.padded.probing import Traits
 from overt.errors import ConfigError
 from overt.records import Completion, SampleId
 from overt.settings.generation import GenerationSettings
@@ -68,7 +68,9 @@ class BeamPath:
             "max_new_tokens": row.prompt.room,
             "pad_token_id": self._traits.pad,
         }
-        call = Call([row.prompt.ids], settings, None, has_ended if config.stop_strings else None)
+        call = GenerateCall(
+            [row.prompt.ids], settings, None, has_ended if config.stop_strings else None
+        )
         first = SampleId(request.task, request.problem_id, number * config.num_beams)
         with _global_generator, torch.random.fork_rng():
             torch.manual_seed(sample_seed(self._job.decoding.seed, first))

@@ -6,18 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
 from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 
-from overt.backends.pretrained import quiet
-
-their_config: Callable[..., Any] = transformers.GenerationConfig
-"""Makes transformers' own generation config, whose constructor has no annotations."""
+from overt.backends.engine.transformers_calls import quiet
+from overt.backends.torch.loading.loader import their_config
 
 
 @dataclass(frozen=True)
-class Call:
+class GenerateCall:
     """One call of `generate`. A setting that `settings` does not hold is off."""
 
     prompts: Sequence[Sequence[int]]
@@ -28,7 +25,7 @@ class Call:
     pad: int = field(default=0, kw_only=True)
 
 
-def generate(model: Any, call: Call) -> Tensor:
+def generate(model: Any, call: GenerateCall) -> Tensor:
     """The sequences that `generate` returns. The model's `generation_config` must be empty."""
     ids, mask = _padded(call, left=not model.config.is_encoder_decoder)
     has_ended = call.has_ended
@@ -50,7 +47,7 @@ def generate(model: Any, call: Call) -> Tensor:
     return sequences
 
 
-def _padded(call: Call, *, left: bool) -> tuple[Tensor, Tensor]:
+def _padded(call: GenerateCall, *, left: bool) -> tuple[Tensor, Tensor]:
     width = max(map(len, call.prompts))
     ids = torch.full((len(call.prompts), width), call.pad)
     mask = torch.zeros_like(ids)

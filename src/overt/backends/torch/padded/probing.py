@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from overt.backends.pretrained import is_out_of_memory, no_memory, summary
-from overt.backends.tokenizer import Encoded
-from overt.backends.torch.generate import Call, forcing, generate
+from overt.backends.engine.tokenizer import Encoded
+from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory, summary
+from overt.backends.torch.padded.generate import GenerateCall, forcing, generate
 from overt.backends.torch.paths import agree, positions_depend_on_length
 from overt.errors import InputError
 
@@ -72,5 +72,5 @@ def _logits(model: Any, traits: Traits, prompts: Sequence[Sequence[int]]) -> Ten
         return forcing(scores, [_LONG[len(seen)]] * len(prompts))
 
     settings = {"max_new_tokens": 3, **traits.settings()}
-    generate(model, Call(prompts, settings, on_scores, pad=traits.pad))
+    generate(model, GenerateCall(prompts, settings, on_scores, pad=traits.pad))
     return torch.stack(seen)

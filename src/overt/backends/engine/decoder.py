@@ -16,12 +16,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from overt.backends.arrays import Arrays, Floats, Scores
-from overt.backends.continuation import Continuation
+from overt.backends.engine.arrays import Arrays, Floats, Scores
+from overt.backends.engine.detokenizer import Detokenizer
+from overt.backends.engine.logits_processors import History, apply_rules
+from overt.backends.engine.sampling import NO_TOKEN, Sampler, uniforms
+from overt.backends.engine.tokenizer import Encoded, Tokenizer
 from overt.backends.protocol import Job, sample_seed
-from overt.backends.rules import History, apply_rules
-from overt.backends.sampling import NO_TOKEN, Sampler, uniforms
-from overt.backends.tokenizer import Encoded, Tokenizer
 from overt.errors import MachineError
 from overt.records import Completion, FinishReason, Request, SampleId
 
@@ -39,7 +39,7 @@ class Row:
     """The seed of each sample in this row, by the sample's number."""
     tokens: list[int]
     """`prompt.start`, and then what was generated."""
-    text: Continuation
+    text: Detokenizer
 
     @property
     def generated(self) -> int:
@@ -73,7 +73,7 @@ class Decoder:
         config, decoding = self._job.config, self._job.decoding
         prompt = self._tokenizer.encode(request.prompt, config, decoding)
         before = prompt.ids if prompt.start is prompt.ids else ()
-        text = Continuation(self._tokenizer, before, config.stop_strings, decoding)
+        text = Detokenizer(self._tokenizer, before, config.stop_strings, decoding)
         seeds = {n: sample_seed(decoding.seed, _sample_id(request, n)) for n in request.samples}
         row = Row(request, prompt, seeds, list(prompt.start), text)
         if prompt.room < 1 or not seeds:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from overt.backends.torch.layout import Block
+from overt.backends.torch.continuous.layout import AttentionBlock
 
 
 class Scoring(NamedTuple):
@@ -30,7 +30,7 @@ def _bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
 class Gathering:
     """Copies each group's keys side by side for `scaled_dot_product_attention`. Runs anywhere."""
 
-    def __init__(self, block: Block, queries: Tensor, keys: Tensor) -> None:
+    def __init__(self, block: AttentionBlock, queries: Tensor, keys: Tensor) -> None:
         self._slots = torch.from_numpy(block.slots.ravel()).to(keys.device)
         self._groups, self._tokens, self._keys = block.visible.shape
         # Heads that share a key are folded into the query length, so no key is repeated.
@@ -65,7 +65,7 @@ class InPlace:
     the processor's cache.
     """
 
-    def __init__(self, block: Block, queries: Tensor, keys: Tensor) -> None:
+    def __init__(self, block: AttentionBlock, queries: Tensor, keys: Tensor) -> None:
         (tokens, heads, _), (slots, key_heads, _) = queries.shape, keys.shape
         self._keys = block.slots.shape[1]
         key_head = np.arange(heads, dtype=np.int32) // (heads // key_heads)
@@ -100,7 +100,7 @@ class InPlace:
 Kernel: TypeAlias = Gathering | InPlace
 
 
-def kernel_for(block: Block, queries: Tensor, keys: Tensor, scoring: Scoring) -> Kernel:
+def kernel_for(block: AttentionBlock, queries: Tensor, keys: Tensor, scoring: Scoring) -> Kernel:
     single = block.visible.shape[1] == 1
     sparse = single and keys.is_cpu and keys.dtype == torch.float32 and not scoring.cap
     return (InPlace if sparse else Gathering)(block, queries, keys)

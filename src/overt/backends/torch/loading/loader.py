@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +11,15 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.models.auto import modeling_auto
 
-from overt.backends.pretrained import location, reading
-from overt.backends.torch.adapters import Adapter
-from overt.backends.torch.generate import their_config
-from overt.backends.torch.overrides import split_overrides
-from overt.backends.torch.placement import place
+from overt.backends.engine.transformers_calls import location, reading
+from overt.backends.torch.loading.adapters import Adapter
+from overt.backends.torch.loading.overrides import split_overrides
+from overt.backends.torch.loading.placement import place
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
+
+their_config: Callable[..., Any] = transformers.GenerationConfig
+"""Makes transformers' own generation config, whose constructor has no annotations."""
 from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from overt.backends.batching.scheduler import Segment
-from overt.backends.batching.slots import Slots
+from overt.backends.engine.scheduler import Segment
+from overt.backends.engine.slots import Slots
 
 _LONG_SEGMENT = 32
 """From this many tokens on, a segment is worth a matrix product of its own."""
@@ -18,7 +18,7 @@ _MOST_KEYS = 1 << 16
 """Bounds the memory that one block needs."""
 
 
-class Block(NamedTuple):
+class AttentionBlock(NamedTuple):
     """Consecutive tokens of the step, in groups of equal size. A group reads one row of slots."""
 
     tokens: slice
@@ -43,7 +43,7 @@ class Layout:
         self.logits = np.array([at for span in wanted for at in span], np.int64)
         """The tokens that need logits, in the order of the segments as given."""
 
-    def blocks(self, window: int | None) -> Iterator[Block]:
+    def blocks(self, window: int | None) -> Iterator[AttentionBlock]:
         """Cover all tokens in order, for layers that see only the last `window` positions."""
         short = [s for s in self._segments if len(s.tokens) < _LONG_SEGMENT]
         reach = window or int(self.positions.max()) + 1
@@ -76,17 +76,19 @@ def _similar_lengths(lengths: Sequence[int]) -> Iterator[slice]:
         yield slice(start, len(lengths))
 
 
-def _single_tokens(tokens: slice, views: Sequence[Slots]) -> Block:
+def _single_tokens(tokens: slice, views: Sequence[Slots]) -> AttentionBlock:
     lengths = np.array([len(view) for view in views])
     visible = np.arange(lengths.max()) < lengths[:, None]
     slots = np.full(visible.shape, views[0][0])
     slots[visible] = np.concatenate(views)
-    return Block(tokens, slots, visible[:, None])
+    return AttentionBlock(tokens, slots, visible[:, None])
 
 
-def _whole_segment(start: int, segment: Segment, reach: int) -> Block:
+def _whole_segment(start: int, segment: Segment, reach: int) -> AttentionBlock:
     positions = _positions(segment)
     first = max(positions.start + 1 - reach, 0)
     distance = np.array(positions)[:, None] - np.arange(first, positions.stop)
     visible = (distance >= 0) & (distance < reach)
-    return Block(slice(start, start + len(positions)), segment.slots[None, first:], visible[None])
+    return AttentionBlock(
+        slice(start, start + len(positions)), segment.slots[None, first:], visible[None]
+    )

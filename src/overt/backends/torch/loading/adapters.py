@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from overt.backends.pretrained import reading
+from overt.backends.engine.transformers_calls import reading
 from overt.checkpoints.model_files import open_model_files
 from overt.errors import InputError, require_extra
 from overt.settings.layers import Entry

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from overt.backends.pretrained import reading
+from overt.backends.engine.transformers_calls import reading
 from overt.errors import ConfigError, InputError
 from overt.settings.layers import Entry, show
 from overt.settings.loading import LoadSettings

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from overt.backends.batching.guessing import Guess, Guesser, Memory, remember
-from overt.backends.batching.slots import NO_SLOTS, SlotPool, Slots
-from overt.backends.decoder import Row, Step
+from overt.backends.engine.decoder import Row, Step
+from overt.backends.engine.slots import NO_SLOTS, SlotPool, Slots
+from overt.backends.engine.speculation import Guess, Guesser, Memory, remember
 
 _HEADROOM = 0.2
 """The share of the store that a prompt must leave free, for the running rows to grow into."""
 
 
 @dataclass(frozen=True)
-class Limits:
+class BatchLimits:
     """What a model on a device has room for."""
 
     rows: int
@@ -66,7 +66,7 @@ class Scheduler:
     Rows share the slots of any tokens that they begin with, unless `share` is false.
     """
 
-    def __init__(self, limits: Limits, *, share: bool = True) -> None:
+    def __init__(self, limits: BatchLimits, *, share: bool = True) -> None:
         self.limits = limits
         self.pool = SlotPool()
         self._share = share

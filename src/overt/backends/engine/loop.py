@@ -4,10 +4,10 @@ import logging
 from collections.abc import Generator, Sequence
 from typing import Protocol
 
-from overt.backends.arrays import Scores
-from overt.backends.batching.scheduler import Limits, Scheduler, Segment
-from overt.backends.decoder import Decoder
-from overt.backends.pretrained import is_out_of_memory, no_memory
+from overt.backends.engine.arrays import Scores
+from overt.backends.engine.decoder import Decoder
+from overt.backends.engine.scheduler import BatchLimits, Scheduler, Segment
+from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job
 from overt.records import Completion
 
@@ -28,7 +28,7 @@ class Runner(Protocol):
 
 
 def decode(
-    job: Job, decoder: Decoder, runner: Runner, limits: Limits
+    job: Job, decoder: Decoder, runner: Runner, limits: BatchLimits
 ) -> Generator[Completion, None, None]:
     """Yield each sample as it ends."""
     share = job.decoding.share_rows

@@ -11,12 +11,12 @@ from typing import Any
 
 from torch import Tensor
 
-from overt.backends.decoder import Decoder, Row
-from overt.backends.pretrained import is_out_of_memory, no_memory
+from overt.backends.engine.decoder import Decoder, Row
+from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job
-from overt.backends.torch.generate import Call, forcing, generate
 from overt.backends.torch.memory import limits_for
-from overt.backends.torch.traits import Traits
+from overt.backends.torch.padded.generate import GenerateCall, forcing, generate
+from overt.backends.torch.padded.probing import Traits
 from overt.records import Completion, Request
 
 _log = logging.getLogger(__name__)
@@ -84,14 +84,16 @@ class GeneralPath:
             and (max(lengths) + room) * len(rows) <= self._most_tokens
         )
 
-    def _call(self, batch: "_Batch") -> Call:
+    def _call(self, batch: "_Batch") -> GenerateCall:
         settings = {
             "max_new_tokens": max(row.prompt.room for row in batch.rows),
             "guidance_scale": self._job.config.guidance_scale,
             **self._traits.settings(batch.rows[0].prompt),
         }
         prompts = [row.prompt.ids for row in batch.rows]
-        return Call(prompts, settings, batch.on_scores, batch.has_ended, pad=self._traits.pad)
+        return GenerateCall(
+            prompts, settings, batch.on_scores, batch.has_ended, pad=self._traits.pad
+        )
 
     def _shrink(self, batch: "_Batch", error: Exception) -> None:
         if len(batch.rows) == 1:

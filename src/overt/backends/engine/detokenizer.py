@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.stops import find_stop, safe_length
-from overt.backends.tokenizer import Tokenizer
 from overt.settings.groups import DecodeSettings
 
 _UNFINISHED = "\ufffd"
 _LONGEST_CLEAN_UP = len(" n't")
 
 
-class Continuation:
+class Detokenizer:
     """The text after a prompt. `copy.copy` gives an independent fork.
 
     Alone, a SentencePiece token loses its leading space, so new tokens are decoded behind an

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from overt.backends.torch.kernels import Kernel, Scoring, kernel_for
-from overt.backends.torch.layout import Layout
+from overt.backends.torch.continuous.kernels import Kernel, Scoring, kernel_for
+from overt.backends.torch.continuous.layout import Layout
 
 _NAME = "overt_slots"
 _FEWEST_SLOTS = 2048
 
 
-class Store:
+class KVCache:
     """Each layer's keys and values, [slots, key heads, size], growing with the tokens in use."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Store:
 class StepAttention:
     """The attention of one step. Layers that look alike share what is prepared for them."""
 
-    def __init__(self, store: Store, layout: Layout) -> None:
+    def __init__(self, store: KVCache, layout: Layout) -> None:
         self._store = store
         self._layout = layout
         self._slots: dict[torch.device, Tensor] = {}

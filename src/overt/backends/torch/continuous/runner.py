@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from overt.backends.batching.scheduler import Segment
-from overt.backends.torch.attention import StepAttention, Store, attending
-from overt.backends.torch.layout import Layout
+from overt.backends.engine.scheduler import Segment
+from overt.backends.torch.continuous.attention import KVCache, StepAttention, attending
+from overt.backends.torch.continuous.layout import Layout
 
 
 class SlotRunner:
-    """Follows `overt.backends.batching.loop.Runner`. Each job has one; they share a lock."""
+    """Follows `overt.backends.engine.loop.Runner`. Each job has one; they share a lock."""
 
     def __init__(self, model: Any, lock: AbstractContextManager[Any]) -> None:
         self._model = model
         self._lock = lock
-        self._store = Store()
+        self._store = KVCache()
 
     def run(self, segments: Sequence[Segment], slots: int, most_slots: int) -> Tensor:
         layout = Layout(segments)
@@ -39,4 +39,4 @@ class SlotRunner:
         return scores.float()
 
     def clear(self) -> None:
-        self._store = Store()
+        self._store = KVCache()

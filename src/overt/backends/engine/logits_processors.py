@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from overt.backends.arrays import Arrays, Scores
-from overt.backends.tokenizer import Encoded
+from overt.backends.engine.arrays import Arrays, Scores
+from overt.backends.engine.tokenizer import Encoded
 from overt.settings.generation import GenerationSettings
 
 _LARGEST = float(np.finfo(np.float32).max)

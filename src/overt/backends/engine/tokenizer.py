@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from overt.backends.pretrained import location, reading, summary
+from overt.backends.engine.transformers_calls import location, reading, summary
 from overt.backends.protocol import Rendered
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError

@@ -1,1 +1,0 @@
-"""Continuous batching with no tensor code: what each step computes, and where its keys go."""

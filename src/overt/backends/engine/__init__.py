@@ -1,0 +1,1 @@
+"""Decoding that belongs to no framework: batching, sampling and detokenizing."""

@@ -1,0 +1,1 @@
+"""The fast path: continuous batching over a KV cache that Overt manages."""

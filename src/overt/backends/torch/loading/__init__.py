@@ -1,0 +1,1 @@
+"""Loads a transformers model, with its device, precision and adapter."""

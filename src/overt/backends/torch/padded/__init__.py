@@ -1,0 +1,1 @@
+"""The general path: padded batches through transformers' `generate`."""
