@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from overt.tasks.python_replies import python_answer
-from overt.tasks.replies import pick_block, without_reasoning
+from overt.tasks.extraction.blocks import pick_block, without_reasoning
+from overt.tasks.extraction.python import python_answer
 from tests.support.scoring_tasks import load, wrong_verdicts
 
 RIGHT = "def add(a, b):\n    return a + b\n"

@@ -9,8 +9,8 @@ import pytest
 
 from overt.errors import InputError, MachineError
 from overt.tasks import data
+from overt.tasks.builtin.humaneval import HumanEval
 from overt.tasks.data import DataFile
-from overt.tasks.humaneval import HumanEval
 
 CONTENT = gzip.compress(b'{"task_id": 1}\n\n{"task_id": 2}\n', mtime=0)
 ROWS = [{"task_id": 1}, {"task_id": 2}]

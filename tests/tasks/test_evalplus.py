@@ -5,7 +5,7 @@ import pytest
 from overt.errors import MachineError
 from overt.records import Problem
 from overt.sandbox.oracles import tape_path
-from overt.tasks.evalplus_recorder import restore_arguments
+from overt.tasks.builtin.evalplus.recorder import restore_arguments
 from tests.support.scoring_tasks import load, outcomes, passes
 
 

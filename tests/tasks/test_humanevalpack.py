@@ -8,7 +8,7 @@ from overt.errors import ConfigError, InputError
 from overt.records import Problem
 from overt.sandbox.pool import Sandbox
 from overt.settings.layers import Layer
-from overt.tasks.humanevalpack_languages import PACK_LANGUAGES, first_function
+from overt.tasks.builtin.humanevalpack.languages import PACK_LANGUAGES, first_function
 from overt.tasks.registry import load_tasks
 from tests.support.language_replies import as_reply
 from tests.support.toolchains import judge, other_than

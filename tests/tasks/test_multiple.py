@@ -6,9 +6,9 @@ import pytest
 from overt.errors import InputError
 from overt.records import Problem
 from overt.sandbox.pool import Sandbox
-from overt.tasks.multiple_data import SHA256, TRANSLATIONS
-from overt.tasks.multiple_replies import _parse
-from overt.tasks.multiple_source import SYNTAX
+from overt.tasks.builtin.multipl_e.data import SHA256, TRANSLATIONS
+from overt.tasks.extraction.other_languages import _parse
+from overt.tasks.extraction.other_source import SYNTAX
 from overt.tasks.registry import load_tasks
 from tests.support.language_replies import ADD, as_reply
 from tests.support.multiple_solutions import EXIT_IMPORTS, EXITS, PROBLEMS, RIGHT, continuation

@@ -83,7 +83,7 @@ def test_loading_reads_no_data(monkeypatch):
 def test_a_lookup_imports_neither_later_families_nor_an_http_client():
     script = (
         "import sys; from overt.tasks.registry import load_tasks; load_tasks(['humaneval'], []);"
-        "print({'overt.tasks.multiple', 'httpx2', 'numpy'} & set(sys.modules))"
+        "print({'overt.tasks.builtin.multipl_e.task', 'httpx2', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 

@@ -14,9 +14,8 @@ from overt.records import Problem
 from overt.settings.base import declarations, pick
 from overt.settings.groups import DecodeSettings, TaskSettings
 from overt.settings.layers import Layer, show
-from overt.tasks.pinned import PinnedTask
-from overt.tasks.plugins import plugin_names
-from overt.tasks.registry import builtin_tasks, find_tasks, load_tasks
+from overt.tasks.data import PinnedTask
+from overt.tasks.registry import builtin_tasks, find_tasks, load_tasks, plugin_names
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)

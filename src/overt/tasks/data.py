@@ -7,14 +7,17 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from overt.errors import InputError, MachineError
+from overt.records import Problem
+from overt.tasks.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -150,3 +153,33 @@ def _fetch(url: str, target: Path) -> None:
             if file.tell() > _MOST_BYTES:
                 raise OSError("the server sends more than any benchmark file holds")
             file.write(chunk)
+
+
+class PinnedTask(Task):
+    """A subclass gives `data`; or `versions`, with the default in `data_version`."""
+
+    data: DataFile
+    versions: Mapping[str, DataFile] = {}
+    id_field: str = "task_id"
+
+    @property
+    def file(self) -> DataFile:
+        """The file of the chosen version."""
+        return self.versions[self.data_version] if self.data_version else self.data
+
+    def data_versions(self) -> tuple[str, ...]:
+        return tuple(self.versions)
+
+    def data_sha256(self) -> str:
+        return self.file.sha256
+
+    def problems(self) -> Sequence[Problem]:
+        return self._problems
+
+    @cached_property
+    def _problems(self) -> tuple[Problem, ...]:
+        return tuple(self.select(self.file.rows(self.settings.data_dir)))
+
+    def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
+        """The problems among the file's rows. Override it to filter, sort or number them."""
+        return (Problem(str(row[self.id_field]), row) for row in rows)

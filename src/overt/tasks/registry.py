@@ -12,24 +12,23 @@ from overt.errors import ConfigError, InputError, suggestion
 from overt.settings.base import declarations
 from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
-from overt.tasks.plugins import checked, load_plugin, plugin_names
 from overt.tasks.task import Task
 
 FAMILIES = (
     "starter",
     "humaneval",
     "mbpp",
-    "evalplus",
+    "evalplus.task",
     "instruct",
     "infilling",
     "gsm",
     "cruxeval",
     "quixbugs",
-    "apps",
-    "multiple",
-    "humanevalpack",
+    "apps.task",
+    "multipl_e.task",
+    "humanevalpack.task",
 )
-"""The modules of this package that hold benchmarks. Each has `tasks()`, which makes new ones."""
+"""The modules under `builtin` that hold benchmarks. Each has `tasks()`, which makes new ones."""
 
 _FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
 
@@ -37,7 +36,7 @@ _FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
 def builtin_tasks() -> Iterator[Task]:
     """Every task that comes with Overt. A family is imported when its turn comes."""
     for family in FAMILIES:
-        yield from importlib.import_module(f"overt.tasks.{family}").tasks()
+        yield from importlib.import_module(f"overt.tasks.builtin.{family}").tasks()
 
 
 def task_names() -> list[str]:
@@ -94,7 +93,7 @@ def _look_up(spec: str) -> list[Task]:
     if task := _named(name):
         return [_at_version(task, version) if at else task]
     if os.path.exists(spec) or os.sep in spec or spec.endswith(_FILE_ENDINGS):  # noqa: PTH110
-        from overt.tasks.own_file import OwnFile
+        from overt.tasks.builtin.own_file import OwnFile
 
         return [OwnFile(Path(spec))]
     names = task_names()
@@ -133,3 +132,52 @@ def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
                 f"{name} has no effect on {', '.join(task.name for task in tasks)}",
                 f"leave out --{name}; `overt tasks NAME` shows the settings that a task takes",
             )
+
+
+GROUP = "overt.tasks"
+
+
+def plugin_names() -> list[str]:
+    """The names on offer. No plugin is imported."""
+    from importlib.metadata import entry_points
+
+    return sorted(entry_points(group=GROUP).names)
+
+
+def load_plugin(name: str) -> Task | None:
+    """The task of the entry point `name`, if there is one."""
+    from importlib.metadata import entry_points
+
+    points = {point.value: point for point in entry_points(group=GROUP, name=name)}
+    if len(points) > 1:
+        raise InputError(
+            f"several packages offer a task called {name}: {', '.join(points)}",
+            "uninstall all but one, or rename their entry points",
+        )
+    if not points:
+        return None
+    [point] = points.values()
+    try:
+        loaded = point.load()
+        task = loaded() if callable(loaded) else loaded
+    except Exception as error:
+        raise InputError(
+            f"the task {name} ({point.value}) cannot be loaded: {type(error).__name__}: {error}",
+            "repair or uninstall the package that offers it; --debug shows the traceback",
+        ) from error
+    if isinstance(task, Task):
+        task.name = getattr(task, "name", name)
+        task.spec = name
+    return checked(task)
+
+
+def checked(task: object) -> Task:
+    """`task`, if it is one that a run can use."""
+    if not isinstance(task, Task):
+        raise InputError(
+            f"{task!r} is not a task",
+            "give a task's name, a file's path, or an instance of a subclass of overt.Task",
+        )
+    if not isinstance(getattr(task, "name", None), str) or not task.name:
+        raise InputError(f"{type(task).__name__} has no name", 'give it one: name = "my-task"')
+    return task

@@ -15,9 +15,9 @@ from overt.run_record import TaskRecord
 from overt.settings.base import pick
 from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
+from overt.tasks.extraction.blocks import pick_block
+from overt.tasks.extraction.python import python_answer
 from overt.tasks.ids import ProblemIndex
-from overt.tasks.python_replies import python_answer
-from overt.tasks.replies import pick_block
 
 
 class Task(ABC):

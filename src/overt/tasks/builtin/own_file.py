@@ -11,9 +11,9 @@ from typing import Any
 from overt.errors import InputError
 from overt.files.text_files import open_text, read_json, read_json_lines
 from overt.records import Problem, Program
+from overt.tasks.builtin.humaneval import HumanEvalFormat
 from overt.tasks.data import sha256_of
-from overt.tasks.humaneval import HumanEvalFormat
-from overt.tasks.python_source import Statement, parse
+from overt.tasks.extraction.python_source import Statement, parse
 
 _FIELDS = ("task_id", "prompt", "entry_point", "test")
 _FORMAT = f"each line needs {', '.join(_FIELDS)}; canonical_solution is optional"

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from overt.records import Problem, Program
-from overt.tasks.data import DataFile, github
-from overt.tasks.pinned import PinnedTask
-from overt.tasks.python_replies import python_answer
+from overt.tasks.data import DataFile, PinnedTask, github
+from overt.tasks.extraction.python import python_answer
 from overt.tasks.task import Task
 
 

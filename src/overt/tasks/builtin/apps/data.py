@@ -10,7 +10,7 @@ from overt.files.limits import MIB
 from overt.files.text_files import read_json, read_text
 from overt.records import Problem
 from overt.tasks.data import DataFile, chosen_folder
-from overt.tasks.python_source import parse
+from overt.tasks.extraction.python_source import parse
 
 _HUB = "https://huggingface.co/datasets/codeparrot/apps/resolve"
 _COMMIT = "21e74ddf8de1a21436da12e3e653065c5213e9d1"

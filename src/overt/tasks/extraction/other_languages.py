@@ -4,8 +4,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from overt.tasks.multiple_source import SYNTAX, Piece, Syntax, blanked, open_braces, split_pieces
-from overt.tasks.replies import Block, candidates, split_blocks
+from overt.tasks.extraction.blocks import Block, candidates, split_blocks
+from overt.tasks.extraction.other_source import (
+    SYNTAX,
+    Piece,
+    Syntax,
+    blanked,
+    open_braces,
+    split_pieces,
+)
 
 # The benchmarks' tests bring their own.
 _ENTRY_POINTS = frozenset({"main", "Main", "test", "tests"})

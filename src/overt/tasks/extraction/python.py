@@ -4,8 +4,21 @@ import ast
 import re
 import textwrap
 
-from overt.tasks.python_source import Statement, join, needed_by, parse, parse_prompt, salvage
-from overt.tasks.replies import Block, candidates, pick_block, split_blocks, without_reasoning
+from overt.tasks.extraction.blocks import (
+    Block,
+    candidates,
+    pick_block,
+    split_blocks,
+    without_reasoning,
+)
+from overt.tasks.extraction.python_source import (
+    Statement,
+    join,
+    needed_by,
+    parse,
+    parse_prompt,
+    salvage,
+)
 
 _ONLY_FOR_SHOW = frozenset({"print", "input", "exit", "quit", "unittest", "doctest", "pytest"})
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
 from overt.run_record import TaskRecord
-from overt.tasks.apps_data import SPLITS, as_problem, read_folders, unpacked
-from overt.tasks.pinned import PinnedTask
-from overt.tasks.python_replies import python_answer
-from overt.tasks.replies import without_reasoning
+from overt.tasks.builtin.apps.data import SPLITS, as_problem, read_folders, unpacked
+from overt.tasks.data import PinnedTask
+from overt.tasks.extraction.blocks import without_reasoning
+from overt.tasks.extraction.python import python_answer
 from overt.tasks.task import Task
 
 _TEST_SIZES = {"introductory": 1000, "interview": 3000, "competition": 1000}
@@ -150,7 +150,7 @@ def _with_given_names(code: str) -> str:
 
 @cache
 def _judge_source() -> str:
-    return resources.files("overt.tasks").joinpath("apps_judge.py").read_text("utf-8")
+    return resources.files(__package__).joinpath("judge.py").read_text("utf-8")
 
 
 def tasks() -> list[Task]:

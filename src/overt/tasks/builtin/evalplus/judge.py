@@ -19,7 +19,7 @@ _FLOAT_TOLERANCE = 1e-6
 _RELATIVE_TOLERANCE = 1e-7
 
 
-class Comparison:
+class Checker:
     """The rules for one part of a problem's inputs."""
 
     def __init__(self, atol: float) -> None:
@@ -79,7 +79,7 @@ def main(function: Any, rule: str, atol: float) -> None:
 
 def _judge_part(function: Any, rule: str, atol: float) -> None:
     inputs, seconds, first_floats = recorded()
-    comparison = Comparison(atol)
+    comparison = Checker(atol)
     accepts = getattr(comparison, rule)
 
     def check(position: int, returned: Any) -> None:

@@ -6,10 +6,9 @@ from functools import cache, cached_property
 from importlib.resources import files
 
 from overt.records import Problem, Program
-from overt.tasks import humaneval, mbpp
-from overt.tasks.data import DataFile, github
-from overt.tasks.evalplus_rules import RULES, SHAPES
-from overt.tasks.pinned import PinnedTask
+from overt.tasks.builtin import humaneval, mbpp
+from overt.tasks.builtin.evalplus.rules import RULES, SHAPES
+from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.task import Task
 
 _INPUTS_PER_LIMIT = 30
@@ -30,7 +29,7 @@ class _PlusTask(PinnedTask):
         name = problem.data["entry_point"]
         return Program(
             code,
-            _tests("evalplus_judge", name, RULES.get(problem.id, "same"), problem.data["atol"]),
+            _tests("judge", name, RULES.get(problem.id, "same"), problem.data["atol"]),
             entry_point=name,
             setup="report_base(False)",
             time_factor=_INPUTS_PER_LIMIT,
@@ -41,7 +40,7 @@ class _PlusTask(PinnedTask):
         if problem.id not in self._oracles:
             row, name = problem.data, problem.data["entry_point"]
             inputs = json.dumps([row["base_input"], list(row["plus_input"])])
-            tests = _tests("evalplus_recorder", name, inputs, SHAPES.get(problem.id, "same"))
+            tests = _tests("recorder", name, inputs, SHAPES.get(problem.id, "same"))
             self._oracles[problem.id] = Program(self.reference(problem), tests, entry_point=name)
         return self._oracles[problem.id]
 
@@ -125,7 +124,7 @@ def _tests(module: str, entry_point: str, *arguments: object) -> str:
 
 @cache
 def _source(module: str) -> str:
-    return files("overt.tasks").joinpath(f"{module}.py").read_text(encoding="utf-8")
+    return files(__package__).joinpath(f"{module}.py").read_text(encoding="utf-8")
 
 
 def tasks() -> list[Task]:

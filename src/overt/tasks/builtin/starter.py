@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from overt.records import Problem
-from overt.tasks.humaneval import HumanEvalFormat
+from overt.tasks.builtin.humaneval import HumanEvalFormat
 from overt.tasks.task import Task
 
 # A signature, a docstring, a solution, and what the function returns for some arguments.

@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from overt.records import Problem, Program
-from overt.tasks.humaneval import trusted_helpers
-from overt.tasks.multiple_data import SHA256, TRANSLATIONS, data_file
-from overt.tasks.multiple_faults import FAULTS
-from overt.tasks.multiple_replies import whole_program
-from overt.tasks.multiple_source import SYNTAX, blanked, open_braces
-from overt.tasks.pinned import PinnedTask
+from overt.tasks.builtin.humaneval import trusted_helpers
+from overt.tasks.builtin.multipl_e.data import SHA256, TRANSLATIONS, data_file
+from overt.tasks.builtin.multipl_e.faults import FAULTS
+from overt.tasks.data import PinnedTask
+from overt.tasks.extraction.other_languages import whole_program
+from overt.tasks.extraction.other_source import SYNTAX, blanked, open_braces
 from overt.tasks.task import Task
 
 _SOURCES = {"humaneval": ("multiple", "HumanEval"), "mbpp": ("multiple-mbpp", "MBPP")}

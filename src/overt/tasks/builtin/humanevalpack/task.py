@@ -9,15 +9,15 @@ from typing import Any
 from overt.errors import ConfigError, InputError
 from overt.records import Form, Problem, Program, Prompt
 from overt.run_record import TaskRecord
-from overt.tasks.humaneval import trusted_helpers
-from overt.tasks.humanevalpack_descriptions import read_descriptions
-from overt.tasks.humanevalpack_languages import (
+from overt.tasks.builtin.humaneval import trusted_helpers
+from overt.tasks.builtin.humanevalpack.descriptions import read_descriptions
+from overt.tasks.builtin.humanevalpack.languages import (
     PACK_LANGUAGES,
     PackLanguage,
     first_function,
     runnable,
 )
-from overt.tasks.humanevalpack_prompts import (
+from overt.tasks.builtin.humanevalpack.prompts import (
     FIX_FORMATS,
     FORMAT_STOPS,
     FORMATS,
@@ -25,10 +25,10 @@ from overt.tasks.humanevalpack_prompts import (
     Parts,
     arrange,
 )
-from overt.tasks.humanevalpack_seeds import seeded
-from overt.tasks.multiple_replies import whole_program
-from overt.tasks.pinned import PinnedTask
-from overt.tasks.replies import without_reasoning
+from overt.tasks.builtin.humanevalpack.seeds import seeded
+from overt.tasks.data import PinnedTask
+from overt.tasks.extraction.blocks import without_reasoning
+from overt.tasks.extraction.other_languages import whole_program
 from overt.tasks.task import Task
 
 

@@ -4,9 +4,9 @@ import ast
 import re
 
 from overt.records import Form, Problem
-from overt.tasks.humaneval import HumanEval
-from overt.tasks.python_replies import python_answer
-from overt.tasks.python_source import parse_prompt
+from overt.tasks.builtin.humaneval import HumanEval
+from overt.tasks.extraction.python import python_answer
+from overt.tasks.extraction.python_source import parse_prompt
 from overt.tasks.task import Task
 
 _WIZARD = (

@@ -4,9 +4,8 @@ import re
 from functools import lru_cache
 
 from overt.records import Problem, Program
-from overt.tasks.data import DataFile, github
-from overt.tasks.pinned import PinnedTask
-from overt.tasks.python_source import join, needed_by, parse_prompt
+from overt.tasks.data import DataFile, PinnedTask, github
+from overt.tasks.extraction.python_source import join, needed_by, parse_prompt
 from overt.tasks.task import Task
 
 STOP_STRINGS = ("\nclass", "\ndef", "\n#", "\n@", "\nprint", "\nif", "\n```", "<file_sep>")

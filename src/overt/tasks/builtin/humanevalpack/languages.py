@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from overt.tasks.data import DataFile, github
-from overt.tasks.multiple_replies import go_imports
-from overt.tasks.multiple_source import SYNTAX, split_pieces
+from overt.tasks.extraction.other_languages import go_imports
+from overt.tasks.extraction.other_source import SYNTAX, split_pieces
 
 # The benchmark lets an answer use these without importing them.
 _PYTHON_IMPORTS = (

@@ -1,18 +1,60 @@
 """HumanEval infilling: write the span that is missing from the middle of a solution."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError
 from overt.records import Form, Problem
 from overt.settings.layers import Layer
-from overt.tasks import fim_tokens
-from overt.tasks.data import DataFile, github
-from overt.tasks.humaneval import HumanEvalFormat
-from overt.tasks.pinned import PinnedTask
-from overt.tasks.python_replies import defines, python_answer
-from overt.tasks.replies import pick_block
+from overt.tasks.builtin.humaneval import HumanEvalFormat
+from overt.tasks.data import DataFile, PinnedTask, github
+from overt.tasks.extraction.blocks import pick_block
+from overt.tasks.extraction.python import defines, python_answer
 from overt.tasks.task import Task
+
+FAMILIES: dict[tuple[str, str, str], tuple[str, ...]] = {
+    ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"): ("<|endoftext|>", "<file_sep>"),
+    ("<fim-prefix>", "<fim-suffix>", "<fim-middle>"): ("<|endoftext|>",),
+    ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"): (
+        "<|endoftext|>",
+        "<|fim_pad|>",
+        "<|file_sep|>",
+        "<|file_separator|>",
+    ),
+    ("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"): (),  # noqa: RUF001
+    ("▁<PRE>", "▁<SUF>", "▁<MID>"): ("▁<EOT>", " <EOT>", "<EOT>"),
+    ("", "<|mask:0|>", "<|mask:0|>"): ("<|endofmask|>",),
+}
+"""What goes before the prefix, the suffix and the middle; and what ends a middle."""
+
+# The smallest files come first. Of tokenizer.json only the added tokens count, not the vocabulary.
+_PLACES = (
+    ("tokenizer_config.json", None),
+    ("special_tokens_map.json", None),
+    ("added_tokens.json", None),
+    ("tokenizer.json", "added_tokens"),
+)
+
+
+def found_in(files: ModelFiles) -> list[Layer]:
+    """A `model` layer with the tokenizer's `fim_tokens`, or no layer if it has none."""
+    for filename, key in _PLACES:
+        content = files.read_json(filename) or {}
+        texts = {"", *_texts(content.get(key) if key else content)}
+        for tokens in FAMILIES:
+            if texts.issuperset(tokens):
+                return [Layer("model", filename, {"fim_tokens": tokens})]
+    return []
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(item)
+
 
 # The end of the task's name, what is missing, the file's name and its hash.
 _VARIANTS = (
@@ -59,11 +101,11 @@ class Infilling(HumanEvalFormat, PinnedTask):
         self.data = DataFile(f"humaneval-infilling/{filename}", url, sha256)
 
     def configure(self, layers: Sequence[Layer], files: ModelFiles | None) -> None:
-        super().configure([*(fim_tokens.found_in(files) if files else []), *layers], files)
+        super().configure([*(found_in(files) if files else []), *layers], files)
 
     def stops(self) -> tuple[str, ...]:
         tokens = self.settings.fim_tokens
-        ends = next((ends for known, ends in fim_tokens.FAMILIES.items() if known == tokens), ())
+        ends = next((ends for known, ends in FAMILIES.items() if known == tokens), ())
         return tuple(dict.fromkeys(token for token in (*ends, *tokens) if token.strip()))
 
     def prompt(self, problem: Problem) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from overt.records import Problem, Program
-from overt.tasks.data import DataFile, github
-from overt.tasks.pinned import PinnedTask
+from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.task import Task
 
 STOP_STRINGS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n<|/", "\n```")

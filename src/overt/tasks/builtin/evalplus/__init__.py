@@ -1,0 +1,1 @@
+"""EvalPlus's HumanEval+ and MBPP+."""

@@ -1,0 +1,1 @@
+"""The MultiPL-E benchmark."""

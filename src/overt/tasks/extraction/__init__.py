@@ -1,0 +1,1 @@
+"""Finds the code in a chat reply. Nothing here knows a benchmark."""
