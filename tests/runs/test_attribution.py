@@ -7,7 +7,7 @@ import pytest
 import overt
 from overt.backends.protocol import Description
 from overt.records import Completion
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.layers import Entry
 from tests.support.scripted import ScriptedBackend, write_model, write_task
 

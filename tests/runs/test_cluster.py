@@ -77,7 +77,7 @@ def test_scoring_happens_on_the_workers(cluster, task, tmp_path, monkeypatch):
     bodies = ["return a", "return -1", "raise KeyError", "while True: pass"]
     rows = [{"task_id": "add/0", "completion": f"    {body}\n"} for body in bodies]
     samples.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    monkeypatch.delattr("overt.sandbox.pool.Sandbox.__enter__")
+    monkeypatch.delattr("overt.sandbox.sandbox.Sandbox.__enter__")
     run = overt.score(samples, task, output=tmp_path / "a", timeout=0.2, scheduler=cluster.address)
     assert [v.status for v in stored(run)[1]] == ["passed", "failed", "error", "timeout"]
     assert "seccomp" in run.record.sandbox_layers

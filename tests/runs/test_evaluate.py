@@ -6,7 +6,7 @@ import pytest
 
 import overt
 from overt.runs.writer import open_run
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from tests.support.scripted import write_model, write_task
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.groups import ScoreSettings
 from tests.support.sandboxes import MACHINES
 

@@ -11,8 +11,8 @@ import human_eval
 import psutil
 import pytest
 
-from overt.sandbox.commands import Limits
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.commands import ResourceLimits
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.groups import ScoreSettings
 from tests.support.processes import wait_until
 from tests.support.sandboxes import assert_passed, run
@@ -82,7 +82,9 @@ def test_without_the_sandbox_an_attempt_succeeds(users):
 def test_a_command_has_the_same_guards(each_sandbox, users):
     script = 'echo own > f && cat f; cat "$0"; echo x > "$0"; rm "$0"'
     with each_sandbox.folder() as folder:
-        output = folder.run(["/bin/sh", "-c", script, users["file"]], Limits(20, 256)).output
+        output = folder.run(
+            ["/bin/sh", "-c", script, users["file"]], ResourceLimits(20, 256)
+        ).output
     assert output.startswith("own\n")
     assert "private" not in output
 
@@ -198,7 +200,7 @@ def named(name):
 
 KILLED = """
 import sys
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from tests.support.sandboxes import run
 with Sandbox(namespaces=sys.argv[1] == "True") as sandbox:
     run(sandbox, sys.argv[2])

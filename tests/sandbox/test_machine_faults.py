@@ -11,8 +11,9 @@ import pytest
 from overt.errors import MachineError
 from overt.records import Program
 from overt.runs.folder import Run
-from overt.sandbox import layers, pool
-from overt.sandbox.pool import Sandbox
+from overt.sandbox import sandbox
+from overt.sandbox.policy import protections
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.groups import ScoreSettings
 from tests.support.processes import wait_until
 from tests.support.sandboxes import assert_passed, run, run_body
@@ -27,7 +28,7 @@ def refusal():
 
 
 def test_another_system_is_refused(monkeypatch):
-    monkeypatch.setattr(layers.platform, "machine", lambda: "riscv64")
+    monkeypatch.setattr(protections.platform, "machine", lambda: "riscv64")
     assert "needs Linux on x86-64 or arm64" in refusal()
 
 
@@ -35,15 +36,15 @@ def test_a_kernel_without_landlock_is_refused(monkeypatch):
     def missing():
         raise OSError(errno.ENOSYS, "")
 
-    monkeypatch.setattr("overt.sandbox.inside.landlock.abi", missing)
+    monkeypatch.setattr("overt.sandbox.inside.process.landlock.abi", missing)
     assert "Landlock is missing" in refusal()
 
 
 def test_the_test_at_the_start_notices_a_guard_that_does_nothing(monkeypatch):
     def leaky(abi, namespaces, hidden):
-        return layers.confined_start(abi, namespaces, hidden)._replace(readable=("/.",))
+        return protections.confined_start(abi, namespaces, hidden)._replace(readable=("/.",))
 
-    monkeypatch.setattr(pool, "confined_start", leaky)
+    monkeypatch.setattr(sandbox, "confined_start", leaky)
     assert "a program could read a file" in refusal()
 
 

@@ -5,13 +5,12 @@ import pytest
 
 from overt.errors import InputError, MachineError
 from overt.records import Program
-from overt.sandbox import toolchains
-from overt.sandbox.commands import Limits
-from overt.sandbox.languages import LANGUAGES
+from overt.sandbox.commands import ResourceLimits
+from overt.sandbox.languages import LANGUAGES, toolchains
+from overt.sandbox.languages.cache import cache_root
 from overt.sandbox.languages.row import Cache, Library
-from overt.sandbox.pool import Sandbox
-from overt.sandbox.toolchain_cache import cache_root
-from overt.sandbox.toolchain_search import find_installation
+from overt.sandbox.languages.search import find_installation
+from overt.sandbox.sandbox import Sandbox
 from tests.support.toolchains import judge, other_than
 
 TESTS = "set -e\n[[ $(f) = 1 ]]"
@@ -113,7 +112,7 @@ def test_the_compilers_time_is_not_the_programs(sandbox, row):
 
 
 def test_code_that_hangs_a_working_compiler_does_not_compile(sandbox, row, monkeypatch):
-    monkeypatch.setattr(toolchains, "BUILD_LIMITS", Limits(cpu_seconds=0.2, memory_mb=512))
+    monkeypatch.setattr(toolchains, "BUILD_LIMITS", ResourceLimits(cpu_seconds=0.2, memory_mb=512))
     row(build="bash cc", files={"cc": "if grep -q hang main.sh; then while :; do :; done; fi"})
     outcome = bash(sandbox, RIGHT + " # hang")
     assert (outcome.status, outcome.output[:24]) == ("syntax", "the compiler was stopped")

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from overt.records import Program
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.groups import ScoreSettings
 from tests.support.sandboxes import ADD_TESTS, assert_passed, run, run_body
 from tests.support.scoring_tasks import load, outcomes

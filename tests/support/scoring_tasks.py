@@ -1,6 +1,6 @@
 """Loading one task, and judging code for it in the real sandbox."""
 
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Layer

@@ -6,7 +6,7 @@ import pytest
 
 from overt.errors import ConfigError, InputError
 from overt.records import Problem
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.layers import Layer
 from overt.tasks.builtin.humanevalpack.languages import PACK_LANGUAGES, first_function
 from overt.tasks.registry import load_tasks

@@ -5,7 +5,7 @@ import pytest
 
 from overt.errors import InputError
 from overt.records import Problem
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.tasks.builtin.multipl_e.data import SHA256, TRANSLATIONS
 from overt.tasks.extraction.other_languages import _parse
 from overt.tasks.extraction.other_source import SYNTAX

@@ -2,7 +2,7 @@
 
 import pytest
 
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings
 from overt.tasks.registry import find_tasks

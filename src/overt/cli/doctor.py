@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from overt.errors import InputError, MachineError, OvertError, suggestion
 from overt.sandbox.languages import LANGUAGES
-from overt.sandbox.pool import Sandbox, survey
+from overt.sandbox.sandbox import Sandbox, survey
 
 _LANGUAGES = ("python", *LANGUAGES)
 _WIDTH = max(map(len, _LANGUAGES))

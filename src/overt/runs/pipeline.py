@@ -11,7 +11,7 @@ from overt.runs.judging import Scorer
 from overt.runs.plan import Order, TaskPlan
 from overt.runs.resume import Continuation, continuation
 from overt.runs.writer import RunWriter
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings, TaskSettings
 

@@ -1,0 +1,1 @@
+"""Runs a program confined, and says how it ended."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from overt.sandbox.inside.messages import Limits, Result, RunCommand
-from overt.sandbox.paths import readable_by_commands
+from overt.sandbox.inside.messages import ResourceLimits, Result, RunCommand
+from overt.sandbox.policy.paths import readable_by_commands
 from overt.sandbox.worker import Worker
 
-__all__ = ["Folder", "Limits", "Result"]
+__all__ = ["Folder", "ResourceLimits", "Result"]
 
 
 class Folder:
@@ -24,7 +24,7 @@ class Folder:
     def run(
         self,
         argv: Sequence[str | Path],
-        limits: Limits,
+        limits: ResourceLimits,
         env: Mapping[str, str] | None = None,
         readable: Iterable[str | Path] = (),
     ) -> Result:

@@ -15,12 +15,12 @@ from platformdirs import user_cache_path
 
 from overt.errors import MachineError
 from overt.records import Program
-from overt.sandbox.inside.messages import MB, Limits
+from overt.sandbox.inside.messages import MB, ResourceLimits
 from overt.sandbox.python import run_python
 from overt.sandbox.worker import Worker
 
 # What a reference returns must not depend on the limits of the run that first needed it.
-_LIMITS = Limits(cpu_seconds=900, memory_mb=8192, file_mb=4096)
+_LIMITS = ResourceLimits(cpu_seconds=900, memory_mb=8192, file_mb=4096)
 _CHECKSUM_BYTES = 4
 
 

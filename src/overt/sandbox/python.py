@@ -6,23 +6,23 @@ from typing import Any
 
 from overt.errors import MachineError
 from overt.records import Outcome, Program, Status
-from overt.sandbox.inside.candidate import MEMORY_STATUS
-from overt.sandbox.inside.messages import Job, Limits, Result
-from overt.sandbox.inside.watch import idle_seconds
+from overt.sandbox.inside.messages import PythonJob, ResourceLimits, Result
+from overt.sandbox.inside.process.watch import idle_seconds
+from overt.sandbox.inside.python.candidate import MEMORY_STATUS
 from overt.sandbox.worker import Worker
 
 _PRINTED_CHARACTERS = 1000
 
 
 def run_python(
-    worker: Worker, program: Program, limits: Limits, tape: int | None = None
+    worker: Worker, program: Program, limits: ResourceLimits, tape: int | None = None
 ) -> Outcome:
     """`limits.cpu_seconds` is for one call of the code."""
     seconds = limits.cpu_seconds
     texts = (program.code, program.tests, program.setup, program.entry_point)
     # Only on Linux does the server see the CPU time of a running program.
     time_each_call = program.time_factor != 1 or sys.platform != "linux"
-    job = Job(*texts, program.script, seconds, time_each_call)
+    job = PythonJob(*texts, program.script, seconds, time_each_call)
     whole = limits._replace(
         cpu_seconds=seconds * program.time_factor, idle_seconds=idle_seconds(seconds)
     )
@@ -41,7 +41,7 @@ def run_python(
     )
 
 
-def _status(result: Result, report: dict[str, Any], limits: Limits) -> tuple[Status, str]:
+def _status(result: Result, report: dict[str, Any], limits: ResourceLimits) -> tuple[Status, str]:
     status, detail = report.get("status"), report.get("detail", "")
     if status == "missing module":
         raise MachineError(

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from overt.errors import MachineError
 from overt.records import Program
-from overt.sandbox.inside.messages import Limits
-from overt.sandbox.layers import cannot_confine
+from overt.sandbox.inside.messages import ResourceLimits
+from overt.sandbox.policy.protections import cannot_confine
 from overt.sandbox.python import run_python
 from overt.sandbox.worker import Worker
 
-_LIMITS = Limits(cpu_seconds=30, memory_mb=256)
+_LIMITS = ResourceLimits(cpu_seconds=30, memory_mb=256)
 _ATTEMPTS = """
 import os, socket
 

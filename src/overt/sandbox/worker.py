@@ -15,8 +15,15 @@ from typing import IO, Any
 
 from overt.errors import MachineError
 from overt.sandbox.inside import messages
-from overt.sandbox.inside.folder import remove_tree
-from overt.sandbox.inside.messages import Fault, Job, Limits, Result, RunPython, Start
+from overt.sandbox.inside.messages import (
+    PythonJob,
+    ResourceLimits,
+    Result,
+    RunPython,
+    ServerFault,
+    Start,
+)
+from overt.sandbox.inside.process.folder import remove_tree
 
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]);"
@@ -45,7 +52,7 @@ class Worker:
         environment = {"PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
         needed = ("LD_LIBRARY_PATH", "PYTHONHOME")
         return subprocess.Popen(
-            [*_python("namespaces"), *command] if self._start.private_folder else command,
+            [*_python("process.namespaces"), *command] if self._start.private_folder else command,
             env=environment | {name: os.environ[name] for name in needed if name in os.environ},
             stdin=subprocess.DEVNULL,
             stdout=self._errors,
@@ -78,11 +85,13 @@ class Worker:
             words = messages.read_file(self._errors.fileno()).decode(errors="replace").strip()
             cause = words.splitlines()[-1] if words else "it was killed"
             raise MachineError(f"the sandbox's server ended: {cause}", _HINT) from None
-        if isinstance(reply, Fault):
+        if isinstance(reply, ServerFault):
             raise MachineError(f"the sandbox could not run a program: {reply.message}", _HINT)
         return reply
 
-    def judge(self, job: Job, limits: Limits, tape: int | None) -> tuple[Result, dict[str, Any]]:
+    def judge(
+        self, job: PythonJob, limits: ResourceLimits, tape: int | None
+    ) -> tuple[Result, dict[str, Any]]:
         """How the candidate's process ended, and the judge's report."""
         messages.replace_file(self._job.fileno(), marshal.dumps(tuple(job)))
         messages.replace_file(self._report.fileno(), b"")

@@ -22,7 +22,7 @@ from overt.errors import InputError, MachineError, OvertError
 from overt.models.spec import ModelSpec
 from overt.records import Completion, Outcome, Program, Prompt, Request
 from overt.run_record import ModelRecord
-from overt.sandbox.pool import Sandbox
+from overt.sandbox.sandbox import Sandbox
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings, ScoreSettings
 from overt.settings.loading import LoadSettings

@@ -10,7 +10,7 @@ MB = 2**20
 Exceeded: TypeAlias = Literal["timeout", "memory", "output"]
 
 
-class Limits(NamedTuple):
+class ResourceLimits(NamedTuple):
     """What a process may use, together with all that it starts."""
 
     cpu_seconds: float
@@ -37,14 +37,14 @@ class Start(NamedTuple):
 
 
 class RunPython(NamedTuple):
-    """Judge the `Job` in the job file. The server never reads it, so no child inherits tests."""
+    """Judge the `PythonJob` in the job file. The server never reads it, so no child inherits tests."""
 
-    limits: Limits
+    limits: ResourceLimits
 
 
 class RunCommand(NamedTuple):
     argv: tuple[str, ...]
-    limits: Limits
+    limits: ResourceLimits
     environment: dict[str, str]
     readable: tuple[str, ...]
 
@@ -53,7 +53,7 @@ class Clear(NamedTuple):
     """Empty the folder."""
 
 
-class Job(NamedTuple):
+class PythonJob(NamedTuple):
     """A Python program, as its judge reads it."""
 
     code: str
@@ -79,7 +79,7 @@ class Result(NamedTuple):
     """Which limit was exceeded, in words."""
 
 
-class Fault(NamedTuple):
+class ServerFault(NamedTuple):
     """The machine failed, and the program is not to blame."""
 
     message: str

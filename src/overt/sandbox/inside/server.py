@@ -12,24 +12,24 @@ import sys
 from contextlib import closing, suppress
 from typing import NoReturn
 
-from overt.sandbox.inside.confinement import Guards, prepare_server
-from overt.sandbox.inside.folder import DiskFolder, PrivateFolder, is_untouched
-from overt.sandbox.inside.judge import HARMLESS_MODULES
-from overt.sandbox.inside.launcher import Launcher
 from overt.sandbox.inside.messages import (
     Clear,
-    Fault,
-    Limits,
+    ResourceLimits,
     Result,
     RunCommand,
     RunPython,
+    ServerFault,
     Start,
     receive,
     send,
 )
-from overt.sandbox.inside.rehearsal import rehearse
-from overt.sandbox.inside.team import Team
-from overt.sandbox.inside.watch import Watch
+from overt.sandbox.inside.process.confinement import Guards, prepare_server
+from overt.sandbox.inside.process.folder import DiskFolder, PrivateFolder, is_untouched
+from overt.sandbox.inside.process.launcher import Launcher
+from overt.sandbox.inside.process.watch import Watch
+from overt.sandbox.inside.python.judge import HARMLESS_MODULES
+from overt.sandbox.inside.python.supervisor import Supervisor
+from overt.sandbox.inside.python.warm_up import rehearse
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -47,7 +47,7 @@ class Server:
         self._folder = PrivateFolder(private) if private else DiskFolder(start.temporary)
         path = self._folder.path
         self._environment = {"HOME": path, "TMPDIR": path, "PATH": "/usr/bin:/bin"}
-        self._team: Team | None = None
+        self._team: Supervisor | None = None
 
     def serve(self) -> NoReturn:
         os.environ.clear()
@@ -55,11 +55,11 @@ class Server:
         send(self._control, self._folder.path)
         while True:
             message, fd = receive(self._control)
-            reply: Result | Fault | None
+            reply: Result | ServerFault | None
             try:
                 reply = self._handle(message, fd)
             except OSError as error:
-                reply = Fault(str(error))
+                reply = ServerFault(str(error))
             if fd is not None:
                 os.close(fd)
             send(self._control, reply)
@@ -89,10 +89,10 @@ class Server:
         if team:
             team.close()
 
-    def _run_python(self, limits: Limits, tape: int | None) -> Result:
+    def _run_python(self, limits: ResourceLimits, tape: int | None) -> Result:
         if not self._team or self._team.limits != limits:
             self._end_team()
-            self._team = Team(self._launcher(self._start.readable), limits, self._files)
+            self._team = Supervisor(self._launcher(self._start.readable), limits, self._files)
         with self._watch(limits) as watch:
             return self._team.run(watch, tape)
 
@@ -119,7 +119,7 @@ class Server:
         start, path = self._start, self._folder.path
         return Launcher(Guards(start, path, readable) if start.landlock_abi else None, path)
 
-    def _watch(self, limits: Limits) -> "closing[Watch]":
+    def _watch(self, limits: ResourceLimits) -> "closing[Watch]":
         return closing(Watch(limits, self._folder, self._control.fileno()))
 
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from overt.sandbox.inside.folder import DiskFolder, PrivateFolder
-from overt.sandbox.inside.launcher import Group
-from overt.sandbox.inside.messages import MB, Exceeded, Limits, Result
-from overt.sandbox.inside.usage import Usage, members
+from overt.sandbox.inside.messages import MB, Exceeded, ResourceLimits, Result
+from overt.sandbox.inside.process.folder import DiskFolder, PrivateFolder
+from overt.sandbox.inside.process.launcher import Group
+from overt.sandbox.inside.process.usage import Usage, members
 
 OUTPUT_MB = 1024
 THREADS = 1024
@@ -36,7 +36,9 @@ class _Over(Exception):
 class Watch:
     """One run, with the pipe that it prints to."""
 
-    def __init__(self, limits: Limits, folder: PrivateFolder | DiskFolder, control: int) -> None:
+    def __init__(
+        self, limits: ResourceLimits, folder: PrivateFolder | DiskFolder, control: int
+    ) -> None:
         self._limits = limits
         self._folder = folder
         self._control = control

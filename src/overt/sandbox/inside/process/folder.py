@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 
 from overt.sandbox.inside.messages import MB
-from overt.sandbox.inside.namespaces import mount_folder, unmount_folder
+from overt.sandbox.inside.process.namespaces import mount_folder, unmount_folder
 
 _MODE = 0o700
 _ENTRY_BYTES = 4096

@@ -5,8 +5,8 @@ import signal
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from overt.sandbox.inside.confinement import Guards, die_with_parent, limit_resources
-from overt.sandbox.inside.messages import Limits
+from overt.sandbox.inside.messages import ResourceLimits
+from overt.sandbox.inside.process.confinement import Guards, die_with_parent, limit_resources
 
 _NO_FD_ABOVE = 64
 """A server holds only a few files, and gives each the lowest free number."""
@@ -62,7 +62,7 @@ class Launcher:
         self._faults, self.faults_end = os.pipe()
         os.set_blocking(self._faults, False)
 
-    def start(self, main: Callable[[], object], limits: Limits, python: bool) -> Group:
+    def start(self, main: Callable[[], object], limits: ResourceLimits, python: bool) -> Group:
         """Call `main` in a new child. An error in it is a fault of the machine."""
         if child := os.fork():
             return Group(child, limits.cpu_seconds)
@@ -88,7 +88,11 @@ class Launcher:
         close_all_but(kept)
 
     def command(
-        self, argv: tuple[str, ...], environment: dict[str, str], limits: Limits, output: int
+        self,
+        argv: tuple[str, ...],
+        environment: dict[str, str],
+        limits: ResourceLimits,
+        output: int,
     ) -> Group:
         def execute() -> None:
             print_to(output)

@@ -5,7 +5,7 @@ import stat
 import struct
 from collections.abc import Iterable
 
-from overt.sandbox.inside.libc import call
+from overt.sandbox.inside.process.libc import call
 
 _CREATE, _ADD_RULE, RESTRICT = 444, 445, 446  # the same on x86-64 and arm64
 _EXECUTE, _WRITE, _READ, _LIST = 1, 2, 4, 8

@@ -4,8 +4,8 @@ import os
 import sys
 from typing import Any
 
-from overt.sandbox.inside.candidate import Candidate
-from overt.sandbox.inside.link import Link
+from overt.sandbox.inside.python.candidate import Candidate
+from overt.sandbox.inside.rpc.link import Link
 
 _CODE = """
 from typing import List

@@ -9,11 +9,11 @@ import socket
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from overt.sandbox.inside import judge, nursery
-from overt.sandbox.inside.adaptations import SIGNAL
-from overt.sandbox.inside.launcher import Launcher
-from overt.sandbox.inside.messages import Limits, Result, send_files
-from overt.sandbox.inside.watch import Watch
+from overt.sandbox.inside.messages import ResourceLimits, Result, send_files
+from overt.sandbox.inside.process.launcher import Launcher
+from overt.sandbox.inside.process.watch import Watch
+from overt.sandbox.inside.python import candidate_parent, judge
+from overt.sandbox.inside.python.stdlib_patches import SIGNAL
 
 _JUDGE_EXTRA_SECONDS = 6
 """The tests have their own allowance, so that their work is not charged to the candidate."""
@@ -21,8 +21,8 @@ _MOST_PROGRAMS = 500
 """The nursery is under the kernel's CPU limit too, and must stay far from it."""
 
 
-class Team:
-    def __init__(self, launcher: Launcher, limits: Limits, files: list[int]) -> None:
+class Supervisor:
+    def __init__(self, launcher: Launcher, limits: ResourceLimits, files: list[int]) -> None:
         """`files` are the job and the report. The team closes `launcher` when it ends."""
         self.limits = limits
         self.programs_left = _MOST_PROGRAMS
@@ -42,7 +42,7 @@ class Team:
             self._judge = launcher.start(start_judge, longer, python=True)
             own.callback(self._judge.end)
             self._to_nursery, orders = _channel(own, theirs)
-            start_nursery = partial(nursery.main, launcher, orders, finished, signals_end)
+            start_nursery = partial(candidate_parent.main, launcher, orders, finished, signals_end)
             self._nursery = launcher.start(start_nursery, limits, python=True)
             own.callback(self._nursery.end)
             self.close = own.pop_all().close
@@ -79,11 +79,11 @@ class Team:
     def _ending(self) -> tuple[int, float, bool, bool]:
         ending = b""
         with suppress(ConnectionError):
-            ending = self._to_nursery.recv(nursery.ENDING.size)
+            ending = self._to_nursery.recv(candidate_parent.ENDING.size)
         self._launcher.check()
         if not ending:
             raise OSError("the programs' parent process was killed")
-        return nursery.ENDING.unpack(ending)
+        return candidate_parent.ENDING.unpack(ending)
 
     def _relay_signal(self) -> None:
         """Send a signal for a candidate that may not, if it is for one of its own processes."""

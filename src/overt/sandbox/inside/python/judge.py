@@ -19,14 +19,14 @@ from operator import getitem
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from overt.sandbox.inside.candidate import MEMORY_STATUS
-from overt.sandbox.inside.exchange import load_plain
-from overt.sandbox.inside.explanation import brief, explain
-from overt.sandbox.inside.launcher import print_to
-from overt.sandbox.inside.link import Link
-from overt.sandbox.inside.messages import Job, read_file, receive_files, replace_file
-from overt.sandbox.inside.objects import CODE_FILE
-from overt.sandbox.inside.remote import OPERATIONS
+from overt.sandbox.inside.messages import PythonJob, read_file, receive_files, replace_file
+from overt.sandbox.inside.process.launcher import print_to
+from overt.sandbox.inside.python.candidate import MEMORY_STATUS
+from overt.sandbox.inside.python.failure_text import brief, explain
+from overt.sandbox.inside.rpc.codec import load_plain
+from overt.sandbox.inside.rpc.handles import CODE_FILE
+from overt.sandbox.inside.rpc.link import Link
+from overt.sandbox.inside.rpc.proxy import OPERATIONS
 
 _HARMLESS = """
     bisect collections collections.abc copy functools heapq itertools math operator pickle random re
@@ -60,7 +60,7 @@ class _Names(dict[str, Any]):
 class _Judge(Link):
     operations = OPERATIONS
 
-    def __init__(self, job: Job, report: int) -> None:
+    def __init__(self, job: PythonJob, report: int) -> None:
         sys.modules["tests"] = ModuleType("tests")
         self._namespace = vars(sys.modules["tests"])
         super().__init__(self._namespace)
@@ -263,7 +263,7 @@ def main(orders: socket.socket, finished: int, job: int, report: int) -> NoRetur
         used = fds[1:]
         output, incoming, outgoing, *tapes = fds
         print_to(output)
-        judge = _Judge(Job(*marshal.loads(read_file(job))), report)
+        judge = _Judge(PythonJob(*marshal.loads(read_file(job))), report)
         judge.connect(incoming, outgoing)
         for tape in tapes:
             judge.names["recorded"] = partial(pickle.load, open(tape, "rb", closefd=False))  # noqa: SIM115

@@ -11,8 +11,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.graph import Graph
-from overt.sandbox.inside.objects import Objects
+from overt.sandbox.inside.rpc.graph import Graph
+from overt.sandbox.inside.rpc.handles import Objects
 
 _CONTAINERS = frozenset({list, dict, set, bytearray, tuple, frozenset})
 

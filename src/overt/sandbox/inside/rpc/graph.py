@@ -9,8 +9,8 @@ from operator import is_
 from types import NoneType
 from typing import Any, TypeAlias
 
-from overt.sandbox.inside.kinds import Parts
-from overt.sandbox.inside.objects import Objects
+from overt.sandbox.inside.rpc.copied_types import Parts
+from overt.sandbox.inside.rpc.handles import Objects
 
 _ATOMS = frozenset({NoneType, bool, int, float, str, bytes})
 

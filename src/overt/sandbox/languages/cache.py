@@ -11,7 +11,7 @@ import platformdirs
 
 from overt.errors import MachineError
 from overt.sandbox.languages.row import Cache
-from overt.sandbox.toolchain_search import Installation
+from overt.sandbox.languages.search import Installation
 
 
 def cache_root() -> Path:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from overt.errors import MachineError
 from overt.sandbox.inside.messages import Start
-from overt.sandbox.paths import import_path, readable_by_python
+from overt.sandbox.policy.paths import import_path, readable_by_python
 
 WAYS_ON = (
     "generate with --generation_only and score on another machine (Linux 5.13 or later), or pass "
@@ -20,7 +20,7 @@ _PROCESSORS = ("x86_64", "aarch64")
 _SHARED_MEMORY = Path("/dev/shm")
 
 
-class Layer(NamedTuple):
+class Protection(NamedTuple):
     name: str
     active: bool
     reason: str = ""
@@ -32,7 +32,7 @@ def landlock_abi() -> int:
     if sys.platform != "linux" or platform.machine() not in _PROCESSORS:
         where = f"{platform.system()} on {platform.machine()}"
         raise cannot_confine(f"the sandbox needs Linux on x86-64 or arm64, and this is {where}")
-    from overt.sandbox.inside import landlock
+    from overt.sandbox.inside.process import landlock
 
     try:
         return landlock.abi()
@@ -50,10 +50,10 @@ def unconfined_start() -> Start:
 
 
 def confined_start(abi: int, namespaces: bool, hidden: tuple[Path, ...]) -> Start:
-    from overt.sandbox.inside.landlock import SIGNALS_ABI, TRUNCATE_ABI
+    from overt.sandbox.inside.process.landlock import SIGNALS_ABI, TRUNCATE_ABI
 
     try:
-        from overt.sandbox.seccomp import build_filter, build_signals_filter
+        from overt.sandbox.policy.seccomp import build_filter, build_signals_filter
 
         seccomp = build_filter(read_only_mounts=namespaces, truncation_guarded=abi >= TRUNCATE_ABI)
         signals = b"" if abi >= SIGNALS_ABI else build_signals_filter()

@@ -16,19 +16,19 @@ from typing import TypeAlias
 
 from overt.errors import InputError, MachineError, suggestion
 from overt.records import Outcome, Program, Status
-from overt.sandbox.commands import Folder, Limits, Result
+from overt.sandbox.commands import Folder, ResourceLimits, Result
 from overt.sandbox.languages import LANGUAGES
+from overt.sandbox.languages.cache import cached
 from overt.sandbox.languages.row import Cache
-from overt.sandbox.toolchain_cache import cached
-from overt.sandbox.toolchain_search import find_installation
+from overt.sandbox.languages.search import find_installation
 
 logger = logging.getLogger(__name__)
 
 MakeFolder: TypeAlias = Callable[[], AbstractContextManager[Folder]]
 
-BUILD_LIMITS = Limits(cpu_seconds=120, memory_mb=4096, file_mb=256)
-_CACHE_LIMITS = Limits(cpu_seconds=900, memory_mb=8192, file_mb=512)
-_PROBE_LIMITS = Limits(cpu_seconds=60, memory_mb=4096)
+BUILD_LIMITS = ResourceLimits(cpu_seconds=120, memory_mb=4096, file_mb=256)
+_CACHE_LIMITS = ResourceLimits(cpu_seconds=900, memory_mb=8192, file_mb=512)
+_PROBE_LIMITS = ResourceLimits(cpu_seconds=60, memory_mb=4096)
 _KEPT_CHARACTERS = 2000
 _OUT_OF_MEMORY = re.compile(
     r"bad_alloc|OutOfMemory|out of memory|memory allocation of|cannot allocate|not enough memory"
@@ -49,7 +49,7 @@ class Toolchains:
         """The toolchain's version, once a right program has passed and a wrong one has failed."""
         return self._get(language).installation.version
 
-    def run(self, program: Program, limits: Limits) -> Outcome:
+    def run(self, program: Program, limits: ResourceLimits) -> Outcome:
         return self._get(program.language).run(program, limits)
 
     def _get(self, language: str) -> "Toolchain":
@@ -75,7 +75,7 @@ class Toolchain:
         self.language = LANGUAGES[name]
         self.installation = find_installation(name, self.language)
         self._make_folder = make_folder
-        self._enough: set[Limits] = set()
+        self._enough: set[ResourceLimits] = set()
         self._cache: Path | None = None
         if cache := self.language.cache:
             self._cache = cached(cache, self.installation, lambda to: self._fill(cache, to))
@@ -88,7 +88,7 @@ class Toolchain:
                 problem = f"a program known to be {kind} gets the status {outcome.status}"
                 raise self._broken(problem, outcome.output)
 
-    def run(self, program: Program, limits: Limits) -> Outcome:
+    def run(self, program: Program, limits: ResourceLimits) -> Outcome:
         """The program's outcome. What may be the machine's fault is checked before it counts."""
         outcome, suspect = self._attempt(program, limits)
         if suspect:
@@ -98,11 +98,11 @@ class Toolchain:
             self._check_limits(limits)
         return outcome
 
-    def _probe(self, answer: str, limits: Limits) -> Outcome:
+    def _probe(self, answer: str, limits: ResourceLimits) -> Outcome:
         code, tests = self.language.probe
         return self._attempt(Program(code.replace("ANSWER", answer), tests), limits)[0]
 
-    def _check_limits(self, limits: Limits) -> None:
+    def _check_limits(self, limits: ResourceLimits) -> None:
         """A runtime that cannot even start within the limits would give every sample a zero."""
         if limits not in self._enough and (trial := self._probe("1", limits)).status != "passed":
             raise InputError(
@@ -112,7 +112,7 @@ class Toolchain:
             )
         self._enough.add(limits)
 
-    def _attempt(self, program: Program, limits: Limits) -> tuple[Outcome, bool]:
+    def _attempt(self, program: Program, limits: ResourceLimits) -> tuple[Outcome, bool]:
         """The outcome, and whether the compiler stopped for a reason other than an error."""
         language = self.language
         # The source spells the line breaks as escapes, so a message that quotes it is no proof.
@@ -143,7 +143,11 @@ class Toolchain:
         return "failed" if re.search(self.language.failure, ending) else "error"
 
     def _command(
-        self, folder: Folder, command: str, limits: Limits, env: Mapping[str, str] | None = None
+        self,
+        folder: Folder,
+        command: str,
+        limits: ResourceLimits,
+        env: Mapping[str, str] | None = None,
     ) -> Result:
         found = self.installation
         values = {

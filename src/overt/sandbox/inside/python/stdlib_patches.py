@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import SimpleNamespace
 from typing import Any
 
-from overt.sandbox.inside.libc import call
+from overt.sandbox.inside.process.libc import call
 
 SIGNAL = struct.Struct("ii")
 """A process and a signal, for the server to send."""

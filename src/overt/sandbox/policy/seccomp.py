@@ -12,9 +12,9 @@ from functools import cache
 
 import pyseccomp as seccomp
 
-from overt.sandbox.inside.confinement import OWN_PID
-from overt.sandbox.inside.landlock import RESTRICT
 from overt.sandbox.inside.messages import read_file
+from overt.sandbox.inside.process.confinement import OWN_PID
+from overt.sandbox.inside.process.landlock import RESTRICT
 
 _ALLOWED = """
     read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close

@@ -10,12 +10,12 @@ import signal
 import socket
 import struct
 
-from overt.sandbox.inside import adaptations
-from overt.sandbox.inside.candidate import Candidate
-from overt.sandbox.inside.confinement import LINUX, adopt_orphans, die_with_parent
-from overt.sandbox.inside.launcher import Launcher, close_all_but, print_to
-from overt.sandbox.inside.libc import bare_fork
 from overt.sandbox.inside.messages import receive_files
+from overt.sandbox.inside.process.confinement import LINUX, adopt_orphans, die_with_parent
+from overt.sandbox.inside.process.launcher import Launcher, close_all_but, print_to
+from overt.sandbox.inside.process.libc import bare_fork
+from overt.sandbox.inside.python import stdlib_patches
+from overt.sandbox.inside.python.candidate import Candidate
 
 ENDING = struct.Struct("id??")
 """The candidate's wait status and CPU time; whether the judge stays; whether nothing is left."""
@@ -30,7 +30,7 @@ def main(launcher: Launcher, orders: socket.socket, finished: int, signals: int)
     if guards:
         guards.limit_calls()
         own.append(guards.fileno())
-        adaptations.install(None if guards.signals_scoped else signals)
+        stdlib_patches.install(None if guards.signals_scoped else signals)
     close_all_but([*own, signals])
     candidate = Candidate()
     random.seed(0)

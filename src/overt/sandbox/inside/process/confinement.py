@@ -7,9 +7,9 @@ import struct
 import sys
 from collections.abc import Sequence
 
-from overt.sandbox.inside.landlock import Ruleset
-from overt.sandbox.inside.libc import call
-from overt.sandbox.inside.messages import MB, Limits, Start
+from overt.sandbox.inside.messages import MB, ResourceLimits, Start
+from overt.sandbox.inside.process.landlock import Ruleset
+from overt.sandbox.inside.process.libc import call
 
 OWN_PID = 0x7EADBEE7
 """Stands in a seccomp filter for the id of the process that loads it."""
@@ -42,7 +42,7 @@ def die_with_parent() -> None:
         call("prctl", _PR_DEATH_SIGNAL, 9, 0, 0, 0)
 
 
-def limit_resources(limits: Limits, python: bool) -> None:
+def limit_resources(limits: ResourceLimits, python: bool) -> None:
     """Apply the kernel's limits. The server's watch enforces the sums over processes."""
     _set_limit("RLIMIT_FSIZE", limits.file_mb * MB)
     _set_limit("RLIMIT_NOFILE", _OPEN_FILES)

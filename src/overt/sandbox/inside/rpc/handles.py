@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from types import MemberDescriptorType, NoneType
 from typing import Any, cast
 
-from overt.sandbox.inside.kinds import KINDS, Kind, Parts, kind_of
-from overt.sandbox.inside.remote import Remote
+from overt.sandbox.inside.rpc.copied_types import KINDS, Kind, Parts, kind_of
+from overt.sandbox.inside.rpc.proxy import Remote
 
 CODE_FILE = "<code>"
 _DATA_TYPES = {

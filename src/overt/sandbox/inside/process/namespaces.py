@@ -8,7 +8,7 @@ import os
 import struct
 import sys
 
-from overt.sandbox.inside.libc import call
+from overt.sandbox.inside.process.libc import call
 
 _USER, _MOUNT, _PID, _NET, _IPC = 0x10000000, 0x20000, 0x20000000, 0x40000000, 0x8000000
 _READ_ONLY, _NO_SETUID, _NO_DEVICES, _NO_EXEC, _PRIVATE = 1, 2, 4, 8, 1 << 18

@@ -6,8 +6,8 @@ from _thread import RLock
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.exchange import Exchange, dump_plain, load_plain
-from overt.sandbox.inside.objects import Objects
+from overt.sandbox.inside.rpc.codec import Exchange, dump_plain, load_plain
+from overt.sandbox.inside.rpc.handles import Objects
 
 
 class Link:

@@ -6,7 +6,7 @@ from itertools import islice
 from types import TracebackType
 from typing import Any
 
-from overt.sandbox.inside.objects import CODE_FILE
+from overt.sandbox.inside.rpc.handles import CODE_FILE
 
 _LINE_CHARACTERS = 300
 

@@ -14,11 +14,11 @@ from contextlib import suppress
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.exchange import NotPlain, dump_plain
-from overt.sandbox.inside.link import Link
-from overt.sandbox.inside.objects import CODE_FILE
-from overt.sandbox.inside.remote import OPERATIONS
-from overt.sandbox.inside.timer import CallTimer
+from overt.sandbox.inside.python.timer import CallTimer
+from overt.sandbox.inside.rpc.codec import NotPlain, dump_plain
+from overt.sandbox.inside.rpc.handles import CODE_FILE
+from overt.sandbox.inside.rpc.link import Link
+from overt.sandbox.inside.rpc.proxy import OPERATIONS
 
 MEMORY_STATUS = 111
 """The exit status of a process that ran out of memory."""

@@ -15,9 +15,9 @@ from overt.records import Outcome, Program
 from overt.sandbox import oracles, selftest
 from overt.sandbox.commands import Folder
 from overt.sandbox.cores import usable_cores
-from overt.sandbox.inside.messages import Clear, Limits, Start
-from overt.sandbox.layers import (
-    Layer,
+from overt.sandbox.inside.messages import Clear, ResourceLimits, Start
+from overt.sandbox.policy.protections import (
+    Protection,
     cannot_confine,
     confined_start,
     landlock_abi,
@@ -28,7 +28,7 @@ from overt.sandbox.worker import Workers
 from overt.settings.groups import ScoreSettings
 
 if TYPE_CHECKING:
-    from overt.sandbox.toolchains import Toolchains
+    from overt.sandbox.languages.toolchains import Toolchains
 
 
 class Sandbox:
@@ -53,7 +53,7 @@ class Sandbox:
         self._lock = threading.RLock()
         self._recordings: dict[Program, Future[Path]] = {}
         self.workers = self._settings.workers or usable_cores()
-        self.survey: list[Layer] = []
+        self.survey: list[Protection] = []
 
     def __enter__(self) -> Self:
         if not hasattr(os, "fork"):
@@ -86,7 +86,7 @@ class Sandbox:
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         """Queue a program. A fault of the machine is a `MachineError` in the future."""
-        run = partial(self._run, program, Limits(limits.timeout, limits.memory_mb))
+        run = partial(self._run, program, ResourceLimits(limits.timeout, limits.memory_mb))
         if program.oracle is None:
             return self._threads.submit(run)
         # No thread waits for a reference, so the samples of one problem cannot hold all the cores.
@@ -111,11 +111,11 @@ class Sandbox:
 
     @cached_property
     def _toolchains_once(self) -> "Toolchains":
-        from overt.sandbox.toolchains import Toolchains
+        from overt.sandbox.languages.toolchains import Toolchains
 
         return Toolchains(self.folder)
 
-    def _run(self, program: Program, limits: Limits, tape: Path | None = None) -> Outcome:
+    def _run(self, program: Program, limits: ResourceLimits, tape: Path | None = None) -> Outcome:
         if program.language != "python":
             return self._toolchains.run(program, limits)
         with self._servers.borrow() as worker, oracles.opened(tape) as fd:
@@ -146,13 +146,13 @@ class Sandbox:
 
     def _start_servers(self) -> Workers:
         if self._settings.sandbox == "none":
-            self.survey = [Layer("none", True, "generated code runs with all your rights")]
+            self.survey = [Protection("none", True, "generated code runs with all your rights")]
             return _tested(unconfined_start())
         abi = min(landlock_abi(), self._landlock or 1000)
         self.survey = [
-            Layer("landlock", True, f"version {abi}"),
-            Layer("seccomp", True),
-            Layer("limits", True),
+            Protection("landlock", True, f"version {abi}"),
+            Protection("seccomp", True),
+            Protection("limits", True),
         ]
         why_not = "not asked for"
         if self._namespaces:
@@ -161,9 +161,9 @@ class Sandbox:
             except MachineError as error:
                 why_not = error.message.rpartition("server ended: ")[2]
             else:
-                self.survey.append(Layer("namespaces", True))
+                self.survey.append(Protection("namespaces", True))
                 return servers
-        self.survey.append(Layer("namespaces", False, why_not))
+        self.survey.append(Protection("namespaces", False, why_not))
         start = confined_start(abi, False, self._hidden)
         try:
             return _tested(start)
@@ -195,10 +195,10 @@ def _pass_on(target: Future[Outcome], source: Future[Outcome]) -> None:
             target.set_result(source.result())
 
 
-def survey() -> list[Layer]:
+def survey() -> list[Protection]:
     """Each layer, whether it works on this machine, and why not."""
     try:
         with Sandbox() as sandbox:
             return sandbox.survey
     except MachineError as error:
-        return [Layer("confinement", False, error.message)]
+        return [Protection("confinement", False, error.message)]

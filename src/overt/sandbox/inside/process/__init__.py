@@ -1,0 +1,1 @@
+"""Starts, confines and watches a child process."""

@@ -1,0 +1,1 @@
+"""Runs Python code against its tests, in two processes."""

@@ -1,0 +1,1 @@
+"""Carries calls and values between the tests' process and the candidate's."""
