@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from overt.records import Completion, Problem, Program, Verdict
     from overt.runs.compare import compare
     from overt.runs.evaluate import evaluate
-    from overt.runs.folder import Run
     from overt.runs.score import score
+    from overt.runs.store.run import Run
     from overt.tasks.task import Task
 
 __version__ = "0.1.0"
@@ -51,7 +51,7 @@ _HOMES = {
     "records": ["Completion", "Problem", "Program", "Verdict"],
     "runs.compare": ["compare"],
     "runs.evaluate": ["evaluate"],
-    "runs.folder": ["Run"],
+    "runs.store.run": ["Run"],
     "runs.score": ["score"],
     "tasks.task": ["Task"],
 }

@@ -8,7 +8,7 @@ import overt
 from overt.analysis.comparison import Attribution, Cause
 from overt.records import Completion, RenderedPrompt, Verdict
 from overt.run_record import ModelRecord
-from overt.runs.report import write_comparison, write_report
+from overt.runs.store.report import write_comparison, write_report
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
 
 MARKUP = "</script></pre><!--<script>document.title='ran'</script><img src=x> \"'&amp; {{ 7*7 }}"

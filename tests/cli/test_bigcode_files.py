@@ -143,7 +143,7 @@ def test_a_fault_in_scoring_leaves_the_generations_and_no_score(bigcode, monkeyp
     def fail(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("overt.runs.judging.Judging.finish", fail)
+    monkeypatch.setattr("overt.runs.pipeline.judging.Judging.finish", fail)
     bigcode(RUN_CODE, "--save_generations", code=130)
     assert written() == ["generations_add.json"]
     assert len(read("generations_add.json")) == 4

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from overt.runs.folder import Run
+from overt.runs.store.run import Run
 from tests.support.bigcode_command import command, read
 from tests.support.remote_model import tiny_remote
 from tests.support.scripted import write_task

@@ -41,7 +41,7 @@ def sandbox():
 @pytest.fixture
 def backend(monkeypatch, sandbox):
     # Starting a sandbox for each of these many small runs would take most of their time.
-    monkeypatch.setattr("overt.runs.pipeline.Sandbox", lambda *_, **__: nullcontext(sandbox))
+    monkeypatch.setattr("overt.runs.pipeline.start.Sandbox", lambda *_, **__: nullcontext(sandbox))
     sensitive = Sensitive()
     monkeypatch.setattr("overt.models.spec.open_backend", lambda *_: sensitive)
     return sensitive

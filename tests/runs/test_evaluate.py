@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import overt
-from overt.runs.writer import open_run
+from overt.runs.store.writer import open_run
 from overt.sandbox.sandbox import Sandbox
 from tests.support.scripted import write_model, write_task
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import overt
-from overt.runs.importers import read_samples
-from overt.runs.rescoring import tasks_of
+from overt.runs.formats.read import read_samples
+from overt.runs.store.stored_tasks import tasks_of
 from tests.support.scripted import write_model, write_task
 
 SAMPLES = [

@@ -7,7 +7,7 @@ import pytest
 
 from overt.errors import InputError
 from overt.records import Completion
-from overt.runs.importers import read_samples
+from overt.runs.formats.read import read_samples
 from overt.tasks.registry import load_tasks
 from tests.support.scripted import write_task
 

@@ -8,8 +8,8 @@ from overt.analysis.differences import Setup
 from overt.backends.protocol import Description
 from overt.checkpoints.model_files import ModelFiles
 from overt.run_record import ModelRecord
-from overt.runs import inheritance
-from overt.runs.inheritance import inherited
+from overt.runs.experiments import recorded_settings
+from overt.runs.experiments.recorded_settings import inherited
 from overt.settings.layers import Entry, Layer
 from tests.support.scripted import write_model, write_task
 from tests.support.stand_ins import OpenAIStandIn
@@ -124,10 +124,10 @@ def test_a_local_run_is_repeated_on_a_server(first, repeat, scripted, tmp_path):
 
 
 def test_a_servers_model_keeps_its_commit(monkeypatch):
-    monkeypatch.setattr(inheritance, "open_model_files", ModelFiles)
+    monkeypatch.setattr(recorded_settings, "open_model_files", ModelFiles)
     recorded = ModelRecord(name="org/model", commit="a" * 40)
     layers = [Layer("file", "", {"backend": "vllm", "revision": recorded.commit})]
-    assert inheritance.specify_again(recorded, None, layers).record() == recorded
+    assert recorded_settings.specify_again(recorded, None, layers).record() == recorded
 
 
 def taken_over(typed=(), **settings):

@@ -2,7 +2,7 @@ from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from overt.records import SampleId
-from overt.runs.sample_set import SampleSet
+from overt.runs.store.sample_set import SampleSet
 
 NUMBERS = st.sampled_from([-1, 0, 1, 5, 1023, 1024, 1025, 10**12])
 IDS = st.lists(st.builds(SampleId, st.sampled_from("ab"), st.sampled_from("pq"), NUMBERS))

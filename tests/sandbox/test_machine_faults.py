@@ -10,7 +10,7 @@ import pytest
 
 from overt.errors import MachineError
 from overt.records import Program
-from overt.runs.folder import Run
+from overt.runs.store.run import Run
 from overt.sandbox import sandbox
 from overt.sandbox.policy import protections
 from overt.sandbox.sandbox import Sandbox

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from overt.runs.folder import Run
+from overt.runs.store.run import Run
 
 
 def read(path):

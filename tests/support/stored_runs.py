@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from overt.records import Completion, RenderedPrompt, Verdict
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
-from overt.runs.folder import Run
+from overt.runs.store.run import Run
 from overt.settings.base import pick
 from overt.settings.groups import GROUPS
 from overt.settings.layers import Layer

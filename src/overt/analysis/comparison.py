@@ -6,12 +6,12 @@ from itertools import product
 from typing import Any
 
 from overt.analysis.differences import Difference, Setup, differences, in_order, prompt_difference
+from overt.analysis.formatting import counted
 from overt.analysis.paired import PairedScore, paired_score
 from overt.analysis.passk import usual_ks
-from overt.analysis.source import RunData
+from overt.analysis.run_data import RunData
 from overt.analysis.summary import problem_scores
 from overt.analysis.tally import TaskTally, tally
-from overt.analysis.wording import counted
 from overt.errors import InputError
 from overt.run_record import FORMAT, RunRecord, TaskRecord
 from overt.settings.layers import as_json

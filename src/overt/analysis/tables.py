@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from overt.analysis.source import subject
+from overt.analysis.formatting import estimates_of, percent, score_label
+from overt.analysis.run_data import subject
 from overt.analysis.tally import STATUSES, tally
-from overt.analysis.wording import estimates_of, percent, score_label
 from overt.records import Completion, Verdict
 from overt.run_record import RunRecord
 

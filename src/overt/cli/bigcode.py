@@ -21,8 +21,8 @@ from overt.runs.bigcode.defaults import check_end_token, default_layer, specify_
 from overt.runs.bigcode.files import Outputs
 from overt.runs.bigcode.metrics import metrics
 from overt.runs.bigcode.tasks import choose_tasks
-from overt.runs.folder import Run
-from overt.runs.plan import Order, Progress
+from overt.runs.pipeline.plan import Progress, RunRequest
+from overt.runs.store.run import Run
 from overt.settings.groups import SCORING_NAMES
 from overt.settings.layers import Layer, as_json
 from overt.tasks.registry import load_tasks
@@ -89,13 +89,13 @@ class _Command:
         self._check(tasks, [])
         if flags["generation_only"] and "metric_output_path" in self._typed:
             log.warning("nothing is scored, so no file is written at --metric_output_path")
-        order = Order(tasks, self._folder, layers, progress)
+        order = RunRequest(tasks, self._folder, layers, progress)
         return modes.generate(spec, tasks, order, self.outputs, started)
 
     def score(self, progress: Progress) -> Run:
         layers = [default_layer([]), Layer("argument", "", self._settings).only(_FOR_SCORING)]
         tasks = load_tasks(self._tasks, layers)
-        order = Order(tasks, self._folder, layers, progress)
+        order = RunRequest(tasks, self._folder, layers, progress)
         path = self._flags["load_generations_path"]
         self._check(tasks, [Path(path)] if path else [])
         used = (

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from overt.analysis.comparison import Attribution, Comparison, TaskComparison, compare_runs
 from overt.analysis.differences import BEARINGS, Difference
+from overt.analysis.formatting import LEFT_OVER, counted, judgement, percent, points, score_label
 from overt.analysis.paired import PairedScore
-from overt.analysis.wording import LEFT_OVER, counted, judgement, percent, points, score_label
 from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.cli.results import paragraph
-from overt.runs.attribution import TRIAL_SETTINGS, Study
 from overt.runs.compare import refuse_unused
-from overt.runs.folder import Run
-from overt.runs.report import check_page_path, write_comparison
+from overt.runs.experiments.attribution import TRIAL_SETTINGS, Study
+from overt.runs.store.report import check_page_path, write_comparison
+from overt.runs.store.run import Run
 from overt.settings.groups import GROUPS
 
 _MOST_NAMED = 30

@@ -9,7 +9,7 @@ from typing import Any
 from overt.backends.registry import example_request, refuse_unsupported
 from overt.cli import options
 from overt.errors import InputError
-from overt.models.spec import ModelSpec, Recipe, specify
+from overt.models.spec import ModelSpec, ResolvedGeneration, specify
 from overt.run_record import format_model
 from overt.settings.base import Explanation, pick
 from overt.settings.groups import GROUPS, DecodeSettings, RunSettings, ScoreSettings, TaskSettings
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
 ByTask = dict[str, dict[str, Entry]]
 
 
-def _alone(spec: ModelSpec, typed: Layer) -> tuple[Recipe, ByTask]:
+def _alone(spec: ModelSpec, typed: Layer) -> tuple[ResolvedGeneration, ByTask]:
     """A benchmark's settings appear only if they were typed."""
     recipe = spec.recipe()
     entries = dict(recipe.entries)
@@ -60,7 +60,9 @@ def _alone(spec: ModelSpec, typed: Layer) -> tuple[Recipe, ByTask]:
     return recipe, {"": entries}
 
 
-def _with_tasks(spec: ModelSpec, specs: list[str], typed: Layer) -> tuple[Recipe, ByTask]:
+def _with_tasks(
+    spec: ModelSpec, specs: list[str], typed: Layer
+) -> tuple[ResolvedGeneration, ByTask]:
     from overt.tasks.registry import load_tasks
 
     chat = pick(DecodeSettings, [typed]).chat

@@ -10,15 +10,14 @@ from overt.analysis.tables import csv_table, markdown_table, problems_csv
 from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError
 from overt.files.text_files import open_atomic
-from overt.runs import folder
-from overt.runs.exporters import SAMPLE_FORMATS
-from overt.runs.folder import Run
-from overt.runs.rescoring import task_of
+from overt.runs.formats.write import SAMPLE_FORMATS
+from overt.runs.store.run import COMPLETIONS, PROMPTS, RECORD, SUMMARY, VERDICTS, Run
+from overt.runs.store.stored_tasks import task_of
 from overt.settings.groups import TaskSettings
 
 _SCORE_TABLES = {"markdown": markdown_table, "csv": csv_table}
 _PROBLEM_TABLE = "problems-csv"
-_RUN_FILES = (folder.RECORD, folder.PROMPTS, folder.COMPLETIONS, folder.VERDICTS, folder.SUMMARY)
+_RUN_FILES = (RECORD, PROMPTS, COMPLETIONS, VERDICTS, SUMMARY)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     if args.output is None:
         sys.stdout.writelines(pieces)
         return
-    if args.output.name in _RUN_FILES and (args.output.parent / folder.RECORD).exists():
+    if args.output.name in _RUN_FILES and (args.output.parent / RECORD).exists():
         raise InputError(f"{args.output} is a part of a run", "choose another --output")
     with open_atomic(args.output) as stream:
         if args.output.suffix == ".gz":

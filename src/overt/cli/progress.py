@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from overt.runs.plan import Phase, Progress
+from overt.runs.pipeline.plan import Phase, Progress
 
 _SECONDS_BETWEEN_LINES = 15
 

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from overt.analysis.comparison import compare_runs
-from overt.runs.folder import Run
-from overt.runs.report import check_page_path, write_comparison, write_report
+from overt.runs.store.report import check_page_path, write_comparison, write_report
+from overt.runs.store.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

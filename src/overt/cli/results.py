@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from overt.analysis.wording import cautions, counted, estimates_of, extent, percent, score_label
+from overt.analysis.formatting import cautions, counted, estimates_of, extent, percent, score_label
 
 _WIDTH = 100
 _FINISHES = {

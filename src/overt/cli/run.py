@@ -9,9 +9,9 @@ from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.cli.results import print_summary
 from overt.runs.evaluate import run_named
-from overt.runs.folder import REPORT, SUMMARY, Run
-from overt.runs.like import repeat, repetition
-from overt.runs.plan import Order
+from overt.runs.experiments.repeat import repeat, repetition
+from overt.runs.pipeline.plan import RunRequest
+from overt.runs.store.run import REPORT, SUMMARY, Run
 from overt.settings.groups import GROUPS
 
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     like, choice = args.like and Run(args.like), options.generation_choice(args)
     with show_progress() as progress:
-        order = Order(args.tasks, args.output, [options.typed_layer(args)], progress)
+        order = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
         if like:
             result = repeat(like, args.model, choice, order)
         else:

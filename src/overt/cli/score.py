@@ -6,8 +6,8 @@ from pathlib import Path
 from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.cli.run import print_run
-from overt.runs.plan import Order
-from overt.runs.score import score_samples
+from overt.runs.pipeline.plan import RunRequest
+from overt.runs.pipeline.score_run import score_samples
 from overt.settings.groups import GROUPS, SCORING_NAMES
 
 
@@ -30,6 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with show_progress() as progress:
-        order = Order(args.tasks, args.output, [options.typed_layer(args)], progress)
+        order = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
         result = score_samples(args.samples, args.references, order)
     print_run(result)

@@ -14,7 +14,7 @@ from overt.backends.registry import refuse_unsupported
 from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
-from overt.models.spec import ModelSpec, Recipe, specify
+from overt.models.spec import ModelSpec, ResolvedGeneration, specify
 from overt.records import Completion, Message, Prompt, Request
 from overt.run_record import format_model
 from overt.settings.base import Explanation
@@ -112,7 +112,7 @@ class Model:
             for s in r.samples
         ]
 
-    def _check_room(self, requests: Sequence[Request], recipe: Recipe) -> None:
+    def _check_room(self, requests: Sequence[Request], recipe: ResolvedGeneration) -> None:
         rendered = [
             self._backend.render(r.prompt, recipe.config, recipe.decoding) for r in requests
         ]
@@ -147,7 +147,9 @@ def parts_of(model: Model) -> tuple[ModelSpec, Backend]:
     return model._spec, model._backend
 
 
-def _sample_count(recipe: Recipe, n_samples: int | None, settings: Mapping[str, Any]) -> int:
+def _sample_count(
+    recipe: ResolvedGeneration, n_samples: int | None, settings: Mapping[str, Any]
+) -> int:
     if n_samples is None:
         return recipe.config.num_return_sequences
     if "num_return_sequences" in settings:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ResolvedGeneration:
     """Everything that decides what one call of a backend writes."""
 
     config: GenerationConfig
@@ -83,12 +83,12 @@ class ModelSpec:
     def commit(self) -> str | None:
         return self.files.commit if self.files else None
 
-    def recipe(self, *more: Layer) -> Recipe:
+    def recipe(self, *more: Layer) -> ResolvedGeneration:
         """Resolve the settings, with `more` layers in their place by source."""
         layers = [*self.config_layers, *self.user_layers, *more]
         config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
         marked = check_support(self.load.backend, config, decoding)
-        return Recipe(config, decoding, {**self.load.explain(), **marked})
+        return ResolvedGeneration(config, decoding, {**self.load.explain(), **marked})
 
     def choosing(self, choice: Choice) -> "ModelSpec":
         """With another generation config, which replaces the earlier one and its overrides."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from overt.analysis.comparison import Comparison, compare_runs
 from overt.errors import InputError
-from overt.runs.folder import Run
+from overt.runs.store.run import Run
 from overt.settings.groups import arguments
 
 
@@ -31,7 +31,7 @@ def compare(
     if not attribute:
         refuse_unused([*settings, *(["output"] if output else [])])
         return comparison
-    from overt.runs.attribution import TRIAL_SETTINGS, Study
+    from overt.runs.experiments.attribution import TRIAL_SETTINGS, Study
 
     typed = arguments(settings, TRIAL_SETTINGS, "compare")
     study = Study(first, second, comparison, typed, Path(output) if output else None)

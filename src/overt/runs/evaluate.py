@@ -10,10 +10,10 @@ from overt.errors import InputError
 from overt.files.text_files import AnyPath
 from overt.models.model import Model, parts_of
 from overt.models.spec import specify
-from overt.runs.folder import Run
-from overt.runs.like import repeat, repetition
-from overt.runs.model_run import run_model
-from overt.runs.plan import Order, TaskChoice, task_choices
+from overt.runs.experiments.repeat import repeat, repetition
+from overt.runs.pipeline.model_run import run_model
+from overt.runs.pipeline.plan import RunRequest, TaskChoice, task_choices
+from overt.runs.store.run import Run
 from overt.settings.groups import GROUPS, arguments, declared
 from overt.settings.loading import LoadSettings
 
@@ -40,7 +40,7 @@ def evaluate(
         layer = arguments(settings, taken, "evaluate, given a loaded model,")
     else:
         layer = arguments(settings, declared(), "evaluate")
-    order = Order(task_choices(tasks), Path(output) if output else None, [layer])
+    order = RunRequest(task_choices(tasks), Path(output) if output else None, [layer])
     if isinstance(model, Model):
         if like:
             raise InputError("like loads the model as that run did", "pass its name, or no model")
@@ -54,7 +54,7 @@ def evaluate(
 
 
 def run_named(
-    model: AnyPath | None, choice: Choice, order: Order, token: str | bool | None = None
+    model: AnyPath | None, choice: Choice, order: RunRequest, token: str | bool | None = None
 ) -> Run:
     """Run the model of that name under the generation config `choice`."""
     if model is None:

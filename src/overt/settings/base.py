@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from overt.settings.declarations import Declaration, Facts
+from overt.settings.declarations import Declaration, SettingInfo
 from overt.settings.layers import Entry, Layer, in_order, show
 from overt.settings.resolution import Resolution, raise_faults
 from overt.settings.table import format_settings
@@ -89,7 +89,7 @@ def declarations(group: type[Settings]) -> dict[str, Declaration]:
         name: Declaration(name, info.annotation, info.default, facts)
         for name, info in group.model_fields.items()
         for facts in info.metadata
-        if isinstance(facts, Facts)
+        if isinstance(facts, SettingInfo)
     }
 
 

@@ -37,7 +37,7 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Facts:
+class SettingInfo:
     """What a declaration says beside the name, the type and the default."""
 
     help: str
@@ -58,7 +58,7 @@ def setting(
 ) -> Any:
     """Declare a setting. `example` is a good value for hints; `shape` words a complex type."""
     info: Any = Field(default=default, description=help)
-    info.metadata.append(Facts(help, range, effect, example, shape))
+    info.metadata.append(SettingInfo(help, range, effect, example, shape))
     return info
 
 
@@ -72,7 +72,7 @@ class Declaration:
     name: str
     annotation: Any
     default: Any
-    facts: Facts
+    facts: SettingInfo
 
     @cached_property
     def kind(self) -> Any:

@@ -6,12 +6,12 @@ from typing import Any
 
 from overt.analysis.comparison import Comparison, TaskComparison, shared_problems
 from overt.analysis.differences import BEARINGS
+from overt.analysis.formatting import LEFT_OVER, limits_reached
 from overt.analysis.report.contents import TaskContents, read_contents
 from overt.analysis.report.html import render
 from overt.analysis.report.run_page import ProblemRow, problem_row
-from overt.analysis.source import RunData, subject
+from overt.analysis.run_data import RunData, subject
 from overt.analysis.summary import summarize_tallies
-from overt.analysis.wording import LEFT_OVER, limits_reached
 
 _CHANGES = ("lost", "gained", "worse", "better", "same")
 

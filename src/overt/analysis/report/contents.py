@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from overt.analysis.source import RunData
+from overt.analysis.run_data import RunData
 from overt.analysis.tally import TaskTally
 from overt.records import Completion, Verdict
 

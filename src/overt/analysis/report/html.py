@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from overt.analysis import wording
+from overt.analysis import formatting
 from overt.settings.layers import show
 
 _PACKAGE = "overt.analysis.report"
@@ -32,11 +32,11 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        percent=wording.percent,
-        points=wording.points,
-        counted=wording.counted,
-        score_label=wording.score_label,
-        judgement=wording.judgement,
+        percent=formatting.percent,
+        points=formatting.points,
+        counted=formatting.counted,
+        score_label=formatting.score_label,
+        judgement=formatting.judgement,
         show=show,
         around_flags=re.compile(r"(--\w+)").split,
         thousands="{:,}".format,

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from overt.analysis import wording
+from overt.analysis import formatting
 from overt.analysis.report import charts
 from overt.analysis.report.contents import TaskContents, read_contents
 from overt.analysis.report.html import render
-from overt.analysis.source import RunData, subject
+from overt.analysis.run_data import RunData, subject
 from overt.analysis.summary import summarize_tallies
 from overt.analysis.tally import STATUSES
 from overt.run_record import RunRecord
@@ -66,9 +66,9 @@ def _task(
         "name": name,
         "record": record.tasks[name],
         "summary": summary,
-        "extent": wording.extent(summary),
-        "scores": wording.estimates_of(summary),
-        "cautions": wording.cautions(summary),
+        "extent": formatting.extent(summary),
+        "scores": formatting.estimates_of(summary),
+        "cautions": formatting.cautions(summary),
         "decoding": _decoding(settings),
         "statuses": {status: count for status, count in totals.items() if count},
         "exceptions": sorted(contents.exceptions.items(), key=lambda e: (-e[1], e[0]))[:4],

@@ -11,8 +11,8 @@ from pathlib import Path
 from overt.errors import InputError
 from overt.files.text_files import write_atomic
 from overt.records import Problem
-from overt.runs.exporters import write_bigcode_generations
-from overt.runs.folder import Run
+from overt.runs.formats.write import write_bigcode_generations
+from overt.runs.store.run import Run
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any
 from overt.analysis.passk import Counts, pass_at_k, why_unavailable
 from overt.analysis.tally import TaskTally, tally
 from overt.records import Verdict
-from overt.runs.folder import Run
+from overt.runs.store.run import Run
 
 _KS = (1, 10, 100)
 

@@ -18,12 +18,12 @@ from overt.errors import InputError
 from overt.models.spec import ModelSpec
 from overt.records import Completion
 from overt.runs.bigcode.files import Outputs
-from overt.runs.folder import RECORD, Run
-from overt.runs.importers import read_samples
-from overt.runs.model_run import run_model
-from overt.runs.plan import Order, Phase, plan_task
-from overt.runs.score import score_source
-from overt.runs.sources import Source, file_source, reference_source
+from overt.runs.formats.read import read_samples
+from overt.runs.pipeline.model_run import run_model
+from overt.runs.pipeline.plan import Phase, RunRequest, plan_task
+from overt.runs.pipeline.score_run import score_source
+from overt.runs.pipeline.sources import SampleSource, file_source, reference_source
+from overt.runs.store.run import RECORD, Run
 from overt.settings.base import pick
 from overt.settings.groups import DecodeSettings, effect_of
 from overt.settings.layers import Entry, as_json
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 def generate(
     spec: ModelSpec,
     tasks: Sequence[Task],
-    order: Order,
+    order: RunRequest,
     outputs: Outputs,
     started: Sequence[Path],
 ) -> Run:
@@ -63,7 +63,7 @@ def generate(
     return run
 
 
-def score_generations(path: Path, tasks: Sequence[Task], order: Order) -> Run:
+def score_generations(path: Path, tasks: Sequence[Task], order: RunRequest) -> Run:
     """As that harness does, this takes only the first `n_samples` of each problem."""
     source, wanted = file_source(path, order), order.settings.n_samples
     chat, first = pick(DecodeSettings, order.layers).chat, order.settings.limit_start
@@ -78,11 +78,11 @@ def score_generations(path: Path, tasks: Sequence[Task], order: Order) -> Run:
     return _score(replace(source, completions=lambda: kept), order)
 
 
-def score_references(order: Order) -> Run:
+def score_references(order: RunRequest) -> Run:
     return _score(reference_source(order), order)
 
 
-def _score(source: Source, order: Order) -> Run:
+def _score(source: SampleSource, order: RunRequest) -> Run:
     entries = {name: _deciding(each) for name, each in source.entries.items()}
     causes = (source.record.samples_sha256, entries)
     folder = order.output or _folder(causes, source.tasks, order)
@@ -90,7 +90,7 @@ def _score(source: Source, order: Order) -> Run:
 
 
 def _started_samples(
-    paths: Sequence[Path], tasks: Sequence[Task], order: Order
+    paths: Sequence[Path], tasks: Sequence[Task], order: RunRequest
 ) -> Iterator[Completion]:
     if paths and len(paths) != len(tasks):
         raise InputError(
@@ -107,7 +107,7 @@ def _started_samples(
 
 
 def _model_folder(
-    spec: ModelSpec, tasks: Sequence[Task], order: Order, reuse: Sequence[Completion]
+    spec: ModelSpec, tasks: Sequence[Task], order: RunRequest, reuse: Sequence[Completion]
 ) -> Path:
     adapter, chat = spec.load.peft_model, spec.recipe().decoding.chat
     models = [spec.record(), *([open_model_files(adapter).record()] if adapter else [])]
@@ -124,7 +124,7 @@ def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
     }
 
 
-def _folder(causes: Sequence[object], tasks: Sequence[Task], order: Order) -> Path:
+def _folder(causes: Sequence[object], tasks: Sequence[Task], order: RunRequest) -> Path:
     described: list[object] = [*causes, _deciding(order.settings.explain())]
     for task in tasks:
         plan = plan_task(task, order, False, ())

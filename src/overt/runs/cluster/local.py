@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from overt.errors import InputError, MachineError
-from overt.runs.cluster import tether
+from overt.runs.cluster import exit_with_driver
 from overt.runs.cluster.connection import LOOPBACK, Cluster, connect, local_scheduler
 from overt.runs.cluster.worker import DEVICE_VARIABLE
 from overt.sandbox.cores import usable_cores
@@ -78,7 +78,7 @@ def _worker(address: str, device: str, cores: int, log: Path) -> Iterator[subpro
     command += ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     command += ["--nthreads", "1", "--no-nanny", "--local-directory", str(log.parent)]
     # Dask would take the weights for a leak and pause the worker.
-    command += ["--memory-limit", "0", "--preload", tether.__name__]
+    command += ["--memory-limit", "0", "--preload", exit_with_driver.__name__]
     # Left to themselves, JAX and TensorFlow take the memory of the other workers' GPUs too.
     modest = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     with log.open("wb") as output:

@@ -11,7 +11,7 @@ from overt.settings.groups import ScoreSettings
 
 
 class ClusterScorer:
-    """Follows `overt.runs.judging.Scorer`. A worker runs a program in each of its threads."""
+    """Follows `overt.runs.pipeline.judging.Scorer`. A worker runs a program in each of its threads."""
 
     def __init__(self, cluster: Cluster, settings: ScoreSettings, hidden: tuple[Path, ...]) -> None:
         self._cluster = cluster

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from overt.errors import InputError
-from overt.runs.folder import Run
+from overt.runs.store.run import Run
 from overt.settings.base import declarations
 from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer, layers_from

@@ -17,7 +17,7 @@ _KINDS = {"run": "a model's run", "score": "scored samples", "references": "scor
 
 
 @dataclass(frozen=True)
-class Continuation:
+class ResumePlan:
     """The record to store, and the tasks whose verdicts it outdates, each with the reason."""
 
     record: RunRecord
@@ -39,10 +39,10 @@ def whole_task(record: RunRecord, name: str) -> TaskRecord:
 
 def continuation(
     stored: RunRecord | None, wanted: RunRecord, completed: Collection[SampleId]
-) -> Continuation:
+) -> ResumePlan:
     """Join `wanted` to `stored`, or refuse to mix samples that do not belong together."""
     if stored is None or not completed:
-        return Continuation(wanted, {})
+        return ResumePlan(wanted, {})
     _check_origin(stored, wanted)
     started = {sample.task for sample in completed}
     tasks = {name: whole_task(stored, name) for name in stored.tasks if name in started}
@@ -62,7 +62,7 @@ def continuation(
         "sandbox_layers": wanted.sandbox_layers or stored.sandbox_layers,
         "libraries": _joined(stored.libraries, wanted.libraries),
     }
-    return Continuation(with_tasks(wanted.model_copy(update=kept), tasks.values()), rescore)
+    return ResumePlan(with_tasks(wanted.model_copy(update=kept), tasks.values()), rescore)
 
 
 def check_prompts(

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from overt.backends.protocol import Backend, Job
 from overt.errors import InputError, some_of
-from overt.models.spec import Recipe
+from overt.models.spec import ResolvedGeneration
 from overt.records import Completion, Form, RenderedPrompt, Request, SampleId
 from overt.run_record import TaskRecord
-from overt.runs.plan import TaskPlan
+from overt.runs.pipeline.plan import TaskPlan
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
 from overt.settings.groups import RunSettings
@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 class Generation:
     """The samples that one task wants of one backend."""
 
-    def __init__(self, plan: TaskPlan, recipe: Recipe, backend: Backend, run: RunSettings) -> None:
+    def __init__(
+        self, plan: TaskPlan, recipe: ResolvedGeneration, backend: Backend, run: RunSettings
+    ) -> None:
         self._plan = plan
         self._recipe = recipe
         self._backend = backend

@@ -16,15 +16,15 @@ from overt.analysis.comparison import (
 )
 from overt.analysis.differences import Setup, differences
 from overt.analysis.factors import Factor, factors, outlasts_change
+from overt.analysis.formatting import counted
 from overt.analysis.tally import TaskTally
-from overt.analysis.wording import counted
 from overt.errors import InputError
-from overt.runs.folder import Run
-from overt.runs.inheritance import inherited, specify_again
-from overt.runs.journal import writing
-from overt.runs.model_run import run_model
-from overt.runs.plan import Order, Progress
-from overt.runs.score import score_samples
+from overt.runs.experiments.recorded_settings import inherited, specify_again
+from overt.runs.pipeline.model_run import run_model
+from overt.runs.pipeline.plan import Progress, RunRequest
+from overt.runs.pipeline.score_run import score_samples
+from overt.runs.store.journal import writing
+from overt.runs.store.run import Run
 from overt.settings.groups import (
     ADAPTER_FACTS,
     SCORING_NAMES,
@@ -62,7 +62,7 @@ class _Trial:
 
     factor: Factor
     setup: Setup
-    order: Order | None
+    order: RunRequest | None
     """None if `texts_from` is this very trial."""
     texts_from: _Stored | None
     """The run that holds the texts already; None if a model has to write them."""
@@ -192,13 +192,13 @@ class _TaskStudy:
             factor, setup, replace(order, reuse=reused), None, samples - len(reused), samples
         )
 
-    def _order(self, factor: Factor, setup: Setup, typed: Layer, **extent: int) -> Order:
+    def _order(self, factor: Factor, setup: Setup, typed: Layer, **extent: int) -> RunRequest:
         entries = inherited(setup, typed.values, dropped=declared([RunSettings]))
         values = {name: entry.value for name, entry in entries.items()} | extent
         records = [stored.run.record.model_dump_json() for stored in (self._a, self._b)]
         digest = hashlib.sha256("".join(records).encode()).hexdigest()[:8]
         name = f"{self._comparison.task_a}-{factor.name}-{digest}"
-        return Order(
+        return RunRequest(
             [setup.task.spec],
             self._output / "".join(c if c.isalnum() or c in "-_" else "_" for c in name),
             [Layer("file", f"trial of {factor.name}", values, shipped=True), typed],

@@ -14,11 +14,10 @@ from overt.errors import InputError, OvertError, some_of
 from overt.files.text_files import write_atomic
 from overt.records import Completion, RenderedPrompt, Verdict
 from overt.run_record import RunRecord
-from overt.runs import folder
-from overt.runs.folder import Run
-from overt.runs.journal import Journal, writing
-from overt.runs.report import write_report
-from overt.runs.sample_set import SampleSet
+from overt.runs.store.journal import Journal, writing
+from overt.runs.store.report import write_report
+from overt.runs.store.run import COMPLETIONS, PROMPTS, RECORD, REPORT, SUMMARY, VERDICTS, Run
+from overt.runs.store.sample_set import SampleSet
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +33,11 @@ class RunWriter:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.earlier = Run(path) if (path / folder.RECORD).exists() else None
+        self.earlier = Run(path) if (path / RECORD).exists() else None
         """The run that the folder held when it was opened."""
-        self._prompts = Journal(path / folder.PROMPTS, RenderedPrompt)
-        self._completions = Journal(path / folder.COMPLETIONS, Completion)
-        self._verdicts = Journal(path / folder.VERDICTS, Verdict)
+        self._prompts = Journal(path / PROMPTS, RenderedPrompt)
+        self._completions = Journal(path / COMPLETIONS, Completion)
+        self._verdicts = Journal(path / VERDICTS, Verdict)
         self.completed = SampleSet(completion.id for completion in self._completions)
         self.judged = SampleSet(verdict.id for verdict in self._verdicts)
         self.begun = False
@@ -46,7 +45,7 @@ class RunWriter:
     def begin(self, record: RunRecord, rescore: Collection[str]) -> None:
         """Store `record`, and drop the verdicts of the tasks in `rescore`."""
         with writing(self.path):
-            for outdated in (folder.SUMMARY, folder.REPORT, _DRAFTS):
+            for outdated in (SUMMARY, REPORT, _DRAFTS):
                 for path in self.path.glob(outdated):
                     path.unlink()
         # Verdicts go before the record changes, so that none ever stands under other limits.
@@ -62,7 +61,7 @@ class RunWriter:
             self._verdicts.path.touch()
 
     def set_record(self, record: RunRecord) -> None:
-        _write_json(self.path / folder.RECORD, record.model_dump(mode="json"))
+        _write_json(self.path / RECORD, record.model_dump(mode="json"))
 
     def set_prompts(self, tasks: Collection[str], prompts: Iterable[RenderedPrompt]) -> None:
         """Store the prompts of `tasks`, beside those of the run's other tasks."""
@@ -88,7 +87,7 @@ class RunWriter:
     def conclude(self) -> None:
         """Write the summary and the report of what is stored."""
         run = Run(self.path)
-        _write_json(self.path / folder.SUMMARY, run.summary)
+        _write_json(self.path / SUMMARY, run.summary)
         write_report(run)
 
 
@@ -113,7 +112,7 @@ def open_run(path: Path) -> Iterator[RunWriter]:
             raise
         writer.conclude()
     finally:
-        if lock.is_locked and created and not (path / folder.RECORD).exists():
+        if lock.is_locked and created and not (path / RECORD).exists():
             (path / _LOCK).unlink(missing_ok=True)
             path.rmdir()
         lock.release()
@@ -124,7 +123,7 @@ def _check_output(path: Path) -> None:
     fix = "pass a new or empty folder as --output"
     if path.exists() and not path.is_dir():
         raise InputError(f"the output {path} is a file", fix)
-    if (path / folder.RECORD).exists():
+    if (path / RECORD).exists():
         Run(path)
     elif path.is_dir():
         names = sorted(p.name for p in path.iterdir() if p.name != _LOCK and not p.match(_DRAFTS))

@@ -10,8 +10,8 @@ from overt.errors import InputError
 from overt.files.json_streams import json_records
 from overt.files.text_files import AnyPath, open_text
 from overt.records import Completion
-from overt.runs.importers_lists import Placer, read_lists
-from overt.runs.importers_rows import read_rows
+from overt.runs.formats.lists import Placer, read_lists
+from overt.runs.formats.rows import read_rows
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")

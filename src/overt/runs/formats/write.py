@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from overt.errors import InputError
 from overt.files.text_files import AnyPath, open_atomic
 from overt.records import Completion, Problem
-from overt.runs.folder import Run
+from overt.runs.store.run import Run
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")

@@ -11,10 +11,10 @@ from overt.errors import InputError
 from overt.files.text_files import file_error
 from overt.records import Completion, RenderedPrompt
 from overt.run_record import RunRecord
-from overt.runs.folder import COMPLETIONS, Run
-from overt.runs.importers import read_samples
-from overt.runs.plan import Order, blank_record
-from overt.runs.rescoring import tasks_of
+from overt.runs.formats.read import read_samples
+from overt.runs.pipeline.plan import RunRequest, blank_record
+from overt.runs.store.run import COMPLETIONS, Run
+from overt.runs.store.stored_tasks import tasks_of
 from overt.settings.base import pick
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Source:
+class SampleSource:
     """Samples to score, and what is known of how they were made."""
 
     record: RunRecord
@@ -37,17 +37,17 @@ class Source:
     prompts: Sequence[RenderedPrompt] = field(default=())
 
 
-def file_source(path: Path, order: Order) -> Source:
+def file_source(path: Path, order: RunRequest) -> SampleSource:
     record = _record_of(path, path)
     tasks = order.load_tasks()
     decoding = pick(DecodeSettings, order.layers)
     entries = {task.name: {"chat": decoding.explain()["chat"]} for task in tasks}
     warn_once = cache(log.warning)
     read = partial(read_samples, path, tasks, decoding.chat, warn_once)
-    return Source(record, tasks, read, entries)
+    return SampleSource(record, tasks, read, entries)
 
 
-def reference_source(order: Order) -> Source:
+def reference_source(order: RunRequest) -> SampleSource:
     tasks = order.load_tasks()
 
     def references() -> Iterator[Completion]:
@@ -55,10 +55,12 @@ def reference_source(order: Order) -> Source:
             for problem in task.problems():
                 yield Completion(task.name, problem.id, 0, task.reference(problem), form="solution")
 
-    return Source(blank_record("references"), tasks, references, {task.name: {} for task in tasks})
+    return SampleSource(
+        blank_record("references"), tasks, references, {task.name: {} for task in tasks}
+    )
 
 
-def run_source(run: Run, order: Order) -> Source:
+def run_source(run: Run, order: RunRequest) -> SampleSource:
     """A run's samples, for its own tasks or for others on the same problems, as a plus task."""
     stored = run.record
     tasks = order.load_tasks() if order.tasks else tasks_of(run, order.layers)
@@ -79,7 +81,7 @@ def run_source(run: Run, order: Order) -> Source:
     libraries = {**stored.libraries, **record.libraries}
     record = record.model_copy(update={"model": stored.model, "libraries": libraries})
     prompts = [p for p in run.prompts() if origin.get(p.task) == p.task]
-    return Source(record, tasks, completions, entries, prompts)
+    return SampleSource(record, tasks, completions, entries, prompts)
 
 
 def _origin_of(task: Task, run: Run) -> str:

@@ -12,7 +12,7 @@ from overt.analysis.summary import summarize
 from overt.errors import InputError
 from overt.records import Completion, RenderedPrompt, Verdict
 from overt.run_record import FORMAT, RunRecord
-from overt.runs.journal import Journal
+from overt.runs.store.journal import Journal
 
 RECORD = "run.json"
 PROMPTS = "prompts.jsonl"

@@ -10,17 +10,17 @@ from typing import Any
 
 from overt.analysis.comparison import paired_tasks
 from overt.analysis.differences import Setup, differences, prompt_difference
-from overt.analysis.wording import counted
+from overt.analysis.formatting import counted
 from overt.backends.registry import is_server
 from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.errors import InputError
 from overt.models.spec import specify
 from overt.records import Completion
 from overt.run_record import ModelRecord
-from overt.runs.folder import RECORD, Run
-from overt.runs.inheritance import inherited, specify_again
-from overt.runs.model_run import run_model
-from overt.runs.plan import Order
+from overt.runs.experiments.recorded_settings import inherited, specify_again
+from overt.runs.pipeline.model_run import run_model
+from overt.runs.pipeline.plan import RunRequest
+from overt.runs.store.run import RECORD, Run
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
 from overt.settings.groups import declared
@@ -46,7 +46,7 @@ def repeat(
     like: Run,
     model: str | os.PathLike[str] | None,
     choice: Choice,
-    order: Order,
+    order: RunRequest,
     token: str | bool | None = None,
 ) -> Run:
     """Run as `like` was run. `model`, the config `choice` and `order` go on top."""
@@ -155,7 +155,9 @@ def _layers(entries: Mapping[str, Entry], origin: str) -> list[Layer]:
     ]
 
 
-def _for_tasks(like: Run, names: Sequence[str], order: Order, typed: Collection[str]) -> Order:
+def _for_tasks(
+    like: Run, names: Sequence[str], order: RunRequest, typed: Collection[str]
+) -> RunRequest:
     tasks = [like.record.tasks[name] for name in names]
     if "limit" not in typed and "limit_start" not in typed:
         order = replace(order, problem_ids={task.name: task.problem_ids for task in tasks})

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from overt.run_record import RunRecord, format_record
-from overt.runs.judging import Scorer
-from overt.runs.plan import Order, TaskPlan
-from overt.runs.resume import Continuation, continuation
-from overt.runs.writer import RunWriter
+from overt.runs.pipeline.judging import Scorer
+from overt.runs.pipeline.plan import RunRequest, TaskPlan
+from overt.runs.store.resume import ResumePlan, continuation
+from overt.runs.store.writer import RunWriter
 from overt.sandbox.sandbox import Sandbox
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings, TaskSettings
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_scorer(order: Order, connected: "Cluster | None" = None) -> Iterator[Scorer]:
+def open_scorer(order: RunRequest, connected: "Cluster | None" = None) -> Iterator[Scorer]:
     """This machine's sandbox, or with `scheduler` those of its workers."""
     settings, address = pick(ScoreSettings, order.layers), order.settings.scheduler
     data_dir = pick(TaskSettings, order.layers).data_dir
@@ -49,12 +49,12 @@ def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: Scorer
     return record.model_copy(update={"tasks": tasks, "sandbox_layers": scorer.layers})
 
 
-def continuation_in(writer: RunWriter, wanted: RunRecord) -> Continuation:
+def continuation_in(writer: RunWriter, wanted: RunRecord) -> ResumePlan:
     stored = writer.earlier.record if writer.earlier else None
     return continuation(stored, wanted, writer.completed)
 
 
-def begin(writer: RunWriter, step: Continuation) -> None:
+def begin(writer: RunWriter, step: ResumePlan) -> None:
     """Show every setting, and store the record."""
     log.info("%s", format_record(step.record))
     if step.record.sandbox_layers:

@@ -7,7 +7,7 @@ from overt.analysis.report.comparison_page import comparison_page
 from overt.analysis.report.run_page import run_page
 from overt.errors import InputError
 from overt.files.text_files import write_atomic
-from overt.runs.folder import REPORT, Run
+from overt.runs.store.run import REPORT, Run
 
 
 def write_report(run: Run, path: Path | None = None) -> Path:

@@ -29,7 +29,7 @@ Progress: TypeAlias = Callable[[Phase, int, int], None]
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     """What `run` and `score` are asked to do."""
 
     tasks: Sequence[str | Task]
@@ -76,7 +76,9 @@ class TaskPlan:
         return self.identity.model_copy(update={**extent, "settings": settings})
 
 
-def plan_task(task: Task, order: Order, chat: bool, completed: Collection[SampleId]) -> TaskPlan:
+def plan_task(
+    task: Task, order: RunRequest, chat: bool, completed: Collection[SampleId]
+) -> TaskPlan:
     """Select the problems. Those that the folder has samples of stay in the run."""
     limits = pick(ScoreSettings, [task.layer(chat), *order.layers])
     problems = task.problems()

@@ -10,13 +10,13 @@ from overt.backends.registry import refuse_unsupported
 from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
 from overt.runs.cluster.placement import check_devices, named_cluster, open_generator
-from overt.runs.folder import Run
-from overt.runs.generating import Generation, model_file_notice
-from overt.runs.judging import Judging
-from overt.runs.pipeline import begin, continuation_in, open_scorer, with_scorer
-from overt.runs.plan import Order, blank_record, plan_task
-from overt.runs.resume import check_prompts, with_tasks
-from overt.runs.writer import RunWriter, open_run
+from overt.runs.pipeline.generating import Generation, model_file_notice
+from overt.runs.pipeline.judging import Judging
+from overt.runs.pipeline.plan import RunRequest, blank_record, plan_task
+from overt.runs.pipeline.start import begin, continuation_in, open_scorer, with_scorer
+from overt.runs.store.resume import check_prompts, with_tasks
+from overt.runs.store.run import Run
+from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
 from overt.settings.base import pick
 from overt.settings.groups import DecodeSettings
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _CORES_FOR_OVERLAP = 4
 
 
-def run_model(spec: ModelSpec, order: Order, loaded: Backend | None = None) -> Run:
+def run_model(spec: ModelSpec, order: RunRequest, loaded: Backend | None = None) -> Run:
     """Everything that can be refused is refused before weights are read or a file is changed."""
     check_devices(spec, order.settings)
     tasks = order.load_tasks(spec.files)
@@ -60,7 +60,7 @@ def run_model(spec: ModelSpec, order: Order, loaded: Backend | None = None) -> R
 
 @dataclass(frozen=True)
 class _ModelRun:
-    order: Order
+    order: RunRequest
     backend: Backend
     generations: Mapping[str, Generation]
     writer: RunWriter

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from overt.errors import InputError
 from overt.records import Problem
-from overt.runs.importers_rows import Records, Sample
+from overt.runs.formats.rows import Records, Sample
 from overt.tasks.task import Task
 
 

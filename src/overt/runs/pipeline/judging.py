@@ -8,8 +8,8 @@ from queue import SimpleQueue
 from typing import Protocol
 
 from overt.records import Completion, Outcome, Program, SampleId, Verdict
-from overt.runs.plan import Progress, TaskPlan
-from overt.runs.writer import RunWriter
+from overt.runs.pipeline.plan import Progress, TaskPlan
+from overt.runs.store.writer import RunWriter
 from overt.settings.groups import ScoreSettings
 
 _REMEMBERED_PROGRAMS = 8192

@@ -1,0 +1,1 @@
+"""Fills a run folder: resolve the settings, generate, judge."""
