@@ -68,7 +68,7 @@ class Connection:
         self._client = httpx2.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx2.Timeout(settings.request_timeout, connect=_CONNECT_TIMEOUT),
-            limits=httpx2.BatchLimits(max_connections=None, max_keepalive_connections=None),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
             # A proxy from the environment would reach its own loopback, not ours.
             trust_env=urlsplit(root).hostname not in _LOOPBACK,
         )

@@ -11,7 +11,7 @@ from overt.settings.groups import ScoreSettings
 
 
 class ClusterScorer:
-    """Follows `overt.runs.pipeline.judging.Scorer`. A worker runs a program in each of its threads."""
+    """A `Scorer` whose workers each run one program in each of their threads."""
 
     def __init__(self, cluster: Cluster, settings: ScoreSettings, hidden: tuple[Path, ...]) -> None:
         self._cluster = cluster

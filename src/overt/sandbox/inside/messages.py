@@ -37,7 +37,7 @@ class Start(NamedTuple):
 
 
 class RunPython(NamedTuple):
-    """Judge the `PythonJob` in the job file. The server never reads it, so no child inherits tests."""
+    """Judge the job in the job file. The server never reads it, so no child inherits tests."""
 
     limits: ResourceLimits
 

@@ -17,11 +17,11 @@ from overt.backends.torch.loading.overrides import split_overrides
 from overt.backends.torch.loading.placement import place
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
+from overt.settings.layers import Entry
+from overt.settings.loading import LoadSettings
 
 their_config: Callable[..., Any] = transformers.GenerationConfig
 """Makes transformers' own generation config, whose constructor has no annotations."""
-from overt.settings.layers import Entry
-from overt.settings.loading import LoadSettings
 
 _log = logging.getLogger(__name__)
 

@@ -45,7 +45,7 @@ def test_loading_logs_every_setting_once_and_generating_nothing(folder, scripted
     ],
 )
 def test_the_log_is_visible_once_until_it_is_silenced(setup, times):
-    code = f"import logging\n{setup}\nimport overt\nlogging.getLogger('overt.models.model').info('hello')"
+    code = f"import logging\n{setup}\nimport overt\nlogging.getLogger('overt.runs').info('hello')"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stderr.count("hello") == times
 

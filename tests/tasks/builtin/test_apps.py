@@ -5,7 +5,7 @@ import pytest
 
 from overt.errors import InputError, MachineError
 from overt.tasks import data
-from overt.tasks.builtin.apps import data
+from overt.tasks.builtin.apps import data as apps_data
 from tests.support.scoring_tasks import load, wrong_verdicts
 
 SCRIPT = {"inputs": ["2\n", ["1000000"]], "outputs": ["2\n0.5\n", ["1000000", "0.000001"]]}
@@ -78,7 +78,7 @@ def test_the_hubs_file_comes_first_and_may_hold_huge_numbers(tmp_path, monkeypat
     path = tmp_path / "apps/test.jsonl"
     path.write_text("\n".join(map(json.dumps, rows)))
     sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
-    monkeypatch.setitem(data.SPLITS, "test", data.DataFile("apps/test.jsonl", None, sha256))
+    monkeypatch.setitem(apps_data.SPLITS, "test", data.DataFile("apps/test.jsonl", None, sha256))
     task = load("apps-interview", data_dir=tmp_path)
     [problem] = task.problems()
     assert (problem.id, task.record().data_sha256) == ("7", sha256)
