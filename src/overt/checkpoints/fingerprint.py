@@ -8,8 +8,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from overt.files.limits import MIB
-from overt.files.text_files import file_error, read_json
+from overt.files import MIB, file_error, read_json
 from overt.settings.transformers_keys import without_legacy_keys
 
 _MODEL_FILES = (

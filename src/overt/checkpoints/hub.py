@@ -17,7 +17,7 @@ import huggingface_hub as hf
 from huggingface_hub import constants, errors
 
 from overt.errors import InputError, MachineError, OvertError
-from overt.files.text_files import read_json, write_atomic
+from overt.files import read_json, write_atomic
 
 logger = logging.getLogger("overt.config")
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from overt.checkpoints.fingerprint import fingerprint
 from overt.errors import ConfigError, InputError, suggestion
-from overt.files.limits import MAX_TOKENIZER
-from overt.files.text_files import AnyPath, read_json
+from overt.files import MAX_TOKENIZER, AnyPath, read_json
 from overt.run_record import ModelRecord
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from overt.cli.progress import show_progress
 from overt.cli.run import print_run
 from overt.config.choosing import MODEL_DEFAULT
 from overt.errors import InputError
-from overt.files.text_files import write_atomic
+from overt.files import write_atomic
 from overt.runs.bigcode import modes
 from overt.runs.bigcode.defaults import check_end_token, default_layer, specify_as_harness
 from overt.runs.bigcode.files import Outputs

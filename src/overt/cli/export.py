@@ -9,7 +9,7 @@ from pathlib import Path
 from overt.analysis.tables import csv_table, markdown_table, problems_csv
 from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError
-from overt.files.text_files import open_atomic
+from overt.files import open_atomic
 from overt.runs.formats.write import SAMPLE_FORMATS
 from overt.runs.store.run import COMPLETIONS, PROMPTS, RECORD, SUMMARY, VERDICTS, Run
 from overt.runs.store.stored_tasks import task_of

@@ -9,7 +9,7 @@ from typing import Any
 
 from overt.cli.parser import SWITCH, TRUTH
 from overt.config.choosing import MODEL_DEFAULT, Choice
-from overt.files.strict_json import parse_json
+from overt.files import parse_json
 from overt.settings.base import Settings, declarations
 from overt.settings.declarations import Declaration
 from overt.settings.groups import GROUPS, declared

@@ -13,8 +13,7 @@ from overt.checkpoints.model_files import ModelFiles
 from overt.config.file_format import accept, shipped_layer, user_layers
 from overt.config.stored import DEFAULT_FILE, MODEL_CONFIG, NAME, StoredConfigs
 from overt.errors import ConfigError, InputError, suggestion
-from overt.files.formats import SUFFIXES, read_config_file
-from overt.files.text_files import AnyPath
+from overt.files import SUFFIXES, AnyPath, read_config_file
 from overt.settings.base import layers_of
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS

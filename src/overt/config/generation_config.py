@@ -17,8 +17,7 @@ from overt.config.choosing import (
 from overt.config.file_format import MARKER, accept, as_saved, saved_text, shipped_layer
 from overt.config.stored import NAME, StoredConfigs, filename_of
 from overt.errors import ConfigError, InputError
-from overt.files.formats import SUFFIXES
-from overt.files.text_files import AnyPath, read_text, write_atomic
+from overt.files import SUFFIXES, AnyPath, read_text, write_atomic
 from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.layers import Layer

@@ -16,7 +16,7 @@ from overt.config.choosing import own_layers
 from overt.config.file_format import neutral
 from overt.config.stored import DEFAULT_FILE, MODEL_CONFIG, StoredConfigs
 from overt.errors import ConfigError, InputError
-from overt.files.text_files import read_text, write_atomic
+from overt.files import read_text, write_atomic
 from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.layers import Layer, show

@@ -7,7 +7,7 @@ from typing import Any
 
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError
-from overt.files.limits import MAX_CONFIG, MAX_TEXT
+from overt.files import MAX_CONFIG, MAX_TEXT
 from overt.settings.transformers_keys import legacy_values, special_ids
 
 MODEL_CONFIG = "config.json"

@@ -7,7 +7,7 @@ from typing import Any
 
 from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.errors import InputError
-from overt.files.text_files import AnyPath
+from overt.files import AnyPath
 from overt.models.model import Model, parts_of
 from overt.models.spec import specify
 from overt.runs.experiments.repeat import repeat, repetition

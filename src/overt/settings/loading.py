@@ -1,7 +1,7 @@
 """The settings that decide which model is loaded, and how."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 from urllib.parse import urlsplit
 
 from overt.settings.base import Settings
@@ -9,7 +9,9 @@ from overt.settings.declarations import Range, setting
 from overt.settings.layers import Entry, show
 from overt.settings.resolution import Resolution
 
-SERVERS = ("llamacpp", "vllm", "ollama", "openai")
+Server: TypeAlias = Literal["llamacpp", "vllm", "ollama", "openai"]
+"""The server backends. Each has a module of that name in `backends/servers`."""
+SERVERS: tuple[str, ...] = get_args(Server)
 
 _PRECISION_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _WEIGHT_SETTINGS = ("precision", "device", "modeltype", "automodel_kwargs", "peft_model")
@@ -25,9 +27,7 @@ _SERVER_SETTINGS = (
 class LoadSettings(Settings):
     """Fixed once a model is loaded."""
 
-    backend: Literal["torch", "jax", "tensorflow", "llamacpp", "vllm", "ollama", "openai"] = (
-        setting("torch", "What runs the model")
-    )
+    backend: Literal["torch", "jax", "tensorflow", Server] = setting("torch", "What runs the model")
     revision: str | None = setting(None, "The model's branch, tag or commit on the Hub")
     subfolder: str = setting("", "The folder inside the repository that holds the model")
     precision: Literal["float32", "bfloat16", "float16", "auto", "fp32", "bf16", "fp16"] = setting(

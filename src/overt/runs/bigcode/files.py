@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from overt.errors import InputError
-from overt.files.text_files import write_atomic
+from overt.files import write_atomic
 from overt.records import Problem
 from overt.runs.formats.write import write_bigcode_generations
 from overt.runs.store.run import Run

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from overt.errors import InputError
-from overt.files.json_streams import json_records
-from overt.files.text_files import AnyPath, open_text
+from overt.files import AnyPath, json_records, open_text
 from overt.records import Completion
 from overt.runs.formats.lists import Placer, read_lists
 from overt.runs.formats.rows import read_rows

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from overt.errors import InputError
-from overt.files.text_files import AnyPath, open_atomic
+from overt.files import AnyPath, open_atomic
 from overt.records import Completion, Problem
 from overt.runs.store.run import Run
 from overt.tasks.task import Task

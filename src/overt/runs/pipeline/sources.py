@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from overt.errors import InputError
-from overt.files.text_files import file_error
+from overt.files import file_error
 from overt.records import Completion, RenderedPrompt
 from overt.run_record import RunRecord
 from overt.runs.formats.read import read_samples

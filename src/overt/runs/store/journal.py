@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from overt.errors import InputError
-from overt.files.text_files import file_error, open_atomic
+from overt.files import file_error, open_atomic
 from overt.records import Completion, RenderedPrompt, Verdict
 
 R = TypeVar("R", Completion, Verdict, RenderedPrompt)

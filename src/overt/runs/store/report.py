@@ -6,7 +6,7 @@ from overt.analysis.comparison import Comparison
 from overt.analysis.report.comparison_page import comparison_page
 from overt.analysis.report.run_page import run_page
 from overt.errors import InputError
-from overt.files.text_files import write_atomic
+from overt.files import write_atomic
 from overt.runs.store.run import REPORT, Run
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 
 from overt.errors import InputError, OvertError, some_of
-from overt.files.text_files import write_atomic
+from overt.files import write_atomic
 from overt.records import Completion, RenderedPrompt, Verdict
 from overt.run_record import RunRecord
 from overt.runs.store.journal import Journal, writing

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from overt.errors import InputError
-from overt.files.text_files import open_text, read_json, read_json_lines
+from overt.files import open_text, read_json, read_json_lines
 from overt.records import Problem, Program
 from overt.tasks.builtin.humaneval import HumanEvalFormat
 from overt.tasks.data import sha256_of

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from overt.errors import InputError
-from overt.files.limits import MIB
-from overt.files.text_files import read_json, read_text
+from overt.files import MIB, read_json, read_text
 from overt.records import Problem
 from overt.tasks.data import DataFile, chosen_folder
 from overt.tasks.extraction.python_source import parse

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from overt.errors import InputError
-from overt.files.text_files import open_text, read_json, read_json_lines
+from overt.files import open_text, read_json, read_json_lines
 from overt.records import Form, Problem
 
 

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from overt import files
 from overt.errors import InputError, MachineError
-from overt.files import json_streams
-from overt.files.json_streams import json_records
-from overt.files.limits import MAX_DEPTH
-from overt.files.strict_json import parse_json
-from overt.files.text_files import (
+from overt.files import (
+    MAX_DEPTH,
+    json_records,
     open_atomic,
     open_text,
+    parse_json,
     read_json,
     read_json_lines,
     read_text,
@@ -137,7 +137,7 @@ VALUES = st.recursive(
 @given(st.lists(VALUES, max_size=5), st.sampled_from([None, 2]), st.integers(1, 9))
 def test_an_array_read_in_any_pieces_is_what_json_reads(items, indent, chunk):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_streams, "_CHUNK", chunk)
+        patch.setattr(files, "_CHUNK", chunk)
         stream = io.StringIO(json.dumps(items, indent=indent))
         assert [item for _, item in json_records(stream, "f")] == items
 

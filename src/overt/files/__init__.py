@@ -1,1 +1,0 @@
-"""Reads text, JSON and YAML, and writes files atomically."""
