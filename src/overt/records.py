@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 
 class SampleId(NamedTuple):
-    """What identifies a sample. Its position in a file or a batch never does."""
+    """The key of a sample. Samples are never identified by their position in a file or batch."""
 
     task: str
     problem_id: str
@@ -18,7 +18,12 @@ class SampleId(NamedTuple):
 
 @dataclass(frozen=True)
 class Message:
-    """One turn of a conversation."""
+    """One turn of a conversation.
+
+    Args:
+        role: Who speaks: "system", "user" or "assistant".
+        content: The text of the turn.
+    """
 
     role: str
     content: str
@@ -30,7 +35,12 @@ Prompt: TypeAlias = str | tuple[Message, ...]
 
 @dataclass(frozen=True)
 class Problem:
-    """One problem of a benchmark: its own id, and its row of the benchmark's data."""
+    """One problem of a benchmark.
+
+    Args:
+        id: The problem's id, unique within its task.
+        data: The problem's row of the benchmark's data, in whatever shape the task needs.
+    """
 
     id: str
     data: Mapping[str, Any]
@@ -38,7 +48,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Request:
-    """The samples still wanted for one prompt."""
+    """A prompt, and the numbers of the samples that are still to be generated for it."""
 
     task: str
     problem_id: str
@@ -47,11 +57,11 @@ class Request:
 
 
 FinishReason: TypeAlias = Literal["stop", "eos", "length", "context"]
-"""A stop string, an end token, the token budget, or no room left in the context."""
+"""Why generation ended: a stop string, an end token, the token budget, or a full context."""
 
 Form: TypeAlias = Literal["continuation", "completion", "solution", "reply"]
-"""What a text is: it continues the prompt as the task rendered it; it continues the benchmark's
-unstripped prompt, as in human-eval's files; it is a whole program; it is a chat reply."""
+"""What a sample's text is: a continuation of the prompt as it was sent; a completion of the
+unstripped prompt, as in human-eval's files; a whole solution; or a chat reply."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +89,22 @@ class Program:
     """A candidate's code, and the trusted tests that judge it.
 
     In Python, `code` and `tests` run in separate processes. The tests see the code's top-level
-    names, except built-in names and those that `setup` defines; `entry_point` always comes from the
-    code. They can also call `report_answer(value)` and `report_base(passed)`, which fill the
-    `Outcome`; `call_each`, for many inputs; and, for a `script`, `run_script(stdin) -> stdout`.
-    In other languages the two are joined into one source file.
+    names, except built-in names and those that `setup` defines. They can also call
+    `report_answer(value)` and `report_base(passed)`, which fill in the `Outcome`, and `call_each`,
+    which runs a function on many inputs. In other languages the two are joined into one file.
+
+    Args:
+        code: The untrusted code of the answer.
+        tests: Trusted code that runs to its end only if the answer is right.
+        language: The language of both.
+        entry_point: A name that the tests always take from `code`, even if it is a built-in.
+        setup: Trusted code that runs before the tests, such as a prompt's helper functions.
+        script: Whether `code` reads standard input. It then runs only when the tests call
+            `run_script(stdin)`, which returns what it printed.
+        time_factor: Each call of the code gets the time limit, and all calls together get this
+            multiple of it.
+        oracle: A trusted program whose tests call `record(value)` for each expected value. It runs
+            once and the values are cached. `tests` read them in order with `recorded()`.
     """
 
     code: str
@@ -90,25 +112,20 @@ class Program:
     language: str = "python"
     entry_point: str | None = None
     setup: str = ""
-    """Trusted code that the tests need first, such as the helper functions of a prompt."""
     script: bool = False
-    """The code reads standard input, so it runs only when the tests call `run_script`."""
     time_factor: float = 1.0
-    """Each call of the code gets the time limit, and all calls together this many times it."""
     oracle: "Program | None" = None
-    """A trusted program whose tests call `record(value)`. It runs once and its values are cached;
-    these tests get them in order from `recorded()`."""
 
 
 Status: TypeAlias = Literal[
     "passed", "failed", "error", "syntax", "timeout", "memory", "output", "exited", "context"
 ]
-"""`context` is for a prompt that did not fit, so that no program ran."""
+"""How a sample ended. `context` means that the prompt did not fit, so no program ran."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What the sandbox found out about a program."""
+    """The result of running a program in the sandbox."""
 
     status: Status
     output: str = ""

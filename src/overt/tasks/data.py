@@ -1,4 +1,7 @@
-"""Benchmark files: found on this machine or downloaded, and always checked against their hash."""
+"""Benchmark data pinned by its sha256.
+
+`DataFile` finds or downloads a file and checks it. `PinnedTask` reads its problems from one.
+"""
 
 import gzip
 import hashlib
@@ -21,12 +24,12 @@ from overt.tasks.task import Task
 
 logger = logging.getLogger(__name__)
 
-_MOST_BYTES = 2**31
-_PATIENCE_SECONDS = 30
+_MAX_DOWNLOAD_BYTES = 2**31
+_TIMEOUT_SECONDS = 30
 
 
 def github(repository: str, commit: str, path: str) -> str:
-    """The address of a file in a repository on GitHub."""
+    """The URL of a file in a GitHub repository."""
     return f"https://raw.githubusercontent.com/{repository}/{commit}/{path}"
 
 
@@ -62,34 +65,34 @@ class DataFile:
     """One published file, pinned by its hash."""
 
     path: str
-    """Its place under the data folder or the cache."""
+    """The path relative to the data folder or the cache."""
     url: str | None
-    """None if the authors publish these bytes at no fixed address."""
+    """None if the authors publish this file at no fixed URL."""
     sha256: str
     packaged: tuple[str, str] | None = None
     """An importable package that ships the same bytes, and the path inside it."""
 
     def rows(self, data_dir: str | None) -> list[dict[str, Any]]:
-        """The lines of a JSON Lines file, which may be compressed."""
+        """Read all rows of the file, which is JSON Lines and may be gzipped."""
         return list(self.stream(data_dir))
 
     def stream(self, data_dir: str | None) -> Iterator[dict[str, Any]]:
-        """The same, one line in memory at a time."""
+        """Read the rows one at a time, for a file too large to keep in memory."""
         path = self.locate(data_dir)
         opener = gzip.open if path.suffix == ".gz" else open
         with opener(path, "rb") as lines:
             yield from (json.loads(line) for line in lines if line.strip())
 
     def locate(self, data_dir: str | None) -> Path:
-        """The checked file: from the data folder, a package, the cache or else the network."""
+        """Find a verified copy in the data folder, a package or the cache, or else download it."""
         return self.local_copy(data_dir) or self._download(chosen_folder(data_dir))
 
     def local_copy(self, data_dir: str | None) -> Path | None:
-        """The checked file, if this machine has it."""
+        """The path of a verified copy, if this machine has one."""
         folder = chosen_folder(data_dir)
         if folder and (folder / self.path).is_file():
             return self._checked(folder / self.path)
-        # A file that only shares the name, as test.jsonl may, belongs to something else.
+        # Elsewhere a wrong hash is no error: a name like test.jsonl may be another benchmark's.
         loose = folder / Path(self.path).name if folder else None
         for path in (loose, self._in_package(), cache_folder() / self.path):
             if path and path.is_file():
@@ -144,19 +147,22 @@ def _fetch(url: str, target: Path) -> None:
     import httpx2
 
     with (
-        httpx2.stream("GET", url, follow_redirects=True, timeout=_PATIENCE_SECONDS) as response,
+        httpx2.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as response,
         target.open("wb") as file,
     ):
         if not response.is_success:
             raise OSError(f"the server answered {response.status_code} {response.reason_phrase}")
         for chunk in response.iter_bytes():
-            if file.tell() > _MOST_BYTES:
+            if file.tell() > _MAX_DOWNLOAD_BYTES:
                 raise OSError("the server sends more than any benchmark file holds")
             file.write(chunk)
 
 
 class PinnedTask(Task):
-    """A subclass gives `data`; or `versions`, with the default in `data_version`."""
+    """A task whose problems are the rows of a `DataFile`.
+
+    A subclass sets `data`. If there are several, it sets `versions` and a default `data_version`.
+    """
 
     data: DataFile
     versions: Mapping[str, DataFile] = {}
@@ -181,5 +187,5 @@ class PinnedTask(Task):
         return tuple(self.select(self.file.rows(self.settings.data_dir)))
 
     def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
-        """The problems among the file's rows. Override it to filter, sort or number them."""
+        """Turn the file's rows into problems. Override it to filter, sort or number them."""
         return (Problem(str(row[self.id_field]), row) for row in rows)

@@ -1,4 +1,4 @@
-"""Problem ids as other tools spell them."""
+"""Looks up problems by id, in the spellings that other tools use."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ _NUMBERED = re.compile(r"(?:(?P<family>[^\W\d_]\D*?)[/_ -]?)?0*(?P<number>\d+)(?
 
 
 class ProblemIndex:
-    """Finds a problem by its own id, or by a spelling that can mean no other problem."""
+    """Finds a problem by its exact id, or by another spelling if that is unambiguous."""
 
     def __init__(self, problems: Sequence[Problem], benchmark: str) -> None:
         self._exact: dict[str, Problem] = {}

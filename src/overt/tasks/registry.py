@@ -1,4 +1,7 @@
-"""From what `--tasks` says to configured tasks. Nothing here reads a benchmark's data."""
+"""Finds the tasks that `--tasks` names: built in, from a plugin, or in the user's own file.
+
+A plugin is a package with an `overt.tasks` entry point. Nothing here reads a benchmark's data.
+"""
 
 import copy
 import fnmatch
@@ -14,7 +17,7 @@ from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
 from overt.tasks.task import Task
 
-FAMILIES = (
+_BUILTIN_MODULES = (
     "starter",
     "humaneval",
     "mbpp",
@@ -28,19 +31,27 @@ FAMILIES = (
     "multipl_e.task",
     "humanevalpack.task",
 )
-"""The modules under `builtin` that hold benchmarks. Each has `tasks()`, which makes new ones."""
+"""The modules under `builtin` that define tasks. Each one's `tasks()` returns new instances."""
 
+_ENTRY_POINT_GROUP = "overt.tasks"
 _FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
 
 
 def builtin_tasks() -> Iterator[Task]:
-    """Every task that comes with Overt. A family is imported when its turn comes."""
-    for family in FAMILIES:
-        yield from importlib.import_module(f"overt.tasks.builtin.{family}").tasks()
+    """Every built-in task. Modules are imported lazily, so a search can stop early."""
+    for module in _BUILTIN_MODULES:
+        yield from importlib.import_module(f"overt.tasks.builtin.{module}").tasks()
+
+
+def plugin_names() -> list[str]:
+    """The task names that installed plugins register. No plugin is imported."""
+    from importlib.metadata import entry_points
+
+    return sorted(entry_points(group=_ENTRY_POINT_GROUP).names)
 
 
 def task_names() -> list[str]:
-    """The names of Overt's own tasks, then of those that installed packages add."""
+    """The names of the built-in tasks, then those of the plugins' tasks."""
     return list(dict.fromkeys([*(task.name for task in builtin_tasks()), *plugin_names()]))
 
 
@@ -82,7 +93,7 @@ def _identity(task: Task) -> tuple[object, ...]:
 
 def _expand(spec: object) -> list[Task]:
     if not isinstance(spec, str | os.PathLike):
-        return [copy.copy(checked(spec))]
+        return [copy.copy(_validated(spec))]
     text = str(spec)
     parts = [text] if "," in text and os.path.isfile(text) else text.split(",")  # noqa: PTH113
     return [task for part in parts if part.strip() for task in _look_up(part.strip())]
@@ -109,7 +120,7 @@ def _look_up(spec: str) -> list[Task]:
 
 
 def _named(name: str) -> Task | None:
-    return next((task for task in builtin_tasks() if task.name == name), None) or load_plugin(name)
+    return next((task for task in builtin_tasks() if task.name == name), None) or _load_plugin(name)
 
 
 def _at_version(task: Task, version: str) -> Task:
@@ -125,6 +136,7 @@ def _at_version(task: Task, version: str) -> Task:
 
 
 def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
+    """Raise if the user passed a task setting that none of the chosen tasks uses."""
     for name in declarations(TaskSettings):
         typed = any(layer.source == "argument" and layer.values.get(name) for layer in layers)
         if typed and not any(task.honours(name) for task in tasks):
@@ -134,21 +146,11 @@ def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
             )
 
 
-GROUP = "overt.tasks"
-
-
-def plugin_names() -> list[str]:
-    """The names on offer. No plugin is imported."""
+def _load_plugin(name: str) -> Task | None:
+    """Import the plugin task called `name`, if there is one."""
     from importlib.metadata import entry_points
 
-    return sorted(entry_points(group=GROUP).names)
-
-
-def load_plugin(name: str) -> Task | None:
-    """The task of the entry point `name`, if there is one."""
-    from importlib.metadata import entry_points
-
-    points = {point.value: point for point in entry_points(group=GROUP, name=name)}
+    points = {point.value: point for point in entry_points(group=_ENTRY_POINT_GROUP, name=name)}
     if len(points) > 1:
         raise InputError(
             f"several packages offer a task called {name}: {', '.join(points)}",
@@ -168,11 +170,11 @@ def load_plugin(name: str) -> Task | None:
     if isinstance(task, Task):
         task.name = getattr(task, "name", name)
         task.spec = name
-    return checked(task)
+    return _validated(task)
 
 
-def checked(task: object) -> Task:
-    """`task`, if it is one that a run can use."""
+def _validated(task: object) -> Task:
+    """Return `task` after checking that it is a `Task` and has a name."""
     if not isinstance(task, Task):
         raise InputError(
             f"{task!r} is not a task",

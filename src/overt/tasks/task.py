@@ -21,20 +21,22 @@ from overt.tasks.ids import ProblemIndex
 
 
 class Task(ABC):
-    """A benchmark. A subclass gives `name`, `problems`, `prompt` and `program`.
+    """A benchmark. A subclass must define `name`, `problems`, `prompt` and `program`.
 
-    The other attributes and methods suit a prompt that is the start of the program. Making a
-    task must be cheap: data is read in `problems`, not before.
+    The other members have defaults for code completion, where the prompt is the start of the
+    program. Creating a task must be cheap, so read data in `problems`, not in `__init__`.
+
+    In every method, `problem` is one of the objects that `problems` returns.
     """
 
     name: str
     version: int = 1
-    """Raised whenever a prompt or a test changes."""
+    """Increase it whenever a prompt or a test changes."""
     description: str = ""
     licence: str = ""
     credit: str = ""
     benchmark: str = ""
-    """Shared by tasks that hold the same problems; unset, the task's name."""
+    """A name shared by tasks that have the same problems. Defaults to `name`."""
     language: str = "python"
     metric: Literal["pass", "majority", "none"] = "pass"
     stop_strings: tuple[str, ...] = ()
@@ -42,18 +44,18 @@ class Task(ABC):
     timeout: float = 3.0
     strip_prompt: bool = False
     prompt_formats: tuple[str, ...] = ()
-    """What `--prompt` may choose. The first is the default."""
+    """The values that `--prompt` accepts. The first is the default."""
     takes: tuple[str, ...] = ()
-    """The further prompt settings that the task honours, such as `instruction_tokens`."""
+    """The optional task settings that this task uses, such as `instruction_tokens`."""
     broken_references: Mapping[str, str] = {}
-    """The reason why a problem's own solution fails, by the problem's id."""
+    """For each problem whose reference solution is known to fail: its id and the reason."""
 
     data_version: str | None = None
-    """What `name@version` chose, or the default."""
+    """The version of the data: the one chosen with `name@version`, or the default."""
     spec: str = ""
-    """What `--tasks` takes to load the task again; unset, its name and data version."""
+    """The `--tasks` value that loads this task again. Defaults to its name and data version."""
     settings: TaskSettings = TaskSettings()
-    """Resolved from the task's own values and the user's, when the task is loaded."""
+    """The task's defaults merged with the user's values. Set when the task is loaded."""
 
     @abstractmethod
     def problems(self) -> Sequence[Problem]:
@@ -65,10 +67,15 @@ class Task(ABC):
 
     @abstractmethod
     def program(self, problem: Problem, code: str) -> Program:
-        """`code` together with the tests that judge it."""
+        """Combine an answer with the tests that judge it.
+
+        Args:
+            problem: The problem that was answered.
+            code: The whole code of the answer, as the method `code` or `reference` returns it.
+        """
 
     def reference(self, problem: Problem) -> str:
-        """The benchmark's own solution, as `code`."""
+        """The whole code of the benchmark's reference solution."""
         raise InputError(
             f"{self.name} has no solution of its own for {problem.id}",
             "score a file of samples in place of --references",
@@ -83,30 +90,47 @@ class Task(ABC):
         )
 
     def context(self, problem: Problem) -> str:
-        """The code that a continuation is added to. Override it if the prompt is not code."""
+        """The code that the model's text is appended to. Override it if the prompt is not code."""
         return self.prompt(problem)
 
     def entry_point(self, problem: Problem) -> str | None:
-        """The name that an answer must define, which tells it from the other code in a reply."""
+        """The name that an answer must define. It identifies the answer in a chat reply."""
         name = problem.data.get("entry_point")
         # An entry point may be an expression that starts with a class, as `Solution().solve` is.
         start = re.match(r"\w+", name) if isinstance(name, str) else None
         return start[0] if start else None
 
     def extract(self, problem: Problem, reply: str) -> str:
-        """The whole code of a chat reply."""
+        """Extract the whole code of the answer from a chat reply.
+
+        Args:
+            problem: The problem that was answered.
+            reply: The model's raw reply, with any reasoning, prose and code fences.
+        """
         if self.language == "python":
             return python_answer(reply, self.context(problem), self.entry_point(problem))
         return pick_block(reply, self.language, self.entry_point(problem))
 
     def render(self, problem: Problem, chat: bool) -> Prompt:
-        """Exactly what the backend gets."""
+        """Build the exact prompt that the backend gets, stripped if `strip_prompt` is set.
+
+        Args:
+            problem: The problem to ask.
+            chat: True for a conversation that holds `instruction`, False for `prompt` as text.
+        """
         if chat:
             return (Message("user", self._as_sent(self.instruction(problem))),)
         return self._as_sent(self.prompt(problem))
 
     def code(self, problem: Problem, text: str, form: Form) -> str:
-        """The candidate's whole code. It never cuts `text` at stop strings: backends do that."""
+        """Turn a sample's text into the whole code of the answer.
+
+        Args:
+            problem: The problem that was answered.
+            text: The sample. The backend has already cut it at stop strings; this method does not.
+            form: What `text` is: a "continuation" of the prompt as it was sent, a "completion" of
+                the unstripped prompt, a whole "solution", or a chat "reply".
+        """
         if form == "solution":
             return text
         if form == "reply":
@@ -118,7 +142,11 @@ class Task(ABC):
         return text.strip() if self.settings.strip_prompt else text
 
     def find(self, problem_id: str | int) -> Problem | None:
-        """The problem with this id, as any tool spells it: `Mbpp/2`, `mbpp/2` or `2`."""
+        """Look up a problem. Returns None if the id matches none, or several.
+
+        Args:
+            problem_id: The id as any tool spells it: `Mbpp/2`, `mbpp/2` or `2`.
+        """
         return self._index.find(problem_id)
 
     @cached_property
@@ -126,11 +154,11 @@ class Task(ABC):
         return ProblemIndex(self.problems(), self.benchmark or self.name)
 
     def to_bigcode(self, problem: Problem, text: str, form: Form) -> str:
-        """A sample as a string of bigcode-evaluation-harness's `generations.json`."""
+        """Convert a sample, given as for `code`, to bigcode-evaluation-harness's format."""
         return self.code(problem, text, form)
 
     def from_bigcode(self, problem: Problem, generation: str) -> tuple[str, Form]:
-        """The text and form of the sample that a string of `generations.json` stands for."""
+        """Convert `generation`, a string from that harness's file, to a sample's text and form."""
         return generation, "solution"
 
     def bigcode_reference(self, problem: Problem) -> Any:
@@ -138,11 +166,11 @@ class Task(ABC):
         return self.program(problem, "").tests
 
     def data_versions(self) -> tuple[str, ...]:
-        """What `name@version` may choose."""
+        """The data versions that `name@version` accepts."""
         return ()
 
     def honours(self, setting: str) -> bool:
-        """Whether the prompt setting `setting` has an effect on this task."""
+        """Whether the task setting named `setting`, such as `fim_tokens`, affects this task."""
         if setting == "prompt":
             return bool(self.prompt_formats)
         return setting in ("data_dir", "strip_prompt", *self.takes)
@@ -167,7 +195,7 @@ class Task(ABC):
         return tuple(self.stop_strings)
 
     def layer(self, chat: bool) -> Layer:
-        """What the benchmark needs, from any group of settings."""
+        """The task's limits and defaults as a settings layer. `chat` drops the stop strings."""
         values = {"max_new_tokens": self.max_new_tokens, "timeout": self.timeout} | self._defaults()
         if not chat and (stops := self.stops()):
             values["stop_strings"] = stops
@@ -179,7 +207,7 @@ class Task(ABC):
         return hashlib.sha256(json.dumps(rows, default=_stable).encode()).hexdigest()
 
     def record(self) -> TaskRecord:
-        """The task's identity. The run fills in its problems, sample count and settings."""
+        """The task's entry in `run.json`. The run adds its problems, sample count and settings."""
         versioned = f"{self.name}@{self.data_version}" if self.data_version else self.name
         return TaskRecord(
             name=self.name,
@@ -196,7 +224,7 @@ class Task(ABC):
 
 
 def _stable(value: object) -> object:
-    """A value that JSON lacks, written the same way in every process."""
+    """Encode a value that JSON cannot, in a way that is the same in every process."""
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     return getattr(value, "__qualname__", None) or getattr(value, "__dict__", None) or repr(value)

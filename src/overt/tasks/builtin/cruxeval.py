@@ -14,8 +14,8 @@ from overt.tasks.extraction.blocks import pick_block, without_reasoning
 from overt.tasks.extraction.python_source import parse
 from overt.tasks.task import Task
 
-# CRUXEval's prompts, exactly as Gu et al. 2024 published them (MIT), by their format.
-INPUT = {
+# CRUXEval's prompts, exactly as Gu et al. 2024 published them (MIT), for each `--prompt`.
+_INPUT_PROMPTS = {
     "direct": """\
 You will be given a function f and an output in the form f(??) == output. Find any input such that\
  executing f on the input leads to the given output. There may be multiple answers, but you should\
@@ -81,7 +81,7 @@ assert f(??) == {output}
 """,
 }
 
-OUTPUT = {
+_OUTPUT_PROMPTS = {
     "direct": """\
 You are given a Python function and an assertion containing an input to the function. Complete the\
  assertion with a literal (no unsimplified expressions, no function calls) containing the output \
@@ -149,9 +149,8 @@ assert f({input}) == ??
 """,
 }
 
-
 _ASSERTION = re.compile(r"assert\s+(?=f\s*\()")
-_MOST_TRIES = 50
+_MAX_PARSE_ATTEMPTS = 50
 
 
 class CruxEval(PinnedTask):
@@ -173,8 +172,8 @@ class CruxEval(PinnedTask):
     )
 
     @abstractmethod
-    def answer_in(self, left: str, right: str | None) -> str:
-        """The answer, from the two sides of the model's `==`."""
+    def pick_side(self, left: str, right: str | None) -> str:
+        """Return the side of the model's `==` that is the answer. With no `==`, `right` is None."""
 
     def prompt(self, problem: Problem) -> str:
         template = self.templates[self.settings.prompt or self.prompt_formats[0]]
@@ -188,7 +187,8 @@ class CruxEval(PinnedTask):
             return text
         if form == "reply":
             return self.extract(problem, text)
-        return self.answer_in(*_sides(text.partition("[/ANSWER]")[0].rpartition("[ANSWER]")[2]))
+        answer = text.partition("[/ANSWER]")[0].rpartition("[ANSWER]")[2]
+        return self.pick_side(*_split_assertion(answer))
 
     def extract(self, problem: Problem, reply: str) -> str:
         """The last assertion in the last answer tags, or in the whole reply if it has none."""
@@ -197,7 +197,7 @@ class CruxEval(PinnedTask):
             answer = re.split(r"^\s*```|`+[.\s]*$", answer[assertions[-1].start() :], flags=re.M)[0]
         elif "```" in answer:
             answer = pick_block(answer, "python")
-        return self.answer_in(*_sides(answer))
+        return self.pick_side(*_split_assertion(answer))
 
     def bigcode_reference(self, problem: Problem) -> list[str]:
         return [problem.data[field] for field in ("code", "input", "output")]
@@ -206,9 +206,9 @@ class CruxEval(PinnedTask):
 class InputPrediction(CruxEval):
     name = "cruxeval-input"
     description = "Find an input for which a function gives an output"
-    templates = INPUT
+    templates = _INPUT_PROMPTS
 
-    def answer_in(self, left: str, right: str | None) -> str:
+    def pick_side(self, left: str, right: str | None) -> str:
         return left
 
     def program(self, problem: Problem, code: str) -> Program:
@@ -216,7 +216,7 @@ class InputPrediction(CruxEval):
         # Anything but a call, such as `f(0) and 7`, could give the output without an input.
         if call and not (isinstance(call, ast.Call) and getattr(call.func, "id", "") == "f"):
             return Program("", "raise AssertionError('the answer is not a call of f')")
-        return _judged(f"{problem.data['code']}\n", code, problem)
+        return _program(f"{problem.data['code']}\n", code, problem)
 
     def reference(self, problem: Problem) -> str:
         return f"f({problem.data['input']})"
@@ -225,20 +225,20 @@ class InputPrediction(CruxEval):
 class OutputPrediction(CruxEval):
     name = "cruxeval-output"
     description = "Predict what a function returns for an input"
-    templates = OUTPUT
+    templates = _OUTPUT_PROMPTS
 
-    def answer_in(self, left: str, right: str | None) -> str:
+    def pick_side(self, left: str, right: str | None) -> str:
         return left if right is None else right
 
     def program(self, problem: Problem, code: str) -> Program:
         """The function is left out, so that an answer cannot call it."""
-        return _judged("", code, problem)
+        return _program("", code, problem)
 
     def reference(self, problem: Problem) -> str:
         return str(problem.data["output"])
 
 
-def _judged(given: str, expression: str, problem: Problem) -> Program:
+def _program(given: str, expression: str, problem: Problem) -> Program:
     code = f"{given}def _answer():\n    return eval({expression.strip()!r})\n"
     tests = f"value = _answer()\nassert {problem.data['output']} == value, f'it is {{value!r}}'\n"
     return Program(code, tests, entry_point="_answer")
@@ -250,11 +250,11 @@ def _expression(text: str) -> ast.expr | None:
     return node.value if isinstance(node, ast.Expr) else None
 
 
-def _sides(answer: str) -> tuple[str, str | None]:
+def _split_assertion(answer: str) -> tuple[str, str | None]:
     """The two sides of `assert call == value`. An `==` inside a string does not divide them."""
     start = _ASSERTION.search(answer)
     text = answer[start.end() if start else 0 :].strip()
-    signs = [sign.start() for sign in re.finditer("==", text)][:_MOST_TRIES]
+    signs = [sign.start() for sign in re.finditer("==", text)][:_MAX_PARSE_ATTEMPTS]
     whole = [at for at in signs if _expression(text[:at])]
     if not signs or (not whole and _expression(text)):
         return _leading_expression(text), None
@@ -263,9 +263,9 @@ def _sides(answer: str) -> tuple[str, str | None]:
 
 
 def _leading_expression(text: str) -> str:
-    """The first lines that make an expression, without the words that may follow them."""
-    lines = text.split("\n")
-    starts = ("\n".join(lines[:count]) for count in range(1, min(len(lines), _MOST_TRIES) + 1))
+    """The first lines of `text` that parse as an expression, without any prose after them."""
+    lines = text.split("\n")[:_MAX_PARSE_ATTEMPTS]
+    starts = ("\n".join(lines[:count]) for count in range(1, len(lines) + 1))
     return next((start.strip() for start in starts if _expression(start)), text)
 
 

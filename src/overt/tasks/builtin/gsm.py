@@ -1,4 +1,4 @@
-"""GSM8K and GSM-Hard, answered by a program that returns the number (PAL)."""
+"""GSM8K and GSM-Hard in the PAL protocol: the model writes a program that returns the answer."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,9 +7,9 @@ from overt.records import Form, Problem, Program
 from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.task import Task
 
-# The eight worked examples that are part of the PAL prompt (Gao et al. 2022, Apache-2.0).
-# A question, and the lines of its solution.
-EXAMPLES = (
+# The eight few-shot examples of the PAL prompt (Gao et al. 2022, Apache-2.0).
+# Each is a question and the lines of its solution.
+_EXAMPLES = (
     (
         "Olivia has $23. She bought five bagels for $3 each. How much money does she have left?",
         (
@@ -110,7 +110,6 @@ EXAMPLES = (
     ),
 )
 
-
 _QUESTION = "Q: {}\n\n# solution in Python:\n\n\n"
 _BIGCODE_ENDING = "\nprint(solution())"
 
@@ -124,7 +123,7 @@ assert abs(number - {target!r}) < 1e-3, f"the program returned {{value}}, not {t
 """
 
 
-def _worked(question: str, lines: tuple[str, ...]) -> str:
+def _format_example(question: str, lines: tuple[str, ...]) -> str:
     body = "\n".join(f"    {line}" for line in (f'"""{question}"""', *lines))
     return f"{_QUESTION.format(question)}def solution():\n{body}" + "\n" * 6
 
@@ -146,9 +145,9 @@ class Gsm8k(PinnedTask):
         "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
     )
 
-    def __init__(self, by_vote: bool) -> None:
-        self.name = f"pal-{self.benchmark}-{'majority_voting' if by_vote else 'greedy'}"
-        if by_vote:
+    def __init__(self, majority_voting: bool) -> None:
+        self.name = f"pal-{self.benchmark}-{'majority_voting' if majority_voting else 'greedy'}"
+        if majority_voting:
             self.metric = "majority"
             self.description += "; the samples vote"
 
@@ -156,8 +155,8 @@ class Gsm8k(PinnedTask):
         return (Problem(str(number), row) for number, row in enumerate(rows))
 
     def prompt(self, problem: Problem) -> str:
-        worked = "".join(_worked(*example) for example in EXAMPLES)
-        return worked + _QUESTION.format(problem.data[self.question_field])
+        examples = "".join(_format_example(*example) for example in _EXAMPLES)
+        return examples + _QUESTION.format(problem.data[self.question_field])
 
     def instruction(self, problem: Problem) -> str:
         return (
@@ -221,4 +220,4 @@ class GsmHard(Gsm8k):
 
 
 def tasks() -> list[Task]:
-    return [kind(by_vote) for kind in (Gsm8k, GsmHard) for by_vote in (False, True)]
+    return [kind(voting) for kind in (Gsm8k, GsmHard) for voting in (False, True)]

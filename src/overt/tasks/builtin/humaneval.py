@@ -36,18 +36,19 @@ class HumanEvalFormat(Task):
 
 @lru_cache(maxsize=1024)
 def trusted_helpers(prompt: str, tests: str, entry_point: str) -> str:
-    """The prompt's functions and imports that the tests use, which a candidate must not replace.
+    """The prompt's functions and imports that the tests use, as source code for `Program.setup`.
 
-    The prompt's classes and variables live in the candidate's process, and so do their users.
+    The tests get their own copy, so that a candidate cannot replace them. The prompt's classes and
+    variables stay in the candidate's process, and so does any function that uses them.
     """
-    given = []
-    elsewhere: set[str] = set()
+    trusted = []
+    candidate_names: set[str] = set()
     for statement in parse_prompt(prompt):
-        if statement.reads & elsewhere or not (statement.is_import or statement.is_function):
-            elsewhere |= statement.binds
+        if statement.reads & candidate_names or not (statement.is_import or statement.is_function):
+            candidate_names |= statement.binds
         elif not statement.is_stub and entry_point not in statement.binds:
-            given.append(statement)
-    return join(needed_by(re.findall(r"\w+", tests), given))
+            trusted.append(statement)
+    return join(needed_by(re.findall(r"\w+", tests), trusted))
 
 
 class HumanEval(HumanEvalFormat, PinnedTask):

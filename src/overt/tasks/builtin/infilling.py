@@ -1,4 +1,7 @@
-"""HumanEval infilling: write the span that is missing from the middle of a solution."""
+"""HumanEval infilling: write the span that is missing from the middle of a solution.
+
+The prompt uses the model's fill-in-the-middle (FIM) tokens, which are looked up in its tokenizer.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,7 +16,7 @@ from overt.tasks.extraction.blocks import pick_block
 from overt.tasks.extraction.python import defines, python_answer
 from overt.tasks.task import Task
 
-FAMILIES: dict[tuple[str, str, str], tuple[str, ...]] = {
+_FIM_TOKENS: dict[tuple[str, str, str], tuple[str, ...]] = {
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"): ("<|endoftext|>", "<file_sep>"),
     ("<fim-prefix>", "<fim-suffix>", "<fim-middle>"): ("<|endoftext|>",),
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"): (
@@ -26,37 +29,17 @@ FAMILIES: dict[tuple[str, str, str], tuple[str, ...]] = {
     ("▁<PRE>", "▁<SUF>", "▁<MID>"): ("▁<EOT>", " <EOT>", "<EOT>"),
     ("", "<|mask:0|>", "<|mask:0|>"): ("<|endofmask|>",),
 }
-"""What goes before the prefix, the suffix and the middle; and what ends a middle."""
+"""For each model family: its prefix, suffix and middle tokens, and those that end the middle."""
 
 # The smallest files come first. Of tokenizer.json only the added tokens count, not the vocabulary.
-_PLACES = (
+_TOKENIZER_FILES = (
     ("tokenizer_config.json", None),
     ("special_tokens_map.json", None),
     ("added_tokens.json", None),
     ("tokenizer.json", "added_tokens"),
 )
 
-
-def found_in(files: ModelFiles) -> list[Layer]:
-    """A `model` layer with the tokenizer's `fim_tokens`, or no layer if it has none."""
-    for filename, key in _PLACES:
-        content = files.read_json(filename) or {}
-        texts = {"", *_texts(content.get(key) if key else content)}
-        for tokens in FAMILIES:
-            if texts.issuperset(tokens):
-                return [Layer("model", filename, {"fim_tokens": tokens})]
-    return []
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
-# The end of the task's name, what is missing, the file's name and its hash.
+# For each task: the suffix of its name, what is missing, and its file's name and sha256.
 _VARIANTS = (
     (
         "single-line",
@@ -101,11 +84,11 @@ class Infilling(HumanEvalFormat, PinnedTask):
         self.data = DataFile(f"humaneval-infilling/{filename}", url, sha256)
 
     def configure(self, layers: Sequence[Layer], files: ModelFiles | None) -> None:
-        super().configure([*(found_in(files) if files else []), *layers], files)
+        super().configure([*(_tokenizer_layers(files) if files else []), *layers], files)
 
     def stops(self) -> tuple[str, ...]:
         tokens = self.settings.fim_tokens
-        ends = next((ends for known, ends in FAMILIES.items() if known == tokens), ())
+        ends = next((ends for known, ends in _FIM_TOKENS.items() if known == tokens), ())
         return tuple(dict.fromkeys(token for token in (*ends, *tokens) if token.strip()))
 
     def prompt(self, problem: Problem) -> str:
@@ -131,7 +114,7 @@ class Infilling(HumanEvalFormat, PinnedTask):
         return super().code(problem, text, form)
 
     def extract(self, problem: Problem, reply: str) -> str:
-        """A reply holds the whole function, or only the missing code."""
+        """Accept a reply that holds the whole function, or only the missing code."""
         row = problem.data
         helpers = row["prompt"].partition(f"def {row['entry_point']}(")[0]
         answer = python_answer(reply, helpers, row["entry_point"])
@@ -147,6 +130,25 @@ class Infilling(HumanEvalFormat, PinnedTask):
     @staticmethod
     def _filled(problem: Problem, middle: str) -> str:
         return f"{problem.data['prompt']}{middle}{problem.data['suffix']}"
+
+
+def _tokenizer_layers(files: ModelFiles) -> list[Layer]:
+    """A `model` layer with the tokenizer's `fim_tokens`, or no layer if it has none."""
+    for filename, key in _TOKENIZER_FILES:
+        content = files.read_json(filename) or {}
+        texts = {"", *_strings_in(content.get(key) if key else content)}
+        for tokens in _FIM_TOKENS:
+            if texts.issuperset(tokens):
+                return [Layer("model", filename, {"fim_tokens": tokens})]
+    return []
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings_in(item)
 
 
 def tasks() -> list[Task]:

@@ -98,7 +98,7 @@ def _up_to_signature(problem: Problem) -> str:
 
 
 def _docstring(problem: Problem) -> str:
-    """As it is written, with its escapes, and without the indentation of its lines."""
+    """The function's docstring as source text: escapes are kept, indentation is removed."""
     text = next(n for n in ast.walk(_function(problem)) if isinstance(n, ast.Expr))
     source = ast.get_source_segment(problem.data["prompt"], text) or ""
     return "\n".join(line.strip() for line in source[3:-3].split("\n") if line.strip())

@@ -19,7 +19,7 @@ class Mbpp(PinnedTask):
     credit = "Austin et al. 2021, Google Research"
     stop_strings = STOP_STRINGS
     timeout = 10.0
-    """The reference of problem 123 needs about 4 s, so 3 s would judge the machine's speed."""
+    """Problem 123's reference needs about 4 s, so with 3 s the processor would decide."""
     data = DataFile(
         "mbpp/mbpp.jsonl",
         github("google-research/google-research", "master", "mbpp/mbpp.jsonl"),

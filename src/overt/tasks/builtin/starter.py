@@ -146,7 +146,7 @@ class Starter(HumanEvalFormat):
 def _problem(
     problem_id: str, signature: str, docstring: str, solution: str, results: dict[str, Any]
 ) -> Problem:
-    """The first result is the example in the docstring. All are tested."""
+    """Build a problem that tests all `results` and shows the first as a doctest."""
     name = signature.partition("(")[0]
     arguments, result = next(iter(results.items()))
     example = f"    >>> {name}({arguments})\n    {result!r}\n"

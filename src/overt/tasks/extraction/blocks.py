@@ -1,4 +1,4 @@
-"""Reading a chat reply in any language: what follows the reasoning, and its fenced blocks."""
+"""Splits a chat reply in any language into fenced blocks, after removing the reasoning."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ _THINK = r"(?:seed:)?(?:think|thinking|thought|reasoning)"
 _OPENS_REASONING = re.compile(
     rf"(?:\A\s*|^)(?:<{_THINK}>|\[THINK\]|◁think▷|<\|channel\|>analysis)", re.M
 )
-# A tag before a closing quote is a string in the code, or a word in the prose.
+# A tag directly before a closing quote is only being mentioned, so it does not end the reasoning.
 _ENDS_REASONING = re.compile(
     rf"(?:</{_THINK}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>)(?!['\"](?!['\"])|`(?!`))"
 )
@@ -41,16 +41,16 @@ _ALIASES = (
 
 @dataclass(frozen=True)
 class Block:
-    """A stretch of a reply: a fenced block, or the text between two."""
+    """A part of a reply: a fenced code block, or the text between two."""
 
     text: str
     tag: str | None = None
-    """What follows the opening fence, in lower case; None outside the fences."""
+    """The language tag after the opening fence, in lower case. None for unfenced text."""
     closed: bool = True
 
 
 def without_reasoning(reply: str) -> str:
-    """What follows a model's reasoning. Reasoning that never ends leaves nothing."""
+    """Remove the model's reasoning and any final end token. Unclosed reasoning runs to the end."""
     text = reply.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
     opening, end = _OPENS_REASONING.search(text), _ENDS_REASONING.search(text)
     # A chat template may have opened the reasoning before the reply starts.
@@ -127,9 +127,9 @@ def candidates(blocks: list[Block], language: str) -> list[Block]:
 
 
 def pick_block(reply: str, language: str, mentions: str | None = None) -> str:
-    """The block that holds the answer, from those that mention a name if any does.
+    """Return the likeliest answer block, preferring those that contain the name `mentions`.
 
-    A block of less than half the length of another is taken for an excerpt or a usage example.
+    A block under half the length of the longest is skipped as an excerpt or a usage example.
     """
     found = candidates(split_blocks(reply), language)
     if not found:

@@ -1,4 +1,4 @@
-"""The program in a chat reply, in any language but Python."""
+"""Extracts the program from a chat reply, in any language but Python."""
 
 import re
 from collections.abc import Iterable
@@ -14,19 +14,19 @@ from overt.tasks.extraction.other_source import (
     split_pieces,
 )
 
-# The benchmarks' tests bring their own.
+# Functions with these names are dropped from an answer, because the tests define their own.
 _ENTRY_POINTS = frozenset({"main", "Main", "test", "tests"})
 _COMMAND_LINE = r"\$#\s|\b(?:ARGS|ARGV|argv|commandArgs)\b|\barg\["
 
 
 @dataclass
 class _Source:
-    """A source text, sorted into the parts that a file has in this order."""
+    """A source file split into its sections, in the order in which they appear."""
 
     heading: list[Piece] = field(default_factory=list)
     imports: list[Piece] = field(default_factory=list)
     outside: list[Piece] = field(default_factory=list)
-    """What stands beside the class that holds the functions."""
+    """The top-level code outside `container`, the class that holds the functions."""
     container: re.Match[str] | None = None
     members: list[Piece] = field(default_factory=list)
 
@@ -60,7 +60,7 @@ def go_imports(packages: Iterable[str], code: str) -> str:
 
 
 def _without_prose(block: Block, syntax: Syntax) -> str:
-    """Unfenced code runs from the first line that opens something to the last that closes."""
+    """Trim unfenced text to its code: from the first declaration to the last closing line."""
     if block.tag is not None:
         return block.text
     patterns = (syntax.function, syntax.imports, syntax.heading, syntax.container)
@@ -71,7 +71,10 @@ def _without_prose(block: Block, syntax: Syntax) -> str:
 
 
 def _parse(text: str, syntax: Syntax, name: str | None) -> _Source:
-    """Descend into the class that holds the function `name`, or into the one left open."""
+    """Split `text` into sections. The members come from the class that defines `name`.
+
+    Without a `name`, `text` is a prompt, and they come from the class that it leaves open.
+    """
     source = _Source()
     pieces = split_pieces(text, syntax)
     while True:
@@ -116,22 +119,22 @@ def _merge(given: _Source, answer: _Source, language: str, tests: str) -> str:
 
 
 def _without_demonstrations(pieces: list[Piece], syntax: Syntax, name: str) -> list[Piece]:
-    """Drop `main` and self-tests, and every statement from the first that is a demonstration.
+    """Drop `main`, self-tests, and all statements from the first demonstration onwards.
 
-    That is one that calls them or `name`, or reads the command line.
+    A demonstration is a statement that calls one of those or `name`, or reads the command line.
     """
     names = "|".join([re.escape(name), *_ENTRY_POINTS])
     calls = re.compile(rf"(?<![\w$])(?:{names})\b|{_COMMAND_LINE}")
     kept = []
-    showing = False
+    in_demo = False
     for piece in pieces:
         if defined := piece.named(syntax.function):
             if defined == name or not (defined in _ENTRY_POINTS or defined.startswith("test_")):
                 kept.append(piece)
         else:
             # Bash and Perl call functions inside strings too.
-            showing |= syntax.statements and bool(calls.search(_code_lines(piece)))
-            if not showing and not re.search(r"require\(.(node:)?assert", piece.text):
+            in_demo |= syntax.statements and bool(calls.search(_code_lines(piece)))
+            if not in_demo and not re.search(r"require\(.(node:)?assert", piece.text):
                 kept.append(piece)
     return kept
 
@@ -142,7 +145,7 @@ def _code_lines(piece: Piece) -> str:
 
 
 def _in_container(body: str, container: re.Match[str], answer: _Source, syntax: Syntax) -> str:
-    """The tests call the prompt's class, whatever the reply calls its own."""
+    """Wrap `body` in the prompt's class. The tests use that name, so it replaces the reply's."""
     beside = [
         piece
         for piece in answer.outside

@@ -23,7 +23,7 @@ _LEADS = re.compile(r"#\[|@\w+(?:\(.*\))?\s*$|template\s*<.*>\s*$")
 
 @dataclass(frozen=True)
 class Syntax:
-    """Patterns. All but `opaque` are matched at the start of a top-level piece."""
+    """One language's regexes. All but `opaque` are matched at the start of a top-level piece."""
 
     opaque: str
     """Comments and strings."""

@@ -1,4 +1,4 @@
-"""The Python program in a chat reply. The tests play no part in choosing it."""
+"""Extracts the Python program from a chat reply, without looking at the tests."""
 
 import ast
 import re
@@ -20,7 +20,7 @@ from overt.tasks.extraction.python_source import (
     salvage,
 )
 
-_ONLY_FOR_SHOW = frozenset({"print", "input", "exit", "quit", "unittest", "doctest", "pytest"})
+_DEMO_NAMES = frozenset({"print", "input", "exit", "quit", "unittest", "doctest", "pytest"})
 
 
 def python_answer(reply: str, context: str, entry_point: str | None) -> str:
@@ -44,23 +44,23 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
         chosen = next(complete, defining[0])
         answer = _without_demonstrations(read[chosen], entry_point)
         others = [s for b in read if b.tag is not None and b != chosen for s in read[b]]
-        return join([*given, *_borrowed(answer, given, others), *answer])
+        return join([*given, *_from_other_blocks(answer, given, others), *answer])
     attempt = re.compile(rf"^[ \t]*def +{re.escape(entry_point)}\b", re.M)
     broken = [block for block in ranked if attempt.search(block.text) and not parse(block.text)]
     for block in () if broken else ranked:
         if statements := _as_body(block.text, context, entry_point):
             return join(_without_demonstrations(statements, entry_point))
-    # The best attempt is run as it stands, so that the verdict shows what is wrong with it.
+    # The best attempt is run as it stands, so that the verdict is_demo what is wrong with it.
     return join(given) + next((block.text + "\n" for block in broken or ranked), "")
 
 
 def defines(code: str, name: str) -> bool:
-    """Whether `code` is a program that gives `name` a meaning."""
+    """Whether `code` parses and defines `name` at its top level."""
     return bool(_definitions(parse(code) or [], name))
 
 
 def _script(reply: str, context: str, given: list[Statement]) -> str:
-    """With no name to look for, the answer is one whole block."""
+    """Extract the answer when there is no entry point to look for: it is one whole block."""
     text = pick_block(reply, "python")
     statements = parse(textwrap.dedent(text))
     if statements and not any(statement.returns for statement in statements):
@@ -69,7 +69,7 @@ def _script(reply: str, context: str, given: list[Statement]) -> str:
 
 
 def _is_text(statement: Statement) -> bool:
-    """A docstring; or prose that happens to parse, as "Usage" and "Note: this" do."""
+    """Whether this is a docstring, or prose that happens to parse, such as "Note: this"."""
     node = statement.node
     if isinstance(node, ast.AnnAssign):
         return node.value is None
@@ -77,13 +77,13 @@ def _is_text(statement: Statement) -> bool:
 
 
 def _statements(block: Block) -> list[Statement]:
-    # A space before the first line is a trace of how the reply was tokenized.
+    # A space before the first line is an artefact of tokenization, not indentation.
     text = textwrap.dedent(block.text).lstrip(" ")
     return [s for s in parse(text) or salvage(text) if not _is_text(s)]
 
 
 def _definitions(statements: list[Statement], name: str) -> list[Statement]:
-    """The statements that define `name`. The body of a function defines nothing."""
+    """The statements that define `name`. A bare function body (a top-level `return`) has none."""
     if any(statement.returns for statement in statements):
         return []
     return [
@@ -94,7 +94,7 @@ def _definitions(statements: list[Statement], name: str) -> list[Statement]:
 
 
 def _as_body(text: str, context: str, entry_point: str) -> list[Statement]:
-    """`context` with `text` as the body of its open function, if `text` can be one."""
+    """Parse `text` as the body of the function that `context` leaves open. Empty if that fails."""
     head, text = context.rstrip(), text.strip("\n")
     if not text[:1].isspace() and not re.search(r"\b(return|yield)\b", text):
         return []
@@ -117,30 +117,30 @@ def _is_demonstration(statement: Statement, entry_point: str) -> bool:
 
 
 def _without_demonstrations(statements: list[Statement], entry_point: str) -> list[Statement]:
-    """Drop the top-level code that calls, tests or prints the answer and that it does not need."""
+    """Drop top-level code that calls, tests or prints the answer, unless the answer needs it."""
     demonstrations = {s for s in statements if _is_demonstration(s, entry_point)}
     needed = set(needed_by([entry_point], [s for s in statements if s not in demonstrations]))
-    for_show = {entry_point, *_ONLY_FOR_SHOW}
+    demo_names = {entry_point, *_DEMO_NAMES}
     kept = []
     for statement in statements:
-        shows = statement in demonstrations or bool(statement.reads & for_show)
-        if statement in needed or statement.is_definition or statement.is_import or not shows:
+        is_demo = statement in demonstrations or bool(statement.reads & demo_names)
+        if statement in needed or statement.is_definition or statement.is_import or not is_demo:
             kept.append(statement)
-        if shows and statement not in needed:
-            for_show |= statement.binds
+        if is_demo and statement not in needed:
+            demo_names |= statement.binds
     return kept
 
 
-def _borrowed(
+def _from_other_blocks(
     answer: list[Statement], given: list[Statement], others: list[Statement]
 ) -> list[Statement]:
-    """The imports, helpers and constants that the answer uses and that other blocks hold."""
+    """The imports, helpers and constants that the answer uses from the reply's other blocks."""
     bound = {name for s in (*answer, *given) if not s.is_stub for name in s.binds}
     offered = [
         s
         for s in others
         if s.binds.isdisjoint(bound)
-        and (s.is_import or s.is_definition or _is_constant(s, bound | _ONLY_FOR_SHOW))
+        and (s.is_import or s.is_definition or _is_constant(s, bound | _DEMO_NAMES))
     ]
     return needed_by({name for s in answer for name in s.reads} - bound, offered)
 

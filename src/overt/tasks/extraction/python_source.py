@@ -9,14 +9,14 @@ from functools import cached_property
 from itertools import pairwise
 
 _FILENAME = "<candidate>"
-# Parsing warns of such things as odd escapes, which are the model's business, not the user's.
+# Do not show the user syntax warnings, such as invalid escapes, about generated code.
 warnings.filterwarnings("ignore", module=_FILENAME)
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _LOOKS_LIKE_CODE = re.compile(r"(?:async +def|def|class|import|from)\s|@\w|[\w, ]+(?::.+)?=")
-_MOST_PIECES = 100
+_MAX_PIECES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +86,12 @@ class Statement:
 
     @property
     def returns(self) -> bool:
-        """Whether it only makes sense inside a function."""
+        """Whether it has a `return` or `yield` outside any function, so is part of a body."""
         return any(isinstance(node, ast.Return | ast.Yield) for node in _in_own_scope(self.node))
 
 
 def _in_own_scope(root: ast.AST) -> Iterable[ast.AST]:
-    """`root` and what it holds, without the insides of functions and classes."""
+    """Walk the tree under `root`, without entering functions, classes or comprehensions."""
     waiting = [root]
     while waiting:
         node = waiting.pop()
@@ -120,21 +120,24 @@ def _text_of(node: ast.stmt, lines: list[bytes]) -> str:
 
 
 def salvage(text: str) -> list[Statement]:
-    """The whole definitions, imports and assignments in text that is not all Python."""
+    """Recover the complete definitions, imports and assignments from text that does not parse."""
     lines = text.split("\n")
     starts = [at for at, line in enumerate(lines) if line[:1].strip() and line[0] != "#"]
     pieces = ["\n".join(lines[a:b]) for a, b in pairwise([*starts, len(lines)])]
     found: list[Statement] = []
     at = 0
     while at < len(pieces):
-        statements, taken = _first_statement(pieces[at : at + _MOST_PIECES])
+        statements, taken = _first_statement(pieces[at : at + _MAX_PIECES])
         found += statements
         at += taken
     return found
 
 
 def _first_statement(pieces: list[str]) -> tuple[list[Statement], int]:
-    """A decorator, a bracket or a string can spread one statement over several pieces."""
+    """Parse the first statement of `pieces`, and return it with the number of pieces it took.
+
+    A decorator, a bracket or a string can spread one statement over several pieces.
+    """
     if _LOOKS_LIKE_CODE.match(pieces[0]):
         spreads = pieces[0].startswith("@") or _is_open(pieces[0])
         for count in range(1, len(pieces) + 1 if spreads else 2):

@@ -51,7 +51,7 @@ def read_folders(root: Path, difficulty: str) -> Iterator[dict[str, Any]]:
 
 
 def as_problem(row: dict[str, Any]) -> Problem | None:
-    """None for a problem without tests, which any answer would pass."""
+    """Convert a row. Returns None if it has no tests, because any answer would then pass."""
     try:
         # Some tests hold numbers too long for this process to convert.
         cases = json.loads(row.get("input_output") or "{}", parse_int=str)

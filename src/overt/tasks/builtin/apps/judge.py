@@ -48,7 +48,7 @@ def _as_text(value: Any) -> str:
 
 
 def _same_output(printed: str, wanted: str) -> bool:
-    """The same words on the same lines, whatever the spacing and the blank lines."""
+    """Whether both have the same words on the same lines, ignoring spacing and blank lines."""
     left, right = (
         [line.split() for line in t.splitlines() if line.strip()] for t in (printed, wanted)
     )
@@ -69,7 +69,7 @@ def _same_word(word: str, wanted: str) -> bool:
 
 
 def _with_number_keys(argument: Any) -> Any:
-    """JSON has turned the whole-number keys of an argument into text."""
+    """Restore the integer keys of a dict argument, which JSON stored as strings."""
     if isinstance(argument, dict) and all(map(_WHOLE_NUMBER.fullmatch, argument)):
         return {int(key): value for key, value in argument.items()}
     return argument

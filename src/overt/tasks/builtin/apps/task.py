@@ -16,11 +16,11 @@ from overt.tasks.extraction.python import python_answer
 from overt.tasks.task import Task
 
 _TEST_SIZES = {"introductory": 1000, "interview": 3000, "competition": 1000}
-_MOST_TIME_FACTOR = 25
+_MAX_TIME_FACTOR = 25
 
-# The names that the benchmark's own script imports for every answer, by their module.
-_GIVEN_MODULES = ("sys", "time", "itertools", "collections", "math", "fractions", "random", "heapq")
-_GIVEN_NAMES = {
+# What the benchmark's own script imports for every answer.
+_MODULES = ("sys", "time", "itertools", "collections", "math", "fractions", "random", "heapq")
+_FROM_IMPORTS = {
     "sys": "stdin stdout",
     "itertools": "accumulate product permutations combinations",
     "collections": "Counter OrderedDict deque defaultdict ChainMap",
@@ -31,10 +31,10 @@ _GIVEN_NAMES = {
 }
 _IMPORTS = {
     "np": "import numpy as np",
-    **{module: f"import {module}" for module in _GIVEN_MODULES},
+    **{module: f"import {module}" for module in _MODULES},
     **{
         name: f"from {module} import {name}"
-        for module, names in _GIVEN_NAMES.items()
+        for module, names in _FROM_IMPORTS.items()
         for name in names.split()
     },
 }
@@ -69,7 +69,7 @@ class Apps(PinnedTask):
         try:
             found = [as_problem(row) for row in rows if row["difficulty"] == self.difficulty]
         except MachineError as error:
-            raise MachineError(error.message, error.hint + self._other_ways()) from error
+            raise MachineError(error.message, error.hint + self._alternatives_hint()) from error
         if not any(found):
             raise InputError(
                 f"{folder} holds no {self.difficulty} problem with tests",
@@ -77,7 +77,7 @@ class Apps(PinnedTask):
             )
         return tuple(filter(None, found))
 
-    def _other_ways(self) -> str:
+    def _alternatives_hint(self) -> str:
         here = [split for split in SPLITS if unpacked(split, self.settings.data_dir)]
         offers = "".join(f"; the data folder does hold {self.name}@{split}" for split in here)
         return f", or unpack the authors' APPS.tar.gz in the data folder{offers}"
@@ -91,7 +91,7 @@ class Apps(PinnedTask):
         return Task.data_sha256(self) if self._folder else self.file.sha256
 
     def record(self) -> TaskRecord:
-        """Folders may hold only a part of the test split, whose score is then partial."""
+        """Report the full size of the test split, so a score on part of it shows as partial."""
         record = super().record()
         size = _TEST_SIZES[self.difficulty] if self.data_version == "test" else 0
         return record.model_copy(update={"total_problems": max(size, record.total_problems)})
@@ -126,12 +126,12 @@ class Apps(PinnedTask):
             code += f"\n{function} = Solution().{function}\n"
         judge = f"judge_calls({function}" if function else "judge_script(run_script"
         return Program(
-            _with_given_names(code),
+            _with_imports(code),
             f"{judge}, {cases!r})",
             entry_point=function,
             setup=_judge_source(),
             script=not function,
-            time_factor=min(problem.data["case_count"], _MOST_TIME_FACTOR),
+            time_factor=min(problem.data["case_count"], _MAX_TIME_FACTOR),
         )
 
     def reference(self, problem: Problem) -> str:
@@ -141,8 +141,8 @@ class Apps(PinnedTask):
         return None
 
 
-def _with_given_names(code: str) -> str:
-    """Import those of the given names that the code mentions, as NumPy takes long to load."""
+def _with_imports(code: str) -> str:
+    """Prepend the benchmark's imports. Only those that `code` mentions: NumPy loads slowly."""
     words = set(re.findall(r"\w+", code))
     imports = [line for name, line in _IMPORTS.items() if name in words]
     return f"{'; '.join(imports)}\n{code}" if imports and "__future__" not in words else code

@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-# The sandbox gives these to all tests. Only mypy sees that they are defined.
+# The sandbox defines these for all tests. They are declared here for mypy.
 # ruff: noqa: F821
 brief: Callable[[Any], str]
 call_each: Callable[..., None]
@@ -20,7 +20,7 @@ _RELATIVE_TOLERANCE = 1e-7
 
 
 class Checker:
-    """The rules for one part of a problem's inputs."""
+    """The ways to compare a result with the expected one. `rules.RULES` picks a method."""
 
     def __init__(self, atol: float) -> None:
         self.atol = atol
@@ -86,7 +86,7 @@ def _judge_part(function: Any, rule: str, atol: float) -> None:
         pickled = recorded()
         if returned.pickled == pickled and rule != "any_root":
             return
-        # From the first result that is all floats, a problem without a tolerance has one.
+        # As in EvalPlus, the default tolerance applies from the first all-float result onwards.
         if position >= first_floats:
             comparison.atol = atol or _FLOAT_TOLERANCE
         result, expected = returned.value(), pickle.loads(pickled)

@@ -1,4 +1,4 @@
-"""What EvalPlus's files leave out about single problems: their types, and what counts as right."""
+"""Special cases for single problems that EvalPlus keeps in its code, not in its data files."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ RULES: Mapping[str, str] = {
     "Mbpp/558": "same_or_padded_digits",
     "Mbpp/581": "same_or_upright_height",
 }
-"""The method of `evalplus_judge.Comparison`, for problems with more than one right answer."""
+"""For problems with several right answers: the method of `judge.Checker` that accepts them."""
 
 SHAPES: Mapping[str, str] = {
     **_each("tuple", 2, 116, 132, 143, 222, 261, 273, 394, 399, 421, 424, 429, 470, 560, 579),
@@ -33,5 +33,5 @@ SHAPES: Mapping[str, str] = {
     "Mbpp/278": "tuple/tuple if list",
     "Mbpp/722": "dict/tuple, same",
 }
-"""The types that JSON lost, for each argument; the last entry serves all that follow it.
-`list/tuple` is a list of tuples. The names are the keys of `evalplus_recorder.TYPES`."""
+"""The argument types that JSON cannot store, one per argument; the last applies to all the rest.
+`list/tuple` is a list of tuples. The names are the keys of `recorder.TYPES`."""

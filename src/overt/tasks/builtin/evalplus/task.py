@@ -11,8 +11,8 @@ from overt.tasks.builtin.evalplus.rules import RULES, SHAPES
 from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.task import Task
 
-_INPUTS_PER_LIMIT = 30
-"""EvalPlus allows 4 s for an input, and 60 s each for the base and the plus inputs."""
+_TIME_FACTOR = 30
+"""120 s in all: EvalPlus allows 4 s per input, and 60 s each for the base and the plus inputs."""
 
 
 class _PlusTask(PinnedTask):
@@ -32,7 +32,7 @@ class _PlusTask(PinnedTask):
             _tests("judge", name, RULES.get(problem.id, "same"), problem.data["atol"]),
             entry_point=name,
             setup="report_base(False)",
-            time_factor=_INPUTS_PER_LIMIT,
+            time_factor=_TIME_FACTOR,
             oracle=self._oracle(problem),
         )
 
@@ -49,13 +49,13 @@ class _PlusTask(PinnedTask):
         return {}
 
 
-def _release(name: str, file: str, version: str, commit: str, sha256: str) -> DataFile:
-    address = github(f"evalplus/{name}_release", commit, file)
-    return DataFile(f"{name}/{version}/{file}", address, sha256)
-
-
 def _releases(name: str, file: str, pins: Mapping[str, tuple[str, str]]) -> dict[str, DataFile]:
-    return {version: _release(name, file, version, *pin) for version, pin in pins.items()}
+    """The data file of each version. `pins` gives each version's commit and sha256."""
+    repository = f"evalplus/{name}_release"
+    return {
+        version: DataFile(f"{name}/{version}/{file}", github(repository, commit, file), sha256)
+        for version, (commit, sha256) in pins.items()
+    }
 
 
 class HumanEvalPlus(_PlusTask):
@@ -117,7 +117,10 @@ class MbppPlus(_PlusTask):
 
 
 def _tests(module: str, entry_point: str, *arguments: object) -> str:
-    """A module's source and a call of its `main`. The entry point may be named like a built-in."""
+    """Test code that embeds `module`'s source and calls its `main` with the entry point.
+
+    The entry point is first taken out of the globals, where it might shadow a built-in.
+    """
     start = f"_function = globals().pop({entry_point!r})"
     return f"{start}\n{_source(module)}\nmain(_function, *{arguments!r})"
 

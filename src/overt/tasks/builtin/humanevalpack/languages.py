@@ -1,4 +1,4 @@
-"""HumanEvalPack's six languages: where an answer ends, and what goes around it to run it."""
+"""HumanEvalPack's six languages: where to cut an answer, and which imports to add to it."""
 
 import re
 from collections.abc import Mapping
@@ -27,9 +27,9 @@ class PackLanguage:
     sha256: str
     stop_strings: tuple[str, ...] = ()
     broken_prompts: Mapping[str, str] = field(default_factory=dict)
-    """Why a solution fails when it follows its problem's `prompt`."""
+    """By problem id: why the reference fails when it is appended to the `prompt` field."""
     broken_declarations: Mapping[str, str] = field(default_factory=dict)
-    """The same for the `declaration`, which has no docstring."""
+    """The same for the `declaration` field, which is the prompt without its docstring."""
 
     @property
     def data(self) -> DataFile:
@@ -96,7 +96,7 @@ PACK_LANGUAGES = (
 
 
 def first_function(text: str, language: str) -> str:
-    """`text` up to the end of the function, or Java's class, that the prompt opens.
+    """Cut `text` at the end of the function (in Java, the class) that the prompt opens.
 
     As in the benchmark's own runner, a brace counts even inside a string or a comment.
     """

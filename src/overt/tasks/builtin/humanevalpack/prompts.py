@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 
-class Parts(NamedTuple):
-    """What a format arranges."""
+class PromptParts(NamedTuple):
+    """The values that fill a prompt template."""
 
     instruction: str
     context: str | None
@@ -65,8 +65,7 @@ FIX_FORMATS = FORMATS | {
 FORMAT_STOPS = {"starchat": ("<|end|>",), "issue": ("```",)}
 
 
-def arrange(template: str, parts: Parts) -> str:
-    """One of the formats, filled in."""
+def fill_template(template: str, parts: PromptParts) -> str:
     pair = [parts.instruction] if parts.context is None else [parts.instruction, parts.context]
     request = "\n".join(pair)
     return template.format(

@@ -31,6 +31,7 @@ _GENERATORS = {
 
 
 def seeded(tests: str, language: str) -> str:
+    """`tests` with their random generator replaced by one with a fixed seed."""
     if language not in _GENERATORS:
         return tests
     source, replacement, definition = _GENERATORS[language]

@@ -22,8 +22,8 @@ from overt.tasks.builtin.humanevalpack.prompts import (
     FORMAT_STOPS,
     FORMATS,
     SYNTHESIZE_FORMATS,
-    Parts,
-    arrange,
+    PromptParts,
+    fill_template,
 )
 from overt.tasks.builtin.humanevalpack.seeds import seeded
 from overt.tasks.data import PinnedTask
@@ -33,7 +33,7 @@ from overt.tasks.task import Task
 
 
 class HumanEvalPack(PinnedTask):
-    """What the five scenarios share."""
+    """The base class of the five scenarios. An instance is one scenario in one language."""
 
     licence = "MIT"
     credit = "Muennighoff et al. 2023, BigCode"
@@ -70,14 +70,15 @@ class HumanEvalPack(PinnedTask):
         return str(problem.data["prompt"])
 
     def prompt(self, problem: Problem) -> str:
-        return self._arranged(problem, self.settings.prompt or "instruct")
+        return self._formatted(problem, self.settings.prompt or "instruct")
 
-    def _arranged(self, problem: Problem, name: str) -> str:
+    def _formatted(self, problem: Problem, name: str) -> str:
         file = f"{problem.data['entry_point']}.{self.pack.extension}"
-        return arrange(self.formats[name], Parts(*self.request(problem), self.start(problem), file))
+        parts = PromptParts(*self.request(problem), self.start(problem), file)
+        return fill_template(self.formats[name], parts)
 
     def instruction(self, problem: Problem) -> str:
-        return self._arranged(problem, "instruct")
+        return self._formatted(problem, "instruct")
 
     def render(self, problem: Problem, chat: bool) -> Prompt:
         if chat and self.settings.prompt not in (None, "instruct"):
@@ -157,7 +158,7 @@ class FixFromDocs(FixFromTests):
 
 
 class Describe(HumanEvalPack):
-    """The first half of explaining. Its texts are scored by what `Rewrite` makes of them."""
+    """Step 1 of HumanEvalExplain: describe a function. Only `Rewrite`'s result is scored."""
 
     scenario = "explaindescribe"
     summary = "Describe a {} function; not scored"
@@ -171,8 +172,8 @@ class Describe(HumanEvalPack):
             self.start(problem) + row["canonical_solution"],
         )
 
-    def _arranged(self, problem: Problem, name: str) -> str:
-        return arrange(self.formats[name], Parts(*self.request(problem), start="", file=""))
+    def _formatted(self, problem: Problem, name: str) -> str:
+        return fill_template(self.formats[name], PromptParts(*self.request(problem), "", ""))
 
     def code(self, problem: Problem, text: str, form: Form) -> str:
         """The description: no longer than the docstring, and without lines of the solution."""
@@ -199,7 +200,7 @@ class Describe(HumanEvalPack):
 
 
 class Rewrite(HumanEvalPack):
-    """The second half of explaining. Each description of a function is a problem of its own."""
+    """Step 2 of HumanEvalExplain: write a function from a description, one problem for each."""
 
     scenario = "explainsynthesize"
     summary = "{} functions from a model's own descriptions"
@@ -216,7 +217,7 @@ class Rewrite(HumanEvalPack):
         )
 
     @cached_property
-    def _most_descriptions(self) -> int:
+    def _max_descriptions(self) -> int:
         return max(map(len, self._descriptions.values()), default=1)
 
     def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
@@ -224,7 +225,7 @@ class Rewrite(HumanEvalPack):
             return super().select(rows)
         return (
             Problem(
-                f"{row['task_id']}:{number}" if self._most_descriptions > 1 else row["task_id"],
+                f"{row['task_id']}:{number}" if self._max_descriptions > 1 else row["task_id"],
                 row | {"description": description},
             )
             for row in rows
@@ -242,15 +243,15 @@ class Rewrite(HumanEvalPack):
         return instruction, problem.data["description"]
 
     def data_sha256(self) -> str:
-        """Covers the descriptions, so that a run cannot resume with other ones."""
+        """Hash the descriptions too, so that a run cannot be resumed with different ones."""
         if not self._descriptions:
             return super().data_sha256()
         facts = repr((super().data_sha256(), sorted(self._descriptions.items())))
         return hashlib.sha256(facts.encode()).hexdigest()
 
     def record(self) -> TaskRecord:
-        """A score over only the functions that were described is partial."""
-        total = len(self.file.rows(self.settings.data_dir)) * self._most_descriptions
+        """Count undescribed functions in the total, so that a score without them is partial."""
+        total = len(self.file.rows(self.settings.data_dir)) * self._max_descriptions
         return super().record().model_copy(update={"total_problems": total})
 
 

@@ -12,7 +12,7 @@ class Translation(NamedTuple):
     title: str
     timeout: float
     stop_strings: tuple[str, ...]
-    """The `stop_tokens` of every row, known here so that settings show without the data."""
+    """The rows' `stop_tokens`, repeated here so that settings can be shown without the data."""
 
 
 TRANSLATIONS = {

@@ -1,6 +1,6 @@
-"""Faults of MultiPL-E's translations that fail every answer.
+"""Bugs in MultiPL-E's translations that make every answer fail.
 
-They are named with the score, not repaired, so that scores compare with published ones.
+They are reported with the score but not repaired, so that scores compare with published ones.
 """
 
 _BARE_LINE_BREAK = (r"^HumanEval_51_", "a string of the tests holds a bare line break")
@@ -50,4 +50,4 @@ FAULTS: dict[str, tuple[tuple[str, str], ...]] = {
     "scala": ((r"^HumanEval_(103|125|136)_", _OTHER_RESULT),),
     "typescript": (_BARE_QUOTES, (r"^mbpp_(65|253|278|294|297|405|410)_", _OTHER_ARGUMENT)),
 }
-"""For each language: a pattern for a problem's id, prompt and tests, and what is then wrong."""
+"""For each language: a regex for the id, prompt and tests of a broken problem, and the reason."""

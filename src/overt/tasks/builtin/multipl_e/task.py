@@ -74,17 +74,17 @@ class MultiPLE(PinnedTask):
         if name := self.entry_point(problem):
             setup = trusted_helpers(self.prompt(problem), tests, name)
             return Program(code, tests, entry_point=name, setup=setup)
-        if tests.lstrip().startswith("}") and self._is_whole(problem, code):
+        if tests.lstrip().startswith("}") and self._closes_its_braces(problem, code):
             if open_braces(self.prompt(problem), SYNTAX[self.language]) == 2:
                 code = code[: blanked(code, SYNTAX[self.language]).rfind("}")]
             tests = tests.lstrip().removeprefix("}")
         return Program(code, tests, self.language)
 
-    def _is_whole(self, problem: Problem, code: str) -> bool:
-        """Whether `code` closes the function, and its class, which the tests would otherwise do.
+    def _closes_its_braces(self, problem: Problem, code: str) -> bool:
+        """Whether `code` closes its own function and class. Normally the tests supply those braces.
 
-        What a model wrote up to a stop string never counts as whole: the benchmark fails a
-        closing brace that the stop string misses, and scores must compare with its own.
+        A continuation that was cut at a stop string never counts as closed. If it holds a closing
+        brace that the stop string missed, MultiPL-E fails it, and scores must stay comparable.
         """
         added = code.removeprefix(self.prompt(problem).strip())
         generated = added != code and not any(stop in added for stop in self.stop_strings)
