@@ -11,7 +11,7 @@ import human_eval
 import psutil
 import pytest
 
-from overt.sandbox.commands import ResourceLimits
+from overt.sandbox.inside.messages import ResourceLimits
 from overt.sandbox.sandbox import Sandbox
 from overt.settings.groups import ScoreSettings
 from tests.support.processes import wait_until

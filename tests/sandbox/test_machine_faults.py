@@ -42,9 +42,9 @@ def test_a_kernel_without_landlock_is_refused(monkeypatch):
 
 def test_the_test_at_the_start_notices_a_guard_that_does_nothing(monkeypatch):
     def leaky(abi, namespaces, hidden):
-        return protections.confined_start(abi, namespaces, hidden)._replace(readable=("/.",))
+        return protections.confined_config(abi, namespaces, hidden)._replace(readable=("/.",))
 
-    monkeypatch.setattr(sandbox, "confined_start", leaky)
+    monkeypatch.setattr(sandbox, "confined_config", leaky)
     assert "a program could read a file" in refusal()
 
 
@@ -81,7 +81,7 @@ def test_a_package_that_the_tests_need_is_the_machines_fault(one_sandbox):
         run(one_sandbox, "", "import no_such_package")
 
 
-@pytest.mark.parametrize("victim", ["server", "judge", "nursery"])
+@pytest.mark.parametrize("victim", ["server", "judge", "parent"])
 def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
     name, limits = f"wait-{os.urandom(4).hex()}", ScoreSettings(workers=1, timeout=20)
     code = f"import ctypes, time\nctypes.CDLL(None).prctl(15, b'{name}')\ntime.sleep(40)"
@@ -93,10 +93,10 @@ def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
         assert_passed(run(sandbox, "", timeout=20))
         future = sandbox.submit(Program(code, ""), limits)
         wait_until(candidates, "the program to start")
-        nursery = candidates()[0].parent()
-        server = nursery.parent()
-        (judge,) = set(server.children()) - {nursery}
-        {"server": server, "judge": judge, "nursery": nursery}[victim].kill()
+        parent = candidates()[0].parent()
+        server = parent.parent()
+        (judge,) = set(server.children()) - {parent}
+        {"server": server, "judge": judge, "parent": parent}[victim].kill()
         with pytest.raises(MachineError, match="was killed"):
             future.result()
         assert_passed(run_body(sandbox, "return a + b"))

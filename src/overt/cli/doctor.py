@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     named = [_known(name) for name in args.languages]
     sections = {
-        "sandbox": _layers(),
+        "sandbox": _protections(),
         "toolchains": _toolchains(named or _LANGUAGES),
         "extras": _extras(),
     }
@@ -64,9 +64,9 @@ def _known(language: str) -> str:
     return language
 
 
-def _layers() -> Iterator[Finding]:
-    for layer in survey():
-        yield Finding(layer.name, layer.active, layer.reason)
+def _protections() -> Iterator[Finding]:
+    for protection in survey():
+        yield Finding(protection.name, protection.active, protection.reason)
 
 
 def _toolchains(languages: Sequence[str]) -> Iterator[Finding]:

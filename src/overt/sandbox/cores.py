@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def usable_cores() -> int:
-    """The cores that it may run on, or fewer where a container has a smaller CPU quota."""
+    """The number of cores that this process may run on, capped by a container's CPU quota."""
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
     else:

@@ -1,4 +1,4 @@
-"""Runs a benchmark's reference once, confined like any program, and keeps its values on disk."""
+"""Runs a benchmark's reference solution once, confined, and caches its results on disk."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ _LIMITS = ResourceLimits(cpu_seconds=900, memory_mb=8192, file_mb=4096)
 _CHECKSUM_BYTES = 4
 
 
-def tape_path(oracle: Program) -> Path:
+def values_path(oracle: Program) -> Path:
     """Where the values of `oracle` are cached. Another Python may compute other values."""
     digest = hashlib.sha256(repr(sys.version_info[:3]).encode())
     for text in (oracle.code, oracle.setup, oracle.tests, oracle.entry_point or ""):
@@ -33,18 +33,18 @@ def tape_path(oracle: Program) -> Path:
 
 
 def record(worker: Worker, oracle: Program, path: Path) -> None:
-    """Run `oracle`. Its file appears at `path` whole or not at all."""
+    """Run `oracle`, and write the values that it records to `path` atomically."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=path.parent) as tape:
-            outcome = run_python(worker, oracle, _LIMITS, tape.fileno())
+        with tempfile.TemporaryFile(dir=path.parent) as values:
+            outcome = run_python(worker, oracle, _LIMITS, values.fileno())
             if outcome.status != "passed":
                 raise MachineError(
                     f"the reference for {oracle.entry_point} gave no expected values "
                     f"({outcome.status}): {outcome.output}",
                     f"check the free memory, and the room in {path.parent}",
                 )
-            _seal(tape, path)
+            _store(values, path)
     except OSError as error:
         raise MachineError(
             f"cannot cache a reference's values in {path.parent}: {error}",
@@ -52,8 +52,8 @@ def record(worker: Worker, oracle: Program, path: Path) -> None:
         ) from None
 
 
-def is_whole(path: Path) -> bool:
-    """A damaged file would fail right answers, so each ends with a checksum."""
+def is_intact(path: Path) -> bool:
+    """Whether the file matches its final checksum. A damaged one would fail right answers."""
     try:
         with path.open("rb") as file:
             return _checksum(file, path.stat().st_size - _CHECKSUM_BYTES) == file.read()
@@ -75,15 +75,15 @@ def opened(path: Path | None) -> Iterator[int | None]:
             os.close(fd)
 
 
-def _seal(tape: IO[bytes], path: Path) -> None:
-    """Copy the values into place. Until now they had no name, so a kill left nothing behind."""
-    size = tape.seek(0, os.SEEK_END)
-    tape.seek(0)
-    tape.write(_checksum(tape, size))
-    tape.seek(0)
+def _store(values: IO[bytes], path: Path) -> None:
+    """Add the checksum, and copy the unnamed file, which a kill cannot leave behind, to `path`."""
+    size = values.seek(0, os.SEEK_END)
+    values.seek(0)
+    values.write(_checksum(values, size))
+    values.seek(0)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as copy:
         try:
-            shutil.copyfileobj(tape, copy)
+            shutil.copyfileobj(values, copy)
             copy.flush()
             Path(copy.name).replace(path)
         finally:

@@ -1,4 +1,4 @@
-"""Runs a Python program on a worker, and makes an outcome of how its two processes ended."""
+"""Runs a Python program on a worker, and turns how its two processes ended into an `Outcome`."""
 
 import signal
 import sys
@@ -6,7 +6,7 @@ from typing import Any
 
 from overt.errors import MachineError
 from overt.records import Outcome, Program, Status
-from overt.sandbox.inside.messages import PythonJob, ResourceLimits, Result
+from overt.sandbox.inside.messages import ProcessResult, PythonJob, ResourceLimits
 from overt.sandbox.inside.process.watch import idle_seconds
 from overt.sandbox.inside.python.candidate import MEMORY_STATUS
 from overt.sandbox.worker import Worker
@@ -15,9 +15,9 @@ _PRINTED_CHARACTERS = 1000
 
 
 def run_python(
-    worker: Worker, program: Program, limits: ResourceLimits, tape: int | None = None
+    worker: Worker, program: Program, limits: ResourceLimits, values_fd: int | None = None
 ) -> Outcome:
-    """`limits.cpu_seconds` is for one call of the code."""
+    """`limits.cpu_seconds` applies to each call. `values_fd` is the file of an oracle's values."""
     seconds = limits.cpu_seconds
     texts = (program.code, program.tests, program.setup, program.entry_point)
     # Only on Linux does the server see the CPU time of a running program.
@@ -26,7 +26,7 @@ def run_python(
     whole = limits._replace(
         cpu_seconds=seconds * program.time_factor, idle_seconds=idle_seconds(seconds)
     )
-    result, report = worker.judge(job, whole, tape)
+    result, report = worker.judge(job, whole, values_fd)
     status, detail = _status(result, report, limits)
     if status == "passed":
         text = ""
@@ -41,14 +41,16 @@ def run_python(
     )
 
 
-def _status(result: Result, report: dict[str, Any], limits: ResourceLimits) -> tuple[Status, str]:
+def _status(
+    result: ProcessResult, report: dict[str, Any], limits: ResourceLimits
+) -> tuple[Status, str]:
     status, detail = report.get("status"), report.get("detail", "")
     if status == "missing module":
         raise MachineError(
             f"the tests need a package that is missing. {detail.splitlines()[-1]}",
             "install it in the environment that runs Overt",
         )
-    # The candidate runs ahead of the tests, so a limit that it reached after failing is no news.
+    # A failure outranks a limit: the candidate runs ahead of the tests, so it hit the limit later.
     if status in ("failed", "error", "syntax"):
         return status, detail
     if result.exceeded:
@@ -71,5 +73,5 @@ def _ending(returncode: int) -> str:
 
 
 def _storable(text: str) -> str:
-    """Without lone surrogates, which no UTF-8 file can hold."""
+    """Escape lone surrogates, which a UTF-8 file cannot hold."""
     return text.encode(errors="backslashreplace").decode()

@@ -6,25 +6,24 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from overt.errors import MachineError
 from overt.records import Outcome, Program
 from overt.sandbox import oracles, selftest
-from overt.sandbox.commands import Folder
 from overt.sandbox.cores import usable_cores
-from overt.sandbox.inside.messages import Clear, ResourceLimits, Start
+from overt.sandbox.inside.messages import ClearFolder, ResourceLimits, ServerConfig
 from overt.sandbox.policy.protections import (
     Protection,
     cannot_confine,
-    confined_start,
+    confined_config,
     landlock_abi,
-    unconfined_start,
+    unconfined_config,
 )
 from overt.sandbox.python import run_python
-from overt.sandbox.worker import Workers
+from overt.sandbox.worker import WorkerPool, WorkFolder
 from overt.settings.groups import ScoreSettings
 
 if TYPE_CHECKING:
@@ -32,10 +31,10 @@ if TYPE_CHECKING:
 
 
 class Sandbox:
-    """A context manager. Any thread may use it, and leaving it ends all programs at once.
+    """Runs programs confined. It is thread-safe, and leaving its `with` block kills them all.
 
     `hidden` are folders of benchmark data, which stay unreadable even inside a system folder.
-    `namespaces` and `landlock` hold it below what the machine offers, as an older one would.
+    For tests, `namespaces=False` and a cap on the `landlock` version imitate an older kernel.
     """
 
     def __init__(
@@ -53,7 +52,8 @@ class Sandbox:
         self._lock = threading.RLock()
         self._recordings: dict[Program, Future[Path]] = {}
         self.workers = self._settings.workers or usable_cores()
-        self.survey: list[Protection] = []
+        self.protections: list[Protection] = []
+        self._loaded_toolchains: Toolchains | None = None
 
     def __enter__(self) -> Self:
         if not hasattr(os, "fork"):
@@ -73,8 +73,8 @@ class Sandbox:
 
     @property
     def layers(self) -> tuple[str, ...]:
-        """The names of the active layers."""
-        return tuple(layer.name for layer in self.survey if layer.active)
+        """The names of the active protections, which `run.json` stores as `sandbox_layers`."""
+        return tuple(protection.name for protection in self.protections if protection.active)
 
     def check(self, language: str) -> str:
         """The toolchain's version, once a right program has passed and a wrong one has failed."""
@@ -85,40 +85,37 @@ class Sandbox:
         return f"Python {platform.python_version()}"
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
-        """Queue a program. A fault of the machine is a `MachineError` in the future."""
+        """Queue a program. If the machine fails, the future raises `MachineError`."""
         run = partial(self._run, program, ResourceLimits(limits.timeout, limits.memory_mb))
         if program.oracle is None:
             return self._threads.submit(run)
-        # No thread waits for a reference, so the samples of one problem cannot hold all the cores.
+        # Use a callback: samples that blocked on their reference could occupy every thread.
         future: Future[Outcome] = Future()
         self._recording(program.oracle).add_done_callback(partial(self._resume, run, future))
         return future
 
     @contextmanager
-    def folder(self) -> Iterator[Folder]:
+    def folder(self) -> Iterator[WorkFolder]:
         """An empty folder in which to run commands."""
         with self._servers.borrow() as worker:
             try:
-                yield Folder(worker, self._hidden)
+                yield WorkFolder(worker, self._hidden)
             finally:
                 if worker.alive:
-                    worker.request(Clear())
+                    worker.request(ClearFolder())
 
     @property
     def _toolchains(self) -> "Toolchains":
-        with self._lock:
-            return self._toolchains_once
-
-    @cached_property
-    def _toolchains_once(self) -> "Toolchains":
         from overt.sandbox.languages.toolchains import Toolchains
 
-        return Toolchains(self.folder)
+        with self._lock:
+            self._loaded_toolchains = self._loaded_toolchains or Toolchains(self.folder)
+            return self._loaded_toolchains
 
-    def _run(self, program: Program, limits: ResourceLimits, tape: Path | None = None) -> Outcome:
+    def _run(self, program: Program, limits: ResourceLimits, values: Path | None = None) -> Outcome:
         if program.language != "python":
             return self._toolchains.run(program, limits)
-        with self._servers.borrow() as worker, oracles.opened(tape) as fd:
+        with self._servers.borrow() as worker, oracles.opened(values) as fd:
             return run_python(worker, program, limits, fd)
 
     def _recording(self, oracle: Program) -> Future[Path]:
@@ -128,8 +125,8 @@ class Sandbox:
             return self._recordings[oracle]
 
     def _record(self, oracle: Program) -> Path:
-        path = oracles.tape_path(oracle)
-        if not oracles.is_whole(path):
+        path = oracles.values_path(oracle)
+        if not oracles.is_intact(path):
             with self._servers.borrow() as worker:
                 oracles.record(worker, oracle, path)
         return path
@@ -142,14 +139,16 @@ class Sandbox:
         except RuntimeError:  # The sandbox is closing.
             future.cancel()
         else:
-            started.add_done_callback(partial(_pass_on, future))
+            started.add_done_callback(partial(_copy_result, future))
 
-    def _start_servers(self) -> Workers:
+    def _start_servers(self) -> WorkerPool:
         if self._settings.sandbox == "none":
-            self.survey = [Protection("none", True, "generated code runs with all your rights")]
-            return _tested(unconfined_start())
+            self.protections = [
+                Protection("none", True, "generated code runs with all your rights")
+            ]
+            return _tested_pool(unconfined_config())
         abi = min(landlock_abi(), self._landlock or 1000)
-        self.survey = [
+        self.protections = [
             Protection("landlock", True, f"version {abi}"),
             Protection("seccomp", True),
             Protection("limits", True),
@@ -157,27 +156,27 @@ class Sandbox:
         why_not = "not asked for"
         if self._namespaces:
             try:
-                servers = _tested(confined_start(abi, True, self._hidden))
+                servers = _tested_pool(confined_config(abi, True, self._hidden))
             except MachineError as error:
                 why_not = error.message.rpartition("server ended: ")[2]
             else:
-                self.survey.append(Protection("namespaces", True))
+                self.protections.append(Protection("namespaces", True))
                 return servers
-        self.survey.append(Protection("namespaces", False, why_not))
-        start = confined_start(abi, False, self._hidden)
+        self.protections.append(Protection("namespaces", False, why_not))
+        config = confined_config(abi, False, self._hidden)
         try:
-            return _tested(start)
+            return _tested_pool(config)
         except MachineError as error:
             if "RLIMIT" in error.message or "cannot be confined" in error.message:
                 raise
             raise cannot_confine(error.message) from None
 
 
-def _tested(start: Start) -> Workers:
-    servers = Workers(start)
+def _tested_pool(config: ServerConfig) -> WorkerPool:
+    servers = WorkerPool(config)
     try:
         with servers.borrow() as worker:
-            if start.landlock_abi:
+            if config.landlock_abi:
                 selftest.check_guards(worker)
     except BaseException:
         servers.close()
@@ -185,7 +184,7 @@ def _tested(start: Start) -> Workers:
     return servers
 
 
-def _pass_on(target: Future[Outcome], source: Future[Outcome]) -> None:
+def _copy_result(target: Future[Outcome], source: Future[Outcome]) -> None:
     with suppress(InvalidStateError):
         if source.cancelled():
             target.cancel()
@@ -196,9 +195,9 @@ def _pass_on(target: Future[Outcome], source: Future[Outcome]) -> None:
 
 
 def survey() -> list[Protection]:
-    """Each layer, whether it works on this machine, and why not."""
+    """Start a sandbox, and report which protections work here and why the others do not."""
     try:
         with Sandbox() as sandbox:
-            return sandbox.survey
+            return sandbox.protections
     except MachineError as error:
         return [Protection("confinement", False, error.message)]

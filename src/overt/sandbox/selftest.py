@@ -1,4 +1,4 @@
-"""The programs that prove a sandbox before any sample is given to it."""
+"""Self-tests that a sandbox must pass before it runs any sample."""
 
 import tempfile
 from pathlib import Path
@@ -45,7 +45,7 @@ def answer():
 
 
 def check_guards(worker: Worker) -> None:
-    """Raise unless a program is kept from a file that is made for the purpose."""
+    """Raise if a program can touch a canary file, open a socket or signal its parent."""
     with tempfile.TemporaryDirectory(prefix="overt-") as folder:
         canary = Path(folder, "canary")
         canary.touch(0o600)

@@ -1,4 +1,4 @@
-"""Overt's end of the fork servers."""
+"""The client side of the fork servers: start them, send them requests, and pool them."""
 
 import marshal
 import os
@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -16,14 +16,16 @@ from typing import IO, Any
 from overt.errors import MachineError
 from overt.sandbox.inside import messages
 from overt.sandbox.inside.messages import (
+    ProcessResult,
     PythonJob,
     ResourceLimits,
-    Result,
+    RunCommand,
     RunPython,
+    ServerConfig,
     ServerFault,
-    Start,
 )
 from overt.sandbox.inside.process.folder import remove_tree
+from overt.sandbox.policy.paths import readable_by_commands
 
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]);"
@@ -33,10 +35,10 @@ _HINT = "see `overt doctor`; the same command then scores the samples that are l
 
 
 class Worker:
-    """One thread uses it at a time, but any thread may `interrupt` it."""
+    """The client of one fork server. One thread uses it at a time, but any may `interrupt` it."""
 
-    def __init__(self, start: Start) -> None:
-        self._start = start
+    def __init__(self, config: ServerConfig) -> None:
+        self._config = config
         self._job, self._report, self._errors = _scratch_file(), _scratch_file(), _scratch_file()
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(None)
@@ -52,25 +54,25 @@ class Worker:
         environment = {"PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
         needed = ("LD_LIBRARY_PATH", "PYTHONHOME")
         return subprocess.Popen(
-            [*_python("process.namespaces"), *command] if self._start.private_folder else command,
+            [*_python("process.namespaces"), *command] if self._config.private_folder else command,
             env=environment | {name: os.environ[name] for name in needed if name in os.environ},
             stdin=subprocess.DEVNULL,
             stdout=self._errors,
             stderr=self._errors,
             cwd="/",
             pass_fds=fds,
-            # In a session of its own it outlives a kill of Overt's group, and can clean up.
+            # Its own session lets the server survive a kill of Overt's group, and clean up.
             start_new_session=True,
         )
 
     def connect(self) -> None:
         """Wait until the server is ready."""
-        self.inside = self.request(self._start)
+        self.inside = self.request(self._config)
 
     @property
     def folder(self) -> Path:
         """The folder, as Overt sees it."""
-        if self._start.private_folder:
+        if self._config.private_folder:
             return Path(f"/proc/{self._process.pid}/root{self.inside}")
         return Path(self.inside)
 
@@ -90,12 +92,12 @@ class Worker:
         return reply
 
     def judge(
-        self, job: PythonJob, limits: ResourceLimits, tape: int | None
-    ) -> tuple[Result, dict[str, Any]]:
-        """How the candidate's process ended, and the judge's report."""
+        self, job: PythonJob, limits: ResourceLimits, values_fd: int | None
+    ) -> tuple[ProcessResult, dict[str, Any]]:
+        """Run a Python job. Return how the candidate's process ended, and the judge's report."""
         messages.replace_file(self._job.fileno(), marshal.dumps(tuple(job)))
         messages.replace_file(self._report.fileno(), b"")
-        result = self.request(RunPython(limits), tape)
+        result = self.request(RunPython(limits), values_fd)
         report = messages.read_file(self._report.fileno())
         return result, marshal.loads(report) if report else {}
 
@@ -118,15 +120,15 @@ class Worker:
             with suppress(OSError):
                 if os.getsid(pid) == self._process.pid:
                     os.killpg(os.getpgid(pid), signal.SIGKILL)
-        if self.inside and not self._start.private_folder:
+        if self.inside and not self._config.private_folder:
             remove_tree(self.inside)
 
 
-class Workers:
-    """Servers that start when they are first needed. One that has died is replaced."""
+class WorkerPool:
+    """A pool of fork servers, each started on first use and replaced if it dies."""
 
-    def __init__(self, start: Start) -> None:
-        self._start = start
+    def __init__(self, config: ServerConfig) -> None:
+        self._config = config
         self._lock = threading.Lock()
         self._all: set[Worker] = set()
         self._idle: list[Worker] = []
@@ -155,7 +157,7 @@ class Workers:
             if self._idle:
                 return self._idle.pop()
             try:
-                worker = Worker(self._start)
+                worker = Worker(self._config)
             except OSError as error:
                 hint = "pass a lower --workers, or raise the limits that `ulimit -a` shows"
                 raise MachineError(f"cannot start the sandbox's server: {error}", hint) from None
@@ -172,6 +174,31 @@ class Workers:
         self.interrupt()
         for worker in list(self._all):
             worker.close()
+
+
+class WorkFolder:
+    """An empty folder in which commands run confined. It is also their HOME and TMPDIR."""
+
+    def __init__(self, worker: Worker, hidden: tuple[Path, ...]) -> None:
+        self._worker = worker
+        self._hidden = hidden
+        self.path = worker.folder
+        """The path for Overt's own process. It may lead through /proc, so do not resolve it."""
+        self.inside = worker.inside
+        """The same folder as the commands see it."""
+
+    def run(
+        self,
+        argv: Sequence[str | Path],
+        limits: ResourceLimits,
+        env: Mapping[str, str] | None = None,
+        readable: Iterable[str | Path] = (),
+    ) -> ProcessResult:
+        """Run `argv[0]`, an absolute path or `./name`. Raise `MachineError` if it cannot start."""
+        paths = readable_by_commands(tuple(readable), self._hidden)
+        command = RunCommand(tuple(map(str, argv)), limits, dict(env or {}), paths)
+        result: ProcessResult = self._worker.request(command)
+        return result
 
 
 def _python(module: str) -> list[str]:

@@ -5,10 +5,10 @@ import pytest
 
 from overt.errors import InputError, MachineError
 from overt.records import Program
-from overt.sandbox.commands import ResourceLimits
+from overt.sandbox.inside.messages import ResourceLimits
 from overt.sandbox.languages import LANGUAGES, toolchains
 from overt.sandbox.languages.cache import cache_root
-from overt.sandbox.languages.row import Cache, Library
+from overt.sandbox.languages.row import BuildCache, Library
 from overt.sandbox.languages.search import find_installation
 from overt.sandbox.sandbox import Sandbox
 from tests.support.toolchains import judge, other_than
@@ -54,7 +54,7 @@ def test_only_tests_that_reach_their_end_pass(sandbox, code, status):
     assert bash(sandbox, code, timeout=0.3).status == status
 
 
-def test_the_proof_is_not_stored(sandbox):
+def test_the_sentinel_is_not_stored(sandbox):
     assert bash(sandbox, RIGHT + "; echo hello").output == "hello"
 
 
@@ -136,7 +136,7 @@ def test_limits_that_no_program_could_meet_are_an_error(sandbox, row):
 
 
 def test_a_cache_is_built_once_and_candidates_cannot_change_it(row):
-    recipe = Cache({"make": "echo $RANDOM$RANDOM > cache/made"}, "bash make")
+    recipe = BuildCache({"make": "echo $RANDOM$RANDOM > cache/made"}, "bash make")
     row(cache=recipe, env={"CACHE": "{cache}"})
     code = (
         "cat $CACHE/made; { echo x > $CACHE/made; rm $CACHE/made; touch $CACHE/new; } 2>/dev/null"
@@ -151,7 +151,7 @@ def test_a_cache_is_built_once_and_candidates_cannot_change_it(row):
 
 
 def test_a_cache_that_fails_to_build_is_not_kept(sandbox, row):
-    row(cache=Cache({"make": "touch cache/half; echo broken; exit 1"}, "bash make"))
+    row(cache=BuildCache({"make": "touch cache/half; echo broken; exit 1"}, "bash make"))
     with pytest.raises(MachineError, match="broken"):
         sandbox.check("bash")
     assert not list(cache_root().glob("*/*"))

@@ -1,4 +1,4 @@
-"""What Overt and a fork server say to each other. Both ends are trusted."""
+"""The messages between Overt and a fork server. Both ends are trusted, so they are pickled."""
 
 import os
 import pickle
@@ -21,14 +21,14 @@ class ResourceLimits(NamedTuple):
     """How long it may sleep or wait. Unset, it follows from `cpu_seconds`."""
 
 
-class Start(NamedTuple):
-    """The first message to a server."""
+class ServerConfig(NamedTuple):
+    """The first message to a server: how it must confine its children."""
 
     landlock_abi: int
     """0 for a server that confines nothing."""
     seccomp_filter: bytes
     signals_filter: bytes
-    """A second filter, which is empty where Landlock keeps signals inside."""
+    """A second seccomp filter, for signals. Empty if Landlock restricts them."""
     private_folder: str | None
     """Where to mount the folder. None for a server without namespaces."""
     temporary: str
@@ -37,7 +37,7 @@ class Start(NamedTuple):
 
 
 class RunPython(NamedTuple):
-    """Judge the job in the job file. The server never reads it, so no child inherits tests."""
+    """Run the job in the job file. The server never reads that, so no fork inherits the tests."""
 
     limits: ResourceLimits
 
@@ -49,7 +49,7 @@ class RunCommand(NamedTuple):
     readable: tuple[str, ...]
 
 
-class Clear(NamedTuple):
+class ClearFolder(NamedTuple):
     """Empty the folder."""
 
 
@@ -63,10 +63,10 @@ class PythonJob(NamedTuple):
     script: bool
     seconds_per_call: float
     time_each_call: bool
-    """False where the limit on all calls together is the same, and the server sees to it."""
+    """False if the limit for a call equals the total limit, which the server enforces anyway."""
 
 
-class Result(NamedTuple):
+class ProcessResult(NamedTuple):
     """How a command, or a candidate's process, ended."""
 
     returncode: int
@@ -86,7 +86,7 @@ class ServerFault(NamedTuple):
 
 
 def send(channel: socket.socket, message: object, fd: int | None = None) -> None:
-    """Send a message, and with it an open file."""
+    """Send a length-prefixed pickle, optionally with a file descriptor."""
     body = pickle.dumps(message)
     frame = len(body).to_bytes(4) + body
     sent = 0 if fd is None else socket.send_fds(channel, [frame], [fd])
@@ -95,7 +95,7 @@ def send(channel: socket.socket, message: object, fd: int | None = None) -> None
 
 
 def receive(channel: socket.socket) -> tuple[Any, int | None]:
-    """The next message and its file. `EOFError` when the other end is gone."""
+    """The next message and its file descriptor. Raise `EOFError` if the other end closed."""
     header, fds, _, _ = socket.recv_fds(channel, 4, 1)
     size = int.from_bytes(header + _read(channel, 4 - len(header)))
     return pickle.loads(_read(channel, size)), fds[0] if fds else None
@@ -106,7 +106,7 @@ def send_files(channel: socket.socket, fds: list[int]) -> None:
 
 
 def receive_files(channel: socket.socket) -> list[int]:
-    """Up to four files, or none when the other end is gone."""
+    """Receive up to four file descriptors, or none if the other end closed."""
     try:
         return socket.recv_fds(channel, 1, 4)[1]
     except ConnectionError:

@@ -1,5 +1,5 @@
 """The fork server: a warm interpreter that forks confined children and runs no program itself."""
-# Importing pathlib would make every fork dearer.
+# Importing pathlib would make every fork slower.
 # ruff: noqa: PTH101, PTH114, PTH118
 
 import gc
@@ -13,41 +13,41 @@ from contextlib import closing, suppress
 from typing import NoReturn
 
 from overt.sandbox.inside.messages import (
-    Clear,
+    ClearFolder,
+    ProcessResult,
     ResourceLimits,
-    Result,
     RunCommand,
     RunPython,
+    ServerConfig,
     ServerFault,
-    Start,
     receive,
     send,
 )
 from overt.sandbox.inside.process.confinement import Guards, prepare_server
 from overt.sandbox.inside.process.folder import DiskFolder, PrivateFolder, is_untouched
 from overt.sandbox.inside.process.launcher import Launcher
-from overt.sandbox.inside.process.watch import Watch
+from overt.sandbox.inside.process.watch import Watchdog
 from overt.sandbox.inside.python.judge import HARMLESS_MODULES
 from overt.sandbox.inside.python.supervisor import Supervisor
-from overt.sandbox.inside.python.warm_up import rehearse
+from overt.sandbox.inside.python.warm_up import warm_up
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-class Server:
-    def __init__(self, control: socket.socket, start: Start, files: list[int]) -> None:
+class ForkServer:
+    def __init__(self, control: socket.socket, config: ServerConfig, files: list[int]) -> None:
         self._control = control
         self._files = files
-        self._start = start
+        self._config = config
         self._child_ended, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        private = start.private_folder
-        self._folder = PrivateFolder(private) if private else DiskFolder(start.temporary)
+        private = config.private_folder
+        self._folder = PrivateFolder(private) if private else DiskFolder(config.temporary)
         path = self._folder.path
         self._environment = {"HOME": path, "TMPDIR": path, "PATH": "/usr/bin:/bin"}
-        self._team: Supervisor | None = None
+        self._supervisor: Supervisor | None = None
 
     def serve(self) -> NoReturn:
         os.environ.clear()
@@ -55,7 +55,7 @@ class Server:
         send(self._control, self._folder.path)
         while True:
             message, fd = receive(self._control)
-            reply: Result | ServerFault | None
+            reply: ProcessResult | ServerFault | None
             try:
                 reply = self._handle(message, fd)
             except OSError as error:
@@ -65,10 +65,12 @@ class Server:
             send(self._control, reply)
 
     def close(self) -> None:
-        self._end_team()
+        self._end_supervisor()
         self._folder.remove()
 
-    def _handle(self, message: RunPython | RunCommand | Clear, fd: int | None) -> Result | None:
+    def _handle(
+        self, message: RunPython | RunCommand | ClearFolder, fd: int | None
+    ) -> ProcessResult | None:
         if isinstance(message, RunCommand):
             return self._run_command(message)
         try:
@@ -77,29 +79,31 @@ class Server:
             self._clear()
 
     def _clear(self) -> None:
-        if self._team and not self._team.programs_left:
-            self._end_team()
+        if self._supervisor and not self._supervisor.programs_left:
+            self._end_supervisor()
         if not is_untouched(self._folder.path):
-            self._end_team()
+            self._end_supervisor()
             self._folder.remove()
             self._folder.create()
 
-    def _end_team(self) -> None:
-        team, self._team = self._team, None
-        if team:
-            team.close()
+    def _end_supervisor(self) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor:
+            supervisor.close()
 
-    def _run_python(self, limits: ResourceLimits, tape: int | None) -> Result:
-        if not self._team or self._team.limits != limits:
-            self._end_team()
-            self._team = Supervisor(self._launcher(self._start.readable), limits, self._files)
+    def _run_python(self, limits: ResourceLimits, values_fd: int | None) -> ProcessResult:
+        if not self._supervisor or self._supervisor.limits != limits:
+            self._end_supervisor()
+            self._supervisor = Supervisor(
+                self._launcher(self._config.readable), limits, self._files
+            )
         with self._watch(limits) as watch:
-            return self._team.run(watch, tape)
+            return self._supervisor.run(watch, values_fd)
 
-    def _run_command(self, command: RunCommand) -> Result:
+    def _run_command(self, command: RunCommand) -> ProcessResult:
         program = os.path.join(self._folder.path, command.argv[0])
         if command.argv[0].startswith("./") and not os.path.islink(program):
-            # Without namespaces chmod does nothing, so a linker cannot mark what it wrote.
+            # Without namespaces a confined chmod does nothing, so linkers cannot set the x bit.
             with suppress(FileNotFoundError):
                 os.chmod(program, 0o700)
         limits, ended = command.limits, self._child_ended
@@ -116,25 +120,25 @@ class Server:
             return watch.result(group.returncode or 0, group.leader_seconds + group.other_seconds)
 
     def _launcher(self, readable: tuple[str, ...]) -> Launcher:
-        start, path = self._start, self._folder.path
-        return Launcher(Guards(start, path, readable) if start.landlock_abi else None, path)
+        config, path = self._config, self._folder.path
+        return Launcher(Guards(config, path, readable) if config.landlock_abi else None, path)
 
-    def _watch(self, limits: ResourceLimits) -> "closing[Watch]":
-        return closing(Watch(limits, self._folder, self._control.fileno()))
+    def _watch(self, limits: ResourceLimits) -> "closing[Watchdog]":
+        return closing(Watchdog(limits, self._folder, self._control.fileno()))
 
 
-def _warm_up(import_path: tuple[str, ...]) -> None:
+def _prepare_interpreter(import_path: tuple[str, ...]) -> None:
     sys.path[:] = import_path
     sys.argv[:] = ["program.py"]
     for module in HARMLESS_MODULES:
         importlib.import_module(module)
     site.setquit()
-    rehearse()
+    warm_up()
     sys.dont_write_bytecode = True
-    # Standard input is opened anew, as the inherited /dev/null lies on a writable mount.
+    # Reopen standard input, because the inherited /dev/null is on a writable mount.
     os.close(0)
     os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
-    # The collector would otherwise write to, and so copy, every page that a child inherits.
+    # Otherwise a child's garbage collector would trigger copy-on-write on every inherited page.
     gc.collect()
     gc.freeze()
 
@@ -146,7 +150,7 @@ def _renumber(inherited: str) -> int:
 
 
 def main(arguments: list[str]) -> None:
-    """Serve until Overt closes the socket or dies. It, the job and the report are the arguments."""
+    """Serve until Overt disconnects. The arguments are the fds of the socket, job and report."""
     socket_fd, *files = map(_renumber, arguments)
     control = socket.socket(fileno=socket_fd)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -154,10 +158,10 @@ def main(arguments: list[str]) -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
-        start, _ = receive(control)
+        config, _ = receive(control)
         prepare_server()
-        _warm_up(start.import_path)
-        with closing(Server(control, start, files)) as server:
+        _prepare_interpreter(config.import_path)
+        with closing(ForkServer(control, config, files)) as server:
             server.serve()
     except (EOFError, ConnectionError):
         return

@@ -1,4 +1,4 @@
-"""Keep what a toolchain builds once. Candidates get these folders read-only."""
+"""Caches what a toolchain builds once, such as precompiled headers. Programs can only read it."""
 
 import hashlib
 import shutil
@@ -10,7 +10,7 @@ import filelock
 import platformdirs
 
 from overt.errors import MachineError
-from overt.sandbox.languages.row import Cache
+from overt.sandbox.languages.row import BuildCache
 from overt.sandbox.languages.search import Installation
 
 
@@ -18,8 +18,8 @@ def cache_root() -> Path:
     return platformdirs.user_cache_path("overt") / "toolchains"
 
 
-def cached(cache: Cache, installation: Installation, build: Callable[[Path], None]) -> Path:
-    """The folder for `cache`. If there is none yet, `build` makes it at the path that it gets."""
+def cached(cache: BuildCache, installation: Installation, build: Callable[[Path], None]) -> Path:
+    """The folder for `cache`. If it does not exist yet, `build(path)` creates it, under a lock."""
     root = cache_root().resolve()
     target = root / _key(cache, installation)
     try:
@@ -35,7 +35,7 @@ def cached(cache: Cache, installation: Installation, build: Callable[[Path], Non
     return target
 
 
-def _key(cache: Cache, installation: Installation) -> str:
+def _key(cache: BuildCache, installation: Installation) -> str:
     """Changes with the recipe and with any upgrade of the tools."""
     tools = [(path, Path(path).stat().st_mtime_ns) for path in installation.tools.values()]
     facts = repr((cache, tools, installation.version, installation.library))

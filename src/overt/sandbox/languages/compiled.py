@@ -1,7 +1,7 @@
 """Languages with a build step. Standards, flags and libraries are MultiPL-E's."""
 
-from overt.sandbox.languages.interpreted import INTERPRETED, seal_javascript
-from overt.sandbox.languages.row import Cache, Language, Library, before
+from overt.sandbox.languages.interpreted import INTERPRETED, javascript_sentinel
+from overt.sandbox.languages.row import BuildCache, Language, Library, before
 
 _CPP_INCLUDES = "#include<assert.h>\n#include<bits/stdc++.h>\n"
 
@@ -22,28 +22,28 @@ _GO_IMPORTS = "".join(f'import _ "{package}"\n' for package in _GO_PACKAGES.spli
 _GO_TEST = f'package main\n{_GO_IMPORTS}import "testing"\nfunc TestF(t *testing.T) {{}}'
 
 
-def precompiled_header(text: str, compiler: str) -> Cache:
+def precompiled_header(text: str, compiler: str) -> BuildCache:
     """`{cache}/common.h`, which g++ loads at once instead of parsing it."""
-    return Cache({"cache/common.h": text}, f"{compiler} -x c++-header cache/common.h")
+    return BuildCache({"cache/common.h": text}, f"{compiler} -x c++-header cache/common.h")
 
 
 def _use_precompiled_header(code: str) -> str:
-    """g++ takes a precompiled header only as the first thing in a file."""
+    """Swap the prompt's includes for the precompiled header, which must come first in a file."""
     if code.startswith(_CPP_INCLUDES):
         return '#include "common.h"\n\n' + code.removeprefix(_CPP_INCLUDES)
     return code
 
 
-def _seal_cpp(tests: str, proof: str) -> str:
-    """Code that defines NDEBUG would switch the assertions off."""
+def _cpp_sentinel(tests: str, sentinel: str) -> str:
+    """Add the sentinel, and switch assertions back on in case the code defined NDEBUG."""
     strict = tests.replace("int main", "\n#undef NDEBUG\n#include <assert.h>\nint main", 1)
-    return before("}", '__builtin_printf("%s");')(strict, proof)
+    return before("}", '__builtin_printf("%s");')(strict, sentinel)
 
 
-def _seal_csharp(tests: str, proof: str) -> str:
-    """`Debug.Assert` only prints, so the tests get an assertion that throws."""
+def _csharp_sentinel(tests: str, sentinel: str) -> str:
+    """Add the sentinel, and replace `Debug.Assert`, which only prints, with one that throws."""
     strict = tests.replace("Debug.Assert(", "OvertTests.Assert(")
-    return before("}", 'System.Console.Error.Write("%s");', depth=2)(strict, proof) + (
+    return before("}", 'System.Console.Error.Write("%s");', depth=2)(strict, sentinel) + (
         "\nstatic class OvertTests { public static void Assert(bool holds) {"
         ' if (!holds) throw new System.Exception("Assertion failed"); } }\n'
     )
@@ -59,7 +59,7 @@ COMPILED = {
         cache=precompiled_header(_CPP_INCLUDES, "g++ -std=c++17"),
         build="g++ -std=c++17 -I{cache} -fmax-errors=3 main.cpp -o main",
         run="./main",
-        seal=_seal_cpp,
+        add_sentinel=_cpp_sentinel,
         failure="Assertion .* failed",
         probe=(_CPP_INCLUDES + "int f() { return ANSWER; }", "int main() { assert(f() == 1); }"),
     ),
@@ -70,7 +70,7 @@ COMPILED = {
         file="main.cs",
         build="mcs -r:System.Numerics.dll main.cs -out:main.exe",
         run="mono main.exe",
-        seal=_seal_csharp,
+        add_sentinel=_csharp_sentinel,
         failure="Assertion failed",
         env={"MONO_DISABLE_SHARED_AREA": "1"},
         readable=("/etc/mono",),
@@ -86,7 +86,7 @@ COMPILED = {
         file="main.d",
         build="ldc2 -unittest main.d -of=main",
         run="./main",
-        seal=before("}", 'import core.stdc.stdio : printf; printf("%s");', depth=2),
+        add_sentinel=before("}", 'import core.stdc.stdio : printf; printf("%s");', depth=2),
         failure=r"unittest\] (unittest failure|Assertion failure)",
         readable=("/etc/ldc2.conf",),
         probe=("int f() { return ANSWER; }", "unittest { assert(f() == 1); }\nvoid main(){}"),
@@ -98,10 +98,10 @@ COMPILED = {
         locate="go env GOROOT",
         file="main_test.go",
         # `go test` compiles and vets every package that a program imports, once for each cache.
-        cache=Cache({"main_test.go": _GO_TEST}, _GO_BUILD, env={"GOCACHE": "{folder}/cache"}),
+        cache=BuildCache({"main_test.go": _GO_TEST}, _GO_BUILD, env={"GOCACHE": "{folder}/cache"}),
         build=_GO_BUILD,
         run="./main",
-        seal=before("}", 'if !t.Failed() { println("%s") }'),
+        add_sentinel=before("}", 'if !t.Failed() { println("%s") }'),
         failure=r"(?s)\A(?!.*\npanic: ).*--- FAIL",
         env={"GOCACHE": "{cache}", "CGO_ENABLED": "0", "GOPROXY": "off", "GOTOOLCHAIN": "local"},
         probe=(
@@ -116,13 +116,13 @@ COMPILED = {
         library=Library("javatuples*.jar", ("/usr/share/java", "/usr/multiple")),
         file="Problem.java",
         # The compiler's own classes, ready to be mapped into memory. JDK 12 and older make none.
-        cache=Cache(
+        cache=BuildCache(
             {"A.java": "import java.util.*;\nclass A { Object a = Arrays.asList(1).stream(); }"},
             f"{_JAVAC} -J-XX:ArchiveClassesAtExit=cache/javac.jsa A.java",
         ),
         build=JAVAC + " -cp {library} Problem.java",
         run=JAVA + " -cp .:{library} Problem",
-        seal=before("}", 'java.lang.System.err.print("%s");', depth=2),
+        add_sentinel=before("}", 'java.lang.System.err.print("%s");', depth=2),
         failure="java.lang.AssertionError",
         readable=("/etc/java*",),
         probe=(
@@ -139,7 +139,7 @@ COMPILED = {
         file="main.rs",
         build="rustc -A warnings -C strip=debuginfo main.rs -o main",
         run="./main",
-        seal=before("}", 'print!("%s");'),
+        add_sentinel=before("}", 'print!("%s");'),
         failure="assertion.* failed",
         probe=("fn f() -> i32 { ANSWER }", "fn main() { assert_eq!(f(), 1); }"),
     ),
@@ -150,7 +150,7 @@ COMPILED = {
         file="main.scala",
         build="scalac -J-XX:TieredStopAtLevel=1 -nobootcp main.scala",
         run="scala -J-Xmx{memory_mb}m -nobootcp -cp . Problem",
-        seal=before("}", 'java.lang.System.err.print("%s");', depth=2),
+        add_sentinel=before("}", 'java.lang.System.err.print("%s");', depth=2),
         failure="java.lang.AssertionError",
         env={"JAVA_OPTS": "-XX:+UseSerialGC -XX:-UsePerfData"},
         readable=("/etc/java*",),
@@ -168,7 +168,7 @@ COMPILED = {
         # Strict checks were off by default until TypeScript 6.
         build="tsc --target esnext --module commonjs --strict false --skipLibCheck main.ts",
         run="node main.js",
-        seal=seal_javascript,
+        add_sentinel=javascript_sentinel,
         failure="ERR_ASSERTION",
         readable=INTERPRETED["javascript"].readable,
         probe=(

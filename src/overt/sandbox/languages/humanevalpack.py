@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from overt.sandbox.languages.compiled import COMPILED, JAVA, JAVAC, precompiled_header
 from overt.sandbox.languages.interpreted import INTERPRETED
-from overt.sandbox.languages.row import Cache, Library, before
+from overt.sandbox.languages.row import BuildCache, Library, before
 
 # The benchmark puts these before every C++ answer.
 _CPP_HEADERS = (
@@ -60,10 +60,10 @@ _CARGO_BUILD = (
 )
 
 
-def _seal_rust(tests: str, proof: str) -> str:
-    """The tests call `gen_range` as rand 0.4 spelt it; distributions ship rand 0.8."""
+def _rust_sentinel(tests: str, sentinel: str) -> str:
+    """Add the sentinel, and port `gen_range` from rand 0.4 to 0.8, which distributions ship."""
     current = re.sub(r"\.gen_range\(([^,()]+), ", r".gen_range(\1..", tests)
-    return before("}", 'print!("%s");', depth=2)(current, proof)
+    return before("}", 'print!("%s");', depth=2)(current, sentinel)
 
 
 HUMANEVALPACK = {
@@ -108,11 +108,11 @@ HUMANEVALPACK = {
         tools=("rustc", "cargo", "cc"),
         install="apt install cargo gcc librust-md5-dev librust-rand-dev librust-regex-dev",
         library=Library("md5*", ("/usr/share/cargo/registry",)),
-        cache=Cache({"Cargo.toml": _CARGO_TOML, "src/lib.rs": ""}, _CARGO_BUILD),
+        cache=BuildCache({"Cargo.toml": _CARGO_TOML, "src/lib.rs": ""}, _CARGO_BUILD),
         build="rustc --test --edition 2021 -A warnings -C strip=debuginfo main.rs -o main "
         "-L {cache}/debug/deps " + " ".join(f"--extern {crate}" for crate in _CRATES),
         run="./main --nocapture",
-        seal=_seal_rust,
+        add_sentinel=_rust_sentinel,
         probe=(
             "use {md5, rand::Rng, regex::Regex};\nfn f() -> i32 { ANSWER }",
             "mod tests { #[test] fn f() { assert!(super::f() == 1); } }",

@@ -5,16 +5,16 @@ import re
 from overt.sandbox.languages.row import Language, after, before
 
 
-def seal_javascript(tests: str, proof: str) -> str:
-    """`console.assert` only prints, so the tests get an assertion that throws."""
+def javascript_sentinel(tests: str, sentinel: str) -> str:
+    """Add the sentinel, and replace `console.assert`, which only prints, with one that throws."""
     strict = re.sub(r"\bconsole\.assert\b", "require('node:assert').ok", tests)
-    return after(";require('node:process').stdout.write('%s');")(strict, proof)
+    return after(";require('node:process').stdout.write('%s');")(strict, sentinel)
 
 
-def _seal_racket(tests: str, proof: str) -> str:
-    """RackUnit catches a failed check and goes on, unless it is told to call checks bare."""
+def _racket_sentinel(tests: str, sentinel: str) -> str:
+    """Add the sentinel, and make a failed check raise. RackUnit would catch it and go on."""
     strict = "(require rackunit)\n(current-check-around (lambda (check) (check)))\n"
-    return after('(display "%s")')(strict + tests, proof)
+    return after('(display "%s")')(strict + tests, sentinel)
 
 
 INTERPRETED = {
@@ -24,7 +24,7 @@ INTERPRETED = {
         install="apt install bash",
         file="main.sh",
         run="bash main.sh",
-        seal=after("builtin printf '%s'"),
+        add_sentinel=after("builtin printf '%s'"),
         syntax=r"main\.sh: line \d+: (syntax error|unexpected EOF)",
         failure=r"exit status 1\Z",
         probe=("f() { cat <<< ANSWER; }", "set -e\n[[ $(f) = 1 ]]"),
@@ -35,7 +35,7 @@ INTERPRETED = {
         install="apt install elixir",
         file="main.exs",
         run="elixir main.exs",
-        seal=before("end", 'IO.write("%s")', depth=2),
+        add_sentinel=before("end", 'IO.write("%s")', depth=2),
         syntax=r"\*\* \((Syntax|TokenMissing|Compile|MismatchedDelimiter)Error\)",
         failure=r"Assertion with \S+ failed",
         # Idle schedulers spin, which would count as the candidate's CPU time.
@@ -52,7 +52,7 @@ INTERPRETED = {
         install="apt install ghc",
         file="main.hs",
         run="runghc main.hs",
-        seal=after('  Prelude.putStr "%s"'),
+        add_sentinel=after('  Prelude.putStr "%s"'),
         syntax=r"main\.hs:\S+ error",
         failure="assertion failed",
         readable=("/var/lib/ghc",),
@@ -65,7 +65,7 @@ INTERPRETED = {
         locate="node -p process.execPath",
         file="main.js",
         run="node main.js",
-        seal=seal_javascript,
+        add_sentinel=javascript_sentinel,
         syntax=r"(?m)^SyntaxError",
         failure="ERR_ASSERTION",
         readable=("/etc/ssl/openssl.cnf",),
@@ -78,7 +78,7 @@ INTERPRETED = {
         locate="julia --startup-file=no -e print(Sys.BINDIR)",
         file="main.jl",
         run="julia --startup-file=no -O0 main.jl",
-        seal=after('Base.print("%s")'),
+        add_sentinel=after('Base.print("%s")'),
         syntax="ParseError|LoadError: syntax",
         failure="Test Failed",
         env={"OPENBLAS_NUM_THREADS": "1"},
@@ -90,7 +90,7 @@ INTERPRETED = {
         install="apt install lua5.3 lua-unit",
         file="main.lua",
         run="lua main.lua",
-        seal=before("end", "io.stdout:write('%s')"),
+        add_sentinel=before("end", "io.stdout:write('%s')"),
         syntax=r"lua: main\.lua:\d+: .* near ",
         failure=r"\b1 failure",
         inherit=("LUA_PATH",),
@@ -106,7 +106,7 @@ INTERPRETED = {
         install="apt install ocaml-interp",
         file="main.ml",
         run="ocaml main.ml",
-        seal=after('let () = Stdlib.print_string "%s"'),
+        add_sentinel=after('let () = Stdlib.print_string "%s"'),
         syntax=r"(?m)^Error:",
         failure="Assert_failure",
         probe=("let f () = ANSWER", "let assertions = assert (f () = 1)"),
@@ -118,7 +118,7 @@ INTERPRETED = {
         locate="perl -e print$^X",
         file="main.pl",
         run="perl main.pl",
-        seal=after(';print STDOUT "%s";'),
+        add_sentinel=after(';print STDOUT "%s";'),
         syntax=r"(?m)^syntax error at|compilation errors|Compilation aborted",
         failure=r"exit status 1\Z",
         inherit=("PERL5LIB",),
@@ -131,7 +131,7 @@ INTERPRETED = {
         install="apt install php-cli",
         file="main.php",
         run="php main.php",
-        seal=after("""fwrite(STDOUT, "%s");"""),
+        add_sentinel=after("""fwrite(STDOUT, "%s");"""),
         syntax="Parse error",
         failure="Test failed!",
         readable=("/etc/php*",),
@@ -146,7 +146,7 @@ INTERPRETED = {
         install="apt install r-base-core",
         file="main.r",
         run="Rscript main.r",
-        seal=after('base::cat("%s")'),
+        add_sentinel=after('base::cat("%s")'),
         syntax="Error: unexpected",
         failure="is not TRUE",
         env={"OPENBLAS_NUM_THREADS": "1"},
@@ -159,7 +159,7 @@ INTERPRETED = {
         install="apt install racket",
         file="main.rkt",
         run="racket main.rkt",
-        seal=_seal_racket,
+        add_sentinel=_racket_sentinel,
         syntax="read-syntax|bad syntax|unbound identifier",
         failure="rackunit/private/check",
         readable=("/etc/racket",),
@@ -172,7 +172,7 @@ INTERPRETED = {
         locate="ruby -e print(RbConfig.ruby)",
         file="main.rb",
         run="ruby main.rb",
-        seal=before("end", 'STDOUT.write("%s")', depth=2),
+        add_sentinel=before("end", 'STDOUT.write("%s")', depth=2),
         syntax=r"main\.rb:\d+: syntax error|SyntaxError",
         failure=r"\b1 failures",
         inherit=("GEM_PATH", "RUBYLIB"),

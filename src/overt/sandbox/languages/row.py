@@ -1,11 +1,11 @@
-"""What a row of the language table holds."""
+"""`Language`, one row of the language table, and the types of its fields."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-Seal: TypeAlias = Callable[[str, str], str]
-"""Takes tests and a text, and gives tests that print the text once they have all passed."""
+AddSentinel: TypeAlias = Callable[[str, str], str]
+"""Takes tests and a sentinel text. Returns tests that print the sentinel once all have passed."""
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,10 @@ class Library:
 
 
 @dataclass(frozen=True)
-class Cache:
+class BuildCache:
     """Work that every build would repeat. Commands read the result from `{cache}`.
 
-    `command` runs once, confined, among `files`. It leaves the result in `{folder}/cache`.
+    `command` runs once, confined, beside `files`. It leaves the result in `{folder}/cache`.
     """
 
     files: Mapping[str, str]
@@ -44,7 +44,7 @@ class Language:
     install: str
     file: str
     run: str
-    seal: Seal
+    add_sentinel: AddSentinel
     failure: str
     """A pattern for the output of a failed assertion. Its last line is `exit status N`."""
     probe: tuple[str, str]
@@ -64,19 +64,19 @@ class Language:
     locate: str | None = None
     """A command that prints the real tool, or its root, when a version manager's shim runs it."""
     library: Library | None = None
-    cache: Cache | None = None
+    cache: BuildCache | None = None
 
 
-def after(statement: str) -> Seal:
-    """For tests that stop the program when they fail: `statement` follows them and prints `%s`."""
-    return lambda tests, proof: f"{tests}\n{statement % proof}\n"
+def after(statement: str) -> AddSentinel:
+    """Append `statement`, which prints `%s`. This suits tests that stop at the first failure."""
+    return lambda tests, sentinel: f"{tests}\n{statement % sentinel}\n"
 
 
-def before(closer: str, statement: str, depth: int = 1) -> Seal:
-    """For tests inside a function: `statement` goes before the `depth`-th last `closer`."""
+def before(closer: str, statement: str, depth: int = 1) -> AddSentinel:
+    """Insert `statement` before the `depth`-th last `closer`, for tests inside a function."""
 
-    def seal(tests: str, proof: str) -> str:
+    def add_sentinel(tests: str, sentinel: str) -> str:
         head, *closing = tests.rsplit(closer, depth)
-        return closer.join([f"{head}\n{statement % proof}\n", *closing])
+        return closer.join([f"{head}\n{statement % sentinel}\n", *closing])
 
-    return seal
+    return add_sentinel

@@ -12,7 +12,7 @@ from pathlib import Path
 from overt.errors import MachineError
 from overt.sandbox.languages.row import Language
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _SYSTEM_PATH = ("/usr/bin", "/bin")
 
 
@@ -59,7 +59,7 @@ def _which(tool: str, name: str, language: Language) -> str:
 
 
 def _behind_shims(located: Path, language: Language) -> dict[str, str]:
-    """A shim needs the user's home, which confined commands cannot read. The real tools do not."""
+    """The real tools behind a version manager's shims, which need the unreadable home folder."""
     folders = (located / "bin", located, located.parent)
     return {
         tool: str(folder / tool)
@@ -70,7 +70,7 @@ def _behind_shims(located: Path, language: Language) -> dict[str, str]:
 
 
 def _ask(command: str, tools: Mapping[str, str], language: Language) -> str:
-    """What `command` prints."""
+    """Run `command` unconfined, and return what it prints."""
     tool, *arguments = command.split()
     try:
         answer = subprocess.run(
@@ -79,7 +79,7 @@ def _ask(command: str, tools: Mapping[str, str], language: Language) -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise MachineError(f"{tools[tool]} does not run: {error}", language.install) from None
@@ -114,7 +114,7 @@ def _find_library(name: str, language: Language) -> Path | None:
 
 
 def _needed_by(tool: Path) -> Iterator[str]:
-    """The tool, and the installation that it belongs to, but none of the user's own files."""
+    """The paths that `tool` must read: its installation, but none of the user's own files."""
     home = Path.home().resolve()
     for path in (tool, tool.resolve()):
         root = path.parent.parent
@@ -128,7 +128,7 @@ def _needed_by(tool: Path) -> Iterator[str]:
 
 
 def _installed_parts(root: Path) -> Iterator[str]:
-    """Hidden files and Cargo's `credentials.toml` are settings, not part of a toolchain."""
+    """The entries of `root`, except dotfiles and Cargo's credentials, which may hold secrets."""
     for part in root.iterdir():
         if part.exists() and not part.name.startswith((".", "credentials")):
             yield str(part)

@@ -1,7 +1,7 @@
 """Build and run a program in any language but Python, and judge it.
 
-A program passes when it exits with 0 and has printed a random text that only the end of its tests
-prints. The compiler has limits of its own, and its time is not the program's.
+A program passes if it exits with 0 and has printed the sentinel, a random text that only the end of
+its tests prints. The compiler has its own limits, and its time is not charged to the program.
 """
 
 import logging
@@ -16,15 +16,16 @@ from typing import TypeAlias
 
 from overt.errors import InputError, MachineError, suggestion
 from overt.records import Outcome, Program, Status
-from overt.sandbox.commands import Folder, ResourceLimits, Result
+from overt.sandbox.inside.messages import ProcessResult, ResourceLimits
 from overt.sandbox.languages import LANGUAGES
 from overt.sandbox.languages.cache import cached
-from overt.sandbox.languages.row import Cache
+from overt.sandbox.languages.row import BuildCache
 from overt.sandbox.languages.search import find_installation
+from overt.sandbox.worker import WorkFolder
 
 logger = logging.getLogger(__name__)
 
-MakeFolder: TypeAlias = Callable[[], AbstractContextManager[Folder]]
+MakeFolder: TypeAlias = Callable[[], AbstractContextManager[WorkFolder]]
 
 BUILD_LIMITS = ResourceLimits(cpu_seconds=120, memory_mb=4096, file_mb=256)
 _CACHE_LIMITS = ResourceLimits(cpu_seconds=900, memory_mb=8192, file_mb=512)
@@ -89,7 +90,7 @@ class Toolchain:
                 raise self._broken(problem, outcome.output)
 
     def run(self, program: Program, limits: ResourceLimits) -> Outcome:
-        """The program's outcome. What may be the machine's fault is checked before it counts."""
+        """Run the program. If the compiler crashes, check the toolchain and try once more."""
         outcome, suspect = self._attempt(program, limits)
         if suspect:
             self.check()
@@ -103,7 +104,7 @@ class Toolchain:
         return self._attempt(Program(code.replace("ANSWER", answer), tests), limits)[0]
 
     def _check_limits(self, limits: ResourceLimits) -> None:
-        """A runtime that cannot even start within the limits would give every sample a zero."""
+        """Raise if even a trivial program exceeds `limits`, as every sample would then fail."""
         if limits not in self._enough and (trial := self._probe("1", limits)).status != "passed":
             raise InputError(
                 f"{self.name} cannot run even an empty program in {limits.cpu_seconds:g} s and "
@@ -115,9 +116,9 @@ class Toolchain:
     def _attempt(self, program: Program, limits: ResourceLimits) -> tuple[Outcome, bool]:
         """The outcome, and whether the compiler stopped for a reason other than an error."""
         language = self.language
-        # The source spells the line breaks as escapes, so a message that quotes it is no proof.
-        proof = f"\n{secrets.token_hex(8)}\n{secrets.token_hex(8)}\n"
-        tests = language.seal(program.tests, proof.replace("\n", "\\n"))
+        # The source has the line breaks as escapes, so output that quotes the source cannot match.
+        sentinel = f"\n{secrets.token_hex(8)}\n{secrets.token_hex(8)}\n"
+        tests = language.add_sentinel(program.tests, sentinel.replace("\n", "\\n"))
         parts = filter(None, (language.prepare(program.code), program.setup, tests))
         with self._make_folder() as folder:
             _write(folder, {**language.files, language.file: "\n".join(parts)})
@@ -126,11 +127,11 @@ class Toolchain:
                 if built.returncode or built.exceeded:
                     return _build_failure(built)
             result = self._command(folder, language.run, limits)
-        output = result.output.replace(proof, "")
-        status = self._status(result, finished=proof in result.output)
+        output = result.output.replace(sentinel, "")
+        status = self._status(result, finished=sentinel in result.output)
         return Outcome(status, _describe(status, result, output), result.cpu_seconds), False
 
-    def _status(self, result: Result, finished: bool) -> Status:
+    def _status(self, result: ProcessResult, finished: bool) -> Status:
         if result.exceeded:
             return result.exceeded
         if result.returncode == 0:
@@ -144,11 +145,11 @@ class Toolchain:
 
     def _command(
         self,
-        folder: Folder,
+        folder: WorkFolder,
         command: str,
         limits: ResourceLimits,
         env: Mapping[str, str] | None = None,
-    ) -> Result:
+    ) -> ProcessResult:
         found = self.installation
         values = {
             "folder": folder.inside,
@@ -165,7 +166,7 @@ class Toolchain:
             readable=[*found.readable, *([str(self._cache)] if self._cache else [])],
         )
 
-    def _fill(self, cache: Cache, target: Path) -> None:
+    def _fill(self, cache: BuildCache, target: Path) -> None:
         logger.info("building a cache for %s; this happens once", self.name)
         with self._make_folder() as folder:
             (folder.path / "cache").mkdir()
@@ -185,7 +186,7 @@ class Toolchain:
         )
 
 
-def _write(folder: Folder, files: Mapping[str, str]) -> None:
+def _write(folder: WorkFolder, files: Mapping[str, str]) -> None:
     try:
         for name, text in files.items():
             path = folder.path / name
@@ -197,15 +198,15 @@ def _write(folder: Folder, files: Mapping[str, str]) -> None:
         ) from None
 
 
-def _build_failure(built: Result) -> tuple[Outcome, bool]:
-    """A compiler's first message is the one that matters."""
+def _build_failure(built: ProcessResult) -> tuple[Outcome, bool]:
+    """The outcome, with the compiler's first messages, and whether it crashed or was stopped."""
     said = f"the compiler was stopped: {built.reason}" if built.exceeded else built.output
     crashed = built.returncode < 0 or not said or "No space left on device" in said
     return Outcome("syntax", said[:_KEPT_CHARACTERS]), bool(built.exceeded) or crashed
 
 
-def _describe(status: Status, result: Result, output: str) -> str:
-    """The end of the output, after the reason where the output does not give it."""
+def _describe(status: Status, result: ProcessResult, output: str) -> str:
+    """The end of the output, followed by why the program ended if it did not pass."""
     output = output.strip()[-_KEPT_CHARACTERS:]
     if status == "exited":
         reason = "the program exited before its tests had finished"

@@ -53,9 +53,10 @@ def _without(paths: Iterable[str | Path], hidden: Iterable[Path]) -> tuple[str, 
 
 
 def _around(path: Path, secret: list[Path]) -> Iterator[str]:
-    """Landlock can only allow, so a folder that holds a secret is allowed entry by entry.
+    """Yield paths that cover `path` except for the `secret` folders in it.
 
-    Imports need to list the folder itself, which a final slash asks for.
+    Landlock has no deny rule, so a folder that holds a secret is allowed entry by entry. The folder
+    itself gets a final slash, which allows only listing it, as imports need.
     """
     inside = [other for other in secret if other.is_relative_to(path)]
     if not inside:

@@ -1,4 +1,4 @@
-"""Which layers of confinement this machine offers, and the server's orders that follow."""
+"""Finds which protections this machine offers, and builds the fork server's configuration."""
 
 import errno
 import os
@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overt.errors import MachineError
-from overt.sandbox.inside.messages import Start
+from overt.sandbox.inside.messages import ServerConfig
 from overt.sandbox.policy.paths import import_path, readable_by_python
 
-WAYS_ON = (
+_ALTERNATIVES = (
     "generate with --generation_only and score on another machine (Linux 5.13 or later), or pass "
     "--sandbox none to run generated code with all your rights"
 )
@@ -24,11 +24,11 @@ class Protection(NamedTuple):
     name: str
     active: bool
     reason: str = ""
-    """Why it is not active, or what it is."""
+    """Why it is not active, or a detail such as its version."""
 
 
 def landlock_abi() -> int:
-    """The kernel's version of Landlock. Where programs cannot be confined, this says why."""
+    """The kernel's Landlock ABI version. Raise `MachineError` if programs cannot be confined."""
     if sys.platform != "linux" or platform.machine() not in _PROCESSORS:
         where = f"{platform.system()} on {platform.machine()}"
         raise cannot_confine(f"the sandbox needs Linux on x86-64 or arm64, and this is {where}")
@@ -42,14 +42,14 @@ def landlock_abi() -> int:
 
 
 def cannot_confine(why: str) -> MachineError:
-    return MachineError(f"generated code cannot be confined here: {why}", WAYS_ON)
+    return MachineError(f"generated code cannot be confined here: {why}", _ALTERNATIVES)
 
 
-def unconfined_start() -> Start:
-    return Start(0, b"", b"", None, _temporary(), import_path(), ())
+def unconfined_config() -> ServerConfig:
+    return ServerConfig(0, b"", b"", None, _temporary(), import_path(), ())
 
 
-def confined_start(abi: int, namespaces: bool, hidden: tuple[Path, ...]) -> Start:
+def confined_config(abi: int, namespaces: bool, hidden: tuple[Path, ...]) -> ServerConfig:
     from overt.sandbox.inside.process.landlock import SIGNALS_ABI, TRUNCATE_ABI
 
     try:
@@ -60,15 +60,15 @@ def confined_start(abi: int, namespaces: bool, hidden: tuple[Path, ...]) -> Star
     except (ImportError, OSError, RuntimeError) as error:
         raise MachineError(
             f"generated code cannot be confined here: libseccomp does not load ({error})",
-            f"install it, as in `apt install libseccomp2`; or {WAYS_ON}",
+            f"install it, as in `apt install libseccomp2`; or {_ALTERNATIVES}",
         ) from None
     readable = readable_by_python(hidden)
     folder = _mount_point(readable) if namespaces else None
-    return Start(abi, seccomp, signals, folder, _temporary(), import_path(), readable)
+    return ServerConfig(abi, seccomp, signals, folder, _temporary(), import_path(), readable)
 
 
 def _mount_point(readable: tuple[str, ...]) -> str:
-    """A folder that may be covered. `multiprocessing` needs /dev/shm, so that comes first."""
+    """A folder to mount the tmpfs over. /dev/shm comes first, as `multiprocessing` needs it."""
     for folder in (_SHARED_MEMORY, Path("/mnt"), Path("/media"), Path("/srv")):
         if folder.is_dir() and not any(path.startswith(f"{folder}/") for path in readable):
             return str(folder.resolve())

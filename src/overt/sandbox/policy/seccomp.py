@@ -1,6 +1,6 @@
 """The system calls that a program may make. libseccomp knows their numbers on each processor.
 
-Whatever is not listed fails as if the kernel lacked it, so a new kernel adds no new way out.
+Any call that is not listed fails with ENOSYS, so a newer kernel opens no new way to escape.
 """
 
 import errno
@@ -47,14 +47,14 @@ _UNSUPPORTED = """
 """
 """They fail as on a file system that lacks them, which callers such as `shutil.copy2` expect."""
 _IGNORED = "setsid setpgid sched_setscheduler sched_setparam setpriority"
-"""They succeed and do nothing. In its own process group a program is measured and ended whole."""
+"""These succeed and do nothing, so a program stays in the group that is measured and killed."""
 _METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat"
 """Landlock does not cover these. Read-only mounts do; without them they succeed and do nothing."""
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _NEW_NAMESPACES = 0x7E020000
 _SOCKET_TYPE = 0xF
 _NUMBERS = {"landlock_restrict_self": RESTRICT}
-"""For a libseccomp that is older than the call."""
+"""The numbers of system calls that an older libseccomp does not know by name."""
 
 
 class _Filter:
@@ -76,7 +76,7 @@ class _Filter:
 
 @cache
 def build_signals_filter() -> bytes:
-    """Lets a process signal only the one that loaded the filter."""
+    """A BPF filter that lets a process signal only the process that loaded the filter."""
     rules = _Filter(seccomp.ALLOW)
     rules.add(seccomp.ERRNO(errno.EPERM), _SIGNALS, (0, seccomp.NE, OWN_PID))
     return rules.as_bpf()
@@ -84,7 +84,7 @@ def build_signals_filter() -> bytes:
 
 @cache
 def build_filter(read_only_mounts: bool, truncation_guarded: bool) -> bytes:
-    """The arguments say what the other layers see to. Signals are always left to them."""
+    """The main BPF filter. It allows what other protections cover: the arguments, and signals."""
     rules = _Filter(seccomp.ERRNO(errno.ENOSYS))
     add, refuse = rules.add, seccomp.ERRNO(errno.EPERM)
     allow, equal, masked = seccomp.ALLOW, seccomp.EQ, seccomp.MASKED_EQ
@@ -107,7 +107,7 @@ def build_filter(read_only_mounts: bool, truncation_guarded: bool) -> bytes:
             (os.O_ACCMODE, os.O_RDWR),
         ):
             add(allow, name, (flags, masked, mask, value))
-    # Left out are the commands that have the kernel signal another process, or change a file.
+    # The list omits the commands that make the kernel signal another process or change a file.
     for command in _fcntl_commands():
         add(allow, "fcntl", (1, equal, command))
     for name in ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX"):

@@ -1,4 +1,4 @@
-"""What a child gives up between the fork and the first line of a program."""
+"""Applies resource limits, seccomp and Landlock to a child, before it runs a program."""
 
 import ctypes
 import os
@@ -7,12 +7,12 @@ import struct
 import sys
 from collections.abc import Sequence
 
-from overt.sandbox.inside.messages import MB, ResourceLimits, Start
+from overt.sandbox.inside.messages import MB, ResourceLimits, ServerConfig
 from overt.sandbox.inside.process.landlock import Ruleset
 from overt.sandbox.inside.process.libc import call
 
 OWN_PID = 0x7EADBEE7
-"""Stands in a seccomp filter for the id of the process that loads it."""
+"""A placeholder in a seccomp filter, replaced by the id of the process that loads it."""
 
 _PR_DEATH_SIGNAL, _PR_SECCOMP, _PR_SUBREAPER, _PR_NO_NEW_PRIVILEGES = 1, 22, 36, 38
 _CAPABILITIES_V3 = struct.pack("Ii", 0x20080522, 0)
@@ -27,7 +27,7 @@ def prepare_server() -> None:
     os.umask(0o022)
     adopt_orphans()
     if LINUX:
-        # Programs that recurse deeply raise this one. The stack counts as memory.
+        # Keep the hard limit, for programs that recurse deeply. The stack counts as memory.
         _set_limit("RLIMIT_STACK", _STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1])
         call("prctl", _PR_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
 
@@ -43,10 +43,10 @@ def die_with_parent() -> None:
 
 
 def limit_resources(limits: ResourceLimits, python: bool) -> None:
-    """Apply the kernel's limits. The server's watch enforces the sums over processes."""
+    """Set the per-process rlimits. The watchdog enforces the totals over all processes."""
     _set_limit("RLIMIT_FSIZE", limits.file_mb * MB)
     _set_limit("RLIMIT_NOFILE", _OPEN_FILES)
-    # This one only ends a process whose server is gone.
+    # A backstop: it is reached only if the server, and so the watchdog, has died.
     _set_limit("RLIMIT_CPU", int(limits.cpu_seconds) * 2 + 10)
     if not LINUX:
         return
@@ -67,20 +67,20 @@ def _set_limit(name: str, value: int, hard: int | None = None) -> None:
 class Guards:
     """Landlock and seccomp for the children that use one folder."""
 
-    def __init__(self, start: Start, folder: str, readable: Sequence[str]) -> None:
-        self._start = start
-        self._ruleset = Ruleset(start.landlock_abi, folder, readable)
-        self.signals_scoped = not start.signals_filter
+    def __init__(self, config: ServerConfig, folder: str, readable: Sequence[str]) -> None:
+        self._config = config
+        self._ruleset = Ruleset(config.landlock_abi, folder, readable)
+        self.signals_scoped = not config.signals_filter
 
-    def limit_calls(self) -> None:
-        """The part that a parent can apply for all its children."""
+    def restrict_syscalls(self) -> None:
+        """Drop capabilities and load the seccomp filter. A parent may do this for its children."""
         call("capset", _CAPABILITIES_V3, bytes(24))
-        _load_filter(self._start.seccomp_filter)
+        _load_filter(self._config.seccomp_filter)
 
-    def limit_reach(self) -> None:
-        """The part that each process applies itself, to be kept from its parent and siblings."""
+    def restrict_access(self) -> None:
+        """Restrict files and signals. Each process does this itself, to isolate it from others."""
         self._ruleset.apply()
-        if code := self._start.signals_filter:
+        if code := self._config.signals_filter:
             _load_filter(code.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid())))
 
     def fileno(self) -> int:

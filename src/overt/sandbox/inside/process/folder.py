@@ -1,5 +1,5 @@
 """The one folder that a server's children may write to."""
-# Importing pathlib would make every fork dearer.
+# Importing pathlib would make every fork slower.
 # ruff: noqa: PTH101, PTH102, PTH104, PTH106, PTH108, PTH112, PTH116, PTH208
 
 import os
@@ -10,11 +10,11 @@ from overt.sandbox.inside.process.namespaces import mount_folder, unmount_folder
 
 _MODE = 0o700
 _ENTRY_BYTES = 4096
-"""What an entry counts for at least, so that empty files cannot use up the disk either."""
+"""Charged for each directory entry, so that empty files count against the quota too."""
 
 
 class PrivateFolder:
-    """A file system in memory that only the server's namespace sees."""
+    """A tmpfs that is visible only in the server's mount namespace."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -33,7 +33,7 @@ class PrivateFolder:
         return (use.f_blocks - use.f_bfree) * use.f_frsize + entries * _ENTRY_BYTES + elsewhere
 
     def check_room(self) -> None:
-        """It shares its room with nobody."""
+        """Nothing to check: no other process can fill this tmpfs."""
 
 
 class DiskFolder:
@@ -50,7 +50,7 @@ class DiskFolder:
         remove_tree(self.path)
 
     def used_bytes(self, processes: list[int], enough: int) -> int:
-        """The folder's size, and that of deleted files that are still open, counted to `enough`."""
+        """The size of the folder and of deleted, open files. Counting stops above `enough`."""
         total = _deleted_files(processes)
         folders = [self.path]
         while folders and total <= enough:
@@ -62,7 +62,7 @@ class DiskFolder:
                             folders.append(entry.path)
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            except OSError:  # A folder that is too deep or closed to us could hide any amount.
+            except OSError:  # A folder that is too deep or unreadable could hide any amount.
                 return enough + 1
         return total
 
@@ -80,7 +80,7 @@ def is_untouched(path: str) -> bool:
 
 
 def _deleted_files(processes: list[int], except_on: int | None = None) -> int:
-    """The size of the open files that have no name, those of `memfd_create` among them."""
+    """The total size of the open files that are unlinked, or come from `memfd_create`."""
     sizes = {}
     for pid in processes:
         with suppress(OSError):
@@ -93,7 +93,7 @@ def _deleted_files(processes: list[int], except_on: int | None = None) -> int:
 
 
 def remove_tree(root: str) -> None:
-    """Remove a tree of any depth and any modes, by moving each subfolder up to `root` in turn."""
+    """Remove a tree of any depth and permissions. Subfolders move up, to keep paths short."""
     if not os.path.isdir(root):
         return
     os.chmod(root, _MODE)

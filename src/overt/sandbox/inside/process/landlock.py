@@ -1,4 +1,4 @@
-"""Landlock: which files a process may use, and that it signals only its own."""
+"""Landlock rules: which files a process may use, and which processes it may signal."""
 
 import os
 import stat
@@ -20,12 +20,12 @@ SIGNALS_ABI = 6
 
 
 def abi() -> int:
-    """The kernel's version of Landlock. `OSError` where it has none."""
+    """The kernel's Landlock ABI version. Raise `OSError` if it has no Landlock."""
     return call("syscall", _CREATE, None, 0, 1)
 
 
 class Ruleset:
-    """Built once, and applied by each child. Siblings cannot trace or signal each other."""
+    """Built once but applied by each child, so siblings cannot trace or signal each other."""
 
     def __init__(self, version: int, folder: str, readable: Iterable[str]) -> None:
         rights = (1 << _FILE_RIGHTS_BY_ABI[min(version, 5)]) - 1

@@ -1,4 +1,4 @@
-"""Forks children that lead a process group each, within limits and in one folder."""
+"""Forks children, each in its own process group, with resource limits and a working folder."""
 
 import os
 import signal
@@ -9,28 +9,26 @@ from overt.sandbox.inside.messages import ResourceLimits
 from overt.sandbox.inside.process.confinement import Guards, die_with_parent, limit_resources
 
 _NO_FD_ABOVE = 64
-"""A server holds only a few files, and gives each the lowest free number."""
+"""An upper bound on a server's file descriptors: it holds few, at the lowest free numbers."""
 
 
-class Group:
-    """A child and all that it starts, which seccomp keeps from leaving the group."""
+class ProcessGroup:
+    """A child and its descendants. Seccomp keeps them from leaving the process group."""
 
-    def __init__(self, leader: int, cpu_seconds: float) -> None:
+    def __init__(self, leader: int, cpu_limit: float) -> None:
         self.leader = leader
-        self.cpu_seconds = cpu_seconds
-        """The limit."""
+        self.cpu_limit = cpu_limit
         self.returncode: int | None = None
         self.leader_seconds = self.other_seconds = 0.0
-        """The CPU time of the processes that have been collected."""
-        self.slowed = False
-        """Whether its priority has been lowered."""
+        """The CPU time of the processes that have been reaped."""
+        self.priority_lowered = False
         self._gone = False
         # The child does the same; whichever is first, the group exists before it is killed.
         with suppress(OSError):
             os.setpgid(leader, leader)
 
     def leader_has_ended(self) -> bool:
-        return self._collect(self.leader, os.WNOHANG)
+        return self._reap(self.leader, os.WNOHANG)
 
     def end(self) -> None:
         if self._gone:
@@ -38,14 +36,14 @@ class Group:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.leader, signal.SIGKILL)
         with suppress(ChildProcessError):
-            while self._collect(-self.leader, 0):
+            while self._reap(-self.leader, 0):
                 continue
         if self.returncode is None:  # Unconfined, it may have left its group.
             os.kill(self.leader, signal.SIGKILL)
-            self._collect(self.leader, 0)
+            self._reap(self.leader, 0)
         self._gone = True
 
-    def _collect(self, which: int, options: int) -> bool:
+    def _reap(self, which: int, options: int) -> bool:
         pid, status, use = os.wait4(which, options)
         if pid == self.leader:
             self.returncode = os.waitstatus_to_exitcode(status)
@@ -58,14 +56,16 @@ class Group:
 class Launcher:
     def __init__(self, guards: Guards | None, folder: str) -> None:
         self.guards, self._folder = guards, folder
-        # A child closes its end before the program starts, so no program can feign a fault.
+        # For setup errors. A child closes its end before the program runs, so none can be faked.
         self._faults, self.faults_end = os.pipe()
         os.set_blocking(self._faults, False)
 
-    def start(self, main: Callable[[], object], limits: ResourceLimits, python: bool) -> Group:
-        """Call `main` in a new child. An error in it is a fault of the machine."""
+    def start(
+        self, main: Callable[[], object], limits: ResourceLimits, python: bool
+    ) -> ProcessGroup:
+        """Call `main` in a forked child. If it raises, `check` reports a fault of the machine."""
         if child := os.fork():
-            return Group(child, limits.cpu_seconds)
+            return ProcessGroup(child, limits.cpu_seconds)
         try:
             os.setpgid(0, 0)
             signal.set_wakeup_fd(-1)
@@ -83,8 +83,8 @@ class Launcher:
         """In a child: apply all the guards, and close the files that are not `kept`."""
         die_with_parent()
         if self.guards:
-            self.guards.limit_calls()
-            self.guards.limit_reach()
+            self.guards.restrict_syscalls()
+            self.guards.restrict_access()
         close_all_but(kept)
 
     def command(
@@ -93,7 +93,7 @@ class Launcher:
         environment: dict[str, str],
         limits: ResourceLimits,
         output: int,
-    ) -> Group:
+    ) -> ProcessGroup:
         def execute() -> None:
             print_to(output)
             self.confine([self.faults_end])

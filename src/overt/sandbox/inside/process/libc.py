@@ -8,7 +8,7 @@ _fork = ctypes.PyDLL(None, use_errno=True).fork
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
-    """Call `function` with whole machine words, as the variadic `syscall` and `prctl` need."""
+    """Call a libc function. Integers go as `long`, as variadic `syscall` and `prctl` need."""
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
     result: int = getattr(_libc, function)(*words)
     if result < 0:
@@ -18,7 +18,7 @@ def call(function: str, *arguments: int | bytes | None) -> int:
 
 
 def bare_fork() -> int:
-    """Fork without the interpreter's repairs and hooks, which a lone thread does not need."""
+    """Call libc's fork, skipping Python's at-fork work, which a single thread does not need."""
     child: int = _fork()
     if child < 0:
         raise OSError(f"fork: {os.strerror(ctypes.get_errno())}")

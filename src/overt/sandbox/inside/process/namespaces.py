@@ -17,7 +17,7 @@ _AT_CWD, _AT_RECURSIVE, _DETACH = -100, 0x8000, 2
 
 
 def mount_folder(path: str) -> None:
-    """Cover `path` with an empty file system that ends with the server."""
+    """Mount an empty tmpfs over `path`. It disappears with the server."""
     options = b"size=2g,nr_inodes=100k,mode=700"
     call("mount", b"tmpfs", os.fsencode(path), b"tmpfs", _NO_SETUID | _NO_DEVICES, options)
 

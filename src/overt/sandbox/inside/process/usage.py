@@ -1,5 +1,5 @@
 """What the processes of a group use at this moment, read from /proc."""
-# Importing pathlib would make every fork dearer.
+# Importing pathlib would make every fork slower.
 # ruff: noqa: PTH208
 
 import os
@@ -13,7 +13,7 @@ _STATE, _TIMES, _THREADS, _RESIDENT = 0, slice(11, 15), 17, 21
 
 
 class Usage:
-    """The sums over one process group. Without /proc, as on macOS, it looks empty and asleep."""
+    """Totals for one process group. Without /proc, as on macOS, it reads as empty and asleep."""
 
     def __init__(self, processes: list[int]) -> None:
         self._processes = processes
@@ -35,7 +35,7 @@ class Usage:
         self.awake = self.awake or _is_awake(fields) or (threads > 1 and _any_thread_awake(pid))
 
     def exceeds_memory(self, limit: int) -> bool:
-        """Forked processes share pages, so a sum above the limit is counted again, exactly."""
+        """Whether memory is above `limit`. RSS counts shared pages twice, so PSS confirms it."""
         if self.resident_bytes <= limit or len(self._processes) == 1:
             return self.resident_bytes > limit
         return sum(map(_proportional_bytes, self._processes)) > limit

@@ -1,12 +1,15 @@
 """The process that runs a candidate's code. It never holds the tests or what they expect."""
-# Importing pathlib would make every fork dearer.
+# Importing pathlib would make every fork slower.
 # ruff: noqa: PTH108
 
 import atexit
+import ctypes
 import io
 import os
 import pickle
 import random
+import signal
+import struct
 import sys
 import time
 from collections.abc import Iterator
@@ -14,7 +17,6 @@ from contextlib import suppress
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.python.timer import CallTimer
 from overt.sandbox.inside.rpc.codec import NotPlain, dump_plain
 from overt.sandbox.inside.rpc.handles import CODE_FILE
 from overt.sandbox.inside.rpc.link import Link
@@ -24,10 +26,39 @@ MEMORY_STATUS = 111
 """The exit status of a process that ran out of memory."""
 _OWN_FRAMES = 30
 """Added to the recursion limit, so that code has at least the depth that it would have alone."""
+_LONGEST = 2**31
+_librt = ctypes.CDLL(None) if sys.platform == "linux" else None
+if _librt and not hasattr(_librt, "timer_create"):
+    _librt = ctypes.CDLL("librt.so.1")
+
+
+class CallTimer:
+    """Kills the candidate's process when one call has used up its CPU time.
+
+    It is a POSIX CPU timer, because `setitimer` counts ticks, which a busy machine charges to the
+    wrong process. A candidate can disable it, but not the server's limit on all calls together.
+    """
+
+    def __init__(self) -> None:
+        self._timer: ctypes.c_void_p | None = None
+        """Made at the first start, as a fork inherits no timer."""
+
+    def start(self, seconds: float) -> None:
+        """Restart the timer. 0 stops it."""
+        if not _librt:
+            signal.setitimer(signal.ITIMER_PROF, min(seconds, _LONGEST))
+            return
+        if self._timer is None:
+            self._timer = ctypes.c_void_p()
+            event = struct.pack("Pii", 0, signal.SIGPROF, 0).ljust(64, b"\0")
+            if _librt.timer_create(time.CLOCK_PROCESS_CPUTIME_ID, event, ctypes.byref(self._timer)):
+                raise OSError("timer_create failed")
+        expiry = struct.pack("4l", 0, 0, *divmod(int(min(seconds, _LONGEST) * 1e9), 10**9))
+        _librt.timer_settime(self._timer, 0, expiry, None)
 
 
 class Candidate(Link):
-    """Made before the fork. Each forked process then calls `serve` once."""
+    """The candidate's end of the link. It is built before the fork; each child calls `serve`."""
 
     def __init__(self) -> None:
         self._module = sys.modules["candidate"] = ModuleType("candidate")
@@ -84,7 +115,7 @@ class Candidate(Link):
     def _load(
         self, source: str, script: bool, seconds: float, time_each_call: bool, classes: list[str]
     ) -> Any:
-        """Give the syntax error as text, or which of the tests' `classes` the code defines too."""
+        """Compile and run the code. Return a syntax error's text, or the `classes` it defines."""
         self._seconds, self._time_each_call = seconds, time_each_call
         if time_each_call:
             self._timer.start(seconds)
@@ -98,11 +129,11 @@ class Candidate(Link):
         names = vars(self._module)
         if not script:
             exec(self._code, names)
-        shared = self.objects.shared = [n for n in classes if isinstance(names.get(n), type)]
+        shared = self.handles.shared = [n for n in classes if isinstance(names.get(n), type)]
         return shared
 
     def _look_up(self, name: str) -> tuple[Any, str | None] | None:
-        """A top-level value, and the name of the module that it is, if any."""
+        """A top-level name's value, and its module name if it is a module. None if undefined."""
         if name not in vars(self._module):
             return None
         value = vars(self._module)[name]
@@ -120,7 +151,11 @@ class Candidate(Link):
         self._queued = zip(inputs, seconds, strict=True)
 
     def _drain(self, function: Any) -> tuple[Any, float] | None:
-        """Send results without waiting for the tests, until one needs an ordinary reply."""
+        """Call `function` on each queued input, and stream the results that are plain data.
+
+        The first other result is returned as an ordinary reply, and the judge then calls this
+        again.
+        """
         for pickled, seconds in self._queued:
             arguments = pickle.loads(pickled)
             self._timer.start(seconds)
@@ -132,11 +167,11 @@ class Candidate(Link):
                 self.send("item", (dump_plain(result), took))
             except NotPlain:
                 return result, took
-            del result  # Freeing a large one is not the next call's work.
+            del result  # Free it now, so that the next call is not charged for that.
         return None
 
     def _run_script(self, text: str) -> tuple[int, str]:
-        """Run the code as a program of its own, on real files, and give its status and output."""
+        """Run the code as a script with `text` on standard input. Return its status and output."""
         with _scratch_file() as stdin, _scratch_file() as stdout:
             stdin.write(text.encode(errors="replace"))
             stdin.seek(0)
@@ -161,7 +196,7 @@ def _scratch_file() -> io.BufferedRandom:
 
 
 def _as_main(code: CodeType) -> int:
-    """Run `code` the way the interpreter runs a file, down to its last steps."""
+    """Run `code` as `python file.py` would, including the interpreter's shutdown steps."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # type: ignore[misc]  # noqa: SIM115
     random.seed(0)

@@ -1,7 +1,7 @@
-"""The parent of the candidates' processes. It forks one for each program, and never sees any.
+"""Forks a candidate's process for each program. It never sees a program's code itself.
 
-After a fork, each page that either side writes to is copied, and that is most of what a short
-program costs. So all that can be done once is done here in advance, seccomp above all.
+Copy-on-write after the fork is most of what a short program costs. So all setup that can be shared,
+above all loading the seccomp filter, is done here once.
 """
 
 import os
@@ -18,26 +18,26 @@ from overt.sandbox.inside.python import stdlib_patches
 from overt.sandbox.inside.python.candidate import Candidate
 
 ENDING = struct.Struct("id??")
-"""The candidate's wait status and CPU time; whether the judge stays; whether nothing is left."""
+"""The candidate's wait status and CPU time; whether the judge lives on; `_has_no_children()`."""
 _CHILDREN_OF_ANY_KIND = 0x40000000
 
 
-def main(launcher: Launcher, orders: socket.socket, finished: int, signals: int) -> None:
-    """An order holds a program's pipes. The judge writes to `finished`, or else it exits."""
+def main(launcher: Launcher, channel: socket.socket, finished: int, signals: int) -> None:
+    """Fork a candidate for each request. Kill it when the judge writes to `finished` or exits."""
     guards = launcher.guards
-    own = [orders.fileno(), finished, launcher.faults_end]
+    own = [channel.fileno(), finished, launcher.faults_end]
     adopt_orphans()
     if guards:
-        guards.limit_calls()
+        guards.restrict_syscalls()
         own.append(guards.fileno())
         stdlib_patches.install(None if guards.signals_scoped else signals)
     close_all_but([*own, signals])
     candidate = Candidate()
     random.seed(0)
-    while fds := receive_files(orders):
+    while fds := receive_files(channel):
         if not (child := bare_fork()):
             if guards:
-                guards.limit_reach()
+                guards.restrict_access()
             else:
                 die_with_parent()
             print_to(fds[0])
@@ -49,17 +49,17 @@ def main(launcher: Launcher, orders: socket.socket, finished: int, signals: int)
         judge_stays = os.read(finished, 1)
         os.kill(child, signal.SIGKILL)
         _, status, use = os.wait4(child, 0)
-        ending = ENDING.pack(status, use.ru_utime + use.ru_stime, judge_stays, _is_alone())
+        ending = ENDING.pack(status, use.ru_utime + use.ru_stime, judge_stays, _has_no_children())
         try:
-            orders.send(ending)
+            channel.send(ending)
         except OSError:
             break
     # The server has died, so nobody else will end what the candidate started.
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _is_alone() -> bool:
-    """Whatever a candidate has left behind is by now a child of this process."""
+def _has_no_children() -> bool:
+    """Whether the candidate left no process behind. Any orphan is by now a child of this one."""
     if LINUX:
         try:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _CHILDREN_OF_ANY_KIND)

@@ -1,4 +1,4 @@
-"""Words for why the tests stopped."""
+"""Builds the message that says why the tests failed."""
 
 import reprlib
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ def brief(value: Any) -> str:
     return _cut(_Brief().repr(value))
 
 
-def explain(error: BaseException, sources: Mapping[str, str], with_test: bool) -> str:
+def describe_failure(error: BaseException, sources: Mapping[str, str], with_test: bool) -> str:
     """The failing line of the tests, the last lines of the code that ran, and the error."""
     lines = []
     if with_test and (trace := _last_frame(error, sources)):

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, NoReturn
 from overt.sandbox.inside.messages import PythonJob, read_file, receive_files, replace_file
 from overt.sandbox.inside.process.launcher import print_to
 from overt.sandbox.inside.python.candidate import MEMORY_STATUS
-from overt.sandbox.inside.python.failure_text import brief, explain
+from overt.sandbox.inside.python.failure_text import brief, describe_failure
 from overt.sandbox.inside.rpc.codec import load_plain
 from overt.sandbox.inside.rpc.handles import CODE_FILE
 from overt.sandbox.inside.rpc.link import Link
@@ -33,7 +33,7 @@ _HARMLESS = """
     string typing
 """
 HARMLESS_MODULES = _HARMLESS.split()
-"""Loaded in advance. Tests that import no others leave nothing behind for the next tests."""
+"""Imported before the fork. A judge is reused only if its tests imported no other module."""
 _SECONDS_FOR_REUSE, _KILOBYTES_FOR_REUSE = 1, 32 * 1024
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
 _ATTRIBUTE_OPERATIONS = ("getattr", "setattr", "delattr")
@@ -49,7 +49,7 @@ class Returned(NamedTuple):
 
 
 class _Names(dict[str, Any]):
-    """The tests' built-in names. Only a name that they lack is looked for in the code."""
+    """The tests' builtins. A name that is missing here is looked up in the candidate's code."""
 
     look_up: Callable[[str], Any]
 
@@ -92,35 +92,35 @@ class _Judge(Link):
             exec(_compiled(job.tests, "<tests>"), self._namespace)
         except BaseException as error:
             status = _status(error)
-            # Explaining asks the candidate for a repr, which may never come.
+            # Store the status first: the details need a repr from the candidate, which may hang.
             self._note(status=status, detail=type(error).__name__)
             sources = {"<setup>": job.setup, "<tests>": job.tests, CODE_FILE: job.code}
-            detail = explain(error, sources, with_test=not self._unchecked)
+            detail = describe_failure(error, sources, with_test=not self._unchecked)
             self._note(detail=detail)
             last_call = self._describe_last_call() if status == "failed" else ""
             return self._conclude(status, detail + last_call)
         return self._conclude("passed")
 
     def tidy_up(self) -> bool:
-        """Drop the tests' values, and say whether the process is as good as new."""
+        """Drop the tests' values, and return whether this process is clean enough to reuse."""
         self._namespace.clear()
         use = resource.getrusage(resource.RUSAGE_SELF)
         return (
             self._harmless
-            and not self.objects.has_lent
+            and not self.handles.has_exported
             and use.ru_utime + use.ru_stime < _SECONDS_FOR_REUSE
             and use.ru_maxrss < _KILOBYTES_FOR_REUSE
         )
 
     def _load(self) -> tuple[str, str] | None:
-        """Have the code run. The result is a status and a reason, if the tests cannot start."""
+        """Have the candidate run its code. If the tests cannot start, return status and reason."""
         job = self._job
         classes = [n for n in _CLASS.findall(f"{job.setup}\n{job.tests}") if n != job.entry_point]
         timing = (job.seconds_per_call, job.time_each_call)
         answer = self.ask("load", job.code, job.script, *timing, classes)
         if isinstance(answer, str):
             return "syntax", answer
-        self.objects.shared = set(classes).intersection(answer)
+        self.handles.shared = set(classes).intersection(answer)
         if job.entry_point and job.entry_point.isidentifier() and not job.script:
             if not (found := self.ask("look up", job.entry_point)):
                 return "error", f"NameError: the code does not define {job.entry_point}"
@@ -135,7 +135,7 @@ class _Judge(Link):
         if not (found := self.ask("look up", name)):
             raise KeyError(name)
         value, module = found
-        # Tests that lean on the code's imports get their own copy, which the code cannot alter.
+        # Tests that rely on the code's imports get their own copy, which the code cannot alter.
         if name in sys.stdlib_module_names and f"{name}." in self._job.tests:
             # After `from datetime import datetime` the name is the module's member.
             standard = self._import(name)
@@ -160,7 +160,7 @@ class _Judge(Link):
         return result
 
     def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
-        """Attributes could lead from any object to the report, so only a few may be read."""
+        """Serve the candidate's request. Most attributes are refused: they lead to the report."""
         if operation in _ATTRIBUTE_OPERATIONS:
             target, name = arguments[:2]
             is_open = type(target).__module__ == "tests" or isinstance(target, io.IOBase)
@@ -234,7 +234,7 @@ class _Judge(Link):
             self._stdout.flush()
 
     def _finish(self, status: str, detail: str = "") -> NoReturn:
-        """End from inside the tests, which could catch any exception."""
+        """Report and exit at once. An exception would not do, because the tests could catch it."""
         self._conclude(status, detail)
         os._exit(0)
 
@@ -252,22 +252,22 @@ def _status(error: BaseException) -> str:
     return "failed" if isinstance(error, AssertionError) else "error"
 
 
-def main(orders: socket.socket, finished: int, job: int, report: int) -> NoReturn:
-    """Judge one job for each order, for as long as none can have left a trace in this process."""
+def main(channel: socket.socket, finished: int, job: int, report: int) -> NoReturn:
+    """Run one job for each request, and exit once a job may have left state in this process."""
     modules = len(sys.modules) + 1
     used: list[int] = []
-    while fds := receive_files(orders):
+    while fds := receive_files(channel):
         # Closed any sooner, they would wake a candidate that is about to be killed.
         for fd in used:
             os.close(fd)
         used = fds[1:]
-        output, incoming, outgoing, *tapes = fds
+        output, incoming, outgoing, *values_fds = fds
         print_to(output)
         judge = _Judge(PythonJob(*marshal.loads(read_file(job))), report)
         judge.connect(incoming, outgoing)
-        for tape in tapes:
-            judge.names["recorded"] = partial(pickle.load, open(tape, "rb", closefd=False))  # noqa: SIM115
-            judge.names["record"] = partial(_append, tape)
+        for values_fd in values_fds:
+            judge.names["recorded"] = partial(pickle.load, open(values_fd, "rb", closefd=False))  # noqa: SIM115
+            judge.names["record"] = partial(_append, values_fd)
         random.seed(0)
         judge.run()
         if not judge.tidy_up() or len(sys.modules) != modules:
@@ -276,6 +276,6 @@ def main(orders: socket.socket, finished: int, job: int, report: int) -> NoRetur
     os._exit(0)
 
 
-def _append(tape: int, value: Any) -> None:
-    with open(tape, "wb", closefd=False) as file:
+def _append(values_fd: int, value: Any) -> None:
+    with open(values_fd, "wb", closefd=False) as file:
         pickle.dump(value, file, 5)

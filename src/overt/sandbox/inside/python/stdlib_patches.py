@@ -1,4 +1,4 @@
-"""Keeps `multiprocessing` and `subprocess` working under the guards. None of this is a guard."""
+"""Patches that keep `multiprocessing` and `subprocess` working. Security does not rest on them."""
 
 import os
 import struct
@@ -15,11 +15,14 @@ SIGNAL = struct.Struct("ii")
 """A process and a signal, for the server to send."""
 _SEMAPHORE_BYTES = 128
 _semaphores: list[Any] = []
-"""They are never freed, as `sem_close` is only for those that have a name."""
+"""Kept alive for good: freeing one calls `sem_close`, which is only for named semaphores."""
 
 
 def install(signals: int | None) -> None:
-    """`signals` is a pipe to the server, where seccomp lets a program signal only itself."""
+    """Install the patches. With the pipe `signals`, `os.kill` asks the server to send signals.
+
+    That is for kernels on which seccomp lets a program signal only itself.
+    """
     sys.meta_path.insert(0, _Finder())
     if signals is None:
         return
@@ -37,7 +40,7 @@ def install(signals: int | None) -> None:
 
 
 def _semaphore(kind: int, value: int, most: int, name: str, unlink: bool) -> Any:
-    """A semaphore in memory that forks share, where the usual one is a file in /dev/shm."""
+    """An unnamed semaphore in shared memory, in place of the usual file in /dev/shm."""
     ctypes = import_module("ctypes")
     memory = import_module("mmap").mmap(-1, _SEMAPHORE_BYTES)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
@@ -48,7 +51,7 @@ def _semaphore(kind: int, value: int, most: int, name: str, unlink: bool) -> Any
 
 
 def _start_by_forking(context: Any) -> None:
-    """From Python 3.14 the default method needs a socket."""
+    """Make `fork` the default start method. From Python 3.14 the default needs a socket."""
     context._default_context._default_context = context._concrete_contexts["fork"]
 
 
@@ -74,9 +77,9 @@ class _Finder:
             return None
         execute = spec.loader.exec_module
 
-        def execute_and_adapt(module: Any) -> None:
+        def execute_and_patch(module: Any) -> None:
             execute(module)
             _AFTER_IMPORT[name](module)
 
-        spec.loader.exec_module = execute_and_adapt
+        spec.loader.exec_module = execute_and_patch
         return spec  # type: ignore[no-any-return]

@@ -1,6 +1,6 @@
-"""The two processes that run Python programs for a server: a judge, and the candidates' nursery.
+"""Manages the two long-lived processes that run Python: the judge, and the candidates' parent.
 
-They go on to the next program only after an orderly end. Anything else ends the whole team.
+They are reused for the next program only after a clean finish. Otherwise both are replaced.
 """
 
 import os
@@ -9,21 +9,21 @@ import socket
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from overt.sandbox.inside.messages import ResourceLimits, Result, send_files
+from overt.sandbox.inside.messages import ProcessResult, ResourceLimits, send_files
 from overt.sandbox.inside.process.launcher import Launcher
-from overt.sandbox.inside.process.watch import Watch
+from overt.sandbox.inside.process.watch import Watchdog
 from overt.sandbox.inside.python import candidate_parent, judge
 from overt.sandbox.inside.python.stdlib_patches import SIGNAL
 
 _JUDGE_EXTRA_SECONDS = 6
 """The tests have their own allowance, so that their work is not charged to the candidate."""
 _MOST_PROGRAMS = 500
-"""The nursery is under the kernel's CPU limit too, and must stay far from it."""
+"""The candidates' parent is replaced after this many, long before it reaches its RLIMIT_CPU."""
 
 
 class Supervisor:
     def __init__(self, launcher: Launcher, limits: ResourceLimits, files: list[int]) -> None:
-        """`files` are the job and the report. The team closes `launcher` when it ends."""
+        """Start both processes. `files` are the job and the report. `close` closes `launcher`."""
         self.limits = limits
         self.programs_left = _MOST_PROGRAMS
         self._launcher = launcher
@@ -32,64 +32,68 @@ class Supervisor:
             finished, finished_end = _pipe(theirs, theirs)
             self._signals, signals_end = _pipe(own, own)
             os.set_blocking(self._signals, False)
-            self._to_judge, orders = _channel(own, theirs)
+            self._to_judge, channel = _channel(own, theirs)
 
             def start_judge() -> None:
-                launcher.confine([orders.fileno(), finished_end, *files])
-                judge.main(orders, finished_end, *files)
+                launcher.confine([channel.fileno(), finished_end, *files])
+                judge.main(channel, finished_end, *files)
 
             longer = limits._replace(cpu_seconds=limits.cpu_seconds + _JUDGE_EXTRA_SECONDS)
             self._judge = launcher.start(start_judge, longer, python=True)
             own.callback(self._judge.end)
-            self._to_nursery, orders = _channel(own, theirs)
-            start_nursery = partial(candidate_parent.main, launcher, orders, finished, signals_end)
-            self._nursery = launcher.start(start_nursery, limits, python=True)
-            own.callback(self._nursery.end)
+            self._to_parent, channel = _channel(own, theirs)
+            start_parent = partial(candidate_parent.main, launcher, channel, finished, signals_end)
+            self._parent = launcher.start(start_parent, limits, python=True)
+            own.callback(self._parent.end)
             self.close = own.pop_all().close
 
-    def run(self, watch: Watch, tape: int | None) -> Result:
+    def run(self, watch: Watchdog, values_fd: int | None) -> ProcessResult:
         """Judge the job in the job file."""
         left, self.programs_left = self.programs_left - 1, 0
-        self._hand_out(watch.output_end, tape)
-        readers = {self._to_nursery.fileno(): lambda: True, self._signals: self._relay_signal}
-        in_time = watch.follow([self._nursery, self._judge], readers, self._nursery.leader)
+        self._send_pipes(watch.output_end, values_fd)
+        readers = {self._to_parent.fileno(): lambda: True, self._signals: self._relay_signal}
+        in_time = watch.follow([self._parent, self._judge], readers, self._parent.leader)
         if not in_time:
-            self._nursery.end()
-            return watch.result(-signal.SIGKILL, self._nursery.other_seconds)
-        status, cpu_seconds, judge_stays, alone = self._ending()
-        if judge_stays and alone and not (self._nursery.slowed or self._signal_is_waiting()):
+            self._parent.end()
+            return watch.result(-signal.SIGKILL, self._parent.other_seconds)
+        status, cpu_seconds, judge_stays, no_children = self._ending()
+        if (
+            judge_stays
+            and no_children
+            and not (self._parent.priority_lowered or self._signal_is_waiting())
+        ):
             self.programs_left = left
         else:
-            self._nursery.end()
+            self._parent.end()
         if not judge_stays:
             self._judge.end()
             if self._judge.returncode == -signal.SIGKILL:
                 raise OSError("the tests' process was killed, perhaps for lack of memory")
         returncode = os.waitstatus_to_exitcode(status)
-        return watch.result(returncode, cpu_seconds + self._nursery.other_seconds)
+        return watch.result(returncode, cpu_seconds + self._parent.other_seconds)
 
-    def _hand_out(self, output: int, tape: int | None) -> None:
-        # A process that is gone shows in how the run ends.
+    def _send_pipes(self, output: int, values_fd: int | None) -> None:
+        # A dead process is not an error here: `run` detects it afterwards.
         with ExitStack() as theirs, suppress(ConnectionError):
-            questions, answers = _pipe(theirs, theirs), _pipe(theirs, theirs)
-            tapes = [] if tape is None else [tape]
-            send_files(self._to_nursery, [output, questions[0], answers[1]])
-            send_files(self._to_judge, [output, answers[0], questions[1], *tapes])
+            requests, replies = _pipe(theirs, theirs), _pipe(theirs, theirs)
+            values_fds = [] if values_fd is None else [values_fd]
+            send_files(self._to_parent, [output, requests[0], replies[1]])
+            send_files(self._to_judge, [output, replies[0], requests[1], *values_fds])
 
     def _ending(self) -> tuple[int, float, bool, bool]:
         ending = b""
         with suppress(ConnectionError):
-            ending = self._to_nursery.recv(candidate_parent.ENDING.size)
+            ending = self._to_parent.recv(candidate_parent.ENDING.size)
         self._launcher.check()
         if not ending:
             raise OSError("the programs' parent process was killed")
         return candidate_parent.ENDING.unpack(ending)
 
     def _relay_signal(self) -> None:
-        """Send a signal for a candidate that may not, if it is for one of its own processes."""
+        """Send a signal on the candidate's behalf, if the target is one of its own processes."""
         pid, number = SIGNAL.unpack(os.read(self._signals, SIGNAL.size).ljust(SIGNAL.size, b"\0"))
         with suppress(OSError):
-            if 0 < pid != self._nursery.leader == os.getpgid(pid):
+            if 0 < pid != self._parent.leader == os.getpgid(pid):
                 os.kill(pid, number)
 
     def _signal_is_waiting(self) -> bool:

@@ -1,4 +1,4 @@
-"""Readies an interpreter for forking, so that a child writes to, and so copies, fewer pages."""
+"""Warms up the interpreter before it forks, so that children cause fewer copy-on-write faults."""
 
 import os
 import sys
@@ -18,11 +18,11 @@ def f(items: List[int], text: str) -> List[str]:
     return result
 """
 _TIMES = 20
-"""The interpreter rewrites code that has run a few times."""
+"""Enough runs for CPython to specialize the bytecode, which writes to its pages."""
 
 
-class _Prompter(Link):
-    """Plays the tests, and lets the candidate answer in the same thread."""
+class _FakeJudge(Link):
+    """Takes the judge's role, and has the candidate reply in the same thread."""
 
     def __init__(self, candidate: Candidate) -> None:
         super().__init__({})
@@ -33,19 +33,19 @@ class _Prompter(Link):
         return super().receive()
 
 
-def rehearse() -> None:
-    """Answer a made-up test, which fills the caches that each child would otherwise fill."""
+def warm_up() -> None:
+    """Run a dummy test, which fills the caches that each child would otherwise fill."""
     depth = sys.getrecursionlimit()
-    questions, answers = os.pipe(), os.pipe()
+    requests, replies = os.pipe(), os.pipe()
     for _ in range(_TIMES):
         candidate = Candidate()
-        candidate.connect(questions[0], answers[1])
-        prompter = _Prompter(candidate)
-        prompter.connect(answers[0], questions[1])
-        prompter.ask("load", _CODE, False, 1.0, False, [])
-        function, _ = prompter.ask("look up", "f")
+        candidate.connect(requests[0], replies[1])
+        judge = _FakeJudge(candidate)
+        judge.connect(replies[0], requests[1])
+        judge.ask("load", _CODE, False, 1.0, False, [])
+        function, _ = judge.ask("look up", "f")
         function([2, 1], "a b")
-    for fd in (*questions, *answers):
+    for fd in (*requests, *replies):
         os.close(fd)
     del sys.modules["candidate"]
     sys.setrecursionlimit(depth)

@@ -1,7 +1,7 @@
-"""How one question and its answer are packed: as pickles where all is plain data, else as a graph.
+"""Encodes a request and its reply: as pickles if all is plain data, else as an object graph.
 
-Most calls take and give plain data and change nothing, and a pickle is far cheaper. Where the
-answer turns out to need a graph, both sides number the arguments by the question's pickle.
+Most calls take and return plain data and mutate nothing, and a pickle is far cheaper. If only the
+reply needs a graph, both sides number the arguments by the memo of the request's pickle.
 """
 
 import io
@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.rpc.graph import Graph
-from overt.sandbox.inside.rpc.handles import Objects
+from overt.sandbox.inside.rpc.handles import HandleTable
 
 _CONTAINERS = frozenset({list, dict, set, bytearray, tuple, frozenset})
 
@@ -27,7 +27,7 @@ class _PlainPickler(pickle.Pickler):
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    """With no class to be had, a pickle can neither run code nor build anything but plain data."""
+    """Refuses every class, so that a pickle can neither run code nor build anything but data."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise NotPlain
@@ -45,7 +45,7 @@ def _dump(value: Any) -> tuple[bytes, Any]:
 
 
 def _dump_in_order(value: Any) -> tuple[bytes, dict[int, tuple[int, Any]]]:
-    """The same, but not for sets, whose order only a graph keeps."""
+    """Like `_dump`, but raise `NotPlain` for a set, whose order only a graph preserves."""
     pickled, memo = _dump(value)
     objects = memo.copy()
     if any(type(member) is set for _, member in objects.values()):
@@ -61,21 +61,21 @@ def load_plain(pickled: bytes) -> Any:
     return _PlainUnpickler(io.BytesIO(pickled)).load()
 
 
-class Exchange:
-    """A plain message is a list, and a graph is a tuple."""
+class CallCodec:
+    """Encodes one call. On the wire, a pickled message is a list and a graph is a tuple."""
 
-    def __init__(self, objects: Objects) -> None:
-        self._objects = objects
+    def __init__(self, handles: HandleTable) -> None:
+        self._handles = handles
         self._pickled = b""
         self._memo: Any = None
 
     @cached_property
     def _graph(self) -> Graph:
-        return Graph(self._objects)
+        return Graph(self._handles)
 
-    def pack_question(self, arguments: tuple[Any, ...]) -> Any:
-        """The first argument may be an object of the other side, as a called function is."""
-        handle = self._objects.foreign_handle(arguments[0])
+    def pack_request(self, arguments: tuple[Any, ...]) -> Any:
+        """Encode the arguments. The first may be a proxy, such as the function to call."""
+        handle = self._handles.foreign_handle(arguments[0])
         try:
             pickled, self._memo = _dump_in_order(arguments if handle is None else arguments[1:])
         except NotPlain:
@@ -83,18 +83,18 @@ class Exchange:
         self._pickled = pickled
         return [handle, self._pickled]
 
-    def unpack_question(self, packed: Any) -> Any:
+    def unpack_request(self, packed: Any) -> Any:
         if type(packed) is tuple:
             arguments = self._graph.unpack(packed)
-            self._graph.watch()
+            self._graph.snapshot()
             return arguments
         handle, self._pickled = packed
         unpickler = _PlainUnpickler(io.BytesIO(self._pickled))
         self._arguments = unpickler.load()
         self._memo = unpickler.memo
-        return self._arguments if handle is None else (self._objects.own(handle), *self._arguments)
+        return self._arguments if handle is None else (self._handles.own(handle), *self._arguments)
 
-    def pack_answer(self, value: Any) -> Any:
+    def pack_reply(self, value: Any) -> Any:
         if self._pickled:
             given = _containers(self._memo.copy().values())
             with suppress(NotPlain):
@@ -105,7 +105,7 @@ class Exchange:
             self._graph.adopt(given, changed=True)
         return self._graph.pack(value)
 
-    def unpack_answer(self, packed: Any) -> Any:
+    def unpack_reply(self, packed: Any) -> Any:
         if type(packed) is list:
             return load_plain(packed[0])
         if self._pickled:

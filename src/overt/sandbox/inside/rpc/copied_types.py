@@ -1,8 +1,8 @@
-"""The types that cross between the tests and the candidate by value, and how each is taken apart.
+"""The types that are copied between the tests and the candidate, and how each is encoded.
 
-The receiver builds its own object of the standard type, so a subclass loses its methods on the
-way, and with them any `__eq__` that agrees with everything. Types are known by name, so that a
-module is imported only when one of its values turns up.
+The receiver builds an object of the standard type, so a subclass loses its methods, including any
+`__eq__` that is always true. Types are keyed by name, so that a module is imported only when one of
+its values turns up.
 """
 
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
@@ -12,50 +12,53 @@ from itertools import chain
 from operator import is_
 from typing import Any, NamedTuple, TypeAlias
 
-Parts: TypeAlias = list[Any]
+PartList: TypeAlias = list[Any]
 
 
-class Kind(NamedTuple):
-    """An immutable value is made from its parts. A mutable one is made empty and then filled."""
+class Codec(NamedTuple):
+    """Splits a value into `parts`, and rebuilds it.
 
-    parts: Callable[[Any], Parts]
+    An immutable value is `make(parts)`. A mutable one is `make(header)`, then `fill(value, parts)`.
+    """
+
+    parts: Callable[[Any], PartList]
     make: Callable[[Any], Any]
-    fill: Callable[[Any, Parts], object] | None = None
+    fill: Callable[[Any, PartList], object] | None = None
     header: Callable[[Any], Any] = lambda value: None
     """For a mutable value: the plain data that `make` needs."""
 
 
-def _flat(mapping: Any) -> Parts:
+def _flat(mapping: Any) -> PartList:
     return list(chain.from_iterable(mapping.items()))
 
 
-def _pairs(parts: Parts) -> list[tuple[Any, Any]]:
+def _pairs(parts: PartList) -> list[tuple[Any, Any]]:
     return list(zip(parts[::2], parts[1::2], strict=True))
 
 
-def _fill_mapping(mapping: Any, parts: Parts) -> None:
+def _fill_mapping(mapping: Any, parts: PartList) -> None:
     mapping.clear()
     for key, value in _pairs(parts):
         mapping[key] = value
 
 
-def _fill_defaultdict(mapping: Any, parts: Parts) -> None:
+def _fill_defaultdict(mapping: Any, parts: PartList) -> None:
     mapping.default_factory = parts[0]
     _fill_mapping(mapping, parts[1:])
 
 
-def _fill_sequence(sequence: Any, parts: Parts) -> None:
+def _fill_sequence(sequence: Any, parts: PartList) -> None:
     del sequence[:]
     sequence.extend(parts)
 
 
-def _fill_deque(queue: Any, parts: Parts) -> None:
+def _fill_deque(queue: Any, parts: PartList) -> None:
     queue.clear()
     queue.extend(parts)
 
 
-def _fill_set(members: Any, parts: Parts) -> None:
-    """Programs rely on a set's order, which follows from whether it grew or was made at once."""
+def _fill_set(members: Any, parts: PartList) -> None:
+    """Refill a set in the sender's order, which depends on how the sender built its set."""
     members.clear()
     members.update(parts)
     if not all(map(is_, members, parts)):
@@ -63,11 +66,11 @@ def _fill_set(members: Any, parts: Parts) -> None:
         members.update(dict.fromkeys(parts))
 
 
-def _array_parts(array: Any) -> Parts:
+def _array_parts(array: Any) -> PartList:
     return list(array.flat) if array.dtype.hasobject else [array.tobytes()]
 
 
-def _fill_array(array: Any, parts: Parts) -> None:
+def _fill_array(array: Any, parts: PartList) -> None:
     if array.dtype.hasobject:
         for position, part in enumerate(parts):
             array.flat[position] = part
@@ -75,29 +78,29 @@ def _fill_array(array: Any, parts: Parts) -> None:
         array[...] = import_module("numpy").frombuffer(parts[0], array.dtype).reshape(array.shape)
 
 
-def _make_namedtuple(parts: Parts) -> Any:
+def _make_namedtuple(parts: PartList) -> Any:
     name, fields, *values = parts
     return namedtuple(name, fields, rename=True)(*values)
 
 
-def _called(module: str, name: str, parts: Callable[[Any], Parts]) -> Kind:
-    """A value that its class builds from its parts."""
-    return Kind(parts, lambda arguments: getattr(import_module(module), name)(*arguments))
+def _called(module: str, name: str, parts: Callable[[Any], PartList]) -> Codec:
+    """The codec of a type that is rebuilt as `module.name(*parts)`."""
+    return Codec(parts, lambda arguments: getattr(import_module(module), name)(*arguments))
 
 
-def _attributes(module: str, name: str, attributes: str) -> Kind:
+def _attributes(module: str, name: str, attributes: str) -> Codec:
     return _called(module, name, lambda value: [getattr(value, a) for a in attributes.split()])
 
 
 _DAY, _TIME = "year month day", "hour minute second microsecond tzinfo"
 
-KINDS: dict[str, Kind] = {
-    "builtins.list": Kind(list, lambda _: [], _fill_sequence),
-    "builtins.dict": Kind(_flat, lambda _: {}, _fill_mapping),
-    "builtins.set": Kind(list, lambda _: set(), _fill_set),
-    "builtins.bytearray": Kind(list, lambda _: bytearray(), _fill_sequence),
-    "builtins.tuple": Kind(list, tuple),
-    "builtins.frozenset": Kind(list, frozenset),
+COPIED_TYPES: dict[str, Codec] = {
+    "builtins.list": Codec(list, lambda _: [], _fill_sequence),
+    "builtins.dict": Codec(_flat, lambda _: {}, _fill_mapping),
+    "builtins.set": Codec(list, lambda _: set(), _fill_set),
+    "builtins.bytearray": Codec(list, lambda _: bytearray(), _fill_sequence),
+    "builtins.tuple": Codec(list, tuple),
+    "builtins.frozenset": Codec(list, frozenset),
     "builtins.int": _called("builtins", "int", lambda value: [int.__int__(value)]),
     "builtins.float": _called("builtins", "float", lambda value: [float.__float__(value)]),
     "builtins.str": _called("builtins", "str", lambda value: [str.__str__(value)]),
@@ -105,24 +108,24 @@ KINDS: dict[str, Kind] = {
     "builtins.complex": _attributes("builtins", "complex", "real imag"),
     "builtins.range": _attributes("builtins", "range", "start stop step"),
     "builtins.slice": _attributes("builtins", "slice", "start stop step"),
-    "builtins.ellipsis": Kind(lambda _: [], lambda _: ...),
-    "builtins.dict_keys": Kind(list, lambda parts: dict.fromkeys(parts).keys()),
-    "builtins.dict_values": Kind(list, lambda parts: dict(enumerate(parts)).values()),
-    "builtins.dict_items": Kind(lambda v: _flat(dict(v)), lambda p: dict(_pairs(p)).items()),
-    "builtins.mappingproxy": Kind(_flat, lambda _: {}, _fill_mapping),
-    "collections.Counter": Kind(_flat, lambda _: Counter(), _fill_mapping),
-    "collections.OrderedDict": Kind(_flat, lambda _: OrderedDict(), _fill_mapping),
-    "collections.defaultdict": Kind(
+    "builtins.ellipsis": Codec(lambda _: [], lambda _: ...),
+    "builtins.dict_keys": Codec(list, lambda parts: dict.fromkeys(parts).keys()),
+    "builtins.dict_values": Codec(list, lambda parts: dict(enumerate(parts)).values()),
+    "builtins.dict_items": Codec(lambda v: _flat(dict(v)), lambda p: dict(_pairs(p)).items()),
+    "builtins.mappingproxy": Codec(_flat, lambda _: {}, _fill_mapping),
+    "collections.Counter": Codec(_flat, lambda _: Counter(), _fill_mapping),
+    "collections.OrderedDict": Codec(_flat, lambda _: OrderedDict(), _fill_mapping),
+    "collections.defaultdict": Codec(
         lambda value: [value.default_factory, *_flat(value)],
         lambda _: defaultdict(),
         _fill_defaultdict,
     ),
-    "collections.deque": Kind(list, lambda n: deque(maxlen=n), _fill_deque, lambda v: v.maxlen),
-    "collections.abc.Mapping": Kind(_flat, lambda _: {}, _fill_mapping),
-    "collections.UserList": Kind(list, lambda _: [], _fill_sequence),
+    "collections.deque": Codec(list, lambda n: deque(maxlen=n), _fill_deque, lambda v: v.maxlen),
+    "collections.abc.Mapping": Codec(_flat, lambda _: {}, _fill_mapping),
+    "collections.UserList": Codec(list, lambda _: [], _fill_sequence),
     "collections.UserString": _called("builtins", "str", lambda value: [value.data]),
-    "namedtuple": Kind(lambda v: [type(v).__name__, v._fields, *v], _make_namedtuple),
-    "array.array": Kind(
+    "namedtuple": Codec(lambda v: [type(v).__name__, v._fields, *v], _make_namedtuple),
+    "array.array": Codec(
         list, lambda code: import_module("array").array(code), _fill_sequence, lambda v: v.typecode
     ),
     "decimal.Decimal": _called("decimal", "Decimal", lambda value: [str(value)]),
@@ -136,11 +139,11 @@ KINDS: dict[str, Kind] = {
     "pathlib.Path": _called("pathlib", "Path", lambda value: [str(value)]),
     "uuid.UUID": _attributes("uuid", "UUID", "hex"),
     "re.Pattern": _attributes("re", "compile", "pattern flags"),
-    "numpy.generic": Kind(
+    "numpy.generic": Codec(
         lambda value: [value.tobytes(), value.dtype.str],
         lambda parts: import_module("numpy").frombuffer(*parts)[0],
     ),
-    "numpy.ndarray": Kind(
+    "numpy.ndarray": Codec(
         _array_parts,
         lambda header: import_module("numpy").zeros(*header),
         _fill_array,
@@ -153,13 +156,13 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def kind_of(cls: type) -> str | None:
-    """The key in `KINDS` for the instances of `cls`, if they cross by value."""
+def codec_name(cls: type) -> str | None:
+    """The key in `COPIED_TYPES` for instances of `cls`, or None if they are not copied."""
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return "namedtuple"
     for base in cls.__mro__:
         module = base.__module__.partition("._")[0]
-        if (name := f"{module}.{base.__qualname__}") in KINDS:
+        if (name := f"{module}.{base.__qualname__}") in COPIED_TYPES:
             return name
     if hasattr(cls, "__float__"):
         numbers = import_module("numbers")

@@ -1,45 +1,45 @@
-"""Turns the objects of one call into plain data and back, keeping who refers to whom.
+"""Serializes the objects of one call as a graph, which preserves identity and cycles.
 
-Both sides number the objects alike, and the reply goes on with the numbering of the request. So a
-result can be one of the arguments, and an argument that was changed is changed for the caller too.
-Nothing here recurses: a list or a tree may be of any depth.
+Both sides number the objects alike, and the reply continues the request's numbering. So a result
+can be one of the arguments, and the caller sees changes to an argument. Nothing here recurses, so a
+list or a tree may be of any depth.
 """
 
 from operator import is_
 from types import NoneType
 from typing import Any, TypeAlias
 
-from overt.sandbox.inside.rpc.copied_types import Parts
-from overt.sandbox.inside.rpc.handles import Objects
+from overt.sandbox.inside.rpc.copied_types import PartList
+from overt.sandbox.inside.rpc.handles import HandleTable
 
 _ATOMS = frozenset({NoneType, bool, int, float, str, bytes})
 
 Node: TypeAlias = tuple[str, Any, list[Any]]
-"""A kind, its header, and its parts: each an atom, or a tuple that holds another node's number."""
+"""A codec's name, the header, and the parts: each an atom, or a 1-tuple of a node's number."""
 Packed: TypeAlias = tuple[Any, dict[int, Node]]
 
 
 class Graph:
-    def __init__(self, objects: Objects) -> None:
-        self._objects = objects
+    def __init__(self, handles: HandleTable) -> None:
+        self._handles = handles
         self._values: dict[int, Any] = {}
-        self._kinds: dict[int, str] = {}
+        self._codec_names: dict[int, str] = {}
         self._numbers: dict[int, int] = {}
-        self._watched: dict[int, Parts] = {}
+        self._watched: dict[int, PartList] = {}
         self._changed: list[int] = []
 
-    def watch(self) -> None:
-        """Note the state of the mutable objects, so that `pack` sends the changed ones again."""
-        for number, name in self._kinds.items():
-            if self._objects.kinds[name].fill:
+    def snapshot(self) -> None:
+        """Snapshot the mutable objects, so that `pack` sends back those that change."""
+        for number, name in self._codec_names.items():
+            if self._handles.codecs[name].fill:
                 self._watched[number] = self._parts(number)
 
     def adopt(self, values: list[Any], changed: bool) -> None:
-        """Number built-in containers that crossed by other means. `pack` sends changed ones."""
+        """Number containers that were sent in a pickle. If `changed`, `pack` sends them back."""
         for number, value in enumerate(values):
-            kind = f"builtins.{type(value).__name__}"
-            self._add(number, kind, value)
-            if changed and self._objects.kinds[kind].fill:
+            name = f"builtins.{type(value).__name__}"
+            self._add(number, name, value)
+            if changed and self._handles.codecs[name].fill:
                 self._changed.append(number)
 
     def pack(self, value: Any) -> Packed:
@@ -49,34 +49,34 @@ class Graph:
         nodes = {}
         while pending:
             number = pending.pop()
-            name = self._kinds[number]
-            header = self._objects.kinds[name].header(self._values[number])
+            name = self._codec_names[number]
+            header = self._handles.codecs[name].header(self._values[number])
             nodes[number] = (name, header, self._references(self._parts(number), pending))
         return root, nodes
 
     def unpack(self, packed: Packed) -> Any:
         root, nodes = packed
-        kinds = self._objects.kinds
+        codecs = self._handles.codecs
         for number, (name, header, _) in nodes.items():
-            if number not in self._values and kinds[name].fill:
-                self._add(number, name, kinds[name].make(header))
+            if number not in self._values and codecs[name].fill:
+                self._add(number, name, codecs[name].make(header))
         # Members come before their containers, and instances before the sets that hash them.
         order = sorted(nodes, key=lambda number: (nodes[number][0] != "instance", -number))
         for number in order:
             self._make(number, nodes)
-            if fill := kinds[self._kinds[number]].fill:
+            if fill := codecs[self._codec_names[number]].fill:
                 self._make_parts(number, nodes)
                 fill(self._values[number], self._resolve(nodes[number][2]))
         return self._resolve([root])[0]
 
-    def _parts(self, number: int) -> Parts:
-        return self._objects.kinds[self._kinds[number]].parts(self._values[number])
+    def _parts(self, number: int) -> PartList:
+        return self._handles.codecs[self._codec_names[number]].parts(self._values[number])
 
-    def _add(self, number: int, kind: str, value: Any) -> None:
-        self._values[number], self._kinds[number] = value, kind
+    def _add(self, number: int, name: str, value: Any) -> None:
+        self._values[number], self._codec_names[number] = value, name
         self._numbers[id(value)] = number
 
-    def _references(self, parts: Parts, pending: list[int]) -> list[Any]:
+    def _references(self, parts: PartList, pending: list[int]) -> list[Any]:
         if _ATOMS.issuperset(map(type, parts)):
             return parts
         return [part if type(part) in _ATOMS else (self._number(part, pending),) for part in parts]
@@ -84,10 +84,10 @@ class Graph:
     def _number(self, value: Any, pending: list[int]) -> int:
         if id(value) not in self._numbers:
             pending.append(len(self._values))
-            self._add(pending[-1], self._objects.kind_of(value), value)
+            self._add(pending[-1], self._handles.codec_name(value), value)
         return self._numbers[id(value)]
 
-    def _resolve(self, references: list[Any]) -> Parts:
+    def _resolve(self, references: list[Any]) -> PartList:
         if tuple not in map(type, references):
             return references
         return [self._values[part[0]] if type(part) is tuple else part for part in references]
@@ -109,11 +109,11 @@ class Graph:
                 stack.pop()
             elif number in opened:
                 name, _, references = nodes[number]
-                self._add(number, name, self._objects.kinds[name].make(self._resolve(references)))
+                self._add(number, name, self._handles.codecs[name].make(self._resolve(references)))
             else:
                 opened.add(number)
                 stack += self._missing(nodes[number])
 
 
-def _differ(before: Parts, after: Parts) -> bool:
+def _differ(before: PartList, after: PartList) -> bool:
     return len(before) != len(after) or not all(map(is_, before, after))

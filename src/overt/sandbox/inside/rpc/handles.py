@@ -1,4 +1,4 @@
-"""The kinds that need to know about one side of a link: its classes, errors and handles."""
+"""Encodes values that cannot simply be copied: classes, exceptions and remote objects."""
 
 import enum
 import sys
@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from types import MemberDescriptorType, NoneType
 from typing import Any, cast
 
-from overt.sandbox.inside.rpc.copied_types import KINDS, Kind, Parts, kind_of
-from overt.sandbox.inside.rpc.proxy import Remote
+from overt.sandbox.inside.rpc.copied_types import COPIED_TYPES, Codec, PartList, codec_name
+from overt.sandbox.inside.rpc.proxy import Proxy
 
 CODE_FILE = "<code>"
 _DATA_TYPES = {
@@ -17,8 +17,8 @@ _DATA_TYPES = {
 _OWN_CLASSES = ("candidate", "tests")
 
 
-class Objects:
-    """One side's view. Whatever has no other kind stays here, and the other side gets a handle."""
+class HandleTable:
+    """One process's handles. An object with no codec stays here, and the peer gets a proxy."""
 
     def __init__(self, ask: Callable[..., Any], namespace: dict[str, Any]) -> None:
         self._ask = ask
@@ -29,20 +29,20 @@ class Objects:
         self._handles: dict[int, int] = {}
         self._foreign: dict[int, Any] = {}
         self._foreign_handles: dict[int, int] = {}
-        self.kinds = KINDS | {
-            "mine": Kind(lambda v: [self._handle(v), type(v).__name__], self._make_remote),
-            "yours": Kind(lambda v: [self._foreign_handles[id(v)]], lambda p: self.own(p[0])),
-            "data type": Kind(lambda cls: [cls.__name__], lambda parts: _DATA_TYPES[parts[0]]),
-            "shared class": Kind(lambda cls: [cls.__name__], lambda p: self._shared_class(p[0])),
-            "member": Kind(lambda member: [type(member), member.value], _make_member),
-            "instance": Kind(_state, self._make_instance, _set_state, lambda v: type(v).__name__),
-            "error class": Kind(self._error_class_parts, self._make_error_class),
-            "error": Kind(_error_parts, _make_error),
+        self.codecs = COPIED_TYPES | {
+            "mine": Codec(lambda v: [self._handle(v), type(v).__name__], self._make_proxy),
+            "yours": Codec(lambda v: [self._foreign_handles[id(v)]], lambda p: self.own(p[0])),
+            "data type": Codec(lambda cls: [cls.__name__], lambda parts: _DATA_TYPES[parts[0]]),
+            "shared class": Codec(lambda cls: [cls.__name__], lambda p: self._shared_class(p[0])),
+            "member": Codec(lambda member: [type(member), member.value], _make_member),
+            "instance": Codec(_state, self._make_instance, _set_state, lambda v: type(v).__name__),
+            "error class": Codec(self._error_class_parts, self._make_error_class),
+            "error": Codec(_error_parts, _make_error),
         }
 
     @property
-    def has_lent(self) -> bool:
-        """Whether the other side got a handle, through which it may have changed anything."""
+    def has_exported(self) -> bool:
+        """Whether the peer got a handle, through which it may have changed anything here."""
         return bool(self._own)
 
     def own(self, handle: int) -> Any:
@@ -51,22 +51,22 @@ class Objects:
     def foreign_handle(self, value: Any) -> int | None:
         return self._foreign_handles.get(id(value))
 
-    def kind_of(self, value: Any) -> str:
+    def codec_name(self, value: Any) -> str:
         cls = type(value)
         if id(value) in self._foreign_handles:
             return "yours"
         if issubclass(cls, type):
-            return self._kind_of_class(value)
+            return self._codec_name_of_class(value)
         if issubclass(cls, Exception):
             return "error"
-        plain = kind_of(cls)
+        plain = codec_name(cls)
         if self._is_shared(cls):
             return "member" if issubclass(cls, enum.Enum) else plain or "instance"
         if plain == "collections.abc.Mapping" and cls.__module__ in _OWN_CLASSES:
             return "mine"
         return plain or "mine"
 
-    def _kind_of_class(self, cls: type) -> str:
+    def _codec_name_of_class(self, cls: type) -> str:
         if _DATA_TYPES.get(cls.__name__) is cls:
             return "data type"
         if self._is_shared(cls):
@@ -90,21 +90,21 @@ class Objects:
             self._own.append(value)
         return self._handles[id(value)]
 
-    def _stand_in(self, handle: int, make: Callable[[], Any]) -> Any:
+    def _for_handle(self, handle: int, make: Callable[[], Any]) -> Any:
         if handle not in self._foreign:
             self._foreign[handle] = make()
             self._foreign_handles[id(self._foreign[handle])] = handle
         return self._foreign[handle]
 
-    def _make_remote(self, parts: Parts) -> Any:
-        return self._stand_in(parts[0], lambda: Remote(self._ask, *parts))
+    def _make_proxy(self, parts: PartList) -> Any:
+        return self._for_handle(parts[0], lambda: Proxy(self._ask, *parts))
 
-    def _error_class_parts(self, cls: type) -> Parts:
+    def _error_class_parts(self, cls: type) -> PartList:
         bases = [base for base in cls.__bases__ if issubclass(base, Exception)]
         return [self._handle(cls), cls.__module__, cls.__name__, *bases]
 
-    def _make_error_class(self, parts: Parts) -> Any:
-        """The standard library's own class, so that tests can catch it, or else a bare copy."""
+    def _make_error_class(self, parts: PartList) -> Any:
+        """Rebuild an exception class: the standard library's, which tests can catch, or a stub."""
         handle, module, name, *bases = parts
         # A test framework's errors, such as SkipTest, would end a test without failing it.
         standard = module.partition(".")[0] in sys.stdlib_module_names and "unittest" not in module
@@ -112,28 +112,28 @@ class Objects:
         if _is_error_class(found):
             return found
         parents = tuple(filter(_is_error_class, bases)) or (Exception,)
-        return self._stand_in(handle, lambda: type(name, parents, {}))
+        return self._for_handle(handle, lambda: type(name, parents, {}))
 
 
 def _is_error_class(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, Exception)
 
 
-def _make_member(parts: Parts) -> Any:
+def _make_member(parts: PartList) -> Any:
     cls, value = parts
     if not issubclass(cls, enum.Enum):
         raise TypeError(cls)
     return cls(value)
 
 
-def _state(instance: Any) -> Parts:
+def _state(instance: Any) -> PartList:
     state: Any = object.__getstate__(instance) or {}
     if isinstance(state, tuple):
         state = {**(state[0] or {}), **state[1]}
     return [part for pair in state.items() for part in pair]
 
 
-def _set_state(instance: Any, parts: Parts) -> None:
+def _set_state(instance: Any, parts: PartList) -> None:
     getattr(instance, "__dict__", {}).clear()
     for name, value in zip(parts[::2], parts[1::2], strict=True):
         in_class = getattr(type(instance), name, None)
@@ -143,7 +143,7 @@ def _set_state(instance: Any, parts: Parts) -> None:
             vars(instance)[name] = value
 
 
-def _error_parts(error: Exception) -> Parts:
+def _error_parts(error: Exception) -> PartList:
     frames, trace = [], error.__traceback__
     while trace:
         if trace.tb_frame.f_code.co_filename == CODE_FILE:
@@ -152,7 +152,7 @@ def _error_parts(error: Exception) -> Parts:
     return [type(error), error.args, dict(vars(error)), frames[-3:]]
 
 
-def _make_error(parts: Parts) -> Exception:
+def _make_error(parts: PartList) -> Exception:
     cls, arguments, attributes, frames = parts
     if not _is_error_class(cls):
         raise TypeError(cls)

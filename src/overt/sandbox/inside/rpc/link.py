@@ -1,4 +1,4 @@
-"""The conversation between the tests and the candidate. Either side may ask, and calls may nest."""
+"""The RPC connection between the tests and the candidate. Both may call, and calls may nest."""
 
 import io
 import os
@@ -6,32 +6,32 @@ from _thread import RLock
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.rpc.codec import Exchange, dump_plain, load_plain
-from overt.sandbox.inside.rpc.handles import Objects
+from overt.sandbox.inside.rpc.codec import CallCodec, dump_plain, load_plain
+from overt.sandbox.inside.rpc.handles import HandleTable
 
 
 class Link:
-    """A subclass gives `operations` and `broken`."""
+    """One end of the connection. A subclass defines `operations` and `broken`."""
 
     operations: Mapping[str, Callable[..., Any]]
 
     def __init__(self, namespace: dict[str, Any]) -> None:
-        self._turn = RLock()
-        self.objects = Objects(self.ask, namespace)
+        self._lock = RLock()
+        self.handles = HandleTable(self.ask, namespace)
 
     def connect(self, incoming: int, outgoing: int) -> None:
         self._incoming = io.BufferedReader(io.FileIO(incoming, closefd=False), 2**16)
         self._outgoing = outgoing
 
     def broken(self, error: Exception) -> NoReturn:
-        """The other side is gone or talks nonsense. End the process, which no test can catch."""
+        """Handle a closed or corrupt connection by exiting, which no test can catch."""
         raise NotImplementedError
 
     def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
-        """Have the other side do `operation`. `each` gets the items that it sends meanwhile."""
-        with self._turn:
-            exchange = Exchange(self.objects)
-            self.send("ask", (operation, exchange.pack_question(arguments)))
+        """Run `operation` in the other process. `each` gets the items that it streams back."""
+        with self._lock:
+            codec = CallCodec(self.handles)
+            self.send("ask", (operation, codec.pack_request(arguments)))
             while True:
                 what, content = self.receive()
                 if what == "ask":
@@ -40,7 +40,7 @@ class Link:
                     each(content)
                 else:
                     break
-            value = self._unpack(exchange.unpack_answer, content)
+            value = self._unpack(codec.unpack_reply, content)
         if what == "return":
             return value
         if not isinstance(value, Exception):
@@ -50,15 +50,15 @@ class Link:
             raise RuntimeError("StopIteration was raised")
         raise value
 
-    def answer(self, question: Any) -> None:
-        exchange = Exchange(self.objects)
-        operation, packed = question
-        arguments = self._unpack(exchange.unpack_question, packed)
+    def answer(self, request: Any) -> None:
+        codec = CallCodec(self.handles)
+        operation, packed = request
+        arguments = self._unpack(codec.unpack_request, packed)
         try:
             what, value = "return", self.perform(operation, arguments)
         except Exception as error:
             what, value = "raise", error
-        self.send(what, exchange.pack_answer(value))
+        self.send(what, codec.pack_reply(value))
 
     def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
         return self.operations[operation](*arguments)

@@ -1,4 +1,4 @@
-"""`Remote` stands for an object that stays in the other process, such as a function or a tree."""
+"""`Proxy` stands for an object that stays in the other process, such as a function or a tree."""
 
 import copy
 import operator
@@ -20,7 +20,7 @@ def _equal(left: Any, right: Any) -> bool:
 
 
 class _Probe:
-    """Takes the place of an expected value, and notes what is compared with it."""
+    """A fake expected value, which records what an `__eq__` compares it with."""
 
     def __init__(self, cls: type) -> None:
         self._cls = cls
@@ -36,7 +36,7 @@ class _Probe:
 
 
 def _plain_value(target: Any) -> list[Any]:
-    """The one value that `target` compares in its own place, as a wrapper does; or nothing."""
+    """`[value]` if `target` is a wrapper whose `__eq__` compares one value, else `[]`."""
     equals: Any = type(target).__eq__
     for cls in (_Probe, int, float, bool, str, list, tuple, dict, set):
         probe = _Probe(cls)
@@ -46,7 +46,7 @@ def _plain_value(target: Any) -> list[Any]:
     return []
 
 
-_QUESTIONS: dict[str, Callable[..., Any]] = {
+_BASIC_OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": lambda target, arguments, keywords: target(*arguments, **keywords),
     "getattr": getattr,
     "setattr": setattr,
@@ -59,16 +59,16 @@ _QUESTIONS: dict[str, Callable[..., Any]] = {
     "enter": lambda target: target.__enter__(),
     "exit": lambda target, kind, error: target.__exit__(kind, error, None),
 }
-_ABOUT_ITSELF: dict[str, Callable[..., Any]] = {
+_SPECIAL_METHODS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (iter, next, len, hash, repr, reversed, format, abs)},
     **{cls.__name__: cls for cls in (bool, str, int, float)},
     **{n: getattr(operator, n) for n in ("getitem", "setitem", "delitem", "neg", "index")},
 }
-_BETWEEN_REMOTES: dict[str, Callable[..., Any]] = {
+_BINARY_OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, f"__{name}__")
     for name in ("lt", "le", "gt", "ge", "add", "sub", "mul", "truediv", "matmul", "and", "or")
 }
-OPERATIONS = _QUESTIONS | _ABOUT_ITSELF | _BETWEEN_REMOTES
+OPERATIONS = _BASIC_OPERATIONS | _SPECIAL_METHODS | _BINARY_OPERATORS
 """What one process may ask the other to do with an object."""
 
 _READABLE_DUNDERS = ("__name__", "__qualname__", "__doc__", "__dict__")
@@ -78,8 +78,11 @@ _STANDARD_TYPES = {
 }
 
 
-class Remote:
-    """It is never compared with plain data by its owner, who would learn the expected value."""
+class Proxy:
+    """Forwards operations to the object's process, except comparisons with plain data.
+
+    Those are done here, so that the other process never learns an expected value.
+    """
 
     __slots__ = ("__weakref__", "_overt_ask", "_overt_handle", "_overt_type")
 
@@ -95,7 +98,7 @@ class Remote:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Lets `isinstance(result, re.Match)` work."""
-        return _STANDARD_TYPES.get(self._overt_type, Remote)
+        return _STANDARD_TYPES.get(self._overt_type, Proxy)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._overt_ask("call", self, arguments, keywords)
@@ -113,7 +116,7 @@ class Remote:
         self._overt_ask("delattr", self, name)
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is Remote:
+        if type(other) is Proxy:
             return self._overt_ask("eq", self, other) is True
         return any(value == other for value in _unwrapped(self))
 
@@ -127,34 +130,37 @@ class Remote:
         return self._overt_ask("enter", self)
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        """It cannot swallow the error, which may be a failed assertion."""
+        """Forward the exit, but never suppress the error, which may be a failed assertion."""
         self._overt_ask("exit", self, kind, error)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self._overt_ask("deepcopy", self)
 
 
-def _unwrapped(remote: Remote) -> list[Any]:
-    """The owner names its value before it could know what is expected, and only one."""
-    values = remote._overt_ask("plain value", remote)
-    return [value for value in values[:1] if type(value) is not Remote]
+def _unwrapped(proxy: Proxy) -> list[Any]:
+    """Ask the other process for the one plain value that this object wraps.
+
+    The expected value is never sent, so the object cannot adapt to it.
+    """
+    values = proxy._overt_ask("plain value", proxy)
+    return [value for value in values[:1] if type(value) is not Proxy]
 
 
 def _forwarded(name: str) -> Callable[..., Any]:
     return lambda self, *arguments: self._overt_ask(name, self, *arguments)
 
 
-def _forwarded_between_remotes(name: str) -> Callable[..., Any]:
-    def operate(self: Remote, other: Any) -> Any:
-        if type(other) is Remote:
+def _forwarded_operator(name: str) -> Callable[..., Any]:
+    def operate(self: Proxy, other: Any) -> Any:
+        if type(other) is Proxy:
             return self._overt_ask(name, self, other)
         values = _unwrapped(self)
-        return _BETWEEN_REMOTES[name](values[0], other) if values else NotImplemented
+        return _BINARY_OPERATORS[name](values[0], other) if values else NotImplemented
 
     return operate
 
 
-for _name in _ABOUT_ITSELF:
-    setattr(Remote, f"__{_name}__", _forwarded(_name))
-for _name in _BETWEEN_REMOTES:
-    setattr(Remote, f"__{_name}__", _forwarded_between_remotes(_name))
+for _name in _SPECIAL_METHODS:
+    setattr(Proxy, f"__{_name}__", _forwarded(_name))
+for _name in _BINARY_OPERATORS:
+    setattr(Proxy, f"__{_name}__", _forwarded_operator(_name))
