@@ -12,12 +12,11 @@ import pytest
 
 from overt.backends.protocol import Job
 from overt.backends.registry import check_support, rules_of
-from overt.backends.support import SETTINGS
 from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, ServerError
 from overt.models.model import Model, parts_of
 from overt.records import Request
-from overt.settings.groups import DecodeSettings
+from overt.settings.groups import DecodeSettings, declared
 from tests.support import processes
 from tests.support.conformance_model import (
     BUDGET,
@@ -257,7 +256,8 @@ def test_threads_get_their_own_texts(model, expected):
 
 def test_every_active_setting_is_marked_or_left_to_the_server(model):
     entries = model.explain()
-    active = {name: entries[name] for name in SETTINGS if entries[name].active}
+    names = declared([GenerationConfig, DecodeSettings])
+    active = {name: entries[name] for name in names if entries[name].active}
     assert active["max_new_tokens"].support == "applied"
     assert [n for n, e in active.items() if not (e.support or e.source == "server" or e.note)] == []
 

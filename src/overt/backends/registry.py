@@ -1,21 +1,18 @@
 """Chooses, checks and opens a backend by name. No ML framework is imported until one is opened."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from overt.backends.keras.support import UNSUPPORTED as KERAS_UNSUPPORTED
 from overt.backends.protocol import Backend, Rendered
-from overt.backends.servers.dialect import Call, server_seed
-from overt.backends.servers.dialects import DIALECTS
-from overt.backends.support import APPLIED, SETTINGS, Rule, mark, refuse_unsupported
+from overt.backends.servers.dialect import Call, dialect_of, server_seed
+from overt.backends.support import KERAS, TORCH, TORCH_BEAMS, SupportRules, mark, refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, require_extra
 from overt.records import Message, Prompt, SampleId
-from overt.settings.base import layers_of, resolve
+from overt.settings.base import Settings, layers_of, resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, Layer
-from overt.settings.loading import LoadSettings
+from overt.settings.loading import SERVERS, LoadSettings
 
 __all__ = [
     "check_support",
@@ -29,7 +26,7 @@ __all__ = [
 
 
 def is_server(backend: str) -> bool:
-    return backend in DIALECTS
+    return backend in SERVERS
 
 
 def settle_backend(settings: LoadSettings, model: str | None = None) -> LoadSettings:
@@ -44,6 +41,7 @@ def settle_backend(settings: LoadSettings, model: str | None = None) -> LoadSett
 
 def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -> Backend:
     """The backend that `settings` names. It reads no weights and sends no request."""
+    refuse_unsupported(settings.backend, check_support(settings.backend, settings))
     if is_server(settings.backend):
         from overt.backends.servers.backend import ServerBackend
 
@@ -52,7 +50,7 @@ def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -
                 f"the {settings.backend} backend needs the address of a server, and has no default",
                 f"start a server with {model}, and pass its address as --base_url",
             )
-        return ServerBackend(DIALECTS[settings.backend], model, settings.base_url, settings)
+        return ServerBackend(dialect_of(settings.backend), model, settings.base_url, settings)
     assert files is not None, "only a server can do without the model's files"
     if settings.backend == "torch":
         require_extra("torch", "torch", "transformers")
@@ -65,19 +63,17 @@ def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -
     return KerasBackend(files, settings)
 
 
-def rules_of(backend: str) -> Mapping[str, Rule]:
-    """How `backend` treats each generation and decoding setting."""
+def rules_of(backend: str, *, beams: bool = False) -> SupportRules:
+    """The settings that `backend` lists, with `beams` in a beam search. Others are unsupported."""
     if is_server(backend):
-        return DIALECTS[backend].rules
-    lacking = {} if backend == "torch" else KERAS_UNSUPPORTED
-    return {n: Rule("unsupported", lacking[n]) if n in lacking else APPLIED for n in SETTINGS}
+        return dialect_of(backend).rules
+    return {"torch": TORCH_BEAMS if beams else TORCH, "jax": KERAS, "tensorflow": KERAS}[backend]
 
 
-def check_support(
-    backend: str, config: GenerationSettings, decoding: DecodeSettings
-) -> dict[str, Entry]:
-    """The entries of both groups, marked with what `backend` does with each."""
-    return mark(rules_of(backend), config, decoding)
+def check_support(backend: str, *groups: Settings) -> dict[str, Entry]:
+    """The entries of the load, generation and decoding `groups`, marked with their support."""
+    beams = any(isinstance(group, GenerationSettings) and group.num_beams > 1 for group in groups)
+    return mark(rules_of(backend, beams=beams), *groups)
 
 
 def example_request(
@@ -86,7 +82,7 @@ def example_request(
     """The request for the first sample of a prompt, or None if the backend is no server."""
     if not is_server(settings.backend):
         return None
-    dialect = DIALECTS[settings.backend]
+    dialect = dialect_of(settings.backend)
     text = f"{config.prefix}<prompt>"
     prompt: Prompt = text
     if decoding.chat:

@@ -1,44 +1,123 @@
-"""What a backend does with each setting. Pure: it needs neither a model nor a server."""
+"""Which settings each backend applies. Needs no model, framework or server.
 
-from collections.abc import Mapping
+A backend lists its settings by name: torch and Keras here, a server in its dialect. A setting that
+is not listed is refused unless it is neutral, so a new one is never ignored for lack of code.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, TypeAlias
 
-from overt.settings.generation import GenerationSettings
-from overt.settings.groups import DecodeSettings, declared
+from overt.settings.base import Settings, declarations
+from overt.settings.groups import declared
 from overt.settings.layers import Entry, Unused, as_json, show
+from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, raise_faults
-
-SETTINGS = declared([GenerationSettings, DecodeSettings])
 
 
 @dataclass(frozen=True)
-class Rule:
+class SupportRule:
     """How a backend treats one setting when it is not neutral, and why.
 
-    `server` is for what a server always decides by itself: it is recorded as the server's, and any
-    value but a neutral one is unsupported. `unused` is for what cannot change an output there.
+    `server` means that the server always decides: the value is recorded as the server's, and any
+    but a neutral one is unsupported. `unused` means that the setting cannot change an output.
     """
 
     kind: Literal["applied", "emulated", "unsupported", "server", "unused"]
     note: str = ""
     server_fills: bool = False
-    """The neutral value switches nothing off: the server then uses a value of its own."""
+    """Given the neutral value, the server uses a value of its own instead of switching it off."""
+    allows: Callable[[Any], bool] = lambda _: False
+    """Picks out values of an unsupported setting that the backend can honour all the same."""
 
 
-APPLIED = Rule("applied")
+SupportRules: TypeAlias = Mapping[str, SupportRule]
+
+UNLISTED = SupportRule("unsupported", "it has no such setting")
 
 
-def mark(
-    rules: Mapping[str, Rule], config: GenerationSettings, decoding: DecodeSettings
-) -> dict[str, Entry]:
-    """The entries of both groups, with the support of each active one."""
-    entries = {**config.explain(), **decoding.explain()}
-    if not decoding.chat and rules["chat_template"].kind == "server":
-        template = entries["chat_template"]
-        if template.value is None:
-            entries["chat_template"] = replace(template, active=False, note="chat is false")
-    return {name: _marked(name, entry, rules[name]) for name, entry in entries.items()}
+def applied(names: str) -> dict[str, SupportRule]:
+    """Mark the settings in `names`, separated by spaces, as applied."""
+    return dict.fromkeys(names.split(), SupportRule("applied"))
+
+
+BEAM_SEARCH_ARGUMENTS = applied(
+    "num_beams length_penalty early_stopping renormalize_logits guidance_scale "
+    "do_sample temperature top_k top_p top_h min_p typical_p epsilon_cutoff eta_cutoff "
+    "min_new_tokens min_length repetition_penalty encoder_repetition_penalty no_repeat_ngram_size "
+    "encoder_no_repeat_ngram_size bad_words_ids sequence_bias suppress_tokens "
+    "begin_suppress_tokens forced_bos_token_id forced_eos_token_id "
+    "exponential_decay_length_penalty remove_invalid_values eos_token_id bos_token_id"
+)
+"""The settings that are passed on to transformers' beam search."""
+
+_IN_PROCESS = {
+    **applied("backend revision subfolder precision device trust_remote_code"),
+    **applied("prefix chat chat_template system_prompt bos_token_id num_return_sequences seed"),
+    **applied("max_new_tokens max_length eos_token_id stop_strings decoder_start_token_id"),
+    **applied("skip_special_tokens clean_up_tokenization_spaces"),
+    "pad_token_id": SupportRule("emulated", "padding is masked, so any token serves"),
+}
+_ENGINE = {
+    # engine/sampling.py
+    **applied("do_sample temperature top_k top_p top_h min_p typical_p epsilon_cutoff eta_cutoff"),
+    # engine/logits_processors.py
+    **applied(
+        "min_new_tokens min_length repetition_penalty encoder_repetition_penalty "
+        "no_repeat_ngram_size encoder_no_repeat_ngram_size bad_words_ids sequence_bias "
+        "suppress_tokens begin_suppress_tokens forced_bos_token_id forced_eos_token_id "
+        "exponential_decay_length_penalty remove_invalid_values"
+    ),
+    **applied("batch_size share_rows"),
+    "renormalize_logits": SupportRule("emulated", "probabilities are normalised in any case"),
+}
+_TORCH_MODELS = applied("modeltype automodel_kwargs peft_model")
+
+TORCH = {
+    **_IN_PROCESS,
+    **_TORCH_MODELS,
+    **_ENGINE,
+    **applied("guidance_scale num_beams"),
+    **dict.fromkeys(("length_penalty", "early_stopping"), SupportRule("unused", "num_beams is 1")),
+}
+TORCH_BEAMS = {
+    **_IN_PROCESS,
+    **_TORCH_MODELS,
+    **BEAM_SEARCH_ARGUMENTS,
+    "batch_size": SupportRule("unused", "a beam search runs one prompt at a time"),
+    "share_rows": SupportRule("unused", "a prompt's samples are the beams of one search"),
+}
+KERAS = {
+    **_IN_PROCESS,
+    **_ENGINE,
+    "num_beams": SupportRule("unsupported", "it has no beam search"),
+    "guidance_scale": SupportRule("unsupported", "it has no classifier-free guidance"),
+    "modeltype": SupportRule(
+        "unsupported", "it runs only causal models", allows=lambda kind: kind == "causal"
+    ),
+    # The Hub token only serves to find the files, which works on every backend.
+    "automodel_kwargs": SupportRule(
+        "unsupported", "they are for PyTorch's loader", allows=lambda keys: set(keys) == {"token"}
+    ),
+    "peft_model": SupportRule("unsupported", "it loads no adapters"),
+}
+
+
+def mark(rules: SupportRules, *groups: Settings) -> dict[str, Entry]:
+    """The entries of `groups`, marked with what the backend does with each active one."""
+    entries = {name: entry for group in groups for name, entry in group.explain().items()}
+    template = entries.get("chat_template")
+    on_server = rules["chat_template"].kind == "server"
+    if on_server and template and template.value is None and not entries["chat"].value:
+        entries["chat_template"] = replace(template, active=False, note="chat is false")
+    for group in groups:
+        for name, declaration in declarations(type(group)).items():
+            neutral = entries[name].value in _neutral_values(name, declaration.default)
+            marked = _marked(name, entries[name], rules.get(name, UNLISTED), neutral=neutral)
+            # A load setting is marked only when refused; `Backend.describe` says what was loaded.
+            if marked.support == "unsupported" or not isinstance(group, LoadSettings):
+                entries[name] = marked
+    return entries
 
 
 def refuse_unsupported(backend: str, entries: Mapping[str, Entry]) -> None:
@@ -49,7 +128,7 @@ def refuse_unsupported(backend: str, entries: Mapping[str, Entry]) -> None:
                 f"{name} is {show(entry.value)}, which the {backend} backend cannot honour: "
                 f"{entry.note}",
                 entry.origin or "an argument",
-                _fix(name, entry),
+                _fix(name, entry, backend),
             )
             for name, entry in entries.items()
             if entry.active and entry.support == "unsupported"
@@ -57,37 +136,37 @@ def refuse_unsupported(backend: str, entries: Mapping[str, Entry]) -> None:
     )
 
 
-def _marked(name: str, entry: Entry, rule: Rule) -> Entry:
+def _marked(name: str, entry: Entry, rule: SupportRule, *, neutral: bool) -> Entry:
     if not entry.active:
         return entry
     if rule.kind == "unused":
         return replace(entry, active=False, note=rule.note)
-    neutral = _is_neutral(name, entry.value)
+    if neutral and rule.server_fills:
+        rule = SupportRule("server", "the server uses its own")
     if rule.kind == "server":
-        # A model's own end tokens describe the model, and the server has that model.
+        # The server has the same model, and so knows the model's own end tokens.
         if neutral or (name == "eos_token_id" and entry.source == "model"):
             given = [Unused(entry.value, entry.source, entry.origin)] * (entry.source != "default")
             return Entry(None, "server", note=rule.note, unused=(*given, *entry.unused))
         return replace(entry, support="unsupported", note=rule.note)
-    if neutral and rule.server_fills:
-        return _marked(name, entry, Rule("server", "the server uses its own"))
-    if neutral:
+    if neutral or rule.allows(entry.value):
         return replace(entry, support="applied")
     return replace(entry, support=rule.kind, note=rule.note or entry.note)
 
 
-def _is_neutral(name: str, value: object) -> bool:
-    no_minimum = name in ("min_length", "min_new_tokens") and value == 0
-    return no_minimum or value == as_json(SETTINGS[name].default)
+def _neutral_values(name: str, default: Any) -> list[Any]:
+    """The values that ask nothing of a backend. The first is the one to suggest."""
+    return [0, default] if name in ("min_length", "min_new_tokens") else [as_json(default)]
 
 
-def _fix(name: str, entry: Entry) -> str:
+def _fix(name: str, entry: Entry, backend: str) -> str:
     if name == "max_length":
         change = "pass --max_new_tokens in its place"
     elif entry.source == "argument":
         change = f"remove {name}"
     else:
-        neutral = 0 if name in ("min_length", "min_new_tokens") else SETTINGS[name].default
+        neutral = _neutral_values(name, declared()[name].default)[0]
         change = f"switch it off with --{name} '{show(neutral)}'"
     whole_file = ", pass --generation_config none" if entry.source == "model" else ""
-    return f"{change}{whole_file}, or use --backend torch"
+    torch = ", or use --backend torch" if backend != "torch" and name in TORCH else ""
+    return change + whole_file + torch

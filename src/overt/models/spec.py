@@ -87,8 +87,8 @@ class ModelSpec:
         """Resolve the settings, with `more` layers in their place by source."""
         layers = [*self.config_layers, *self.user_layers, *more]
         config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
-        marked = check_support(self.load.backend, config, decoding)
-        return ResolvedGeneration(config, decoding, {**self.load.explain(), **marked})
+        marked = check_support(self.load.backend, self.load, config, decoding)
+        return ResolvedGeneration(config, decoding, marked)
 
     def choosing(self, choice: Choice) -> "ModelSpec":
         """With another generation config, which replaces the earlier one and its overrides."""

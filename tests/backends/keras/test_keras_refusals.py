@@ -7,7 +7,7 @@ import pytest
 from overt.backends.keras.backend import KerasBackend
 from overt.backends.keras.checkpoint import read_config, staged
 from overt.checkpoints.model_files import open_model_files
-from overt.errors import ConfigError, InputError
+from overt.errors import InputError
 from overt.settings.loading import LoadSettings
 
 JAX = LoadSettings(backend="jax")
@@ -49,15 +49,6 @@ def test_another_architecture_is_refused_with_those_that_work(files_with, model_
 def test_a_value_that_kerashub_passes_over_is_refused(files_with, model_type, config, named):
     with pytest.raises(InputError, match=f"wrongly.*{named}"):
         read_config(files_with(model_type=model_type, **config), JAX)
-
-
-@pytest.mark.parametrize(
-    "setting",
-    [{"peft_model": "adapter"}, {"automodel_kwargs": {"n_layer": 1}}, {"modeltype": "seq2seq"}],
-)
-def test_a_load_setting_of_pytorch_is_refused(files_with, setting):
-    with pytest.raises(ConfigError, match=f"{next(iter(setting))} is .* jax backend cannot apply"):
-        KerasBackend(files_with(model_type="gpt2"), JAX.override(**setting))
 
 
 def test_a_models_own_code_is_not_passed_over(files_with):

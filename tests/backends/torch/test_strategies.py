@@ -9,6 +9,7 @@ import torch
 from overt.backends.protocol import sample_seed
 from overt.errors import ConfigError, MachineError
 from overt.records import SampleId
+from overt.settings.generation_rules import SAMPLING_FILTERS
 from tests.support.decoding import PROMPTS, Oracle, complete, open_torch, path_of, tokens_of
 from tests.support.tiny_models import tiny_bart
 
@@ -65,6 +66,23 @@ def test_greedy_rule_equals_transformers(name, rules, fast, general, oracle):
     assert expected != tokens_of(fast, prompts, **BASE, **baseline)
     assert tokens_of(fast, prompts, **BASE, **baseline, **rule) == expected
     assert tokens_of(general, prompts, **BASE, **baseline, **rule) == expected
+
+
+@pytest.mark.filterwarnings("ignore:Unfeasible length")
+@pytest.mark.parametrize("name", rules_that_bite([[0] * 3] * 3))
+def test_each_rule_reaches_a_beam_search(name, fast, oracle):
+    prompts, beams = [*PROMPTS[:3], "x"], {**BASE, "num_beams": 2}
+    baseline, rule = rules_that_bite(tokens_of(fast, prompts, **beams))[name]
+    made = tokens_of(fast, prompts, **beams, **baseline, **rule)
+    assert made != tokens_of(fast, prompts, **beams, **baseline)
+    assert made == oracle.tokens(prompts, **beams, **baseline, **rule)
+
+
+@pytest.mark.parametrize("name", SAMPLING_FILTERS)
+def test_each_filter_reaches_beam_sampling(name, fast):
+    beams = {**BASE, "num_beams": 2, "temperature": 2.0}
+    narrow = {name: 2 if name == "top_k" else 0.5}
+    assert tokens_of(fast, ["x ="], **beams, **narrow) != tokens_of(fast, ["x ="], **beams)
 
 
 @pytest.mark.parametrize(

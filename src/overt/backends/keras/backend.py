@@ -15,7 +15,6 @@ from overt.backends.engine.transformers_calls import is_out_of_memory, reading, 
 from overt.backends.keras import lockstep
 from overt.backends.keras.checkpoint import read_config, staged
 from overt.backends.keras.frameworks import find_device, start_transformers
-from overt.backends.keras.support import check_load_settings
 from overt.backends.protocol import Description, Job, Rendered
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import MachineError
@@ -36,7 +35,6 @@ class KerasBackend:
     """KerasHub computes the logits. Tokens, rules and draws are handled as for PyTorch."""
 
     def __init__(self, files: ModelFiles, settings: LoadSettings) -> None:
-        check_load_settings(settings)
         start_transformers()
         self._files = files
         self._settings = settings

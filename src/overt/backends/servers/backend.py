@@ -12,7 +12,7 @@ from overt.backends.servers.connection import Connection, RequestFailed
 from overt.backends.servers.dialect import Call, Dialect, Json, Reply, Served, fact, server_seed
 from overt.backends.servers.dispatch import dispatch
 from overt.backends.stops import find_stop
-from overt.backends.support import Rule, mark, refuse_unsupported
+from overt.backends.support import SupportRule, mark, refuse_unsupported
 from overt.errors import InputError, ServerError
 from overt.records import Completion, Prompt, Request, SampleId
 from overt.settings.generation import GenerationSettings
@@ -83,7 +83,7 @@ class ServerBackend:
 
     def _checked(self, config: GenerationSettings, decoding: DecodeSettings) -> Served:
         served = self._inspected()
-        ignored = {name: Rule("unsupported", why) for name, why in served.ignored.items()}
+        ignored = {name: SupportRule("unsupported", why) for name, why in served.ignored.items()}
         entries = mark({**self._dialect.rules, **ignored}, config, decoding)
         refuse_unsupported(self._dialect.name, entries)
         return served

@@ -1,13 +1,19 @@
-"""What a dialect is: the words of one server. It opens no connection and keeps no state."""
+"""`Dialect`: the requests and answers of one kind of server, with no connection and no state.
+
+To add a server, add its name to `Server` in `settings/loading.py`, and write a module of that name
+in this folder whose `DIALECT` is an instance of its subclass.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from overt.backends.protocol import Rendered, sample_seed
-from overt.backends.support import APPLIED, SETTINGS, Rule
+from overt.backends.support import SupportRule, SupportRules, applied
 from overt.records import FinishReason, Prompt, SampleId
+from overt.settings.base import declarations
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
@@ -64,10 +70,22 @@ class Served:
 class Dialect(ABC):
     """Turns a call into one server's request, and its answer into a reply."""
 
-    name: ClassVar[str]
     key_env: ClassVar[str]
     """The environment variable that the server's own tools read its key from."""
-    rules: ClassVar[Mapping[str, Rule]]
+    rules: ClassVar[SupportRules]
+    """The settings that it applies; see `server_rules`. Any other is unsupported."""
+
+    owned_by: ClassVar[str | None] = None
+    """Recognises the server, if it gives this as a model's owner in `/v1/models`."""
+    probes: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """Routes that recognise the server, each with a key that its answer must have."""
+    weak_probes: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """Probes that other servers may pass too. Tried last, and only if `/v1/models` is refused."""
+
+    @property
+    def name(self) -> str:
+        """The value of `--backend`, which is the name of the dialect's module."""
+        return type(self).__module__.rpartition(".")[2]
 
     @abstractmethod
     def request(self, call: Call) -> tuple[str, Json]:
@@ -102,23 +120,32 @@ class Dialect(ABC):
         return None
 
 
-def rules_with(applied: str, **others: Rule) -> dict[str, Rule]:
-    """A rule for every setting: those that all servers share, then a dialect's own."""
-    shared = "max_new_tokens prefix do_sample temperature top_p seed chat system_prompt"
+def dialect_of(server: str) -> Dialect:
+    """The dialect of `server`, which is one of `SERVERS`."""
+    dialect: Dialect = import_module(f"{__package__}.{server}").DIALECT
+    return dialect
+
+
+def server_rules(sent: str, **others: SupportRule) -> SupportRules:
+    """A dialect's rules: the settings that it sends, and `others`, on top of the shared rules."""
     return {
-        **dict.fromkeys(SETTINGS, Rule("unsupported", "the server has no such setting")),
-        **dict.fromkeys([*shared.split(), *applied.split()], APPLIED),
-        "num_return_sequences": Rule("emulated", "one request for each"),
-        "max_length": Rule("unsupported", "the server cannot count a prompt's tokens beforehand"),
-        "eos_token_id": Rule("server", "the server knows the model's end tokens"),
-        "chat_template": Rule("server", "the server applies its own template"),
-        "skip_special_tokens": Rule("server", "the server decides"),
-        "bos_token_id": Rule("unused", "a server takes no empty prompt"),
-        "pad_token_id": Rule("unused", "nothing is padded"),
-        "decoder_start_token_id": Rule("unused", "the server starts the decoder"),
-        "renormalize_logits": Rule("unused", "it changes only a beam search"),
-        "batch_size": Rule("unused", "the server batches; see max_requests"),
-        "share_rows": Rule("unused", "each sample is one request"),
+        **applied("backend revision subfolder base_url served_model_name api_key_env"),
+        **applied("max_requests max_retries request_timeout prefix system_prompt"),
+        **dict.fromkeys(("precision", "device"), SupportRule("unused", "the server decides")),
+        "num_return_sequences": SupportRule("emulated", "one request for each"),
+        "max_length": SupportRule(
+            "unsupported", "the server cannot count a prompt's tokens beforehand"
+        ),
+        "eos_token_id": SupportRule("server", "the server knows the model's end tokens"),
+        "chat_template": SupportRule("server", "the server applies its own template"),
+        "skip_special_tokens": SupportRule("server", "the server decides"),
+        "bos_token_id": SupportRule("unused", "a server takes no empty prompt"),
+        "pad_token_id": SupportRule("unused", "nothing is padded"),
+        "decoder_start_token_id": SupportRule("unused", "the server starts the decoder"),
+        "renormalize_logits": SupportRule("unused", "it changes only a beam search"),
+        "batch_size": SupportRule("unused", "the server batches; see max_requests"),
+        "share_rows": SupportRule("unused", "each sample is one request"),
+        **applied(sent),
         **others,
     }
 
@@ -132,7 +159,8 @@ def sampling_values(config: GenerationSettings, *names: str) -> Json:
     """The temperature and the filters `names`. Greedy decoding is temperature 0 and no filter."""
     if config.do_sample:
         return {name: getattr(config, name) for name in ("temperature", *names)}
-    return {"temperature": 0.0} | {name: SETTINGS[name].default for name in names}
+    declared = declarations(GenerationSettings)
+    return {"temperature": 0.0} | {name: declared[name].default for name in names}
 
 
 def prompt_field(prompt: Prompt) -> Json:

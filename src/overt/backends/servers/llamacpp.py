@@ -11,10 +11,10 @@ from overt.backends.servers.dialect import (
     Served,
     fact,
     prompt_field,
-    rules_with,
     sampling_values,
+    server_rules,
 )
-from overt.backends.support import Rule
+from overt.backends.support import SupportRule
 from overt.errors import ServerError
 from overt.records import FinishReason, Prompt
 
@@ -24,12 +24,14 @@ _REASONS: dict[str, FinishReason] = {"eos": "eos", "word": "stop", "limit": "len
 
 
 class LlamaCpp(Dialect):
-    name = "llamacpp"
     key_env = "LLAMA_API_KEY"
-    rules = rules_with(
-        "stop_strings top_k min_p typical_p repetition_penalty suppress_tokens",
-        max_length=Rule("emulated", "the server counts the prompt first"),
-        eos_token_id=Rule(
+    owned_by = "llamacpp"
+    probes = (("/props", "default_generation_settings"),)
+    rules = server_rules(
+        "chat max_new_tokens stop_strings seed do_sample temperature top_k top_p min_p typical_p "
+        "repetition_penalty suppress_tokens",
+        max_length=SupportRule("emulated", "the server counts the prompt first"),
+        eos_token_id=SupportRule(
             "emulated", "cut by the client; the server's own end tokens hold too", server_fills=True
         ),
     )
@@ -91,6 +93,9 @@ class LlamaCpp(Dialect):
 
     def prompt_is_too_long(self, refusal: str) -> bool:
         return "exceeds the available context size" in refusal
+
+
+DIALECT = LlamaCpp()
 
 
 def _needed(ask: Ask, route: str, body: Json | None = None) -> Json:

@@ -13,15 +13,15 @@ from overt.backends.servers.dialect import (
     Served,
     fact,
     prompt_field,
-    rules_with,
     sampling_values,
+    server_rules,
 )
-from overt.backends.support import Rule
+from overt.backends.support import SupportRule
 from overt.records import FinishReason
 
 logger = logging.getLogger(__name__)
 
-_FILTER = Rule("applied", "the server decides whether it comes before the temperature")
+_FILTER = SupportRule("applied", "the server decides whether it comes before the temperature")
 _KEEPS_PROMPTS_WHOLE = (0, 12, 6)
 _PENALISES_EVERY_MODEL = (0, 30)
 # Before that version, these families run on an engine that has no repetition penalty.
@@ -32,13 +32,13 @@ _UNPENALISED = (
 
 
 class Ollama(Dialect):
-    name = "ollama"
     key_env = "OLLAMA_API_KEY"
-    rules = rules_with(
-        "stop_strings top_k repetition_penalty",
+    probes = (("/api/tags", "models"), ("/api/version", "version"))
+    rules = server_rules(
+        "chat max_new_tokens stop_strings seed do_sample temperature top_k repetition_penalty",
         top_p=_FILTER,
         min_p=_FILTER,
-        typical_p=Rule("unsupported", "only some of the server's engines apply it"),
+        typical_p=SupportRule("unsupported", "only some of the server's engines apply it"),
     )
 
     def request(self, call: Call) -> tuple[str, Json]:
@@ -100,6 +100,9 @@ class Ollama(Dialect):
 
     def prompt_is_too_long(self, refusal: str) -> bool:
         return bool(re.search(r"(exceeds|longer than) the (available )?context", refusal))
+
+
+DIALECT = Ollama()
 
 
 def _is_before(version: str | None, bound: tuple[int, ...]) -> bool:

@@ -11,25 +11,26 @@ from overt.backends.servers.dialect import (
     Json,
     Reply,
     prompt_field,
-    rules_with,
     sampling_values,
+    server_rules,
 )
-from overt.backends.support import Rule
+from overt.backends.support import SupportRule
 from overt.errors import ServerError
 from overt.records import FinishReason
 
 _MOST_STOP_STRINGS = 4
-_NO_FIELD = Rule("server", "the API has no field for it, so the server decides")
+_NO_FIELD = SupportRule("server", "the API has no field for it, so the server decides")
 _INTERRUPTIONS = ("abort", "error", "content_filter")
 
 
 class OpenAI(Dialect):
-    name = "openai"
     key_env = "OPENAI_API_KEY"
-    rules = rules_with(
-        "",
-        stop_strings=Rule("emulated", "the server takes four at most; the client cuts at all"),
-        seed=Rule("applied", "sent, but the API does not promise to honour it"),
+    rules = server_rules(
+        "chat max_new_tokens do_sample temperature top_p",
+        stop_strings=SupportRule(
+            "emulated", "the server takes four at most; the client cuts at all"
+        ),
+        seed=SupportRule("applied", "sent, but the API does not promise to honour it"),
         top_k=_NO_FIELD,
         min_p=_NO_FIELD,
         typical_p=_NO_FIELD,
@@ -56,6 +57,9 @@ class OpenAI(Dialect):
         if re.search(r"\bstop\b", refusal, re.IGNORECASE):
             return "the server takes no stop strings, so the client alone cuts at them", _drop_stop
         return None
+
+
+DIALECT = OpenAI()
 
 
 def route_of(call: Call) -> str:

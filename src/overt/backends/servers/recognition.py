@@ -1,53 +1,46 @@
-"""Tells which server is at an address, from routes that each offers without generating."""
+"""Works out which server is at an address, from routes that generate nothing."""
 
 from contextlib import closing
 
 from overt.backends.servers.connection import Connection, RequestFailed
-from overt.backends.servers.dialect import Json
-from overt.backends.servers.dialects import DIALECTS
+from overt.backends.servers.dialect import Json, dialect_of
+from overt.backends.servers.openai import DIALECT as GENERIC
 from overt.errors import InputError
 from overt.settings.loading import SERVERS, LoadSettings
 
-_SIGNS = (
-    ("llamacpp", "/props", "default_generation_settings"),
-    ("ollama", "/api/tags", "models"),
-    ("ollama", "/api/version", "version"),
-    ("vllm", "/version", "version"),
-)
-
 
 def recognise(base_url: str, settings: LoadSettings) -> str:
-    """The backend for the server at `base_url`.
+    """The backend for the server at `base_url`, by the signs that each dialect declares.
 
+    A server that lists its models and shows no other sign gets the generic OpenAI dialect.
     Only a key that `api_key_env` names is sent, so no server gets a key meant for another.
     """
-    rows = _listed(base_url, settings)
-    owners = {row.get("owned_by") for row in rows or ()}
-    if owner := next((name for name in ("llamacpp", "vllm") if name in owners), None):
-        return owner
-    with closing(Connection(DIALECTS["llamacpp"].root(base_url), settings)) as connection:
-        for backend, route, key in _SIGNS:
-            # Many servers have /version, so it counts only when the list of models is locked.
-            if (backend != "vllm" or rows is None) and key in (_probe(connection, route) or {}):
-                return backend
-    if rows is None:
+    dialects = [dialect_of(name) for name in SERVERS]
+    models = _get(GENERIC.root(base_url), "/models", settings).get("data")
+    probes = [(dialect, probe) for dialect in dialects for probe in dialect.probes]
+    if isinstance(models, list):
+        owners = [model.get("owned_by") for model in models if isinstance(model, dict)]
+        if owner := next((d for d in dialects if d.owned_by and d.owned_by in owners), None):
+            return owner.name
+    else:
+        probes += [(d, probe) for d in dialects for probe in d.weak_probes]
+    for dialect, (route, key) in probes:
+        if key in _get(dialect.root(base_url), route, settings):
+            return dialect.name
+    if not isinstance(models, list):
         raise InputError(
             f"cannot tell which server is at {base_url}: it may want a key, or be no model server",
             f"pass --backend with one of {', '.join(SERVERS)}",
         )
-    return "openai"
+    return GENERIC.name
 
 
-def _listed(base_url: str, settings: LoadSettings) -> list[Json] | None:
-    with closing(Connection(DIALECTS["openai"].root(base_url), settings)) as connection:
-        rows = (_probe(connection, "/models") or {}).get("data")
-    return [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else None
-
-
-def _probe(connection: Connection, route: str) -> Json | None:
+def _get(root: str, route: str, settings: LoadSettings) -> Json:
+    """The answer to a GET, or {} if it is refused. Raises if the server is down or overloaded."""
     try:
-        return connection.ask(route)
+        with closing(Connection(root, settings)) as connection:
+            return connection.ask(route) or {}
     except RequestFailed as failure:
         if failure.status is None or failure.passing:
             raise
-        return None
+        return {}

@@ -13,11 +13,11 @@ from overt.backends.servers.dialect import (
     fact,
     listed_models,
     prompt_field,
-    rules_with,
     sampling_values,
+    server_rules,
 )
 from overt.backends.servers.openai import read_choice, route_of, shared_fields
-from overt.backends.support import Rule
+from overt.backends.support import SupportRule
 from overt.errors import ServerError
 from overt.records import Prompt
 
@@ -25,13 +25,17 @@ _LIKE_A_SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
 
 class Vllm(Dialect):
-    name = "vllm"
     key_env = "VLLM_API_KEY"
-    rules = rules_with(
-        "stop_strings top_k repetition_penalty min_new_tokens skip_special_tokens",
-        min_p=Rule("applied", "the server decides its place among the filters"),
-        max_length=Rule("emulated", "the server counts the prompt first"),
-        eos_token_id=Rule("applied", "the server's own end tokens hold too", server_fills=True),
+    owned_by = "vllm"
+    weak_probes = (("/version", "version"),)
+    rules = server_rules(
+        "chat max_new_tokens min_new_tokens stop_strings seed do_sample temperature top_k top_p "
+        "repetition_penalty",
+        min_p=SupportRule("applied", "the server decides its place among the filters"),
+        max_length=SupportRule("emulated", "the server counts the prompt first"),
+        eos_token_id=SupportRule(
+            "applied", "the server's own end tokens hold too", server_fills=True
+        ),
     )
 
     def request(self, call: Call) -> tuple[str, Json]:
@@ -89,3 +93,6 @@ class Vllm(Dialect):
             if len(tokens) == 1:
                 found.append(tokens[0])
         return tuple(found)
+
+
+DIALECT = Vllm()

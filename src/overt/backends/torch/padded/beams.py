@@ -11,6 +11,7 @@ from torch import Tensor
 from overt.backends.engine.decoder import Decoder, Row
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job, sample_seed
+from overt.backends.support import BEAM_SEARCH_ARGUMENTS
 from overt.backends.torch.padded.generate import GenerateCall, generate
 from overt.backends.torch.padded.probing import Traits
 from overt.errors import ConfigError
@@ -18,8 +19,6 @@ from overt.records import Completion, SampleId
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SAMPLING_SETTINGS
 from overt.settings.layers import as_json
-
-_OURS = ("max_length", "stop_strings", "prefix", "pad_token_id", "num_return_sequences")
 
 _global_generator = threading.Lock()
 """Beam sampling draws from torch's global generator, which all models share."""
@@ -95,9 +94,9 @@ def _meets_stop(row: Row, tokens: Sequence[int]) -> bool:
 
 
 def _settings(config: GenerationSettings) -> dict[str, Any]:
-    """Every setting, as transformers spells it. It takes None where we take an empty list."""
-    skipped = (*_OURS, *(() if config.do_sample else SAMPLING_SETTINGS))
-    settings = {k: as_json(v) for k, v in vars(config).items() if k not in skipped and v != ()}
+    """The settings in transformers' spelling, which has None where ours has an empty list."""
+    names = BEAM_SEARCH_ARGUMENTS.keys() - (() if config.do_sample else SAMPLING_SETTINGS)
+    settings = {k: as_json(v) for k, v in vars(config).items() if k in names and v != ()}
     if config.sequence_bias:  # In the form of a list, transformers refuses token 0.
         settings["sequence_bias"] = dict(config.sequence_bias)
     return {**settings, "num_return_sequences": config.num_beams}
