@@ -126,7 +126,7 @@ def test_a_sampling_value_turns_sampling_on_only_in_a_users_file(model):
 CLEAN = {"temperature": 1.0, "epsilon_cutoff": 0.0003, "eos_token_id": [2], "stop_strings": ["\n#"]}
 USERS_FILES = {
     "whole.json": b'{"temperature": 1, "epsilon_cutoff": 3e-4, "eos_token_id": 2.0, '
-    b'"stop_strings": "\\n#", "top_k": null, "nonsense": null, "use_cache": true}',
+    b'"stop_strings": "\\n#", "top_k": null, "seed": null, "use_cache": true}',
     "windows.json": json.dumps(CLEAN, indent=1).replace("\n", "\r\n").encode("utf-16"),
     "no-suffix": json.dumps(CLEAN).encode("utf-8-sig"),
     "a.toml": b"\xef\xbb\xbftemperature = 1\r\nepsilon_cutoff = 3e-4\r\neos_token_id = 2\r\n"

@@ -1,4 +1,4 @@
-"""What `generation_config=` means: the model's layers, and those of the config that was chosen."""
+"""Turns `generation_config=` into layers: the model's own, and those of the chosen config."""
 
 import enum
 import os
@@ -10,7 +10,7 @@ from typing import Any, Final, Protocol, TypeAlias, runtime_checkable
 from overt.checkpoints.architectures import require_generator
 from overt.checkpoints.end_token import end_token_layer
 from overt.checkpoints.model_files import ModelFiles
-from overt.config.file_format import accept, shipped_layer, user_layers
+from overt.config.file_format import accept, check_spelling, shipped_layer, user_layers
 from overt.config.stored import DEFAULT_FILE, MODEL_CONFIG, NAME, StoredConfigs
 from overt.errors import ConfigError, InputError, suggestion
 from overt.files import SUFFIXES, AnyPath, read_config_file
@@ -32,7 +32,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 NONE = "none"
-"""The word for an empty config, where `None` cannot be written."""
+"""How the command line spells `None`, the empty config."""
 
 
 class ModelDefault(enum.Enum):
@@ -45,7 +45,7 @@ class ModelDefault(enum.Enum):
 
 
 MODEL_DEFAULT: Final = ModelDefault.MODEL_DEFAULT
-"""No config was chosen, so the model's own holds. `None` chooses an empty one."""
+"""No config was chosen, so the model's own is used. `None` chooses an empty one."""
 
 
 @runtime_checkable
@@ -63,17 +63,19 @@ Choice: TypeAlias = (
 
 
 def generation_layers(files: ModelFiles | None, choice: Choice = MODEL_DEFAULT) -> list[Layer]:
-    """The `model` and `file` layers. `files` is None for a model that only a server holds."""
+    """The `model` and `file` layers. `files` is None for a model that exists only on a server."""
     stored = StoredConfigs(files) if files else None
     own = _model_layers(stored) if stored else []
     if choice is MODEL_DEFAULT:
+        if stored:
+            check_users_default(stored)
         return [accept(layer) if layer.used else layer for layer in own]
-    set_aside = [part for layer in own for part in _only_special_ids(layer)]
-    return set_aside + chosen_layers(stored, choice)
+    replaced = [part for layer in own for part in _only_special_ids(layer)]
+    return replaced + chosen_layers(stored, choice)
 
 
 def own_layers(stored: StoredConfigs) -> list[Layer]:
-    """The special ids of `config.json`, its legacy keys, and the file that replaces those."""
+    """A model's layers: `config.json`'s special ids, its legacy keys, and the generation file."""
     parts = filter(None, [stored.special_ids, stored.legacy, stored.default])
     ids, legacy, *file = (shipped_layer(part.content, "model", part.origin) for part in parts)
     return [ids, replace(legacy, used=not file), *file]
@@ -95,12 +97,23 @@ def chosen_layers(stored: StoredConfigs | None, choice: Choice) -> list[Layer]:
         origin = "the given transformers config"
         # transformers gives this attribute to the configs that it has loaded for a model.
         if hasattr(choice, "_original_object_hash"):
+            check_spelling(choice.to_dict(), origin)
             return [accept(shipped_layer(choice.to_dict(), "file", origin))]
         return user_layers(choice.to_dict(), origin)
     raise ConfigError(
         f"generation_config is of type {type(choice).__name__}",
         "pass None, a name, a path, a mapping or a GenerationConfig",
     )
+
+
+def named_layers(stored: StoredConfigs, name: str) -> list[Layer]:
+    """The layer of the config that is stored with the model under `name`; empty if none is."""
+    found = stored.named(name) if NAME.fullmatch(name) else None
+    if found is None:
+        return []
+    if stored.files.commit is None:  # The user may be unable to correct a file on the Hub.
+        check_spelling(found.content, found.origin)
+    return [accept(shipped_layer(found.content, "file", found.origin))]
 
 
 def unknown_name(name: str, stored: StoredConfigs | None, *, others: list[str]) -> ConfigError:
@@ -113,6 +126,12 @@ def unknown_name(name: str, stored: StoredConfigs | None, *, others: list[str]) 
         + (f" for {stored.files.label()}" if stored else ""),
         f"did you mean {guess}? ({choices})" if guess else choices,
     )
+
+
+def check_users_default(stored: StoredConfigs) -> None:
+    """Refuse typos in the default config of a local folder without a model: it is the user's."""
+    if stored.files.commit is None and stored.model_config is None and stored.default:
+        check_spelling(stored.default.content, stored.default.origin)
 
 
 def _model_layers(stored: StoredConfigs) -> list[Layer]:
@@ -134,20 +153,21 @@ def _model_layers(stored: StoredConfigs) -> list[Layer]:
 
 
 def _only_special_ids(layer: Layer) -> list[Layer]:
-    """The special ids stay in use. The other values are only shown."""
+    """Split a model's layer into its special token ids, which stay in use, and the unused rest."""
     ids = replace(layer.only(SPECIAL_TOKEN_SETTINGS), kept={})
     rest = replace(layer.only(set(layer.values) - set(ids.values)), used=False, kept={})
     return [part for part in (ids, rest) if part.values]
 
 
 def _as_chosen(layer: Layer) -> Layer:
+    """A layer of a `GenerationConfig` object, with the priority of a chosen config."""
     shipped = layer.shipped or layer.source not in ("file", "argument")
     origin = layer.origin or "the given GenerationConfig"
     return replace(layer, source="file", origin=origin, shipped=shipped)
 
 
 def _by_word(stored: StoredConfigs | None, word: str) -> list[Layer]:
-    """A built-in name, then a file with a config's suffix, then a stored name, then any path."""
+    """Try `word` as a preset, a file with a config's suffix, a stored name, and then any path."""
     if word.lower() == NONE:
         return []
     if word in PRESETS:
@@ -159,11 +179,10 @@ def _by_word(stored: StoredConfigs | None, word: str) -> list[Layer]:
             "generation_config takes a name or a path, not JSON",
             "put the JSON in a file, or pass each setting by itself, as in --temperature 0.2",
         )
-    is_name, has_suffix = NAME.fullmatch(word), word.lower().endswith(SUFFIXES)
-    exists = os.path.lexists(word)
-    if stored and is_name and not (has_suffix and exists) and (found := stored.named(word)):
-        return [accept(shipped_layer(found.content, "file", found.origin))]
-    if exists or has_suffix or not is_name:
+    exists, has_suffix = os.path.lexists(word), word.lower().endswith(SUFFIXES)
+    if stored and not (has_suffix and exists) and (layers := named_layers(stored, word)):
+        return layers
+    if exists or has_suffix or not NAME.fullmatch(word):
         return _in_path(Path(word))
     raise unknown_name(word, stored, others=[*PRESETS, NONE])
 

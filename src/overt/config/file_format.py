@@ -1,95 +1,110 @@
-"""The generation config file: from its keys to layers, and from a config back to its text."""
+"""The generation config file: reads its keys into layers, and writes a config back as JSON."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from overt.errors import suggestion
+from overt.config.unknown_keys import refuse_typos, warn_ignored
 from overt.settings.base import layers_of
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
-from overt.settings.groups import declared
 from overt.settings.layers import Entry, Layer, Source, as_json, show
 from overt.settings.resolution import Fault, raise_faults
 from overt.settings.transformers_keys import INERT_KEYS, SETTINGS, UNSUPPORTED_KEYS
 
-logger = logging.getLogger("overt.config")
-
 MARKER = "_overt"
-"""The key under which a saved file lists names of settings, so that loading undoes saving:
+"""The key of a saved file's metadata, which lets loading give back the config that was saved.
+
+It holds lists of names:
 
 - `defaults`: not set, and written out only because transformers would assume another value.
 - `empty`: set to nothing, and left out because transformers refuses an empty list.
 - `inactive`: set, but without effect, so they must not turn sampling on or raise an error.
-- `kept`: unknown keys of a model's file, which are no error when a user names the saved file.
+- `kept`: unknown keys copied from a model's file, which are never refused as typos.
 - `model`: special token ids of the model beside which the config was saved.
 """
 
+_TRANSFORMERS_KEYS = {*INERT_KEYS, *UNSUPPORTED_KEYS}
+_NOT_SAVED = {"_commit_hash", "_from_model_config", "_original_object_hash", *UNSUPPORTED_KEYS}
+_MAXIMUM_OF = {"min_length": "max_length", "min_new_tokens": "max_new_tokens"}
+
 
 def shipped_layer(content: Mapping[str, Any], source: Source, origin: str) -> Layer:
-    """The layer of a file that came with a model. Every key that is no setting is kept."""
+    """The layer of a file that came with a model. Keys that are not settings go into `kept`."""
     values, others = _split(content)
     return Layer(source, origin, values, shipped=True, kept=others)
 
 
 def user_layers(content: Mapping[str, Any], origin: str) -> list[Layer]:
-    """The layers of a user's file. An unknown key stays among the values, to be reported."""
-    values, others = _split(as_saved(content))
-    known = {*INERT_KEYS, *UNSUPPORTED_KEYS, *marked(content, "kept")}
-    kept = {key: value for key, value in others.items() if key in known}
-    unknown = {key: value for key, value in others.items() if key not in known}
-    inactive = {name: values.pop(name) for name in marked(content, "inactive") if name in values}
-    layer = Layer("file", origin, values | unknown, kept=kept)
-    raise_faults(_misplaced(layer) + _unsupported(layer))
+    """The checked layers of a user's file.
+
+    Its unknown keys are dropped after the warning, so that saving cannot publish a secret.
+    """
+    check_spelling(content, origin)
+    values, others = _split(without_model_ids(content))
+    accept(Layer("file", origin, values, kept=others))
+    known = {*_TRANSFORMERS_KEYS, *_marked(content, "kept")}
+    inactive = {name: values.pop(name) for name in _marked(content, "inactive") if name in values}
+    layer = Layer("file", origin, values, kept={k: v for k, v in others.items() if k in known})
     return [Layer("file", origin, inactive, shipped=True), layer] if inactive else [layer]
 
 
+def check_spelling(content: Mapping[str, Any], origin: str) -> None:
+    """Refuse the keys that look like mistakes. Only for a config that the user can correct."""
+    known = {*SETTINGS, *_TRANSFORMERS_KEYS, *_marked(content, "kept")}
+    refuse_typos({str(key): value for key, value in content.items() if key not in known}, origin)
+
+
 def accept(layer: Layer) -> Layer:
-    """`layer` as it is put to use: refuse what Overt cannot honour, and warn of unknown keys."""
-    raise_faults(_unsupported(layer))
-    for key in layer.kept:
-        if key not in INERT_KEYS and key not in UNSUPPORTED_KEYS:
-            guess = suggestion(key, SETTINGS)
-            hint = f"; did it mean {guess}?" if guess else ""
-            logger.warning("%s in %s is not a setting, so it is ignored%s", key, layer.origin, hint)
+    """Return `layer`, after refusing the features that Overt lacks and warning of unknown keys."""
+    fix = "remove that key"
+    if layer.shipped:
+        fix += ", or choose other settings: --generation_config none, a preset or your own file"
+    faults = [
+        Fault(f"{key} is {show(value)}, but Overt does not offer {feature}", layer.origin, fix)
+        for key, (feature, off) in UNSUPPORTED_KEYS.items()
+        if (value := layer.kept.get(key, off)) != off
+    ]
+    raise_faults(faults)
+    warn_ignored({k: v for k, v in layer.kept.items() if k not in _TRANSFORMERS_KEYS}, layer.origin)
     return layer
 
 
-def as_saved(content: Mapping[str, Any]) -> dict[str, Any]:
-    """`content` without the special ids that it holds only for the model beside it."""
-    return {key: value for key, value in content.items() if key not in marked(content, "model")}
+def without_model_ids(content: Mapping[str, Any]) -> dict[str, Any]:
+    """`content` without the special token ids that saving copied from the model beside it."""
+    return {key: value for key, value in content.items() if key not in _marked(content, "model")}
 
 
-def marked(content: Mapping[str, Any], kind: str) -> list[str]:
+def neutral(name: str) -> Any:
+    """A setting's default as a file must state it, since transformers reads null as "inherit"."""
+    return 0 if name in _MAXIMUM_OF else SETTINGS[name].default
+
+
+def _marked(content: Mapping[str, Any], kind: str) -> list[str]:
     """The names that the file's marker lists under `kind`."""
     marker = content.get(MARKER)
     names = marker.get(kind) if isinstance(marker, Mapping) else None
     return [str(name) for name in names] if isinstance(names, list) else []
 
 
-def neutral(name: str) -> Any:
-    """The default of a setting as transformers needs it, since it reads null as `inherit`."""
-    return 0 if name in ("min_length", "min_new_tokens") else SETTINGS[name].default
-
-
 def _split(content: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings and the other keys. A null is unset."""
-    given = {str(key): value for key, value in content.items() if value is not None}
+    """Separate the settings from the other keys. A known key whose value is null is unset."""
+    known = {*SETTINGS, *_TRANSFORMERS_KEYS}
+    given = {str(k): v for k, v in content.items() if v is not None or k not in known}
     given.pop(MARKER, None)
-    values = {name: _spelt(name, given.pop(name)) for name in list(given) if name in SETTINGS}
-    for name in marked(content, "defaults"):
-        # One that was edited since is set.
+    values = {name: _canonical(name, given.pop(name)) for name in list(given) if name in SETTINGS}
+    for name in _marked(content, "defaults"):
+        # A default that the user has edited since counts as set.
         if name in values and values[name] == neutral(name):
             del values[name]
-    for name in marked(content, "empty"):
+    for name in _marked(content, "empty"):
         if name in SETTINGS:
             values.setdefault(name, SETTINGS[name].default)
     return values, given
 
 
-def _spelt(name: str, value: Any) -> Any:
+def _canonical(name: str, value: Any) -> Any:
     """One spelling for each value, so that equal values of two files compare equal."""
     if SETTINGS[name].is_list and isinstance(value, int | float | str):
         return [value]
@@ -99,39 +114,12 @@ def _spelt(name: str, value: Any) -> Any:
     return value
 
 
-def _unsupported(layer: Layer) -> list[Fault]:
-    fix = "remove that key"
-    if layer.shipped:
-        fix += ", or choose other settings: --generation_config none, a preset or your own file"
-    return [
-        Fault(f"{key} is {show(value)}, but Overt does not offer {feature}", layer.origin, fix)
-        for key, (feature, off) in UNSUPPORTED_KEYS.items()
-        if (value := layer.kept.get(key, off)) != off
-    ]
-
-
-def _misplaced(layer: Layer) -> list[Fault]:
-    return [
-        Fault(
-            f"{key} is not a generation setting, so a generation config cannot hold it",
-            layer.origin,
-            f"remove it there, and pass --{key}",
-        )
-        for key in layer.values
-        if key in declared() and key not in SETTINGS
-    ]
-
-
-_LIMITS = {"min_length": "max_length", "min_new_tokens": "max_new_tokens"}
-_NOT_CARRIED = {"_commit_hash", "_from_model_config", "_original_object_hash", *UNSUPPORTED_KEYS}
-
-
 def saved_text(config: GenerationSettings, beside: Sequence[Layer], *, as_default: bool) -> str:
-    """The JSON of `config`, for a place where a model has the layers `beside`.
+    """`config` as JSON, to be stored next to a model whose own layers are `beside`.
 
-    transformers fills the gaps of a named config from the model's own, so those are closed. It
-    takes special ids only from the default file, so that one keeps the model's, and the other keys
-    of the file that it replaces.
+    transformers fills a named config's unset keys from the model's own, so those are written out.
+    It reads special token ids only from the default file, so that file keeps the model's ids, and
+    also the other keys of the file that it replaces.
     """
     entries = config.explain()
     in_use = [layer for layer in beside if layer.used]
@@ -146,8 +134,8 @@ def saved_text(config: GenerationSettings, beside: Sequence[Layer], *, as_defaul
     marker = {
         "defaults": list(defaults),
         # An unset length follows from the one that is set.
-        "empty": [name for name in empty if name not in {*_LIMITS, *_LIMITS.values()}],
-        "inactive": [name for name in values if name in stated and _is_idle(name, entries)],
+        "empty": [name for name in empty if name not in {*_MAXIMUM_OF, *_MAXIMUM_OF.values()}],
+        "inactive": [name for name in values if name in stated and _is_inactive(name, entries)],
         "kept": [key for key in kept if key not in INERT_KEYS],
         "model": list(ids),
     }
@@ -157,7 +145,10 @@ def saved_text(config: GenerationSettings, beside: Sequence[Layer], *, as_defaul
 
 
 def _defaults_to_state(entries: Mapping[str, Entry], inherited: Iterable[str]) -> dict[str, Any]:
-    """Only active ones, as transformers warns of a `top_k` without sampling."""
+    """The defaults that transformers would not assume by itself.
+
+    Inactive ones are left out, because it warns of a `top_k` without sampling.
+    """
     names = {"do_sample", "max_new_tokens", "top_k", *inherited}
     return {
         name: neutral(name)
@@ -169,9 +160,9 @@ def _defaults_to_state(entries: Mapping[str, Entry], inherited: Iterable[str]) -
     }
 
 
-def _is_idle(name: str, entries: Mapping[str, Entry]) -> bool:
-    """Inactive, or a minimum that a lower limit overrules."""
-    limit = entries[_LIMITS[name]].value if name in _LIMITS else None
+def _is_inactive(name: str, entries: Mapping[str, Entry]) -> bool:
+    """Whether the setting is unused, or is a minimum length above the maximum."""
+    limit = entries[_MAXIMUM_OF[name]].value if name in _MAXIMUM_OF else None
     return not entries[name].active or (limit is not None and entries[name].value > limit)
 
 
@@ -181,7 +172,7 @@ def _kept(layers: Iterable[Layer]) -> dict[str, Any]:
         for layer in layers
         if layer.used
         for key, value in layer.kept.items()
-        if key not in _NOT_CARRIED
+        if key not in _NOT_SAVED and value is not None
     }
 
 

@@ -1,5 +1,6 @@
 """`GenerationConfig`: generation settings that load from and save to a folder or the Hub."""
 
+import logging
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,18 +10,22 @@ from overt.checkpoints.model_files import ModelFiles, is_hub_id, open_model_file
 from overt.config.choosing import (
     NONE,
     PRESETS,
+    check_users_default,
     chosen_layers,
     generation_layers,
+    named_layers,
     own_layers,
     unknown_name,
 )
-from overt.config.file_format import MARKER, accept, as_saved, saved_text, shipped_layer
+from overt.config.file_format import MARKER, accept, saved_text, shipped_layer, without_model_ids
 from overt.config.stored import NAME, StoredConfigs, filename_of
 from overt.errors import ConfigError, InputError
 from overt.files import SUFFIXES, AnyPath, read_text, write_atomic
 from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.layers import Layer
+
+logger = logging.getLogger("overt.config")
 
 
 class GenerationConfig(GenerationSettings):
@@ -32,6 +37,10 @@ class GenerationConfig(GenerationSettings):
         config.do_sample                   # True: a sampling value turns sampling on
         config.override(top_p=0.9)         # a changed copy
         config.explain()["top_p"].source   # "argument"
+
+    Args:
+        **values: Generation settings, such as `max_new_tokens`, `stop_strings`, `temperature`,
+            `top_p` or `num_beams`. docs/settings-reference.md lists them all.
     """
 
     @classmethod
@@ -45,15 +54,37 @@ class GenerationConfig(GenerationSettings):
         token: str | bool | None = None,
         **settings: Any,
     ) -> "GenerationConfig":
-        """The config of a model on the Hub or in a folder, or the one in a JSON, TOML or YAML file.
+        """Load a model's generation config, or a config file.
 
-        `name` picks one of the configs stored with the model. `settings` go on top.
+        Args:
+            repo_or_folder: A Hub id, a folder, or a JSON, TOML or YAML file.
+            name: One of the named configs stored with the model, instead of its default one.
+            revision: A branch, tag or commit on the Hub.
+            subfolder: The folder inside the repository that holds the model.
+            token: A Hub token. By default, the one from `HF_TOKEN` or `hf auth login`.
+            **settings: Generation settings that override the loaded ones.
         """
-        config = load(repo_or_folder, name, revision, subfolder, token)
+        if not is_config_file(repo_or_folder):
+            files = open_model_files(repo_or_folder, revision, subfolder, token)
+            layers = _stored_layers(StoredConfigs(files), name)
+        elif name or revision or subfolder:
+            raise ConfigError(
+                f"{repo_or_folder} is one file, so it has no named configs, revisions or "
+                "subfolders",
+                "name only the file, or name its folder",
+            )
+        else:
+            layers = chosen_layers(None, Path(repo_or_folder))
+        config = resolve(GenerationConfig, layers)
         return config.override(**settings) if settings else config
 
     def save_pretrained(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
-        """Write `generation_config.json`, or `{name}_generation_config.json`. Returns its path."""
+        """Write the config as a JSON file that transformers reads too, and return its path.
+
+        Args:
+            folder: Where to write it. The folder is created if it is missing.
+            name: Write `{name}_generation_config.json` instead of `generation_config.json`.
+        """
         return save(self, folder, name)
 
     def push_to_hub(
@@ -68,27 +99,20 @@ class GenerationConfig(GenerationSettings):
         create_pr: bool = False,
         commit_message: str | None = None,
     ) -> str:
-        """Commit the file to the Hub, in a new repository if need be. Returns the commit's URL.
+        """Upload the config to the Hub, and return the URL of the commit or pull request.
 
-        With `create_pr` it opens a pull request instead, and returns that one's URL.
+        Args:
+            repo_id: The repository, as `owner/model`. It is created if it is missing.
+            name: Write `{name}_generation_config.json` instead of `generation_config.json`.
+            revision: The branch to commit to.
+            subfolder: The folder inside the repository.
+            private: Whether a newly created repository is private.
+            token: A Hub token. By default, the one from `HF_TOKEN` or `hf auth login`.
+            create_pr: Open a pull request instead of committing.
+            commit_message: By default, "Save" and the file's name.
         """
         to = Push(repo_id, revision, subfolder, token, private, create_pr, commit_message)
         return push(self, to, name)
-
-
-def load(
-    place: AnyPath, name: str | None, revision: str | None, subfolder: str, token: str | bool | None
-) -> GenerationConfig:
-    """See `GenerationConfig.from_pretrained`."""
-    if not is_config_file(place):
-        files = open_model_files(place, revision, subfolder, token)
-        return resolve(GenerationConfig, _stored_layers(StoredConfigs(files), name))
-    if name or revision or subfolder:
-        raise ConfigError(
-            f"{place} is one file, so it has no named configs, revisions or subfolders",
-            "name only the file, or name its folder",
-        )
-    return resolve(GenerationConfig, chosen_layers(None, Path(place)))
 
 
 def is_config_file(place: AnyPath) -> bool:
@@ -99,12 +123,12 @@ def is_config_file(place: AnyPath) -> bool:
 
 def _stored_layers(stored: StoredConfigs, name: str | None) -> list[Layer]:
     if name is not None:
-        found = stored.named(name) if NAME.fullmatch(name) else None
-        if found is None:
-            raise unknown_name(name, stored, others=[])
-        return [accept(shipped_layer(found.content, "file", found.origin))]
+        if layers := named_layers(stored, name):
+            return layers
+        raise unknown_name(name, stored, others=[])
     if (default := stored.default) and MARKER in default.content:
-        return [accept(shipped_layer(as_saved(default.content), "model", default.origin))]
+        check_users_default(stored)
+        return [accept(shipped_layer(without_model_ids(default.content), "model", default.origin))]
     if default is None and stored.model_config is None and (names := stored.names()):
         raise ConfigError(
             f"{stored.files.label()} has only named generation configs",
@@ -130,7 +154,7 @@ def save(
 
 @dataclass(frozen=True)
 class Push:
-    """Where on the Hub a config goes, and how."""
+    """The destination and options of an upload to the Hub."""
 
     repo_id: str
     revision: str | None = None
@@ -151,6 +175,8 @@ def push(config: GenerationConfig, to: Push, name: str | None, *, overwrite: boo
     repo_id = hub.full_id(to.repo_id, to.token)
     try:
         parent = hub.current_snapshot(repo_id, to.revision, to.token)
+        if to.private:
+            logger.warning("%s exists already, so private does not change who can see it", repo_id)
     except hub.UnknownModelError:
         if to.pull_request or to.revision not in (None, "main"):
             raise

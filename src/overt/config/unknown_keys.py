@@ -1,0 +1,116 @@
+"""Keys of a generation config that are not generation settings: typos, and other tools' keys."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from overt.settings.groups import declared
+from overt.settings.layers import show
+from overt.settings.resolution import Fault, raise_faults
+from overt.settings.transformers_keys import SETTINGS
+
+logger = logging.getLogger("overt.config")
+
+_OTHER_TOOLS_NAMES = {
+    "max_new_tokens": (
+        *("max_tokens", "max_completion_tokens", "max_output_tokens", "max_gen_toks"),
+        *("max_gen_len", "n_predict", "num_predict"),
+    ),
+    "max_length": ("max_length_generation",),
+    "min_new_tokens": ("min_tokens",),
+    "stop_strings": ("stop", "stop_sequences", "stop_words", "until"),
+    "eos_token_id": ("stop_token_ids", "end_token_id", "eos_token"),
+    "repetition_penalty": ("repeat_penalty", "rep_pen"),
+    "sequence_bias": ("logit_bias",),
+    "num_beams": ("beam_width", "beam_size"),
+    "num_return_sequences": ("n",),
+}
+
+_NO_TYPO = re.compile(
+    r"[_#/$].*"  # A comment, or a setting that was commented out.
+    r"|top_[an]|min_k|max_num_tokens|model_type|patch_size|skip_prompt|speed|trust_remote_code"
+    r"|([bes]o[a-z]|cls|end|pred|sep)_token_id|(eos|bos|pad)_token"
+)
+"""Keys that real models and tools use, although they resemble the name of a setting."""
+
+
+def refuse_typos(keys: Mapping[str, Any], origin: str) -> None:
+    """Raise for each of `keys` that is a near miss of a setting, or a setting of another group."""
+    faults = []
+    for key, value in keys.items():
+        unset = key in declared() and value is None
+        if not unset and not _NO_TYPO.fullmatch(key) and (name := _near_miss(key)):
+            faults.append(Fault(f"{_quoted(key)} is not {_noun(key)}", origin, _fix(key, name)))
+    raise_faults(faults)
+
+
+def warn_ignored(keys: Mapping[str, Any], origin: str) -> None:
+    """Log a warning for each of `keys`, with the likely fix. Values may be secret, and stay out."""
+    for key, value in keys.items():
+        fix = _likely_fix(key, value)
+        message = f"{_quoted(key)} in {origin} is not {_noun(key)}, so it is ignored"
+        logger.warning("%s", f"{message}; {fix}" if fix else message)
+
+
+def _near_miss(key: str) -> str | None:
+    """The setting that `key` misspells or cuts short, whatever its case and separators.
+
+    One typo is allowed, and two in a name of ten letters or more.
+    """
+    typed, names = _letters(key), {_letters(name): name for name in declared()}
+    for typos in range(3):
+        for letters, name in names.items():
+            if (typos < 2 or len(letters) >= 10) and _within_edits(typed, letters, typos):
+                return name
+    # Only a cut inside a word, as in `temp`. Whole words, as in `stop`, are often another tool's.
+    for name in SETTINGS:
+        if len(typed) >= 4 and _letters(name).startswith(typed):
+            return name if re.match("_?".join(typed) + "[a-z]", name) else None
+    return None
+
+
+def _letters(key: str) -> str:
+    return re.sub(r"[\W_]", "", key.lower())
+
+
+def _within_edits(a: str, b: str, edits: int) -> bool:
+    """Whether that many insertions, deletions, replacements or swaps turn `a` into `b`."""
+    if a == b or not edits or abs(len(a) - len(b)) > edits:
+        return a == b
+    while a[:1] == b[:1]:
+        a, b = a[1:], b[1:]
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:]), (a[1::-1] + a[2:], b)]
+    return any(_within_edits(*rest, edits - 1) for rest in rests)
+
+
+def _likely_fix(key: str, value: Any) -> str:
+    if isinstance(value, Mapping) and (nested := _nested_settings(value)):
+        return f"move {', '.join(nested)} to the top level"
+    for name, others in _OTHER_TOOLS_NAMES.items():
+        if _letters(key) in map(_letters, others):
+            return f"Overt calls it {name}"
+    if key in declared():
+        return _fix(key, key)
+    name = None if _NO_TYPO.fullmatch(key) else _near_miss(key)
+    return _fix(key, name) if name else ""
+
+
+def _nested_settings(table: Mapping[Any, Any]) -> list[str]:
+    deeper = (_nested_settings(value) for value in table.values() if isinstance(value, Mapping))
+    return sorted((table.keys() & SETTINGS.keys()).union(*deeper))
+
+
+def _fix(key: str, name: str) -> str:
+    if name in SETTINGS:
+        return f"did you mean {name}?"
+    guess = "" if key == name else f"did you mean {name}? "
+    return f"{guess}a generation config cannot hold it: remove it there, and pass --{name}"
+
+
+def _noun(key: str) -> str:
+    return "a generation setting" if key in declared() else "a setting"
+
+
+def _quoted(key: str) -> str:
+    return key if key.isidentifier() else show(key)
