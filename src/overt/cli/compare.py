@@ -13,7 +13,7 @@ from overt.analysis.formatting import LEFT_OVER, counted, judgement, percent, po
 from overt.analysis.paired import PairedScore
 from overt.cli import options
 from overt.cli.progress import show_progress
-from overt.cli.results import paragraph
+from overt.cli.results import aligned, paragraph
 from overt.runs.compare import refuse_unused
 from overt.runs.experiments.attribution import TRIAL_SETTINGS, Study
 from overt.runs.store.report import check_page_path, write_comparison
@@ -68,12 +68,11 @@ def _text(comparison: Comparison) -> str:
 
 def _task(task: TaskComparison) -> str:
     lines = [f"{task.title}: {counted(task.problems, 'problem')} in both"]
-    lines += _aligned(
-        [
-            (score_label(name), f"{percent(score.a)} -> {percent(score.b)}", *_effect(score))
-            for name, score in task.scores.items()
-        ]
-    )
+    rows = [
+        (score_label(name), f"{percent(score.a)} -> {percent(score.b)}", *_effect(score))
+        for name, score in task.scores.items()
+    ]
+    lines += aligned(rows, "  ")
     lines += map(paragraph, [task.verdict, *task.notes])
     for side, problems in (("A", task.lost), ("B", task.gained)):
         rest = ", ... (--json lists all)" if len(problems) > _MOST_NAMED else ""
@@ -98,10 +97,10 @@ def _differences(differences: Sequence[Difference]) -> list[str]:
     for bearing, group in groupby(differences, key=lambda difference: difference.bearing):
         lines.append(f"Differs, and {BEARINGS[bearing]}:")
         for difference in group:
-            told = filter(None, [f"A: {difference.a}", f"B: {difference.b}", difference.note])
+            texts = filter(None, [f"A: {difference.a}", f"B: {difference.b}", difference.note])
             lines += [
                 f"  {'' if row else difference.name:<{width}}  {text}"
-                for row, text in enumerate(told)
+                for row, text in enumerate(texts)
             ]
     return lines
 
@@ -112,13 +111,8 @@ def _attribution(attribution: Attribution) -> list[str]:
         for cause in attribution.causes
     ]
     left_over = points(attribution.left_over["pass@1"])
-    *tried, rest = _aligned([*rows, ("left over", f"{left_over} points", "", "")])
+    *tried, rest = aligned([*rows, ("left over", f"{left_over} points", "", "")], "  ")
     lines = ["What each change alone does to A's pass@1:"]
     for line, cause in zip(tried, attribution.causes, strict=True):
         lines += [line, *(f"    {text}" for text in (cause.change, cause.note) if text)]
     return [*lines, rest, *([f"    {LEFT_OVER}"] if left_over != points(0) else [])]
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

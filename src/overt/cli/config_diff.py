@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from overt.checkpoints.model_files import open_model_files
+from overt.cli.results import aligned
 from overt.config.choosing import MODEL_DEFAULT, NONE, PRESETS, generation_layers
 from overt.config.generation_config import is_config_file
 from overt.errors import InputError
@@ -31,27 +32,34 @@ def run(args: argparse.Namespace) -> None:
     differences = {name: (a[name], b[name]) for name in a if a[name].value != b[name].value}
     labels = [label for label, _ in sides]
     if args.json:
-        told = {name: {"a": x.to_json(), "b": y.to_json()} for name, (x, y) in differences.items()}
-        print(json.dumps({"a": labels[0], "b": labels[1], "differences": told}, indent=2))
+        pairs = {name: {"a": x.to_json(), "b": y.to_json()} for name, (x, y) in differences.items()}
+        print(json.dumps({"a": labels[0], "b": labels[1], "differences": pairs}, indent=2))
     elif differences:
         rows = [[name, *map(_cell, pair)] for name, pair in differences.items()]
-        print(_table([["setting", *labels], *rows]))
+        print(*aligned([["setting", *labels], *rows]), sep="\n")
     else:
         print(f"{labels[0]} and {labels[1]} have the same settings")
 
 
 def _sides(args: argparse.Namespace) -> list[tuple[str, list[Layer]]]:
-    if args.model:
+    if args.model is not None:
         files = open_model_files(*_name_and_revision(args.model), args.subfolder)
-        sides = [(word, generation_layers(files, word)) for word in (args.a, args.b) if word]
-        return sides if args.b else [(args.model, generation_layers(files, MODEL_DEFAULT)), *sides]
+        first = (args.model, MODEL_DEFAULT) if args.b is None else (args.a, args.a)
+        last = args.a if args.b is None else args.b
+        return [(label, generation_layers(files, c)) for label, c in (first, (last, last))]
     if args.b is None:
         raise InputError("there is only one config to compare", "name a second, or pass --model")
+    if args.subfolder and _is_config(args.a) and _is_config(args.b):
+        raise InputError("--subfolder is for a model, and neither config is one", "remove it")
     return [(word, _layers(word, args.subfolder)) for word in (args.a, args.b)]
 
 
+def _is_config(word: str) -> bool:
+    return word in PRESETS or word.lower() == NONE or is_config_file(word)
+
+
 def _layers(word: str, subfolder: str) -> list[Layer]:
-    if word in PRESETS or word.lower() == NONE or is_config_file(word):
+    if _is_config(word):
         return generation_layers(None, word)
     if Path(word, "run.json").is_file():
         raise InputError(
@@ -68,8 +76,3 @@ def _name_and_revision(word: str) -> tuple[str, str | None]:
 def _cell(entry: Entry) -> str:
     inactive = "" if entry.active else ", inactive"
     return f"{show(entry.value)} ({entry.origin or entry.source}{inactive})"
-
-
-def _table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

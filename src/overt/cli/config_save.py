@@ -7,7 +7,7 @@ from overt.checkpoints.model_files import is_hub_id, open_model_files
 from overt.cli.options import add_settings, typed_layer
 from overt.config.choosing import MODEL_DEFAULT, chosen_layers, generation_layers
 from overt.config.generation_config import GenerationConfig, Push, push, save
-from overt.config.stored import StoredConfigs
+from overt.config.stored import NAME, StoredConfigs
 from overt.errors import InputError
 from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
@@ -56,16 +56,17 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _start(args: argparse.Namespace, on_hub: bool) -> list[Layer]:
-    """The layers under the typed settings. Without `--model`, a name is one of the target's."""
+    """The layers under the typed settings. Without `--model`, names are looked up in the target."""
     choice = args.generation_config
-    if args.model:
+    if args.model is not None:
         return generation_layers(open_model_files(args.model), choice)
     if choice is MODEL_DEFAULT:
         return []
     try:
         return chosen_layers(None, choice)
     except InputError:
-        if not (on_hub or Path(args.target).is_dir()):
+        may_be_stored = NAME.fullmatch(choice) and not Path(choice).is_file()
+        if not (may_be_stored and (on_hub or Path(args.target).is_dir())):
             raise
     files = open_model_files(args.target, args.revision, args.subfolder)
     return chosen_layers(StoredConfigs(files), choice)

@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import logging
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from overt.runs.formats.write import SAMPLE_FORMATS
 from overt.runs.store.run import COMPLETIONS, PROMPTS, RECORD, SUMMARY, VERDICTS, Run
 from overt.runs.store.stored_tasks import task_of
 from overt.settings.groups import TaskSettings
+
+log = logging.getLogger(__name__)
 
 _SCORE_TABLES = {"markdown": markdown_table, "csv": csv_table}
 _PROBLEM_TABLE = "problems-csv"
@@ -54,7 +57,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _pieces(runs: Sequence[Run], args: argparse.Namespace) -> Iterable[str]:
-    if args.tasks:
+    if typed_layer(args).values and args.format not in SAMPLE_FORMATS:
+        log.warning("--format %s reads no benchmark, so --data_dir is ignored", args.format)
+    if args.tasks is not None:
         for each in runs:
             _narrow(each, args.tasks)
     if args.format in _SCORE_TABLES:
@@ -74,7 +79,7 @@ def _pieces(runs: Sequence[Run], args: argparse.Namespace) -> Iterable[str]:
 
 
 def _narrow(run: Run, wanted: str) -> None:
-    """Make this reader of the run see only one of its tasks."""
+    """Hide all tasks but `wanted` from `run`, in memory only."""
     tasks = {name: task for name, task in run.record.tasks.items() if wanted in (name, task.spec)}
     if not tasks:
         raise InputError(

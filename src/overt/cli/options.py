@@ -4,6 +4,8 @@ import argparse
 import json
 import logging
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.files import parse_json
 from overt.settings.base import Settings, declarations
 from overt.settings.declarations import Declaration
-from overt.settings.groups import GROUPS, declared
+from overt.settings.groups import GROUPS
 from overt.settings.layers import Layer, show
 
 log = logging.getLogger(__name__)
@@ -25,7 +27,7 @@ def add_settings(
     groups: Iterable[type[Settings]],
     only: Collection[str] | None = None,
 ) -> None:
-    """A flag for each setting of `groups`. A flag that is not typed stays unset."""
+    """Add a flag for each setting of `groups`. A flag that is not typed stays unset."""
     for group in groups:
         section = parser.add_argument_group(GROUPS[group])
         for name, declaration in declarations(group).items():
@@ -35,16 +37,17 @@ def add_settings(
 
 def _flag_options(declaration: Declaration) -> dict[str, Any]:
     default = declaration.default
-    told = "" if default in (None, (), "", {}) else f" (default: {show(default)})"
+    suffix = "" if default in (None, (), "", {}) else f" (default: {show(default)})"
     options = {
         "dest": _DEST + declaration.name,
         "default": argparse.SUPPRESS,
-        "help": (declaration.facts.help + told).replace("%", "%%"),
+        "type": partial(_value, declaration),
+        "help": (declaration.facts.help + suffix).replace("%", "%%"),
     }
     if _takes_truth(declaration):
-        return {**options, "nargs": "?", "const": "true", "metavar": SWITCH}
+        return {**options, "nargs": "?", "const": True, "metavar": SWITCH}
     if declaration.is_list:
-        return {**options, "action": "append", "metavar": "LIST"}
+        return {**options, "action": "extend", "metavar": "LIST"}
     if declaration.choices:
         return {**options, "metavar": "|".join(declaration.choices)}
     metavars = {int: "N", float: "X", str: "TEXT"}
@@ -53,18 +56,16 @@ def _flag_options(declaration: Declaration) -> dict[str, Any]:
 
 def typed_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The settings that were typed. They are checked when they are resolved."""
-    known = declared()
-    typed = {key.removeprefix(_DEST): v for key, v in vars(args).items() if key.startswith(_DEST)}
-    return {name: _value(known[name], text) for name, text in typed.items()}
+    return {key.removeprefix(_DEST): v for key, v in vars(args).items() if key.startswith(_DEST)}
 
 
 def typed_layer(args: argparse.Namespace) -> Layer:
     return Layer("argument", "", typed_settings(args))
 
 
-def _value(declaration: Declaration, typed: Any) -> Any:
+def _value(declaration: Declaration, typed: str) -> Any:
     if declaration.is_list:
-        return [item for text in typed for item in _items(declaration, text)]
+        return _items(declaration, typed)
     if _takes_truth(declaration):
         return TRUTH.get(typed.lower(), typed)
     if declaration.kind is str or declaration.choices:
@@ -96,10 +97,11 @@ def _items(declaration: Declaration, text: str) -> list[Any]:
 
 
 def _number(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+    """`text` as a number, or unchanged, to be refused when the setting is resolved."""
+    for parse in (json.loads, int, float):
+        with suppress(ValueError, RecursionError):
+            return parse(text)
+    return text
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """Prints a run's summary."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from overt.analysis.formatting import cautions, counted, estimates_of, extent, percent, score_label
@@ -16,7 +16,7 @@ _FINISHES = {
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:
-    """Each task's scores with their intervals, its counts, and what limits them."""
+    """Print each task's scores with their intervals, its counts, and any cautions."""
     print("\n\n".join(_task(name, task) for name, task in summary["tasks"].items()))
 
 
@@ -27,12 +27,15 @@ def paragraph(text: str) -> str:
     )
 
 
+def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    """`rows` as lines of text, with the columns padded to equal widths."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def _task(name: str, task: Mapping[str, Any]) -> str:
-    rows = _score_rows(task) + _count_rows(task)
-    width = max(len(label) for label, _ in rows)
-    lines = [f"{name}: {extent(task)}"]
-    lines += [f"  {label:<{width}}  {text}" for label, text in rows]
-    return "\n".join(lines + [paragraph(caution) for caution in cautions(task)])
+    rows = aligned(_score_rows(task) + _count_rows(task), "  ")
+    return "\n".join([f"{name}: {extent(task)}", *rows, *map(paragraph, cautions(task))])
 
 
 def _score_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
