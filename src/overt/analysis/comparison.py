@@ -1,4 +1,4 @@
-"""Two runs side by side: by how much they differ, on which problems, and in what."""
+"""Compares two runs: their scores, the problems that they solve, and their settings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -19,12 +19,12 @@ from overt.settings.layers import as_json
 
 @dataclass(frozen=True)
 class Cause:
-    """One difference between the runs, and what it does when it alone is changed in A."""
+    """One difference between the runs, and its effect when it alone is applied to A."""
 
     name: str
     change: str
     scores: Mapping[str, PairedScore]
-    """A against A with this change. Empty if it could not be tried, and then `note` says why."""
+    """A's scores without and with the change. Empty if it was not tried; `note` says why."""
     run: str | None = None
     """The folder that holds the trial."""
     note: str = ""
@@ -59,7 +59,7 @@ class TaskComparison:
 
     @property
     def verdict(self) -> str:
-        """What pass@1 says, in plain words."""
+        """One sentence on whether pass@1 differs by more than noise."""
         score = self.scores["pass@1"]
         if not score.difference:
             return "The scores are equal."
@@ -71,7 +71,15 @@ class TaskComparison:
 
 @dataclass(frozen=True)
 class Comparison:
-    """What `overt.compare` returns. Every difference of scores is B minus A."""
+    """The result of `overt.compare`. Every difference of scores is B minus A.
+
+    Args:
+        a: The folder of run A.
+        b: The folder of run B.
+        tasks: One entry for each task that both runs scored, with its paired `scores`, the
+            problems `gained` and `lost`, the `differences` in setup, and any `attribution`.
+        notes: A sentence for each task that was left out.
+    """
 
     a: str
     b: str
@@ -79,7 +87,7 @@ class Comparison:
     notes: Sequence[str]
 
     def to_json(self) -> dict[str, Any]:
-        """What `overt compare --json` prints."""
+        """The comparison as plain data, as `overt compare --json` prints it."""
         tasks = [{**asdict(task), "verdict": task.verdict} for task in self.tasks]
         whole = {"a": self.a, "b": self.b, "tasks": tasks, "notes": self.notes}
         return {"format": FORMAT, **as_json(whole)}
@@ -112,7 +120,7 @@ def compare_runs(a: RunData, b: RunData) -> Comparison:
 
 
 def paired_tasks(a: RunRecord, b: RunRecord) -> dict[str, str]:
-    """For each of A's tasks, the closest of B's that holds the same problems."""
+    """Match A's tasks to B's: by name, else by benchmark, data or shared problem ids."""
     pairs: dict[str, str] = {}
     for closeness in ("name", "benchmark", "data_sha256", "ids"):
         for old, new in product(a.tasks.values(), b.tasks.values()):
@@ -140,7 +148,7 @@ def shared_problems(a: TaskTally, b: TaskTally) -> list[str]:
 
 
 def paired_scores(a: TaskTally, b: TaskTally, problems: Sequence[str]) -> dict[str, PairedScore]:
-    """Every score that both have on all of `problems`."""
+    """Compare each score that both tasks have on all of `problems`."""
     ks = usual_ks(min(task.problems[name].counts.samples for task in (a, b) for name in problems))
     old, new = problem_scores(a, ks), problem_scores(b, ks)
     return {

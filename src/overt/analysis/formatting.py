@@ -1,4 +1,4 @@
-"""Numbers and cautions in words, the same on the terminal, in reports and in tables."""
+"""Formats numbers and cautions, so that the terminal, reports and tables word them alike."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,11 +9,11 @@ from overt.analysis.paired import PairedScore
 LEFT_OVER = "changes that act only together, those not tried, and the luck of sampling"
 
 _NOTABLE_SHARE = 0.02
-"""Of a task's samples: truncation or timeouts from here on can move its score visibly."""
+"""The share of a task's samples from which truncation or timeouts get a caution."""
 
 
 def percent(share: float) -> str:
-    """One decimal, or two where one would round to none or all: `7.3%`, `0.03%`."""
+    """A share with one decimal, or two where one would round to 0 or 100: `7.3%`, `0.03%`."""
     return f"{100 * share:.{2 if 0 < min(share, 1 - share) < 0.0005 else 1}f}%"
 
 
@@ -25,7 +25,7 @@ def points(difference: float) -> str:
 
 
 def judgement(score: PairedScore) -> str:
-    """`more than noise, p = 0.0005`."""
+    """The significance of a difference, in words: `more than noise, p = 0.0005`."""
     p_value = "p < 0.0001" if score.p_value < 0.0001 else f"p = {score.p_value:.2g}"
     return f"{'more than' if score.significant else 'within'} noise, {p_value}"
 
@@ -35,7 +35,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def score_label(name: str) -> str:
-    """A score's key in `summary.json`, as a reader is shown it."""
+    """The display name of a score's key in `summary.json`."""
     if name.startswith("base_"):
         return f"{name.removeprefix('base_')}, base tests"
     return "majority vote" if name == "majority" else name
@@ -49,7 +49,7 @@ def estimates_of(task: Mapping[str, Any]) -> dict[str, Estimate]:
 
 
 def extent(task: Mapping[str, Any]) -> str:
-    """`10 of 164 problems, 20 samples each`."""
+    """The size of a task's run, in words: `10 of 164 problems, 20 samples each`."""
     problems = counted(task["problems"], "problem")
     if task["partial"]:
         problems = f"{task['problems']:,} of {counted(task['total_problems'], 'problem')}"
@@ -81,7 +81,7 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
 
 
 def limits_reached(task: Mapping[str, Any]) -> list[str]:
-    """The limits that so many samples met that they may be hurting the score."""
+    """A caution for each limit that enough samples hit to lower the score."""
     finishes, statuses = task["finish_reasons"], task["statuses"]
     limits = [
         (finishes.get("length", 0), "ran out of tokens", "A larger --max_new_tokens"),

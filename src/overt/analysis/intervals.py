@@ -25,14 +25,14 @@ class Estimate(NamedTuple):
 
 
 def estimate(scores: Sequence[float]) -> Estimate:
-    """The mean of one score from 0 to 1 for each problem."""
+    """The mean and its interval, given one score from 0 to 1 for each problem."""
     low = _lower_bound(scores)
     high = 1 - _lower_bound([1 - score for score in scores])
     return Estimate(fsum(scores) / len(scores), low, high)
 
 
 def estimate_difference(differences: Sequence[float]) -> Estimate:
-    """The mean of one difference from -1 to 1 for each problem."""
+    """The mean and its interval, given one difference from -1 to 1 for each problem."""
     largest = max(map(abs, differences))
     low = -_upper_bound(Counter(-difference for difference in differences), largest, 1)
     high = _upper_bound(Counter(differences), largest, 1)
@@ -43,18 +43,18 @@ def _lower_bound(scores: Sequence[float]) -> float:
     if not (best := max(scores)):
         return 0.0
     bound = -_upper_bound(Counter(-score for score in scores), -min(scores), 0)
-    # How many problems make up the score in effect; with scores of 0 and 1, those that passed.
+    # The effective number of solved problems. With scores of 0 and 1, it is those that passed.
     shares = [score / best for score in scores]
     solved = round(fsum(shares) ** 2 / fsum(share**2 for share in shares))
     if solved in _POISSON_LOWER:
-        # With so few solved, the z-test covers as little as 84% (Brown, Cai and DasGupta 2001).
+        # With so few solved, coverage can fall to 84% (Brown, Cai and DasGupta 2001).
         mean = fsum(scores) / len(scores)
         return min(bound, mean * _POISSON_LOWER[solved] / solved)
     return bound
 
 
 def _upper_bound(values: Mapping[float, int], largest: float, limit: float) -> float:
-    """The upper end for `values` with their frequencies, none of which can exceed `limit`.
+    """The interval's upper end. `values` maps each value, at most `limit`, to its frequency.
 
     The likeliest distribution with a higher mean weights each value by 1 / (pole - value), so
     the bound is the mean after adding z² problems at the pole. The test rejects at the pole whose
@@ -67,7 +67,7 @@ def _upper_bound(values: Mapping[float, int], largest: float, limit: float) -> f
         inverse = sum(count / (pole - value) for value, count in values.items())
         return inverse * (pole - mean) > n + _Z_SQUARED
 
-    # Problems unlike all those seen may exist. The fewer that vary, the further out they may lie.
+    # Allow for unseen values above `largest`: the less the sample varies, the nearer to `limit`.
     varied = n - max(values.values())
     near = largest + (limit - largest) * _Z_SQUARED / max(varied, _Z_SQUARED) + 1e-12
     far = near + n + 2

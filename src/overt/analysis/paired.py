@@ -23,7 +23,7 @@ class PairedScore:
     high: float
     p_value: float
     significant: bool
-    """The interval leaves out 0: the difference is more than noise."""
+    """Whether the interval excludes 0, so that the difference is more than noise."""
 
     @property
     def estimate(self) -> Estimate:
@@ -37,17 +37,17 @@ def paired_score(a: Sequence[float], b: Sequence[float]) -> PairedScore:
     difference = difference if round(difference * _GRID) else 0.0
     p_value = sign_flip_test(differences)
     if p_value >= _LEVEL:
-        # The z-test behind the interval is too quick with a handful of flips, such as 4 to 0.
+        # The interval's z-test rejects too readily when few problems differ, such as 4 to 0.
         low, high = min(low, 0.0), max(high, 0.0)
     means = fsum(a) / len(a), fsum(b) / len(b)
     return PairedScore(*means, difference, low, high, p_value, low > 0 or high < 0)
 
 
 def sign_flip_test(differences: Sequence[float]) -> float:
-    """How often random signs give a sum at least this far from 0.
+    """The p-value of a paired permutation test: how often random signs sum this far from 0.
 
     With one sample for each problem this is McNemar's exact test. Where there are too many
-    possible sums to count, they are close to normal, and that is used.
+    possible sums to count, the normal approximation is used.
     """
     steps = [step for difference in differences if (step := round(difference * _GRID))]
     observed = abs(sum(steps))

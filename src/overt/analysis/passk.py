@@ -48,5 +48,5 @@ def why_unavailable(problems: Sequence[Counts], k: int) -> str | None:
 
 
 def usual_ks(fewest_samples: int) -> list[int]:
-    """The k that papers report, as far as they are available, and the largest available one."""
+    """The values of k that papers report, up to `fewest_samples`, and that number itself."""
     return sorted({k for k in (*USUAL_K, fewest_samples) if 1 <= k <= fewest_samples})

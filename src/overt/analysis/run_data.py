@@ -1,4 +1,4 @@
-"""What analysis reads of a run. A run folder has this shape; so can records held in memory."""
+"""The interface through which analysis reads a run, from a folder or from memory."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +9,7 @@ from overt.run_record import RunRecord
 
 
 class RunData(Protocol):
-    """Each call starts its stream afresh."""
+    """A run's record and samples. Each method returns a new iterator from the start."""
 
     @property
     def path(self) -> Path: ...
@@ -25,7 +25,7 @@ class RunData(Protocol):
 
 
 def subject(record: RunRecord) -> str:
-    """Whose samples a run holds: a model's, a file's or the benchmark's own."""
+    """The name of what a run scored: a model, a samples file or the reference solutions."""
     if record.model:
         return record.model.name
     return Path(record.samples_file).name if record.samples_file else "Reference solutions"

@@ -11,7 +11,7 @@ from overt.records import Completion, FinishReason, Verdict
 from overt.run_record import FORMAT, RunRecord
 
 _EXPECTED_K = (5, 10, 100)
-"""Readers look for these, so a summary that lacks one says why."""
+"""Readers expect pass@k for these k, so a summary that lacks one says why."""
 
 
 def summarize(

@@ -1,4 +1,4 @@
-"""Scores as Markdown and CSV tables. No cell becomes markup or a spreadsheet formula."""
+"""Scores as Markdown and CSV tables. Cells are escaped against markup and formula injection."""
 
 import csv
 import io
@@ -83,16 +83,16 @@ def _rows(runs: Iterable[Summarized]) -> Iterator[dict[str, Any]]:
 
 def _csv(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    # Where a semicolon separates cells, only quotes keep what follows one inside its cell.
+    # Quote all text, since a spreadsheet in some locales also splits cells at semicolons.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows([_inert(cell) for cell in row] for row in rows)
+    writer.writerows([_escape_formula(cell) for cell in row] for row in rows)
     return text.getvalue()
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     """A leading apostrophe makes a spreadsheet take the cell as text."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _markdown_text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", str(_inert(" ".join(text.split()))))
+    return _MARKUP.sub(r"\\\g<0>", str(_escape_formula(" ".join(text.split()))))

@@ -44,7 +44,7 @@ class ProblemTally:
 
     @property
     def majority_is_right(self) -> bool:
-        """A tie goes to the answer of the earliest sample, in whatever order they were scored."""
+        """Whether the most common answer is right. A tie goes to the lowest sample number."""
         ranked = sorted(self.votes.values(), key=lambda votes: (-votes.count, votes.first_sample))
         return bool(ranked) and ranked[0].right
 
@@ -55,7 +55,7 @@ class ProblemTally:
 
 
 class TaskTally:
-    """One task's samples. Those outside its record, and repeats, are not counted."""
+    """Counts one task's samples, skipping duplicates and those that its record does not list."""
 
     def __init__(self, record: TaskRecord) -> None:
         self.record = record
@@ -68,7 +68,7 @@ class TaskTally:
         return sum((problem.statuses for problem in self.problems.values()), Counter())
 
     def wanted(self, problem: ProblemTally) -> int:
-        """The samples that `problem` has once the run is finished."""
+        """How many samples `problem` has once the run is finished."""
         return self.record.n_samples or max(problem.generated_bits.bit_count(), 1)
 
     def is_finished(self, problem_id: str) -> bool:

@@ -26,6 +26,8 @@ def _truth(word: str) -> bool:
 
 
 class Flag(NamedTuple):
+    """One flag of the harness. `parsing` holds its options for `add_argument`."""
+
     default: Any
     help: str
     parsing: Mapping[str, Any]
@@ -102,16 +104,16 @@ _REFUSED = {
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """That harness's flags, which may be cut short as there, and then Overt's other settings."""
+    """Add the harness's flags, which may be abbreviated as there, and Overt's other settings."""
     parser.allow_abbrev = True
     section = parser.add_argument_group("flags of bigcode-evaluation-harness")
     for name, flag in FLAGS.items():
-        told = flag.default not in (None, "") and "action" not in flag.parsing
+        has_default = flag.default not in (None, "") and "action" not in flag.parsing
         section.add_argument(
             f"--{name}",
             dest=_DEST + name,
             default=argparse.SUPPRESS,
-            help=flag.help + (f" (default: {show(flag.default)})" if told else ""),
+            help=flag.help + (f" (default: {show(flag.default)})" if has_default else ""),
             **flag.parsing,
         )
     section.add_argument(
@@ -132,7 +134,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def typed_flags(args: argparse.Namespace) -> dict[str, Any]:
-    """Those of that harness's flags that were typed. Raises for one that cannot be honoured."""
+    """The harness's flags that were typed. Raises for one that cannot be honoured."""
     typed = {k.removeprefix(_DEST): v for k, v in vars(args).items() if k.startswith(_DEST)}
     if refused := sorted(typed.keys() & _REFUSED):
         raise InputError(*_REFUSED[refused[0]])
@@ -155,13 +157,13 @@ def settings_of(typed: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str
 
 
 def layers_of_settings(typed: Mapping[str, Any], values: Mapping[str, Any]) -> list[Layer]:
-    """The argument layers for generating, from `settings_of`."""
+    """The argument layers for generating. `values` is the result of `settings_of`."""
     values = _with_loader_arguments(typed, values)
     if values.get("do_sample") is not False:
         return [Layer("argument", "", values)]
     # Scripts for that harness often keep a temperature beside `--do_sample False`, which wins.
-    if idle := [name for name in SAMPLING_SETTINGS if values.get(name)]:
-        log.warning("do_sample is false, so decoding is greedy, without %s", " or ".join(idle))
+    if ignored := [name for name in SAMPLING_SETTINGS if values.get(name)]:
+        log.warning("do_sample is false, so decoding is greedy, without %s", " or ".join(ignored))
     rest = {name: value for name, value in values.items() if name != "do_sample"}
     return [Layer("argument", "", rest), Layer("argument", "", {"do_sample": False})]
 

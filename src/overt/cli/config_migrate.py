@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    """One model's failure does not hold up the others."""
+    """Migrate each model, and go on to the next if one fails."""
     models = list(dict.fromkeys(args.models))
     failures: dict[str, OvertError] = {}
     for model in models:
@@ -45,7 +45,7 @@ def _migrate(model: str, args: argparse.Namespace) -> None:
 
 
 def _apply(migration: Migration, args: argparse.Namespace) -> str:
-    """Do what the flags ask, and say what came of it."""
+    """Write the files or open a pull request, if asked to. Returns a line on the outcome."""
     on_hub = migration.files.commit is not None
     if on_hub and args.open_pr:
         url, is_new = migration.open_pull_request(args.revision)

@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as done:
         return int(done.code or 0)
     except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would fail again on its last flush.
+        # The reader, such as `head`, closed the pipe. Python's last flush would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _FAULT
     except (Exception, KeyboardInterrupt) as error:
@@ -116,7 +116,7 @@ def _notices_on_stderr() -> Iterator[None]:
 
 @contextmanager
 def _termination_as_interrupt() -> Iterator[None]:
-    """A job scheduler ends a job with SIGTERM, which deserves the same orderly stop as Ctrl-C."""
+    """Treat SIGTERM as Ctrl-C, so that a run that a job scheduler ends stops cleanly."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

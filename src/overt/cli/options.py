@@ -80,7 +80,7 @@ def _takes_truth(declaration: Declaration) -> bool:
 
 
 def _items(declaration: Declaration, text: str) -> list[Any]:
-    """A list is JSON, or has commas between its items. A stop string may itself hold commas."""
+    """Parse a list, given as JSON or with commas. A stop string is never split at commas."""
     holds_text = declaration.kind == tuple[str, ...]
     start = "".join(text.split())[:2]
     if start in ('["', "['", "[]") or (start[:1] == "[" and not holds_text):

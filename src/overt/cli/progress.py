@@ -48,7 +48,11 @@ def show_progress() -> Iterator[Progress]:
 
 
 class _Lines:
-    """The pace counts from the first finished sample, since a batch takes long to fill."""
+    """Prints a progress line now and then.
+
+    The time left is estimated from the first finished sample on, because a batch takes long to
+    produce its first result.
+    """
 
     def __init__(self) -> None:
         self._starts: dict[Phase, tuple[float, int]] = {}

@@ -50,7 +50,7 @@ class Migration:
         return "".join(map(self._diff_of, self.texts))
 
     def write(self) -> None:
-        """Change the folder. It resolves to the same settings at every moment in between."""
+        """Write the files, in an order that leaves the settings unchanged after each one."""
         written = []
         try:
             for filename, text in self.texts.items():
@@ -64,7 +64,7 @@ class Migration:
             raise
 
     def open_pull_request(self, revision: str | None) -> tuple[str, bool]:
-        """The URL of the pull request, and whether it is new."""
+        """Open a pull request unless it is open already. Returns its URL, and whether it is new."""
         from overt.checkpoints import hub
 
         assert self.files.snapshot
@@ -95,7 +95,7 @@ class Migration:
 
 
 def plan_migration(files: ModelFiles) -> Migration:
-    """Raises if the two files disagree, or if the settings would not stay the same."""
+    """Work out the new files. Raises if the two disagree, or if a setting would change."""
     stored = StoredConfigs(files)
     path, model_config = files.find(MODEL_CONFIG), stored.model_config
     if path is None or model_config is None:
@@ -117,7 +117,11 @@ def plan_migration(files: ModelFiles) -> Migration:
 
 
 def _new_file(stored: StoredConfigs) -> dict[str, Any]:
-    """With copies of what transformers reads from `config.json` only while this file is missing."""
+    """The new `generation_config.json`.
+
+    The special ids and `use_cache` are copied in, because transformers stops reading them from
+    `config.json` once this file exists.
+    """
     content = stored.special_ids.content | (stored.default or stored.legacy).content
     if (stored.model_config or {}).get("use_cache") is False:
         content.setdefault("use_cache", False)
@@ -140,7 +144,7 @@ def _refuse_disagreement(stored: StoredConfigs) -> None:
         f"  {key}: {show(value)} in {MODEL_CONFIG}, "
         f"{show(current[key]) if key in current else 'not set'} in {file.origin}"
         for key, value in _all_keys(legacy).items()
-        if not (value == current[key] if key in current else _says_nothing(key, value))
+        if not (value == current[key] if key in current else _equals_unset(key, value))
     ]
     if clashes:
         raise ConfigError(
@@ -154,7 +158,7 @@ def _all_keys(layer: Layer) -> dict[str, Any]:
     return {**layer.values, **layer.kept}
 
 
-def _says_nothing(key: str, value: Any) -> bool:
+def _equals_unset(key: str, value: Any) -> bool:
     """Whether `value` is what an unset `key` means."""
     if key in SETTINGS:
         return value in (neutral(key), _TRANSFORMERS_DEFAULTS.get(key), [])
@@ -162,7 +166,7 @@ def _says_nothing(key: str, value: Any) -> bool:
 
 
 def _check_same_settings(stored: StoredConfigs, texts: dict[str, str]) -> None:
-    """Load the new files as a user would."""
+    """Load the new files from a temporary folder, and raise if any setting differs."""
     with tempfile.TemporaryDirectory() as folder:
         if current := stored.files.find(DEFAULT_FILE):
             write_atomic(Path(folder, DEFAULT_FILE), read_text(current))

@@ -1,4 +1,4 @@
-"""The generation configs that are stored with a model, as its files hold them."""
+"""Reads the generation configs that are stored with a model, without checking their keys."""
 
 import re
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ def filename_of(name: str | None) -> str:
 
 @dataclass(frozen=True)
 class StoredConfig:
-    """The keys of one config, and where they stand."""
+    """The keys and values of one config, and the file that holds them."""
 
     origin: str
     content: dict[str, Any]
@@ -79,7 +79,7 @@ class StoredConfigs:
         return {name: entry for name, entry in entries.items() if isinstance(entry, dict)}
 
     def _read(self, filename: str, max_size: int) -> dict[str, Any] | None:
-        # Found outside the `try`, as a refusal by the Hub is no fault of the file.
+        # Outside the `try`, so that an error from the Hub is not reported as a broken config.
         if self.files.find(filename) is None:
             return None
         try:

@@ -47,7 +47,7 @@ INERT_KEYS = frozenset(
         "return_legacy_cache",
     }
 )
-"""They cannot change the text."""
+"""Keys that cannot change the generated text. Overt keeps them, and does not apply them."""
 
 UNSUPPORTED_KEYS: dict[str, tuple[str, Any]] = {
     "penalty_alpha": ("contrastive search", 0),
@@ -61,8 +61,7 @@ UNSUPPORTED_KEYS: dict[str, tuple[str, Any]] = {
     "token_healing": ("token healing", False),
     "assistant_ensemble_weight": ("lossy speculative decoding", None),
 }
-"""They change the text in a way that Overt does not offer: each one's feature and off value."""
-
+"""Keys for features that Overt lacks: the feature's name, and the value that turns it off."""
 
 _FORCE_BOS = "force_bos_token_to_be_generated"
 """An early spelling of `forced_bos_token_id`, in BART's configs."""
@@ -87,11 +86,12 @@ def legacy_values(model_config: dict[str, Any]) -> dict[str, Any]:
 
 
 def special_ids(model_config: dict[str, Any]) -> dict[str, Any]:
+    """The special token ids in a `config.json`."""
     return _gather(model_config, frozenset(SPECIAL_TOKEN_SETTINGS))
 
 
 def without_legacy_keys(model_config: dict[str, Any]) -> dict[str, Any]:
-    """A copy with every other key, in its order."""
+    """A copy of a `config.json` without its generation keys. The others keep their order."""
     cleaned = copy.deepcopy(model_config)
     for part in _generation_parts(cleaned):
         for key in _LEGACY_KEYS & part.keys():
@@ -100,7 +100,7 @@ def without_legacy_keys(model_config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _generation_parts(model_config: dict[str, Any]) -> list[dict[str, Any]]:
-    """The objects of a `config.json` that hold generation keys, the one that wins first."""
+    """The objects of a `config.json` that hold generation keys, highest priority first."""
     nested = (model_config.get(name) for name in _NESTED_CONFIGS)
     return [model_config, *[part for part in nested if part and isinstance(part, dict)][:1]]
 

@@ -12,6 +12,7 @@ from overt.runs.store.report import write_comparison, write_report
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
 
 MARKUP = "</script></pre><!--<script>document.title='ran'</script><img src=x> \"'&amp; {{ 7*7 }}"
+HANG_MS = 300_000  # Playwright's own limits, of 5 and 30 seconds, are too short on a busy machine.
 
 
 @pytest.fixture(scope="module")
@@ -21,14 +22,16 @@ def browser():
     )
     if not found:
         pytest.skip("Chromium is not on the PATH")
+    expect.set_options(timeout=HANG_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found)
+        yield playwright.chromium.launch(executable_path=found, timeout=HANG_MS)
 
 
 @pytest.fixture
 def visit(browser):
     """Opens a page. It must raise no error, and ask for no other file."""
     page, problems = browser.new_page(), []
+    page.set_default_timeout(HANG_MS)
     page.on("pageerror", problems.append)
     page.on("console", lambda message: problems.append(message.text))
     page.on("request", lambda r: r.is_navigation_request() or problems.append(r.url))

@@ -38,7 +38,7 @@ class Histogram:
 
 
 def curve(task: TaskTally) -> Curve | None:
-    """None when some problem has a single sample, which leaves a single point."""
+    """The pass@k curve, or None if some problem has one sample, which gives only one point."""
     counts = [problem.counts for problem in task.scored_problems().values()]
     most = min((count.samples for count in counts), default=0)
     if most < 2:
@@ -53,7 +53,7 @@ def curve(task: TaskTally) -> Curve | None:
 
 
 def histogram(task: TaskContents, budget: int | None) -> Histogram | None:
-    """In tokens, or in characters for samples that came without token counts."""
+    """The output lengths in tokens, or in characters if the samples have no token counts."""
     lengths = Counter(_lengths(task))
     if not lengths:
         return None
@@ -79,6 +79,6 @@ def _lengths(task: TaskContents) -> Iterator[tuple[int, str]]:
 
 
 def _round_up(number: float) -> float:
-    """The next number that divides into four round steps."""
+    """Round up to an axis limit that divides into four round steps."""
     scale = 10.0 ** floor(log10(number))
     return next(step * scale for step in (1, 2, 4, 6, 8, 10) if step * scale >= number)

@@ -57,7 +57,7 @@ class TaskContents:
     shown_samples: int
     """How many samples of each problem are packed."""
     counts_prompt: bool
-    """The token budget is `max_length`, so a length includes the prompt."""
+    """Whether lengths include the prompt, as they do when the budget is `max_length`."""
     packs: defaultdict[str, Pack] = field(default_factory=lambda: defaultdict(Pack))
     exceptions: Counter[str] = field(default_factory=Counter)
     tokens: defaultdict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))

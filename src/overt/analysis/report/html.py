@@ -17,7 +17,7 @@ _PACKAGE = "overt.analysis.report"
 
 
 def render(template: str, **values: Any) -> str:
-    """The page as text that UTF-8 can hold, even if a name in it has half a surrogate pair."""
+    """Render a page. Lone surrogates are escaped, so that it can be written as UTF-8."""
     page = _environment().get_template(template).render(values)
     return page.encode(errors="backslashreplace").decode()
 

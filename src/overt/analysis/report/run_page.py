@@ -19,7 +19,7 @@ _STATUS_ORDER = (*STATUSES, "unscored", "pending")
 
 @dataclass(frozen=True)
 class ProblemRow:
-    """One run's side of a line in the list of problems."""
+    """One problem's results in one run, for the list of problems."""
 
     statuses: dict[str, int]
     passed: int
