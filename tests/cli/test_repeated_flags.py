@@ -8,6 +8,7 @@ import pytest
 from overt.cli.main import COMMANDS
 from overt.cli.parser import Parser
 from tests.support.scripted import write_model
+from tests.support.stored_runs import stored_run
 
 
 def parser_of(command):
@@ -111,6 +112,12 @@ def test_a_secret_is_never_printed(warnings, flag, secret, other):
 def test_broken_json_is_reported_without_its_text(overt_cli):
     result = overt_cli("run", "--automodel_kwargs", '{"token": "hunter2",}')
     assert (result.code, "line 1" in result.err, "hunter2" in result.err) == (2, True, False)
+
+
+def test_a_data_dir_that_a_table_does_not_need_gets_a_warning(overt_cli, tmp_path):
+    run = stored_run(tmp_path / "run", ["p"])
+    result = overt_cli("export", run.path, "--format", "csv", "--data_dir", tmp_path)
+    assert (result.code, "--data_dir is ignored" in result.err) == (0, True)
 
 
 def test_a_subfolder_that_no_model_takes_is_refused(overt_cli):

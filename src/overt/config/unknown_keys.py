@@ -92,8 +92,8 @@ def _likely_fix(key: str, value: Any) -> str:
             return f"Overt calls it {name}"
     if key in declared():
         return _fix(key, key)
-    name = None if _NO_TYPO.fullmatch(key) else _near_miss(key)
-    return _fix(key, name) if name else ""
+    guess = None if _NO_TYPO.fullmatch(key) else _near_miss(key)
+    return _fix(key, guess) if guess else ""
 
 
 def _nested_settings(table: Mapping[Any, Any]) -> list[str]:
