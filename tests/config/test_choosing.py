@@ -149,7 +149,7 @@ def test_a_users_file_gives_the_same_config_however_it_was_saved(model, name):
         ("a.json", '{"top_p": 7}', "top_p is 7, .*\n.*a.json"),
         ("a.json", '{"seed": 1}', "not a generation setting(.*\n)*.*--seed"),
         ("a.json", '{"penalty_alpha": 0.6}', "contrastive search"),
-        ("a.json", '{"top_k": 1,\n"top_k": 2}', "line 2: .*repeated"),
+        ("a.json", '{"top_k": 1,\n"top_k": 2}', "duplicate key .* line 2"),
         ("a.json", "[1]", "does not hold settings"),
         ("a.json", " " * 2**22 + "{}", "limit of 4 MiB"),
         ("a.toml", "top_k = 1\ntop_k = 2", "repeated .*line 2"),

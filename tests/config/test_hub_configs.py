@@ -102,6 +102,26 @@ def test_offline_mode_sends_nothing_and_knows_which_files_are_missing(hub, monke
     assert (load("org/m").num_beams, load("org/m", "sum").num_beams, hub.requests) == (1, 4, [])
 
 
+def test_offline_use_follows_the_last_online_run_of_each_revision(hub, monkeypatch):
+    repo = hub.add("org/m", BOTH)
+    load("org/m")
+    repo.commit({"generation_config.json": {"num_beams": 4}})
+    repo.commit({"generation_config.json": {"num_beams": 5}}, "refs/pr/1")
+    revisions = (None, "refs/pr/1", repo.refs["main"])
+    online = [load("org/m", revision=revision).num_beams for revision in revisions]
+    go_offline(monkeypatch)
+    assert [load("org/m", revision=revision).num_beams for revision in revisions] == online
+    assert online == [4, 5, 4]
+
+
+def test_a_revision_that_has_not_moved_costs_one_request(hub):
+    hub.add("org/m", BOTH)
+    load("org/m")
+    hub.requests.clear()
+    load("org/m")
+    assert hub.requests == [("GET", "/api/models/org/m")]
+
+
 def test_offline_with_a_cache_that_another_tool_filled(hub, monkeypatch):
     hub.add("org/whole", LEGACY)
     hub.add("org/part", BOTH)

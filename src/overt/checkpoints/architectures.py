@@ -17,7 +17,7 @@ _ENCODER_TYPES = re.compile(
 
 
 def require_generator(model_config: dict[str, Any], model: str) -> None:
-    """Refuse a model that certainly cannot generate. A backend judges the doubtful ones."""
+    """Refuse a model that certainly cannot generate. Unclear cases are left to the backend."""
     listed = model_config.get("architectures")
     classes = [str(name) for name in listed] if isinstance(listed, list) else []
     model_type = str(model_config.get("model_type", ""))

@@ -9,7 +9,7 @@ from overt.settings.layers import Layer
 
 
 def end_token_layer(files: ModelFiles) -> Layer | None:
-    """For a model whose configs name no end token."""
+    """A layer with the tokenizer's `eos_token_id`, for a model whose configs name none."""
     for filename in ("tokenizer_config.json", "special_tokens_map.json"):
         token = (files.read_json(filename) or {}).get("eos_token")
         text = token.get("content") if isinstance(token, dict) else token
@@ -21,7 +21,7 @@ def end_token_layer(files: ModelFiles) -> Layer | None:
 
 
 def _vocabularies(files: ModelFiles) -> Iterator[dict[Any, Any]]:
-    """Each file's ids by token, the files that are quickest to read first."""
+    """Yield each tokenizer file's map from token to id, starting with the quickest to read."""
     added = (files.read_json("tokenizer_config.json") or {}).get("added_tokens_decoder") or {}
     yield {token.get("content"): token_id for token_id, token in added.items()}
     tokenizer = files.read_json("tokenizer.json") or {}

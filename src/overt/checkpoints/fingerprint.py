@@ -1,7 +1,7 @@
 """A cheap hash of a model's folder, so that a resumed run notices another model.
 
-It follows content, so a copy of the folder has the same one. It leaves out generation configs,
-whose settings a run stores by themselves, and whatever else lies beside the model.
+It depends on content only, so a copy of the folder has the same hash. It leaves out unrelated
+files, and generation configs, whose settings a run stores separately.
 """
 
 import hashlib
@@ -37,7 +37,7 @@ _PROBE_SIZE = 4096
 
 
 def fingerprint(folder: Path) -> str:
-    """Changes with the weights, the tokenizer, the model's code and its architecture."""
+    """Hash the weights, the tokenizer, the model's code and its architecture."""
     digest = hashlib.sha256(_architecture(folder / "config.json"))
     for path in sorted(
         {p for pattern in _MODEL_FILES for p in folder.glob(pattern) if p.is_file()}
@@ -57,7 +57,7 @@ def _architecture(path: Path) -> bytes:
 
 
 def _content_hash(path: Path) -> bytes:
-    """Of a large file, evenly spread probes: training changes weights all over it."""
+    """Hash a file. Evenly spread blocks stand for a large one, as training changes all of it."""
     size = path.stat().st_size
     with path.open("rb") as stream:
         if size <= _WHOLE_UP_TO:

@@ -1,4 +1,4 @@
-"""The Hugging Face Hub: one commit of a repository, and errors that tell whose fault they are.
+"""Reads and writes one commit of a Hugging Face Hub repository, and translates the Hub's errors.
 
 Whether a file exists is read from the commit's list of files, never from a failed download, so a
 network failure cannot pass for a missing file. The list is cached for offline use.
@@ -6,7 +6,6 @@ network failure cannot pass for a missing file. The list is cached for offline u
 
 import json
 import logging
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,13 +14,13 @@ from pathlib import Path
 import httpx2
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
+from huggingface_hub.file_download import REGEX_COMMIT_HASH, repo_folder_name
 
 from overt.errors import InputError, MachineError, OvertError
 from overt.files import read_json, write_atomic
 
 logger = logging.getLogger("overt.config")
 
-_COMMIT = re.compile(r"[0-9a-f]{40}")
 _TIMEOUT_SECONDS = 20
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
@@ -40,7 +39,7 @@ class Snapshot:
     """Every path in the commit; None when the Hub is out of reach and the cache has no list."""
     token: str | bool | None = field(default=None, repr=False)
     outage: str = ""
-    """Why only the cache can be used."""
+    """Why the Hub cannot be reached, so that only the cache is used; empty when online."""
 
     def find(self, path: str) -> Path | None:
         """The file in the cache, or None if the commit certainly has no such file."""
@@ -84,23 +83,24 @@ def open_snapshot(repo_id: str, revision: str | None, token: str | bool | None) 
 
 def current_snapshot(repo_id: str, revision: str | None, token: str | bool | None) -> Snapshot:
     """Pin `revision` to the commit that the Hub names now."""
+    # `resolve_revision` alone has no timeout, lists no files, and hides an outage from its caller.
     with hub_errors(repo_id, revision):
         info = hf.HfApi().model_info(
             repo_id, revision=revision, token=token, timeout=_TIMEOUT_SECONDS
         )
-    if not _COMMIT.fullmatch(info.sha or "") or info.siblings is None:
+    if not REGEX_COMMIT_HASH.fullmatch(info.sha or "") or info.siblings is None:
         raise MachineError(f"the Hub named no commit and no files for {repo_id}")
     commit, paths = str(info.sha), sorted(file.rfilename for file in info.siblings)
-    # A cache that cannot be written, such as a shared one, only rules out later offline use.
-    with suppress(OvertError):
+    # Record both for offline use. A failure here, as in a read-only cache, only rules that out.
+    with suppress(OvertError, errors.RevisionResolutionError), hub_errors(repo_id, revision):
         write_atomic(_listing_file(repo_id, commit), json.dumps(paths))
-        if revision != commit:
-            write_atomic(_ref_file(repo_id, revision), commit)
+        if _cached_commit(repo_id, revision) != commit:
+            hf.resolve_revision(repo_id, revision=revision, token=token)
     return Snapshot(repo_id, commit, frozenset(paths), token)
 
 
 def full_id(repo_id: str, token: str | bool | None) -> str:
-    """A bare name means a repository of the user who is logged in."""
+    """Prefix a bare repository name with the name of the user who is logged in."""
     if "/" in repo_id:
         return repo_id
     with hub_errors(repo_id, writing=True):
@@ -200,9 +200,8 @@ def _refusal(
 def _cached_snapshot(
     repo_id: str, revision: str | None, token: str | bool | None, outage: str
 ) -> Snapshot:
-    ref = _ref_file(repo_id, revision)
-    commit = ref.read_text().strip() if ref.is_file() else revision or ""
-    if not _COMMIT.fullmatch(commit):
+    commit = _cached_commit(repo_id, revision)
+    if not REGEX_COMMIT_HASH.fullmatch(commit):
         raise MachineError(
             f"{repo_id} is not a folder, its revision {revision or 'main'} is not in the cache, "
             f"and {outage}",
@@ -211,8 +210,16 @@ def _cached_snapshot(
     return Snapshot(repo_id, commit, _cached_listing(repo_id, commit), token, outage)
 
 
+def _cached_commit(repo_id: str, revision: str | None) -> str:
+    """The commit that the cache has for `revision`, or "" if it has none."""
+    try:
+        return hf.resolve_revision(repo_id, revision=revision, local_files_only=True).resolved
+    except errors.RevisionResolutionError:
+        return ""
+
+
 def _cached_listing(repo_id: str, commit: str) -> frozenset[str] | None:
-    """Our own list, or the one that `hf download` leaves."""
+    """The commit's cached list of files, as Overt or `hf download` stored it."""
     if (stored := _listing_file(repo_id, commit)).is_file():
         return frozenset(read_json(stored))
     try:
@@ -222,11 +229,7 @@ def _cached_listing(repo_id: str, commit: str) -> frozenset[str] | None:
 
 
 def _cache_of(repo_id: str) -> Path:
-    return Path(constants.HF_HUB_CACHE, "--".join(["models", *repo_id.split("/")]))
-
-
-def _ref_file(repo_id: str, revision: str | None) -> Path:
-    return _cache_of(repo_id) / "refs" / (revision or "main")
+    return Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo_id, repo_type="model"))
 
 
 def _listing_file(repo_id: str, commit: str) -> Path:

@@ -1,7 +1,6 @@
 """A model's files, in a folder or on the Hub, all from one commit."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -14,13 +13,10 @@ from overt.run_record import ModelRecord
 if TYPE_CHECKING:
     from overt.checkpoints.hub import Snapshot
 
-_HUB_NAME = r"\w(?:[\w.-]{0,94}\w)?"
-_HUB_ID = re.compile(rf"(?!.*(?:--|\.\.|\.git$))(?:{_HUB_NAME}/)?{_HUB_NAME}", re.ASCII)
-
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """Get one from `open_model_files`."""
+    """Finds and reads a model's files, wherever they are. Made by `open_model_files`."""
 
     name: str
     """A Hub id, or the absolute path of a folder."""
@@ -51,7 +47,7 @@ class ModelFiles:
         return content
 
     def filenames(self) -> list[str]:
-        """The files that are known to lie beside `config.json`."""
+        """The names of the known files in the folder that holds `config.json`."""
         if self.snapshot is None:
             return sorted(p.name for p in Path(self.name, self.subfolder).glob("*") if p.is_file())
         paths = map(PurePosixPath, self.snapshot.paths())
@@ -90,7 +86,7 @@ def open_model_files(
                 f"revision is {revision}, but {name} is a folder, which has no revisions",
                 "remove the revision, or name the model on the Hub",
             )
-    elif isinstance(name, str) and is_hub_id(name) and not os.path.lexists(path):
+    elif isinstance(name, str) and not os.path.lexists(path) and is_hub_id(name):
         files = _open_on_hub(name, revision, subfolder, token)
     else:
         raise _no_folder(path)
@@ -100,7 +96,15 @@ def open_model_files(
 
 
 def is_hub_id(name: str) -> bool:
-    return bool(_HUB_ID.fullmatch(name))
+    """Whether `name` has the form of a Hub id. It imports huggingface_hub, which is slow."""
+    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+    try:
+        validate_repo_id(name)
+    except HFValidationError:
+        return False
+    return True
 
 
 def _open_on_hub(

@@ -76,7 +76,7 @@ def _check_folder(args: argparse.Namespace) -> None:
     if args.revision or args.private:
         raise InputError("--revision and --private are for the Hub", "add --push_to_hub")
     # A new folder with a model's id as its path would hide that model from then on.
-    if is_hub_id(args.target) and not Path(args.target).parent.is_dir():
+    if not Path(args.target).parent.is_dir() and is_hub_id(args.target):
         raise InputError(
             f"there is no folder {args.target}, and it looks like an id on the Hub",
             f"add --push_to_hub or --open_pr; or write ./{args.target} to make the folder",

@@ -51,7 +51,7 @@ def _stdin() -> str:
         print("Type the prompt, then Ctrl-D.", file=sys.stderr)
     data = sys.stdin.buffer.read()
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise InputError(f"the prompt on stdin is not text: {error}", "save it as UTF-8") from None
     if not text:

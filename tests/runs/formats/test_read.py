@@ -90,7 +90,7 @@ def test_chat_reads_replies(read):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"task_id": "add/0", "completion": "x', "cut short"),
+        ('{"task_id": "add/0", "completion": "x', "not valid JSON"),
         ('{"task_id": "add/0", "completion": null}', "completion is null"),
         ('{"task_id": "add/0", "completion": 5}', "not text"),
         ('{"task_id": "add/0", "code": "x"}', r"no completion .*\(task_id, code\)"),

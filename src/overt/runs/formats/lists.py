@@ -8,10 +8,11 @@ from overt.runs.formats.rows import Records, Sample
 from overt.tasks.task import Task
 
 
-class Placer:
-    """Finds each list's problem: the next in order, unless its text starts with another's prompt.
+class ProblemMatcher:
+    """Matches each list of texts to its problem.
 
-    So a file that `--limit_start` made is never scored against the wrong problems.
+    That is the next problem in order, unless the first text starts with another problem's prompt.
+    So a file made with `--limit_start` is not scored against the wrong problems.
     """
 
     def __init__(self, task: Task, label: str, first: int) -> None:
@@ -41,7 +42,7 @@ class Placer:
         return self._problems[self._position]
 
     def notice(self) -> str | None:
-        """What to tell where the lists were not simply one for each problem."""
+        """A warning if the lists were out of order, or too few and matched by position alone."""
         name, total = self.task.name, len(self._problems)
         if self._moved:
             return (
@@ -65,24 +66,24 @@ class Placer:
 def read_lists(
     records: Records,
     label: str,
-    placers: Sequence[Placer],
+    matchers: Sequence[ProblemMatcher],
     chat: bool,
     warn: Callable[[str], object],
 ) -> Iterator[Sample]:
-    """The samples of `records`, for the task of each of `placers`."""
+    """Yield the samples in `records`, once for each matcher's task."""
     for number, (line, texts) in enumerate(records, 1):
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise InputError(
                 f"{label}, line {line}: item {number} is not a list of texts",
                 'write a list for each problem, as in [["def f(): ..."], ["def g(): ..."]]',
             )
-        for placer in placers:
-            task, problem = placer.task, placer.next_problem(texts)
+        for matcher in matchers:
+            task, problem = matcher.task, matcher.next_problem(texts)
             for text in texts:
                 if chat:
                     yield task, problem, text, "reply"
                 else:
                     yield task, problem, *task.from_bigcode(problem, text)
-    for placer in placers:
-        if notice := placer.notice():
+    for matcher in matchers:
+        if notice := matcher.notice():
             warn(notice)

@@ -1,4 +1,4 @@
-"""Samples as rows with a problem's id: human-eval's, EvalPlus's and their like."""
+"""Reads samples stored as rows with a problem id, as human-eval and EvalPlus write them."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -43,7 +43,7 @@ def read_rows(records: Records, label: str, tasks: Sequence[Task], chat: bool) -
 
 
 def _rows(records: Records) -> Records:
-    """EvalPlus's results file is one object, which holds the rows by problem under `eval`."""
+    """Yield the rows, unpacking EvalPlus's results: one object with the rows under `eval`."""
     for line, record in records:
         results = record.get("eval") if isinstance(record, dict) and "hash" in record else None
         if isinstance(results, dict) and all(isinstance(rows, list) for rows in results.values()):
@@ -66,7 +66,7 @@ def _problem_id(row: dict[str, Any], place: str) -> str:
 
 
 def _texts(row: dict[str, Any], chat: bool, place: str) -> tuple[list[str], Form]:
-    """A row's texts: a list holds several samples."""
+    """A row's texts and their form. A field that holds a list gives several samples."""
     forms: dict[str, Form] = dict(_CODE_FIELDS)
     if row.get("form") in get_args(Form):
         forms["text"] = row["form"]
@@ -97,7 +97,7 @@ def _no_text(row: dict[str, Any], fields: Iterable[str], place: str) -> InputErr
 
 
 def _owners(problem_id: str, tasks: Sequence[Task], place: str) -> list[tuple[Task, Problem]]:
-    """The tasks that have the problem. A bare number must not mean two different problems."""
+    """The tasks that have the problem. Raises if a bare number fits different benchmarks."""
     owners = [(task, problem) for task in tasks if (problem := task.find(problem_id))]
     if len(owners) < 2 or not problem_id.strip().isdigit():
         return owners
@@ -113,7 +113,7 @@ def _owners(problem_id: str, tasks: Sequence[Task], place: str) -> list[tuple[Ta
 
 
 def _family(task: Task, problem: Problem) -> str:
-    """`mbpp` both for MBPP's `11` and for MBPP+'s `Mbpp/11`."""
+    """The benchmark that an id belongs to: `mbpp` for both MBPP's `11` and MBPP+'s `Mbpp/11`."""
     letters = re.match(r"[^\W\d_]+", problem.id)
     return (letters[0] if letters else task.benchmark or task.name).casefold()
 

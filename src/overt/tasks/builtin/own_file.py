@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from overt.errors import InputError
-from overt.files import open_text, read_json, read_json_lines
+from overt.files import open_text, read_json, read_json_records
 from overt.records import Problem, Program
 from overt.tasks.builtin.humaneval import HumanEvalFormat
 from overt.tasks.data import sha256_of
@@ -20,7 +20,7 @@ _FORMAT = f"each line needs {', '.join(_FIELDS)}; canonical_solution is optional
 
 
 class OwnFile(HumanEvalFormat):
-    """The task is named after the file."""
+    """The problems in a user's file, as a task that is named after the file."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.expanduser()
@@ -66,16 +66,16 @@ class OwnFile(HumanEvalFormat):
         return tuple(problems)
 
     def _rows(self) -> Iterator[tuple[str, Any]]:
-        """Each row with its place, from JSON Lines or from one JSON array."""
+        """Each row with its line or item number, from JSON Lines or from one JSON array."""
         with open_text(self._path) as stream:
             is_array = stream.read(4096).lstrip().startswith("[")
         if is_array:
             return ((f"item {n}", row) for n, row in enumerate(read_json(self._path), start=1))
-        return ((f"line {n}", row) for n, row in read_json_lines(self._path))
+        return ((f"line {n}", row) for n, row in read_json_records(self._path))
 
 
 def _fault_in(row: Any) -> tuple[str, str] | None:
-    """What is wrong with a row, and the fix."""
+    """What is wrong with a row and how to fix it, or None if it is valid."""
     if not isinstance(row, dict):
         return "a problem must be a JSON object", _FORMAT
     if missing := [field for field in _FIELDS if row.get(field) in (None, "")]:
@@ -94,12 +94,12 @@ def _fault_in(row: Any) -> tuple[str, str] | None:
 
 
 def _fault_in_test(test: str) -> tuple[str, str] | None:
-    """A broken test would fail every answer, and one that is never run would pass them all."""
+    """Refuse a test with a syntax error or with no check: it would fail or pass every answer."""
     statements = parse(test)
     if statements is None:
         return "test is not valid Python", "run it by itself to see the syntax error"
-    run_at_once = (s.node for s in statements if not s.is_definition)
-    asserts = any(isinstance(part, ast.Assert) for node in run_at_once for part in ast.walk(node))
+    top_level = (s.node for s in statements if not s.is_definition)
+    asserts = any(isinstance(part, ast.Assert) for node in top_level for part in ast.walk(node))
     if not asserts and not _defines_check(statements):
         return "test checks nothing", "define check(candidate) in it, or write assert statements"
     return None

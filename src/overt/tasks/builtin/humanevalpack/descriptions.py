@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from overt.errors import InputError
-from overt.files import open_text, read_json, read_json_lines
+from overt.files import open_text, read_json, read_json_records
 from overt.records import Form, Problem
 
 
@@ -14,7 +14,7 @@ def read_descriptions(
     """Each problem's descriptions, by its id.
 
     `given` is bigcode-evaluation-harness's generations file for the describing `task`, or a run
-    folder, or its `completions.jsonl`. A run holds raw text, which `clean` makes a description.
+    folder, or its `completions.jsonl`. `clean` turns a run's raw text into a description.
     """
     path = Path(given).expanduser()
     path = path / "completions.jsonl" if path.is_dir() else path
@@ -46,7 +46,7 @@ def _from_run(
 ) -> dict[str, list[str]]:
     by_id = {problem.id: problem for problem in problems}
     samples: dict[tuple[str, int], str] = {}
-    for number, row in read_json_lines(path):
+    for number, row in read_json_records(path):
         match row:
             case {"task": str(other)} if other != task:
                 continue
