@@ -9,6 +9,7 @@ import re
 import shutil
 import tomllib
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -199,11 +200,10 @@ class _JsonScanner:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f'the key "{key}" is repeated')
-        mapping[key] = value
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f'the key "{key}" is repeated')
     return mapping
 
 
@@ -212,12 +212,16 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 def _check_depth(value: Any, label: str) -> Any:
     """Return `value`, unless its lists and objects are nested past `MAX_DEPTH`."""
-    level = [value]
+    level: list[Any] = [[value]]
     for _ in range(MAX_DEPTH + 1):
-        level = [item for item in level if isinstance(item, (dict, list))]
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
         if not level:
             return value
-        level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
     raise InputError(f"{label}: {_TOO_DEEP}", _WRONG_FILE)
 
 
