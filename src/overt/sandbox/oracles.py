@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+import platform
+import re
 import shutil
 import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -17,19 +20,28 @@ from overt.errors import MachineError
 from overt.records import Program
 from overt.sandbox.inside.messages import MB, ResourceLimits
 from overt.sandbox.python import run_python
-from overt.sandbox.worker import Worker
+from overt.sandbox.worker import Worker, inherited_variables
 
 # What a reference returns must not depend on the limits of the run that first needed it.
 _LIMITS = ResourceLimits(cpu_seconds=900, memory_mb=8192, file_mb=4096)
 _CHECKSUM_BYTES = 4
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def values_path(oracle: Program) -> Path:
-    """Where the values of `oracle` are cached. Another Python may compute other values."""
-    digest = hashlib.sha256(repr(sys.version_info[:3]).encode())
+    """Where the values of `oracle` are cached."""
+    digest = hashlib.sha256(repr((_machine(), inherited_variables(), oracle.script)).encode())
     for text in (oracle.code, oracle.setup, oracle.tests, oracle.entry_point or ""):
         digest.update(hashlib.sha256(text.encode(errors="surrogatepass")).digest())
     return user_cache_path("overt") / "references" / digest.hexdigest()
+
+
+@cache
+def _machine() -> tuple[object, ...]:
+    """What the values depend on: floats on Python and libc, and time limits on the processor."""
+    info = _CPU_INFO.read_text() if _CPU_INFO.exists() else ""
+    processors = sorted(set(re.findall(r"(?m)^(?:model name|CPU part)\s*:(.*)", info)))
+    return sys.version, platform.libc_ver(), platform.machine(), processors
 
 
 def record(worker: Worker, oracle: Program, path: Path) -> None:

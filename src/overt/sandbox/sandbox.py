@@ -23,7 +23,7 @@ from overt.sandbox.policy.protections import (
     unconfined_config,
 )
 from overt.sandbox.python import run_python
-from overt.sandbox.worker import WorkerPool, WorkFolder
+from overt.sandbox.worker import WorkerPool, WorkFolder, inherited_variables
 from overt.settings.groups import ScoreSettings
 
 if TYPE_CHECKING:
@@ -77,12 +77,18 @@ class Sandbox:
         return tuple(protection.name for protection in self.protections if protection.active)
 
     def check(self, language: str) -> str:
-        """The toolchain's version, once a right program has passed and a wrong one has failed."""
-        if language != "python":
-            return self._toolchains.check(language)
-        with self._servers.borrow() as worker:
-            selftest.check_python(worker)
-        return f"Python {platform.python_version()}"
+        """Test the toolchain on a right and a wrong program, and describe it for `run.json`.
+
+        The description gives its version, and whatever it inherits that can change a verdict.
+        """
+        if language == "python":
+            with self._servers.borrow() as worker:
+                selftest.check_python(worker)
+            facts = [f"Python {platform.python_version()}"]
+            facts += map("=".join, inherited_variables().items())
+        else:
+            facts = [self._toolchains.check(language)]
+        return ", ".join([*facts, *_inherited_limits()])
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         """Queue a program. If the machine fails, the future raises `MachineError`."""
@@ -143,9 +149,8 @@ class Sandbox:
 
     def _start_servers(self) -> WorkerPool:
         if self._settings.sandbox == "none":
-            self.protections = [
-                Protection("none", True, "generated code runs with all your rights")
-            ]
+            warning = "generated code runs with all your rights"
+            self.protections = [Protection("none", True, warning)]
             return _tested_pool(unconfined_config())
         abi = min(landlock_abi(), self._landlock or 1000)
         self.protections = [
@@ -170,6 +175,16 @@ class Sandbox:
             if "RLIMIT" in error.message or "cannot be confined" in error.message:
                 raise
             raise cannot_confine(error.message) from None
+
+
+def _inherited_limits() -> Iterator[str]:
+    """The shell's limits that bind programs too: the largest stack, and the address space."""
+    import resource  # Windows has no such module.
+
+    stack, space = map(resource.getrlimit, (resource.RLIMIT_STACK, resource.RLIMIT_AS))
+    for flag, limit in (("-Hs", stack[1]), ("-v", space[0])):
+        if limit != resource.RLIM_INFINITY:
+            yield f"ulimit {flag} {limit // 1024}"
 
 
 def _tested_pool(config: ServerConfig) -> WorkerPool:

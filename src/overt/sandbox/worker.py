@@ -52,10 +52,9 @@ class Worker:
         command = [*_python("server"), *map(str, fds)]
         # A fixed hash seed gives sets of strings the same order in every run.
         environment = {"PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
-        needed = ("LD_LIBRARY_PATH", "PYTHONHOME")
         return subprocess.Popen(
             [*_python("process.namespaces"), *command] if self._config.private_folder else command,
-            env=environment | {name: os.environ[name] for name in needed if name in os.environ},
+            env=environment | inherited_variables(),
             stdin=subprocess.DEVNULL,
             stdout=self._errors,
             stderr=self._errors,
@@ -199,6 +198,11 @@ class WorkFolder:
         command = RunCommand(tuple(map(str, argv)), limits, dict(env or {}), paths)
         result: ProcessResult = self._worker.request(command)
         return result
+
+
+def inherited_variables() -> dict[str, str]:
+    """The user's variables that a fork server gets, because Python may need them to start."""
+    return {name: text for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if (text := os.getenv(name))}
 
 
 def _python(module: str) -> list[str]:

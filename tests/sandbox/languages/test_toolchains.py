@@ -1,5 +1,8 @@
+import os
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -7,7 +10,7 @@ from overt.errors import InputError, MachineError
 from overt.records import Program
 from overt.sandbox.inside.messages import ResourceLimits
 from overt.sandbox.languages import LANGUAGES, toolchains
-from overt.sandbox.languages.cache import cache_root
+from overt.sandbox.languages.cache import cache_root, cached
 from overt.sandbox.languages.row import BuildCache, Library
 from overt.sandbox.languages.search import find_installation
 from overt.sandbox.sandbox import Sandbox
@@ -32,6 +35,12 @@ def row(monkeypatch, tmp_path):
     )
 
 
+def spin(seconds):
+    """Bash that takes this much CPU time on any processor."""
+    ticks = round(seconds * os.sysconf("SC_CLK_TCK"))
+    return f"until read -ra s < /proc/self/stat; ((s[13] + s[14] > {ticks})); do :; done"
+
+
 def bash(sandbox, code, **limits):
     return judge(sandbox, {0: Program(code, TESTS, "bash")}, **limits)[0]
 
@@ -51,7 +60,7 @@ def bash(sandbox, code, **limits):
     ],
 )
 def test_only_tests_that_reach_their_end_pass(sandbox, code, status):
-    assert bash(sandbox, code, timeout=0.3).status == status
+    assert bash(sandbox, code, timeout=1 if status == "timeout" else 20).status == status
 
 
 def test_the_sentinel_is_not_stored(sandbox):
@@ -81,7 +90,37 @@ def test_a_library_is_looked_for_where_the_user_says(row, tmp_path, monkeypatch)
         find_installation("bash", LANGUAGES["bash"])
     (tmp_path / "own-1.jar").touch()
     monkeypatch.setenv("OVERT_LIBRARY_PATH", str(tmp_path))
-    assert find_installation("bash", LANGUAGES["bash"]).library == str(tmp_path / "own-1.jar")
+    found = find_installation("bash", LANGUAGES["bash"])
+    assert found.library == str(tmp_path / "own-1.jar")
+    assert found.version.endswith(f", {found.library} from OVERT_LIBRARY_PATH")
+
+
+def test_only_what_reaches_a_toolchain_is_recorded(row, monkeypatch):
+    row(inherit=("OWN_PATH",), library=Library("sh", ("/bin",)))
+    plain = find_installation("bash", LANGUAGES["bash"]).version
+    assert re.fullmatch(r"bash [\d.]+", plain)
+    monkeypatch.setenv("OVERT_LIBRARY_PATH", "/nowhere")
+    monkeypatch.setenv("OWN_PATH", "/own")
+    with Sandbox() as sandbox:
+        assert sandbox.check("bash").startswith(f"{plain}, OWN_PATH=/own")
+        assert bash(sandbox, f"echo $OWN_PATH; {RIGHT}").output == "/own"
+
+
+@pytest.mark.slow
+def test_the_runtime_is_recorded_beside_the_compiler():
+    version = find_installation("typescript", LANGUAGES["typescript"]).version
+    assert re.fullmatch(r"tsc [\d.]+, node [\d.]+", version)
+
+
+def test_a_cache_is_built_again_when_a_library_beside_its_own_changes(row, tmp_path):
+    crates = tmp_path / "crates"
+    (crates / "md5").mkdir(parents=True)
+    row(library=Library("md5*", (str(crates),)))
+    found, recipe = find_installation("bash", LANGUAGES["bash"]), BuildCache({}, "")
+    first = cached(recipe, found, Path.mkdir)
+    assert cached(recipe, found, Path.mkdir) == first
+    (crates / "rand-0.8.5").mkdir()
+    assert cached(recipe, found, Path.mkdir) != first
 
 
 @pytest.mark.parametrize("prefix", ["", ".local"])
@@ -106,13 +145,12 @@ def test_a_version_managers_shim_is_seen_through(tmp_path, monkeypatch, row):
 
 
 def test_the_compilers_time_is_not_the_programs(sandbox, row):
-    row(build="bash cc", files={"cc": "for ((i = 0; i < 100000; i++)); do :; done"})
-    outcome = bash(sandbox, RIGHT, timeout=0.1)
-    assert outcome.status == "passed"
+    row(build="bash cc", files={"cc": f"if grep -q slow main.sh; then {spin(1.2)}; fi"})
+    assert bash(sandbox, RIGHT + " # slow", timeout=1).status == "passed"
 
 
 def test_code_that_hangs_a_working_compiler_does_not_compile(sandbox, row, monkeypatch):
-    monkeypatch.setattr(toolchains, "BUILD_LIMITS", ResourceLimits(cpu_seconds=0.2, memory_mb=512))
+    monkeypatch.setattr(toolchains, "BUILD_LIMITS", ResourceLimits(cpu_seconds=1, memory_mb=512))
     row(build="bash cc", files={"cc": "if grep -q hang main.sh; then while :; do :; done; fi"})
     outcome = bash(sandbox, RIGHT + " # hang")
     assert (outcome.status, outcome.output[:24]) == ("syntax", "the compiler was stopped")
@@ -128,11 +166,9 @@ def test_a_compiler_that_breaks_during_a_run_is_the_machines_fault(sandbox, row,
 
 
 def test_limits_that_no_program_could_meet_are_an_error(sandbox, row):
-    row(
-        run="bash runtime", files={"runtime": "for ((i=0; i<100000; i++)); do :; done; . ./main.sh"}
-    )
+    row(run="bash runtime", files={"runtime": f"{spin(0.2)}; . ./main.sh"})
     with pytest.raises(InputError, match="--timeout"):
-        bash(sandbox, RIGHT, timeout=0.02)
+        bash(sandbox, RIGHT, timeout=0.1)
 
 
 def test_a_cache_is_built_once_and_candidates_cannot_change_it(row):

@@ -46,7 +46,7 @@ class ForkServer:
         private = config.private_folder
         self._folder = PrivateFolder(private) if private else DiskFolder(config.temporary)
         path = self._folder.path
-        self._environment = {"HOME": path, "TMPDIR": path, "PATH": "/usr/bin:/bin"}
+        self._environment = {"HOME": path, "TMPDIR": path, "PATH": "/usr/bin:/bin", "TZ": "UTC"}
         self._supervisor: Supervisor | None = None
 
     def serve(self) -> NoReturn:

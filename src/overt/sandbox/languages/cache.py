@@ -36,9 +36,12 @@ def cached(cache: BuildCache, installation: Installation, build: Callable[[Path]
 
 
 def _key(cache: BuildCache, installation: Installation) -> str:
-    """Changes with the recipe and with any upgrade of the tools."""
-    tools = [(path, Path(path).stat().st_mtime_ns) for path in installation.tools.values()]
-    facts = repr((cache, tools, installation.version, installation.library))
+    """Changes with the recipe, and with any upgrade of the tools or the crates."""
+    paths = [*map(Path, installation.tools.values())]
+    if installation.library and (crate := Path(installation.library)).is_dir():
+        paths += sorted(crate.parent.iterdir())  # A build also reads the crates beside it.
+    modified = [(str(path), path.stat().st_mtime_ns) for path in paths if path.exists()]
+    facts = repr((cache, modified, installation.version, installation.library))
     return f"{next(iter(installation.tools))}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
 
 

@@ -52,7 +52,6 @@ def _csharp_sentinel(tests: str, sentinel: str) -> str:
 COMPILED = {
     "cpp": Language(
         tools=("g++",),
-        version="g++ --version",
         install="apt install g++",
         file="main.cpp",
         prepare=_use_precompiled_header,
@@ -65,7 +64,6 @@ COMPILED = {
     ),
     "csharp": Language(
         tools=("mcs", "mono"),
-        version="mcs --version",
         install="apt install mono-mcs libmono-system-numerics4.0-cil",
         file="main.cs",
         build="mcs -r:System.Numerics.dll main.cs -out:main.exe",
@@ -81,7 +79,6 @@ COMPILED = {
     ),
     "d": Language(
         tools=("ldc2", "gcc"),
-        version="ldc2 --version",
         install="apt install ldc gcc",
         file="main.d",
         build="ldc2 -unittest main.d -of=main",
@@ -93,7 +90,7 @@ COMPILED = {
     ),
     "go": Language(
         tools=("go",),
-        version="go version",
+        versions=("go version",),
         install="apt install golang-go",
         locate="go env GOROOT",
         file="main_test.go",
@@ -111,7 +108,7 @@ COMPILED = {
     ),
     "java": Language(
         tools=("javac", "java"),
-        version="javac -version",
+        versions=("javac -version",),
         install="apt install default-jdk-headless libjavatuples-java",
         library=Library("javatuples*.jar", ("/usr/share/java", "/usr/multiple")),
         file="Problem.java",
@@ -133,7 +130,6 @@ COMPILED = {
     ),
     "rust": Language(
         tools=("rustc", "cc"),
-        version="rustc --version",
         install="apt install rustc gcc",
         locate="rustc --print sysroot",
         file="main.rs",
@@ -145,7 +141,7 @@ COMPILED = {
     ),
     "scala": Language(
         tools=("scalac", "scala", "java"),
-        version="scalac -version",
+        versions=("scalac -version", "java -version"),
         install="apt install scala",
         file="main.scala",
         build="scalac -J-XX:TieredStopAtLevel=1 -nobootcp main.scala",
@@ -161,7 +157,7 @@ COMPILED = {
     ),
     "typescript": Language(
         tools=("node", "tsc"),
-        version="tsc --version",
+        versions=("tsc --version", "node --version"),
         install="apt install nodejs node-typescript, or npm install -g typescript",
         locate=INTERPRETED["javascript"].locate,
         file="main.ts",

@@ -20,7 +20,6 @@ def _racket_sentinel(tests: str, sentinel: str) -> str:
 INTERPRETED = {
     "bash": Language(
         tools=("bash",),
-        version="bash --version",
         install="apt install bash",
         file="main.sh",
         run="bash main.sh",
@@ -31,7 +30,7 @@ INTERPRETED = {
     ),
     "elixir": Language(
         tools=("elixir", "erl"),
-        version="elixir --short-version",
+        versions=("elixir --short-version",),
         install="apt install elixir",
         file="main.exs",
         run="elixir main.exs",
@@ -48,7 +47,6 @@ INTERPRETED = {
     ),
     "haskell": Language(
         tools=("runghc",),
-        version="runghc --version",
         install="apt install ghc",
         file="main.hs",
         run="runghc main.hs",
@@ -60,7 +58,6 @@ INTERPRETED = {
     ),
     "javascript": Language(
         tools=("node",),
-        version="node --version",
         install="apt install nodejs (version 16 or newer)",
         locate="node -p process.execPath",
         file="main.js",
@@ -73,7 +70,6 @@ INTERPRETED = {
     ),
     "julia": Language(
         tools=("julia",),
-        version="julia --version",
         install="conda install -c conda-forge julia",
         locate="julia --startup-file=no -e print(Sys.BINDIR)",
         file="main.jl",
@@ -86,7 +82,7 @@ INTERPRETED = {
     ),
     "lua": Language(
         tools=("lua",),
-        version="lua -v",
+        versions=("lua -v",),
         install="apt install lua5.3 lua-unit",
         file="main.lua",
         run="lua main.lua",
@@ -102,7 +98,7 @@ INTERPRETED = {
     ),
     "ocaml": Language(
         tools=("ocaml",),
-        version="ocaml -version",
+        versions=("ocaml -version",),
         install="apt install ocaml-interp",
         file="main.ml",
         run="ocaml main.ml",
@@ -113,7 +109,7 @@ INTERPRETED = {
     ),
     "perl": Language(
         tools=("perl",),
-        version="perl -e print$^V",
+        versions=("perl -e print$^V",),
         install="apt install perl libtest-deep-perl",
         locate="perl -e print$^X",
         file="main.pl",
@@ -127,7 +123,6 @@ INTERPRETED = {
     ),
     "php": Language(
         tools=("php",),
-        version="php --version",
         install="apt install php-cli",
         file="main.php",
         run="php main.php",
@@ -142,7 +137,6 @@ INTERPRETED = {
     ),
     "r": Language(
         tools=("Rscript",),
-        version="Rscript --version",
         install="apt install r-base-core",
         file="main.r",
         run="Rscript main.r",
@@ -155,7 +149,6 @@ INTERPRETED = {
     ),
     "racket": Language(
         tools=("racket",),
-        version="racket --version",
         install="apt install racket",
         file="main.rkt",
         run="racket main.rkt",
@@ -167,7 +160,6 @@ INTERPRETED = {
     ),
     "ruby": Language(
         tools=("ruby",),
-        version="ruby --version",
         install="apt install ruby ruby-test-unit",
         locate="ruby -e print(RbConfig.ruby)",
         file="main.rb",

@@ -39,8 +39,6 @@ class Language:
 
     tools: tuple[str, ...]
     """Programs that must be on the PATH."""
-    version: str
-    """A command that prints the version."""
     install: str
     file: str
     run: str
@@ -49,6 +47,8 @@ class Language:
     """A pattern for the output of a failed assertion. Its last line is `exit status N`."""
     probe: tuple[str, str]
     """Code and tests that pass when ANSWER is replaced by 1, and fail when by 2."""
+    versions: tuple[str, ...] = ()
+    """Commands that print the versions to record. By default, the first tool with `--version`."""
     build: str | None = None
     syntax: str | None = None
     """For a language with no build step, a pattern for the output of a syntax error."""

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class Installation:
 
     tools: Mapping[str, str]
     version: str
+    """The tools' versions, and whatever the user's environment adds to the toolchain."""
     library: str
     env: Mapping[str, str]
     readable: tuple[str, ...]
@@ -32,7 +33,7 @@ def find_installation(name: str, language: Language) -> Installation:
     tools = {tool: _which(tool, name, language) for tool in language.tools}
     if language.locate:
         tools |= _behind_shims(Path(_ask(language.locate, tools, language)), language)
-    library = _find_library(name, language)
+    library, is_users = _find_library(name, language)
     inherited = {key: os.environ[key] for key in language.inherit if os.environ.get(key)}
     readable = [
         *(path for tool in tools.values() for path in _needed_by(Path(tool))),
@@ -41,9 +42,12 @@ def find_installation(name: str, language: Language) -> Installation:
         *([str(library.parent if library.is_dir() else library)] if library else []),
     ]
     path = [*(str(Path(tool).parent) for tool in tools.values()), *_SYSTEM_PATH]
+    facts = [*_versions(tools, language), *(f"{key}={text}" for key, text in inherited.items())]
+    if is_users:
+        facts.append(f"{library} from OVERT_LIBRARY_PATH")
     return Installation(
         tools=tools,
-        version=_version(tools, language),
+        version=", ".join(facts),
         library=str(library or ""),
         env={"PATH": os.pathsep.join(dict.fromkeys(path)), "LANG": "C.UTF-8", **inherited},
         readable=tuple(dict.fromkeys(readable)),
@@ -93,20 +97,22 @@ def _ask(command: str, tools: Mapping[str, str], language: Language) -> str:
     return said
 
 
-def _version(tools: Mapping[str, str], language: Language) -> str:
-    said = _ask(language.version, tools, language)
-    number = re.search(r"\d+(\.\d+)+", said)
-    return f"{language.version.split()[0]} {number[0] if number else said.splitlines()[0]}"
+def _versions(tools: Mapping[str, str], language: Language) -> Iterator[str]:
+    for command in language.versions or [f"{language.tools[0]} --version"]:
+        said = _ask(command, tools, language)
+        number = re.search(r"\d+(\.\d+)+", said)
+        yield f"{command.split()[0]} {number[0] if number else said.splitlines()[0]}"
 
 
-def _find_library(name: str, language: Language) -> Path | None:
+def _find_library(name: str, language: Language) -> tuple[Path | None, bool]:
+    """The language's library, and whether it was found through OVERT_LIBRARY_PATH."""
     if language.library is None:
-        return None
+        return None, False
     own = [*filter(None, os.environ.get("OVERT_LIBRARY_PATH", "").split(os.pathsep))]
-    folders: Sequence[str] = [*own, *language.library.folders]
+    folders = [*own, *language.library.folders]
     for folder in folders:
         if found := sorted(Path(folder).glob(language.library.pattern)):
-            return found[-1].resolve()
+            return found[-1].resolve(), folder in own
     raise MachineError(
         f"{name} needs {language.library.pattern}, which is in none of {', '.join(folders)}",
         f"{language.install}; or put its folder in OVERT_LIBRARY_PATH",

@@ -22,7 +22,7 @@ LINUX = sys.platform == "linux"
 
 
 def prepare_server() -> None:
-    """Set once what every child inherits, so that the caller's shell cannot change a verdict."""
+    """Set the limits and the umask that every child inherits, in place of the shell's."""
     _set_limit("RLIMIT_CORE", 0)
     os.umask(0o022)
     adopt_orphans()
