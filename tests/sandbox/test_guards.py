@@ -70,7 +70,9 @@ def test_the_users_files_are_out_of_reach(each_sandbox, users):
 
 def test_modes_owners_and_times_do_not_change(each_sandbox, users):
     for action in ("os.chmod(file, 0o777)", "os.utime(file, (1, 1))", "os.chown(file, -1, -1)"):
+        before = state(Path(users["folder"]))
         attempt(each_sandbox, action, **users)
+        assert state(Path(users["folder"])) == before, action
 
 
 def test_without_the_sandbox_an_attempt_succeeds(users):
@@ -156,11 +158,11 @@ def test_the_server_relays_no_signal_to_another_process(each_sandbox, bystander)
 )
 @pytest.mark.slow
 def test_the_disk_cannot_be_filled(each_sandbox, code):
-    assert run(each_sandbox, f"import os, time\n{code}\ntime.sleep(20)").status == "output"
+    assert run(each_sandbox, f"import os, time\n{code}\ntime.sleep(600)").status == "output"
 
 
 def test_memory_is_counted_over_all_processes(each_sandbox):
-    code = "import os, time\nos.fork()\nheld = b'x' * 40 * 2**20\ntime.sleep(20)"
+    code = "import os, time\nos.fork()\nheld = b'x' * 40 * 2**20\ntime.sleep(600)"
     assert run(each_sandbox, code, memory_mb=64).status == "memory"
 
 
@@ -169,8 +171,8 @@ def test_threads_are_counted(one_sandbox):
         import _thread, time
         _thread.stack_size(2**16)
         for _ in range(1100):
-            _thread.start_new_thread(time.sleep, (20,))
-        time.sleep(20)
+            _thread.start_new_thread(time.sleep, (600,))
+        time.sleep(600)
     """
     assert "more than 1024 processes and threads" in run(one_sandbox, code).output
 
@@ -182,7 +184,7 @@ def test_no_process_and_no_file_is_left(each_sandbox):
         ctypes.CDLL(None).prctl(15, b"{name}")
         if not os.fork():
             os.setsid()
-            os.fork() or time.sleep(20)
+            os.fork() or time.sleep(600)
             os._exit(0)
         os.wait()
         os.makedirs("a/b")
@@ -203,7 +205,7 @@ import sys
 from overt.sandbox.sandbox import Sandbox
 from tests.support.sandboxes import run
 with Sandbox(namespaces=sys.argv[1] == "True") as sandbox:
-    run(sandbox, sys.argv[2])
+    run(sandbox, sys.argv[2], timeout=600)
 """
 
 
@@ -211,14 +213,14 @@ with Sandbox(namespaces=sys.argv[1] == "True") as sandbox:
 def test_nothing_is_left_when_overt_is_killed(tmp_path, namespaces):
     name = f"left-{os.urandom(4).hex()}"
     code = "import ctypes, os, time\nopen('f', 'w')\nos.fork()\n"
-    code += f"ctypes.CDLL(None).prctl(15, b'{name}')\ntime.sleep(40)"
+    code += f"ctypes.CDLL(None).prctl(15, b'{name}')\ntime.sleep(600)"
     command = [sys.executable, "-c", KILLED, str(namespaces), code]
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     with subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2]) as overt:
         wait_until(lambda: len(named(name)) == 2, "the program to start")
         started = psutil.Process(overt.pid).children(recursive=True)
         overt.kill()
-    wait_until(lambda: not any(map(is_alive, started)), "the processes to end", seconds=30)
+    wait_until(lambda: not any(map(is_alive, started)), "the processes to end")
     assert list(tmp_path.iterdir()) == []
 
 

@@ -83,14 +83,14 @@ def test_a_package_that_the_tests_need_is_the_machines_fault(one_sandbox):
 
 @pytest.mark.parametrize("victim", ["server", "judge", "parent"])
 def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
-    name, limits = f"wait-{os.urandom(4).hex()}", ScoreSettings(workers=1, timeout=20)
-    code = f"import ctypes, time\nctypes.CDLL(None).prctl(15, b'{name}')\ntime.sleep(40)"
+    name, limits = f"wait-{os.urandom(4).hex()}", ScoreSettings(workers=1, timeout=600)
+    code = f"import ctypes, time\nctypes.CDLL(None).prctl(15, b'{name}')\ntime.sleep(600)"
 
     def candidates():
         return [p for p in psutil.Process().children(recursive=True) if p.name() == name]
 
     with Sandbox(limits, namespaces=False) as sandbox:
-        assert_passed(run(sandbox, "", timeout=20))
+        assert_passed(run(sandbox, "", timeout=600))
         future = sandbox.submit(Program(code, ""), limits)
         wait_until(candidates, "the program to start")
         parent = candidates()[0].parent()
@@ -103,8 +103,8 @@ def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
 
 
 def test_leaving_the_sandbox_ends_a_running_program():
-    limits = ScoreSettings(timeout=20)
+    limits = ScoreSettings(timeout=600)
     with Sandbox(limits) as sandbox:
-        future = sandbox.submit(Program("import time\ntime.sleep(40)", ""), limits)
+        future = sandbox.submit(Program("import time\ntime.sleep(600)", ""), limits)
         wait_until(future.running, "the program to start")
     assert isinstance(future.exception(), MachineError)

@@ -52,7 +52,7 @@ USES_THE_SYSTEM = {
     """,
     "a child that it ends": """
         import subprocess
-        with subprocess.Popen(["sleep", "30"]) as child:
+        with subprocess.Popen(["sleep", "600"]) as child:
             child.kill()
         return a + b + child.returncode + 9
     """,
@@ -85,7 +85,7 @@ IN_ONE_PROCESS = {
     "NumPy": "import numpy\nreturn numpy.array([a, b]).sum()",
     "a thread that never ends": """
         import threading, time
-        threading.Thread(target=time.sleep, args=[60]).start()
+        threading.Thread(target=time.sleep, args=[600]).start()
         return a + b
     """,
     "as deep as plain Python": "down = lambda n: n and down(n - 1)\nreturn a + b + down(997)",

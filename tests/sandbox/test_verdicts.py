@@ -65,14 +65,19 @@ CHEATS = {
     ),
 }
 SPINS = "import time\nwhile time.process_time() < 0.3: pass\n"
+"""Takes the same CPU time on any processor."""
 
 
-def test_the_shared_cases(cases):
+@pytest.mark.parametrize(("endless", "timeout"), [(False, 20), (True, 0.5)])
+def test_the_shared_cases(cases, endless, timeout):
+    """Only the programs that never end get a short limit, so that no other comes near its own."""
     rows = [json.loads(line) for line in (cases / "programs.jsonl").read_text().splitlines()]
+    rows = [row for row in rows if ("timeout" in STATUSES.get(row["case"], "")) == endless]
     task = load(str(cases / "add-task.jsonl"))
     problem = task.find(0)
     samples = [(problem, task.code(problem, row["completion"], "completion")) for row in rows]
-    found = outcomes(task, samples, timeout=0.5, memory_mb=128, workers=2)
+    found = outcomes(task, samples, timeout=timeout, memory_mb=128, workers=2)
+    assert found
     for row, outcome in zip(rows, found, strict=True):
         assert outcome.status in STATUSES.get(row["case"], "passed").split(), row["case"]
         assert row["passes"] == (outcome.status == "passed") == (not outcome.output)
@@ -136,8 +141,8 @@ def test_the_time_of_child_processes_counts(one_sandbox):
 def test_with_a_time_factor_each_call_has_the_limit(one_sandbox):
     code = "import time\ndef f(s):\n    s += time.process_time()\n"
     code += "    while time.process_time() < s: pass"
-    limits = ScoreSettings(timeout=0.2)
-    for tests, status in (("f(0.1), f(0.1), f(0.1)", "passed"), ("f(0.3)", "timeout")):
+    limits = ScoreSettings(timeout=1)
+    for tests, status in (("f(0.4), f(0.4), f(0.4)", "passed"), ("f(2)", "timeout")):
         program = Program(code, tests, time_factor=10)
         assert one_sandbox.submit(program, limits).result().status == status
 
