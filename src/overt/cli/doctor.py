@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     named = [_known(name) for name in args.languages]
     sections = {
-        "sandbox": _protections(),
+        "sandbox": [Finding(p.name, p.active, p.reason) for p in survey()],
         "toolchains": _toolchains(named or _LANGUAGES),
         "extras": _extras(),
     }
@@ -62,11 +62,6 @@ def _known(language: str) -> str:
         hint = f"did you mean {guess}?" if guess else f"choose from {', '.join(_LANGUAGES)}"
         raise InputError(f"Overt knows no language called {language}", hint)
     return language
-
-
-def _protections() -> Iterator[Finding]:
-    for protection in survey():
-        yield Finding(protection.name, protection.active, protection.reason)
 
 
 def _toolchains(languages: Sequence[str]) -> Iterator[Finding]:

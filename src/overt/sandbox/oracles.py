@@ -8,8 +8,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import IO
@@ -49,7 +48,7 @@ def record(worker: Worker, oracle: Program, path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=path.parent) as values:
-            outcome = run_python(worker, oracle, _LIMITS, values.fileno())
+            outcome = run_python(worker, oracle, _LIMITS, values)
             if outcome.status != "passed":
                 raise MachineError(
                     f"the reference for {oracle.entry_point} gave no expected values "
@@ -73,18 +72,12 @@ def is_intact(path: Path) -> bool:
         return False
 
 
-@contextmanager
-def opened(path: Path | None) -> Iterator[int | None]:
+def opened(path: Path | None) -> AbstractContextManager[IO[bytes] | None]:
     try:
-        fd = None if path is None else os.open(path, os.O_RDONLY)
+        return path.open("rb", buffering=0) if path else nullcontext()
     except OSError as error:
         hint = "the same command computes them again"
         raise MachineError(f"cannot read a reference's values: {error}", hint) from None
-    try:
-        yield fd
-    finally:
-        if fd is not None:
-            os.close(fd)
 
 
 def _store(values: IO[bytes], path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from typing import Any
+from typing import IO, Any
 
 from overt.errors import MachineError
 from overt.records import Outcome, Program, Status
@@ -15,9 +15,9 @@ _PRINTED_CHARACTERS = 1000
 
 
 def run_python(
-    worker: Worker, program: Program, limits: ResourceLimits, values_fd: int | None = None
+    worker: Worker, program: Program, limits: ResourceLimits, values: IO[bytes] | None = None
 ) -> Outcome:
-    """`limits.cpu_seconds` applies to each call. `values_fd` is the file of an oracle's values."""
+    """`limits.cpu_seconds` applies to each call. `values` is the file of an oracle's values."""
     seconds = limits.cpu_seconds
     texts = (program.code, program.tests, program.setup, program.entry_point)
     # Only on Linux does the server see the CPU time of a running program.
@@ -26,7 +26,7 @@ def run_python(
     whole = limits._replace(
         cpu_seconds=seconds * program.time_factor, idle_seconds=idle_seconds(seconds)
     )
-    result, report = worker.judge(job, whole, values_fd)
+    result, report = worker.judge(job, whole, values.fileno() if values else None)
     status, detail = _status(result, report, limits)
     if status == "passed":
         text = ""

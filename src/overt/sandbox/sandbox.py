@@ -87,7 +87,7 @@ class Sandbox:
             facts = [f"Python {platform.python_version()}"]
             facts += map("=".join, inherited_variables().items())
         else:
-            facts = [self._toolchains.check(language)]
+            facts = [self._toolchains.get(language).installation.version]
         return ", ".join([*facts, *_inherited_limits()])
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
@@ -120,9 +120,9 @@ class Sandbox:
 
     def _run(self, program: Program, limits: ResourceLimits, values: Path | None = None) -> Outcome:
         if program.language != "python":
-            return self._toolchains.run(program, limits)
-        with self._servers.borrow() as worker, oracles.opened(values) as fd:
-            return run_python(worker, program, limits, fd)
+            return self._toolchains.get(program.language).run(program, limits)
+        with self._servers.borrow() as worker, oracles.opened(values) as file:
+            return run_python(worker, program, limits, file)
 
     def _recording(self, oracle: Program) -> Future[Path]:
         with self._lock:

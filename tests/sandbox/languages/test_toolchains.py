@@ -10,9 +10,9 @@ from overt.errors import InputError, MachineError
 from overt.records import Program
 from overt.sandbox.inside.messages import ResourceLimits
 from overt.sandbox.languages import LANGUAGES, toolchains
-from overt.sandbox.languages.cache import cache_root, cached
 from overt.sandbox.languages.row import BuildCache, Library
 from overt.sandbox.languages.search import find_installation
+from overt.sandbox.languages.toolchains import cache_root, cached
 from overt.sandbox.sandbox import Sandbox
 from tests.support.toolchains import judge, other_than
 

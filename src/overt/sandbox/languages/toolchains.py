@@ -4,23 +4,27 @@ A program passes if it exits with 0 and has printed the sentinel, a random text 
 its tests prints. The compiler has its own limits, and its time is not charged to the program.
 """
 
+import hashlib
 import logging
 import re
 import secrets
 import shutil
+import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeAlias
 
+import filelock
+import platformdirs
+
 from overt.errors import InputError, MachineError, suggestion
 from overt.records import Outcome, Program, Status
 from overt.sandbox.inside.messages import ProcessResult, ResourceLimits
 from overt.sandbox.languages import LANGUAGES
-from overt.sandbox.languages.cache import cached
 from overt.sandbox.languages.row import BuildCache
-from overt.sandbox.languages.search import find_installation
+from overt.sandbox.languages.search import Installation, find_installation
 from overt.sandbox.worker import WorkFolder
 
 logger = logging.getLogger(__name__)
@@ -46,14 +50,8 @@ class Toolchains:
         self._checked: dict[str, Toolchain] = {}
         self._locks = {language: threading.Lock() for language in LANGUAGES}
 
-    def check(self, language: str) -> str:
-        """The toolchain's version, once a right program has passed and a wrong one has failed."""
-        return self._get(language).installation.version
-
-    def run(self, program: Program, limits: ResourceLimits) -> Outcome:
-        return self._get(program.language).run(program, limits)
-
-    def _get(self, language: str) -> "Toolchain":
+    def get(self, language: str) -> "Toolchain":
+        """The language's toolchain, which is found and checked on first use."""
         if language not in LANGUAGES:
             guess = suggestion(language, LANGUAGES)
             raise InputError(
@@ -217,3 +215,45 @@ def _describe(status: Status, result: ProcessResult, output: str) -> str:
     else:
         reason = result.reason
     return f"{output}\n{reason}".strip()
+
+
+def cache_root() -> Path:
+    return platformdirs.user_cache_path("overt") / "toolchains"
+
+
+def cached(cache: BuildCache, installation: Installation, build: Callable[[Path], None]) -> Path:
+    """The folder for `cache`, which programs can only read. `build(path)` creates it once."""
+    root = cache_root().resolve()
+    target = root / _cache_key(cache, installation)
+    try:
+        if not target.is_dir():
+            root.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(f"{target}.lock"):
+                _build_once(target, build)
+    except OSError as error:
+        raise MachineError(
+            f"cannot write a build cache in {root}: {error}",
+            "make room there, or set XDG_CACHE_HOME to a folder that you can write",
+        ) from None
+    return target
+
+
+def _cache_key(cache: BuildCache, installation: Installation) -> str:
+    """Changes with the recipe, and with any upgrade of the tools or the crates."""
+    paths = [*map(Path, installation.tools.values())]
+    if installation.library and (crate := Path(installation.library)).is_dir():
+        paths += sorted(crate.parent.iterdir())  # A build also reads the crates beside it.
+    modified = [(str(path), path.stat().st_mtime_ns) for path in paths if path.exists()]
+    facts = repr((cache, modified, installation.version, installation.library))
+    return f"{next(iter(installation.tools))}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+
+
+def _build_once(target: Path, build: Callable[[Path], None]) -> None:
+    if target.is_dir():
+        return
+    scratch = Path(tempfile.mkdtemp(dir=target.parent))
+    try:
+        build(scratch / "cache")
+        (scratch / "cache").rename(target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

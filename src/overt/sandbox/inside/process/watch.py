@@ -1,16 +1,17 @@
 """Watches a program's processes until they end or exceed a limit."""
+# Importing pathlib would make every fork slower.
+# ruff: noqa: PTH208
 
 import os
 import select
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from overt.sandbox.inside.messages import MB, Exceeded, ProcessResult, ResourceLimits
 from overt.sandbox.inside.process.folder import DiskFolder, PrivateFolder
 from overt.sandbox.inside.process.launcher import ProcessGroup
-from overt.sandbox.inside.process.usage import Usage, members
 
 OUTPUT_MB = 1024
 THREADS = 1024
@@ -21,6 +22,11 @@ _KEPT_BYTES = 16 * 1024
 _TICK = 0.025
 _WALL_CLOCK_FACTOR = 100
 """The wall-clock limit, as a multiple of the CPU limit. It is high to allow for a busy machine."""
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+# Positions in /proc/PID/stat, counted from the field after the command's name.
+_STATE, _TIMES, _THREADS, _RESIDENT = 0, slice(11, 15), 17, 21
+_AWAKE = (b"R", b"D")
 
 
 def idle_seconds(cpu_seconds: float) -> float:
@@ -31,6 +37,36 @@ def idle_seconds(cpu_seconds: float) -> float:
 class _LimitExceeded(Exception):
     def __init__(self, exceeded: Exceeded, reason: str) -> None:
         self.exceeded, self.reason = exceeded, reason
+
+
+class _Usage:
+    """Totals for one process group. Without /proc, as on macOS, it reads as empty and asleep."""
+
+    def __init__(self, processes: list[int]) -> None:
+        self._processes = processes
+        self.threads = 0
+        self.cpu_seconds = 0.0
+        self.resident_bytes = 0
+        self.awake = False
+        """Whether some thread runs, or waits for a core or the disk."""
+        for pid in processes:
+            with suppress(OSError):  # It has just ended.
+                self._add(pid)
+
+    def _add(self, pid: int) -> None:
+        fields = _stat(f"/proc/{pid}/stat")
+        threads = int(fields[_THREADS])
+        self.threads += threads
+        self.cpu_seconds += sum(map(int, fields[_TIMES])) / _TICKS_PER_SECOND
+        self.resident_bytes += int(fields[_RESIDENT]) * _PAGE_BYTES
+        self.awake |= fields[_STATE] in _AWAKE
+        self.awake = self.awake or (threads > 1 and _any_thread_awake(pid))
+
+    def exceeds_memory(self, limit: int) -> bool:
+        """Whether memory is above `limit`. RSS counts shared pages twice, so PSS confirms it."""
+        if self.resident_bytes <= limit or len(self._processes) == 1:
+            return self.resident_bytes > limit
+        return sum(map(_proportional_bytes, self._processes)) > limit
 
 
 class Watchdog:
@@ -108,7 +144,7 @@ class Watchdog:
     def _check(self, groups: list[ProcessGroup], ignored: int, passed: float) -> None:
         if self._printed > OUTPUT_MB * MB:
             raise _LimitExceeded("output", f"printed more than {OUTPUT_MB} MB")
-        found = members([group.leader for group in groups], ignored)
+        found = _members([group.leader for group in groups], ignored)
         usages = [self._check_group(group, found[group.leader]) for group in groups]
         room = 4 * self._limits.file_mb
         if self._folder.used_bytes(found[groups[0].leader], room * MB) > room * MB:
@@ -122,12 +158,12 @@ class Watchdog:
         if time.monotonic() - self._began > longest:
             raise _LimitExceeded("timeout", f"had not ended after {longest:g} s")
 
-    def _check_group(self, group: ProcessGroup, processes: list[int]) -> Usage:
+    def _check_group(self, group: ProcessGroup, processes: list[int]) -> _Usage:
         if len(processes) > _MANY_PROCESSES:
             with suppress(OSError):
                 os.setpriority(os.PRIO_PGRP, group.leader, 19)
             group.priority_lowered = True
-        if len(processes) > THREADS or (usage := Usage(processes)).threads > THREADS:
+        if len(processes) > THREADS or (usage := _Usage(processes)).threads > THREADS:
             raise _LimitExceeded("memory", f"started more than {THREADS} processes and threads")
         if usage.exceeds_memory(self._limits.memory_mb * MB):
             raise _LimitExceeded("memory", f"used more than {self._limits.memory_mb} MB of memory")
@@ -138,3 +174,41 @@ class Watchdog:
 
 def _too_slow(cpu_seconds: float) -> _LimitExceeded:
     return _LimitExceeded("timeout", f"used more than {cpu_seconds:g} s of CPU time")
+
+
+def _members(groups: Iterable[int], ignored: int) -> dict[int, list[int]]:
+    """The processes in each group."""
+    found: dict[int, list[int]] = {group: [] for group in groups}
+    with suppress(FileNotFoundError):
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                if pid != ignored and (group := os.getpgid(pid)) in found:
+                    found[group].append(pid)
+            except OSError:  # It has just ended.
+                continue
+    return found
+
+
+def _read(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, 4096)
+    finally:
+        os.close(fd)
+
+
+def _stat(path: str) -> list[bytes]:
+    return _read(path).rpartition(b")")[2].split()
+
+
+def _any_thread_awake(pid: int) -> bool:
+    folder = f"/proc/{pid}/task"
+    return any(_stat(f"{folder}/{thread}/stat")[_STATE] in _AWAKE for thread in os.listdir(folder))
+
+
+def _proportional_bytes(pid: int) -> int:
+    try:
+        words = _read(f"/proc/{pid}/smaps_rollup").split()
+        return int(words[words.index(b"Pss:") + 1]) * 1024
+    except (OSError, ValueError):  # It has just ended.
+        return 0
