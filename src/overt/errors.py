@@ -6,7 +6,12 @@ from collections.abc import Iterable, Sequence
 
 
 class OvertError(Exception):
-    """Base of every error that Overt reports without a traceback."""
+    """Base of every error that Overt reports without a traceback.
+
+    Args:
+        message: What went wrong.
+        hint: How to fix it.
+    """
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message, hint)
@@ -52,10 +57,7 @@ def require_extra(extra: str, *modules: str) -> None:
             )
 
 
-_MOST = 10
-
-
-def some_of(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str], most: int = 10) -> str:
     """The first few of `names`, and how many more there are."""
-    more = f" and {len(names) - _MOST} more" if len(names) > _MOST else ""
-    return ", ".join(names[:_MOST]) + more
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -13,7 +13,7 @@ class _UnlessHandled(logging.Handler):
 
 
 def describe(record: logging.LogRecord) -> str:
-    """A record as users see it: only a warning is labelled."""
+    """Format a log record for users. A warning gets a label, and a notice none."""
     label = "warning: " if record.levelno >= logging.WARNING else ""
     return label + record.getMessage()
 

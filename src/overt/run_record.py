@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
-from overt.settings.layers import Entry
+from overt.settings.groups import SCORING_NAMES, declared
+from overt.settings.layers import LEGACY, Entry, as_json
 from overt.settings.table import format_settings
 
 FORMAT = 1
@@ -41,13 +42,13 @@ class TaskRecord(_Record):
     data_sha256: str
     language: str = "python"
     metric: Literal["pass", "majority", "none"] = "pass"
-    """pass@k; also the accuracy of each problem's commonest answer; or text that is not scored."""
+    """`pass` is pass@k. `majority` adds a vote among the samples. `none` is not scored."""
     total_problems: int
-    """In the whole benchmark. A score over fewer is partial."""
+    """The size of the whole benchmark. A score over fewer problems is partial."""
     problem_ids: tuple[str, ...] = ()
     """The problems of this run, in the benchmark's order."""
     n_samples: int | None = None
-    """Wanted for each problem; None for samples made elsewhere, whose counts may be uneven."""
+    """Samples for each problem; None for imported samples, whose counts may be uneven."""
     broken_references: dict[str, str] = {}
     """The problems whose own solution fails, with the reason."""
     toolchain: str | None = None
@@ -71,8 +72,16 @@ class RunRecord(_Record):
     libraries: dict[str, str] = {}
 
     def settings_of(self, task: str) -> dict[str, Entry]:
-        """Every setting that held for `task`."""
-        return {**self.settings, **self.tasks[task].settings}
+        """Every setting that held for `task`.
+
+        A setting that is newer than the run has the value that the run's release behaved as.
+        """
+        stored = {**self.settings, **self.tasks[task].settings}
+        return stored | {
+            name: Entry(as_json(declaration.facts.legacy_value), origin=LEGACY)
+            for name, declaration in declared().items()
+            if name not in stored and (self.model or name in SCORING_NAMES)
+        }
 
 
 def format_model(name: str, commit: str | None) -> str:

@@ -6,7 +6,6 @@ import pytest
 
 import overt
 from overt.runs.store.writer import open_run
-from overt.sandbox.sandbox import Sandbox
 from tests.support.scripted import write_model, write_task
 
 
@@ -25,18 +24,6 @@ def evaluate(tmp_path, output, scripted):
         return overt.evaluate(**defaults | settings)
 
     return run
-
-
-@pytest.fixture
-def submitted(monkeypatch):
-    programs, submit = [], Sandbox.submit
-
-    def counting(self, program, limits):
-        programs.append(program)
-        return submit(self, program, limits)
-
-    monkeypatch.setattr(Sandbox, "submit", counting)
-    return programs
 
 
 def texts(run):

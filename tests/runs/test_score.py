@@ -3,6 +3,7 @@ import json
 import pytest
 
 import overt
+from overt.sandbox.sandbox import Sandbox
 from tests.support.scripted import write_model, write_task
 
 
@@ -84,6 +85,53 @@ def test_a_run_scored_elsewhere_keeps_its_model_and_settings(generated, tmp_path
     assert run.record.model == generated.record.model
     assert run.record.settings["stop_strings"] == generated.record.settings["stop_strings"]
     assert list(generated.verdicts()) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "limit", "problems"), [([], 4, 4), (["--limit", "2"], 2, 2)], ids=["run", "typed"]
+)
+def test_a_run_scored_elsewhere_records_the_limit(
+    generated, tmp_path, overt_cli, flags, limit, problems
+):
+    assert overt_cli("score", generated.path, "--output", tmp_path / "copy", *flags).code == 0
+    run = overt.Run(tmp_path / "copy")
+    entry = run.record.settings["limit"]
+    assert (entry.value, entry.source, scores(run)["problems"]) == (limit, "argument", problems)
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_texts_are_read_under_the_prompt_settings_that_wrote_them(
+    tmp_path, task, scripted, elsewhere
+):
+    settings = {"strip_prompt": False, "limit": 1, "generation_only": True}
+    run = overt.evaluate(write_model(tmp_path / "model"), task, output=tmp_path / "a", **settings)
+    output = tmp_path / "b" if elsewhere else None
+    with pytest.raises(overt.InputError, match="were written with false"):
+        overt.score(run, output=output, strip_prompt=True)
+    with pytest.raises(overt.InputError, match="does not hold chat replies"):
+        overt.score(run, output=output, chat=True)
+    scored = overt.score(run, task, output=output)
+    assert scored.record.settings["strip_prompt"].value is False
+    assert '"""\n\n    return' in next(scored.verdicts()).code
+
+
+def test_another_file_under_the_same_task_name_is_not_ignored_in_place(generated, tmp_path):
+    (tmp_path / "other").mkdir()
+    with pytest.raises(overt.InputError, match="was not the same"):
+        overt.score(generated, write_task(tmp_path / "other" / "add.jsonl", problems=5))
+
+
+def test_scoring_in_place_hides_the_stored_data_folder(tmp_path, task, scripted, monkeypatch):
+    model, hidden, start = write_model(tmp_path / "model"), [], Sandbox.__init__
+    run = overt.evaluate(model, task, output=tmp_path / "a", data_dir=model, generation_only=True)
+
+    def watched(self, settings, **options):
+        hidden.extend(options["hidden"])
+        start(self, settings, **options)
+
+    monkeypatch.setattr(Sandbox, "__init__", watched)
+    overt.score(run)
+    assert hidden == [model]
 
 
 def test_a_run_is_scored_by_other_tests_of_the_same_problems(generated, task, tmp_path):

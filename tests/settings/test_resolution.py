@@ -201,3 +201,10 @@ def test_the_table_lists_what_was_set_and_folds_the_rest():
     ]
     assert all(name in table for name in declarations(GenerationConfig))
     assert len(table.splitlines()) < 15
+
+
+def test_pydantics_copy_is_checked_and_traced_like_an_override():
+    copy = GenerationConfig(top_k=3).model_copy(update={"top_k": 9})
+    assert copy.top_k == copy.explain()["top_k"].value == copy.override().top_k == 9
+    with pytest.raises(ConfigError, match="did you mean top_k"):
+        copy.model_copy(update={"topk": 9})

@@ -11,6 +11,7 @@ from overt.errors import InputError, MachineError
 from overt.tasks import data
 from overt.tasks.builtin.humaneval import HumanEval
 from overt.tasks.data import DataFile
+from tests.support.scoring_tasks import load
 
 CONTENT = gzip.compress(b'{"task_id": 1}\n\n{"task_id": 2}\n', mtime=0)
 ROWS = [{"task_id": 1}, {"task_id": 2}]
@@ -86,8 +87,8 @@ def test_the_data_folder_comes_before_the_cache(file, server, cache, tmp_path, p
 def test_the_flag_wins_over_the_variable(file, tmp_path, monkeypatch):
     by_flag, by_variable = (put(tmp_path / name / file.path) for name in ("flag", "variable"))
     monkeypatch.setenv("OVERT_DATA_DIR", str(tmp_path / "variable"))
-    assert file.locate(None) == by_variable
-    assert file.locate(str(tmp_path / "flag")) == by_flag
+    assert file.locate(load("starter").settings.data_dir) == by_variable
+    assert file.locate(load("starter", data_dir=tmp_path / "flag").settings.data_dir) == by_flag
 
 
 def test_a_changed_file_in_the_data_folder_is_refused_and_kept(file, server, tmp_path):
@@ -105,7 +106,7 @@ def test_a_damaged_cache_is_replaced_with_a_warning(file, cache, caplog):
 
 
 def test_a_data_folder_that_does_not_exist_is_an_error(file, tmp_path):
-    with pytest.raises(InputError, match=r"--data_dir is .*nowhere, which is not a folder"):
+    with pytest.raises(InputError, match=r"OVERT_DATA_DIR is .*nowhere, which is not a folder"):
         file.locate(str(tmp_path / "nowhere"))
 
 

@@ -43,7 +43,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Side:
-    """What one run had. Only a setting has a source."""
+    """One run's value. A setting has a source; a fact such as a version has none."""
 
     value: Any
     source: str = ""
@@ -70,7 +70,7 @@ class Difference:
 
 
 def differences(a: Setup, b: Setup) -> list[Difference]:
-    """What differs in the records, the weightiest first."""
+    """What differs between the records, with what can change the texts first."""
     return in_order([*_origins(a.run, b.run), *_settings(a, b), *_tasks(a, b), *_machines(a, b)])
 
 
@@ -79,7 +79,7 @@ def in_order(found: list[Difference]) -> list[Difference]:
 
 
 def prompt_difference(a: RunData, task_a: str, b: RunData, task_b: str) -> Difference | None:
-    """Where the first problem's two prompts part, and how many problems have other prompts."""
+    """How many rendered prompts differ, with an excerpt around the first change in one."""
     first = {p.problem_id: p.text for p in a.prompts() if p.task == task_a}
     second = {p.problem_id: p.text for p in b.prompts() if p.task == task_b}
     shared = [problem for problem in first if problem in second]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from overt.analysis.differences import Difference, Setup, Side
 from overt.records import Completion
-from overt.settings.generation_rules import BEAM_SETTINGS, SAMPLING_SETTINGS, SPECIAL_TOKEN_SETTINGS
-from overt.settings.groups import ADAPTER_FACTS, declared
+from overt.settings.generation_rules import BEAM_SETTINGS, SAMPLING_SETTINGS
+from overt.settings.groups import ADAPTER_FACTS, declared, in_scope
 from overt.settings.layers import show
 
 _MODEL = ("model", "model commit", "model fingerprint")
@@ -15,17 +15,8 @@ _ADAPTER = ("peft_model", *ADAPTER_FACTS)
 _BUDGET = ("max_new_tokens", "max_length")
 
 _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
-    (
-        _MODEL,
-        (
-            *("revision", "subfolder", "modeltype", "served_model_name", "trust_remote_code"),
-            *(*_ADAPTER, "context_size", "fim_tokens", *SPECIAL_TOKEN_SETTINGS),
-        ),
-    ),
-    (
-        ("backend",),
-        ("base_url", "api_key_env", "served_model_name", "device", "modeltype", "decoding_path"),
-    ),
+    (_MODEL, (*in_scope("model"), *_ADAPTER, "context_size")),
+    (("backend",), (*in_scope("backend"), "modeltype", "decoding_path")),
     (_ADAPTER, ()),
     (("do_sample",), (*SAMPLING_SETTINGS, "seed")),
     (("num_beams",), BEAM_SETTINGS),
@@ -34,12 +25,13 @@ _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     (("chat",), ("chat_template", "system_prompt")),
     (("prompt",), ("instruction_tokens",)),
 )
-"""If one of the first names differs, all in its row change together: alone they mean nothing."""
+"""Rows of leaders and followers. If a leader differs, its whole row is tried as one change,
+because the followers mean nothing without it."""
 
 
 @dataclass(frozen=True)
 class Factor:
-    """Differences that are tried together. The first names it."""
+    """Differences that are tried together, under the name of the first."""
 
     differences: Sequence[Difference]
     changes_texts: bool
@@ -60,7 +52,7 @@ class Factor:
         return told
 
     def applied(self, a: Setup, b: Setup) -> Setup:
-        """A, with what B has for this factor."""
+        """A's setup, with B's values for this factor."""
         names = self.names
         kept = {name: entry for name, entry in a.settings.items() if name not in names}
         return Setup(
@@ -107,7 +99,7 @@ def _take(left: dict[str, Difference], names: Sequence[str]) -> list[Difference]
 
 
 def _implied(leader: str, left: dict[str, Difference]) -> list[str]:
-    """What nobody chose, but a task or a server settled because of `leader`."""
+    """The settings that differ only because a task or a server reacted to `leader`."""
     sources = {name: {d.a.source, d.b.source} for name, d in left.items()}
     if leader == "backend":
         return [name for name in left if "server" in sources[name]]
@@ -118,7 +110,7 @@ def _implied(leader: str, left: dict[str, Difference]) -> list[str]:
 
 
 def _task_factor(left: dict[str, Difference], others: Sequence[Factor]) -> list[Factor]:
-    """Another task on the same data is no factor if the settings that it brings tell it apart."""
+    """The change of task or data, unless the task's own settings are factors already."""
     found = [left[name] for name in _TASK if name in left]
     brought = any(d.a.source == d.b.source == "task" for f in others for d in f.differences)
     if not found or (found[0].name == "task" and brought):

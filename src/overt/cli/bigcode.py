@@ -22,11 +22,10 @@ from overt.runs.bigcode.files import Outputs
 from overt.runs.bigcode.metrics import metrics
 from overt.runs.bigcode.tasks import choose_tasks
 from overt.runs.pipeline.plan import Progress, RunRequest
+from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.store.run import Run
 from overt.settings.groups import SCORING_NAMES
 from overt.settings.layers import Layer, as_json
-from overt.tasks.registry import load_tasks
-from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -83,19 +82,18 @@ class _Command:
         spec = specify_as_harness(flags["model"], self._choice, typed)
         if flags["eos"] != FLAGS["eos"].default:
             check_end_token(spec, flags["eos"])
-        layers = [default_layer(typed), *typed]
-        tasks = load_tasks(self._tasks, layers, spec.files)
+        request = RunRequest(self._tasks, self._folder, [default_layer(typed), *typed], progress)
+        tasks = request.resolve(spec)
         started = [Path(path) for path in flags["load_generations_intermediate_paths"] or ()]
         self._check(tasks, [])
         if flags["generation_only"] and "metric_output_path" in self._typed:
             log.warning("nothing is scored, so no file is written at --metric_output_path")
-        order = RunRequest(tasks, self._folder, layers, progress)
-        return modes.generate(spec, tasks, order, self.outputs, started)
+        return modes.generate(spec, tasks, request, self.outputs, started)
 
     def score(self, progress: Progress) -> Run:
         layers = [default_layer([]), Layer("argument", "", self._settings).only(_FOR_SCORING)]
-        tasks = load_tasks(self._tasks, layers)
-        order = RunRequest(tasks, self._folder, layers, progress)
+        request = RunRequest(self._tasks, self._folder, layers, progress)
+        tasks = request.resolve()
         path = self._flags["load_generations_path"]
         self._check(tasks, [Path(path)] if path else [])
         used = (
@@ -107,10 +105,10 @@ class _Command:
                 ", --".join(idle),
             )
         if path:
-            result = modes.score_generations(Path(path), tasks, order)
+            result = modes.score_generations(Path(path), tasks, request)
         else:
-            result = modes.score_references(order)
-        self.outputs.save_samples(result, tasks)
+            result = modes.score_references(tasks, request)
+        self.outputs.save_samples(result, [each.task for each in tasks])
         return result
 
     def config(self, result: Run) -> dict[str, Any]:
@@ -125,8 +123,8 @@ class _Command:
         chosen = {} if self._choice is MODEL_DEFAULT else {"generation_config": self._choice}
         return self._typed | self._others | chosen
 
-    def _check(self, tasks: Sequence[Task], inputs: list[Path]) -> None:
-        flags = self._flags
+    def _check(self, resolved: Sequence[ResolvedTask], inputs: list[Path]) -> None:
+        flags, tasks = self._flags, [each.task for each in resolved]
         texts = [task.name for task in tasks if task.metric == "none"]
         if texts and not flags["generation_only"]:
             raise InputError(
@@ -149,7 +147,7 @@ def _check_modes(flags: Mapping[str, Any]) -> None:
 
 
 def _outputs(typed: Mapping[str, Any], flags: Mapping[str, Any]) -> Outputs:
-    """Naming a file asks for it."""
+    """The files to write. A flag that names a file's path also switches that file on."""
     generations = flags["save_generations_path"]
     asked = typed.keys() & {"save_generations", "save_generations_path", "generation_only"}
     references = typed.keys() & {"save_references", "save_references_path"}

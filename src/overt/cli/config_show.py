@@ -6,14 +6,15 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from overt.backends.registry import example_request, refuse_unsupported
+from overt.backends.registry import example_request
 from overt.cli import options
 from overt.errors import InputError
-from overt.models.spec import ModelSpec, ResolvedGeneration, specify
+from overt.models.spec import ModelSpec, specify
 from overt.run_record import format_model
-from overt.settings.base import Explanation, pick
-from overt.settings.groups import GROUPS, DecodeSettings, RunSettings, ScoreSettings, TaskSettings
-from overt.settings.layers import Entry, Layer
+from overt.runs.pipeline.resolve import check_runnable, resolve_tasks, typed_entries
+from overt.settings.base import Explanation
+from overt.settings.groups import GROUPS
+from overt.settings.layers import Entry
 from overt.settings.table import format_settings, split_shared
 
 log = logging.getLogger(__name__)
@@ -33,50 +34,26 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("name exactly one model", "overt config show MODEL")
     typed = options.typed_layer(args)
     spec = specify(args.name or args.model, options.generation_choice(args), [typed])
-    recipe, by_task = _with_tasks(spec, args.tasks, typed) if args.tasks else _alone(spec, typed)
-    shared, own = split_shared(by_task)
-    own = {task: entries for task, entries in own.items() if task}
-    request = example_request(spec.name, spec.load, recipe.config, recipe.decoding)
+    tasks = resolve_tasks(spec, args.tasks, [typed]) if args.tasks else []
+    generation = tasks[0].generation if tasks and tasks[0].generation else spec.resolve()
+    if tasks:
+        shared, own = split_shared({each.task.name: each.entries for each in tasks})
+    else:
+        shared, own = {**generation.entries, **typed_entries(typed)}, {}
+    request = example_request(spec.name, spec.load, generation.config, generation.decoding)
     if args.json:
         print(json.dumps(_as_json(spec, shared, own, request), indent=2))
     else:
         _print_tables(spec, shared, own, request)
     try:
-        refuse_unsupported(spec.load.backend, recipe.entries)
+        generation.check()
+        for resolved in tasks:
+            check_runnable(resolved)
     except InputError as refusal:
         log.warning("a run would be refused: %s", refusal)
 
 
 ByTask = dict[str, dict[str, Entry]]
-
-
-def _alone(spec: ModelSpec, typed: Layer) -> tuple[ResolvedGeneration, ByTask]:
-    """A benchmark's settings appear only if they were typed."""
-    recipe = spec.recipe()
-    entries = dict(recipe.entries)
-    for group in (TaskSettings, RunSettings, ScoreSettings):
-        explained = pick(group, [typed]).explain()
-        entries |= {name: entry for name, entry in explained.items() if name in typed.values}
-    return recipe, {"": entries}
-
-
-def _with_tasks(
-    spec: ModelSpec, specs: list[str], typed: Layer
-) -> tuple[ResolvedGeneration, ByTask]:
-    from overt.tasks.registry import load_tasks
-
-    chat = pick(DecodeSettings, [typed]).chat
-    tasks = load_tasks(specs, [typed], spec.files)
-    by_task = {
-        task.name: {
-            **spec.recipe(task.layer(chat)).entries,
-            **pick(RunSettings, [typed]).explain(),
-            **task.settings.explain(),
-            **pick(ScoreSettings, [task.layer(chat), typed]).explain(),
-        }
-        for task in tasks
-    }
-    return spec.recipe(tasks[0].layer(chat)), by_task
 
 
 def _as_json(

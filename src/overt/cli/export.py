@@ -12,8 +12,8 @@ from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError
 from overt.files import open_atomic
 from overt.runs.formats.write import SAMPLE_FORMATS
+from overt.runs.pipeline.stored_tasks import task_of
 from overt.runs.store.run import COMPLETIONS, PROMPTS, RECORD, SUMMARY, VERDICTS, Run
-from overt.runs.store.stored_tasks import task_of
 from overt.settings.groups import TaskSettings
 
 log = logging.getLogger(__name__)

@@ -29,11 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     like, choice = args.like and Run(args.like), options.generation_choice(args)
     with show_progress() as progress:
-        order = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
+        request = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
         if like:
-            result = repeat(like, args.model, choice, order)
+            result = repeat(like, args.model, choice, request)
         else:
-            result = run_named(args.model, choice, order)
+            result = run_named(args.model, choice, request)
     print_run(result)
     if like:
         print(repetition(like, result))

@@ -30,6 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with show_progress() as progress:
-        order = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
-        result = score_samples(args.samples, args.references, order)
+        request = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
+        result = score_samples(args.samples, args.references, request)
     print_run(result)

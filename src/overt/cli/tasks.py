@@ -10,12 +10,15 @@ from typing import Any
 from overt.checkpoints.model_files import open_model_files
 from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError
+from overt.models.spec import ModelSpec
 from overt.records import Problem
-from overt.settings.base import declarations, pick
+from overt.runs.pipeline.resolve import resolve_tasks
+from overt.settings.base import declarations
 from overt.settings.groups import DecodeSettings, TaskSettings
 from overt.settings.layers import Layer, show
+from overt.settings.loading import LoadSettings
 from overt.tasks.data import PinnedTask
-from overt.tasks.registry import builtin_tasks, find_tasks, load_tasks, plugin_names
+from overt.tasks.registry import builtin_tasks, find_tasks, plugin_names
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -89,8 +92,11 @@ def _facts(task: Task) -> dict[str, Any]:
 
 
 def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
-    [task] = load_tasks([chosen], [layer], open_model_files(args.model) if args.model else None)
-    chat = pick(DecodeSettings, [layer]).chat
+    # The model is named only for its tokenizer, so its generation config is left out.
+    files = open_model_files(args.model) if args.model else None
+    spec = ModelSpec(files.name, files, LoadSettings(), (), (layer,)) if files else None
+    [resolved] = resolve_tasks(spec, [chosen], [layer])
+    task, chat = resolved.task, resolved.chat
     needs = {
         name: getattr(task.settings, name, value) for name, value in task.layer(chat).values.items()
     }

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 from overt.backends.protocol import Backend, Job
-from overt.backends.registry import refuse_unsupported
 from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
@@ -19,7 +18,7 @@ from overt.records import Completion, Message, Prompt, Request
 from overt.run_record import format_model
 from overt.settings.base import Explanation
 from overt.settings.generation import GenerationSettings
-from overt.settings.groups import DecodeSettings, arguments, declared
+from overt.settings.groups import DecodeSettings, RunSettings, arguments, declared
 from overt.settings.loading import LoadSettings
 
 log = logging.getLogger(__name__)
@@ -40,8 +39,8 @@ class Model:
     def __init__(self, spec: ModelSpec, backend: Backend) -> None:
         self._spec = spec
         self._backend = backend
-        self._recipe = spec.recipe()
-        refuse_unsupported(spec.load.backend, self._recipe.entries)
+        self._generation = spec.resolve()
+        self._generation.check()
 
     @classmethod
     def from_pretrained(
@@ -54,13 +53,16 @@ class Model:
     ) -> Self:
         """Load a folder or a Hub model, and log every setting with its source.
 
-        `generation_config` is the model's own by default. It may be None for an empty one, a path,
-        a preset, the name of one stored with the model, or a `GenerationConfig`. `settings`
-        override it, or say how to load and decode. `token` is for the Hub, and is never stored.
+        Args:
+            name: A folder, a Hub id, or the model's name on a server.
+            generation_config: Replaces the model's own: None for an empty one, a path, a preset,
+                the name of one stored with the model, a mapping or a `GenerationConfig`.
+            token: For the Hub. It is never stored.
+            **settings: Any generation, decoding or loading setting, such as `temperature`.
         """
         layer = arguments(settings, declared(MODEL_GROUPS), "from_pretrained")
         spec = specify(name, generation_config, [layer], token)
-        spec.recipe()  # A wrong value is reported before a framework takes seconds to import.
+        spec.resolve()  # A wrong value is reported before a framework takes seconds to import.
         model = cls(spec, spec.open())
         log.info("%s\n%s", format_model(spec.name, spec.commit), model.explain())
         model._backend.load()
@@ -73,12 +75,12 @@ class Model:
     @property
     def generation_config(self) -> GenerationConfig:
         """What `generate` uses. It never changes: arguments override a copy."""
-        return self._recipe.config
+        return self._generation.config
 
     def explain(self) -> Explanation:
         """Every setting with its source: generation, decoding and loading."""
-        settled = self._backend.describe(self._recipe.config, self._recipe.decoding)
-        return Explanation({**self._recipe.entries, **settled.entries})
+        settled = self._backend.describe(self._generation.config, self._generation.decoding)
+        return Explanation({**self._generation.entries, **settled.entries})
 
     def generate(
         self,
@@ -89,21 +91,27 @@ class Model:
         on_text: Callable[[str], None] | None = None,
         **settings: Any,
     ) -> list[Completion]:
-        """Complete a text, a conversation (`role` and `content` dicts), or a list of either.
+        """Return each prompt's completions, in the order of the prompts.
 
-        Returns each prompt's completions, in the order of the prompts. A sample depends only on its
-        prompt, its number and `seed`. `on_text` gets the text of a single completion as it comes.
+        A sample depends only on its prompt, its number and `seed`.
+
+        Args:
+            prompt: A text, a conversation (`role` and `content` dicts), or a list of either.
+            generation_config: Replaces the model's config for this call; see `from_pretrained`.
+            n_samples: Completions for each prompt. Default: `num_return_sequences`.
+            on_text: Called with each new piece of text. It needs a single prompt and sample.
+            **settings: Generation and decoding settings for this call alone.
         """
         layer = arguments(settings, declared(CALL_GROUPS), "generate")
-        recipe = self._spec.choosing(generation_config).recipe(layer)
-        refuse_unsupported(self._spec.load.backend, recipe.entries)
-        samples = tuple(range(_sample_count(recipe, n_samples, settings)))
-        requests = _requests([recipe.finish(p) for p in _prompts(prompt)], samples)
+        generation = self._spec.choosing(generation_config).resolve(layer)
+        samples = tuple(range(_sample_count(generation, n_samples, settings)))
+        generation.check(len(samples))
+        requests = _requests([generation.finish(p) for p in _prompts(prompt)], samples)
         if on_text and len(requests) * len(samples) != 1:
             raise InputError("on_text streams a single completion", "pass one prompt and sample")
-        self._check_room(requests, recipe)
+        self._check_room(requests, generation)
         stream = (lambda _, text: on_text(text)) if on_text else None
-        job = Job(requests, recipe.config, recipe.decoding, stream)
+        job = Job(requests, generation.config, generation.decoding, stream)
         with closing(self._backend.generate(job)) as completions:
             made = {(c.problem_id, c.sample): c for c in completions}
         return [
@@ -112,9 +120,9 @@ class Model:
             for s in r.samples
         ]
 
-    def _check_room(self, requests: Sequence[Request], recipe: ResolvedGeneration) -> None:
+    def _check_room(self, requests: Sequence[Request], generation: ResolvedGeneration) -> None:
         rendered = [
-            self._backend.render(r.prompt, recipe.config, recipe.decoding) for r in requests
+            self._backend.render(r.prompt, generation.config, generation.decoding) for r in requests
         ]
         unfit = [
             f"prompt {number} has {prompt.tokens} tokens"
@@ -143,18 +151,18 @@ class Model:
 
 
 def parts_of(model: Model) -> tuple[ModelSpec, Backend]:
-    """What a run needs of a model that the user has loaded."""
+    """The spec and the backend of a loaded model, for a run to use."""
     return model._spec, model._backend
 
 
 def _sample_count(
-    recipe: ResolvedGeneration, n_samples: int | None, settings: Mapping[str, Any]
+    generation: ResolvedGeneration, n_samples: int | None, settings: Mapping[str, Any]
 ) -> int:
     if n_samples is None:
-        return recipe.config.num_return_sequences
+        return generation.config.num_return_sequences
     if "num_return_sequences" in settings:
         raise InputError("n_samples and num_return_sequences mean the same", "pass only one")
-    return recipe.checked_samples(n_samples)
+    return RunSettings(n_samples=n_samples).n_samples
 
 
 def _prompts(given: Any) -> list[Prompt]:
@@ -187,7 +195,7 @@ def _not_a_prompt(given: object) -> InputError:
 
 
 def _requests(prompts: Sequence[Prompt], samples: tuple[int, ...]) -> list[Request]:
-    """A prompt is known by its content, so its samples do not depend on its place in the list."""
+    """Identify each prompt by its hash, so that its seeds do not depend on its position."""
     repeats: Counter[str] = Counter()
     requests = []
     for prompt in prompts:

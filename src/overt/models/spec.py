@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from overt.backends.protocol import Backend
-from overt.backends.registry import check_support, is_server, open_backend, settle_backend
+from overt.backends.registry import (
+    check_support,
+    is_server,
+    open_backend,
+    refuse_unsupported,
+    settle_backend,
+)
 from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
@@ -15,7 +21,7 @@ from overt.errors import InputError, OvertError
 from overt.records import Message, Prompt
 from overt.run_record import ModelRecord
 from overt.settings.base import declarations, pick
-from overt.settings.groups import DecodeSettings, RunSettings
+from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, Layer
 from overt.settings.loading import LoadSettings
 
@@ -24,16 +30,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ResolvedGeneration:
-    """Everything that decides what one call of a backend writes."""
+    """The three groups of settings that decide what one call of a backend writes."""
 
+    load: LoadSettings
     config: GenerationConfig
     decoding: DecodeSettings
     entries: Mapping[str, Entry]
-    """Both groups and the load settings, marked with the backend's support."""
+    """All three groups' values, each marked with whether the backend supports it."""
 
-    def checked_samples(self, n_samples: int) -> int:
-        """`n_samples`, if this recipe can give that many for a prompt."""
-        count, beams = RunSettings(n_samples=n_samples).n_samples, self.config.num_beams
+    def check(self, count: int = 1) -> None:
+        """Refuse unless the backend honours these settings and can give `count` samples."""
+        refuse_unsupported(self.load.backend, self.entries)
+        beams = self.config.num_beams
         if 1 < beams < count:
             raise InputError(
                 f"n_samples is {count}, but {beams} beams give at most {beams} results",
@@ -45,10 +53,9 @@ class ResolvedGeneration:
                 "pass a temperature to sample",
                 count,
             )
-        return count
 
     def finish(self, prompt: Prompt) -> Prompt:
-        """`prompt` as a backend takes it: with the prefix, and as a conversation for chat."""
+        """Add the prefix and the system prompt. With `chat`, a text becomes a conversation."""
         prefix, system = self.config.prefix, self.decoding.system_prompt
         if isinstance(prompt, str):
             if not self.decoding.chat:
@@ -76,22 +83,22 @@ class ModelSpec:
     files: ModelFiles | None
     load: LoadSettings
     config_layers: tuple[Layer, ...]
-    """From the model's files and the chosen config."""
+    """The layers of the model's files and of the chosen generation config."""
     user_layers: tuple[Layer, ...]
 
     @property
     def commit(self) -> str | None:
         return self.files.commit if self.files else None
 
-    def recipe(self, *more: Layer) -> ResolvedGeneration:
-        """Resolve the settings, with `more` layers in their place by source."""
+    def resolve(self, *more: Layer) -> ResolvedGeneration:
+        """Resolve the settings, with `more` layers ranked by their source."""
         layers = [*self.config_layers, *self.user_layers, *more]
         config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
         marked = check_support(self.load.backend, self.load, config, decoding)
-        return ResolvedGeneration(config, decoding, marked)
+        return ResolvedGeneration(self.load, config, decoding, marked)
 
     def choosing(self, choice: Choice) -> "ModelSpec":
-        """With another generation config, which replaces the earlier one and its overrides."""
+        """A copy with another generation config, in place of the old one and its overrides."""
         if choice is MODEL_DEFAULT:
             return self
         replaced = declarations(GenerationConfig)
@@ -125,7 +132,7 @@ def specify(
 def _files(
     name: str, choice: Choice, load: LoadSettings, token: str | bool | None
 ) -> ModelFiles | None:
-    """A server's model has files only if it names a folder, or a Hub model whose config holds."""
+    """Find the model's files. For a server they are read only to get its generation config."""
     if not is_server(load.backend) or Path(name).is_dir():
         return open_model_files(name, load.revision, load.subfolder, token)
     is_hub_id = name.count("/") == 1 and ":" not in name and not name.endswith(".gguf")

@@ -23,8 +23,12 @@ def compare(
         task = compare("runs/a", "runs/b").tasks[0]
         task.scores["pass@1"].difference, task.lost, task.differences
 
-    `attribute` also runs A again with each difference changed alone, in folders under `output`.
-    `settings` say where those trials run and with which rights, as the flags of `overt compare`.
+    Args:
+        a: The baseline.
+        b: The run that is compared with it.
+        attribute: Also run A again once for each difference, to measure what each one explains.
+        output: The folder for those trials. Default: one beside A.
+        **settings: Where the trials run and with which rights, such as `device` or `sandbox`.
     """
     first, second = Run(a), Run(b)
     comparison = compare_runs(first, second)
@@ -40,7 +44,7 @@ def compare(
 
 
 def refuse_unused(names: list[str]) -> None:
-    """Refuse what only attribution takes."""
+    """Refuse the options `names`, which mean something only with `attribute`."""
     if names:
         raise InputError(
             f"a plain comparison runs nothing, so it has no use for {', '.join(names)}",

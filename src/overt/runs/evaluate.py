@@ -30,33 +30,41 @@ def evaluate(
     token: str | bool | None = None,
     **settings: Any,
 ) -> Run:
-    """Generate and score, into the folder `output`. The same call again resumes.
+    """Generate a model's samples and score them. The same call again resumes.
 
-    `model` is a loaded `Model`, a folder or a Hub id. `like` is a run to repeat, with all else that
-    is given on top. `settings` are the flags of `overt run`.
+    Args:
+        model: A loaded `Model`, a folder, a Hub id, or the model's name on a server.
+        tasks: Task names or patterns, files in HumanEval's format, or `Task` objects.
+        output: The run folder. Default: a new one under `runs/`.
+        generation_config: Replaces the model's own; see `Model.from_pretrained`.
+        like: A run folder to repeat. The other arguments override what it recorded.
+        token: For the Hub. It is never stored.
+        **settings: Any setting of `overt run`, such as `n_samples` or `temperature`.
     """
     if isinstance(model, Model):
         taken = declared(group for group in GROUPS if group is not LoadSettings)
         layer = arguments(settings, taken, "evaluate, given a loaded model,")
     else:
         layer = arguments(settings, declared(), "evaluate")
-    order = RunRequest(task_choices(tasks), Path(output) if output else None, [layer])
+    request = RunRequest(task_choices(tasks), Path(output) if output else None, [layer])
     if isinstance(model, Model):
         if like:
             raise InputError("like loads the model as that run did", "pass its name, or no model")
         spec, backend = parts_of(model)
-        return run_model(spec.choosing(generation_config).adding(order.layers), order, backend)
+        spec = spec.choosing(generation_config).adding(request.layers)
+        return run_model(spec, request.resolve(spec), request, backend)
     if like:
-        again = repeat(Run(like), model, generation_config, order, token)
+        again = repeat(Run(like), model, generation_config, request, token)
         log.info("%s", repetition(Run(like), again))
         return again
-    return run_named(model, generation_config, order, token)
+    return run_named(model, generation_config, request, token)
 
 
 def run_named(
-    model: AnyPath | None, choice: Choice, order: RunRequest, token: str | bool | None = None
+    model: AnyPath | None, choice: Choice, request: RunRequest, token: str | bool | None = None
 ) -> Run:
     """Run the model of that name under the generation config `choice`."""
     if model is None:
         raise InputError("no model was given", "pass --model with a folder or a Hub id")
-    return run_model(specify(model, choice, order.layers, token), order)
+    spec = specify(model, choice, request.layers, token)
+    return run_model(spec, request.resolve(spec), request)

@@ -19,11 +19,15 @@ def score(
     references: bool = False,
     **settings: Any,
 ) -> Run:
-    """Score another tool's samples file, a run folder, or with `references` a task's solutions.
+    """Score samples that exist already. The same call again resumes.
 
-    A run folder is scored in place unless `output` names another. `settings` are the flags of
-    `overt score`.
+    Args:
+        samples: Another tool's samples file, or a run folder.
+        tasks: The tasks whose tests judge them. Default, for a run folder: its own.
+        output: The folder to write. Default: a run folder itself, else a new one under `runs/`.
+        references: Score the tasks' own solutions, in place of `samples`.
+        **settings: Any setting of `overt score`, such as `timeout` or `chat`.
     """
     layer = arguments(settings, SCORING_NAMES, "score")
-    order = RunRequest(task_choices(tasks), Path(output) if output else None, [layer])
-    return score_samples(Path(samples) if samples else None, references, order)
+    request = RunRequest(task_choices(tasks), Path(output) if output else None, [layer])
+    return score_samples(Path(samples) if samples else None, references, request)

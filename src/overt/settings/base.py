@@ -65,8 +65,16 @@ class Settings(BaseModel):
         """Apply the group's rules between settings."""
 
     def override(self, **values: Any) -> Self:
-        """A copy with `values` on top, traced as arguments."""
+        """Return a changed copy.
+
+        Args:
+            **values: New values by setting name. Their source becomes `argument`.
+        """
         return resolve(type(self), [*self._layers, Layer("argument", "", values)])
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """The same as `override`. pydantic's own copy would skip the checks and the sources."""
+        return self.override(**(update or {}))
 
     def explain(self) -> Explanation:
         """Every value with its source."""

@@ -10,8 +10,13 @@ from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 from pydantic import Field, TypeAdapter, ValidationError
 
 Effect: TypeAlias = Literal["text", "score", "extent", "none"]
-"""What a change means to a stored run: other texts, so a resume is refused; other verdicts, so
-it is scored again; more or fewer samples; or nothing."""
+"""What changing a setting does to a stored run. `text` changes the samples, so a resume is
+refused. `score` changes the verdicts, so it is scored again. `extent` adds or removes samples."""
+
+Scope: TypeAlias = Literal["model", "backend", "machine", "permission"]
+"""What a setting belongs to, which decides whether a repeat of a run takes it over. `model` and
+`backend` settings are dropped when the user replaces that. `machine` settings say where the work is
+done. A `permission` grants rights or resources, so it never comes from a stored run."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,15 @@ class Range:
 
 @dataclass(frozen=True)
 class SettingInfo:
-    """What a declaration says beside the name, the type and the default."""
+    """The parts of a declaration that pydantic's field has no place for. See `setting`."""
 
     help: str
     range: Range | None
     effect: Effect
     example: Any
     shape: str
+    scopes: tuple[Scope, ...]
+    legacy_value: Any
 
 
 def setting(
@@ -55,11 +62,18 @@ def setting(
     effect: Effect = "text",
     example: Any = None,
     shape: str = "",
+    scopes: tuple[Scope, ...] = (),
+    legacy_value: Any = ...,
 ) -> Any:
-    """Declare a setting. `example` is a good value for hints; `shape` words a complex type."""
-    info: Any = Field(default=default, description=help)
-    info.metadata.append(SettingInfo(help, range, effect, example, shape))
-    return info
+    """Declare a setting.
+
+    `example` is a valid value to suggest in errors, and `shape` describes a complex type in words.
+    `legacy_value` is how Overt behaved before the setting existed, if that is not the default.
+    """
+    field: Any = Field(default=default, description=help)
+    legacy_value = default if legacy_value is ... else legacy_value
+    field.metadata.append(SettingInfo(help, range, effect, example, shape, scopes, legacy_value))
+    return field
 
 
 _TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -103,7 +117,7 @@ class Declaration:
         return TypeAdapter(self.annotation)
 
     def check(self, value: Any) -> Any:
-        """`value` in its declared type. A `ValueError` says what it must be instead."""
+        """Convert `value` to the declared type. A `ValueError` says what it must be instead."""
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if self.is_list and isinstance(value, int | str):

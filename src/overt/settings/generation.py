@@ -110,15 +110,21 @@ class GenerationSettings(Settings):
         1, "Completions that `generate` returns for each prompt", _POSITIVE_COUNT
     )
 
-    eos_token_id: tuple[int, ...] = setting((), "Tokens that end the output", _COUNT, shape=_IDS)
+    eos_token_id: tuple[int, ...] = setting(
+        (), "Tokens that end the output", _COUNT, shape=_IDS, scopes=("model",)
+    )
     bos_token_id: int | None = setting(
-        None, "The token that starts an empty prompt", _COUNT, example=0
+        None, "The token that starts an empty prompt", _COUNT, example=0, scopes=("model",)
     )
     pad_token_id: int | None = setting(
-        None, "The token that pads a batch", Range(at_least=-1), example=0
+        None, "The token that pads a batch", Range(at_least=-1), example=0, scopes=("model",)
     )
     decoder_start_token_id: int | None = setting(
-        None, "The token that starts the decoder of an encoder-decoder model", _COUNT, example=0
+        None,
+        "The token that starts the decoder of an encoder-decoder model",
+        _COUNT,
+        example=0,
+        scopes=("model",),
     )
 
     @classmethod

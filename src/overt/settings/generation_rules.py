@@ -13,7 +13,7 @@ SPECIAL_TOKEN_SETTINGS = ("eos_token_id", "bos_token_id", "pad_token_id", "decod
 
 
 def reconcile(config: Resolution) -> None:
-    """Settle what follows from the values, and record what does not go together."""
+    """Derive the values that follow from others, and note a fault for each contradiction."""
     _lengths(config)
     _choose_strategy(config)
     _greedy(config)
@@ -49,7 +49,7 @@ def _lengths(config: Resolution) -> None:
 
 
 def _choose_strategy(config: Resolution) -> None:
-    """Of `do_sample`, a temperature of 0 and a user's sampling value, the highest decides."""
+    """Choose between greedy decoding and sampling. The setting from the highest layer decides."""
     asking = [
         name
         for name in SAMPLING_SETTINGS

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 from overt.settings.base import Settings, declarations
-from overt.settings.declarations import Declaration, Effect, Range, setting
+from overt.settings.declarations import Declaration, Effect, Range, Scope, setting
 from overt.settings.generation import GenerationSettings
 from overt.settings.layers import Layer, show
 from overt.settings.loading import LoadSettings
@@ -12,7 +12,7 @@ from overt.settings.resolution import Fault, Resolution, raise_faults, unknown_k
 
 
 class DecodeSettings(Settings):
-    """May change from one call of `generate` to the next."""
+    """How prompts go in and text comes out. Each call of `generate` may change these."""
 
     seed: int = setting(0, "With the task, the problem and the sample's number, fixes each draw")
     chat: bool = setting(False, "Send prompts through the chat template, and read replies as chat")
@@ -28,15 +28,19 @@ class DecodeSettings(Settings):
         Range(at_least=1),
         effect="none",
         example=16,
+        scopes=("machine",),
     )
     share_rows: bool = setting(True, "Compute samples once while they agree", effect="none")
 
 
 class TaskSettings(Settings):
-    """A task gives its own values in the `task` layer."""
+    """How a task finds its data and writes its prompts."""
 
     data_dir: str | None = setting(
-        None, "Where benchmark files are looked for first; unset, OVERT_DATA_DIR", effect="none"
+        None,
+        "Where benchmark files are looked for first; unset, OVERT_DATA_DIR",
+        effect="none",
+        scopes=("machine",),
     )
     strip_prompt: bool = setting(False, "Remove the white space around a prompt")
     prompt: str | None = setting(None, "The instruction format of a task that has several")
@@ -50,6 +54,7 @@ class TaskSettings(Settings):
         (),
         "The prefix, suffix and middle tokens for infilling; unset, the tokenizer's",
         example=["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+        scopes=("model",),
         shape="a list of three texts",
     )
     load_data_path: str | None = setting(
@@ -71,7 +76,7 @@ class TaskSettings(Settings):
 
 
 class RunSettings(Settings):
-    """None of them changes a sample."""
+    """How much of a benchmark is run, and where. None of these changes a sample."""
 
     n_samples: int = setting(1, "Samples for each problem", Range(at_least=1), effect="extent")
     limit: int | None = setting(
@@ -80,7 +85,10 @@ class RunSettings(Settings):
     limit_start: int = setting(0, "Skip this many problems", Range(at_least=0), effect="extent")
     generation_only: bool = setting(False, "Generate, and run no program", effect="none")
     scheduler: str | None = setting(
-        None, "The address of a Dask scheduler that does the work", effect="none"
+        None,
+        "The address of a Dask scheduler that does the work",
+        effect="none",
+        scopes=("permission",),
     )
     devices: tuple[str, ...] = setting(
         (),
@@ -88,11 +96,12 @@ class RunSettings(Settings):
         effect="none",
         example=["cuda:0", "cuda:1"],
         shape="a list of devices",
+        scopes=("permission",),
     )
 
 
 class ScoreSettings(Settings):
-    """A task gives its own limits in the `task` layer."""
+    """How programs are run, and within which limits."""
 
     timeout: float = setting(
         3.0, "Seconds of CPU time for a program", Range(above=0), effect="score"
@@ -101,7 +110,10 @@ class ScoreSettings(Settings):
         4096, "Megabytes of memory for a program", Range(at_least=64), effect="score"
     )
     sandbox: Literal["confined", "none"] = setting(
-        "confined", "none runs generated code with all your rights", effect="score"
+        "confined",
+        "none runs generated code with all your rights",
+        effect="score",
+        scopes=("permission",),
     )
     workers: int | None = setting(
         None,
@@ -109,6 +121,7 @@ class ScoreSettings(Settings):
         Range(at_least=1),
         effect="none",
         example=2,
+        scopes=("permission",),
     )
     share_programs: bool = setting(True, "Run identical programs once", effect="none")
 
@@ -128,14 +141,19 @@ def declared(groups: Iterable[type[Settings]] = GROUPS) -> dict[str, Declaration
     return {name: d for group in groups for name, d in declarations(group).items()}
 
 
+def in_scope(*scopes: Scope) -> tuple[str, ...]:
+    """The names of the settings that belong to any of `scopes`."""
+    return tuple(name for name, d in declared().items() if set(scopes) & set(d.facts.scopes))
+
+
 SCORING_NAMES = (
     *declared([TaskSettings, ScoreSettings]),
     *("chat", "limit", "limit_start", "scheduler"),
 )
-"""What scoring takes, where no model runs."""
+"""The settings of `overt score`, which runs no model."""
 
 ADAPTER_FACTS = ("peft_commit", "peft_fingerprint")
-"""What tells an adapter from another one under the same name."""
+"""The reported facts that tell two adapters of the same name apart."""
 
 
 def effect_of(name: str) -> Effect:
@@ -146,7 +164,7 @@ def effect_of(name: str) -> Effect:
 
 
 def arguments(values: Mapping[str, Any], taken: Collection[str], caller: str) -> Layer:
-    """The layer of keyword arguments given to `caller`, which takes the settings `taken`."""
+    """Make a layer of the keyword arguments to `caller`. Refuse those that are not in `taken`."""
     layer = Layer("argument", "", dict(values))
     everything = declared()
     misplaced = [

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypeAlias, get_args
 
-Source: TypeAlias = Literal["default", "model", "task", "file", "argument", "server"]
+Source: TypeAlias = Literal["default", "model", "task", "environment", "file", "argument", "server"]
 """Lowest first. `server` marks what an inference server decides by itself."""
+
+LEGACY = "a release without this setting"
+"""The origin of a value that a stored run lacks, and that its release behaved as."""
 
 Support: TypeAlias = Literal["applied", "emulated", "unsupported"]
 
@@ -24,7 +27,7 @@ class Layer:
 
     source: Source
     origin: str
-    """The file, preset or task that holds the values; empty for flags and keyword arguments."""
+    """The file, preset, task or variable that holds the values; empty for arguments."""
     values: Mapping[str, Any] = field(repr=False)
     shipped: bool = False
     """The values came with a model, so a sampling value among them does not turn sampling on."""
@@ -39,13 +42,13 @@ class Layer:
 
 
 def in_order(layers: Iterable[Layer]) -> tuple[Layer, ...]:
-    """Lowest first. Among layers of one source, the later is the higher."""
+    """Sort `layers` from lowest to highest priority. Within one source, the later one wins."""
     return tuple(sorted(layers, key=lambda layer: get_args(Source).index(layer.source)))
 
 
 @dataclass(frozen=True)
 class Unused:
-    """A value that some source set, and that lost to another."""
+    """A value that a source set, but that is not in force."""
 
     value: Any
     source: Source
@@ -74,13 +77,20 @@ class Entry:
         return {"value": self.value, **as_json(told)}
 
 
-def layers_from(entries: Mapping[str, Entry]) -> list[Layer]:
-    """Layers that give `entries` again, with the same sources."""
-    return [
-        Layer(entry.source, entry.origin, {name: entry.value})
-        for name, entry in entries.items()
-        if entry.source not in ("default", "server")
-    ]
+def stored_layers(entries: Mapping[str, Entry], origin: str = "") -> list[Layer]:
+    """Rebuild a stored run's settings as layers with their original priority.
+
+    A new run passes the record's path as `origin`. The old arguments then count as values of that
+    file, so that the new arguments win. What a task, the environment or a server gave is left out,
+    because they give it again. A legacy value ranks above the task, which may now ask for another.
+    """
+    grouped: dict[tuple[Source, str], dict[str, Any]] = {}
+    for name, entry in entries.items():
+        from_file = entry.origin == LEGACY or (origin and entry.source == "argument")
+        source: Source = "file" if from_file else entry.source
+        if source not in ("task", "environment", "server"):
+            grouped.setdefault((source, origin or entry.origin), {})[name] = entry.value
+    return list(in_order(Layer(*key, values, shipped=True) for key, values in grouped.items()))
 
 
 def as_json(value: Any) -> Any:

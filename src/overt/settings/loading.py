@@ -25,21 +25,32 @@ _SERVER_SETTINGS = (
 
 
 class LoadSettings(Settings):
-    """Fixed once a model is loaded."""
+    """The settings that cannot change once the model is loaded."""
 
-    backend: Literal["torch", "jax", "tensorflow", Server] = setting("torch", "What runs the model")
-    revision: str | None = setting(None, "The model's branch, tag or commit on the Hub")
-    subfolder: str = setting("", "The folder inside the repository that holds the model")
+    backend: Literal["torch", "jax", "tensorflow", Server] = setting(
+        "torch", "What runs the model", scopes=("backend",)
+    )
+    revision: str | None = setting(
+        None, "The model's branch, tag or commit on the Hub", scopes=("model",)
+    )
+    subfolder: str = setting(
+        "", "The folder inside the repository that holds the model", scopes=("model",)
+    )
     precision: Literal["float32", "bfloat16", "float16", "auto", "fp32", "bf16", "fp16"] = setting(
         "float32", "The type of the weights; auto takes the checkpoint's own"
     )
     device: str = setting(
-        "auto", "cpu, cuda, cuda:1, mps, ...; auto takes a GPU if there is one", effect="none"
+        "auto",
+        "cpu, cuda, cuda:1, mps, ...; auto takes a GPU if there is one",
+        effect="none",
+        scopes=("backend", "machine"),
     )
     modeltype: Literal["auto", "causal", "seq2seq"] = setting(
-        "auto", "The kind of model; auto reads it from config.json"
+        "auto", "The kind of model; auto reads it from config.json", scopes=("model",)
     )
-    trust_remote_code: bool = setting(False, "Run the Python code that comes with the model")
+    trust_remote_code: bool = setting(
+        False, "Run the Python code that comes with the model", scopes=("model", "permission")
+    )
     automodel_kwargs: dict[str, Any] = setting(
         {},
         "Handed to the model's from_pretrained; a nested object is merged into the model's",
@@ -48,14 +59,27 @@ class LoadSettings(Settings):
     )
     peft_model: str | None = setting(None, "A PEFT adapter to load on top: a folder or a Hub id")
     base_url: str | None = setting(
-        None, "The address of the inference server", effect="none", example="http://127.0.0.1:8080"
+        None,
+        "The address of the inference server",
+        effect="none",
+        example="http://127.0.0.1:8080",
+        scopes=("backend", "machine"),
     )
-    served_model_name: str | None = setting(None, "The model's name on the server, if another")
+    served_model_name: str | None = setting(
+        None, "The model's name on the server, if another", scopes=("model", "backend")
+    )
     api_key_env: str | None = setting(
-        None, "The environment variable that holds the server's key", effect="none"
+        None,
+        "The environment variable that holds the server's key",
+        effect="none",
+        scopes=("backend", "machine"),
     )
     max_requests: int = setting(
-        8, "Most requests in flight to a server", Range(at_least=1), effect="none"
+        8,
+        "Most requests in flight to a server",
+        Range(at_least=1),
+        effect="none",
+        scopes=("backend",),
     )
     max_retries: int = setting(
         5, "Most times that a failed request is sent again", Range(at_least=0), effect="none"
@@ -78,7 +102,7 @@ class LoadSettings(Settings):
 
 
 def _check_address(settings: Resolution) -> None:
-    """The messages never repeat the address, which may hold a secret."""
+    """Refuse a bad `base_url`, without quoting it, since it may hold a secret."""
     address = settings["base_url"]
     if address is None:
         return

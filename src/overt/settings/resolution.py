@@ -1,4 +1,4 @@
-"""Layers in, traced values out. Pure: it reads no file and knows no particular setting."""
+"""Picks each setting's value from the layers, and notes its source. Knows no particular setting."""
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -57,7 +57,7 @@ class Resolution:
         return self.values[name]
 
     def rank(self, name: str) -> int:
-        """The height of the layer that set `name`; -1 when none did."""
+        """The position of the layer that set `name`, counted from the lowest; -1 if none did."""
         return self._ranks[name]
 
     def by_user(self, name: str) -> bool:
@@ -69,7 +69,7 @@ class Resolution:
         return bool(self.values[name] == self._declarations[name].default)
 
     def derive(self, name: str, value: Any, *, cause: str, note: str) -> None:
-        """Give `name` the value that follows from the setting `cause`, and that one's source."""
+        """Set `name` to a value that follows from the setting `cause`, with the same source."""
         old, by = self.entries[name], self.entries[cause]
         lost = (Unused(old.value, old.source, old.origin),) if self.rank(name) >= 0 else ()
         self.values[name], self._ranks[name] = value, self._ranks[cause]

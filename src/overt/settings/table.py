@@ -12,7 +12,7 @@ _VALUE_COLUMN = 22
 def split_shared(
     by_task: Mapping[str, Mapping[str, Entry]],
 ) -> tuple[dict[str, Entry], dict[str, dict[str, Entry]]]:
-    """The entries that all tasks have in common, and each task's others."""
+    """Split the entries into those that all tasks share, and the rest for each task."""
     first, *others = by_task.values()
     shared = {k: entry for k, entry in first.items() if all(o.get(k) == entry for o in others)}
     return shared, {
@@ -22,7 +22,7 @@ def split_shared(
 
 
 def format_settings(entries: Mapping[str, Entry]) -> str:
-    """First what something set, one to a line with its source; then the defaults, folded."""
+    """List each value that was set on a line with its source, then the defaults in a block."""
     listed = {name: entry for name, entry in entries.items() if _is_notable(entry)}
     name_width = max(map(len, listed), default=0)
     lines = [

@@ -34,14 +34,13 @@ def github(repository: str, commit: str, path: str) -> str:
 
 
 def chosen_folder(data_dir: str | None) -> Path | None:
-    """The folder that `--data_dir` or `OVERT_DATA_DIR` names, if either does."""
-    given = data_dir or os.environ.get("OVERT_DATA_DIR")
-    if not given:
+    """The folder that the setting `data_dir` names, if it is set."""
+    if not data_dir:
         return None
-    folder = Path(given).expanduser()
+    folder = Path(data_dir).expanduser()
     if not folder.is_dir():
         raise InputError(
-            f"{'--data_dir' if data_dir else 'OVERT_DATA_DIR'} is {given}, which is not a folder",
+            f"--data_dir or OVERT_DATA_DIR is {data_dir}, which is not a folder",
             "name the folder that holds the benchmark files, or leave it unset to download them",
         )
     return folder

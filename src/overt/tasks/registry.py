@@ -7,7 +7,7 @@ import copy
 import fnmatch
 import importlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from overt.checkpoints.model_files import ModelFiles
@@ -34,6 +34,7 @@ _BUILTIN_MODULES = (
 """The modules under `builtin` that define tasks. Each one's `tasks()` returns new instances."""
 
 _ENTRY_POINT_GROUP = "overt.tasks"
+_DATA_VARIABLE = "OVERT_DATA_DIR"
 _FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
 
 
@@ -56,7 +57,10 @@ def task_names() -> list[str]:
 
 
 def load_tasks(
-    specs: Sequence[str | Task], layers: Sequence[Layer], files: ModelFiles | None = None
+    specs: Sequence[str | Task],
+    layers: Sequence[Layer],
+    files: ModelFiles | None = None,
+    stored: Mapping[str, Sequence[Layer]] | None = None,
 ) -> list[Task]:
     """The tasks that `specs` name, each with its settings resolved from `layers`.
 
@@ -65,9 +69,12 @@ def load_tasks(
     """
     tasks = find_tasks(specs)
     _refuse_unhonoured(tasks, layers)
+    folder = os.environ.get(_DATA_VARIABLE)
+    environment = Layer("environment", _DATA_VARIABLE, {"data_dir": folder} if folder else {})
     for task in tasks:
+        own = [environment, *(stored or {}).get(task.name, ()), *layers]
         honoured = [name for name in declarations(TaskSettings) if task.honours(name)]
-        task.configure([layer.only(honoured) for layer in layers], files)
+        task.configure([layer.only(honoured) for layer in own], files)
     return tasks
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import overt
 from overt.runs.formats.read import read_samples
-from overt.runs.store.stored_tasks import tasks_of
+from overt.runs.pipeline.stored_tasks import task_of
 from tests.support.scripted import write_model, write_task
 
 SAMPLES = [
@@ -47,7 +47,9 @@ def test_an_export_scores_as_the_run_did(run, export, tmp_path, format):
     path = tmp_path / "samples.gz"
     assert export(run, format, "--output", path).code == 0
     assert gzip.decompress(path.read_bytes()).decode() == export(run, format).out
-    again = overt.score(path, tasks_of(run), output=tmp_path / "again")
+    again = overt.score(
+        path, [task_of(run, name) for name in run.record.tasks], output=tmp_path / "again"
+    )
     assert passed(again) == passed(run) == PASSED
 
 
@@ -74,7 +76,9 @@ def test_a_continuation_of_the_stripped_prompt_becomes_one_of_the_unstripped(
     rows = [json.loads(line) for line in export(run, "human-eval").out.splitlines()]
     assert rows == [{"task_id": c.problem_id, "completion": c.text[1:]} for c in made]
     export(run, "bigcode", "--output", tmp_path / "generations.json")
-    back = read_samples(tmp_path / "generations.json", tasks_of(run), False)
+    back = read_samples(
+        tmp_path / "generations.json", [task_of(run, name) for name in run.record.tasks], False
+    )
     assert [sample.id for sample in back] == [completion.id for completion in made]
 
 

@@ -35,7 +35,7 @@ def default_layer(typed: Sequence[Layer]) -> Layer:
 
 
 def specify_as_harness(model: str, choice: Choice, typed: Sequence[Layer]) -> ModelSpec:
-    """The defaults lie above the model's own file, and below a chosen config and the flags.
+    """Specify `model` with that harness's defaults: above its own file, below the user's values.
 
     That harness hands `generate` only its five decoding flags, so it inherits everything else,
     such as a repetition penalty, from the model's file. So does this.
@@ -54,7 +54,7 @@ def specify_as_harness(model: str, choice: Choice, typed: Sequence[Layer]) -> Mo
 
 
 def check_end_token(spec: ModelSpec, eos: str) -> None:
-    """That harness never reads `--eos`, so it holds only where it repeats the tokenizer."""
+    """Refuse an `--eos` that is not the tokenizer's end token, as that harness ignores the flag."""
     config = spec.files.read_json("tokenizer_config.json") if spec.files else None
     own = (config or {}).get("eos_token")
     if eos != (own.get("content") if isinstance(own, dict) else own):
@@ -66,7 +66,7 @@ def check_end_token(spec: ModelSpec, eos: str) -> None:
 
 
 def _tokenizer_end(spec: ModelSpec) -> list[Layer]:
-    """That harness also stops at the tokenizer's end token, if the model's files omit it."""
+    """Add the tokenizer's end token if the model's files omit it, as that harness stops there."""
     if spec.files is None or spec.load.backend in SERVERS:
         return []
     own = pick(GenerationSettings, [la.only(["eos_token_id"]) for la in spec.config_layers])
@@ -80,7 +80,7 @@ def _tokenizer_end(spec: ModelSpec) -> list[Layer]:
 def _warn_of_own_budget(spec: ModelSpec) -> None:
     in_use = (la for la in spec.config_layers if la.source == "model" and la.used)
     budgets = [la.values["max_new_tokens"] for la in in_use if la.values.get("max_new_tokens")]
-    config = spec.recipe().config
+    config = spec.resolve().config
     if budgets and config.max_length:
         log.warning(
             "max_length_generation is %d and holds here, but bigcode-evaluation-harness lets the "

@@ -54,7 +54,7 @@ class Outputs:
                 log.info("References are in %s", path)
 
     def save_intermediate(self, run: Run, tasks: Sequence[Task]) -> None:
-        """Finished problems up to the first that is not, as that harness resumes by counting."""
+        """Save the problems before the first unfinished one, as that harness resumes by count."""
         for task in tasks:
             problems, wanted = _problems(run, task), run.record.tasks[task.name].n_samples or 1
             done = {(c.problem_id, c.sample): c for c in run.completions() if c.task == task.name}

@@ -39,7 +39,7 @@ def _pass_rates(counts: Sequence[Counts]) -> dict[str, float]:
 
 
 def _arithmetic(task: TaskTally, verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    """A problem's answer is the commonest, or else that of the first program that gives one."""
+    """Accuracy by majority vote, or for a greedy task by the first program that gives an answer."""
     latest_first = sorted(verdicts, key=lambda verdict: -verdict.sample)
     right = {v.problem_id: v.status == "passed" for v in latest_first if v.answer is not None}
     if task.record.metric == "majority":
@@ -49,7 +49,7 @@ def _arithmetic(task: TaskTally, verdicts: Sequence[Verdict]) -> dict[str, Any]:
 
 
 def _apps(counts: Mapping[str, Counts], overall: dict[str, float]) -> dict[str, Any]:
-    """Overt stops at a program's first failing test, so it has no share of tests to report."""
+    """APPS's metrics. `avg_accuracy` is null, as Overt stops at the first failing test."""
     single = all(problem.samples == 1 for problem in counts.values())
     return {
         "avg_accuracy": None,

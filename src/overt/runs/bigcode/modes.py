@@ -1,7 +1,7 @@
-"""The three things that bigcode-evaluation-harness does, through the ordinary pipeline.
+"""bigcode-evaluation-harness's modes: generate, score a file, and check the references.
 
-That harness has no run folder, so a command that names none gets one that is named after all
-that decides its samples. The same command then resumes, and no two different ones meet.
+That harness has no run folder. Without `--output`, the folder is named by a hash of everything that
+decides the samples, so the same command resumes and a different command starts afresh.
 """
 
 import hashlib
@@ -21,21 +21,20 @@ from overt.runs.bigcode.files import Outputs
 from overt.runs.formats.read import read_samples
 from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import Phase, RunRequest, plan_task
+from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.score_run import score_source
 from overt.runs.pipeline.sources import SampleSource, file_source, reference_source
 from overt.runs.store.run import RECORD, Run
-from overt.settings.base import pick
-from overt.settings.groups import DecodeSettings, effect_of
+from overt.settings.groups import effect_of
 from overt.settings.layers import Entry, as_json
-from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
 
 def generate(
     spec: ModelSpec,
-    tasks: Sequence[Task],
-    order: RunRequest,
+    resolved: Sequence[ResolvedTask],
+    request: RunRequest,
     outputs: Outputs,
     started: Sequence[Path],
 ) -> Run:
@@ -43,13 +42,14 @@ def generate(
 
     `started` has a file of intermediate generations for each task, or none.
     """
-    reuse = list(_started_samples(started, tasks, order))
-    folder = order.output or _model_folder(spec, tasks, order, reuse)
-    interval, saved = outputs.every * order.settings.n_samples, False
+    tasks = [each.task for each in resolved]
+    reuse = list(_started_samples(started, resolved, request))
+    folder = request.output or _model_folder(spec, resolved, request, reuse)
+    interval, saved = outputs.every * resolved[0].run.n_samples, False
 
     def progress(phase: Phase, done: int, total: int) -> None:
         nonlocal saved
-        order.progress(phase, done, total)
+        request.progress(phase, done, total)
         if phase == "generating" and interval > 0 and done % interval == 0:
             outputs.save_intermediate(Run(folder), tasks)
         # That harness's users count on having the generations, however the scoring ends.
@@ -57,17 +57,18 @@ def generate(
             outputs.save_samples(Run(folder), tasks)
             saved = True
 
-    run = run_model(spec, replace(order, output=folder, reuse=reuse, progress=progress))
+    run = run_model(spec, resolved, replace(request, output=folder, reuse=reuse, progress=progress))
     if not saved:
         outputs.save_samples(run, tasks)
     return run
 
 
-def score_generations(path: Path, tasks: Sequence[Task], order: RunRequest) -> Run:
-    """As that harness does, this takes only the first `n_samples` of each problem."""
-    source, wanted = file_source(path, order), order.settings.n_samples
-    chat, first = pick(DecodeSettings, order.layers).chat, order.settings.limit_start
-    samples = list(read_samples(path, tasks, chat, first=first))
+def score_generations(path: Path, tasks: Sequence[ResolvedTask], request: RunRequest) -> Run:
+    """Score the first `n_samples` of each problem in `path`, as that harness does."""
+    run, chat = tasks[0].run, tasks[0].chat
+    counted = [each.with_entries({"n_samples": run.explain()["n_samples"]}) for each in tasks]
+    source, wanted = file_source(path, counted), run.n_samples
+    samples = list(read_samples(path, [each.task for each in tasks], chat, first=run.limit_start))
     if (held := 1 + max(sample.sample for sample in samples)) > wanted:
         log.warning(
             "%s holds %d samples of a problem, but n_samples is %d, so the others are left out, "
@@ -75,44 +76,44 @@ def score_generations(path: Path, tasks: Sequence[Task], order: RunRequest) -> R
             *(path, held, wanted, held),
         )
     kept = [sample for sample in samples if sample.sample < wanted]
-    return _score(replace(source, completions=lambda: kept), order)
+    return _score(replace(source, completions=lambda: kept), request)
 
 
-def score_references(order: RunRequest) -> Run:
-    return _score(reference_source(order), order)
+def score_references(tasks: Sequence[ResolvedTask], request: RunRequest) -> Run:
+    return _score(reference_source(tasks), request)
 
 
-def _score(source: SampleSource, order: RunRequest) -> Run:
-    entries = {name: _deciding(each) for name, each in source.entries.items()}
+def _score(source: SampleSource, request: RunRequest) -> Run:
+    from_file = source.record.kind == "score"
+    entries = {each.task.name: {"chat": each.chat} if from_file else {} for each in source.tasks}
     causes = (source.record.samples_sha256, entries)
-    folder = order.output or _folder(causes, source.tasks, order)
-    return score_source(source, replace(order, output=folder))
+    folder = request.output or _folder(causes, source.tasks, request)
+    return score_source(source, replace(request, output=folder))
 
 
 def _started_samples(
-    paths: Sequence[Path], tasks: Sequence[Task], order: RunRequest
+    paths: Sequence[Path], tasks: Sequence[ResolvedTask], request: RunRequest
 ) -> Iterator[Completion]:
     if paths and len(paths) != len(tasks):
         raise InputError(
             f"--load_generations_intermediate_paths names {len(paths)} files "
             f"for {len(tasks)} tasks",
-            f"pass one for each of {', '.join(task.name for task in tasks)}, in that order",
+            f"pass one for each of {', '.join(each.task.name for each in tasks)}, in that order",
         )
-    settings = order.settings
-    for path, task in zip(paths, tasks, strict=False):
-        chosen = plan_task(task, order, False, ()).problems
-        for sample in read_samples(path, [task], False, first=settings.limit_start):
-            if sample.problem_id in chosen and sample.sample < settings.n_samples:
+    for path, each in zip(paths, tasks, strict=False):
+        chosen = plan_task(each, request).problems
+        for sample in read_samples(path, [each.task], False, first=each.run.limit_start):
+            if sample.problem_id in chosen and sample.sample < each.run.n_samples:
                 yield sample
 
 
 def _model_folder(
-    spec: ModelSpec, tasks: Sequence[Task], order: RunRequest, reuse: Sequence[Completion]
+    spec: ModelSpec, tasks: Sequence[ResolvedTask], request: RunRequest, reuse: Sequence[Completion]
 ) -> Path:
-    adapter, chat = spec.load.peft_model, spec.recipe().decoding.chat
+    adapter = spec.load.peft_model
     models = [spec.record(), *([open_model_files(adapter).record()] if adapter else [])]
-    recipes = [_deciding(spec.recipe(task.layer(chat)).entries) for task in tasks]
-    folder = _folder(([model.model_dump() for model in models], recipes, reuse), tasks, order)
+    settings = [_deciding(each.generation.entries) for each in tasks if each.generation]
+    folder = _folder(([model.model_dump() for model in models], settings, reuse), tasks, request)
     return _first_unfinished(folder) if is_server(spec.load.backend) else folder
 
 
@@ -124,10 +125,10 @@ def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
     }
 
 
-def _folder(causes: Sequence[object], tasks: Sequence[Task], order: RunRequest) -> Path:
-    described: list[object] = [*causes, _deciding(order.settings.explain())]
-    for task in tasks:
-        plan = plan_task(task, order, False, ())
+def _folder(causes: Sequence[object], tasks: Sequence[ResolvedTask], request: RunRequest) -> Path:
+    described: list[object] = [*causes, _deciding(tasks[0].run.explain())]
+    for each in tasks:
+        task, plan = each.task, plan_task(each, request)
         prompts = [task.prompt(problem) for problem in plan.problems.values()]
         identity = (task.name, task.version, plan.identity.data_sha256)
         described += [identity, _deciding(task.settings.explain()), prompts]
@@ -136,7 +137,7 @@ def _folder(causes: Sequence[object], tasks: Sequence[Task], order: RunRequest) 
 
 
 def _first_unfinished(folder: Path) -> Path:
-    """A server may hold other weights under the same name, so a finished run is not reused."""
+    """The first numbered folder with no finished run. A server's weights may have changed since."""
     numbered = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(1))
     return next(path for path in numbered if not _is_finished(path))
 

@@ -19,7 +19,7 @@ from overt.settings.groups import DecodeSettings
 from overt.settings.layers import show
 
 _ROWS_IN_A_SHARE = 128
-"""Enough to fill a batch. It is also the most that a lost worker or driver makes us redo."""
+"""Samples sent to a worker at once: enough to fill a batch, and few to redo if it is lost."""
 _SHARES_PER_WORKER = 2
 
 
@@ -42,7 +42,7 @@ class ClusterBackend:
             name: _joined(each.libraries[name] for each in told if name in each.libraries)
             for name in first.libraries
         }
-        # It keeps the source that it has here, so that a repeat of the run chooses afresh.
+        # The entry keeps the driver's source, so that a repeat does not pin the workers' devices.
         asked = self._weights.load.explain()["device"]
         entry = replace(asked, value=device, note="on the workers")
         return Description({**first.entries, "device": entry}, libraries)
@@ -54,7 +54,7 @@ class ClusterBackend:
         return self._cluster.submit(call).result()
 
     def generate(self, job: Job) -> Generator[Completion, None, None]:
-        """Each worker has one share at a time, so a fast worker takes more of them."""
+        """Give each worker one share of the requests at a time, so a fast one takes more."""
         workers = len(self._cluster.workers())
         waiting = deque(shares(list(job.requests), workers, job.decoding.batch_size))
         busy: dict[Future[Finished], str] = {}
@@ -92,7 +92,7 @@ class ClusterBackend:
 def shares(
     requests: Sequence[Request], workers: int, batch_size: int | None
 ) -> Iterator[list[Request]]:
-    """Runs of whole requests: a problem's samples stay together, as they share its prompt."""
+    """Split `requests` into shares. A problem's samples stay together, as they share its prompt."""
     total = sum(len(request.samples) for request in requests)
     most = 2 * batch_size if batch_size else _ROWS_IN_A_SHARE
     wanted = min(most, math.ceil(total / (_SHARES_PER_WORKER * workers)))
@@ -107,7 +107,7 @@ def shares(
 
 
 def _check_alike(told: Sequence[Description]) -> None:
-    """One record has to be true of every sample. The decoding path changes no text."""
+    """Refuse workers that differ in what can change a text, as one record describes them all."""
     for name in told[0].entries.keys() - {"device", "decoding_path"}:
         values = {show(each.entries[name].value) for each in told if name in each.entries}
         if len(values) > 1:

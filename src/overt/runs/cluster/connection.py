@@ -28,7 +28,7 @@ _PATIENT_POLLS = 20
 
 
 class Cluster:
-    """Get one from `connect`. `fault`, if it returns an error, says that no worker will come."""
+    """A connection to a scheduler, from `connect`. `fault` returns an error if workers died."""
 
     def __init__(self, client: Any, address: str, fault: Callable[[], OvertError | None]) -> None:
         self._client, self._address, self._fault = client, address, fault
@@ -38,19 +38,19 @@ class Cluster:
         self._error: OvertError | None = None
         self._closed = threading.Event()
         self.threads: dict[str, int] = client.nthreads()
-        """Of each worker, by its address. Workers may come and go."""
+        """The number of threads of each worker, by its address. Workers may come and go."""
         self._watcher = threading.Thread(target=self._watch, name="overt-cluster", daemon=True)
         self._watcher.start()
 
     def submit(self, call: "partial[T]", on: str | None = None) -> Future[T]:
-        """Start a function of the `worker` module, on the worker `on` for as long as it lives."""
+        """Start a function of the `worker` module: on the worker `on`, unless that one is lost."""
         place = {"workers": [on], "allow_other_workers": True, "priority": 1} if on else {}
         key = f"overt-{call.func.__name__}-{uuid.uuid4()}"
         result: Future[T] = Future()
         with self._changed:
             if self._error or self._client.status != "running":
                 raise self._error or self._scheduler_lost()
-            # Bytes pass through Dask unopened; it would rebuild tuples and dataclasses.
+            # The call is pickled here, because Dask would rebuild its tuples and dataclasses.
             arguments = worker.version(), pickle.dumps(call)
             task = self._executor.submit(worker.perform, *arguments, key=key, **place)
             self._unfinished[result] = task

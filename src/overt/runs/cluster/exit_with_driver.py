@@ -8,7 +8,7 @@ import threading
 
 
 def dask_setup(worker: object) -> None:
-    threading.Thread(target=_exit_with_the_driver, name="overt-tether", daemon=True).start()
+    threading.Thread(target=_exit_with_the_driver, name="overt-driver-watch", daemon=True).start()
 
 
 def _exit_with_the_driver() -> None:

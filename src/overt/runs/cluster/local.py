@@ -18,7 +18,7 @@ from overt.sandbox.cores import usable_cores
 
 @contextmanager
 def local_cluster(devices: Sequence[str]) -> Iterator[Cluster]:
-    """Workers are programs of their own, so a user's script needs no `__main__` guard."""
+    """Start a worker for each device. Each is a new program, so no `__main__` guard is needed."""
     devices = spelt_out(devices)
     with ExitStack() as stack:
         address = stack.enter_context(local_scheduler())
@@ -49,7 +49,7 @@ def local_cluster(devices: Sequence[str]) -> Iterator[Cluster]:
 
 
 def spelt_out(devices: Sequence[str]) -> list[str]:
-    """A number stands for that GPU, and `all` for each that CUDA shows this process."""
+    """Full device names: `1` becomes `cuda:1`, and `all` every GPU that this process can see."""
     if list(devices) != ["all"]:
         return [f"cuda:{name}" if name.isdecimal() else name for name in devices]
     if count := _cuda_devices():
@@ -61,7 +61,7 @@ def spelt_out(devices: Sequence[str]) -> list[str]:
 
 
 def _cuda_devices() -> int:
-    """Asks CUDA's driver, so that this process needs no ML framework."""
+    """Count the GPUs through CUDA's driver, so that this process needs no ML framework."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 
 from overt.backends.protocol import Backend
 from overt.backends.registry import is_server
-from overt.errors import InputError
 from overt.models.spec import ModelSpec
 from overt.runs.cluster.backend import ClusterBackend
 from overt.runs.cluster.connection import Cluster, connect
@@ -32,23 +31,3 @@ def open_generator(
     else:
         with nullcontext(loaded) if loaded else closing(spec.open()) as backend:
             yield backend
-
-
-def check_devices(spec: ModelSpec, settings: RunSettings) -> None:
-    """Refuse `devices` beside anything else that says where the model runs."""
-    if not settings.devices:
-        return
-    if settings.scheduler is not None:
-        raise InputError(
-            "devices starts a cluster on this machine, but scheduler names another",
-            "remove one of them",
-        )
-    if is_server(spec.load.backend):
-        raise InputError(
-            f"devices is set, but the {spec.load.backend} server picks its own", "remove --devices"
-        )
-    if spec.load.device != "auto" or "device_map" in spec.load.automodel_kwargs:
-        raise InputError(
-            "devices gives each worker its device, so neither device nor a device_map can",
-            "remove one of them",
-        )

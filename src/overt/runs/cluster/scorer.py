@@ -21,7 +21,7 @@ class ClusterScorer:
         self._toolchains: dict[str, str] = {}
         first, *others = cluster.everywhere(partial(worker.layers, self._box))
         self.layers = tuple(name for name in first if all(name in other for other in others))
-        """Those that every worker has."""
+        """The sandbox layers that every worker has."""
 
     @property
     def workers(self) -> int:

@@ -34,7 +34,7 @@ DEVICE_VARIABLE = "_OVERT_WORKER_DEVICE"
 """Tells a worker of the local cluster which device is its own."""
 
 Finished: TypeAlias = tuple[list[Completion], OvertError | None]
-"""The samples that were finished, and the error that kept the others from it."""
+"""The samples that were finished, and the error that stopped the others."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def version() -> str:
 
 
 def perform(drivers_version: str, call: bytes) -> Any:
-    """The one function that Dask sees."""
+    """Run a pickled call, if this worker has the driver's version. Dask calls only this."""
     if drivers_version != version():
         raise MachineError(
             f"{_this_worker()} has Overt {version()}, but this run uses {drivers_version}",
@@ -136,7 +136,7 @@ def toolchain(box: Confinement, language: str) -> str:
 
 
 def run(box: Confinement, recorded: Machine, program: Program, limits: ScoreSettings) -> Outcome:
-    """A worker that joins late has to prove itself too, and to be what the run's record says."""
+    """Run a program, if this worker has the recorded toolchain and layers. It may be a new one."""
     own = toolchain(box, program.language)
     if own != recorded.toolchain:
         raise different_toolchains([recorded.toolchain, own])

@@ -32,15 +32,13 @@ from overt.settings.groups import (
     ScoreSettings,
     TaskSettings,
     declared,
+    in_scope,
 )
-from overt.settings.layers import Layer
+from overt.settings.layers import Entry, Layer, stored_layers
 
 log = logging.getLogger(__name__)
 
-TRIAL_SETTINGS = (
-    *("trust_remote_code", "base_url", "api_key_env", "device", "batch_size"),
-    *("data_dir", "sandbox", "workers", "scheduler", "devices"),
-)
+TRIAL_SETTINGS = in_scope("machine", "permission")
 """What the user may set for the trials: where they run, and with which rights."""
 
 
@@ -62,8 +60,8 @@ class _Trial:
 
     factor: Factor
     setup: Setup
-    order: RunRequest | None
-    """None if `texts_from` is this very trial."""
+    request: RunRequest | None
+    """None if nothing has to run, because B is A with this one change."""
     texts_from: _Stored | None
     """The run that holds the texts already; None if a model has to write them."""
     to_generate: int
@@ -73,7 +71,7 @@ class _Trial:
     def work(self) -> str:
         if self.texts_from is None:
             return f"generate {counted(self.to_generate, 'sample')} and score {self.to_score:,}"
-        if self.order is None:
+        if self.request is None:
             return f"nothing to run, as it is the only difference from {self.texts_from.run.path}"
         return f"score {counted(self.to_score, 'sample')} of {self.texts_from.run.path} again"
 
@@ -109,7 +107,7 @@ class Study:
 
     def run(self, progress: Progress = lambda *_: None) -> Comparison:
         """The comparison with its attribution. Finished trials are not run again."""
-        if any(trial.order for task in self._tasks for trial in task.trials):
+        if any(trial.request for task in self._tasks for trial in task.trials):
             with writing(self._output):
                 self._output.mkdir(parents=True, exist_ok=True)
         return replace(self._comparison, tasks=[task.run(progress) for task in self._tasks])
@@ -154,7 +152,10 @@ class _TaskStudy:
         return only and not self._machines_differ(factor)
 
     def _machines_differ(self, factor: Factor) -> bool:
-        """Then B's samples would lay on `factor` what the machine or the installation did."""
+        """Whether the runs differ in hardware or libraries.
+
+        If so, reusing B's samples would blame `factor` for that difference.
+        """
         return any(
             d.bearing == "environment" and d.name not in factor.names
             for d in self._comparison.differences
@@ -168,9 +169,9 @@ class _TaskStudy:
         if task.data_sha256 == donor.setup.task.data_sha256 and factor.changes_texts:
             task = donor.setup.task
         setup = Setup(donor.run.record, task, kept | limits)
-        order = self._order(factor, setup, self._typed.only(SCORING_NAMES))
+        request = self._request(factor, setup, self._typed.only(SCORING_NAMES))
         samples = sum(donor.tally.problems[name].counts.samples for name in self._problems)
-        return _Trial(factor, setup, order, donor, 0, samples)
+        return _Trial(factor, setup, request, donor, 0, samples)
 
     def _generating(self, factor: Factor, setup: Setup) -> _Trial:
         tally, problems = self._a.tally, set(self._problems)
@@ -179,7 +180,7 @@ class _TaskStudy:
         if setup.value("base_url"):
             unused = {"trust_remote_code", "device"}
         needed = [k for k in self._typed.values if k not in unused or setup.value(k)]
-        order = self._order(factor, setup, self._typed.only(needed), n_samples=n_samples)
+        request = self._request(factor, setup, self._typed.only(needed), n_samples=n_samples)
         reused = [
             c
             for c in self._a.run.completions()
@@ -189,19 +190,21 @@ class _TaskStudy:
         ]
         samples = n_samples * len(problems)
         return _Trial(
-            factor, setup, replace(order, reuse=reused), None, samples - len(reused), samples
+            factor, setup, replace(request, reuse=reused), None, samples - len(reused), samples
         )
 
-    def _order(self, factor: Factor, setup: Setup, typed: Layer, **extent: int) -> RunRequest:
+    def _request(self, factor: Factor, setup: Setup, typed: Layer, **extent: int) -> RunRequest:
         entries = inherited(setup, typed.values, dropped=declared([RunSettings]))
         values = {name: entry.value for name, entry in entries.items()} | extent
+        # The values of a task are pinned too, because the trial may run another task.
+        pinned = {name: Entry(value, "file") for name, value in values.items()}
         records = [stored.run.record.model_dump_json() for stored in (self._a, self._b)]
         digest = hashlib.sha256("".join(records).encode()).hexdigest()[:8]
         name = f"{self._comparison.task_a}-{factor.name}-{digest}"
         return RunRequest(
             [setup.task.spec],
             self._output / "".join(c if c.isalnum() or c in "-_" else "_" for c in name),
-            [Layer("file", f"trial of {factor.name}", values, shipped=True), typed],
+            [*stored_layers(pinned, f"trial of {factor.name}"), typed],
             problem_ids={setup.task.name: self._problems},
         )
 
@@ -217,15 +220,16 @@ class _TaskStudy:
         return Cause(factor.name, factor.change, scores, str(done.run.path), note)
 
     def _carry_out(self, trial: _Trial, progress: Progress) -> _Stored:
-        if trial.order is None:
+        if trial.request is None:
             return self._b
         log.info("Trying %s", trial.factor.change)
-        order, model = replace(trial.order, progress=progress), trial.setup.run.model
+        request, model = replace(trial.request, progress=progress), trial.setup.run.model
         if trial.texts_from:
-            run = score_samples(trial.texts_from.run.path, False, order)
+            run = score_samples(trial.texts_from.run.path, False, request)
         else:
             assert model, "only runs of a model are generated again"
-            run = run_model(specify_again(model, None, order.layers), order)
+            spec = specify_again(model, None, request.layers)
+            run = run_model(spec, request.resolve(spec), request)
             _check_adapter(trial.setup, Setup.of(run.record, trial.setup.task.name))
         done = _Stored(run, tallies_of(run)[trial.setup.task.name])
         if not all(map(done.tally.is_finished, self._problems)):
@@ -234,13 +238,13 @@ class _TaskStudy:
 
 
 def _check_adapter(wanted: Setup, used: Setup) -> None:
-    """No setting pins an adapter, so a trial gets whatever its name stands for now."""
+    """Refuse a trial whose adapter has changed since the run. No setting pins an adapter."""
     if any(wanted.value(name) != used.value(name) for name in ADAPTER_FACTS):
         raise InputError(f"the adapter {wanted.value('peft_model')} has changed since the run")
 
 
 def _also_changed(a: Setup, trial: Setup, factor: Factor) -> str:
-    """What this machine could not keep as it was in A."""
+    """A note that names the other ways in which the trial differs from A, such as a library."""
     names = [
         d.name
         for d in differences(a, trial)

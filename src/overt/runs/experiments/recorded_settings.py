@@ -4,7 +4,6 @@ import ipaddress
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,13 +13,12 @@ from overt.config.choosing import Choice
 from overt.errors import InputError
 from overt.models.spec import ModelSpec, specify
 from overt.run_record import ModelRecord
-from overt.settings.groups import declared
-from overt.settings.layers import HIDDEN, Entry, Layer, as_json
+from overt.runs.pipeline.stored_tasks import usable_here
+from overt.runs.store.resume import refuse_unknown
+from overt.settings.groups import declared, in_scope
+from overt.settings.layers import HIDDEN, LEGACY, Entry, Layer, as_json
 
 log = logging.getLogger(__name__)
-
-_PERMISSIONS = ("trust_remote_code", "sandbox")
-_OF_THE_MACHINE = ("scheduler", "devices", "workers")
 
 
 def inherited(
@@ -30,22 +28,21 @@ def inherited(
 
     A record may be somebody else's, so it grants no rights and directs no key to a server.
     """
+    refuse_unknown(setup.settings)
     known = declared()
-    skipped = {*_PERMISSIONS, *_OF_THE_MACHINE, *dropped}
+    skipped = {*in_scope("permission"), *dropped}
     if typed.get("devices"):
         skipped.add("device")
     entries = {
         name: replace(entry, value=_without_secrets(entry.value))
-        for name, entry in setup.settings.items()
-        if name in known and name not in skipped and entry.source != "server"
+        for name, entry in usable_here(setup.settings).items()
+        if name in known and name not in skipped and entry.source not in ("server", "environment")
         # What the backend chose by itself, such as the device, it may choose afresh.
         if entry.source != "default"
         or (known[name].facts.effect != "none" and not _is_default(name, entry))
     }
     if setup.run.model and setup.run.model.commit and "revision" not in dropped:
         entries["revision"] = Entry(setup.run.model.commit, "file")
-    if "data_dir" in entries and not Path(entries["data_dir"].value or "").is_dir():
-        del entries["data_dir"]
     if setup.value("trust_remote_code") and "trust_remote_code" not in {*typed, *dropped}:
         raise InputError(
             "the recorded run executed the code that comes with its model, "
@@ -65,7 +62,7 @@ def inherited(
 def specify_again(
     recorded: ModelRecord, choice: Choice, layers: Sequence[Layer], token: str | bool | None = None
 ) -> ModelSpec:
-    """The recorded model, as it was."""
+    """Find the recorded model, and refuse it if its files have changed."""
     spec = specify(recorded.name, choice, layers, token)
     if recorded.commit and spec.files is None:  # A server's model, whose config was on the Hub.
         files = open_model_files(recorded.name, spec.load.revision, spec.load.subfolder, token)
@@ -80,8 +77,10 @@ def specify_again(
 
 
 def _is_default(name: str, entry: Entry) -> bool:
-    """A default `modeltype` is recorded as what `auto` found, and `auto` finds that again."""
-    return name == "modeltype" or entry.value == as_json(declared()[name].default)
+    """Whether leaving `name` unset gives the recorded value again."""
+    same = entry.origin != LEGACY and entry.value == as_json(declared()[name].default)
+    # A default `modeltype` is recorded as what `auto` found, and `auto` finds that again.
+    return same or name == "modeltype"
 
 
 def _without_secrets(value: Any) -> Any:

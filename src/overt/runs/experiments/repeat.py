@@ -22,51 +22,38 @@ from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import RunRequest
 from overt.runs.store.run import RECORD, Run
 from overt.settings.generation import GenerationSettings
-from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
-from overt.settings.groups import declared
-from overt.settings.layers import Entry, Layer, Source
+from overt.settings.groups import declared, in_scope
+from overt.settings.layers import Layer, stored_layers
 
 log = logging.getLogger(__name__)
-
-_OF_THE_MODEL = (
-    *("revision", "subfolder", "modeltype", "served_model_name", "fim_tokens"),
-    *SPECIAL_TOKEN_SETTINGS,
-)
-_OF_THE_BACKEND = (
-    "backend",
-    "base_url",
-    "api_key_env",
-    "served_model_name",
-    "max_requests",
-    "device",
-)
 
 
 def repeat(
     like: Run,
     model: str | os.PathLike[str] | None,
     choice: Choice,
-    order: RunRequest,
+    request: RunRequest,
     token: str | bool | None = None,
 ) -> Run:
-    """Run as `like` was run. `model`, the config `choice` and `order` go on top."""
+    """Repeat the run `like`. `model`, the config `choice` and `request` override its record."""
     original = _model_of(like)
-    order = replace(order, output=order.folder())
-    if order.folder().resolve() == like.path.resolve():
+    request = replace(request, output=request.folder())
+    if request.folder().resolve() == like.path.resolve():
         raise InputError(f"a repeat of {like.path} needs a folder of its own", "change --output")
-    typed = {name: value for layer in order.layers for name, value in layer.values.items()}
+    typed = {name: value for layer in request.layers for name, value in layer.values.items()}
     other_model = model is not None and not _is_named(original, model)
     dropped = _dropped(like, typed, other_model, choice)
     for layers, names in _alike_tasks(like, typed, dropped):
-        part = _for_tasks(like, names, replace(order, layers=[*layers, *order.layers]), typed)
+        part = _for_tasks(like, names, replace(request, layers=[*layers, *request.layers]), typed)
         chosen = None if choice is MODEL_DEFAULT else choice
         if model is None:
-            run_model(specify_again(original, chosen, part.layers, token), part)
+            spec = specify_again(original, chosen, part.layers, token)
         else:
-            run_model(specify(model, chosen, part.layers, token), part)
-        if order.tasks:
+            spec = specify(model, chosen, part.layers, token)
+        run_model(spec, part.resolve(spec), part)
+        if request.tasks:
             break
-    return Run(order.folder())
+    return Run(request.folder())
 
 
 def repetition(original: Run, again: Run) -> str:
@@ -106,7 +93,7 @@ def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Cho
     """The recorded settings that belong to something the user has replaced."""
     dropped: set[str] = set()
     if other_model:
-        dropped |= {*_OF_THE_MODEL, "trust_remote_code"}
+        dropped |= set(in_scope("model"))
     if choice is not MODEL_DEFAULT:
         dropped |= set(declared([GenerationSettings]))
     backend = like.record.settings.get("backend")
@@ -114,7 +101,7 @@ def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Cho
         typed.get("backend", backend.value) != backend.value
         or (typed.get("base_url") and not is_server(backend.value))
     ):
-        dropped |= set(_OF_THE_BACKEND)
+        dropped |= set(in_scope("backend"))
     sandbox = like.record.settings.get("sandbox")
     if sandbox and sandbox.value == "none" and "sandbox" not in typed:
         log.warning(
@@ -126,42 +113,24 @@ def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Cho
 def _alike_tasks(
     like: Run, typed: Mapping[str, Any], dropped: Collection[str]
 ) -> list[tuple[list[Layer], list[str]]]:
-    """The tasks that share their layers. One added to a folder later may have had other flags."""
+    """Group the run's tasks by their layers, as a task that was added later may have others."""
     groups: list[tuple[list[Layer], list[str]]] = []
     for name in like.record.tasks:
         entries = inherited(Setup.of(like.record, name), typed, dropped)
-        layers = _layers(entries, str(like.path / RECORD))
+        layers = stored_layers(entries, str(like.path / RECORD))
         if all(layers != other for other, _ in groups):
             groups.append((layers, []))
         next(names for other, names in groups if other == layers).append(name)
     return groups
 
 
-def _layers(entries: Mapping[str, Entry], origin: str) -> list[Layer]:
-    """Each value keeps its rank against the task's, which the task gives again by itself."""
-    ranks: dict[Source, tuple[Source, ...]] = {
-        "default": ("default",),
-        "model": ("model",),
-        "file": ("file", "argument"),
-    }
-    return [
-        Layer(
-            rank,
-            origin,
-            {name: entry.value for name, entry in entries.items() if entry.source in sources},
-            shipped=True,
-        )
-        for rank, sources in ranks.items()
-    ]
-
-
 def _for_tasks(
-    like: Run, names: Sequence[str], order: RunRequest, typed: Collection[str]
+    like: Run, names: Sequence[str], request: RunRequest, typed: Collection[str]
 ) -> RunRequest:
     tasks = [like.record.tasks[name] for name in names]
     if "limit" not in typed and "limit_start" not in typed:
-        order = replace(order, problem_ids={task.name: task.problem_ids for task in tasks})
-    return order if order.tasks else replace(order, tasks=[task.spec for task in tasks])
+        request = replace(request, problem_ids={task.name: task.problem_ids for task in tasks})
+    return request if request.tasks else replace(request, tasks=[task.spec for task in tasks])
 
 
 def _digests(completions: Iterable[Completion], task: str) -> dict[tuple[str, int], bytes]:

@@ -1,4 +1,4 @@
-"""Problems in, completions out: the generating half of the pipeline."""
+"""The generating half of the pipeline: turns problems into prompts, and gets their completions."""
 
 import logging
 from collections.abc import Collection, Generator, Mapping
@@ -6,52 +6,41 @@ from contextlib import closing
 from dataclasses import replace
 
 from overt.backends.protocol import Backend, Job
-from overt.errors import InputError, some_of
-from overt.models.spec import ResolvedGeneration
+from overt.errors import some_of
 from overt.records import Completion, Form, RenderedPrompt, Request, SampleId
 from overt.run_record import TaskRecord
 from overt.runs.pipeline.plan import TaskPlan
+from overt.settings.base import declarations
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
-from overt.settings.groups import RunSettings
-from overt.settings.layers import Entry
+from overt.settings.layers import Entry, as_json
 
 log = logging.getLogger(__name__)
 
 
 class Generation:
-    """The samples that one task wants of one backend."""
+    """Generates the samples of one task on one backend."""
 
-    def __init__(
-        self, plan: TaskPlan, recipe: ResolvedGeneration, backend: Backend, run: RunSettings
-    ) -> None:
-        self._plan = plan
-        self._recipe = recipe
-        self._backend = backend
-        self._run = run
-        self._task = plan.task.name
-        self._samples = range(recipe.checked_samples(run.n_samples))
+    def __init__(self, plan: TaskPlan, backend: Backend) -> None:
+        generation = plan.resolved.generation
+        assert generation, "only a model's run generates"
+        self._plan, self._backend, self._task = plan, backend, plan.task.name
+        self._config, self._decoding = generation.config, generation.decoding
+        self._samples = range(plan.resolved.run.n_samples)
         self._prompts = {
-            id: recipe.finish(plan.task.render(problem, recipe.decoding.chat))
+            id: generation.finish(plan.task.render(problem, plan.resolved.chat))
             for id, problem in plan.problems.items()
         }
 
     def describe(self) -> tuple[TaskRecord, Mapping[str, str]]:
-        """The task with all its settings, and the versions of the backend's libraries."""
-        settled = self._backend.describe(self._recipe.config, self._recipe.decoding)
-        entries = {**self._recipe.entries, **settled.entries, **self._run.explain()}
-        count = entries["num_return_sequences"]
-        if count.value != 1 and count.source == "argument":
-            raise InputError(
-                f"num_return_sequences is {count.value}, but a run counts its samples by n_samples",
-                f"pass --n_samples {count.value} instead",
-            )
-        entries["num_return_sequences"] = replace(count, active=False, note="n_samples decides")
-        return self._plan.record(entries, self._run.n_samples), settled.libraries
+        """The task's record with the facts that the backend reports, and its libraries."""
+        settled = self._backend.describe(self._config, self._decoding)
+        plan = replace(self._plan, resolved=self._plan.resolved.with_entries(settled.entries))
+        return plan.record(len(self._samples)), settled.libraries
 
     def rendered_prompts(self) -> list[RenderedPrompt]:
         """The exact prompts. Those that leave no room to write are named in a warning."""
-        config, decoding = self._recipe.config, self._recipe.decoding
+        config, decoding = self._config, self._decoding
         rendered = {
             id: self._backend.render(p, config, decoding) for id, p in self._prompts.items()
         }
@@ -80,21 +69,21 @@ class Generation:
         return tuple(s for s in self._samples if (self._task, problem_id, s) not in completed)
 
     def run(self, requests: list[Request]) -> Generator[Completion, None, None]:
-        form: Form = "reply" if self._recipe.decoding.chat else "continuation"
-        job = Job(requests, self._recipe.config, self._recipe.decoding)
+        form: Form = "reply" if self._decoding.chat else "continuation"
+        job = Job(requests, self._config, self._decoding)
         with closing(self._backend.generate(job)) as completions:
             for completion in completions:
                 yield replace(completion, form=form)
 
 
 def model_file_notice(entries: Mapping[str, Entry]) -> str | None:
-    """Says so if the model's own file decides how a benchmark is decoded."""
+    """A notice that names the decoding settings which the model's own file changes, if any."""
     names = [
         name
-        for name, default in GenerationSettings().explain().items()
+        for name, declaration in declarations(GenerationSettings).items()
         if entries[name].source == "model"
         and entries[name].active
-        and entries[name].value != default.value
+        and entries[name].value != as_json(declaration.default)
         and name not in SPECIAL_TOKEN_SETTINGS
     ]
     if not names:

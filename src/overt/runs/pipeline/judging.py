@@ -1,16 +1,22 @@
-"""Completions in, stored verdicts out: the scoring half of the pipeline."""
+"""The scoring half of the pipeline: turns completions into programs, and stores their verdicts."""
 
 import hashlib
+import logging
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
+from dataclasses import fields
 from queue import SimpleQueue
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from overt.records import Completion, Outcome, Program, SampleId, Verdict
+from overt.errors import some_of
+from overt.records import Completion, Outcome, Program, SampleId
 from overt.runs.pipeline.plan import Progress, TaskPlan
-from overt.runs.store.writer import RunWriter
+from overt.runs.store.sample_set import SampleSet
+from overt.runs.store.writer import RunWriter, StoredVerdict
 from overt.settings.groups import ScoreSettings
+
+log = logging.getLogger(__name__)
 
 _REMEMBERED_PROGRAMS = 8192
 _QUEUED_PER_WORKER = 8
@@ -30,6 +36,11 @@ class Scorer(Protocol):
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]: ...
 
 
+class _Submitted(NamedTuple):
+    outcome: Future[Outcome]
+    program_sha256: str
+
+
 class Judging:
     """Keeps a scorer busy with a bounded number of programs. Only the calling thread writes."""
 
@@ -40,13 +51,13 @@ class Judging:
         self._plans = {name: plan for name, plan in plans.items() if plan.scored}
         self._writer = writer
         self._progress = progress
-        self._recent: OrderedDict[tuple[str, str, bytes], Future[Outcome]] = OrderedDict()
-        self._waiting: dict[Future[Outcome], list[tuple[SampleId, str]]] = {}
+        self._recent: OrderedDict[tuple[str, str, bytes], _Submitted] = OrderedDict()
+        self._waiting: dict[Future[Outcome], list[tuple[SampleId, str, str]]] = {}
         self._finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
         self._done = self._total = 0
 
     def offer(self, completion: Completion) -> None:
-        """Start on a new completion if that needs no wait; `finish` takes care of the others."""
+        """Submit a new completion if the scorer has room. If not, `finish` submits it later."""
         while not self._finished.empty():
             self._store_next()
         if completion.task in self._plans and not self._is_full():
@@ -58,8 +69,8 @@ class Judging:
         self._total = sum(sample.task in self._plans for sample in self._writer.completed)
         self._progress("scoring", self._done, self._total)
         self._drain()
-        for completion in self._writer.unjudged():
-            if completion.task in self._plans:
+        for completion in self._writer.completions():
+            if completion.task in self._plans and completion.id not in self._writer.judged:
                 while self._is_full():
                     self._store_next()
                 self._start(completion)
@@ -73,39 +84,95 @@ class Judging:
             self._store_next()
 
     def _start(self, completion: Completion) -> None:
-        if completion.finish_reason == "context" and completion.completion_tokens == 0:
-            self._store(completion.id, "", Outcome("context", "the prompt left no room to write"))
+        if _has_no_program(completion):
+            outcome = Outcome("context", "the prompt left no room to write")
+            self._store(completion.id, "", "", outcome)
             return
         plan = self._plans[completion.task]
         problem = plan.problems[completion.problem_id]
         code = plan.task.code(problem, completion.text, completion.form)
         digest = hashlib.sha256(code.encode(errors="surrogatepass")).digest()
         key = (completion.task, problem.id, digest)
-        future = self._recent.get(key)
-        if future is None:
-            future = self._scorer.submit(plan.task.program(problem, code), plan.limits)
-            if plan.limits.share_programs:
-                self._remember(key, future)
-            self._waiting[future] = []
-            future.add_done_callback(self._finished.put)
+        future, sha256 = self._recent.get(key) or self._submit(key, plan, code)
         if future in self._waiting:
-            self._waiting[future].append((completion.id, code))
+            self._waiting[future].append((completion.id, code, sha256))
         else:
-            self._store(completion.id, code, future.result())
+            self._store(completion.id, code, sha256, future.result())
 
-    def _remember(self, key: tuple[str, str, bytes], future: Future[Outcome]) -> None:
-        self._recent[key] = future
-        if len(self._recent) > _REMEMBERED_PROGRAMS:
-            self._recent.popitem(last=False)
+    def _submit(self, key: tuple[str, str, bytes], plan: TaskPlan, code: str) -> _Submitted:
+        program, limits = plan.task.program(plan.problems[key[1]], code), plan.resolved.scoring
+        submitted = _Submitted(self._scorer.submit(program, limits), _sha256(program))
+        if limits.share_programs:
+            self._recent[key] = submitted
+            if len(self._recent) > _REMEMBERED_PROGRAMS:
+                self._recent.popitem(last=False)
+        self._waiting[submitted.outcome] = []
+        submitted.outcome.add_done_callback(self._finished.put)
+        return submitted
 
     def _store_next(self) -> None:
         future = self._finished.get()
         outcome = future.result()
-        for sample, code in self._waiting.pop(future):
-            self._store(sample, code, outcome)
+        for waiting in self._waiting.pop(future):
+            self._store(*waiting, outcome)
 
-    def _store(self, sample: SampleId, code: str, outcome: Outcome) -> None:
-        self._writer.add_verdict(Verdict(*sample, **vars(outcome), code=code))
+    def _store(self, sample: SampleId, code: str, sha256: str, outcome: Outcome) -> None:
+        verdict = StoredVerdict(*sample, **vars(outcome), code=code, program_sha256=sha256)
+        self._writer.add_verdict(verdict)
         self._done += 1
         if self._total:
             self._progress("scoring", self._done, self._total)
+
+
+def still_valid(
+    writer: RunWriter, plans: Mapping[str, TaskPlan], rescore: Collection[str]
+) -> SampleSet:
+    """The samples whose stored verdict judged the very program that their text makes now.
+
+    The tasks in `rescore` keep no verdict. Those that are not in `plans` keep all of theirs.
+    """
+    # Hashes are kept in place of the programs, so that a large run needs little memory.
+    judged = {hash((v.id, v.code, v.program_sha256)) for v in writer.verdicts()}
+    valid, changed = SampleSet(), []
+    for completion in writer.completions():
+        sample = completion.id
+        if sample not in writer.judged or sample.task in rescore:
+            continue
+        plan = plans.get(sample.task)
+        if plan and sample.problem_id in plan.problems:
+            code, sha256 = _judged_as(plan, completion)
+            # A verdict with no hash is compared by its code. The task's version covers its tests.
+            if not judged & {hash((sample, code, sha256)), hash((sample, code, ""))}:
+                changed.append(f"{sample.problem_id} sample {sample.sample}")
+                continue
+        valid.add(sample)
+    if changed:
+        log.info(
+            "The code or the tests have changed, which voids the verdict of %s.", some_of(changed)
+        )
+    return valid
+
+
+def _judged_as(plan: TaskPlan, completion: Completion) -> tuple[str, str]:
+    """The code that `completion` makes, and the hash of its program."""
+    if _has_no_program(completion):
+        return "", ""
+    problem = plan.problems[completion.problem_id]
+    code = plan.task.code(problem, completion.text, completion.form)
+    return code, _sha256(plan.task.program(problem, code))
+
+
+def _has_no_program(completion: Completion) -> bool:
+    """Whether the prompt filled the context, so that the model wrote nothing."""
+    unwritten = completion.completion_tokens == 0 and not completion.text
+    return completion.finish_reason == "context" and unwritten
+
+
+def _sha256(program: Program) -> str:
+    """Hash the fields that are set, so that adding a field to `Program` outdates no verdict."""
+    digest = hashlib.sha256()
+    for field in fields(program):
+        if (value := getattr(program, field.name)) != field.default:
+            text = _sha256(value) if isinstance(value, Program) else str(value)
+            digest.update(f"{field.name} {len(text)} {text}".encode(errors="surrogatepass"))
+    return digest.hexdigest()

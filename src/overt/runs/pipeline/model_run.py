@@ -1,55 +1,55 @@
 """The pipeline of a model's run: plan, check against the folder, generate, judge."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from overt.backends.protocol import Backend, SamplesLeft
-from overt.backends.registry import refuse_unsupported
 from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
-from overt.runs.cluster.placement import check_devices, named_cluster, open_generator
+from overt.runs.cluster.placement import named_cluster, open_generator
 from overt.runs.pipeline.generating import Generation, model_file_notice
 from overt.runs.pipeline.judging import Judging
-from overt.runs.pipeline.plan import RunRequest, blank_record, plan_task
-from overt.runs.pipeline.start import begin, continuation_in, open_scorer, with_scorer
+from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
+from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
+from overt.runs.pipeline.start import begin, open_scorer, with_scorer
 from overt.runs.store.resume import check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
-from overt.settings.base import pick
-from overt.settings.groups import DecodeSettings
 
 log = logging.getLogger(__name__)
 
 _CORES_FOR_OVERLAP = 4
 
 
-def run_model(spec: ModelSpec, order: RunRequest, loaded: Backend | None = None) -> Run:
-    """Everything that can be refused is refused before weights are read or a file is changed."""
-    check_devices(spec, order.settings)
-    tasks = order.load_tasks(spec.files)
-    chat = pick(DecodeSettings, spec.user_layers).chat
-    recipes = {task.name: spec.recipe(task.layer(chat)) for task in tasks}
-    for recipe in recipes.values():
-        refuse_unsupported(spec.load.backend, recipe.entries)
-    with open_run(order.folder()) as writer, ExitStack() as stack:
-        plans = {task.name: plan_task(task, order, chat, writer.completed) for task in tasks}
-        cluster = stack.enter_context(named_cluster(order.settings))
-        backend = stack.enter_context(open_generator(spec, order.settings, cluster, loaded))
-        generations = {
-            name: Generation(plan, recipes[name], backend, order.settings)
-            for name, plan in plans.items()
-        }
-        run = _ModelRun(order, backend, generations, writer)
+def run_model(
+    spec: ModelSpec,
+    tasks: Sequence[ResolvedTask],
+    request: RunRequest,
+    loaded: Backend | None = None,
+) -> Run:
+    """Generate and score `tasks`, with the backend `loaded` if the user has one open.
+
+    Everything that can be refused is refused before weights are read or a file is changed.
+    """
+    for resolved in tasks:
+        check_runnable(resolved)
+    settings = tasks[0].run
+    with open_run(request.folder()) as writer, ExitStack() as stack:
+        plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
+        cluster = stack.enter_context(named_cluster(settings))
+        backend = stack.enter_context(open_generator(spec, settings, cluster, loaded))
+        generations = {name: Generation(plan, backend) for name, plan in plans.items()}
+        run = _ModelRun(request, backend, generations, writer)
         record = run.described(blank_record("run").model_copy(update={"model": spec.record()}))
         judging = None
-        if not order.settings.generation_only and any(plan.scored for plan in plans.values()):
-            scorer = stack.enter_context(open_scorer(order, cluster))
+        if not settings.generation_only and any(plan.scored for plan in plans.values()):
+            scorer = stack.enter_context(open_scorer(tasks, cluster))
             record = with_scorer(record, plans, scorer)
-            judging = Judging(scorer, plans, writer, order.progress)
-        run.begin(record)
+            judging = Judging(scorer, plans, writer, request.progress)
+        run.begin(record, plans)
         left = run.generate(record, judging if cluster or _has_spare_cores(record) else None)
         if judging:
             judging.finish()
@@ -60,7 +60,7 @@ def run_model(spec: ModelSpec, order: RunRequest, loaded: Backend | None = None)
 
 @dataclass(frozen=True)
 class _ModelRun:
-    order: RunRequest
+    request: RunRequest
     backend: Backend
     generations: Mapping[str, Generation]
     writer: RunWriter
@@ -75,28 +75,31 @@ class _ModelRun:
             libraries |= used
         return with_tasks(record.model_copy(update={"libraries": libraries}), tasks)
 
-    def begin(self, record: RunRecord) -> None:
-        step = continuation_in(self.writer, record)
+    def begin(self, record: RunRecord, plans: Mapping[str, TaskPlan]) -> None:
+        resume = self.writer.plan_resume(record)
         prompts = [p for each in self.generations.values() for p in each.rendered_prompts()]
         if self.writer.earlier:
             check_prompts(self.writer.earlier.prompts(), prompts, self.writer.completed)
-        begin(self.writer, step)
+        begin(self.writer, resume, plans)
         self.writer.set_prompts(self.generations, prompts)
-        if self.order.reuse:
-            self.writer.import_completions(self.order.reuse)
+        if self.request.reuse:
+            self.writer.import_completions(self.request.reuse)
         notices = {model_file_notice(record.settings_of(name)) for name in record.tasks}
         for notice in sorted(filter(None, notices)):
             log.info("%s", notice)
 
     def generate(self, record: RunRecord, judging: Judging | None) -> SamplesLeft | None:
-        """A prompt that a server refuses holds up neither the other tasks nor the scoring."""
-        writer, progress = self.writer, self.order.progress
+        """Generate the missing samples.
+
+        A server's refusal of some prompts is returned, not raised, so that the rest is scored.
+        """
+        writer, progress = self.writer, self.request.progress
         pending = {name: each.pending(writer.completed) for name, each in self.generations.items()}
         if not any(pending.values()):
             return None
         self.backend.load()
         # With its weights, a backend may find that it has to take another decoding path.
-        writer.set_record(continuation_in(writer, self.described(record)).record)
+        writer.set_record(writer.plan_resume(self.described(record)).record)
         done = sum(sample.task in self.generations for sample in writer.completed)
         total = done + sum(len(request.samples) for each in pending.values() for request in each)
         progress("generating", done, total)
@@ -116,6 +119,6 @@ class _ModelRun:
 
 
 def _has_spare_cores(record: RunRecord) -> bool:
-    """On a few cores that a model keeps busy, one running program stalls all of its threads."""
+    """Whether to score while generating. On few cores, one program stalls all model threads."""
     device = record.settings["device"].value
     return device != "cpu" or usable_cores() > _CORES_FOR_OVERLAP

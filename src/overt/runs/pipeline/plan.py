@@ -1,4 +1,4 @@
-"""What a command asks for, and what that comes to for each task."""
+"""What a command asks for, and which problems that selects in each task."""
 
 import importlib.metadata
 import logging
@@ -8,24 +8,25 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
 from overt.records import Completion, Problem, SampleId
 from overt.run_record import RunRecord, TaskRecord
-from overt.settings.base import pick
-from overt.settings.groups import RunSettings, ScoreSettings
-from overt.settings.layers import Entry, Layer
-from overt.tasks.registry import load_tasks
+from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
+from overt.settings.groups import RunSettings
+from overt.settings.layers import Layer
 from overt.tasks.task import Task
+
+if TYPE_CHECKING:
+    from overt.models.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 
 TaskChoice: TypeAlias = str | os.PathLike[str] | Task
 Phase: TypeAlias = Literal["generating", "scoring"]
 Progress: TypeAlias = Callable[[Phase, int, int], None]
-"""Told how many samples of a phase are done, and how many there are."""
+"""A callback that gets the phase, the samples done and the samples in all."""
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,10 @@ class RunRequest:
     problem_ids: Mapping[str, Collection[str]] = field(default_factory=dict)
     """By task name, the problems to take instead of those that the limits select."""
     reuse: Iterable[Completion] = ()
-    """Samples known to be the ones that this run would generate."""
+    """Samples to store as they are, because this run would generate the very same ones."""
 
-    @property
-    def settings(self) -> RunSettings:
-        return pick(RunSettings, self.layers)
-
-    def load_tasks(self, files: ModelFiles | None = None) -> list[Task]:
-        if not self.tasks:
-            raise InputError("no task was given", "pass --tasks; overt tasks lists them")
-        return load_tasks(self.tasks, self.layers, files)
+    def resolve(self, spec: "ModelSpec | None" = None) -> list[ResolvedTask]:
+        return resolve_tasks(spec, self.tasks, self.layers)
 
     def folder(self) -> Path:
         return self.output or Path("runs", datetime.now().strftime("%Y%m%d-%H%M%S-%f"))
@@ -58,36 +53,38 @@ class RunRequest:
 
 @dataclass(frozen=True)
 class TaskPlan:
-    """A task with the problems to run and the limits for their programs."""
+    """A resolved task with its data read and its problems selected."""
 
-    task: Task
+    resolved: ResolvedTask
     identity: TaskRecord
     problems: Mapping[str, Problem]
-    limits: ScoreSettings
+
+    @property
+    def task(self) -> Task:
+        return self.resolved.task
 
     @property
     def scored(self) -> bool:
         return self.identity.metric != "none"
 
-    def record(self, entries: Mapping[str, Entry], n_samples: int | None) -> TaskRecord:
-        """The task as `run.json` stores it, with its own settings after `entries`."""
-        settings = {**entries, **self.task.settings.explain(), **self.limits.explain()}
+    def record(self, n_samples: int | None) -> TaskRecord:
+        """The task as `run.json` stores it."""
         extent = {"problem_ids": tuple(self.problems), "n_samples": n_samples}
-        return self.identity.model_copy(update={**extent, "settings": settings})
+        return self.identity.model_copy(update={**extent, "settings": dict(self.resolved.entries)})
 
 
 def plan_task(
-    task: Task, order: RunRequest, chat: bool, completed: Collection[SampleId]
+    resolved: ResolvedTask, request: RunRequest, completed: Collection[SampleId] = ()
 ) -> TaskPlan:
-    """Select the problems. Those that the folder has samples of stay in the run."""
-    limits = pick(ScoreSettings, [task.layer(chat), *order.layers])
+    """Select the problems. Any that has samples in `completed` stays in the run."""
+    task = resolved.task
     problems = task.problems()
-    asked = set(order.problem_ids.get(task.name) or _within_limits(task, problems, order.settings))
+    asked = set(request.problem_ids.get(task.name) or _within_limits(task, problems, resolved.run))
     held = {sample.problem_id for sample in completed if sample.task == task.name} - asked
     if held:
         log.info("The output folder holds %d more problems of %s; they stay.", len(held), task.name)
     chosen = {p.id: p for p in problems if p.id in asked or p.id in held}
-    return TaskPlan(task, task.record(), chosen, limits)
+    return TaskPlan(resolved, task.record(), chosen)
 
 
 def _within_limits(task: Task, problems: Sequence[Problem], settings: RunSettings) -> list[str]:
@@ -109,7 +106,7 @@ def task_choices(tasks: TaskChoice | Sequence[TaskChoice] | None) -> list[str | 
 
 
 def blank_record(kind: Literal["run", "score", "references"]) -> RunRecord:
-    """A record of this moment and this installation, with no task yet."""
+    """A new record with the time and the versions of Overt and Python, and no task yet."""
     versions = {"overt": importlib.metadata.version("overt"), "python": platform.python_version()}
     created = datetime.now(UTC).isoformat(timespec="seconds")
     return RunRecord(kind=kind, created=created, tasks={}, settings={}, libraries=versions)

@@ -2,73 +2,71 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from overt.errors import InputError, some_of
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
-from overt.runs.pipeline.sources import SampleSource, file_source, reference_source, run_source
-from overt.runs.pipeline.start import begin, continuation_in, open_scorer, with_scorer
+from overt.runs.pipeline.resolve import ResolvedTask
+from overt.runs.pipeline.sources import (
+    SampleSource,
+    file_source,
+    reference_source,
+    run_source,
+    with_history,
+)
+from overt.runs.pipeline.start import begin, open_scorer, with_scorer
+from overt.runs.pipeline.stored_tasks import resolve_stored
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
-from overt.runs.store.stored_tasks import tasks_of
 from overt.runs.store.writer import open_run
-from overt.settings.layers import Entry, layers_from
 
 log = logging.getLogger(__name__)
 
-_SHOWN_RUN_SETTINGS = ("limit", "limit_start", "generation_only", "scheduler")
 
-
-def score_samples(samples: Path | None, references: bool, order: RunRequest) -> Run:
+def score_samples(samples: Path | None, references: bool, request: RunRequest) -> Run:
     if references == (samples is not None):
         raise InputError(
             "both a samples file and --references were given" if references else "nothing to score",
             "pass either a samples file or --references",
         )
     if samples is None:
-        return score_source(reference_source(order), order)
+        return score_source(reference_source(request.resolve()), request)
     if not samples.is_dir():
-        return score_source(file_source(samples, order), order)
+        return score_source(file_source(samples, request.resolve()), request)
     run = Run(samples)
-    if order.output is None or order.output.resolve() == samples.resolve():
-        return _score_in_place(run, order)
-    return score_source(run_source(run, order), order)
+    if request.output is None or request.output.resolve() == samples.resolve():
+        return _score_in_place(run.path, request)
+    return score_source(run_source(run, request), request)
 
 
-def score_source(source: SampleSource, order: RunRequest) -> Run:
-    """All samples are read once before the folder is touched, so a bad line changes nothing."""
+def score_source(source: SampleSource, request: RunRequest) -> Run:
+    """Import the samples of `source` into a folder, and judge them.
+
+    All samples are read once before the folder is touched, so that a bad line changes nothing.
+    """
     counts = Counter((c.task, c.problem_id) for c in source.completions())
-    with open_run(order.folder()) as writer:
+    with open_run(request.folder()) as writer:
         plans = {
-            task.name: _with_samples(plan_task(task, order, False, writer.completed), counts)
-            for task in source.tasks
+            each.task.name: _with_samples(plan_task(each, request, writer.completed), counts)
+            for each in source.tasks
         }
-        records = (
-            plan.record({**source.entries[name], **_run_entries(order)}, None)
-            for name, plan in plans.items()
-        )
-        with open_scorer(order) as scorer:
-            record = with_scorer(with_tasks(source.record, records), plans, scorer)
-            begin(writer, continuation_in(writer, record))
+        record = with_tasks(source.record, (plan.record(None) for plan in plans.values()))
+        with open_scorer(source.tasks) as scorer:
+            begin(writer, writer.plan_resume(with_scorer(record, plans, scorer)), plans)
             writer.import_completions(
                 c for c in source.completions() if c.problem_id in plans[c.task].problems
             )
             if source.prompts:
                 writer.set_prompts(plans, source.prompts)
-            Judging(scorer, plans, writer, order.progress).finish()
+            Judging(scorer, plans, writer, request.progress).finish()
     return Run(writer.path)
 
 
-def _run_entries(order: RunRequest) -> dict[str, Entry]:
-    entries = order.settings.explain()
-    return {name: entries[name] for name in _SHOWN_RUN_SETTINGS}
-
-
 def _with_samples(plan: TaskPlan, counts: Mapping[tuple[str, str], int]) -> TaskPlan:
-    """Only the problems that have samples. The others, and uneven counts, are named."""
+    """Keep the problems that have samples. Warn of the others, and of uneven counts."""
     name = plan.task.name
     if not plan.scored:
         raise InputError(f"{name} writes text, so it has nothing to score", "choose another task")
@@ -86,35 +84,27 @@ def _with_samples(plan: TaskPlan, counts: Mapping[tuple[str, str], int]) -> Task
     return replace(plan, problems={id: plan.problems[id] for id in found})
 
 
-def _score_in_place(run: Run, order: RunRequest) -> Run:
+def _score_in_place(path: Path, request: RunRequest) -> Run:
     """Give verdicts to a run's own samples. Its limits stay, unless the user sets others."""
-    _check_same_extent(run, order)
-    with open_run(run.path) as writer:
-        stored = Run(run.path).record
-        plans, records = {}, []
-        for task in tasks_of(run, order.layers):
-            settings = stored.settings_of(task.name)
-            # A stored `sandbox none` may be somebody else's choice, so it is never inherited.
-            kept = {k: entry for k, entry in settings.items() if k in ("timeout", "memory_mb")}
-            again = replace(
-                order,
-                layers=[*layers_from(kept), *order.layers],
-                problem_ids={task.name: stored.tasks[task.name].problem_ids},
-            )
-            plan = plans[task.name] = plan_task(task, again, False, writer.completed)
-            settings["generation_only"] = Entry(False)
-            records.append(plan.record(settings, stored.tasks[task.name].n_samples))
-        with open_scorer(order) as scorer:
-            record = with_scorer(with_tasks(stored, records), plans, scorer)
-            begin(writer, continuation_in(writer, record))
-            Judging(scorer, plans, writer, order.progress).finish()
-    return Run(run.path)
+    with open_run(path) as writer:
+        run = Run(path)
+        stored = run.record.tasks
+        tasks = resolve_stored(run, request.tasks, request.layers, keep_limits=True)
+        _check_same_extent(run, tasks)
+        tasks = [with_history(each, run, each.task.name) for each in tasks]
+        request = replace(request, problem_ids={name: stored[name].problem_ids for name in stored})
+        plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
+        records = (plans[name].record(task.n_samples) for name, task in stored.items())
+        record = with_tasks(run.record, records)
+        with open_scorer(tasks) as scorer:
+            begin(writer, writer.plan_resume(with_scorer(record, plans, scorer)), plans)
+            Judging(scorer, plans, writer, request.progress).finish()
+    return Run(path)
 
 
-def _check_same_extent(run: Run, order: RunRequest) -> None:
-    chosen = {task.name for task in order.load_tasks()} if order.tasks else None
-    limited = order.settings.limit is not None or order.settings.limit_start
-    if limited or chosen not in (None, set(run.record.tasks)):
+def _check_same_extent(run: Run, tasks: Sequence[ResolvedTask]) -> None:
+    limited = tasks[0].run.limit is not None or tasks[0].run.limit_start
+    if limited or {each.task.name for each in tasks} != set(run.record.tasks):
         raise InputError(
             f"{run.path} is scored in place only as a whole, for {', '.join(run.record.tasks)}",
             "pass another --output to score a part of it, or other tasks",

@@ -2,8 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -13,10 +13,9 @@ from overt.records import Completion, RenderedPrompt
 from overt.run_record import RunRecord
 from overt.runs.formats.read import read_samples
 from overt.runs.pipeline.plan import RunRequest, blank_record
+from overt.runs.pipeline.resolve import ResolvedTask
+from overt.runs.pipeline.stored_tasks import check_chat, resolve_stored, task_of
 from overt.runs.store.run import COMPLETIONS, Run
-from overt.runs.store.stored_tasks import tasks_of
-from overt.settings.base import pick
-from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 from overt.tasks.task import Task
 
@@ -28,60 +27,62 @@ class SampleSource:
     """Samples to score, and what is known of how they were made."""
 
     record: RunRecord
-    """Without tasks."""
-    tasks: Sequence[Task]
+    """The record to store, still without its tasks."""
+    tasks: Sequence[ResolvedTask]
     completions: Callable[[], Iterable[Completion]]
-    """Reads the samples from their start, so that they are never all in memory."""
-    entries: Mapping[str, Mapping[str, Entry]]
-    """By task, the settings under which the samples were written or are read."""
-    prompts: Sequence[RenderedPrompt] = field(default=())
+    """Reads the samples from the start on each call, so that they are never all in memory."""
+    prompts: Sequence[RenderedPrompt] = ()
 
 
-def file_source(path: Path, order: RunRequest) -> SampleSource:
-    record = _record_of(path, path)
-    tasks = order.load_tasks()
-    decoding = pick(DecodeSettings, order.layers)
-    entries = {task.name: {"chat": decoding.explain()["chat"]} for task in tasks}
+def file_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSource:
     warn_once = cache(log.warning)
-    read = partial(read_samples, path, tasks, decoding.chat, warn_once)
-    return SampleSource(record, tasks, read, entries)
+    read = partial(read_samples, path, [each.task for each in tasks], tasks[0].chat, warn_once)
+    return SampleSource(_record_of(path, path), tasks, read)
 
 
-def reference_source(order: RunRequest) -> SampleSource:
-    tasks = order.load_tasks()
-
+def reference_source(tasks: Sequence[ResolvedTask]) -> SampleSource:
     def references() -> Iterator[Completion]:
-        for task in tasks:
+        for task in (each.task for each in tasks):
             for problem in task.problems():
                 yield Completion(task.name, problem.id, 0, task.reference(problem), form="solution")
 
-    return SampleSource(
-        blank_record("references"), tasks, references, {task.name: {} for task in tasks}
-    )
+    if tasks[0].chat:
+        log.warning("references are whole programs and not replies, so chat has no effect")
+    without_chat = [each.with_entries({"chat": Entry(False)}) for each in tasks]
+    return SampleSource(blank_record("references"), without_chat, references)
 
 
-def run_source(run: Run, order: RunRequest) -> SampleSource:
+def run_source(run: Run, request: RunRequest) -> SampleSource:
     """A run's samples, for its own tasks or for others on the same problems, as a plus task."""
     stored = run.record
-    tasks = order.load_tasks() if order.tasks else tasks_of(run, order.layers)
-    origin = {task.name: _origin_of(task, run) for task in tasks}
-    entries = {name: stored.settings_of(old) for name, old in origin.items()}
-    if pick(DecodeSettings, order.layers).chat and not all(
-        "chat" in each and each["chat"].value for each in entries.values()
-    ):
-        raise InputError(f"{run.path} does not hold chat replies", "remove --chat")
-    texts_under = {task.name: task for task in tasks_of(run, order.layers)}
+    tasks = resolve_stored(run, request.tasks, request.layers)
+    origin = {each.task.name: _origin_of(each.task, run) for each in tasks}
+    authors = {new: task_of(run, old, request.layers) for new, old in origin.items() if new != old}
 
     def completions() -> Iterator[Completion]:
-        for task in tasks:
+        for task in (each.task for each in tasks):
             own = (c for c in run.completions() if c.task == origin[task.name])
-            yield from _carried_over(own, texts_under[origin[task.name]], task)
+            author = authors.get(task.name)
+            yield from _carried_over(own, author, task) if author else own
 
     record = _record_of(run.path, run.path / COMPLETIONS)
     libraries = {**stored.libraries, **record.libraries}
     record = record.model_copy(update={"model": stored.model, "libraries": libraries})
     prompts = [p for p in run.prompts() if origin.get(p.task) == p.task]
-    return SampleSource(record, tasks, completions, entries, prompts)
+    described = [with_history(each, run, origin[each.task.name]) for each in tasks]
+    return SampleSource(record, described, completions, prompts)
+
+
+def with_history(resolved: ResolvedTask, run: Run, origin: str) -> ResolvedTask:
+    """Add to `resolved` how the samples of the task `origin` in `run` were made and selected."""
+    stored = run.record.settings_of(origin)
+    check_chat(run, resolved.entries["chat"], stored["chat"])
+    kept = {name for name in stored if name not in resolved.entries} | {"chat"}
+    if resolved.run.limit is None and not resolved.run.limit_start:
+        kept |= {"limit", "limit_start"}
+    if resolved.run.scheduler is None:
+        kept.add("scheduler")
+    return resolved.with_entries({name: e for name, e in stored.items() if name in kept})
 
 
 def _origin_of(task: Task, run: Run) -> str:
@@ -96,10 +97,7 @@ def _origin_of(task: Task, run: Run) -> str:
 
 
 def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> Iterator[Completion]:
-    """A text continues the prompt that it was written for, so another task gets whole programs."""
-    if old.name == new.name and old.settings.strip_prompt == new.settings.strip_prompt:
-        yield from completions
-        return
+    """Give the samples of `old` to `new`, as whole programs, since its prompts may differ."""
     problems = {problem.id: problem for problem in old.problems()}
     for completion in completions:
         counterpart = new.find(completion.problem_id)

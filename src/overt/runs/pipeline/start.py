@@ -1,19 +1,18 @@
 """The steps that `run` and `score` share: start the scorer, then begin or resume the record."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from overt.run_record import RunRecord, format_record
-from overt.runs.pipeline.judging import Scorer
-from overt.runs.pipeline.plan import RunRequest, TaskPlan
-from overt.runs.store.resume import ResumePlan, continuation
+from overt.runs.pipeline.judging import Scorer, still_valid
+from overt.runs.pipeline.plan import TaskPlan
+from overt.runs.pipeline.resolve import ResolvedTask
+from overt.runs.store.resume import ResumePlan
 from overt.runs.store.writer import RunWriter
 from overt.sandbox.sandbox import Sandbox
-from overt.settings.base import pick
-from overt.settings.groups import ScoreSettings, TaskSettings
 
 if TYPE_CHECKING:
     from overt.runs.cluster.connection import Cluster
@@ -22,11 +21,14 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_scorer(order: RunRequest, connected: "Cluster | None" = None) -> Iterator[Scorer]:
-    """This machine's sandbox, or with `scheduler` those of its workers."""
-    settings, address = pick(ScoreSettings, order.layers), order.settings.scheduler
-    data_dir = pick(TaskSettings, order.layers).data_dir
-    hidden = (Path(data_dir).expanduser().absolute(),) if data_dir else ()
+def open_scorer(
+    tasks: Sequence[ResolvedTask], connected: "Cluster | None" = None
+) -> Iterator[Scorer]:
+    """Start this machine's sandbox, or with `scheduler` use those of the cluster's workers."""
+    # All tasks share the settings that are read here. Their limits go with each program.
+    settings, address = tasks[0].scoring, tasks[0].run.scheduler
+    folders = dict.fromkeys(resolved.task.settings.data_dir for resolved in tasks)
+    hidden = tuple(Path(folder).expanduser().absolute() for folder in folders if folder)
     if address is None:
         with Sandbox(settings, hidden=hidden) as sandbox:
             yield sandbox
@@ -39,7 +41,7 @@ def open_scorer(order: RunRequest, connected: "Cluster | None" = None) -> Iterat
 
 
 def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: Scorer) -> RunRecord:
-    """`record` with the scorer's layers and toolchains, each of which has to prove itself first."""
+    """Test each language's toolchain, and add their versions and the sandbox's layers."""
     languages = {plan.identity.language for plan in plans.values() if plan.scored}
     versions = {language: scorer.check(language) for language in sorted(languages)}
     tasks = {
@@ -49,18 +51,13 @@ def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: Scorer
     return record.model_copy(update={"tasks": tasks, "sandbox_layers": scorer.layers})
 
 
-def continuation_in(writer: RunWriter, wanted: RunRecord) -> ResumePlan:
-    stored = writer.earlier.record if writer.earlier else None
-    return continuation(stored, wanted, writer.completed)
-
-
-def begin(writer: RunWriter, step: ResumePlan) -> None:
-    """Show every setting, and store the record."""
-    log.info("%s", format_record(step.record))
-    if step.record.sandbox_layers:
-        log.info("Sandbox: %s", ", ".join(step.record.sandbox_layers))
+def begin(writer: RunWriter, resume: ResumePlan, plans: Mapping[str, TaskPlan]) -> None:
+    """Show every setting, drop the verdicts that no longer hold, and store the record."""
+    log.info("%s", format_record(resume.record))
+    if resume.record.sandbox_layers:
+        log.info("Sandbox: %s", ", ".join(resume.record.sandbox_layers))
     if writer.completed:
         log.info("Resuming %s, which holds %d samples.", writer.path, len(writer.completed))
-    for task, reason in step.rescore.items():
+    for task, reason in resume.rescore.items():
         log.info("Scoring %s again: %s.", task, reason)
-    writer.begin(step.record, step.rescore)
+    writer.begin(resume.record, still_valid(writer, plans, resume.rescore))

@@ -14,7 +14,7 @@ from overt.errors import InputError
 from overt.files import file_error, open_atomic
 from overt.records import Completion, RenderedPrompt, Verdict
 
-R = TypeVar("R", Completion, Verdict, RenderedPrompt)
+R = TypeVar("R", bound=Completion | Verdict | RenderedPrompt)
 
 
 @contextmanager
@@ -51,12 +51,12 @@ class Journal(Generic[R]):
                         ) from None
 
     def append(self, record: R) -> None:
-        """Only after `mend` or `replace`, so that the file ends with a whole line."""
+        """Add a line. Call `mend` or `replace` first, in case a crash cut the last one short."""
         with writing(self.path), self.path.open("a", encoding="ascii", newline="") as file:
             file.write(self._line(record))
 
     def replace(self, records: Iterable[R]) -> None:
-        """Swap in a file of `records`, which may be read from this journal meanwhile."""
+        """Replace the file atomically. `records` may be a stream that reads this same journal."""
         with open_atomic(self.path) as file:
             file.writelines(map(self._line, records))
 

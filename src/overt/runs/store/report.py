@@ -20,7 +20,7 @@ def write_comparison(comparison: Comparison, path: Path) -> Path:
 
 
 def check_page_path(path: Path) -> None:
-    """Refuse a name that could be that of a file with results in it."""
+    """Refuse a path that does not end with .html, so that a page never overwrites results."""
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(
             f"{path} is not the name of an HTML file", "pass a file's name that ends with .html"

@@ -1,4 +1,4 @@
-"""Whether a command may go on in a folder that holds a run, and the record that results. Pure."""
+"""Decides whether a command may resume a stored run, and joins their records. Opens no file."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from overt.records import RenderedPrompt, SampleId
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
 from overt.settings.declarations import Effect
 from overt.settings.groups import RunSettings, ScoreSettings, TaskSettings, declared, effect_of
-from overt.settings.layers import Entry, show
+from overt.settings.layers import LEGACY, Entry, show
 from overt.settings.table import split_shared
 
 _ELSEWHERE = "pass another --output"
@@ -18,14 +18,14 @@ _KINDS = {"run": "a model's run", "score": "scored samples", "references": "scor
 
 @dataclass(frozen=True)
 class ResumePlan:
-    """The record to store, and the tasks whose verdicts it outdates, each with the reason."""
+    """The record to store, and the tasks that must be scored again, each with the reason."""
 
     record: RunRecord
     rescore: Mapping[str, str]
 
 
 def with_tasks(record: RunRecord, tasks: Iterable[TaskRecord]) -> RunRecord:
-    """`record` for `tasks`, which each hold all their settings: what they share moves up."""
+    """Put `tasks` into `record`. The settings that all of them share are stored once."""
     whole = {task.name: task for task in tasks}
     shared, own = split_shared({name: task.settings for name, task in whole.items()})
     trimmed = {name: whole[name].model_copy(update={"settings": own[name]}) for name in whole}
@@ -37,7 +37,7 @@ def whole_task(record: RunRecord, name: str) -> TaskRecord:
     return record.tasks[name].model_copy(update={"settings": record.settings_of(name)})
 
 
-def continuation(
+def plan_resume(
     stored: RunRecord | None, wanted: RunRecord, completed: Collection[SampleId]
 ) -> ResumePlan:
     """Join `wanted` to `stored`, or refuse to mix samples that do not belong together."""
@@ -54,7 +54,10 @@ def continuation(
             new = _with_history_of(old, new, completed)
             if new.settings["generation_only"].value:
                 new = _with_scoring_of(old, new)
-            if changes := _changes(old.settings, new.settings, "score"):
+            changes = _changes(old.settings, new.settings, "score")
+            if old.toolchain and new.toolchain not in (None, old.toolchain):
+                changes.append(f"the toolchain was {old.toolchain}, and is {new.toolchain}")
+            if changes:
                 rescore[name] = "; ".join(changes)
         tasks[name] = new
     kept = {
@@ -84,18 +87,22 @@ def check_prompts(
 def _with_history_of(
     old: TaskRecord, new: TaskRecord, completed: Collection[SampleId]
 ) -> TaskRecord:
-    """The record says how the samples were made, not merely what the last command asked for."""
+    """Keep in `new` how the stored samples were made, where this command would hide that."""
     wanted = product([new.name], new.problem_ids, range(new.n_samples or 0))
     if all(sample in completed for sample in wanted):
         afterwards = declared([RunSettings, ScoreSettings, TaskSettings])
         kept = {name: entry for name, entry in old.settings.items() if name not in afterwards}
         return new.model_copy(update={"settings": {**new.settings, **kept}})
-    before, now = old.settings["device"], new.settings["device"]
-    if before.value != now.value:
-        now = replace(now, note=f"earlier samples were made on {before.value}")
-    elif before.note:
-        now = before
-    return new.model_copy(update={"settings": {**new.settings, "device": now}})
+    settings = dict(new.settings)
+    reported = (settings.keys() & old.settings.keys()) - declared().keys()
+    for name in ("device", "base_url", *reported):
+        before, now = old.settings[name], settings[name]
+        if before.value != now.value:
+            how = "with" if name in reported else "on"
+            settings[name] = replace(now, note=f"earlier samples were made {how} {before.value}")
+        elif before.note:
+            settings[name] = before
+    return new.model_copy(update={"settings": settings})
 
 
 def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
@@ -107,7 +114,7 @@ def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
 
 
 def _with_scoring_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
-    """A command that scores nothing leaves the verdicts, and what they were reached under."""
+    """Keep the stored limits and toolchain, as a command that only generates keeps the verdicts."""
     limits = {name: entry for name, entry in old.settings.items() if effect_of(name) == "score"}
     settings = {**new.settings, **limits}
     return new.model_copy(update={"settings": settings, "toolchain": old.toolchain})
@@ -149,6 +156,7 @@ def _check_task(old: TaskRecord, new: TaskRecord, completed: Collection[SampleId
         )
     if old.data_sha256 != new.data_sha256:
         raise InputError(f"cannot resume: the data of {old.spec} was not the same", _ELSEWHERE)
+    refuse_unknown(old.settings)
     if changes := _changes(old.settings, new.settings, "text"):
         raise InputError(
             f"cannot resume {old.name} with other settings\n  " + "\n  ".join(changes),
@@ -163,11 +171,27 @@ def _check_task(old: TaskRecord, new: TaskRecord, completed: Collection[SampleId
         )
 
 
+def refuse_unknown(stored: Mapping[str, Entry]) -> None:
+    """Refuse a run in which a later release applied a setting that this one does not have."""
+    for name in sorted(stored.keys() - declared().keys()):
+        if stored[name].active and stored[name].source not in ("default", "model", "server"):
+            raise InputError(
+                f"the stored run sets {name}, which this release of Overt cannot apply",
+                "upgrade Overt",
+            )
+
+
 def _changes(old: Mapping[str, Entry], new: Mapping[str, Entry], effect: Effect) -> list[str]:
-    # The commit stands for the revision, of which several may name it.
-    names = (n for n in new if n in old and n != "revision" and effect_of(n) == effect)
-    return [
-        f"{name} was {show(old[name].value)}, and is {show(new[name].value)} from {new[name].where}"
-        for name in names
-        if old[name].value != new[name].value and (old[name].active or new[name].active)
-    ]
+    """Describe each value with that `effect` that differs. A fact on only one side differs too."""
+    changes = []
+    for name in {**old, **new}:
+        was, now = old.get(name, Entry(None)), new.get(name, Entry(None))
+        # The model's commit is compared in place of the revision, as several may name one commit.
+        counts = effect_of(name) == effect and name != "revision" and (was.active or now.active)
+        # A server decided this before the setting existed, and still does.
+        left_to_server = was.origin == LEGACY and now.source == "server" and now.value is None
+        if counts and was.value != now.value and not left_to_server:
+            changes.append(
+                f"{name} was {show(was.value)}, and is {show(now.value)} from {now.where}"
+            )
+    return changes

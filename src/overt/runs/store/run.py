@@ -28,6 +28,9 @@ class Run:
     run = Run("runs/smol")
     run.summary["tasks"]["humaneval"]["pass@1"]
     [v.problem_id for v in run.verdicts() if v.status == "passed"]
+
+    Args:
+        path: The `output` folder of `evaluate` or `score`.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

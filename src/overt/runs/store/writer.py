@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from overt.records import Completion, RenderedPrompt, Verdict
 from overt.run_record import RunRecord
 from overt.runs.store.journal import Journal, writing
 from overt.runs.store.report import write_report
+from overt.runs.store.resume import ResumePlan, plan_resume
 from overt.runs.store.run import COMPLETIONS, PROMPTS, RECORD, REPORT, SUMMARY, VERDICTS, Run
 from overt.runs.store.sample_set import SampleSet
 
@@ -25,11 +27,20 @@ _LOCK = ".lock"
 _DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"
 """What an atomic write leaves behind when its process is killed."""
 
-R = TypeVar("R", Completion, Verdict)
+
+@dataclass(frozen=True)
+class StoredVerdict(Verdict):
+    """A line of `verdicts.jsonl`."""
+
+    program_sha256: str = ""
+    """Identifies the code and the tests that ran. The first release did not store it."""
+
+
+R = TypeVar("R", Completion, StoredVerdict)
 
 
 class RunWriter:
-    """Get one from `open_run`. It changes nothing until `begin`."""
+    """Writes to a locked run folder. Get one from `open_run`. It changes nothing until `begin`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -37,21 +48,23 @@ class RunWriter:
         """The run that the folder held when it was opened."""
         self._prompts = Journal(path / PROMPTS, RenderedPrompt)
         self._completions = Journal(path / COMPLETIONS, Completion)
-        self._verdicts = Journal(path / VERDICTS, Verdict)
+        self._verdicts = Journal(path / VERDICTS, StoredVerdict)
         self.completed = SampleSet(completion.id for completion in self._completions)
         self.judged = SampleSet(verdict.id for verdict in self._verdicts)
         self.begun = False
 
-    def begin(self, record: RunRecord, rescore: Collection[str]) -> None:
-        """Store `record`, and drop the verdicts of the tasks in `rescore`."""
+    def plan_resume(self, wanted: RunRecord) -> ResumePlan:
+        """Check `wanted` against the run that the folder holds, and join the two."""
+        return plan_resume(self.earlier.record if self.earlier else None, wanted, self.completed)
+
+    def begin(self, record: RunRecord, judged: SampleSet) -> None:
+        """Store `record`, and keep the verdicts of the samples in `judged` alone."""
         with writing(self.path):
             for outdated in (SUMMARY, REPORT, _DRAFTS):
                 for path in self.path.glob(outdated):
                     path.unlink()
-        # Verdicts go before the record changes, so that none ever stands under other limits.
-        self.judged = SampleSet(
-            s for s in self.judged if s in self.completed and s.task not in rescore
-        )
+        # Verdicts are dropped first, so that a crash never leaves one under the new limits.
+        self.judged = judged
         _keep_once(self._verdicts, self.judged)
         _keep_once(self._completions, self.completed)
         self.set_record(record)
@@ -68,7 +81,7 @@ class RunWriter:
         self._prompts.replace(chain((p for p in self._prompts if p.task not in tasks), prompts))
 
     def import_completions(self, completions: Iterable[Completion]) -> None:
-        """Store all that are new, or none."""
+        """Store the completions that the folder lacks, in one atomic write."""
         new = (completion for completion in completions if completion.id not in self.completed)
         self._completions.replace(chain(self._completions, new))
         self.completed = SampleSet(completion.id for completion in self._completions)
@@ -77,12 +90,15 @@ class RunWriter:
         self._completions.append(completion)
         self.completed.add(completion.id)
 
-    def add_verdict(self, verdict: Verdict) -> None:
+    def add_verdict(self, verdict: StoredVerdict) -> None:
         self._verdicts.append(verdict)
         self.judged.add(verdict.id)
 
-    def unjudged(self) -> Iterator[Completion]:
-        return (completion for completion in self._completions if completion.id not in self.judged)
+    def completions(self) -> Iterator[Completion]:
+        return iter(self._completions)
+
+    def verdicts(self) -> Iterator[StoredVerdict]:
+        return iter(self._verdicts)
 
     def conclude(self) -> None:
         """Write the summary and the report of what is stored."""
@@ -142,7 +158,7 @@ def _acquire(lock: FileLock, path: Path) -> None:
 
 
 def _keep_once(journal: Journal[R], wanted: SampleSet) -> None:
-    """Leave one whole line for each of `wanted`. A file that is so already is not rewritten."""
+    """Leave exactly one whole line for each of `wanted`, rewriting the file only if need be."""
     if sum(1 for _ in journal) == len(wanted):
         journal.mend()
         return

@@ -1,0 +1,133 @@
+"""Resolves a model, its tasks and the user's layers into one frozen record for each task.
+
+`overt run` runs that record, `overt config show` prints it, and `run.json` stores it. The steps
+after this one get the record, and never the layers.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from overt.errors import InputError
+from overt.settings.base import pick
+from overt.settings.groups import (
+    SCORING_NAMES,
+    DecodeSettings,
+    RunSettings,
+    ScoreSettings,
+    TaskSettings,
+    declared,
+    in_scope,
+)
+from overt.settings.layers import Entry, Layer
+from overt.settings.loading import SERVERS, LoadSettings
+from overt.tasks.registry import load_tasks
+from overt.tasks.task import Task
+
+if TYPE_CHECKING:  # Scoring needs no backend, and starts sooner without importing one.
+    from overt.models.spec import ModelSpec, ResolvedGeneration
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ResolvedTask:
+    """A task with all six groups of settings. The prompt settings are `task.settings`."""
+
+    task: Task
+    generation: "ResolvedGeneration | None"
+    """The loading, generation and decoding settings. None if the samples exist already."""
+    run: RunSettings
+    scoring: ScoreSettings
+    entries: Mapping[str, Entry]
+    """Every value with its source, as it is shown and stored."""
+
+    @property
+    def chat(self) -> bool:
+        return bool(self.entries["chat"].value)
+
+    def with_entries(self, entries: Mapping[str, Entry]) -> "ResolvedTask":
+        """A copy that also records `entries`, such as how imported samples were made."""
+        return replace(self, entries=MappingProxyType({**self.entries, **entries}))
+
+
+def resolve_tasks(
+    spec: "ModelSpec | None",
+    choices: Sequence[str | Task],
+    layers: Sequence[Layer],
+    stored: Mapping[str, Sequence[Layer]] | None = None,
+) -> list[ResolvedTask]:
+    """Resolve every setting of the tasks `choices`, without reading weights or benchmark data.
+
+    `spec` is None for scoring. `stored` holds, by task name, the layers of an earlier run.
+    """
+    if not choices:
+        raise InputError("no task was given", "pass --tasks; overt tasks lists them")
+    chat = pick(DecodeSettings, spec.user_layers if spec else layers).explain()["chat"]
+    run = pick(RunSettings, layers)
+    resolved = []
+    for task in load_tasks(choices, layers, spec.files if spec else None, stored):
+        needs = _task_layer(task, chat.value)
+        scoring = pick(ScoreSettings, [needs, *(stored or {}).get(task.name, ()), *layers])
+        entries = {**run.explain(), **task.settings.explain(), **scoring.explain()}
+        generation = spec.resolve(needs) if spec else None
+        if generation:
+            count = generation.entries["num_return_sequences"]
+            count = replace(count, active=False, note="n_samples decides")
+            entries = {**generation.entries, "num_return_sequences": count, **entries}
+        else:
+            shown = (*SCORING_NAMES, "generation_only")
+            entries = {"chat": chat} | {name: e for name, e in entries.items() if name in shown}
+        resolved.append(ResolvedTask(task, generation, run, scoring, MappingProxyType(entries)))
+    return resolved
+
+
+def typed_entries(layer: Layer) -> dict[str, Entry]:
+    """The prompt, run and scoring settings that `layer` sets, for a command with no task."""
+    groups = (pick(group, [layer]) for group in (TaskSettings, RunSettings, ScoreSettings))
+    return {n: e for group in groups for n, e in group.explain().items() if n in layer.values}
+
+
+def check_runnable(resolved: ResolvedTask) -> None:
+    """Refuse settings that are valid one by one, but that a model's run cannot honour."""
+    assert resolved.generation, "only a model's run is checked"
+    _check_devices(resolved.generation.load, resolved.run)
+    resolved.generation.check(resolved.run.n_samples)
+    count = resolved.entries["num_return_sequences"]
+    if count.value != 1 and count.source == "argument":
+        raise InputError(
+            f"num_return_sequences is {count.value}, but a run counts its samples by n_samples",
+            f"pass --n_samples {count.value} instead",
+        )
+
+
+def _task_layer(task: Task, chat: bool) -> Layer:
+    """The task's own values. It cannot set those that hold for the whole run."""
+    layer = task.layer(chat)
+    whole_run = {*declared([LoadSettings, RunSettings]), *in_scope("permission")}
+    allowed = declared().keys() - whole_run
+    for key in sorted(layer.values.keys() - allowed):
+        log.warning("the task %s sets %s, which a task cannot set; it is ignored", task.name, key)
+    return layer.only(allowed)
+
+
+def _check_devices(load: LoadSettings, run: RunSettings) -> None:
+    """Refuse `devices` beside anything else that says where the model runs."""
+    if not run.devices:
+        return
+    if run.scheduler is not None:
+        raise InputError(
+            "devices starts a cluster on this machine, but scheduler names another",
+            "remove one of them",
+        )
+    if load.backend in SERVERS:
+        raise InputError(
+            f"devices is set, but the {load.backend} server picks its own", "remove --devices"
+        )
+    if load.device != "auto" or "device_map" in load.automodel_kwargs:
+        raise InputError(
+            "devices gives each worker its device, so neither device nor a device_map can",
+            "remove one of them",
+        )
