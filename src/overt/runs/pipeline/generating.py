@@ -18,25 +18,26 @@ from overt.settings.layers import Entry, as_json
 log = logging.getLogger(__name__)
 
 
-class Generation:
+class TaskGenerator:
     """Generates the samples of one task on one backend."""
 
     def __init__(self, plan: TaskPlan, backend: Backend) -> None:
-        generation = plan.resolved.generation
+        generation = plan.generation
         assert generation, "only a model's run generates"
         self._plan, self._backend, self._task = plan, backend, plan.task.name
         self._config, self._decoding = generation.config, generation.decoding
-        self._samples = range(plan.resolved.run.n_samples)
+        self._samples = range(plan.run.n_samples)
         self._prompts = {
-            id: generation.finish(plan.task.render(problem, plan.resolved.chat))
+            id: generation.finish(plan.task.render(problem, plan.chat))
             for id, problem in plan.problems.items()
         }
 
     def describe(self) -> tuple[TaskRecord, Mapping[str, str]]:
         """The task's record with the facts that the backend reports, and its libraries."""
         settled = self._backend.describe(self._config, self._decoding)
-        plan = replace(self._plan, resolved=self._plan.resolved.with_entries(settled.entries))
-        return plan.record(len(self._samples)), settled.libraries
+        return self._plan.with_entries(settled.entries).record(
+            len(self._samples)
+        ), settled.libraries
 
     def rendered_prompts(self) -> list[RenderedPrompt]:
         """The exact prompts. Those that leave no room to write are named in a warning."""

@@ -100,7 +100,7 @@ class Judging:
             self._store(completion.id, code, sha256, future.result())
 
     def _submit(self, key: tuple[str, str, bytes], plan: TaskPlan, code: str) -> _Submitted:
-        program, limits = plan.task.program(plan.problems[key[1]], code), plan.resolved.scoring
+        program, limits = plan.task.program(plan.problems[key[1]], code), plan.scoring
         submitted = _Submitted(self._scorer.submit(program, limits), _sha256(program))
         if limits.share_programs:
             self._recent[key] = submitted

@@ -6,10 +6,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from overt.backends.protocol import Backend, SamplesLeft
+from overt.backends.registry import is_server
 from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
-from overt.runs.cluster.placement import named_cluster, open_generator
-from overt.runs.pipeline.generating import Generation, model_file_notice
+from overt.runs.cluster.backend import ClusterBackend
+from overt.runs.cluster.connection import connect
+from overt.runs.cluster.local import local_cluster
+from overt.runs.pipeline.generating import TaskGenerator, model_file_notice
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
@@ -39,10 +42,18 @@ def run_model(
     settings = tasks[0].run
     with open_run(request.folder()) as writer, ExitStack() as stack:
         plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
-        cluster = stack.enter_context(named_cluster(settings))
-        backend = stack.enter_context(open_generator(spec, settings, cluster, loaded))
-        generations = {name: Generation(plan, backend) for name, plan in plans.items()}
-        run = _ModelRun(request, backend, generations, writer)
+        address = settings.scheduler
+        cluster = None if address is None else stack.enter_context(connect(address))
+        if settings.devices:
+            own = stack.enter_context(local_cluster(settings.devices))
+            backend: Backend = ClusterBackend(own, spec)
+        # The driver asks a server itself, so that keys stay here and `max_requests` holds.
+        elif cluster and not is_server(spec.load.backend):
+            backend = ClusterBackend(cluster, spec)
+        else:
+            backend = loaded or stack.enter_context(closing(spec.open()))
+        generators = {name: TaskGenerator(plan, backend) for name, plan in plans.items()}
+        run = _ModelRun(request, backend, generators, writer)
         record = run.described(blank_record("run").model_copy(update={"model": spec.record()}))
         judging = None
         if not settings.generation_only and any(plan.scored for plan in plans.values()):
@@ -62,14 +73,14 @@ def run_model(
 class _ModelRun:
     request: RunRequest
     backend: Backend
-    generations: Mapping[str, Generation]
+    generators: Mapping[str, TaskGenerator]
     writer: RunWriter
 
     def described(self, record: RunRecord) -> RunRecord:
         """`record` with the tasks' settings, as the backend describes them now."""
         libraries, tasks = dict(record.libraries), []
-        for name, generation in self.generations.items():
-            task, used = generation.describe()
+        for name, generator in self.generators.items():
+            task, used = generator.describe()
             toolchain = record.tasks[name].toolchain if name in record.tasks else None
             tasks.append(task.model_copy(update={"toolchain": toolchain}))
             libraries |= used
@@ -77,11 +88,11 @@ class _ModelRun:
 
     def begin(self, record: RunRecord, plans: Mapping[str, TaskPlan]) -> None:
         resume = self.writer.plan_resume(record)
-        prompts = [p for each in self.generations.values() for p in each.rendered_prompts()]
+        prompts = [p for each in self.generators.values() for p in each.rendered_prompts()]
         if self.writer.earlier:
             check_prompts(self.writer.earlier.prompts(), prompts, self.writer.completed)
         begin(self.writer, resume, plans)
-        self.writer.set_prompts(self.generations, prompts)
+        self.writer.set_prompts(self.generators, prompts)
         if self.request.reuse:
             self.writer.import_completions(self.request.reuse)
         notices = {model_file_notice(record.settings_of(name)) for name in record.tasks}
@@ -94,19 +105,19 @@ class _ModelRun:
         A server's refusal of some prompts is returned, not raised, so that the rest is scored.
         """
         writer, progress = self.writer, self.request.progress
-        pending = {name: each.pending(writer.completed) for name, each in self.generations.items()}
+        pending = {name: each.pending(writer.completed) for name, each in self.generators.items()}
         if not any(pending.values()):
             return None
         self.backend.load()
         # With its weights, a backend may find that it has to take another decoding path.
         writer.set_record(writer.plan_resume(self.described(record)).record)
-        done = sum(sample.task in self.generations for sample in writer.completed)
+        done = sum(sample.task in self.generators for sample in writer.completed)
         total = done + sum(len(request.samples) for each in pending.values() for request in each)
         progress("generating", done, total)
         left = None
         for name in filter(pending.get, pending):
             try:
-                with closing(self.generations[name].run(pending[name])) as completions:
+                with closing(self.generators[name].run(pending[name])) as completions:
                     for completion in completions:
                         writer.add_completion(completion)
                         done += 1

@@ -52,16 +52,11 @@ class RunRequest:
 
 
 @dataclass(frozen=True)
-class TaskPlan:
+class TaskPlan(ResolvedTask):
     """A resolved task with its data read and its problems selected."""
 
-    resolved: ResolvedTask
     identity: TaskRecord
     problems: Mapping[str, Problem]
-
-    @property
-    def task(self) -> Task:
-        return self.resolved.task
 
     @property
     def scored(self) -> bool:
@@ -70,7 +65,7 @@ class TaskPlan:
     def record(self, n_samples: int | None) -> TaskRecord:
         """The task as `run.json` stores it."""
         extent = {"problem_ids": tuple(self.problems), "n_samples": n_samples}
-        return self.identity.model_copy(update={**extent, "settings": dict(self.resolved.entries)})
+        return self.identity.model_copy(update={**extent, "settings": dict(self.entries)})
 
 
 def plan_task(
@@ -84,7 +79,7 @@ def plan_task(
     if held:
         log.info("The output folder holds %d more problems of %s; they stay.", len(held), task.name)
     chosen = {p.id: p for p in problems if p.id in asked or p.id in held}
-    return TaskPlan(resolved, task.record(), chosen)
+    return TaskPlan(**vars(resolved), identity=task.record(), problems=chosen)
 
 
 def _within_limits(task: Task, problems: Sequence[Problem], settings: RunSettings) -> list[str]:

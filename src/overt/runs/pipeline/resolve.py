@@ -8,7 +8,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from overt.errors import InputError
 from overt.settings.base import pick
@@ -48,7 +48,7 @@ class ResolvedTask:
     def chat(self) -> bool:
         return bool(self.entries["chat"].value)
 
-    def with_entries(self, entries: Mapping[str, Entry]) -> "ResolvedTask":
+    def with_entries(self, entries: Mapping[str, Entry]) -> Self:
         """A copy that also records `entries`, such as how imported samples were made."""
         return replace(self, entries=MappingProxyType({**self.entries, **entries}))
 

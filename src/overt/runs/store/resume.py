@@ -32,7 +32,7 @@ def with_tasks(record: RunRecord, tasks: Iterable[TaskRecord]) -> RunRecord:
     return record.model_copy(update={"settings": shared, "tasks": trimmed})
 
 
-def whole_task(record: RunRecord, name: str) -> TaskRecord:
+def _whole_task(record: RunRecord, name: str) -> TaskRecord:
     """The task with all its settings, the shared ones too."""
     return record.tasks[name].model_copy(update={"settings": record.settings_of(name)})
 
@@ -45,10 +45,10 @@ def plan_resume(
         return ResumePlan(wanted, {})
     _check_origin(stored, wanted)
     started = {sample.task for sample in completed}
-    tasks = {name: whole_task(stored, name) for name in stored.tasks if name in started}
+    tasks = {name: _whole_task(stored, name) for name in stored.tasks if name in started}
     rescore = {}
     for name in wanted.tasks:
-        new = whole_task(wanted, name)
+        new = _whole_task(wanted, name)
         if old := tasks.get(name):
             _check_task(old, new, completed)
             new = _with_history_of(old, new, completed)
