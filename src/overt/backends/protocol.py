@@ -1,4 +1,4 @@
-"""What every backend does: it turns requests into completions, under one resolved config."""
+"""The interface of every backend: it turns requests into completions under one config."""
 
 import hashlib
 import json
@@ -17,9 +17,9 @@ from overt.settings.layers import Entry
 class Job:
     """Requests that share a config.
 
-    Prompts arrive final: `prefix` and `system_prompt` are in them, and a conversation is what
-    goes through the chat template. `Request.samples` says how many completions are wanted; in a
-    beam search, sample `i` is the `i`-th best.
+    The prompts already contain `prefix` and `system_prompt`. Only a prompt that is a conversation
+    goes through the chat template. `Request.samples` numbers the completions that are wanted; in a
+    beam search, sample `i` is the `i`-th best beam.
     """
 
     requests: Iterable[Request]
@@ -27,7 +27,7 @@ class Job:
     config: GenerationSettings
     decoding: DecodeSettings
     on_text: Callable[[SampleId, str], None] | None = None
-    """Gets each sample's text in pieces, none of which is ever taken back."""
+    """Streams each sample's text. The pieces are final, and add up to the completion."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Rendered:
 
 @dataclass(frozen=True)
 class Description:
-    """What a backend settles by itself, to be shown and stored beside the settings."""
+    """Values that a backend chooses or finds out, to be shown and stored with the settings."""
 
     entries: Mapping[str, Entry] = field(default_factory=dict)
     """Replaces settings such as `device=auto`, and adds facts such as `decoding_path`."""
@@ -50,18 +50,18 @@ class Description:
 
 
 class Backend(Protocol):
-    """Opening one is cheap: it checks the load settings, and reads no weights."""
+    """Runs a model. Opening one is cheap: it checks the load settings, and reads no weights."""
 
     def load(self) -> None:
         """Read the weights, or reach the server. Does nothing the second time."""
 
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
-        """Works before `load`, and raises if this model cannot generate under `config`."""
+        """Report what would run. Works before `load`, and raises if `config` does not suit."""
 
     def render(
         self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Rendered:
-        """Works before `load`."""
+        """The prompt after the chat template, with its token counts. Works before `load`."""
 
     def generate(self, job: Job) -> Generator[Completion, None, None]:
         """Yield each sample once, in any order. Safe to call from several threads.

@@ -30,7 +30,7 @@ def is_server(backend: str) -> bool:
 
 
 def settle_backend(settings: LoadSettings, model: str | None = None) -> LoadSettings:
-    """`settings`, with the backend recognised if only an address was given."""
+    """If `settings` has a server's address and no backend, ask the server which it is."""
     if settings.base_url is None or settings.explain()["backend"].source != "default":
         return settings
     from overt.backends.servers.recognition import recognise

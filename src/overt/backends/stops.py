@@ -9,7 +9,7 @@ def find_stop(text: str, stops: Sequence[str], start: int = 0) -> int | None:
 
 
 def safe_length(text: str, stops: Sequence[str]) -> int:
-    """How much of a growing `text` can be shown, because no stop string can begin in it.
+    """How much of a growing `text` can be streamed: the part where no stop string can begin.
 
     With the stop string "\\ndef", "a\\nd" gives 1, "a\\nb" gives 3 and "a\\ndef f" gives 1.
     """

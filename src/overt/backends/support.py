@@ -139,10 +139,10 @@ def refuse_unsupported(backend: str, entries: Mapping[str, Entry]) -> None:
 def _marked(name: str, entry: Entry, rule: SupportRule, *, neutral: bool) -> Entry:
     if not entry.active:
         return entry
-    if rule.kind == "unused":
-        return replace(entry, active=False, note=rule.note)
     if neutral and rule.server_fills:
         rule = SupportRule("server", "the server uses its own")
+    if rule.kind == "unused":
+        return replace(entry, active=False, note=rule.note)
     if rule.kind == "server":
         # The server has the same model, and so knows the model's own end tokens.
         if neutral or (name == "eos_token_id" and entry.source == "model"):

@@ -12,7 +12,7 @@ from overt.backends.engine.arrays import NumpyArrays
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import decode
 from overt.backends.engine.scheduler import BatchLimits
-from overt.backends.engine.speculation import remember
+from overt.backends.engine.speculation import index_ngrams
 from overt.backends.engine.tokenizer import Encoded
 from overt.errors import MachineError
 from tests.support.decoding import make_job
@@ -37,7 +37,7 @@ TOKENIZER = SimpleNamespace(
 
 
 def tangled(tokens):
-    """Logits that any wrong token changes. The last token comes again often, as a guess would."""
+    """Logits that any wrong token changes. The last token comes again often, as a draft expects."""
     digest = zlib.crc32(bytes(tokens))
     logits = np.array([digest >> 4 * at & 15 for at in range(8)], np.float32) / 6
     logits[tokens[-1]] += 2
@@ -55,25 +55,27 @@ def flat(_):
 class Toy:
     def __init__(self, logits=tangled, most_tokens=None, most_slots=None):
         self.logits, self.most_tokens, self.most_slots = logits, most_tokens, most_slots
-        self.store, self.steps, self.largest_store = {}, [], 0
+        self.kv_cache, self.steps, self.largest_cache = {}, [], 0
 
     def run(self, segments, slots, _):
         tokens = sum(len(segment.tokens) for segment in segments)
         if tokens > (self.most_tokens or tokens) or slots > (self.most_slots or slots):
             raise MemoryError
         self.steps.append(SimpleNamespace(rows=len(segments), tokens=tokens))
-        self.largest_store = max(self.largest_store, slots)
+        self.largest_cache = max(self.largest_cache, slots)
         for segment in segments:
             assert segment.slots.max() < slots
-            self.store.update(zip(segment.slots[::-1].tolist(), segment.tokens[::-1], strict=False))
+            self.kv_cache.update(
+                zip(segment.slots[::-1].tolist(), segment.tokens[::-1], strict=False)
+            )
         found = []
         for segment in segments:
-            row = [self.store[slot] for slot in segment.slots.tolist()]
+            row = [self.kv_cache[slot] for slot in segment.slots.tolist()]
             found += [self.logits(row[: len(row) - back]) for back in range(segment.logits)[::-1]]
         return np.array(found).reshape(-1, 8)
 
     def clear(self):
-        self.store = {}
+        self.kv_cache = {}
 
     @property
     def tokens(self):
@@ -121,7 +123,7 @@ def test_any_limits_are_kept_and_change_no_sample(seed, expected):
     assert ordered(run(toy, PROMPTS, 8, limits, share_rows=choose([True, False]))) == expected
     assert max(step.rows for step in toy.steps) <= limits.rows
     assert max(step.tokens for step in toy.steps) <= limits.tokens
-    assert toy.largest_store <= max(limits.slots, max(map(len, PROMPTS)) + 16)
+    assert toy.largest_cache <= max(limits.slots, max(map(len, PROMPTS)) + 16)
 
 
 def test_each_distinct_token_is_computed_once():
@@ -154,37 +156,37 @@ def test_a_burst_of_forks_waits_its_turn():
     made = run(toy, ["abc"], 300, replace(ROOMY, rows=6, slots=20), **settings)
     assert ordered(made) == one_by_one(flat, ["abc"], 300, **settings)
     assert len({c.text for c in made}) > 280
-    assert (max(step.rows for step in toy.steps), toy.largest_store) == (6, 20)
+    assert (max(step.rows for step in toy.steps), toy.largest_cache) == (6, 20)
 
 
-def test_the_store_does_not_grow_with_the_number_of_problems():
-    def store_for(problems):
+def test_the_kv_cache_does_not_grow_with_the_number_of_problems():
+    def cache_for(problems):
         toy, choices = Toy(), random.Random(0).choices
         prompts = ["".join(choices(LETTERS, k=20)) for _ in range(problems)]
         assert len(run(toy, prompts, 2)) == 2 * problems
-        return toy.largest_store
+        return toy.largest_cache
 
-    assert store_for(300) < 1.25 * store_for(30) < 1000
+    assert cache_for(300) < 1.25 * cache_for(30) < 1000
 
 
-def test_right_guesses_save_steps():
-    plain, guessing = Toy(cycling), Toy(cycling)
+def test_accepted_drafts_save_steps():
+    plain, speculating = Toy(cycling), Toy(cycling)
     settings = {"temperature": 0, "max_new_tokens": 90}
-    made = run(guessing, ["abcabc"], limits=replace(ROOMY, step_cost=16), **settings)
+    made = run(speculating, ["abcabc"], limits=replace(ROOMY, step_cost=16), **settings)
     assert made == run(plain, ["abcabc"], **settings)
-    assert (len(plain.steps), guessing.tokens) == (90, plain.tokens)
-    assert len(guessing.steps) < 15
+    assert (len(plain.steps), speculating.tokens) == (90, plain.tokens)
+    assert len(speculating.steps) < 15
 
 
-def test_guessing_dies_down_where_it_does_not_pay():
+def test_speculation_dies_down_where_it_does_not_pay():
     toy, settings = Toy(flat), {"max_new_tokens": 60, "eos_token_id": (), "stop_strings": ()}
     run(toy, ["abc"], 16, replace(ROOMY, step_cost=16), **settings)
     assert toy.tokens < 16 * 60 * 1.1
 
 
-def test_guessing_remembers_a_bounded_number_of_ngrams():
+def test_speculation_indexes_a_bounded_number_of_ngrams():
     memory = {}
-    remember(memory, range(20_000), 0)
+    index_ngrams(memory, range(20_000), 0)
     assert len(memory) < 70_000
     assert memory[19_997, 19_998] == 19_999
 

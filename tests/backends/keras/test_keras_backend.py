@@ -80,7 +80,7 @@ def network_of(framework):
 @pytest.mark.parametrize("model_type", ARCHITECTURES)
 def test_cached_logits_are_transformers(network_of, folder, model_type):
     network = network_of(folder / model_type)
-    cache, found = network.read(TOKENS[:90]), []
+    cache, found = network.prefill(TOKENS[:90]), []
     for position in range(90, len(TOKENS)):
         logits, cache = network.step([TOKENS[position]], cache, position)
         found.append(logits[0])

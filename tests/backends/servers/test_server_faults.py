@@ -1,7 +1,6 @@
 import threading
-import time
-from email.utils import formatdate
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,7 +42,7 @@ def in_turn(*answers):
 
 
 @pytest.mark.parametrize("fault", [HANG_UP, refusal(429, "slow"), refusal(503, "loading")])
-def test_a_passing_fault_is_retried_with_the_same_request(server, fault):
+def test_a_transient_fault_is_retried_with_the_same_request(server, fault):
     server.intercept = in_turn(fault, fault)
     made, error = attempt(server)
     assert (len(made), error) == (1, None)
@@ -58,12 +57,12 @@ def test_retries_are_bounded_and_back_off(server, pauses):
     assert all(0.5 <= pause <= 2**n for n, pause in enumerate(pauses))
 
 
-def test_retry_after_is_honoured_in_seconds_and_as_a_date(server, pauses):
-    date = formatdate(time.time() + 100, usegmt=True)
+def test_retry_after_is_honoured_in_seconds_and_as_a_date(server, pauses, monkeypatch):
+    monkeypatch.setattr(connection, "time", SimpleNamespace(time=lambda: 0, monotonic=lambda: 0))
+    date = "Thu, 01 Jan 1970 00:01:40 GMT"
     server.intercept = in_turn(*(refusal(429, "slow", Retry_After=when) for when in (7, date, "?")))
     assert attempt(server)[1] is None
-    assert pauses[0] == 7
-    assert 40 < pauses[1] <= 100
+    assert pauses[:2] == [7, 100]
     assert pauses[2] <= 4
 
 
@@ -134,15 +133,17 @@ def test_a_server_that_dies_leaves_what_it_finished(server):
 
 def test_a_silent_server_times_out_without_a_retry(server):
     released = threading.Event()
-    server.intercept = lambda seen: released.wait(60) and HANG_UP
-    _, error = attempt(server, request_timeout=0.05)
-    released.set()
+    server.intercept = lambda seen: released.wait() and HANG_UP
+    try:
+        _, error = attempt(server, request_timeout=0.05)
+    finally:
+        released.set()
     assert "--request_timeout" in error.hint
     assert len(server.bodies) <= 1
 
 
 def test_requests_overlap_up_to_the_limit_and_no_further(server):
-    three_at_once, inside, most = threading.Barrier(3, timeout=60), [], []
+    three_at_once, inside, most = threading.Barrier(3, timeout=600), [], []
 
     def meet(seen):
         inside.append(seen)

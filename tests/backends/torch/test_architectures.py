@@ -106,7 +106,7 @@ def test_a_model_that_fails_the_check_takes_the_general_path_and_says_so(
     llama_folder, oracle, monkeypatch, caplog
 ):
     monkeypatch.setattr(
-        "overt.backends.torch.continuous.kernels.InPlace.__call__", lambda _, q, *rest: q
+        "overt.backends.torch.continuous.kernels.SparseKernel.__call__", lambda _, q, *rest: q
     )
     backend = open_torch(llama_folder)
     assert tokens_of(backend, PROMPTS, max_new_tokens=4) == oracle.tokens(PROMPTS, max_new_tokens=4)
@@ -119,7 +119,7 @@ def test_the_kernel_for_accelerators_gives_the_same_samples(fast, monkeypatch):
 
     settings = {"temperature": 0.5, "max_new_tokens": 20}
     expected = complete(fast, PROMPTS, 4, **settings)
-    monkeypatch.setattr(kernels, "InPlace", kernels.Gathering)
+    monkeypatch.setattr(kernels, "SparseKernel", kernels.GatherKernel)
     assert complete(fast, PROMPTS, 4, **settings) == expected
 
 

@@ -1,4 +1,4 @@
-"""Speed changes no answer: not batching, sharing, guessing, resuming or a lack of memory."""
+"""Speed changes no answer: not batching, sharing, speculation, resuming or a lack of memory."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -74,7 +74,7 @@ def test_another_seed_gives_other_samples(fast, expected):
     assert complete(fast, PROMPTS, 6, seed=1, **SETTINGS) != expected
 
 
-def test_sharing_computes_fewer_tokens_and_guessing_takes_fewer_steps(fast, steps, monkeypatch):
+def test_sharing_computes_fewer_tokens_and_speculation_takes_fewer_steps(fast, steps, monkeypatch):
     def work(step_cost, **settings):
         use_limits(monkeypatch, step_cost=step_cost)
         steps.clear()

@@ -30,8 +30,8 @@ BART_LARGE_CNN = {
 }
 
 
-def rules_that_bite(plain):
-    """Each entry is the settings for a baseline, and a rule that changes that baseline."""
+def processors_that_bite(plain):
+    """Each entry is the settings for a baseline, and a processor that changes that baseline."""
     first, second, third = plain[1][:3]
     ends = {"eos_token_id": [second, plain[2][1]]}
     return {
@@ -54,28 +54,28 @@ def rules_that_bite(plain):
 
 
 @pytest.fixture(scope="module")
-def rules(oracle):
-    return rules_that_bite(oracle.tokens(PROMPTS, **BASE))
+def processors(oracle):
+    return processors_that_bite(oracle.tokens(PROMPTS, **BASE))
 
 
 @pytest.mark.filterwarnings("ignore:Unfeasible length")
-@pytest.mark.parametrize("name", rules_that_bite([[0] * 3] * 3))
-def test_greedy_rule_equals_transformers(name, rules, fast, general, oracle):
-    prompts, (baseline, rule) = [*PROMPTS[:3], "x"], rules[name]
-    expected = oracle.tokens(prompts, **BASE, **baseline, **rule)
+@pytest.mark.parametrize("name", processors_that_bite([[0] * 3] * 3))
+def test_greedy_processor_equals_transformers(name, processors, fast, general, oracle):
+    prompts, (baseline, processor) = [*PROMPTS[:3], "x"], processors[name]
+    expected = oracle.tokens(prompts, **BASE, **baseline, **processor)
     assert expected != tokens_of(fast, prompts, **BASE, **baseline)
-    assert tokens_of(fast, prompts, **BASE, **baseline, **rule) == expected
-    assert tokens_of(general, prompts, **BASE, **baseline, **rule) == expected
+    assert tokens_of(fast, prompts, **BASE, **baseline, **processor) == expected
+    assert tokens_of(general, prompts, **BASE, **baseline, **processor) == expected
 
 
 @pytest.mark.filterwarnings("ignore:Unfeasible length")
-@pytest.mark.parametrize("name", rules_that_bite([[0] * 3] * 3))
-def test_each_rule_reaches_a_beam_search(name, fast, oracle):
+@pytest.mark.parametrize("name", processors_that_bite([[0] * 3] * 3))
+def test_each_processor_reaches_a_beam_search(name, fast, oracle):
     prompts, beams = [*PROMPTS[:3], "x"], {**BASE, "num_beams": 2}
-    baseline, rule = rules_that_bite(tokens_of(fast, prompts, **beams))[name]
-    made = tokens_of(fast, prompts, **beams, **baseline, **rule)
+    baseline, processor = processors_that_bite(tokens_of(fast, prompts, **beams))[name]
+    made = tokens_of(fast, prompts, **beams, **baseline, **processor)
     assert made != tokens_of(fast, prompts, **beams, **baseline)
-    assert made == oracle.tokens(prompts, **beams, **baseline, **rule)
+    assert made == oracle.tokens(prompts, **beams, **baseline, **processor)
 
 
 @pytest.mark.parametrize("name", SAMPLING_FILTERS)

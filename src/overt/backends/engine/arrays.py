@@ -12,10 +12,10 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 
 
 class Arrays(Protocol):
-    """Each operation covers all rows at once, so a device is never asked row by row."""
+    """Operations on a whole batch of logits, so that none waits for the device once per row."""
 
-    def beside(self, values: NDArray[Any], scores: Scores) -> Any:
-        """`values` on the device of `scores`."""
+    def to_device(self, values: NDArray[Any], scores: Scores) -> Any:
+        """Copy `values` to the device of `scores`."""
 
     def where(self, condition: Any, yes: Any, no: Any) -> Any: ...
 
@@ -32,7 +32,7 @@ class Arrays(Protocol):
 class NumpyArrays:
     """For logits that are numpy arrays."""
 
-    def beside(self, values: NDArray[Any], scores: Scores) -> Any:
+    def to_device(self, values: NDArray[Any], scores: Scores) -> Any:
         return values
 
     def where(self, condition: Any, yes: Any, no: Any) -> Any:

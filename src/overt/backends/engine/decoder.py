@@ -1,4 +1,4 @@
-"""From logits to completions, for any backend that computes logits itself.
+"""Turns logits into completions, for any backend that computes logits itself. The simplest loop:
 
 decoder = Decoder(job, tokenizer, NumpyArrays())
 rows, finished = decoder.start(request)
@@ -18,7 +18,7 @@ import numpy as np
 
 from overt.backends.engine.arrays import Arrays, Floats, Scores
 from overt.backends.engine.detokenizer import Detokenizer
-from overt.backends.engine.logits_processors import History, apply_rules
+from overt.backends.engine.logits_processors import History, process_logits
 from overt.backends.engine.sampling import NO_TOKEN, Sampler, uniforms
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
 from overt.backends.protocol import Job, sample_seed
@@ -31,7 +31,7 @@ Chosen: TypeAlias = list[list[int]]
 
 @dataclass(eq=False)
 class Row:
-    """Samples of one request that have drawn the same tokens, and so get the same logits."""
+    """One sequence of a batch. Samples of a request share a row until they draw differently."""
 
     request: Request
     prompt: Encoded
@@ -39,7 +39,7 @@ class Row:
     """The seed of each sample in this row, by the sample's number."""
     tokens: list[int]
     """`prompt.start`, and then what was generated."""
-    text: Detokenizer
+    detokenizer: Detokenizer
 
     @property
     def generated(self) -> int:
@@ -47,20 +47,22 @@ class Row:
 
     def fork(self, samples: Sequence[int]) -> "Row":
         seeds = {sample: self.seeds[sample] for sample in samples}
-        return replace(self, seeds=seeds, tokens=self.tokens.copy(), text=copy.copy(self.text))
+        return replace(
+            self, seeds=seeds, tokens=self.tokens.copy(), detokenizer=copy.copy(self.detokenizer)
+        )
 
 
 class Step(NamedTuple):
-    """What became of a row: the rows that go on, and the samples that ended."""
+    """The result of advancing a row: the rows that go on, and the samples that ended."""
 
     rows: list[Row]
     finished: list[Completion]
-    followed: int = 0
-    """How many of the row's guessed tokens some sample drew and went on from."""
+    accepted: int = 0
+    """How many of the row's draft tokens were drawn by a sample that then went on."""
 
 
 class Decoder:
-    """Applies a job's rules, draws, end tokens, stop strings and limits, and streams its text."""
+    """Runs a job's logits processors and sampler, ends its samples, and streams their text."""
 
     def __init__(self, job: Job, tokenizer: Tokenizer, arrays: Arrays) -> None:
         self._job = job
@@ -69,42 +71,47 @@ class Decoder:
         self._sampler = Sampler(job.config, arrays)
 
     def start(self, request: Request, *, share: bool = True) -> Step:
-        """One row for all samples, or without `share` one for each; none if there is no room."""
+        """One row for all samples, or one each without `share`; none if no token fits."""
         config, decoding = self._job.config, self._job.decoding
         prompt = self._tokenizer.encode(request.prompt, config, decoding)
         before = prompt.ids if prompt.start is prompt.ids else ()
-        text = Detokenizer(self._tokenizer, before, config.stop_strings, decoding)
+        detokenizer = Detokenizer(self._tokenizer, before, config.stop_strings, decoding)
         seeds = {n: sample_seed(decoding.seed, _sample_id(request, n)) for n in request.samples}
-        row = Row(request, prompt, seeds, list(prompt.start), text)
+        row = Row(request, prompt, seeds, list(prompt.start), detokenizer)
         if prompt.room < 1 or not seeds:
             return Step([], self._finish(row, "context"))
         return Step([row] if share else [row.fork([sample]) for sample in seeds], [])
 
     def step(self, scores: Scores, rows: Sequence[Row]) -> list[Step]:
         """Advance each row by one token from its row of `scores`. Both are changed in place."""
-        guesses = [()] * len(rows)
-        return list(map(self.follow, rows, guesses, self.choose(scores, rows, guesses)))
+        drafts = [()] * len(rows)
+        return list(map(self.accept, rows, drafts, self.choose(scores, rows, drafts)))
 
     def choose(
-        self, scores: Scores, rows: Sequence[Row], guesses: Sequence[Sequence[int]]
+        self, scores: Scores, rows: Sequence[Row], drafts: Sequence[Sequence[int]]
     ) -> list[Chosen]:
-        """Draw for each row, changing none. `scores` follow its tokens and each guessed token."""
-        points = [
-            (row, History(row.prompt, [*row.tokens, *guess[:depth]] if depth else row.tokens))
-            for row, guess in zip(rows, guesses, strict=True)
-            for depth in range(len(guess) + 1)
-        ]
-        if not points:
-            return []
-        apply_rules(self._job.config, scores, [history for _, history in points], self._arrays)
-        chosen = iter(self._sampler.choose(scores, _draws(points)))
-        return [list(islice(chosen, len(guess) + 1)) for guess in guesses]
+        """Sample tokens for each row, and leave the rows unchanged.
 
-    def follow(self, row: Row, guess: Sequence[int], chosen: Chosen) -> Step:
-        """Take `chosen` tokens for as long as they equal the guess, forking where samples part."""
+        For each row, `scores` has the logits after its last token and after each draft token.
+        """
+        positions = [
+            (row, History(row.prompt, [*row.tokens, *draft[:depth]] if depth else row.tokens))
+            for row, draft in zip(rows, drafts, strict=True)
+            for depth in range(len(draft) + 1)
+        ]
+        if not positions:
+            return []
+        process_logits(
+            self._job.config, scores, [history for _, history in positions], self._arrays
+        )
+        chosen = iter(self._sampler.choose(scores, _draws(positions)))
+        return [list(islice(chosen, len(draft) + 1)) for draft in drafts]
+
+    def accept(self, row: Row, draft: Sequence[int], chosen: Chosen) -> Step:
+        """Append `chosen` tokens until one rejects the draft. Samples that differ fork the row."""
         step = Step([], [])
         column = {sample: at for at, sample in enumerate(row.seeds)}
-        for tokens, guessed in zip(chosen, [*guess, None], strict=True):
+        for tokens, drafted in zip(chosen, [*draft, None], strict=True):
             drawn: dict[int, list[int]] = {}
             for sample in row.seeds:
                 drawn.setdefault(tokens[column[sample]], []).append(sample)
@@ -113,10 +120,10 @@ class Decoder:
                 if finished := self.append(branch, token):
                     step.finished.extend(finished)
                     del branches[token]
-            step.rows.extend(branch for token, branch in branches.items() if token != guessed)
-            if guessed is None or guessed not in branches:
+            step.rows.extend(branch for token, branch in branches.items() if token != drafted)
+            if drafted is None or drafted not in branches:
                 break
-            row, step = branches[guessed], step._replace(followed=step.followed + 1)
+            row, step = branches[drafted], step._replace(accepted=step.accepted + 1)
         return step
 
     def append(self, row: Row, token: int) -> list[Completion]:
@@ -130,7 +137,7 @@ class Decoder:
         if token in self._job.config.eos_token_id:
             return self._finish(row, "eos")
         row.tokens.append(token)
-        if row.text.add(token):
+        if row.detokenizer.add(token):
             return self._finish(row, "stop")
         if row.generated >= row.prompt.room:
             return self._finish(row, row.prompt.limit)
@@ -139,7 +146,7 @@ class Decoder:
 
     def _finish(self, row: Row, reason: FinishReason) -> list[Completion]:
         self._stream(row, final=True)
-        request, text = row.request, row.text.text
+        request, text = row.request, row.detokenizer.text
         ids = tuple(row.tokens[len(row.prompt.start) :])
         counts = len(row.prompt.ids), len(ids)
         return [
@@ -148,7 +155,7 @@ class Decoder:
         ]
 
     def _stream(self, row: Row, *, final: bool) -> None:
-        if self._job.on_text and (piece := row.text.new_piece(final=final)):
+        if self._job.on_text and (piece := row.detokenizer.new_piece(final=final)):
             for sample in row.seeds:
                 self._job.on_text(_sample_id(row.request, sample), piece)
 
@@ -157,10 +164,10 @@ def _sample_id(request: Request, sample: int) -> SampleId:
     return SampleId(request.task, request.problem_id, sample)
 
 
-def _draws(points: Sequence[tuple[Row, History]]) -> list[Floats]:
-    """For each point, the draw of each sample of its row."""
-    counts = [len(row.seeds) for row, _ in points]
-    seeds = np.array([seed for row, _ in points for seed in row.seeds.values()], np.uint64)
-    steps = np.array([history.generated for _, history in points], np.uint64)
+def _draws(positions: Sequence[tuple[Row, History]]) -> list[Floats]:
+    """For each position, a uniform random number for each sample of its row."""
+    counts = [len(row.seeds) for row, _ in positions]
+    seeds = np.array([seed for row, _ in positions for seed in row.seeds.values()], np.uint64)
+    steps = np.array([history.generated for _, history in positions], np.uint64)
     draws = uniforms(seeds, steps.repeat(counts))
     return [draws[start:end] for start, end in pairwise([0, *np.cumsum(counts).tolist()])]

@@ -1,4 +1,4 @@
-"""Turns generated tokens into text as they come, and ends it at a stop string."""
+"""Incremental detokenizing: turns tokens into text as they come, and cuts at a stop string."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,10 @@ _LONGEST_CLEAN_UP = len(" n't")
 
 
 class Detokenizer:
-    """The text after a prompt. `copy.copy` gives an independent fork.
+    """Builds the text of one completion. `copy.copy` gives an independent fork.
 
-    Alone, a SentencePiece token loses its leading space, so new tokens are decoded behind an
-    anchor, the tokens just before them, and the anchor's own text is then removed.
+    A SentencePiece token loses its leading space when decoded alone. So new tokens are decoded
+    together with the tokens just before them, the anchor, whose text is then removed.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Detokenizer:
         return cut is not None
 
     def new_piece(self, *, final: bool) -> str:
-        """The text since the last call, less any end that a later token could still change."""
+        """The text to stream since the last call, holding back what a later token could change."""
         if final:
             safe = self.text
         else:
@@ -76,7 +76,7 @@ class Detokenizer:
             self._settled, self._anchor, self._pending = self._text, self._pending, ()
 
     def _anchor_in(self, before: Sequence[int]) -> tuple[int, ...]:
-        """The shortest end of the prompt that has a text of whole characters."""
+        """The shortest suffix of the prompt that decodes to whole characters."""
         anchor: tuple[int, ...] = ()
         for token in reversed(before):
             if token not in self._skipped:

@@ -1,7 +1,7 @@
-"""The penalties, bans and biases that change logits before a token is chosen.
+"""Logits processors: the penalties, bans and biases that apply before a token is chosen.
 
-They run in transformers' order. Each finds its tokens on the host, and then changes all rows in
-one operation.
+They run in transformers' order. Each finds its token ids on the host, and then changes all rows in
+one operation on the device.
 """
 
 import math
@@ -18,7 +18,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class History(NamedTuple):
-    """What precedes one row of logits. `tokens` begins with `prompt.start`."""
+    """The tokens before one row of logits. `tokens` begins with `prompt.start`."""
 
     prompt: Encoded
     tokens: Sequence[int]
@@ -28,10 +28,10 @@ class History(NamedTuple):
         return len(self.tokens) - len(self.prompt.start)
 
 
-def apply_rules(
+def process_logits(
     config: GenerationSettings, scores: Scores, histories: Sequence[History], arrays: Arrays
 ) -> None:
-    """Change `scores` in place."""
+    """Apply every processor that `config` switches on to `scores`, in place."""
     edit = _Editor(scores, histories, arrays)
     ends = config.eos_token_id
     if biases := dict(config.sequence_bias):
@@ -85,7 +85,7 @@ def _biases_after(
 
 
 def _repeats(source: Sequence[int], tokens: Sequence[int], size: int) -> list[int]:
-    """The tokens that would end `tokens` with an n-gram of `source`."""
+    """The next tokens that would make `tokens` end with an n-gram found in `source`."""
     if len(source) < size or len(tokens) < size - 1:
         return []
     ngrams = np.lib.stride_tricks.sliding_window_view(np.asarray(source), size)
@@ -126,7 +126,7 @@ class _Editor:
         self._scores[cells] += amounts
 
     def lift(self, pick: Callable[[History], Mapping[int, float]]) -> None:
-        """Add a multiple of each finite score's size to it."""
+        """Add a multiple of each finite score's absolute value to it."""
         cells, multiples = self._amounts(pick)
         old = self._scores[cells]
         size = self._arrays.where(abs(old) < math.inf, abs(old), 0.0)
@@ -134,7 +134,7 @@ class _Editor:
 
     def force(self, tokens: Sequence[int], when: Callable[[History], bool]) -> None:
         due = [when(history) for history in self._histories]
-        self._scores[self._arrays.beside(np.flatnonzero(due), self._scores)] = -math.inf
+        self._scores[self._arrays.to_device(np.flatnonzero(due), self._scores)] = -math.inf
         self._scores[self._cells(tokens if now else () for now in due)] = 0.0
 
     def make_finite(self) -> None:
@@ -144,10 +144,11 @@ class _Editor:
     def _cells(self, picked: Iterable[Iterable[int]]) -> tuple[Any, Any]:
         width = self._scores.shape[1]
         cells = [(row, t) for row, tokens in enumerate(picked) for t in tokens if t < width]
-        both = self._arrays.beside(np.array(cells, np.int64).reshape(-1, 2), self._scores)
+        both = self._arrays.to_device(np.array(cells, np.int64).reshape(-1, 2), self._scores)
         return both[:, 0], both[:, 1]
 
     def _amounts(self, pick: Callable[[History], Mapping[int, float]]) -> tuple[Any, Any]:
         picked, width = list(map(pick, self._histories)), self._scores.shape[1]
         amounts = [amount for row in picked for token, amount in row.items() if token < width]
-        return self._cells(picked), self._arrays.beside(np.array(amounts, np.float32), self._scores)
+        on_device = self._arrays.to_device(np.array(amounts, np.float32), self._scores)
+        return self._cells(picked), on_device

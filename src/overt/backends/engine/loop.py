@@ -15,16 +15,17 @@ _log = logging.getLogger(__name__)
 
 
 class Runner(Protocol):
-    """A model with a key-value store of its own."""
+    """Runs a model's forward passes, with a KV cache of its own."""
 
     def run(self, segments: Sequence[Segment], slots: int, most_slots: int) -> Scores:
-        """The logits that `segments` ask for, in order. The store needs `slots` slots now.
+        """Compute `segments`, and return the logits that they ask for, in order.
 
-        A segment may read slots that another segment of the same step fills.
+        The KV cache must now hold `slots` slots, and should not grow past `most_slots`. A segment
+        may read slots that another segment of the same step fills.
         """
 
     def clear(self) -> None:
-        """Free the store."""
+        """Free the KV cache."""
 
 
 def decode(
@@ -49,10 +50,10 @@ def decode(
 def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> list[Completion]:
     plan = scheduler.plan()
     rows = [lane.row for lane in plan.choosing]
-    guesses = [lane.guess.tokens for lane in plan.choosing]
+    drafts = [lane.draft.tokens for lane in plan.choosing]
     try:
         scores = runner.run(plan.segments, scheduler.pool.size, scheduler.limits.slots)
-        chosen = decoder.choose(scores, rows, guesses)
+        chosen = decoder.choose(scores, rows, drafts)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
@@ -60,6 +61,6 @@ def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> list[Comple
         if not scheduler.shrink(plan):
             raise no_memory(error) from error
         return []
-    steps = list(map(decoder.follow, rows, guesses, chosen))
+    steps = list(map(decoder.accept, rows, drafts, chosen))
     scheduler.finish(plan, steps)
     return [completion for step in steps for completion in step.finished]

@@ -1,8 +1,8 @@
-"""Chooses tokens from logits: exactly, over the whole vocabulary, and seldom sorting all of it.
+"""Samples tokens exactly over the whole vocabulary, but seldom sorts all of it.
 
-Only a row's likeliest tokens come to the host, with the weight of the rest. That settles the draw
-if the first filter cuts among them, or, with no filter, if the draw falls among them. Other rows
-are asked again for more tokens, and at last for all.
+Only a row's top candidates are copied to the host, with the total weight of the row. They are
+enough if the first filter drops all other tokens or, with no filter, if the random number falls
+among them. Otherwise the row is fetched again with more candidates, and at last with all.
 """
 
 import math
@@ -16,14 +16,14 @@ from overt.backends.engine.arrays import Arrays, Floats, Ints, Scores
 from overt.settings.generation import GenerationSettings
 
 NO_TOKEN = -1
-"""Stands for the choice from a row that holds NaN, or in which every token is banned."""
+"""Chosen from a row of logits that holds NaN, or in which every token is banned."""
 
 _FIRST_COUNT = 32
 _GROWTH = 32
 _TOP_H_TOKENS = 100
 _MOST_HOST_CELLS = 1 << 21
 _BELOW_ROUNDING = 2.0**-25
-"""A float32 sum that holds the likeliest token's weight, 1, would lose this much."""
+"""A weight that float32 rounds away when it is added to the top token's weight of 1."""
 
 Mask: TypeAlias = NDArray[np.bool_]
 Filter: TypeAlias = Callable[[Floats], Mask]
@@ -31,7 +31,7 @@ Filter: TypeAlias = Callable[[Floats], Mask]
 
 
 def uniforms(seeds: NDArray[np.uint64], steps: NDArray[np.uint64]) -> Floats:
-    """The number in [0, 1) that the generator with each seed gives at each step, from step 0.
+    """For each seed and step, counted from 0, a uniform random number in [0, 1).
 
     The generator is SplitMix64. It can jump to any step, so a draw needs no state and does not
     depend on the batch, on the framework or on numpy's version.
@@ -43,7 +43,7 @@ def uniforms(seeds: NDArray[np.uint64], steps: NDArray[np.uint64]) -> Floats:
 
 
 class Sampler:
-    """The choice of tokens under one config."""
+    """Chooses tokens under one config: greedily, or with its temperature and filters."""
 
     def __init__(self, config: GenerationSettings, arrays: Arrays) -> None:
         self._config = config
@@ -64,7 +64,7 @@ class Sampler:
             for some in (rows[at : at + size] for at in range(0, len(rows), size)):
                 part = scores if len(some) == len(draws) else scores[some]
                 with np.errstate(all="ignore"):
-                    found = self._among_top(part, count, [draws[row] for row in some])
+                    found = self._sample_top(part, count, [draws[row] for row in some])
                 chosen |= {row: tokens for row, tokens in zip(some, found, strict=True) if tokens}
             count *= _GROWTH
         return [chosen[row] for row in range(len(draws))]
@@ -77,31 +77,31 @@ class Sampler:
         needs_entropy = config.typical_p < 1 or (config.eta_cutoff and not config.epsilon_cutoff)
         return vocabulary if needs_entropy and not cuts_early else config.top_k + _FIRST_COUNT
 
-    def _among_top(self, scores: Scores, count: int, draws: Sequence[Floats]) -> list[list[int]]:
-        """Each row's tokens, or none if its `count` likeliest tokens do not settle them."""
+    def _sample_top(self, scores: Scores, count: int, draws: Sequence[Floats]) -> list[list[int]]:
+        """Sample from each row's top `count` candidates. A row that needs more of them gets []."""
         weights, ids = self._top(scores, count)
         complete = count == scores.shape[1]
         total = self._total(scores, weights)
         # Tokens that tie with the last one may have equals that were left out.
         sure = (weights > weights[:, -1:]) | complete
-        shares = weights / total[:, None]
+        probs = weights / total[:, None]
         for keep in self._filters:
-            shares = shares * keep(shares)
+            probs = probs * keep(probs)
             if keep is self._filters[0]:
-                sure &= ((shares > 0) <= sure).all(-1, keepdims=True)
-            shares /= shares.sum(-1, keepdims=True)
-        bounds = shares.cumsum(-1)
+                sure &= ((probs > 0) <= sure).all(-1, keepdims=True)
+            probs /= probs.sum(-1, keepdims=True)
+        cumulative = probs.cumsum(-1)
         if complete or self._filters:
-            bounds /= bounds[:, -1:]
+            cumulative /= cumulative[:, -1:]
         broken = np.isnan(weights).any(-1) | np.isnan(total)
-        rows = zip(bounds, sure, ids, draws, strict=True)
+        rows = zip(cumulative, sure, ids, draws, strict=True)
         return [
             [NO_TOKEN] * len(row[-1]) if bad else _draw(*row)
             for bad, row in zip(broken.tolist(), rows, strict=True)
         ]
 
     def _total(self, scores: Scores, weights: Floats) -> Floats:
-        """The weight of each whole row. At a low temperature, `weights` often hold all of it."""
+        """Each row's softmax denominator. At a low temperature, `weights` often add up to it."""
         total: Floats = weights.sum(-1)
         most_left_out = weights[:, -1] * (scores.shape[1] - weights.shape[1])
         if rows := np.flatnonzero(most_left_out > _BELOW_ROUNDING).tolist():
@@ -110,7 +110,7 @@ class Sampler:
         return total
 
     def _top(self, scores: Scores, count: int) -> tuple[Floats, Ints]:
-        """Likeliest first. Among equals the highest id leads, as in transformers' top_p."""
+        """Top weights and ids, sorted. A tie goes to the higher id, as in transformers' top_p."""
         values, ids = self._arrays.top(scores, count)
         order = np.lexsort((ids, values))[:, ::-1]
         values = np.take_along_axis(values, order, -1).astype(np.float64)
@@ -118,8 +118,8 @@ class Sampler:
         return weights, np.take_along_axis(ids, order, -1)
 
 
-def _draw(bounds: Floats, sure: Mask, ids: Ints, draws: Floats) -> list[int]:
-    places = bounds.searchsorted(draws, side="right")
+def _draw(cumulative: Floats, sure: Mask, ids: Ints, draws: Floats) -> list[int]:
+    places = cumulative.searchsorted(draws, side="right")
     furthest = places.max()
     return list(ids[places].tolist()) if furthest < len(ids) and sure[furthest] else []
 
@@ -138,33 +138,33 @@ def _filters(config: GenerationSettings) -> list[Filter]:
     return [keep for on, keep in every if on]
 
 
-def _entropy_terms(shares: Floats) -> Floats:
-    return np.where(shares > 0, -shares * np.log(shares), 0.0)
+def _entropy_terms(probs: Floats) -> Floats:
+    return np.where(probs > 0, -probs * np.log(probs), 0.0)
 
 
-def _top_h(shares: Floats, part: float) -> Mask:
-    first = shares[:, :_TOP_H_TOKENS]
+def _top_h(probs: Floats, part: float) -> Mask:
+    first = probs[:, :_TOP_H_TOKENS]
     entropy = _entropy_terms(first / first.sum(-1, keepdims=True)).cumsum(-1)
-    keep = np.zeros(shares.shape, bool)
+    keep = np.zeros(probs.shape, bool)
     keep[:, :_TOP_H_TOKENS] = entropy <= part * entropy[:, -1:]
     keep[:, 0] = True
     return keep
 
 
-def _typical(shares: Floats, mass: float) -> Mask:
-    distance = np.abs(-np.log(shares) - _entropy_terms(shares).sum(-1, keepdims=True))
+def _typical(probs: Floats, mass: float) -> Mask:
+    distance = np.abs(-np.log(probs) - _entropy_terms(probs).sum(-1, keepdims=True))
     order = distance.argsort(-1, kind="stable")
-    short = np.take_along_axis(shares, order, -1).cumsum(-1)[:, :-1] < mass
+    short = np.take_along_axis(probs, order, -1).cumsum(-1)[:, :-1] < mass
     last = np.take_along_axis(order, short.sum(-1, keepdims=True), -1)
     keep: Mask = distance <= np.take_along_axis(distance, last, -1)
     return keep
 
 
-def _at_least(shares: Floats, bound: float | Floats) -> Mask:
-    keep: Mask = shares >= np.minimum(bound, shares.max(-1, keepdims=True))
+def _at_least(probs: Floats, bound: float | Floats) -> Mask:
+    keep: Mask = probs >= np.minimum(bound, probs.max(-1, keepdims=True))
     return keep
 
 
-def _eta(shares: Floats, cutoff: float) -> Mask:
-    entropy = _entropy_terms(shares).sum(-1, keepdims=True)
-    return _at_least(shares, np.minimum(cutoff, math.sqrt(cutoff) * np.exp(-entropy)))
+def _eta(probs: Floats, cutoff: float) -> Mask:
+    entropy = _entropy_terms(probs).sum(-1, keepdims=True)
+    return _at_least(probs, np.minimum(cutoff, math.sqrt(cutoff) * np.exp(-entropy)))

@@ -8,26 +8,26 @@ import numpy as np
 
 from overt.backends.engine.decoder import Row, Step
 from overt.backends.engine.slots import NO_SLOTS, SlotPool, Slots
-from overt.backends.engine.speculation import Guess, Guesser, Memory, remember
+from overt.backends.engine.speculation import Draft, NgramDrafter, NgramTable, index_ngrams
 
 _HEADROOM = 0.2
-"""The share of the store that a prompt must leave free, for the running rows to grow into."""
+"""The share of the KV cache that a prefill must leave free, for running rows to grow into."""
 
 
 @dataclass(frozen=True)
 class BatchLimits:
-    """What a model on a device has room for."""
+    """How large a batch may be, for one model on one device."""
 
     rows: int
     """Most rows in a step."""
     enough_rows: int
     """With this many rows the device is busy, so no new prompt starts."""
     tokens: int
-    """Most tokens in a step. A longer prompt takes several."""
+    """Most tokens in a step. A longer prompt is prefilled in chunks."""
     slots: int
-    """Most tokens in the store. One row alone may pass it."""
+    """Most tokens in the KV cache. A row that runs alone may exceed it."""
     step_cost: int
-    """What a step costs by itself, counted in tokens. It sets how boldly to guess; 0 is never."""
+    """A step's fixed cost, in tokens. The higher, the longer the drafts; 0 means no drafts."""
 
 
 class Segment(NamedTuple):
@@ -35,22 +35,23 @@ class Segment(NamedTuple):
 
     tokens: list[int]
     slots: Slots
-    """Of the whole row so far, ending with those that `tokens` are to fill."""
+    """The KV cache slots of the whole row so far. The last ones are for `tokens` to fill."""
     logits: int
     """How many of the last tokens need logits."""
 
 
 @dataclass(eq=False)
 class Lane:
-    """A row, and the slots of those of its tokens that are computed or planned."""
+    """The scheduler's state for one row: the slots of its computed or planned tokens."""
 
     row: Row
-    memory: Memory
+    ngrams: NgramTable
     slots: Slots = field(default_factory=lambda: NO_SLOTS)
-    guess: Guess = field(default_factory=lambda: Guess([], []))
+    draft: Draft = field(default_factory=lambda: Draft([], []))
 
     @property
     def pending(self) -> int:
+        """How many of the row's tokens have no slot yet."""
         return len(self.row.tokens) - len(self.slots)
 
 
@@ -61,9 +62,10 @@ class Plan(NamedTuple):
 
 
 class Scheduler:
-    """Serves the oldest rows first. When the store is full, the youngest are computed again later.
+    """Continuous batching, oldest rows first.
 
-    Rows share the slots of any tokens that they begin with, unless `share` is false.
+    When the KV cache is full, the youngest rows are preempted, and recomputed later. Rows with a
+    common prefix share its slots, unless `share` is false.
     """
 
     def __init__(self, limits: BatchLimits, *, share: bool = True) -> None:
@@ -72,8 +74,8 @@ class Scheduler:
         self._share = share
         self._lanes: list[Lane] = []
         self._ended: Lane | None = None
-        """The last row to end keeps its slots, as the next prompt may begin in the same way."""
-        self._guesser = Guesser()
+        """The last row to end keeps its slots, as the next prompt may have the same prefix."""
+        self._drafter = NgramDrafter()
 
     def __bool__(self) -> bool:
         return bool(self._lanes)
@@ -85,10 +87,10 @@ class Scheduler:
 
     def add(self, rows: Sequence[Row]) -> None:
         """Queue the rows of one request."""
-        memory: Memory = {}
+        ngrams: NgramTable = {}
         if rows:
-            remember(memory, rows[0].tokens, 0)
-        self._lanes += [Lane(row, memory) for row in rows]
+            index_ngrams(ngrams, rows[0].tokens, 0)
+        self._lanes += [Lane(row, ngrams) for row in rows]
 
     def plan(self) -> Plan:
         starts: dict[Lane, int] = {}
@@ -100,20 +102,20 @@ class Scheduler:
                 starts[lane] = len(lane.slots)
                 spare -= self._extend(lane, min(lane.pending, spare))
         choosing = [lane for lane in starts if not lane.pending]
-        self._guess(choosing, spare)
+        self._add_drafts(choosing, spare)
         return Plan([_segment(lane, start) for lane, start in starts.items()], choosing)
 
     def finish(self, plan: Plan, steps: Sequence[Step]) -> None:
-        """Replace each choosing lane with the rows that it became."""
+        """Replace each lane that chose tokens with its successors: none, one, or several forks."""
         successors: dict[Lane, list[Lane]] = {}
         for lane, step in zip(plan.choosing, steps, strict=True):
-            self._guesser.judge(lane.guess, step.followed)
-            known = len(lane.slots) - len(lane.guess.tokens)
+            self._drafter.update(lane.draft, step.accepted)
+            known = len(lane.slots) - len(lane.draft.tokens)
             successors[lane] = []
             for row in step.rows:
-                remember(lane.memory, row.tokens, known)
+                index_ngrams(lane.ngrams, row.tokens, known)
                 slots = self.pool.share(lane.slots[: len(row.tokens) - 1])
-                successors[lane].append(Lane(row, lane.memory, slots))
+                successors[lane].append(Lane(row, lane.ngrams, slots))
             if self._share and not step.rows:
                 self._forget_ended()
                 slots = self.pool.share(lane.slots[: len(lane.row.prompt.start)])
@@ -122,9 +124,9 @@ class Scheduler:
         self._lanes = [new for lane in self._lanes for new in successors.get(lane, [lane])]
 
     def shrink(self, plan: Plan) -> bool:
-        """After `plan` ran out of memory, start again with less. False if there is no less.
+        """Lower the limits after `plan` ran out of memory. False if they can go no lower.
 
-        The store is taken as lost. Rows keep their tokens, so each is only computed again.
+        The KV cache counts as lost. Rows keep their tokens, and are prefilled again.
         """
         tokens = sum(len(segment.tokens) for segment in plan.segments)
         before = self.limits
@@ -132,11 +134,11 @@ class Scheduler:
             before,
             rows=max(min(before.rows, tokens // 2), 1),
             tokens=max(before.tokens // 2, 1),
-            # A store that is far from full was hardly the cause, and must still hold whole rows.
+            # At most halved: a nearly empty cache was not the cause, and must hold whole rows.
             slots=max(min(before.slots, self.pool.size) * 3 // 4, before.slots // 2),
         )
         self.pool, self._ended = SlotPool(), None
-        self._lanes = [Lane(lane.row, lane.memory) for lane in self._lanes]
+        self._lanes = [Lane(lane.row, lane.ngrams) for lane in self._lanes]
         return tokens > 1 or before.slots > len(plan.segments[0].slots)
 
     @property
@@ -144,7 +146,7 @@ class Scheduler:
         return self.limits.slots - self.pool.used
 
     def _make_room(self, lane: Lane, *, alone: bool) -> bool:
-        """Whether `lane` can run now. A running row may take the slots of younger ones."""
+        """Whether `lane` can run now. A decoding row may preempt younger ones."""
         if self._share and not len(lane.slots):
             lane.slots = self.pool.share(self._computed_prefix(lane.row.tokens[:-1]))
         if lane.pending > 1 and not alone:
@@ -159,7 +161,7 @@ class Scheduler:
         return alone or self._free >= lane.pending
 
     def _computed_prefix(self, tokens: list[int]) -> Slots:
-        """The slots of the longest start of `tokens` that any row has."""
+        """The slots of the longest prefix of `tokens` that is already in the KV cache."""
         best = NO_SLOTS
         for other in [*self._lanes, self._ended] if self._ended else self._lanes:
             theirs, length = other.row.tokens, len(best)
@@ -169,14 +171,17 @@ class Scheduler:
                 best = other.slots[:end]
         return best
 
-    def _guess(self, lanes: Sequence[Lane], spare: int) -> None:
-        """A wrong token costs one token's work. A right one saves its row's share of a step."""
+    def _add_drafts(self, lanes: Sequence[Lane], spare: int) -> None:
+        """Add draft tokens where they are likely to pay.
+
+        A rejected one wastes one token's work. An accepted one saves its row's share of a step.
+        """
         chance = len(lanes) / (len(lanes) + self.limits.step_cost) if lanes else 1
         for lane in lanes:
             row = lane.row
             most = min(spare, self._free, row.prompt.room - row.generated - 1)
-            lane.guess = self._guesser.guess(lane.memory, row.tokens, most, chance)
-            spare -= self._extend(lane, len(lane.guess.tokens))
+            lane.draft = self._drafter.propose(lane.ngrams, row.tokens, most, chance)
+            spare -= self._extend(lane, len(lane.draft.tokens))
 
     def _extend(self, lane: Lane, count: int) -> int:
         if count:
@@ -190,5 +195,5 @@ class Scheduler:
 
 
 def _segment(lane: Lane, start: int) -> Segment:
-    tokens = lane.row.tokens[start : len(lane.slots)] + lane.guess.tokens
-    return Segment(tokens, lane.slots, 0 if lane.pending > 0 else 1 + len(lane.guess.tokens))
+    tokens = lane.row.tokens[start : len(lane.slots)] + lane.draft.tokens
+    return Segment(tokens, lane.slots, 0 if lane.pending > 0 else 1 + len(lane.draft.tokens))

@@ -1,4 +1,4 @@
-"""Who uses which slot of the key-value store. A slot holds one token."""
+"""Allocates the slots of the KV cache. A slot holds one token's keys and values."""
 
 from typing import TypeAlias
 
@@ -11,13 +11,13 @@ NO_SLOTS: Slots = np.zeros(0, np.int32)
 
 
 class SlotPool:
-    """Counts the rows that use each slot, so that a fork or a common prefix copies nothing."""
+    """Reference-counts slots, so that forks and common prefixes share them without a copy."""
 
     def __init__(self) -> None:
-        self._users = np.zeros(0, np.int32)
+        self._references = np.zeros(0, np.int32)
         self._free: list[int] = []
         self.size = 0
-        """How many slots the store must have. Freed slots are used again before it grows."""
+        """How many slots the KV cache must have. Freed slots are reused before it grows."""
 
     @property
     def used(self) -> int:
@@ -27,14 +27,14 @@ class SlotPool:
         taken = [self._free.pop() for _ in range(min(count, len(self._free)))]
         fresh = range(self.size, self.size + count - len(taken))
         self.size += len(fresh)
-        if self.size > len(self._users):
-            self._users = np.pad(self._users, (0, self.size))
+        if self.size > len(self._references):
+            self._references = np.pad(self._references, (0, self.size))
         return self.share(np.array([*taken, *fresh], np.int32))
 
     def share(self, slots: Slots) -> Slots:
-        self._users[slots] += 1
+        self._references[slots] += 1
         return slots
 
     def release(self, slots: Slots) -> None:
-        self._users[slots] -= 1
-        self._free += slots[self._users[slots] == 0][::-1].tolist()
+        self._references[slots] -= 1
+        self._free += slots[self._references[slots] == 0][::-1].tolist()

@@ -1,4 +1,4 @@
-"""A model's own tokenizer: the exact ids of a prompt, and the room that it leaves."""
+"""Encodes prompts with a model's own tokenizer, and works out how many new tokens fit."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -41,15 +41,16 @@ class Encoded:
     start: tuple[int, ...]
     """What the output continues: `ids`, or the start token of an encoder-decoder model."""
     room: int
+    """The most tokens that may be generated."""
     limit: Literal["length", "context"]
-    """What sets `room`."""
+    """Which limit sets `room`, and so the finish reason on reaching it."""
 
     def rendered(self) -> Rendered:
         return Rendered(self.text, len(self.ids), self.room)
 
 
 class Tokenizer:
-    """Needs transformers, and no ML framework. Safe to use from several threads."""
+    """Wraps transformers' tokenizer, without an ML framework. Safe for several threads."""
 
     def __init__(self, files: ModelFiles, settings: LoadSettings, config: Mapping[str, Any]):
         """`config` is the content of the model's `config.json`, with any overrides."""
@@ -75,7 +76,7 @@ class Tokenizer:
         self.is_byte = lru_cache(maxsize=1 << 14)(self._is_byte)
 
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> dict[str, Entry]:
-        """The context and the chat template. Raises if the settings do not suit this model."""
+        """Entries for the context size and chat template. Raises if a setting does not suit."""
         self._check_ids(config)
         entries = {}
         if self.context:
@@ -88,7 +89,7 @@ class Tokenizer:
     def encode(
         self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Encoded:
-        """Never cuts a prompt: one that does not fit has a `room` below 1."""
+        """Tokenize `prompt`. It is never truncated: if it does not fit, `room` is below 1."""
         text = prompt if isinstance(prompt, str) else self._chat_text(prompt, decoding)
         # A chat template writes the special tokens that the model expects, and no others.
         ids = self._ids(text, add_special=isinstance(prompt, str)) or self._empty_prompt(config)

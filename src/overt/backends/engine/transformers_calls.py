@@ -1,4 +1,4 @@
-"""What every call into transformers shares: where the files are, quiet, and clear errors."""
+"""Helpers for calling transformers: locate files, silence its output, and explain errors."""
 
 import errno
 import threading
@@ -30,7 +30,7 @@ def location(files: ModelFiles, settings: LoadSettings) -> dict[str, Any]:
 class _Quiet:
     """Silences transformers while any thread is inside.
 
-    Its warnings speak of defaults that Overt does not use, and its bars tear Overt's own.
+    Its warnings speak of defaults that Overt does not use, and its progress bars garble Overt's.
     """
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ quiet = _Quiet()
 
 @contextmanager
 def reading(what: str, hint: str) -> Iterator[None]:
-    """Load `what` quietly, and turn any failure into an error that says whose fault it is."""
+    """Load `what` quietly, and turn any failure into an `InputError` or a `MachineError`."""
     try:
         with quiet:
             yield
@@ -87,7 +87,7 @@ def reading(what: str, hint: str) -> Iterator[None]:
         if is_out_of_memory(error):
             hint = "free some memory, or pass --precision bfloat16"
             raise MachineError(message, hint) from error
-        if _is_transfer_fault(error):
+        if _is_download_failure(error):
             raise MachineError(message, "check the network and the disk, and try again") from error
         raise InputError(message, hint) from error
 
@@ -99,7 +99,7 @@ def summary(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an error class for it; the other allocators say so in words."""
+    """Whether an allocation failed. Only CUDA has a class for that, so check the message too."""
     words = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
     said = isinstance(error, RuntimeError) and any(word in str(error).lower() for word in words)
     return said or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
@@ -112,8 +112,8 @@ def no_memory(error: BaseException) -> MachineError:
     )
 
 
-def _is_transfer_fault(error: BaseException | None) -> bool:
-    """transformers wraps a failed download in the same `OSError` as a missing file."""
+def _is_download_failure(error: BaseException | None) -> bool:
+    """Whether a download failed. transformers raises the same `OSError` for a missing file."""
     from httpx2 import TransportError
     from huggingface_hub.errors import LocalEntryNotFoundError
 

@@ -1,8 +1,8 @@
 """Which checkpoints KerasHub computes as transformers does. Imports no framework.
 
-KerasHub's converters read some keys of `config.json` and pass over the others, so a model with,
+KerasHub's converters read some keys of `config.json` and ignore the others, so a model with,
 say, another rotary scaling would load and then write other text. Each architecture here lists the
-values that KerasHub takes for granted, and a model with other values is refused.
+values that KerasHub assumes, and a model with other values is refused.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from overt.errors import InputError
 from overt.settings.layers import show
 
-Config: TypeAlias = Mapping[str, Any]
+ModelConfig: TypeAlias = Mapping[str, Any]
 """A model's `config.json`, with transformers' defaults filled in."""
 
 Assumptions: TypeAlias = dict[str, tuple[Any, ...]]
@@ -22,7 +22,7 @@ _USE_TORCH = "pass --backend torch"
 _TANH_GELU = ("gelu_new", "gelu_pytorch_tanh")
 
 
-def _gpt2(config: Config) -> Assumptions:
+def _gpt2(config: ModelConfig) -> Assumptions:
     return {
         "activation_function": _TANH_GELU,
         "n_inner": (None, 4 * config["n_embd"]),
@@ -32,7 +32,7 @@ def _gpt2(config: Config) -> Assumptions:
     }
 
 
-def _qwen3(_: Config) -> Assumptions:
+def _qwen3(_: ModelConfig) -> Assumptions:
     return {
         "hidden_act": ("silu",),
         "rope_type": ("default",),
@@ -43,23 +43,23 @@ def _qwen3(_: Config) -> Assumptions:
     }
 
 
-def _qwen2(config: Config) -> Assumptions:
+def _qwen2(config: ModelConfig) -> Assumptions:
     return {**_qwen3(config), "head_dim": (None, _even_head_dim(config))}
 
 
-def _llama(config: Config) -> Assumptions:
+def _llama(config: ModelConfig) -> Assumptions:
     return {**_qwen2(config), "rope_type": ("default", "llama3")}
 
 
-def _mistral(config: Config) -> Assumptions:
+def _mistral(config: ModelConfig) -> Assumptions:
     return {**_qwen2(config), "sliding_window": (None, config["max_position_embeddings"])}
 
 
-def _mixtral(config: Config) -> Assumptions:
+def _mixtral(config: ModelConfig) -> Assumptions:
     return {**_qwen2(config), "tie_word_embeddings": (False,)}
 
 
-def _gemma(config: Config) -> Assumptions:
+def _gemma(config: ModelConfig) -> Assumptions:
     alternating = ["sliding_attention", "full_attention"] * config["num_hidden_layers"]
     return {
         **_qwen3(config),
@@ -73,7 +73,7 @@ def _gemma(config: Config) -> Assumptions:
     }
 
 
-def _even_head_dim(config: Config) -> int:
+def _even_head_dim(config: ModelConfig) -> int:
     return int(config["hidden_size"] // config["num_attention_heads"])
 
 
@@ -82,7 +82,7 @@ class Architecture:
     """How KerasHub runs one `model_type`."""
 
     model_class: str
-    assumptions: Callable[[Config], Assumptions]
+    assumptions: Callable[[ModelConfig], Assumptions]
     convert_as: str | None = None
     """The `model_type` whose converter to use, if not its own."""
 
@@ -109,7 +109,7 @@ def check_model_type(model: str, model_type: object) -> None:
         )
 
 
-def check_assumptions(model: str, config: Config) -> None:
+def check_assumptions(model: str, config: ModelConfig) -> None:
     """Raise unless KerasHub computes the network that `config` describes."""
     facts = {**config, **(config.get("rope_parameters") or {})}
     assumed = ARCHITECTURES[config["model_type"]].assumptions(config)
@@ -126,7 +126,7 @@ def check_assumptions(model: str, config: Config) -> None:
         )
 
 
-def converter_config(config: Config) -> dict[str, Any]:
+def converter_config(config: ModelConfig) -> dict[str, Any]:
     """`config` as KerasHub's converters read it."""
     model_type = config["model_type"]
     written = {**config, "model_type": ARCHITECTURES[model_type].convert_as or model_type}
@@ -136,11 +136,11 @@ def converter_config(config: Config) -> dict[str, Any]:
     return written
 
 
-def norm_epsilon(config: Config) -> float:
+def norm_epsilon(config: ModelConfig) -> float:
     return float(config["layer_norm_epsilon" if config["model_type"] == "gpt2" else "rms_norm_eps"])
 
 
-def key_value_shape(config: Config) -> tuple[int, int, int]:
+def key_value_shape(config: ModelConfig) -> tuple[int, int, int]:
     """The layers, the key-value heads, and the size of a head."""
     if config["model_type"] == "gpt2":
         return config["n_layer"], config["n_head"], config["n_embd"] // config["n_head"]

@@ -32,7 +32,7 @@ _LIBRARIES = ("keras", "keras-hub", "transformers", "tokenizers")
 
 
 class KerasBackend:
-    """KerasHub computes the logits. Tokens, rules and draws are handled as for PyTorch."""
+    """KerasHub computes the logits. The engine does the rest, as it does for PyTorch."""
 
     def __init__(self, files: ModelFiles, settings: LoadSettings) -> None:
         start_transformers()

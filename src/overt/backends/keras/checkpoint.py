@@ -8,7 +8,7 @@ from pathlib import Path
 
 from overt.backends.engine.transformers_calls import location, reading
 from overt.backends.keras.architectures import (
-    Config,
+    ModelConfig,
     check_assumptions,
     check_model_type,
     converter_config,
@@ -21,7 +21,7 @@ _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 
 
-def read_config(files: ModelFiles, settings: LoadSettings) -> Config:
+def read_config(files: ModelFiles, settings: LoadSettings) -> ModelConfig:
     """The model's config, if KerasHub can compute that model."""
     stored = files.read_json("config.json") or {}
     check_model_type(files.label(), stored.get("model_type"))
@@ -33,7 +33,7 @@ def read_config(files: ModelFiles, settings: LoadSettings) -> Config:
     with reading(files.label("config.json"), "check that file"):
         from transformers import AutoConfig
 
-        config: Config = AutoConfig.from_pretrained(
+        config: ModelConfig = AutoConfig.from_pretrained(
             files.name, **location(files, settings)
         ).to_dict()
     check_assumptions(files.label(), config)
@@ -41,7 +41,7 @@ def read_config(files: ModelFiles, settings: LoadSettings) -> Config:
 
 
 @contextmanager
-def staged(files: ModelFiles, config: Config) -> Iterator[Path]:
+def staged(files: ModelFiles, config: ModelConfig) -> Iterator[Path]:
     """A temporary folder with `config` and links to the weights.
 
     KerasHub's own `hf://` addresses cannot name a commit, a subfolder or a token.

@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 
 from overt.errors import InputError
 
-Tensor: TypeAlias = Any
-Forward: TypeAlias = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+FrameworkArray: TypeAlias = Any
+Forward: TypeAlias = Callable[
+    [FrameworkArray, FrameworkArray, FrameworkArray], tuple[FrameworkArray, FrameworkArray]
+]
 """Takes the tokens, the cache and the first token's position; gives logits and the new cache."""
 
 
@@ -69,7 +71,7 @@ def find_device(framework: str, wanted: str) -> str:
 
 
 def _devices(framework: str) -> list[str]:
-    """Accelerators first."""
+    """The devices that `framework` finds, accelerators first."""
     if framework == "jax":
         import jax
 
@@ -83,12 +85,14 @@ def _devices(framework: str) -> list[str]:
 
 
 def compile_for_jax(forward: Forward, variables: Sequence[Any]) -> Forward:
-    """Compiled anew for each shape. A call uses up the cache that it is given."""
+    """JIT-compile `forward`, anew for each shape. Its cache argument is donated, so is lost."""
     import jax
     import keras
 
     # As arguments, the weights are not copied into each compiled program.
-    def pure(weights: list[Tensor], *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def pure(
+        weights: list[FrameworkArray], *inputs: FrameworkArray
+    ) -> tuple[FrameworkArray, FrameworkArray]:
         scope = keras.StatelessScope(state_mapping=list(zip(variables, weights, strict=True)))
         # By default, a GPU or TPU multiplies float32 matrices with fewer bits.
         with scope, jax.default_matmul_precision("highest"):
@@ -100,7 +104,7 @@ def compile_for_jax(forward: Forward, variables: Sequence[Any]) -> Forward:
 
 
 def compile_for_tensorflow(forward: Forward, cache: Sequence[int | None], dtype: str) -> Forward:
-    """One graph for every shape. XLA would take minutes to compile a deep model for each."""
+    """Trace `forward` into one graph for all shapes. XLA would take minutes for each shape."""
     import tensorflow as tf
 
     # By default, a GPU multiplies float32 matrices with fewer bits.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def decode(network: "Network", decoder: Decoder, job: Job, most_rows: int) -> Iterator[Completion]:
     """All completions of `job`, computing at most `most_rows` rows at once."""
     share = job.decoding.share_rows
-    # Greedy samples that share a row never part.
+    # Greedy samples that share a row never fork.
     one_row = share and not job.config.do_sample
     batch: list[Row] = []
     reserved = 0
@@ -45,11 +45,11 @@ def _in_pieces(requests: Iterable[Request], most_samples: int) -> Iterator[Reque
 def _decode_batch(
     network: "Network", decoder: Decoder, rows: Sequence[Row]
 ) -> Iterator[Completion]:
-    """Start where the shortest prompt ends. A longer prompt is read on, a token at each step."""
+    """Prefill to the shortest prompt's length. Longer prompts are then fed a token per step."""
     position = min(len(row.tokens) for row in rows) - 1
     starts = [tuple(row.tokens[:position]) for row in rows]
     distinct = list(dict.fromkeys(starts))
-    cache = network.join([network.read(start) for start in distinct])
+    cache = network.join([network.prefill(start) for start in distinct])
     parents = [distinct.index(start) for start in starts]
     while rows:
         tokens = [row.tokens[position] for row in rows]

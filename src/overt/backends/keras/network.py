@@ -1,18 +1,24 @@
-"""A KerasHub model that reads tokens into a key-value cache and gives the next logits."""
+"""Prefill and decode steps of a KerasHub model. Import this module after `start_keras`."""
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
+import keras_hub
 import numpy as np
 from numpy.typing import NDArray
 
 from overt.backends.engine.tokenizer import context_size
-from overt.backends.keras.architectures import Config, key_value_shape
-from overt.backends.keras.frameworks import Tensor, compile_for_jax, compile_for_tensorflow
-from overt.backends.keras.weights import load_model
+from overt.backends.keras.architectures import (
+    ARCHITECTURES,
+    ModelConfig,
+    key_value_shape,
+    norm_epsilon,
+)
+from overt.backends.keras.frameworks import FrameworkArray, compile_for_jax, compile_for_tensorflow
 
 _CHUNK = 64
 _SMALLEST_STATIC_CACHE = 256
@@ -20,27 +26,27 @@ _POSITION_AXIS = 3
 
 
 class Network:
-    """Import this module after `start_keras`.
+    """A KerasHub model, compiled. Its KV cache is passed in and out of each call.
 
     A cache has the axes (row, layer, key or value, position, head, feature). KerasHub writes all
     its rows at one position, and masks what lies after that. JAX takes seconds to compile each
     shape, so there the counts of rows and positions are powers of two.
     """
 
-    def __init__(self, folder: Path, config: Config, dtype: str, device: str) -> None:
+    def __init__(self, folder: Path, config: ModelConfig, dtype: str, device: str) -> None:
         self._dtype, self._device = dtype, device
         self._context = context_size(config) or sys.maxsize
         self._layers, *self._heads = key_value_shape(config)
         with keras.device(device):
-            self._model = load_model(folder, config, dtype)
+            self._model = _load_model(folder, config, dtype)
         self._static = keras.config.backend() == "jax"
         if self._static:
             self._compiled = compile_for_jax(self._forward, self._model.variables)
         else:
             self._compiled = compile_for_tensorflow(self._forward, self._shape(None, None), dtype)
 
-    def read(self, tokens: Sequence[int]) -> Tensor:
-        """A cache of one row that holds `tokens`."""
+    def prefill(self, tokens: Sequence[int]) -> FrameworkArray:
+        """A KV cache of one row that holds `tokens`, computed in chunks."""
         size = self._size_for(len(tokens) + 1)
         width = min(_CHUNK, size)
         padded = _padded(tokens, size)[None]
@@ -52,12 +58,12 @@ class Network:
                 _, cache = self._compiled(padded[:, start : start + width], cache, np.int32(start))
         return cache
 
-    def join(self, caches: Sequence[Tensor]) -> Tensor:
+    def join(self, caches: Sequence[FrameworkArray]) -> FrameworkArray:
         """One cache with the rows of `caches`, which hold equally many tokens."""
         with keras.device(self._device):
             return keras.ops.concatenate(list(caches), axis=0)
 
-    def select(self, cache: Tensor, rows: Sequence[int]) -> Tensor:
+    def select(self, cache: FrameworkArray, rows: Sequence[int]) -> FrameworkArray:
         """A cache that starts with these rows, which may repeat. It may have spare rows."""
         count = _power_of_two(len(rows)) if self._static else len(rows)
         if count == cache.shape[0] and list(rows) == list(range(len(rows))):
@@ -66,9 +72,9 @@ class Network:
             return keras.ops.take(cache, _padded(rows, count), axis=0)
 
     def step(
-        self, tokens: Sequence[int], cache: Tensor, position: int
-    ) -> tuple[NDArray[np.float32], Tensor]:
-        """Put one token in each row. Gives the logits for the next, and the cache to go on with."""
+        self, tokens: Sequence[int], cache: FrameworkArray, position: int
+    ) -> tuple[NDArray[np.float32], FrameworkArray]:
+        """Decode one token in each row. Returns the next token's logits and the new cache."""
         with keras.device(self._device):
             if (size := cache.shape[_POSITION_AXIS]) <= position:
                 margins = [(0, 0)] * len(cache.shape)
@@ -78,7 +84,9 @@ class Network:
             logits, cache = self._compiled(column, cache, np.int32(position))
         return np.array(logits)[: len(tokens)], cache
 
-    def _forward(self, tokens: Tensor, cache: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
+    def _forward(
+        self, tokens: FrameworkArray, cache: FrameworkArray, position: FrameworkArray
+    ) -> tuple[FrameworkArray, FrameworkArray]:
         _, hidden, cache = self._model.call_with_cache(tokens, cache, position)
         # The compiler drops the unused logits of the other positions.
         logits = self._model.backbone.token_embedding(hidden[:, -1:], reverse=True)
@@ -88,7 +96,7 @@ class Network:
         return (rows, self._layers, 2, size, *self._heads)
 
     def _size_for(self, tokens: int) -> int:
-        """A step takes time in proportion to the size, so it is as tight as compiling allows."""
+        """The cache length for `tokens`, rounded up little, as a step's time grows with it."""
         if self._static:
             return min(max(_power_of_two(tokens), _SMALLEST_STATIC_CACHE), self._context)
         return min(math.ceil(tokens / _CHUNK) * _CHUNK, self._context)
@@ -100,3 +108,25 @@ def _power_of_two(at_least: int) -> int:
 
 def _padded(numbers: Sequence[int], length: int) -> NDArray[np.int32]:
     return np.array([*numbers, *[0] * (length - len(numbers))], "int32")
+
+
+def _load_model(folder: Path, config: ModelConfig, dtype: str) -> Any:
+    """KerasHub's causal model, with the checkpoint's weights in `dtype`."""
+    # This scope defers initialising variables until it ends, so the checkpoint's values can replace
+    # the random initialisers, which JAX would compile anew for each shape.
+    with keras.StatelessScope() as scope:
+        backbone = keras_hub.models.Backbone.from_preset(str(folder), dtype=dtype)
+        for weight in backbone.weights:
+            if (value := scope.get_current_value(weight)) is None:
+                raise ValueError(f"KerasHub reads nothing into {weight.path}")
+            weight._initializer = _constant(value)
+    # Several converters and layers put an epsilon of their own in place of the model's.
+    for layer in backbone._flatten_layers():
+        if hasattr(layer, "epsilon"):
+            layer.epsilon = norm_epsilon(config)
+    model_class = getattr(keras_hub.models, ARCHITECTURES[config["model_type"]].model_class)
+    return model_class(backbone=backbone, preprocessor=None, compile=False)
+
+
+def _constant(value: FrameworkArray) -> Callable[..., FrameworkArray]:
+    return lambda shape, dtype: value

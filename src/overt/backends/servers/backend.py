@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 
 from overt.backends.protocol import Description, Job, Rendered
 from overt.backends.servers.connection import Connection, RequestFailed
-from overt.backends.servers.dialect import Call, Dialect, Json, Reply, Served, fact, server_seed
+from overt.backends.servers.dialect import Call, Dialect, Json, Reply, ServerInfo, fact, server_seed
 from overt.backends.servers.dispatch import dispatch
 from overt.backends.stops import find_stop
 from overt.backends.support import SupportRule, mark, refuse_unsupported
@@ -23,15 +23,15 @@ logger = logging.getLogger(__name__)
 
 
 class ServerBackend:
-    """Opening one sends nothing. Every other method may."""
+    """Follows `overt.backends.protocol.Backend`. The constructor sends no request."""
 
     def __init__(self, dialect: Dialect, model: str, base_url: str, settings: LoadSettings) -> None:
         self._dialect, self._settings = dialect, settings
         self._model = settings.served_model_name or model
         self._root = dialect.root(base_url)
         self._connection = Connection(self._root, settings, dialect.key_env)
-        self._served: Served | None = None
-        self._rewordings: dict[str, Callable[[Json], Json]] = {}
+        self._info: ServerInfo | None = None
+        self._rewrites: dict[str, Callable[[Json], Json]] = {}
         self._lock = threading.Lock()
         self._rendered = lru_cache(maxsize=4096)(self._ask_rendering)
 
@@ -39,10 +39,10 @@ class ServerBackend:
         self._inspected()
 
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
-        served = self._checked(config, decoding)
-        context = {"context_size": fact(served.context)} if served.context else {}
-        libraries = {self._dialect.name: served.version} if served.version else {}
-        return Description({**context, **served.facts}, libraries)
+        info = self._checked(config, decoding)
+        context = {"context_size": fact(info.context)} if info.context else {}
+        libraries = {self._dialect.name: info.version} if info.version else {}
+        return Description({**context, **info.facts}, libraries)
 
     def render(
         self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
@@ -62,7 +62,7 @@ class ServerBackend:
 
     def generate(self, job: Job) -> Generator[Completion, None, None]:
         self._checked(job.config, job.decoding)
-        with self._in_dialect():
+        with self._parsing():
             stops = job.config.stop_strings
             stop_tokens = self._dialect.stop_tokens(self._model, stops, self._connection.ask)
         complete = partial(self._complete, job, stop_tokens)
@@ -74,22 +74,22 @@ class ServerBackend:
     def close(self) -> None:
         self._connection.close()
 
-    def _inspected(self) -> Served:
+    def _inspected(self) -> ServerInfo:
         with self._lock:
-            if self._served is None:
-                with self._in_dialect():
-                    self._served = self._dialect.inspect(self._model, self._connection.ask)
-            return self._served
+            if self._info is None:
+                with self._parsing():
+                    self._info = self._dialect.inspect(self._model, self._connection.ask)
+            return self._info
 
-    def _checked(self, config: GenerationSettings, decoding: DecodeSettings) -> Served:
-        served = self._inspected()
-        ignored = {name: SupportRule("unsupported", why) for name, why in served.ignored.items()}
+    def _checked(self, config: GenerationSettings, decoding: DecodeSettings) -> ServerInfo:
+        info = self._inspected()
+        ignored = {name: SupportRule("unsupported", why) for name, why in info.ignored.items()}
         entries = mark({**self._dialect.rules, **ignored}, config, decoding)
         refuse_unsupported(self._dialect.name, entries)
-        return served
+        return info
 
     def _ask_rendering(self, prompt: Prompt) -> Rendered:
-        with self._in_dialect():
+        with self._parsing():
             return self._dialect.render(self._model, prompt, self._connection.ask)
 
     def _complete(
@@ -112,9 +112,9 @@ class ServerBackend:
         try:
             reply = self._reply(call, ended)
         except RequestFailed as failure:
-            if not self._dialect.prompt_is_too_long(failure.told):
+            if not self._dialect.prompt_is_too_long(failure.detail):
                 raise
-            logger.warning("problem %s does not fit: %s", request.problem_id, failure.told)
+            logger.warning("problem %s does not fit: %s", request.problem_id, failure.detail)
             return Completion(*sample_id, "", "context", rendered.tokens, 0)
         reply = _finished(reply, call)
         counts = reply.prompt_tokens, reply.completion_tokens
@@ -122,37 +122,37 @@ class ServerBackend:
 
     def _reply(self, call: Call, ended: threading.Event) -> Reply:
         route, body = self._dialect.request(call)
-        answer = self._send_reworded(route, body, ended)
-        with self._in_dialect():
+        answer = self._send_with_rewrites(route, body, ended)
+        with self._parsing():
             reply = self._dialect.reply(call, answer, self._connection.ask)
             if not isinstance(reply.text, str):
                 raise TypeError("the text is no string")
         return reply
 
-    def _send_reworded(self, route: str, body: Json, ended: threading.Event) -> Json:
-        """Send `body`, in other words if the server refuses these, and keep the words that work."""
+    def _send_with_rewrites(self, route: str, body: Json, ended: threading.Event) -> Json:
+        """Send `body`. If it is rejected, try the dialect's rewrites, and keep those that work."""
         with self._lock:
-            tried = dict(self._rewordings)
-        for reword in tried.values():
-            body = reword(body)
+            tried = dict(self._rewrites)
+        for rewrite in tried.values():
+            body = rewrite(body)
         while True:
             try:
                 answer = self._connection.send(route, body, ended)
                 break
             except RequestFailed as failure:
-                found = failure.status in (400, 422) and self._dialect.rewording(failure.told)
+                found = failure.status in (400, 422) and self._dialect.rewrite_for(failure.detail)
                 if not found or found[1](body) == body:
                     raise
-                notice, reword = found
-                tried[notice], body = reword, reword(body)
+                notice, rewrite = found
+                tried[notice], body = rewrite, rewrite(body)
         with self._lock:
-            for notice in tried.keys() - self._rewordings.keys():
+            for notice in tried.keys() - self._rewrites.keys():
                 logger.warning("%s", notice)
-            self._rewordings |= tried
+            self._rewrites |= tried
         return answer
 
     @contextmanager
-    def _in_dialect(self) -> Iterator[None]:
+    def _parsing(self) -> Iterator[None]:
         """Report an answer of the wrong shape as the server's fault."""
         try:
             yield

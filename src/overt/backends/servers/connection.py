@@ -29,13 +29,13 @@ class RequestFailed(ServerError):
     """A request got no usable answer."""
 
     status: int | None = None
-    told: str = ""
+    detail: str = ""
     """What the server said, without the key."""
     pause: float | None = None
     """Seconds that the server asked us to wait."""
-    passing: bool = False
+    retryable: bool = False
     """The same request may work in a moment."""
-    general: bool = False
+    fatal: bool = False
     """Any other request would fail in the same way."""
 
 
@@ -43,7 +43,7 @@ def read_key(settings: LoadSettings, usual_env: str | None = None) -> str | None
     """The key in `api_key_env`, or else in the server's usual variable."""
     key = os.environ.get(settings.api_key_env or usual_env or "", "").strip()
     if settings.api_key_env and not key:
-        # The message leaves the name out, as a key typed in its place would look the same.
+        # The message leaves the name out, in case the user typed the key itself there.
         raise InputError(
             "the environment variable that api_key_env names is not set",
             "export MY_KEY=..., and pass its name, not the key: --api_key_env MY_KEY",
@@ -84,7 +84,7 @@ class Connection:
                 raise RequestFailed("the request was given up")
 
         retrying = Retrying(
-            retry=retry_if_exception(lambda e: isinstance(e, RequestFailed) and e.passing),
+            retry=retry_if_exception(lambda e: isinstance(e, RequestFailed) and e.retryable),
             stop=stop_after_attempt(1 + self._settings.max_retries),
             wait=_pause,
             sleep=sleep,
@@ -121,7 +121,7 @@ class Connection:
         answer = _parsed(response)
         if not isinstance(answer, dict) or answer.get("error"):
             failure = RequestFailed(
-                f"{url} gave an answer that cannot be used: {self._told(response)}",
+                f"{url} gave an answer that cannot be used: {self._detail(response)}",
                 "check --base_url and --backend, and the server's log",
             )
             failure.status = response.status_code
@@ -139,18 +139,18 @@ class Connection:
             f"cannot reach {url}: {self._without_key(str(error)) or type(error).__name__}",
             "check that the server is running, and that --base_url is its address",
         )
-        failure.passing = isinstance(error, httpx2.TransportError)
-        failure.general = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+        failure.retryable = isinstance(error, httpx2.TransportError)
+        failure.fatal = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
         return failure
 
     def _refusal(self, url: str, response: httpx2.Response) -> RequestFailed:
-        status, told, pause = response.status_code, self._told(response), _retry_after(response)
+        status, detail, pause = response.status_code, self._detail(response), _retry_after(response)
         too_long = pause is not None and pause > _LONGEST_PAUSE
         hint = f"try again in {pause:.0f} seconds, as it asks" if too_long else self._hint(status)
-        failure = RequestFailed(f"{url} answered {status}: {told}", hint)
-        failure.status, failure.told, failure.pause = status, told, pause
-        failure.general = too_long or status < 400 or status in (401, 402, 403, 404, 405, 501)
-        failure.passing = not failure.general and (status in (408, 429) or status >= 500)
+        failure = RequestFailed(f"{url} answered {status}: {detail}", hint)
+        failure.status, failure.detail, failure.pause = status, detail, pause
+        failure.fatal = too_long or status < 400 or status in (401, 402, 403, 404, 405, 501)
+        failure.retryable = not failure.fatal and (status in (408, 429) or status >= 500)
         return failure
 
     def _hint(self, status: int) -> str:
@@ -170,20 +170,20 @@ class Connection:
             return "lower --max_requests, raise --max_retries, or check your quota"
         return "see the server's log" if status >= 500 else "change what the server names"
 
-    def _told(self, response: httpx2.Response) -> str:
-        """The server's own words, which each server nests in its own way."""
-        told = _parsed(response) or response.text
+    def _detail(self, response: httpx2.Response) -> str:
+        """The server's error message, which each server nests in its own way."""
+        detail = _parsed(response) or response.text
         for key in ("error", "message", "detail"):
-            if isinstance(told, dict) and told.get(key):
-                told = told[key]
-        words = self._without_key(told if isinstance(told, str) else json.dumps(told)).split()
+            if isinstance(detail, dict) and detail.get(key):
+                detail = detail[key]
+        words = self._without_key(detail if isinstance(detail, str) else json.dumps(detail)).split()
         return "".join(filter(str.isprintable, " ".join(words)))[:500] or response.reason_phrase
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, HIDDEN) if self._key else text
 
     def _announce_retry(self, state: RetryCallState) -> None:
-        """The requests in flight tend to fail together, and one warning speaks for all."""
+        """Warn of a retry, once per pause, as the requests in flight tend to fail together."""
         if time.monotonic() < self._quiet_until:
             return
         self._quiet_until = time.monotonic() + state.upcoming_sleep
@@ -215,7 +215,7 @@ def _pause(state: RetryCallState) -> float:
 
 
 def _retry_after(response: httpx2.Response) -> float | None:
-    """The header holds seconds or a date."""
+    """The seconds to wait, from a `Retry-After` header that holds seconds or a date."""
     value = response.headers.get("Retry-After", "")
     try:
         if value.replace(".", "", 1).isdecimal():

@@ -21,7 +21,7 @@ from overt.settings.layers import Entry
 Json: TypeAlias = dict[str, Any]
 
 WHOLE_CONTEXT = 2**20
-"""A penalty window that holds any prompt. Some servers read -1 as everything, others as off."""
+"""A penalty window that covers any prompt. Some servers read -1 as everything, others as off."""
 
 
 class Ask(Protocol):
@@ -32,7 +32,7 @@ class Ask(Protocol):
 
 @dataclass(frozen=True)
 class Call:
-    """One sample, as it is asked of a server."""
+    """Everything that is needed to request one sample from a server."""
 
     model: str
     prompt: Prompt
@@ -57,14 +57,14 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Served:
-    """What a server tells of itself and of its model."""
+class ServerInfo:
+    """What a server reports about itself and its model."""
 
     version: str | None = None
     context: int | None = None
     facts: Mapping[str, Entry] = field(default_factory=dict)
     ignored: Mapping[str, str] = field(default_factory=dict)
-    """Settings that this version takes and ignores, each with the reason."""
+    """Settings that this version accepts but ignores, each with the reason."""
 
 
 class Dialect(ABC):
@@ -89,17 +89,18 @@ class Dialect(ABC):
 
     @abstractmethod
     def request(self, call: Call) -> tuple[str, Json]:
-        """The route, and a body that leaves the server no value to fill in."""
+        """The route and the body. The body holds neutral values too, to override the server's."""
 
     @abstractmethod
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply: ...
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+        """Read the server's `answer` to `call`."""
 
     def root(self, base_url: str) -> str:
-        """What the routes are appended to."""
+        """The URL that routes are appended to."""
         return base_url.rstrip("/").removesuffix("/v1")
 
-    def inspect(self, model: str, ask: Ask) -> Served:
-        return Served()
+    def inspect(self, model: str, ask: Ask) -> ServerInfo:
+        return ServerInfo()
 
     def render(self, model: str, prompt: Prompt, ask: Ask) -> Rendered:
         """The text that the model gets, and its count of tokens, as far as the server tells."""
@@ -108,15 +109,18 @@ class Dialect(ABC):
         return Rendered("\n".join(f"[{turn.role}]\n{turn.content}" for turn in prompt))
 
     def stop_tokens(self, model: str, stops: tuple[str, ...], ask: Ask) -> tuple[int, ...]:
-        """A special token such as <file_sep> may leave no text for a stop string to match."""
+        """The ids of stop strings that are special tokens, which may leave no text to match."""
         return ()
 
     def prompt_is_too_long(self, refusal: str) -> bool:
         """Whether a refusal says that the prompt alone overflows the context."""
         return False
 
-    def rewording(self, refusal: str) -> tuple[str, Callable[[Json], Json]] | None:
-        """If other words may get what was refused: a notice, and the change to each body."""
+    def rewrite_for(self, refusal: str) -> tuple[str, Callable[[Json], Json]] | None:
+        """If the server rejected a field that can be renamed or dropped, say how.
+
+        Returns a warning, and a function that rewrites the body of a request.
+        """
         return None
 
 
@@ -151,7 +155,7 @@ def server_rules(sent: str, **others: SupportRule) -> SupportRules:
 
 
 def server_seed(seed: int, sample: SampleId) -> int:
-    """Every server takes a signed 32-bit seed, and reads a negative one as a random one."""
+    """A sample's seed in 31 bits. Servers take a signed 32-bit seed; negative means random."""
     return sample_seed(seed, sample) % 2**31
 
 

@@ -22,7 +22,7 @@ _PROBLEMS_FAILING_IN_A_ROW = 10
 
 
 class Failures:
-    """One bad prompt must not end a job, and a server that refuses everything must."""
+    """Counts failed requests, to skip a bad prompt but end the job if all prompts fail."""
 
     def __init__(self) -> None:
         self.error: Exception | None = None
@@ -46,8 +46,8 @@ class Failures:
         self._in_a_row.add(problem)
         self._count += 1
         self.error = error
-        general = isinstance(error, RequestFailed) and error.general
-        if general or not isinstance(error, ServerError):
+        fatal = isinstance(error, RequestFailed) and error.fatal
+        if fatal or not isinstance(error, ServerError):
             self.ended.set()
             return
         if self._of_problem[problem] == 1:

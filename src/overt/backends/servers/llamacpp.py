@@ -8,7 +8,7 @@ from overt.backends.servers.dialect import (
     Dialect,
     Json,
     Reply,
-    Served,
+    ServerInfo,
     fact,
     prompt_field,
     sampling_values,
@@ -74,13 +74,13 @@ class LlamaCpp(Dialect):
             tokens, count = tokens[:-1], count and count - 1
         return Reply(text, reason, answer.get("tokens_evaluated"), count, tuple(tokens))
 
-    def inspect(self, model: str, ask: Ask) -> Served:
+    def inspect(self, model: str, ask: Ask) -> ServerInfo:
         props = _needed(ask, "/props")
         facts = {}
         if props.get("role") != "router" and (loaded := props.get("model_alias")):
             facts["served_model_name"] = fact(loaded, "the server runs it whatever name is sent")
         context = props.get("default_generation_settings", {}).get("n_ctx")
-        return Served(props.get("build_info"), context or None, facts)
+        return ServerInfo(props.get("build_info"), context or None, facts)
 
     def render(self, model: str, prompt: Prompt, ask: Ask) -> Rendered:
         if isinstance(prompt, str):

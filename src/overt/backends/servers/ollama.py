@@ -10,7 +10,7 @@ from overt.backends.servers.dialect import (
     Dialect,
     Json,
     Reply,
-    Served,
+    ServerInfo,
     fact,
     prompt_field,
     sampling_values,
@@ -75,7 +75,7 @@ class Ollama(Dialect):
             reason = "stop" if call.config.stop_strings else "eos"
         return Reply(text or "", reason, answer.get("prompt_eval_count"), count)
 
-    def inspect(self, model: str, ask: Ask) -> Served:
+    def inspect(self, model: str, ask: Ask) -> ServerInfo:
         version = (ask("/api/version") or {}).get("version")
         shown = ask("/api/show", {"model": model}) or {}
         details = shown.get("details") or {}
@@ -96,7 +96,7 @@ class Ollama(Dialect):
             tuple(_UNPENALISED.split())
         ):
             ignored["repetition_penalty"] = f"Ollama before 0.30 ignores it for {family} models"
-        return Served(version, None, facts, ignored)
+        return ServerInfo(version, None, facts, ignored)
 
     def prompt_is_too_long(self, refusal: str) -> bool:
         return bool(re.search(r"(exceeds|longer than) the (available )?context", refusal))

@@ -51,7 +51,7 @@ class OpenAI(Dialect):
         # The API gives one reason for a stop string and for an end token.
         return read_choice(answer, "stop" if call.config.stop_strings else "eos")
 
-    def rewording(self, refusal: str) -> tuple[str, Callable[[Json], Json]] | None:
+    def rewrite_for(self, refusal: str) -> tuple[str, Callable[[Json], Json]] | None:
         if "max_completion_tokens" in refusal:
             return "the server takes the token budget as max_completion_tokens", _rename_budget
         if re.search(r"\bstop\b", refusal, re.IGNORECASE):

@@ -41,6 +41,6 @@ def _get(root: str, route: str, settings: LoadSettings) -> Json:
         with closing(Connection(root, settings)) as connection:
             return connection.ask(route) or {}
     except RequestFailed as failure:
-        if failure.status is None or failure.passing:
+        if failure.status is None or failure.retryable:
             raise
         return {}

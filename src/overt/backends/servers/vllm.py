@@ -9,7 +9,7 @@ from overt.backends.servers.dialect import (
     Dialect,
     Json,
     Reply,
-    Served,
+    ServerInfo,
     fact,
     listed_models,
     prompt_field,
@@ -61,7 +61,7 @@ class Vllm(Dialect):
         at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
         return read_choice(answer, "stop" if at_stop_string else "eos")
 
-    def inspect(self, model: str, ask: Ask) -> Served:
+    def inspect(self, model: str, ask: Ask) -> ServerInfo:
         rows = {row["id"]: row for row in listed_models(ask)}
         if rows and model not in rows:
             raise ServerError(
@@ -72,7 +72,7 @@ class Vllm(Dialect):
         facts = {"server_weights": fact(row["root"])} if row.get("root") else {}
         # An adapter's row leaves the context to its parent's.
         context = rows.get(row.get("parent"), row).get("max_model_len")
-        return Served((ask("/version") or {}).get("version"), context, facts)
+        return ServerInfo((ask("/version") or {}).get("version"), context, facts)
 
     def render(self, model: str, prompt: Prompt, ask: Ask) -> Rendered:
         plain = super().render(model, prompt, ask)

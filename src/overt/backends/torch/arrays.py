@@ -1,4 +1,4 @@
-"""The shared rules and draws, on torch tensors of any device."""
+"""The array operations of the logits processors and the sampler, on torch tensors."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from overt.backends.engine.arrays import Floats, Ints
 class TorchArrays:
     """Follows `overt.backends.engine.arrays.Arrays`."""
 
-    def beside(self, values: NDArray[Any], scores: torch.Tensor) -> torch.Tensor:
+    def to_device(self, values: NDArray[Any], scores: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(values).to(scores.device)
 
     def where(self, condition: torch.Tensor, yes: Any, no: Any) -> torch.Tensor:

@@ -21,8 +21,8 @@ from overt.backends.torch.loading.loader import Loader
 from overt.backends.torch.memory import limits_for
 from overt.backends.torch.padded.batches import GeneralPath
 from overt.backends.torch.padded.beams import BeamPath
-from overt.backends.torch.padded.probing import Traits, find_traits
-from overt.backends.torch.paths import fast_path_agrees, obstacle
+from overt.backends.torch.padded.probing import Capabilities, probe_capabilities
+from overt.backends.torch.paths import fast_path_agrees, fast_path_obstacle
 from overt.checkpoints.model_files import ModelFiles
 from overt.records import Completion, Prompt
 from overt.settings.generation import GenerationSettings
@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 def _is_plain_float32(model: Any) -> bool:
-    """In other models, hooks, quantisers or unmerged adapters read the layers' own weights."""
+    """Whether the weights may be packed. Hooks, quantisers and unmerged adapters read them."""
     managed = hasattr(model, "hf_device_map") or hasattr(model, "hf_quantizer")
     return model.dtype == torch.float32 and not managed
 
@@ -49,10 +49,10 @@ class TorchBackend:
             "is_encoder_decoder": self._loader.encoder_decoder,
         }
         self._tokenizer = Tokenizer(files, settings, config)
-        self._obstacle = obstacle(self._loader)
+        self._obstacle = fast_path_obstacle(self._loader)
         self._lock = threading.RLock()
         self._model: Any = None
-        self._traits: Traits | None = None
+        self._capabilities: Capabilities | None = None
 
     def load(self) -> None:
         with self._lock, quiet:
@@ -63,7 +63,7 @@ class TorchBackend:
                 self._obstacle = "a model that fails the fast path's check"
                 _log.warning("the fast path gives this model other logits; the general one runs")
             if self._obstacle:
-                self._traits_of(model)
+                self._probed(model)
             elif _is_plain_float32(model):
                 pack_layers(model)
             self._model = model
@@ -92,17 +92,17 @@ class TorchBackend:
         path, _ = self._path(job.config)
         if path == "fast":
             limits = limits_for(model, job.decoding.batch_size)
-            # The rules change the logits in place, which they may only in the mode that made them.
+            # Logits processors work in place, which an inference tensor allows only in this mode.
             inferring = torch.inference_mode()(decode)
             yield from inferring(job, decoder, SlotRunner(model, self._lock), limits)
         else:
             kind = BeamPath if path == "beams" else GeneralPath
-            yield from kind(model, self._traits_of(model), job, decoder).run(self._lock)
+            yield from kind(model, self._probed(model), job, decoder).run(self._lock)
 
     def close(self) -> None:
         with self._lock:
             loaded, self._model = self._model is not None, None
-        if loaded:  # A model holds cycles, and the next one may need its memory.
+        if loaded:  # A model has reference cycles, and the next one may need its memory.
             gc.collect()
 
     def _path(self, config: GenerationSettings) -> tuple[str, str]:
@@ -112,9 +112,9 @@ class TorchBackend:
             return "general", f"padded batches, because of {reason}"
         return "fast", "continuous batches"
 
-    def _traits_of(self, model: Any) -> Traits:
+    def _probed(self, model: Any) -> Capabilities:
         with self._lock:
-            if self._traits is None:
+            if self._capabilities is None:
                 context, remote = self._tokenizer.context, self._loader.remote
-                self._traits = find_traits(model, context, remote=remote)
-            return self._traits
+                self._capabilities = probe_capabilities(model, context, remote=remote)
+            return self._capabilities

@@ -16,19 +16,19 @@ _CGROUP_FILES = (
 
 
 def limits_for(model: Any, batch_size: int | None) -> BatchLimits:
-    """A CPU is busy with few rows, so there a larger store would cost memory and gain nothing."""
+    """The batch limits for `model`. Few rows saturate a CPU, so its KV cache is kept small."""
     devices = {parameter.device for parameter in model.parameters()}
     accelerators = [device for device in devices if device.type not in ("cpu", "meta")]
     token_bytes = _bytes_per_token(model)
     if accelerators:
-        store = min(map(_free_on, accelerators)) * len(accelerators) * 0.7
-        return BatchLimits(batch_size or 512, 256, 4096, int(store // token_bytes), 128)
-    store = min(_free_on(torch.device("cpu")) / 2, max(_GIB * 0.75, token_bytes * 12_000))
-    return BatchLimits(batch_size or 192, 48, 256, int(store // token_bytes), 16)
+        kv_bytes = min(map(_free_on, accelerators)) * len(accelerators) * 0.7
+        return BatchLimits(batch_size or 512, 256, 4096, int(kv_bytes // token_bytes), 128)
+    kv_bytes = min(_free_on(torch.device("cpu")) / 2, max(_GIB * 0.75, token_bytes * 12_000))
+    return BatchLimits(batch_size or 192, 48, 256, int(kv_bytes // token_bytes), 16)
 
 
 def _bytes_per_token(model: Any) -> int:
-    """An estimate for unusual models, which running out of memory corrects."""
+    """KV cache bytes per token. If a model needs more, the batch shrinks when memory runs out."""
     config = model.config.get_text_config(decoder=True)
     heads = getattr(config, "num_attention_heads", None) or 1
     size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 4096) // heads
@@ -46,13 +46,13 @@ def _free_on(device: torch.device) -> int:
 
 
 def _container_room(root: Path) -> list[int]:
-    """What a container's limit leaves. Passing it kills the process, with no error to catch."""
+    """Bytes left under each cgroup limit. Exceeding one kills the process, with no exception."""
     room = [1 << 62]
     for names in _CGROUP_FILES:
         try:
             limit, used = (int((root / name).read_text()) for name in names)
         except (OSError, ValueError):
             continue
-        # Use counts cached files, which the kernel gives back, so it is an upper bound.
+        # `used` includes the page cache, which the kernel can reclaim, so it may overstate.
         room.append(max(limit - used, (limit - psutil.Process().memory_info().rss) // 2, 0))
     return room

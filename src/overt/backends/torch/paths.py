@@ -18,10 +18,13 @@ FAST_MODEL_TYPES = frozenset(
         *("qwen3", "qwen3_moe", "seed_oss", "smollm3", "stablelm", "starcoder2"),
     }
 )
-"""Only attention mixes their tokens, and it tells us its window. A test covers each."""
+"""Models whose tokens interact only in attention layers that pass on their sliding window.
+
+A test compares each with transformers.
+"""
 
 
-def obstacle(loader: Loader) -> str | None:
+def fast_path_obstacle(loader: Loader) -> str | None:
     """Why the fast path cannot serve this model, if it cannot."""
     config = loader.config
     attention = loader.arguments.get("attn_implementation")
@@ -39,13 +42,13 @@ def obstacle(loader: Loader) -> str | None:
 
 
 def positions_depend_on_length(config: Any) -> bool:
-    """These kinds of rotary embedding follow the longest row of a batch."""
+    """Whether the rotary embedding is rescaled by the longest row of a batch."""
     rope = str(getattr(config.get_text_config(), "rope_parameters", None))
     return "'dynamic'" in rope or "'longrope'" in rope
 
 
 def fast_path_agrees(model: Any) -> bool:
-    """Whether a prompt and a fork of it get the logits that the model gives by itself.
+    """Whether the fast path gives the model's own logits, for a short prompt and a fork of it.
 
     It guards against a version of transformers or torch that works differently.
     """

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from overt.backends.engine.logits_processors import History, apply_rules
+from overt.backends.engine.logits_processors import History, process_logits
 from overt.backends.engine.scheduler import Segment
 from overt.backends.engine.tokenizer import Encoded
 from overt.backends.torch import memory
@@ -64,7 +64,7 @@ def test_the_rules_stay_on_the_device_and_copy_nothing_row_by_row():
 
     def copies(rows):
         with Watch() as watch:
-            apply_rules(
+            process_logits(
                 config, torch.empty(rows, 9, device="meta"), [history] * rows, TorchArrays()
             )
         return watch.copies
@@ -73,20 +73,20 @@ def test_the_rules_stay_on_the_device_and_copy_nothing_row_by_row():
 
 
 @pytest.mark.parametrize(
-    ("devices", "free", "store"),
+    ("devices", "free", "kv_bytes"),
     [
         (["cpu"], GIB // 4, GIB / 8),
         (["cuda:0"], 10 * GIB, 7 * GIB),
         (["cuda:0", "cuda:1"], GIB, 1.4 * GIB),
     ],
 )
-def test_the_store_follows_the_free_memory(model, devices, free, store, monkeypatch):
+def test_the_kv_cache_follows_the_free_memory(model, devices, free, kv_bytes, monkeypatch):
     placed = [SimpleNamespace(device=torch.device(name)) for name in devices]
     monkeypatch.setattr(model, "parameters", lambda: placed)
     monkeypatch.setattr(type(model), "dtype", torch.float32)
     monkeypatch.setattr(memory, "_free_on", lambda _: free)
     keys_and_values = 2 * 2 * 2 * 8 * 4  # Layers, key heads, the size of a head, bytes.
-    assert memory.limits_for(model, None).slots == store // keys_and_values
+    assert memory.limits_for(model, None).slots == kv_bytes // keys_and_values
     assert memory.limits_for(model, 3).rows == 3
 
 

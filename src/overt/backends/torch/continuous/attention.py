@@ -1,4 +1,4 @@
-"""The key-value store, and the attention function through which transformers' models use it."""
+"""The KV cache, and the attention function through which transformers' models use it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,10 +43,10 @@ class KVCache:
 
 
 class StepAttention:
-    """The attention of one step. Layers that look alike share what is prepared for them."""
+    """Computes attention for one step. Layers of the same shape and window share kernels."""
 
-    def __init__(self, store: KVCache, layout: Layout) -> None:
-        self._store = store
+    def __init__(self, kv_cache: KVCache, layout: Layout) -> None:
+        self._kv_cache = kv_cache
         self._layout = layout
         self._slots: dict[torch.device, Tensor] = {}
         self._kernels: dict[object, list[tuple[slice, Kernel]]] = {}
@@ -63,7 +63,7 @@ class StepAttention:
         device = queries.device
         if device not in self._slots:
             self._slots[device] = torch.from_numpy(self._layout.slots).to(device, torch.int64)
-        keys, values = self._store.write(layer, self._slots[device], keys, values)
+        keys, values = self._kv_cache.write(layer, self._slots[device], keys, values)
         kind = device, window, scoring, queries.shape, keys.shape
         if kind not in self._kernels:
             self._kernels[kind] = [

@@ -1,6 +1,6 @@
-"""Two ways to compute the attention of a block. Each is prepared once and serves every layer.
+"""Two attention kernels. One is prepared for a block once a step, and serves every layer.
 
-Queries are [tokens, heads, size]. Keys and values are the whole store, [slots, key heads, size].
+Queries are [tokens, heads, size]. Keys and values are the whole KV cache, [slots, key heads, size].
 """
 
 import math
@@ -27,13 +27,13 @@ def _bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return bias.masked_fill_(~visible, -math.inf)
 
 
-class Gathering:
-    """Copies each group's keys side by side for `scaled_dot_product_attention`. Runs anywhere."""
+class GatherKernel:
+    """Gathers each group's keys and values for `scaled_dot_product_attention`. Runs anywhere."""
 
     def __init__(self, block: AttentionBlock, queries: Tensor, keys: Tensor) -> None:
         self._slots = torch.from_numpy(block.slots.ravel()).to(keys.device)
         self._groups, self._tokens, self._keys = block.visible.shape
-        # Heads that share a key are folded into the query length, so no key is repeated.
+        # Grouped-query heads are folded into the query length, so no key is repeated.
         visible = torch.from_numpy(block.visible).to(keys.device)
         sharing = queries.shape[1] // keys.shape[1]
         self._bias = _bias(visible.repeat_interleave(sharing, 1)[:, None], queries.dtype)
@@ -45,24 +45,24 @@ class Gathering:
         keys, values = self._gather(keys), self._gather(values)
         if scoring.cap:
             scores = (folded @ keys.mT * (scoring.scale / scoring.cap)).tanh() * scoring.cap
-            mixed = (scores + self._bias).softmax(-1, torch.float32).to(values.dtype) @ values
+            output = (scores + self._bias).softmax(-1, torch.float32).to(values.dtype) @ values
         else:
-            mixed = functional.scaled_dot_product_attention(
+            output = functional.scaled_dot_product_attention(
                 folded, keys, values, self._bias, scale=scoring.scale
             )
-        mixed = torch.unflatten(mixed, 2, (self._tokens, -1)).transpose(1, 2)
-        return mixed.reshape(*queries.shape[:2], -1)
+        output = torch.unflatten(output, 2, (self._tokens, -1)).transpose(1, 2)
+        return output.reshape(*queries.shape[:2], -1)
 
-    def _gather(self, store: Tensor) -> Tensor:
-        rows = store.index_select(0, self._slots)
+    def _gather(self, cached: Tensor) -> Tensor:
+        rows = cached.index_select(0, self._slots)
         return torch.unflatten(rows, 0, (self._groups, self._keys)).transpose(1, 2)
 
 
-class InPlace:
-    """Reads keys where they lie, with two sparse products. For float32 single tokens on a CPU.
+class SparseKernel:
+    """Reads the KV cache in place, with two sparse products. For float32 decoding on a CPU.
 
-    There it takes less than half the time of `Gathering`, as rows that share a prefix read it from
-    the processor's cache.
+    There it takes less than half the time of `GatherKernel`, as rows that share a prefix read it
+    from the processor's cache.
     """
 
     def __init__(self, block: AttentionBlock, queries: Tensor, keys: Tensor) -> None:
@@ -86,7 +86,7 @@ class InPlace:
         scores = torch.sparse.sampled_addmm(
             self._pattern, queries.flatten(0, 1), keys.flatten(0, 1).T, alpha=scoring.scale
         )
-        mixed = functional.embedding_bag(
+        output = functional.embedding_bag(
             self._columns,
             values.flatten(0, 1),
             self._starts,
@@ -94,13 +94,13 @@ class InPlace:
             per_sample_weights=scores.values().view(-1, self._keys).softmax(-1).view(-1),
             include_last_offset=True,
         )
-        return mixed.view(*queries.shape[:2], -1)
+        return output.view(*queries.shape[:2], -1)
 
 
-Kernel: TypeAlias = Gathering | InPlace
+Kernel: TypeAlias = GatherKernel | SparseKernel
 
 
 def kernel_for(block: AttentionBlock, queries: Tensor, keys: Tensor, scoring: Scoring) -> Kernel:
     single = block.visible.shape[1] == 1
     sparse = single and keys.is_cpu and keys.dtype == torch.float32 and not scoring.cap
-    return (InPlace if sparse else Gathering)(block, queries, keys)
+    return (SparseKernel if sparse else GatherKernel)(block, queries, keys)

@@ -1,4 +1,4 @@
-"""Lays a step's segments out as one sequence, and says which slots each token may read."""
+"""Flattens a step's segments into one sequence, and builds its attention masks over slots."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -13,7 +13,7 @@ from overt.backends.engine.slots import Slots
 _LONG_SEGMENT = 32
 """From this many tokens on, a segment is worth a matrix product of its own."""
 _MOST_PADDING = 1024
-"""The padded keys that cost about as much as starting another block."""
+"""This many padded keys cost about as much as starting another block."""
 _MOST_KEYS = 1 << 16
 """Bounds the memory that one block needs."""
 
@@ -29,7 +29,7 @@ class AttentionBlock(NamedTuple):
 
 
 class Layout:
-    """Short segments come first, by the length of their rows, so that little is padded."""
+    """The order of a step's tokens: short segments first, by row length, to keep padding low."""
 
     def __init__(self, segments: Sequence[Segment]) -> None:
         order = sorted(range(len(segments)), key=lambda at: _rank(segments[at]))
@@ -37,14 +37,14 @@ class Layout:
         self.tokens = np.array([token for s in self._segments for token in s.tokens])
         self.positions = np.array([at for s in self._segments for at in _positions(s)])
         self.slots = np.concatenate([s.slots[-len(s.tokens) :] for s in self._segments])
-        """Where each token's key and value go."""
+        """The KV cache slot that each token's key and value are written to."""
         ends = dict(zip(order, accumulate(len(s.tokens) for s in self._segments), strict=True))
         wanted = [range(ends[at] - s.logits, ends[at]) for at, s in enumerate(segments)]
         self.logits = np.array([at for span in wanted for at in span], np.int64)
         """The tokens that need logits, in the order of the segments as given."""
 
     def blocks(self, window: int | None) -> Iterator[AttentionBlock]:
-        """Cover all tokens in order, for layers that see only the last `window` positions."""
+        """Split the tokens into blocks, in order, for layers with this sliding `window`."""
         short = [s for s in self._segments if len(s.tokens) < _LONG_SEGMENT]
         reach = window or int(self.positions.max()) + 1
         views = [s.slots[max(at + 1 - reach, 0) : at + 1] for s in short for at in _positions(s)]

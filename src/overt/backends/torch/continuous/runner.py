@@ -14,19 +14,19 @@ from overt.backends.torch.continuous.layout import Layout
 
 
 class SlotRunner:
-    """Follows `overt.backends.engine.loop.Runner`. Each job has one; they share a lock."""
+    """Follows `overt.backends.engine.loop.Runner`. Each job has one, and all share a lock."""
 
     def __init__(self, model: Any, lock: AbstractContextManager[Any]) -> None:
         self._model = model
         self._lock = lock
-        self._store = KVCache()
+        self._kv_cache = KVCache()
 
     def run(self, segments: Sequence[Segment], slots: int, most_slots: int) -> Tensor:
         layout = Layout(segments)
-        self._store.reserve(slots, most_slots)
-        # A step in the middle of a long prompt needs no logits, but every model gives some.
+        self._kv_cache.reserve(slots, most_slots)
+        # A prefill chunk may need no logits, but a model cannot be asked for none.
         wanted = layout.logits if len(layout.logits) else np.zeros(1, np.int64)
-        device, attention = self._model.device, StepAttention(self._store, layout)
+        device, attention = self._model.device, StepAttention(self._kv_cache, layout)
         with self._lock, torch.inference_mode(), attending(self._model, attention):
             output = self._model(
                 input_ids=torch.from_numpy(layout.tokens)[None].to(device),
@@ -39,4 +39,4 @@ class SlotRunner:
         return scores.float()
 
     def clear(self) -> None:
-        self._store = KVCache()
+        self._kv_cache = KVCache()

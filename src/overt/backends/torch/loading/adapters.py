@@ -12,7 +12,7 @@ from overt.settings.layers import Entry
 
 
 class Adapter:
-    """Making one finds the adapter and reads its config, but not its weights."""
+    """A PEFT adapter. The constructor reads its config, and `apply` reads its weights."""
 
     def __init__(self, name: str, token: str | bool | None) -> None:
         require_extra("peft", "peft")
@@ -32,10 +32,10 @@ class Adapter:
             or config.is_adaption_prompt
             or getattr(config, "alora_invocation_tokens", None)
         )
-        """It works through PEFT's own `generate`, and not by changing weights."""
+        """Whether it needs PEFT's own `generate`, as prompt tuning does, and cannot be merged."""
 
     def entries(self) -> dict[str, Entry]:
-        """What tells this adapter from another one under the same name."""
+        """The adapter's commit or fingerprint, which tells it from another of the same name."""
         record = self._files.record()
         facts = {"peft_commit": record.commit, "peft_fingerprint": record.fingerprint}
         return {name: Entry(fact, "model", record.name) for name, fact in facts.items() if fact}

@@ -20,7 +20,7 @@ from overt.errors import InputError
 from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
 
-their_config: Callable[..., Any] = transformers.GenerationConfig
+hf_generation_config: Callable[..., Any] = transformers.GenerationConfig
 """Makes transformers' own generation config, whose constructor has no annotations."""
 
 _log = logging.getLogger(__name__)
@@ -33,12 +33,12 @@ _CLASS_NAMES = {
 
 
 def _is_no_cast_notice(record: logging.LogRecord) -> bool:
-    """bitsandbytes repeats that notice for every layer at every step."""
+    """Filter out the notice about casts that bitsandbytes logs for every layer at every step."""
     return "inputs will be cast" not in str(record.msg)
 
 
 class Loader:
-    """Making one checks every load setting."""
+    """Loads a model. The constructor checks every load setting, and `load` reads the weights."""
 
     def __init__(self, files: ModelFiles, settings: LoadSettings) -> None:
         self._files = files
@@ -66,7 +66,7 @@ class Loader:
             model, report = auto.from_pretrained(
                 name,
                 config=self.config,
-                generation_config=their_config(),
+                generation_config=hf_generation_config(),
                 output_loading_info=True,
                 **{**self.arguments, **self._location},
             )
@@ -78,7 +78,7 @@ class Loader:
             # Code written for transformers 4 counts on inheriting `generate`.
             bases = type(model), transformers.GenerationMixin
             model.__class__ = type(type(model).__name__, bases, {})
-        model.generation_config = their_config()
+        model.generation_config = hf_generation_config()
         model = self.adapter.apply(model) if self.adapter else model
         return model.eval().requires_grad_(False)
 
@@ -90,7 +90,7 @@ class Loader:
             return config
 
     def _try_building(self) -> None:
-        """Many wrong values show only when the layers are made, which needs no weights."""
+        """Build the model without weights, since many wrong overrides fail only at that point."""
         auto = _AUTO_CLASSES[self.entries["modeltype"].value]
         keys = ("attn_implementation", "experts_implementation", "dtype")
         options = {key: self.arguments[key] for key in keys if key in self.arguments}
@@ -126,7 +126,7 @@ class Loader:
         return self._has_own_code(kind) or bool(known and (saved_so or decodes or not masked))
 
     def _check_weights(self, report: dict[str, Any]) -> None:
-        """transformers fills missing weights with random numbers, and only warns."""
+        """Refuse missing weights, which transformers would fill with random numbers."""
         if missing := sorted(report["missing_keys"]):
             raise InputError(
                 f"{self._files.name} lacks {len(missing)} of the weights that generating needs, "

@@ -34,7 +34,10 @@ class Overrides(NamedTuple):
 
 
 def split_overrides(settings: LoadSettings, config: PreTrainedConfig) -> Overrides:
-    """Raises for any key that transformers would drop, or that has a setting of its own."""
+    """Split `automodel_kwargs` into loader arguments and config keys.
+
+    Raises for any key that transformers would drop, or that has a setting of its own.
+    """
     named = inspect.signature(PreTrainedModel.from_pretrained).parameters
     arguments = {*named, *_UNNAMED_ARGUMENTS} - set(_NOT_ARGUMENTS)
     overrides, wrong = Overrides({}, {}), []
@@ -57,13 +60,17 @@ def _is_config_key(config: PreTrainedConfig, key: str) -> bool:
 
 
 def _unknown(path: str, key: str, known: Iterable[str]) -> tuple[str, str]:
-    guess = suggestion(key, known)
-    fix = f"did you mean {guess}?" if guess else "remove it; the model's config.json lists its keys"
+    similar = suggestion(key, known)
+    fix = (
+        f"did you mean {similar}?"
+        if similar
+        else "remove it; the model's config.json lists its keys"
+    )
     return f"neither the model's config nor its loader has the key {path}", fix
 
 
 def _merged(path: str, own: Any, given: Any, wrong: list[tuple[str, str]]) -> Any:
-    """`given` on top of `own`. What is wrong with it goes into `wrong`, with the fix."""
+    """Merge `given` into the model's `own` value. Append each error and its fix to `wrong`."""
     if isinstance(own, PreTrainedConfig):
         own = own.to_dict()
     if own is not None and given is not None and _kind(own) != _kind(given):
@@ -80,7 +87,7 @@ def _merged(path: str, own: Any, given: Any, wrong: list[tuple[str, str]]) -> An
 
 
 def _kind(value: Any) -> str:
-    """Coarse, since many keys take a number or a list, or a flag or a name."""
+    """A rough type to compare, since many keys take either a number or a list, for example."""
     if isinstance(value, Mapping):
         return "object"
     return "text" if isinstance(value, str) else "other"

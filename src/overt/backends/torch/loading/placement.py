@@ -1,4 +1,4 @@
-"""Settles the device and the precision from the settings and `automodel_kwargs`."""
+"""Chooses the device and the precision from the settings and `automodel_kwargs`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -30,7 +30,10 @@ class Placement:
 
 
 def place(settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any) -> Placement:
-    """`given` are the user's arguments for the loader. `own_dtype` is the checkpoint's."""
+    """Resolve the device and the precision into arguments of `from_pretrained`.
+
+    `given` are the user's arguments for the loader. `own_dtype` is the checkpoint's.
+    """
     precision, device = _precision(settings, given, own_dtype), _device(settings, given)
     arguments = {k: v for k, v in given.items() if k not in (*_DTYPE_KEYS, *_SHORTHANDS)}
     arguments["dtype"] = getattr(torch, precision.value)
@@ -106,7 +109,7 @@ def _from_overrides(settings: LoadSettings, value: str, key: str) -> Entry:
 
 
 def _quantization(given: Mapping[str, Any]) -> Any:
-    """transformers 5 dropped the arguments `load_in_8bit` and `load_in_4bit`; they work here."""
+    """The quantization config. Takes `load_in_8bit` and `load_in_4bit`, unlike transformers 5."""
     short = {key: True for key in _SHORTHANDS if given.get(key)}
     wanted = given.get("quantization_config")
     if short and wanted:

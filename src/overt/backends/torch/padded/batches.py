@@ -1,6 +1,6 @@
 """The general path: `generate` runs the model in padded batches, and our decoder picks each token.
 
-So it serves any architecture, with the same rules and the same draws as the fast path.
+So it serves any architecture, with the fast path's logits processors and random numbers.
 """
 
 import logging
@@ -16,7 +16,7 @@ from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job
 from overt.backends.torch.memory import limits_for
 from overt.backends.torch.padded.generate import GenerateCall, forcing, generate
-from overt.backends.torch.padded.probing import Traits
+from overt.backends.torch.padded.probing import Capabilities
 from overt.records import Completion, Request
 
 _log = logging.getLogger(__name__)
@@ -25,9 +25,9 @@ _log = logging.getLogger(__name__)
 class GeneralPath:
     """One job on the general path."""
 
-    def __init__(self, model: Any, traits: Traits, job: Job, decoder: Decoder) -> None:
+    def __init__(self, model: Any, capabilities: Capabilities, job: Job, decoder: Decoder) -> None:
         self._model = model
-        self._traits = traits
+        self._capabilities = capabilities
         self._job = job
         self._decoder = decoder
         limits = limits_for(model, job.decoding.batch_size)
@@ -65,7 +65,7 @@ class GeneralPath:
             yield from started.finished
 
     def _take(self) -> list[Row]:
-        """The oldest waiting row, and those that can run beside it."""
+        """The next batch: the oldest waiting row, and those that can run with it."""
         rows = [self._waiting.popleft()]
         for row in list(self._waiting):
             if len(rows) < self._most_rows and self._fit_together([*rows, row]):
@@ -79,8 +79,8 @@ class GeneralPath:
         # Rows that have ended are still computed, and must not run past the model's positions.
         end = max(len(row.prompt.start) for row in rows) + room
         return (
-            (self._traits.pads or len(lengths) == 1)
-            and end <= (self._traits.context or end)
+            (self._capabilities.pads or len(lengths) == 1)
+            and end <= (self._capabilities.context or end)
             and (max(lengths) + room) * len(rows) <= self._most_tokens
         )
 
@@ -88,11 +88,11 @@ class GeneralPath:
         settings = {
             "max_new_tokens": max(row.prompt.room for row in batch.rows),
             "guidance_scale": self._job.config.guidance_scale,
-            **self._traits.settings(batch.rows[0].prompt),
+            **self._capabilities.settings(batch.rows[0].prompt),
         }
         prompts = [row.prompt.ids for row in batch.rows]
         return GenerateCall(
-            prompts, settings, batch.on_scores, batch.has_ended, pad=self._traits.pad
+            prompts, settings, batch.on_scores, batch.has_ended, pad=self._capabilities.pad
         )
 
     def _shrink(self, batch: "_Batch", error: Exception) -> None:
@@ -104,7 +104,10 @@ class GeneralPath:
 
 
 class _Batch:
-    """Chooses the tokens of one call. A row from a call that failed first repeats what it has."""
+    """Chooses the tokens of one `generate` call.
+
+    A row that is retried after running out of memory is first forced through the tokens it has.
+    """
 
     def __init__(self, rows: list[Row], decoder: Decoder) -> None:
         self.rows = rows

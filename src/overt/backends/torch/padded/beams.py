@@ -13,7 +13,7 @@ from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job, sample_seed
 from overt.backends.support import BEAM_SEARCH_ARGUMENTS
 from overt.backends.torch.padded.generate import GenerateCall, generate
-from overt.backends.torch.padded.probing import Traits
+from overt.backends.torch.padded.probing import Capabilities
 from overt.errors import ConfigError
 from overt.records import Completion, SampleId
 from overt.settings.generation import GenerationSettings
@@ -25,14 +25,14 @@ _global_generator = threading.Lock()
 
 
 class BeamPath:
-    """One job of beam search. Prompts run alone, since padding would count in the length rules.
+    """One job of beam search. Prompts run alone, since padding would count as their length.
 
     Sample `i` is the `i`-th best beam. Beam sampling starts a new search when the beams run out.
     """
 
-    def __init__(self, model: Any, traits: Traits, job: Job, decoder: Decoder) -> None:
+    def __init__(self, model: Any, capabilities: Capabilities, job: Job, decoder: Decoder) -> None:
         self._model = model
-        self._traits = traits
+        self._capabilities = capabilities
         self._job = job
         self._decoder = decoder
 
@@ -63,9 +63,9 @@ class BeamPath:
 
         settings = {
             **_settings(config),
-            **self._traits.settings(row.prompt),
+            **self._capabilities.settings(row.prompt),
             "max_new_tokens": row.prompt.room,
-            "pad_token_id": self._traits.pad,
+            "pad_token_id": self._capabilities.pad,
         }
         call = GenerateCall(
             [row.prompt.ids], settings, None, has_ended if config.stop_strings else None
@@ -81,7 +81,7 @@ class BeamPath:
                 raise
 
     def _replay(self, row: Row, tokens: Sequence[int]) -> list[Completion]:
-        """The decoder ends the row where the search did, before any padding."""
+        """Feed a beam to the decoder, which ends it where the search did, before any padding."""
         for token in tokens:
             if finished := self._decoder.append(row, token):
                 return finished
@@ -89,8 +89,8 @@ class BeamPath:
 
 
 def _meets_stop(row: Row, tokens: Sequence[int]) -> bool:
-    text = row.fork([]).text
-    return any(text.add(token) for token in tokens)
+    detokenizer = row.fork([]).detokenizer
+    return any(detokenizer.add(token) for token in tokens)
 
 
 def _settings(config: GenerationSettings) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Calls transformers' `generate` with nothing inherited, and with our functions as its hooks."""
+"""Calls transformers' `generate` with our own hooks, and none of the model's own defaults."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 
 from overt.backends.engine.transformers_calls import quiet
-from overt.backends.torch.loading.loader import their_config
+from overt.backends.torch.loading.loader import hf_generation_config
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class GenerateCall:
     prompts: Sequence[Sequence[int]]
     settings: dict[str, Any]
     on_scores: Callable[[Tensor, Tensor], Tensor] | None = None
-    """Takes the tokens so far and the scores, and gives the scores to choose from."""
+    """A logits processor: takes the tokens so far and the scores, and gives new scores."""
     has_ended: Callable[[Tensor], Sequence[bool]] | None = None
     pad: int = field(default=0, kw_only=True)
 
@@ -40,7 +40,7 @@ def generate(model: Any, call: GenerateCall) -> Tensor:
             model,
             input_ids=ids.to(model.device),
             attention_mask=mask.to(model.device),
-            generation_config=their_config(**{"top_k": 0, **call.settings}),
+            generation_config=hf_generation_config(**{"top_k": 0, **call.settings}),
             logits_processor=LogitsProcessorList([call.on_scores] if call.on_scores else []),
             stopping_criteria=StoppingCriteriaList([stop] if has_ended else []),
         )

@@ -1,4 +1,4 @@
-"""Finds out by trial what `generate` can be trusted with for a model."""
+"""Runs short trials to find whether a model works with the KV cache and with padding."""
 
 import logging
 from collections.abc import Sequence
@@ -20,7 +20,9 @@ _SHORT, _LONG = (5, 6, 7), (8, 7, 6, 5, 9, 10, 11)
 
 
 @dataclass(frozen=True)
-class Traits:
+class Capabilities:
+    """How `generate` may be called for one model."""
+
     encoder_decoder: bool
     context: int | None
     pad: int
@@ -30,18 +32,18 @@ class Traits:
     """Whether padding leaves a row's logits alone. If not, a batch has prompts of one length."""
 
     def settings(self, prompt: Encoded | None = None) -> dict[str, Any]:
-        """What `generate` needs to know of the model."""
+        """The arguments of `generate` that depend on the model."""
         start = (prompt.start[0] if prompt else self.pad) if self.encoder_decoder else None
         return {"use_cache": self.caches, "decoder_start_token_id": start}
 
 
-def find_traits(model: Any, context: int | None, *, remote: bool) -> Traits:
-    """A model's own code may be older than transformers' cache, or ignore the attention mask."""
+def probe_capabilities(model: Any, context: int | None, *, remote: bool) -> Capabilities:
+    """Try `model`, since its own code may predate transformers' cache or ignore the mask."""
     pad: Any = getattr(model.config.get_text_config(), "pad_token_id", None)
     known = isinstance(pad, int) and 0 <= pad < model.config.get_text_config().vocab_size
-    traits = Traits(model.config.is_encoder_decoder, context, pad if known else 0)
+    capabilities = Capabilities(model.config.is_encoder_decoder, context, pad if known else 0)
     try:
-        alone = _logits(model, replace(traits, caches=not remote), [_SHORT])
+        alone = _logits(model, replace(capabilities, caches=not remote), [_SHORT])
     except Exception as error:
         if is_out_of_memory(error):
             raise no_memory(error) from error
@@ -49,28 +51,30 @@ def find_traits(model: Any, context: int | None, *, remote: bool) -> Traits:
             f"the model loads, but fails when it runs: {summary(error)}",
             "check --automodel_kwargs; a model's own code may need another version of transformers",
         ) from error
-    if remote and not _gives(alone, model, traits, [_SHORT]):
+    if remote and not _matches(alone, model, capabilities, [_SHORT]):
         _log.warning("the model's code cannot use transformers' cache, so it generates slowly")
-        traits = replace(traits, caches=False)
-    pads = _gives(alone, model, traits, [_SHORT, _LONG])
-    return replace(traits, pads=pads and not positions_depend_on_length(model.config))
+        capabilities = replace(capabilities, caches=False)
+    pads = _matches(alone, model, capabilities, [_SHORT, _LONG])
+    return replace(capabilities, pads=pads and not positions_depend_on_length(model.config))
 
 
-def _gives(expected: Tensor, model: Any, traits: Traits, prompts: Sequence[Sequence[int]]) -> bool:
+def _matches(
+    expected: Tensor, model: Any, capabilities: Capabilities, prompts: Sequence[Sequence[int]]
+) -> bool:
     try:
-        return agree(_logits(model, traits, prompts), expected, model.dtype)
+        return agree(_logits(model, capabilities, prompts), expected, model.dtype)
     except Exception:  # The same prompt ran without this feature, so the feature is at fault.
         return False
 
 
-def _logits(model: Any, traits: Traits, prompts: Sequence[Sequence[int]]) -> Tensor:
-    """Of the first prompt, over a few forced steps."""
+def _logits(model: Any, capabilities: Capabilities, prompts: Sequence[Sequence[int]]) -> Tensor:
+    """The logits of the first prompt, over a few steps with forced tokens."""
     seen: list[Tensor] = []
 
     def on_scores(_: Tensor, scores: Tensor) -> Tensor:
         seen.append(scores[0])
         return forcing(scores, [_LONG[len(seen)]] * len(prompts))
 
-    settings = {"max_new_tokens": 3, **traits.settings()}
-    generate(model, GenerateCall(prompts, settings, on_scores, pad=traits.pad))
+    settings = {"max_new_tokens": 3, **capabilities.settings()}
+    generate(model, GenerateCall(prompts, settings, on_scores, pad=capabilities.pad))
     return torch.stack(seen)
