@@ -169,6 +169,29 @@ def test_loading_a_config_agrees_and_its_use_warns_no_more(here, caplog, form):
     assert caplog.text.count("chat_format") == 1
 
 
+STORED = {
+    "name": lambda key: GenerationConfig.from_pretrained("model", FORMS["name"](key)),
+    "folder without a model": lambda key: GenerationConfig.from_pretrained(FORMS["folder"](key)),
+    "transformers, loaded": lambda key: settings_of(None, as_transformers(key, loaded=True)),
+}
+
+
+@pytest.mark.parametrize("key", ["seed", "batch_size"])
+@pytest.mark.parametrize("form", STORED)
+def test_a_stored_config_with_a_setting_of_another_group_still_opens(here, caplog, form, key):
+    STORED[form](key)
+    (warning,) = (message for message in caplog.messages if message.startswith(key))
+    assert warning.endswith(f"pass --{key}")
+    with pytest.raises(ConfigError, match=f"did you mean {key}"):
+        STORED[form](key + key[-1])
+
+
+@pytest.mark.parametrize("form", ["json", "folder", "mapping", "transformers"])
+def test_a_config_that_the_user_passes_may_not_hold_a_setting_of_another_group(here, form):
+    with pytest.raises(ConfigError, match=r"seed is not a generation setting(?s:.*)pass --seed"):
+        settings_of(None, FORMS[form]("seed"))
+
+
 RUN = "run --model model --tasks add.jsonl --generation_only"
 
 

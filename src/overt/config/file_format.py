@@ -9,6 +9,7 @@ from overt.config.unknown_keys import refuse_typos, warn_ignored
 from overt.settings.base import layers_of
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
+from overt.settings.groups import declared
 from overt.settings.layers import Entry, Layer, Source, as_json, show
 from overt.settings.resolution import Fault, raise_faults
 from overt.settings.transformers_keys import INERT_KEYS, SETTINGS, UNSUPPORTED_KEYS
@@ -41,7 +42,7 @@ def user_layers(content: Mapping[str, Any], origin: str) -> list[Layer]:
 
     Its unknown keys are dropped after the warning, so that saving cannot publish a secret.
     """
-    check_spelling(content, origin)
+    check_spelling(content, origin, stored=False)
     values, others = _split(without_model_ids(content))
     accept(Layer("file", origin, values, kept=others))
     known = {*_TRANSFORMERS_KEYS, *_marked(content, "kept")}
@@ -50,9 +51,13 @@ def user_layers(content: Mapping[str, Any], origin: str) -> list[Layer]:
     return [Layer("file", origin, inactive, shipped=True), layer] if inactive else [layer]
 
 
-def check_spelling(content: Mapping[str, Any], origin: str) -> None:
-    """Refuse the keys that look like mistakes. Only for a config that the user can correct."""
-    known = {*SETTINGS, *_TRANSFORMERS_KEYS, *_marked(content, "kept")}
+def check_spelling(content: Mapping[str, Any], origin: str, *, stored: bool = True) -> None:
+    """Refuse the keys that look like mistakes. Only for a config that the user can correct.
+
+    In a `stored` config, the exact name of another group's setting, such as `seed`, is left to
+    get a warning, so that files that other tools wrote keep opening.
+    """
+    known = {*(declared() if stored else SETTINGS), *_TRANSFORMERS_KEYS, *_marked(content, "kept")}
     refuse_typos({str(key): value for key, value in content.items() if key not in known}, origin)
 
 
