@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock -
 # One thread for each test process, as there is a process for each core.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow lint lock
+.PHONY: demo test test-slow test-heavy lint lock
 
 demo: .venv/has-torch
 	$(BIN)/overt run --model HuggingFaceTB/SmolLM2-135M-Instruct --tasks starter --output runs/demo
@@ -14,6 +14,11 @@ test: .venv/has-dev
 
 test-slow: .venv/has-dev
 	$(PYTEST) -m slow
+
+# The published results with their slowest problems too. Each test already uses every core.
+test-heavy: .venv/has-dev
+	@test -n "$$OVERT_DATA_DIR" || { echo "Set OVERT_DATA_DIR to the benchmark files"; exit 1; }
+	OVERT_TEST_HEAVY=1 $(BIN)/python -m pytest tests/tasks/builtin/test_published_results.py
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

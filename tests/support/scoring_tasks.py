@@ -1,10 +1,12 @@
 """Loading one task, and judging code for it in the real sandbox."""
 
 from overt.sandbox.sandbox import Sandbox
-from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Layer
 from overt.tasks.registry import load_tasks
+
+AMPLE_SECONDS = 300
+"""A CPU limit far above what any right program needs, so that no verdict depends on speed."""
 
 
 def load(spec, files=None, **settings):
@@ -13,15 +15,15 @@ def load(spec, files=None, **settings):
 
 
 def outcomes(task, samples, **settings):
-    """The outcome of each (problem, code) pair, under the task's own limits."""
-    limits = pick(ScoreSettings, [task.layer(chat=False), Layer("argument", "", settings)])
+    """The outcome of each (problem, code) pair. Pass a `timeout` only for code that never ends."""
+    limits = ScoreSettings(**{"timeout": AMPLE_SECONDS, **settings})
     with Sandbox(limits) as sandbox:
         futures = [sandbox.submit(task.program(*sample), limits) for sample in samples]
         return [future.result() for future in futures]
 
 
-def passes(task, samples, **settings):
-    return [outcome.status == "passed" for outcome in outcomes(task, samples, **settings)]
+def passes(task, samples):
+    return [outcome.status == "passed" for outcome in outcomes(task, samples)]
 
 
 def wrong_verdicts(task, problem, form, expected):

@@ -63,11 +63,12 @@ def test_what_counts_as_the_references_answer(toy, right, wrong):
 
 
 def test_each_input_has_the_time_limit():
+    """The answer burns `x` seconds of CPU time, whatever the processor's speed."""
     spin = "import time; x += time.process_time()\n    while time.process_time() < x: pass"
-    task, toy = load("humanevalplus"), problem("pass", [[0.1]] * 3, [[0.5]])
-    (outcome,) = outcomes(task, answers(toy, spin), timeout=0.2)
+    task, toy = load("humanevalplus"), problem("pass", [[0.25]] * 5, [[5]])
+    (outcome,) = outcomes(task, answers(toy, spin), timeout=1)
     assert (outcome.status, outcome.base_passed) == ("timeout", True)
-    assert outcome.output.endswith("the input was (0.5,)")
+    assert outcome.output.endswith("the input was (5,)")
 
 
 def test_damaged_values_of_a_reference_are_computed_again():

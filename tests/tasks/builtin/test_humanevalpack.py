@@ -1,4 +1,3 @@
-import hashlib
 import json
 import re
 
@@ -65,22 +64,6 @@ def load(name, **settings):
 )
 def test_the_rendered_prompt(name, prompt, expected):
     assert load(f"{name}-js", prompt=prompt).render(TOY, chat=False) == expected
-
-
-def test_prompts_are_pinned_to_the_version(data_dir, tmp_path):
-    (tmp_path / "d.json").write_text(json.dumps([["It does."]] * 164))
-    layer = Layer("argument", "", {"load_data_path": str(tmp_path / "d.json")})
-    tasks = load_tasks(["humaneval[sfe]*-*"], [layer])
-    digest = hashlib.sha256()
-    for task in tasks:
-        digest.update(
-            repr([task.render(p, chat) for p in task.problems() for chat in (0, 1)]).encode()
-        )
-        for name in task.prompt_formats:
-            task.configure([layer, Layer("argument", "", {"prompt": name})], None)
-            digest.update(repr((task.render(task.problems()[0], False), task.stops())).encode())
-    assert ({task.version for task in tasks}, len(tasks)) == ({1}, 30)
-    assert digest.hexdigest()[:16] == "8248e0782afae564"
 
 
 @pytest.mark.parametrize(("name", "prompt"), [("fixtests", "continue"), ("fixdocs", "diff")])

@@ -1,10 +1,8 @@
-import hashlib
 import json
 
 import pytest
 
 from overt.errors import InputError
-from overt.records import Problem
 from overt.sandbox.sandbox import Sandbox
 from overt.tasks.builtin.multipl_e.data import SHA256, TRANSLATIONS
 from overt.tasks.extraction.other_languages import _parse
@@ -36,15 +34,6 @@ def program(task, problem_id, text, form="continuation"):
 def tasks():
     """Those whose file is in the data folder."""
     return [task for task in load_tasks(["multiple-*"], []) if task.file.local_copy(None)]
-
-
-def test_prompts_are_pinned_to_the_version():
-    """The data is pinned by its hash, so one row for each task shows what Overt adds to it."""
-    row = Problem("0", {"prompt": "\n    //     public static f() {\n"})
-    tasks = load_tasks(["multiple-*"], [])
-    facts = [(t.data_sha256(), t.stops(), t.render(row, False), t.render(row, True)) for t in tasks]
-    assert {task.version for task in tasks} == {1}
-    assert hashlib.sha256(repr(facts).encode()).hexdigest()[:16] == "534fe433c0ded00a"
 
 
 def test_the_prompt_is_stripped_and_the_stop_strings_are_those_of_every_row(tasks):

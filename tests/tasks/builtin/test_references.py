@@ -3,10 +3,9 @@
 import pytest
 
 from overt.sandbox.sandbox import Sandbox
-from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings
 from overt.tasks.registry import find_tasks
-from tests.support.scoring_tasks import load
+from tests.support.scoring_tasks import AMPLE_SECONDS, load
 
 SPECS = "instruct*,humaneval,humaneval-*,pal-*,cruxeval-*,quixbugs,apps-*@train"
 
@@ -18,14 +17,15 @@ def sandbox():
 
 
 def check(sandbox, task, problems):
-    limits = pick(ScoreSettings, [task.layer(chat=False)])
-
-    def passing(code_of):
+    def passing(code_of, timeout):
+        limits = ScoreSettings(timeout=timeout)
         futures = {p.id: sandbox.submit(task.program(p, code_of(p)), limits) for p in problems}
         return {id for id, future in futures.items() if future.result().status == "passed"}
 
-    assert passing(task.reference) == {p.id for p in problems} - set(task.broken_references)
-    assert passing(lambda problem: task.code(problem, "", "continuation")) == set()
+    solvable = {p.id for p in problems} - set(task.broken_references)
+    assert passing(task.reference, AMPLE_SECONDS) == solvable
+    # An empty answer may leave a loop that never ends.
+    assert passing(lambda problem: task.code(problem, "", "continuation"), task.timeout) == set()
 
 
 def test_all_of_starter(sandbox):
