@@ -33,7 +33,11 @@ def program(task, problem_id, text, form="continuation"):
 @pytest.fixture(scope="module")
 def tasks():
     """Those whose file is in the data folder."""
-    return [task for task in load_tasks(["multiple-*"], []) if task.file.local_copy(None)]
+    return [
+        task
+        for task in load_tasks(["multiple-*"], [])
+        if task.file.local_copy(task.settings.data_dir)
+    ]
 
 
 def test_the_prompt_is_stripped_and_the_stop_strings_are_those_of_every_row(tasks):
@@ -95,7 +99,7 @@ def test_right_answers_pass_and_no_others(sandbox, key):
 @pytest.mark.parametrize("key", [s.removeprefix("mbpp-") for s in SHA256 if s.startswith("mbpp")])
 def test_an_mbpp_answer_passes(sandbox, key):
     task = load(f"multiple-mbpp-{key}")
-    if not task.file.local_copy(None):
+    if not task.file.local_copy(task.settings.data_dir):
         pytest.skip(f"the data folder lacks {task.file.path}")
     bodies = {"sh": "echo $(($1 * 4))", "php": "return $a * 4;", "pl": "return $a * 4;"}
     text = continuation(key, bodies.get(key, "return a * 4;"))
