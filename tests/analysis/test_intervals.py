@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from overt.analysis.intervals import estimate, estimate_difference
-from overt.analysis.paired import paired_score, sign_flip_test
+from overt.analysis.intervals import estimate, estimate_difference, paired_score, sign_flip_test
 from overt.analysis.passk import Counts, problem_pass_at_k
 
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from overt.analysis.differences import Difference, Setup, differences, in_order, prompt_difference
 from overt.analysis.formatting import counted
-from overt.analysis.paired import PairedScore, paired_score
+from overt.analysis.intervals import PairedScore, paired_score
 from overt.analysis.passk import usual_ks
-from overt.analysis.run_data import RunData
 from overt.analysis.summary import problem_scores
-from overt.analysis.tally import TaskTally, tally
+from overt.analysis.tally import RunData, TaskTally, tallies_of
 from overt.errors import InputError
 from overt.run_record import FORMAT, RunRecord, TaskRecord
 from overt.settings.layers import as_json
@@ -136,10 +135,6 @@ def _share(what: str, a: TaskRecord, b: TaskRecord) -> bool:
     # `HumanEval/7` is one problem whichever tests judge it, but any benchmark may have a `7`.
     named = {problem for problem in a.problem_ids if not problem.isdigit()}
     return a.language == b.language and not named.isdisjoint(b.problem_ids)
-
-
-def tallies_of(run: RunData) -> dict[str, TaskTally]:
-    return tally(run.record, run.completions(), run.verdicts())
 
 
 def shared_problems(a: TaskTally, b: TaskTally) -> list[str]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Literal, Self, TypeAlias
 
-from overt.analysis.run_data import RunData, subject
+from overt.analysis.formatting import subject
+from overt.analysis.tally import RunData
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
 from overt.settings.groups import declared, effect_of
 from overt.settings.layers import Entry, show

@@ -1,10 +1,11 @@
 """Formats numbers and cautions, so that the terminal, reports and tables word them alike."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from overt.analysis.intervals import Estimate
-from overt.analysis.paired import PairedScore
+from overt.analysis.intervals import Estimate, PairedScore
+from overt.run_record import RunRecord
 
 LEFT_OVER = "changes that act only together, those not tried, and the luck of sampling"
 
@@ -32,6 +33,13 @@ def judgement(score: PairedScore) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def subject(record: RunRecord) -> str:
+    """The name of what a run scored: a model, a samples file or the reference solutions."""
+    if record.model:
+        return record.model.name
+    return Path(record.samples_file).name if record.samples_file else "Reference solutions"
 
 
 def score_label(name: str) -> str:

@@ -1,7 +1,7 @@
 """The content of `summary.json`. docs/comparing.md lists its keys."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, get_args
 
 from overt.analysis.intervals import estimate
@@ -22,11 +22,8 @@ def summarize(
     While a sample is pending its task has no `pass@1`, so that no script can take an unfinished
     score for the real one. The scores of the finished samples are then under `provisional`.
     """
-    return summarize_tallies(record, tally(record, completions, verdicts))
-
-
-def summarize_tallies(record: RunRecord, tasks: Mapping[str, TaskTally]) -> dict[str, Any]:
-    summaries = {name: _task(task, _is_scored(record, name)) for name, task in tasks.items()}
+    tasks = tally(record, completions, verdicts)
+    summaries = {name: summarize_task(record, task) for name, task in tasks.items()}
     return {"format": FORMAT, "tasks": summaries}
 
 
@@ -50,12 +47,10 @@ def problem_scores(task: TaskTally, ks: Iterable[int]) -> dict[str, dict[str, fl
     return scores
 
 
-def _is_scored(record: RunRecord, task: str) -> bool:
-    only = record.settings_of(task).get("generation_only")
-    return record.tasks[task].metric != "none" and not (only and only.value)
-
-
-def _task(task: TaskTally, scoring: bool) -> dict[str, Any]:
+def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
+    """One task's entry in the summary of the run that `record` describes."""
+    generation_only = record.settings_of(task.record.name).get("generation_only")
+    scoring = task.record.metric != "none" and not (generation_only and generation_only.value)
     problems = task.problems.values()
     wanted = [task.wanted(problem) for problem in problems]
     generated = sum(problem.generated_bits.bit_count() for problem in problems)

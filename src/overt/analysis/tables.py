@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from overt.analysis.formatting import estimates_of, percent, score_label
-from overt.analysis.run_data import subject
+from overt.analysis.formatting import estimates_of, percent, score_label, subject
 from overt.analysis.tally import STATUSES, tally
 from overt.records import Completion, Verdict
 from overt.run_record import RunRecord

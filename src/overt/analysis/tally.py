@@ -3,13 +3,30 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import get_args
+from pathlib import Path
+from typing import Protocol, get_args
 
 from overt.analysis.passk import Counts
-from overt.records import Completion, Status, Verdict
+from overt.records import Completion, RenderedPrompt, Status, Verdict
 from overt.run_record import RunRecord, TaskRecord
 
 STATUSES: tuple[str, ...] = get_args(Status)
+
+
+class RunData(Protocol):
+    """A run's record and samples. Each method returns a new iterator from the start."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def record(self) -> RunRecord: ...
+
+    def completions(self) -> Iterable[Completion]: ...
+
+    def verdicts(self) -> Iterable[Verdict]: ...
+
+    def prompts(self) -> Iterable[RenderedPrompt]: ...
 
 
 @dataclass
@@ -125,3 +142,7 @@ def tally(
         if verdict.task in tasks:
             tasks[verdict.task].add_verdict(verdict)
     return tasks
+
+
+def tallies_of(run: RunData) -> dict[str, TaskTally]:
+    return tally(run.record, run.completions(), run.verdicts())

@@ -12,19 +12,19 @@ from typing import Any
 from overt.cli import options
 from overt.cli.bigcode_flags import FLAGS, add_flags, layers_of_settings, settings_of, typed_flags
 from overt.cli.progress import show_progress
-from overt.cli.run import print_run
+from overt.cli.results import print_run
 from overt.config.choosing import MODEL_DEFAULT
 from overt.errors import InputError
 from overt.files import write_atomic
 from overt.runs.bigcode import modes
 from overt.runs.bigcode.defaults import check_end_token, default_layer, specify_as_harness
-from overt.runs.bigcode.files import Outputs
-from overt.runs.bigcode.metrics import metrics
+from overt.runs.bigcode.files import Outputs, metrics
 from overt.runs.bigcode.tasks import choose_tasks
 from overt.runs.pipeline.plan import Progress, RunRequest
 from overt.runs.pipeline.resolve import ResolvedTask
+from overt.runs.pipeline.sources import reference_source
 from overt.runs.store.run import Run
-from overt.settings.groups import SCORING_NAMES
+from overt.settings.groups import GROUPS, SCORING_NAMES, declared
 from overt.settings.layers import Layer, as_json
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,11 @@ _SETTLED = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser)
+    options.add_output_option(
+        parser, "The run folder (default: one under runs/, which the same command resumes)"
+    )
+    options.add_config_option(parser)
+    options.add_settings(parser, GROUPS, declared().keys() - {*FLAGS, "max_length"})
 
 
 def run(args: argparse.Namespace) -> None:
@@ -67,7 +72,7 @@ class _Command:
         self._typed = typed_flags(args)
         self._flags = {name: flag.default for name, flag in FLAGS.items()} | self._typed
         self._others = options.typed_settings(args)
-        self._choice = options.generation_choice(args)
+        self._choice = args.generation_config
         self._folder: Path | None = args.output
         self._settings = settings_of(self._typed, self._others)
         _check_modes(self._flags)
@@ -104,10 +109,8 @@ class _Command:
                 "nothing is generated, so these flags only go into the metrics file: --%s",
                 ", --".join(idle),
             )
-        if path:
-            result = modes.score_generations(Path(path), tasks, request)
-        else:
-            result = modes.score_references(tasks, request)
+        source = modes.generations_source(Path(path), tasks) if path else reference_source(tasks)
+        result = modes.score(source, request)
         self.outputs.save_samples(result, [each.task for each in tasks])
         return result
 

@@ -3,14 +3,12 @@
 import argparse
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from overt.cli import options
 from overt.cli.parser import TRUTH
 from overt.errors import InputError
 from overt.settings.generation_rules import SAMPLING_SETTINGS
-from overt.settings.groups import GROUPS, declared
+from overt.settings.groups import declared
 from overt.settings.layers import Layer, show
 
 log = logging.getLogger(__name__)
@@ -104,7 +102,7 @@ _REFUSED = {
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the harness's flags, which may be abbreviated as there, and Overt's other settings."""
+    """Add the harness's flags, which may be abbreviated as there."""
     parser.allow_abbrev = True
     section = parser.add_argument_group("flags of bigcode-evaluation-harness")
     for name, flag in FLAGS.items():
@@ -123,14 +121,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="Decode greedily",
     )
-    parser.add_argument(
-        "--output",
-        type=Path,
-        metavar="DIR",
-        help="The run folder (default: one under runs/, which the same command resumes)",
-    )
-    options.add_model_options(parser)
-    options.add_settings(parser, GROUPS, declared().keys() - {*FLAGS, "max_length"})
 
 
 def typed_flags(args: argparse.Namespace) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from overt.analysis.comparison import Attribution, Comparison, TaskComparison, compare_runs
 from overt.analysis.differences import BEARINGS, Difference
 from overt.analysis.formatting import LEFT_OVER, counted, judgement, percent, points, score_label
-from overt.analysis.paired import PairedScore
+from overt.analysis.intervals import PairedScore
 from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.cli.results import aligned, paragraph
@@ -34,12 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Run A again with each difference changed alone; the flags below are for those trials",
     )
     parser.add_argument("--dry_run", action="store_true", help="Only say how much work that is")
-    parser.add_argument(
-        "--output",
-        type=Path,
-        metavar="DIR",
-        help="Where trials are kept (default: A-vs-B beside A)",
-    )
+    options.add_output_option(parser, "Where trials are kept (default: A-vs-B beside A)")
     options.add_settings(parser, GROUPS, only=TRIAL_SETTINGS)
 
 

@@ -3,18 +3,15 @@
 import argparse
 import json
 import logging
-from collections.abc import Mapping
-from typing import Any
 
 from overt.backends.registry import example_request
 from overt.cli import options
 from overt.errors import InputError
-from overt.models.spec import ModelSpec, specify
+from overt.models.spec import specify
 from overt.run_record import format_model
 from overt.runs.pipeline.resolve import check_runnable, resolve_tasks, typed_entries
 from overt.settings.base import Explanation
 from overt.settings.groups import GROUPS
-from overt.settings.layers import Entry
 from overt.settings.table import format_settings, split_shared
 
 log = logging.getLogger(__name__)
@@ -25,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="The same as MODEL, so that a run's flags can be pasted")
     parser.add_argument("--json", action="store_true", help="Print JSON")
     options.add_tasks_option(parser)
-    options.add_model_options(parser)
+    options.add_config_option(parser)
     options.add_settings(parser, GROUPS)
 
 
@@ -33,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     if bool(args.name) == bool(args.model):
         raise InputError("name exactly one model", "overt config show MODEL")
     typed = options.typed_layer(args)
-    spec = specify(args.name or args.model, options.generation_choice(args), [typed])
+    spec = specify(args.name or args.model, args.generation_config, [typed])
     tasks = resolve_tasks(spec, args.tasks, [typed]) if args.tasks else []
     generation = tasks[0].generation if tasks and tasks[0].generation else spec.resolve()
     if tasks:
@@ -42,42 +39,23 @@ def run(args: argparse.Namespace) -> None:
         shared, own = {**generation.entries, **typed_entries(typed)}, {}
     request = example_request(spec.name, spec.load, generation.config, generation.decoding)
     if args.json:
-        print(json.dumps(_as_json(spec, shared, own, request), indent=2))
+        told = {
+            "model": {"name": spec.name, "commit": spec.commit},
+            "settings": Explanation(shared).to_json(),
+            "tasks": {task: {"settings": Explanation(e).to_json()} for task, e in own.items()},
+            "request": request,
+        }
+        print(json.dumps({key: part for key, part in told.items() if part}, indent=2))
     else:
-        _print_tables(spec, shared, own, request)
+        print(format_model(spec.name, spec.commit))
+        for task, entries in own.items():
+            print(f"Task {task}\n{format_settings(entries)}" if entries else f"Task {task}")
+        print(f"Settings\n{format_settings(shared)}")
+        if request:
+            print(f"Request\n{json.dumps(request, indent=2)}")
     try:
         generation.check()
         for resolved in tasks:
             check_runnable(resolved)
     except InputError as refusal:
         log.warning("a run would be refused: %s", refusal)
-
-
-ByTask = dict[str, dict[str, Entry]]
-
-
-def _as_json(
-    spec: ModelSpec, shared: Mapping[str, Entry], own: ByTask, request: object
-) -> dict[str, Any]:
-    told: dict[str, Any] = {
-        "model": {"name": spec.name, "commit": spec.commit},
-        "settings": Explanation(shared).to_json(),
-    }
-    if own:
-        told["tasks"] = {task: {"settings": Explanation(e).to_json()} for task, e in own.items()}
-    if request is not None:
-        told["request"] = request
-    return told
-
-
-def _print_tables(
-    spec: ModelSpec, shared: Mapping[str, Entry], own: ByTask, request: object
-) -> None:
-    print(format_model(spec.name, spec.commit))
-    for task, entries in own.items():
-        print(f"Task {task}")
-        if entries:
-            print(format_settings(entries))
-    print(f"Settings\n{format_settings(shared)}")
-    if request is not None:
-        print(f"Request\n{json.dumps(request, indent=2)}")

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 from overt.cli import options
 from overt.errors import InputError
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--model", required=True, help="A folder, a Hub id, or a model's name on a server"
     )
     parser.add_argument("--json", action="store_true", help="Print each completion as a JSON line")
-    options.add_model_options(parser)
+    options.add_config_option(parser)
     options.add_settings(parser, MODEL_GROUPS)
     options.add_settings(parser, [RunSettings], ["n_samples"])
 
@@ -29,11 +30,11 @@ def run(args: argparse.Namespace) -> None:
     prompt = _stdin() if args.text in (None, "-") else args.text
     settings = options.typed_settings(args)
     n_samples = settings.pop("n_samples", None)
-    choice = options.generation_choice(args)
+    choice = args.generation_config
     with Model.from_pretrained(args.model, generation_config=choice, **settings) as model:
         count = n_samples or model.generation_config.num_return_sequences
         streamed = sys.stdout.isatty() and count == 1 and not args.json
-        on_text = _show_piece if streamed else None
+        on_text = partial(print, end="", flush=True) if streamed else None
         completions = model.generate(prompt, n_samples=n_samples, on_text=on_text)
     if streamed:
         print()
@@ -57,10 +58,6 @@ def _stdin() -> str:
     if not text:
         raise InputError("no prompt was given", "pass it as an argument, or on stdin")
     return text
-
-
-def _show_piece(text: str) -> None:
-    print(text, end="", flush=True)
 
 
 def _print_texts(completions: Sequence[Completion]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from overt.cli.parser import SWITCH, TRUTH
-from overt.config.choosing import MODEL_DEFAULT, Choice
+from overt.config.choosing import MODEL_DEFAULT
 from overt.files import parse_json
 from overt.settings.base import Settings, declarations
 from overt.settings.declarations import Declaration
@@ -20,6 +20,7 @@ from overt.settings.layers import Layer, show
 log = logging.getLogger(__name__)
 
 _DEST = "setting:"
+_RUN_FOLDER = "The run folder, which the same command resumes (default: a new one under runs/)"
 
 
 def add_settings(
@@ -104,18 +105,14 @@ def _number(text: str) -> Any:
     return text
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
+def add_config_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--generation_config",
-        default=argparse.SUPPRESS,
+        default=MODEL_DEFAULT,
         metavar="CONFIG",
         help="Replaces the model's own config: none, a path, a preset (greedy, bigcode), "
         "or the name of a config stored with the model",
     )
-
-
-def generation_choice(args: argparse.Namespace) -> Choice:
-    return getattr(args, "generation_config", MODEL_DEFAULT)
 
 
 def add_tasks_option(parser: argparse.ArgumentParser) -> None:
@@ -127,10 +124,5 @@ def add_tasks_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_output_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--output",
-        type=Path,
-        metavar="DIR",
-        help="The run folder, which the same command resumes (default: a new one under runs/)",
-    )
+def add_output_option(parser: argparse.ArgumentParser, help: str = _RUN_FOLDER) -> None:
+    parser.add_argument("--output", type=Path, metavar="DIR", help=help)

@@ -1,10 +1,13 @@
 """Prints a run's summary."""
 
+import json
+import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from overt.analysis.formatting import cautions, counted, estimates_of, extent, percent, score_label
+from overt.runs.store.run import REPORT, SUMMARY, Run
 
 _WIDTH = 100
 _FINISHES = {
@@ -13,6 +16,11 @@ _FINISHES = {
     "length": "ran out of tokens",
     "context": "did not fit the context",
 }
+
+
+def print_run(result: Run) -> None:
+    print_summary(json.loads((result.path / SUMMARY).read_bytes()))
+    print(f"Stored in {result.path}; open {result.path / REPORT}", file=sys.stderr)
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:

@@ -1,17 +1,15 @@
 """`overt run`."""
 
 import argparse
-import json
-import sys
 from pathlib import Path
 
 from overt.cli import options
 from overt.cli.progress import show_progress
-from overt.cli.results import print_summary
+from overt.cli.results import print_run
 from overt.runs.evaluate import run_named
 from overt.runs.experiments.repeat import repeat, repetition
 from overt.runs.pipeline.plan import RunRequest
-from overt.runs.store.run import REPORT, SUMMARY, Run
+from overt.runs.store.run import Run
 from overt.settings.groups import GROUPS
 
 
@@ -22,12 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--like", type=Path, metavar="DIR", help="Repeat that run, with the other flags on top"
     )
-    options.add_model_options(parser)
+    options.add_config_option(parser)
     options.add_settings(parser, GROUPS)
 
 
 def run(args: argparse.Namespace) -> None:
-    like, choice = args.like and Run(args.like), options.generation_choice(args)
+    like, choice = args.like and Run(args.like), args.generation_config
     with show_progress() as progress:
         request = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
         if like:
@@ -37,8 +35,3 @@ def run(args: argparse.Namespace) -> None:
     print_run(result)
     if like:
         print(repetition(like, result))
-
-
-def print_run(result: Run) -> None:
-    print_summary(json.loads((result.path / SUMMARY).read_bytes()))
-    print(f"Stored in {result.path}; open {result.path / REPORT}", file=sys.stderr)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from overt.cli import options
 from overt.cli.progress import show_progress
-from overt.cli.run import print_run
+from overt.cli.results import print_run
 from overt.runs.pipeline.plan import RunRequest
 from overt.runs.pipeline.score_run import score_samples
 from overt.settings.groups import GROUPS, SCORING_NAMES

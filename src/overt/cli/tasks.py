@@ -9,6 +9,7 @@ from typing import Any
 
 from overt.checkpoints.model_files import open_model_files
 from overt.cli.options import add_settings, typed_layer
+from overt.cli.results import aligned
 from overt.errors import InputError
 from overt.models.spec import ModelSpec
 from overt.records import Problem
@@ -68,8 +69,7 @@ def _table(tasks: Sequence[Task]) -> str:
     for task in tasks:
         data = f", data {task.data_version}" if task.data_version else ""
         rows.append((task.name, f"{task.version}{data}", task.licence or "-", task.credit or "-"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(aligned(rows))
 
 
 def _facts(task: Task) -> dict[str, Any]:

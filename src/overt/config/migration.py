@@ -19,7 +19,7 @@ from overt.errors import ConfigError, InputError
 from overt.files import read_text, write_atomic
 from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
-from overt.settings.layers import Layer, show
+from overt.settings.layers import show
 from overt.settings.transformers_keys import (
     INERT_KEYS,
     SETTINGS,
@@ -47,7 +47,13 @@ class Migration:
     """The new content of each file that changes, `config.json` last. Empty if none does."""
 
     def diff(self) -> str:
-        return "".join(map(self._diff_of, self.texts))
+        lines: list[str] = []
+        for filename, text in self.texts.items():
+            old, label = self.files.find(filename), self.files.label(filename)
+            before = read_text(old).splitlines() if old else []
+            labels = label if old else "/dev/null", label
+            lines += difflib.unified_diff(before, text.splitlines(), *labels, lineterm="")
+        return "".join(line + "\n" for line in lines)
 
     def write(self) -> None:
         """Write the files, in an order that leaves the settings unchanged after each one."""
@@ -81,17 +87,6 @@ class Migration:
             description=_DESCRIPTION,
         )
         return url, True
-
-    def _diff_of(self, filename: str) -> str:
-        old, label = self.files.find(filename), self.files.label(filename)
-        lines = difflib.unified_diff(
-            read_text(old).splitlines() if old else [],
-            self.texts[filename].splitlines(),
-            label if old else "/dev/null",
-            label,
-            lineterm="",
-        )
-        return "".join(line + "\n" for line in lines)
 
 
 def plan_migration(files: ModelFiles) -> Migration:
@@ -139,11 +134,11 @@ def _in_style_of(path: Path, content: dict[str, Any]) -> str:
 
 def _refuse_disagreement(stored: StoredConfigs) -> None:
     _, legacy, file = own_layers(stored)
-    current = _all_keys(file)
+    current = {**file.values, **file.kept}
     clashes = [
         f"  {key}: {show(value)} in {MODEL_CONFIG}, "
         f"{show(current[key]) if key in current else 'not set'} in {file.origin}"
-        for key, value in _all_keys(legacy).items()
+        for key, value in {**legacy.values, **legacy.kept}.items()
         if not (value == current[key] if key in current else _equals_unset(key, value))
     ]
     if clashes:
@@ -152,10 +147,6 @@ def _refuse_disagreement(stored: StoredConfigs) -> None:
             f"only {file.origin} is in force: put the values that you want there, "
             f"and delete these keys from {MODEL_CONFIG}",
         )
-
-
-def _all_keys(layer: Layer) -> dict[str, Any]:
-    return {**layer.values, **layer.kept}
 
 
 def _equals_unset(key: str, value: Any) -> bool:

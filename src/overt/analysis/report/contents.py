@@ -8,8 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from overt.analysis.run_data import RunData
-from overt.analysis.tally import TaskTally
+from overt.analysis.tally import RunData, TaskTally
 from overt.records import Completion, Verdict
 
 MOST_SAMPLES = 50_000

@@ -1,21 +1,26 @@
-"""The files of generations and references that bigcode-evaluation-harness writes."""
+"""The files of generations, references and metrics that bigcode-evaluation-harness writes."""
 
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
+from overt.analysis.passk import Counts, pass_at_k, why_unavailable
+from overt.analysis.tally import TaskTally, tallies_of
 from overt.errors import InputError
 from overt.files import write_atomic
-from overt.records import Problem
-from overt.runs.formats.write import write_bigcode_generations
+from overt.records import Problem, Verdict
+from overt.runs.formats.write import bigcode_lines
 from overt.runs.store.run import Run
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
+
+_KS = (1, 10, 100)
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,8 @@ class Outputs:
     def save_samples(self, run: Run, tasks: Sequence[Task]) -> None:
         for task in tasks:
             if self.generations:
-                write_bigcode_generations(run, task, path := _path_for(self.generations, task))
+                generations = "".join(bigcode_lines(run, task))
+                write_atomic(path := _path_for(self.generations, task), generations)
                 log.info("Generations are in %s", path)
             if self.references:
                 references = [task.bigcode_reference(p) for p in _problems(run, task)]
@@ -87,3 +93,49 @@ def _check_writable(path: Path) -> None:
 def _problems(run: Run, task: Task) -> list[Problem]:
     chosen = set(run.record.tasks[task.name].problem_ids)
     return [problem for problem in task.problems() if problem.id in chosen]
+
+
+def metrics(run: Run) -> dict[str, dict[str, Any]]:
+    """The scores of a finished run by task, under that harness's names."""
+    return {
+        name: _task_metrics(run, name, task)
+        for name, task in tallies_of(run).items()
+        if task.record.metric != "none"
+    }
+
+
+def _task_metrics(run: Run, name: str, task: TaskTally) -> dict[str, Any]:
+    counts = {id: problem.counts for id, problem in task.problems.items()}
+    overall = _pass_rates(list(counts.values()))
+    if name.startswith("pal-"):
+        return _arithmetic(task, [v for v in run.verdicts() if v.task == name])
+    if name == "quixbugs":
+        each = {id: _pass_rates([problem]) for id, problem in counts.items()}
+        return {**each, "all": overall, "num_correct": overall["pass@1"] * len(counts)}
+    if name.startswith("apps-"):
+        return _apps(counts, overall)
+    return overall
+
+
+def _pass_rates(counts: Sequence[Counts]) -> dict[str, float]:
+    return {f"pass@{k}": pass_at_k(counts, k) for k in _KS if not why_unavailable(counts, k)}
+
+
+def _arithmetic(task: TaskTally, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    """Accuracy by majority vote, or for a greedy task by the first program that gives an answer."""
+    latest_first = sorted(verdicts, key=lambda verdict: -verdict.sample)
+    right = {v.problem_id: v.status == "passed" for v in latest_first if v.answer is not None}
+    if task.record.metric == "majority":
+        right = {id: task.problems[id].majority_is_right for id in right}
+    total = len(task.problems)
+    return {"accuracy": sum(right.values()) / total, "num_failed_execution": total - len(right)}
+
+
+def _apps(counts: Mapping[str, Counts], overall: dict[str, float]) -> dict[str, Any]:
+    """APPS's metrics. `avg_accuracy` is null, as Overt stops at the first failing test."""
+    single = all(problem.samples == 1 for problem in counts.values())
+    return {
+        "avg_accuracy": None,
+        "strict_accuracy": overall["pass@1"] if single else None,
+        "pass_at_k": None if single else overall,
+    }

@@ -23,7 +23,7 @@ from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import Phase, RunRequest, plan_task
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.score_run import score_source
-from overt.runs.pipeline.sources import SampleSource, file_source, reference_source
+from overt.runs.pipeline.sources import SampleSource, file_source
 from overt.runs.store.run import RECORD, Run
 from overt.settings.groups import effect_of
 from overt.settings.layers import Entry, as_json
@@ -63,8 +63,8 @@ def generate(
     return run
 
 
-def score_generations(path: Path, tasks: Sequence[ResolvedTask], request: RunRequest) -> Run:
-    """Score the first `n_samples` of each problem in `path`, as that harness does."""
+def generations_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSource:
+    """The first `n_samples` of each problem in `path`, which is all that the harness scores."""
     run, chat = tasks[0].run, tasks[0].chat
     counted = [each.with_entries({"n_samples": run.explain()["n_samples"]}) for each in tasks]
     source, wanted = file_source(path, counted), run.n_samples
@@ -76,14 +76,10 @@ def score_generations(path: Path, tasks: Sequence[ResolvedTask], request: RunReq
             *(path, held, wanted, held),
         )
     kept = [sample for sample in samples if sample.sample < wanted]
-    return _score(replace(source, completions=lambda: kept), request)
+    return replace(source, completions=lambda: kept)
 
 
-def score_references(tasks: Sequence[ResolvedTask], request: RunRequest) -> Run:
-    return _score(reference_source(tasks), request)
-
-
-def _score(source: SampleSource, request: RunRequest) -> Run:
+def score(source: SampleSource, request: RunRequest) -> Run:
     from_file = source.record.kind == "score"
     entries = {each.task.name: {"chat": each.chat} if from_file else {} for each in source.tasks}
     causes = (source.record.samples_sha256, entries)

@@ -12,12 +12,11 @@ from overt.analysis.comparison import (
     TaskComparison,
     paired_scores,
     shared_problems,
-    tallies_of,
 )
 from overt.analysis.differences import Setup, differences
 from overt.analysis.factors import Factor, factors, outlasts_change
 from overt.analysis.formatting import counted
-from overt.analysis.tally import TaskTally
+from overt.analysis.tally import TaskTally, tallies_of
 from overt.errors import InputError
 from overt.runs.experiments.recorded_settings import inherited, specify_again
 from overt.runs.pipeline.model_run import run_model

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from overt.errors import InputError
 from overt.files import AnyPath, read_json_records
-from overt.records import Completion
-from overt.runs.formats.lists import ProblemMatcher, read_lists
-from overt.runs.formats.rows import read_rows
+from overt.records import Completion, Problem
+from overt.runs.formats.rows import Records, Sample, read_rows
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")
@@ -35,8 +34,8 @@ def read_samples(
     head = list(itertools.islice(records, 1))
     rows = itertools.chain(head, records)
     if head and isinstance(head[0][1], list):
-        matchers = [ProblemMatcher(task, label, first) for task in tasks]
-        samples = read_lists(rows, label, matchers, chat, warn)
+        matchers = [_ProblemMatcher(task, label, first) for task in tasks]
+        samples = _read_lists(rows, label, matchers, chat, warn)
     else:
         samples = read_rows(rows, label, tasks, chat)
     for task, problem, text, form in samples:
@@ -45,3 +44,84 @@ def read_samples(
         counts[key] += 1
     if not counts:
         raise InputError(f"{label} holds no samples", "check that this is the right file")
+
+
+class _ProblemMatcher:
+    """Matches each list of texts to its problem.
+
+    That is the next problem in order, unless the first text starts with another problem's prompt.
+    So a file made with `--limit_start` is not scored against the wrong problems.
+    """
+
+    def __init__(self, task: Task, label: str, first: int) -> None:
+        self.task = task
+        self._label = label
+        self._problems = task.problems()
+        self._prompts = [task.context(problem).strip() for problem in self._problems]
+        self._first = first
+        self._position = first - 1
+        self._lists = 0
+        self._recognised = 0
+        self._moved = False
+
+    def next_problem(self, texts: list[str]) -> Problem:
+        self._lists += 1
+        self._position += 1
+        if matches := self._matches(texts[0].lstrip() if texts else ""):
+            self._recognised += 1
+            if len(matches) == 1 and matches != [self._position]:
+                self._position, self._moved = matches[0], True
+        if self._position >= len(self._problems):
+            raise InputError(
+                f"{self._label} has more lists than {self.task.name} has problems: "
+                f"list {self._lists} comes after the last of its {len(self._problems)}",
+                "check --tasks, and the version of its data",
+            )
+        return self._problems[self._position]
+
+    def notice(self) -> str | None:
+        """A warning if the lists were out of order, or too few and matched by position alone."""
+        name, total = self.task.name, len(self._problems)
+        if self._moved:
+            return (
+                f"{self._label} does not follow the order of {name} as expected, "
+                "so each list goes to the problem whose prompt it starts with"
+            )
+        if self._lists < total and not self._recognised and not self._first:
+            return (
+                f"{self._label} has lists for {self._lists} of the {total} problems of {name}, and "
+                "none starts with a prompt of that task; they are taken as its first problems"
+            )
+        return None
+
+    def _matches(self, text: str) -> list[int]:
+        here = self._prompts[self._position : self._position + 1]
+        if any(map(text.startswith, here)):
+            return [self._position]
+        return [i for i, prompt in enumerate(self._prompts) if prompt and text.startswith(prompt)]
+
+
+def _read_lists(
+    records: Records,
+    label: str,
+    matchers: Sequence[_ProblemMatcher],
+    chat: bool,
+    warn: Callable[[str], object],
+) -> Iterator[Sample]:
+    """Yield the samples of bigcode's `generations.json`, once for each matcher's task."""
+    for number, (line, texts) in enumerate(records, 1):
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            raise InputError(
+                f"{label}, line {line}: item {number} is not a list of texts",
+                'write a list for each problem, as in [["def f(): ..."], ["def g(): ..."]]',
+            )
+        for matcher in matchers:
+            task, problem = matcher.task, matcher.next_problem(texts)
+            for text in texts:
+                if chat:
+                    yield task, problem, text, "reply"
+                else:
+                    yield task, problem, *task.from_bigcode(problem, text)
+    for matcher in matchers:
+        if notice := matcher.notice():
+            warn(notice)

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Iterator
 
 from overt.errors import InputError
-from overt.files import AnyPath, open_atomic
 from overt.records import Completion, Problem
 from overt.runs.store.run import Run
 from overt.tasks.task import Task
@@ -56,12 +55,6 @@ SAMPLE_FORMATS: dict[str, Callable[[Run, Task], Iterator[str]]] = {
     "evalplus": evalplus_lines,
     "bigcode": bigcode_lines,
 }
-
-
-def write_bigcode_generations(run: Run, task: Task, path: AnyPath) -> None:
-    """Write one task's `generations.json`."""
-    with open_atomic(path) as stream:
-        stream.writelines(bigcode_lines(run, task))
 
 
 def _samples(run: Run, task: Task) -> list[tuple[Problem, list[Completion]]]:

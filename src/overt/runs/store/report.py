@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from overt.analysis.comparison import Comparison
-from overt.analysis.report.comparison_page import comparison_page
-from overt.analysis.report.run_page import run_page
+from overt.analysis.report.pages import comparison_page, run_page
 from overt.errors import InputError
 from overt.files import write_atomic
 from overt.runs.store.run import REPORT, Run
