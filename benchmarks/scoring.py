@@ -26,7 +26,7 @@ import json, sys
 from overt.tasks.registry import load_tasks
 (task,) = load_tasks(sys.argv[1:], [])
 rows = [{"task_id": p.id, "completion": p.data["canonical_solution"]} for p in task.problems()]
-print(json.dumps([str(task.file.locate(None)), rows]))
+print(json.dumps([str(task.file.locate(task.settings.data_dir)), rows]))
 """
 
 
