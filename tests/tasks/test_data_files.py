@@ -72,7 +72,7 @@ def put(path, content=CONTENT):
 
 def test_a_file_is_downloaded_once_through_a_redirect(file, server):
     moved = replace(file, url=f"{server.url}/moved")
-    assert moved.rows(None) == moved.rows(None) == ROWS
+    assert list(moved.stream(None)) == list(moved.stream(None)) == ROWS
     assert server.asked == ["/moved", "/rows.jsonl.gz"]
 
 
@@ -101,7 +101,7 @@ def test_a_changed_file_in_the_data_folder_is_refused_and_kept(file, server, tmp
 
 def test_a_damaged_cache_is_replaced_with_a_warning(file, cache, caplog):
     put(cache / file.path, CONTENT[:9])
-    assert file.rows(None) == ROWS
+    assert list(file.stream(None)) == ROWS
     assert "is not used" in caplog.text
 
 
@@ -133,11 +133,6 @@ def test_offline_mode_asks_no_server(file, server, monkeypatch):
     with pytest.raises(MachineError, match="HF_HUB_OFFLINE"):
         file.locate(None)
     assert server.asked == []
-
-
-def test_a_file_without_an_address_is_named_by_its_hash(file):
-    with pytest.raises(InputError, match=file.sha256):
-        replace(file, url=None).locate(None)
 
 
 def test_humaneval_is_found_in_the_human_eval_package():

@@ -12,7 +12,8 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,12 @@ _TIMEOUT_SECONDS = 30
 def github(repository: str, commit: str, path: str) -> str:
     """The URL of a file in a GitHub repository."""
     return f"https://raw.githubusercontent.com/{repository}/{commit}/{path}"
+
+
+@cache
+def embedded_source(module: str) -> str:
+    """The source of a module under `builtin`, such as `apps/judge`, to run in the sandbox."""
+    return resources.files("overt.tasks.builtin").joinpath(f"{module}.py").read_text("utf-8")
 
 
 def chosen_folder(data_dir: str | None) -> Path | None:
@@ -65,18 +72,13 @@ class DataFile:
 
     path: str
     """The path relative to the data folder or the cache."""
-    url: str | None
-    """None if the authors publish this file at no fixed URL."""
+    url: str
     sha256: str
     packaged: tuple[str, str] | None = None
     """An importable package that ships the same bytes, and the path inside it."""
 
-    def rows(self, data_dir: str | None) -> list[dict[str, Any]]:
-        """Read all rows of the file, which is JSON Lines and may be gzipped."""
-        return list(self.stream(data_dir))
-
     def stream(self, data_dir: str | None) -> Iterator[dict[str, Any]]:
-        """Read the rows one at a time, for a file too large to keep in memory."""
+        """Read the file's rows one at a time. It is JSON Lines, and may be gzipped."""
         path = self.locate(data_dir)
         opener = gzip.open if path.suffix == ".gz" else open
         with opener(path, "rb") as lines:
@@ -105,7 +107,7 @@ class DataFile:
         if found != self.sha256:
             raise InputError(
                 f"{path} is not the published file: its sha256 is {found}, not {self.sha256}",
-                f"replace it with {self.url or 'the published file'}, or move it away",
+                f"replace it with {self.url}, or move it away",
             )
         return path
 
@@ -119,9 +121,7 @@ class DataFile:
     def _download(self, folder: Path | None) -> Path:
         target = cache_folder() / self.path
         place = folder / self.path if folder else f"{target}, or as {self.path} under --data_dir"
-        hint = f"save {self.url or f'the file whose sha256 is {self.sha256}'} as {place}"
-        if self.url is None:
-            raise InputError(f"{self.path} is not on this machine, and has no address", hint)
+        hint = f"save {self.url} as {place}"
         if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
             raise MachineError(
                 f"{self.path} is not on this machine, and HF_HUB_OFFLINE is set", hint
@@ -183,8 +183,8 @@ class PinnedTask(Task):
 
     @cached_property
     def _problems(self) -> tuple[Problem, ...]:
-        return tuple(self.select(self.file.rows(self.settings.data_dir)))
+        return tuple(self.select(self.file.stream(self.settings.data_dir)))
 
-    def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
+    def select(self, rows: Iterable[dict[str, Any]]) -> Iterable[Problem]:
         """Turn the file's rows into problems. Override it to filter, sort or number them."""
         return (Problem(str(row[self.id_field]), row) for row in rows)

@@ -31,7 +31,7 @@ _BUILTIN_MODULES = (
     "multipl_e.task",
     "humanevalpack.task",
 )
-"""The modules under `builtin` that define tasks. Each one's `tasks()` returns new instances."""
+"""The modules under `builtin` that define tasks. Each lists them in `TASKS`."""
 
 _ENTRY_POINT_GROUP = "overt.tasks"
 _DATA_VARIABLE = "OVERT_DATA_DIR"
@@ -39,9 +39,9 @@ _FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
 
 
 def builtin_tasks() -> Iterator[Task]:
-    """Every built-in task. Modules are imported lazily, so a search can stop early."""
+    """A fresh copy of every built-in task. Modules load lazily, so a search can stop early."""
     for module in _BUILTIN_MODULES:
-        yield from importlib.import_module(f"overt.tasks.builtin.{module}").tasks()
+        yield from map(copy.copy, importlib.import_module(f"overt.tasks.builtin.{module}").TASKS)
 
 
 def plugin_names() -> list[str]:
@@ -108,7 +108,8 @@ def _expand(spec: object) -> list[Task]:
 
 def _look_up(spec: str) -> list[Task]:
     name, at, version = spec.partition("@")
-    if task := _named(name):
+    builtin = next((task for task in builtin_tasks() if task.name == name), None)
+    if task := builtin or _load_plugin(name):
         return [_at_version(task, version) if at else task]
     if os.path.exists(spec) or os.sep in spec or spec.endswith(_FILE_ENDINGS):  # noqa: PTH110
         from overt.tasks.builtin.own_file import OwnFile
@@ -124,10 +125,6 @@ def _look_up(spec: str) -> list[Task]:
         if guess
         else "`overt tasks` lists them; a file of your own is given by its path",
     )
-
-
-def _named(name: str) -> Task | None:
-    return next((task for task in builtin_tasks() if task.name == name), None) or _load_plugin(name)
 
 
 def _at_version(task: Task, version: str) -> Task:

@@ -56,6 +56,8 @@ class Task(ABC):
     """The `--tasks` value that loads this task again. Defaults to its name and data version."""
     settings: TaskSettings = TaskSettings()
     """The task's defaults merged with the user's values. Set when the task is loaded."""
+    _language_title: str = ""
+    """The language's name in `instruction`, such as C++. Defaults to `language`, capitalized."""
 
     @abstractmethod
     def problems(self) -> Sequence[Problem]:
@@ -83,10 +85,10 @@ class Task(ABC):
 
     def instruction(self, problem: Problem) -> str:
         """The message that a chat model gets. The wording is EvalPlus's, so that scores compare."""
+        title = self._language_title or self.language.capitalize()
         return (
-            f"Please provide a self-contained {self.language.capitalize()} script that solves the "
-            "following problem in a markdown code block:\n"
-            f"```{self.language}\n{self.prompt(problem).strip()}\n```"
+            f"Please provide a self-contained {title} script that solves the following problem "
+            f"in a markdown code block:\n```{self.language}\n{self.prompt(problem).strip()}\n```"
         )
 
     def context(self, problem: Problem) -> str:

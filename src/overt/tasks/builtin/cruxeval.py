@@ -12,7 +12,6 @@ from overt.records import Form, Problem, Program
 from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.extraction.blocks import pick_block, without_reasoning
 from overt.tasks.extraction.python_source import parse
-from overt.tasks.task import Task
 
 # CRUXEval's prompts, exactly as Gu et al. 2024 published them (MIT), for each `--prompt`.
 _INPUT_PROMPTS = {
@@ -183,10 +182,8 @@ class CruxEval(PinnedTask):
         return self.prompt(problem)
 
     def code(self, problem: Problem, text: str, form: Form) -> str:
-        if form == "solution":
-            return text
-        if form == "reply":
-            return self.extract(problem, text)
+        if form in ("solution", "reply"):
+            return super().code(problem, text, form)
         answer = text.partition("[/ANSWER]")[0].rpartition("[ANSWER]")[2]
         return self.pick_side(*_split_assertion(answer))
 
@@ -269,5 +266,4 @@ def _leading_expression(text: str) -> str:
     return next((start.strip() for start in starts if _expression(start)), text)
 
 
-def tasks() -> list[Task]:
-    return [InputPrediction(), OutputPrediction()]
+TASKS = [InputPrediction(), OutputPrediction()]

@@ -75,5 +75,4 @@ class UnstrippedHumanEval(HumanEval):
     strip_prompt = False
 
 
-def tasks() -> list[Task]:
-    return [HumanEval(), UnstrippedHumanEval()]
+TASKS = [HumanEval(), UnstrippedHumanEval()]

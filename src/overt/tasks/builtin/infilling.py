@@ -14,9 +14,8 @@ from overt.tasks.builtin.humaneval import HumanEvalFormat
 from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.extraction.blocks import pick_block
 from overt.tasks.extraction.python import defines, python_answer
-from overt.tasks.task import Task
 
-_FIM_TOKENS: dict[tuple[str, str, str], tuple[str, ...]] = {
+_FIM_TOKENS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"): ("<|endoftext|>", "<file_sep>"),
     ("<fim-prefix>", "<fim-suffix>", "<fim-middle>"): ("<|endoftext|>",),
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"): (
@@ -88,7 +87,7 @@ class Infilling(HumanEvalFormat, PinnedTask):
 
     def stops(self) -> tuple[str, ...]:
         tokens = self.settings.fim_tokens
-        ends = next((ends for known, ends in _FIM_TOKENS.items() if known == tokens), ())
+        ends = _FIM_TOKENS.get(tokens, ())
         return tuple(dict.fromkeys(token for token in (*ends, *tokens) if token.strip()))
 
     def prompt(self, problem: Problem) -> str:
@@ -151,5 +150,4 @@ def _strings_in(value: Any) -> Iterator[str]:
             yield from _strings_in(item)
 
 
-def tasks() -> list[Task]:
-    return [Infilling(*variant) for variant in _VARIANTS]
+TASKS = [Infilling(*variant) for variant in _VARIANTS]

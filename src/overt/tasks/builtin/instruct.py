@@ -7,7 +7,6 @@ from overt.records import Form, Problem
 from overt.tasks.builtin.humaneval import HumanEval
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.extraction.python_source import parse_prompt
-from overt.tasks.task import Task
 
 _WIZARD = (
     "Below is an instruction that describes a task. Write a response that appropriately completes "
@@ -104,5 +103,4 @@ def _docstring(problem: Problem) -> str:
     return "\n".join(line.strip() for line in source[3:-3].split("\n") if line.strip())
 
 
-def tasks() -> list[Task]:
-    return [InstructHumanEval(), WithoutContext(), Wizard()]
+TASKS = [InstructHumanEval(), WithoutContext(), Wizard()]

@@ -6,9 +6,7 @@ from typing import Any
 
 from overt.records import Problem, Program
 from overt.tasks.data import DataFile, PinnedTask, github
-from overt.tasks.task import Task
 
-STOP_STRINGS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n<|/", "\n```")
 _TEST_SPLIT = range(11, 511)
 
 
@@ -17,7 +15,7 @@ class Mbpp(PinnedTask):
     description = "Short Python functions from a sentence and one test"
     licence = "CC BY 4.0"
     credit = "Austin et al. 2021, Google Research"
-    stop_strings = STOP_STRINGS
+    stop_strings = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n<|/", "\n```")
     timeout = 10.0
     """Problem 123's reference needs about 4 s, so with 3 s the processor would decide."""
     data = DataFile(
@@ -26,8 +24,8 @@ class Mbpp(PinnedTask):
         "ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f",
     )
 
-    def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
-        return super().select([row for row in rows if row["task_id"] in _TEST_SPLIT])
+    def select(self, rows: Iterable[dict[str, Any]]) -> Iterable[Problem]:
+        return super().select(row for row in rows if row["task_id"] in _TEST_SPLIT)
 
     def prompt(self, problem: Problem) -> str:
         return f'"""\n{problem.data["text"]}\n{problem.data["test_list"][0]}\n"""\n'
@@ -50,5 +48,4 @@ class Mbpp(PinnedTask):
         return "\n".join(problem.data["test_list"])
 
 
-def tasks() -> list[Task]:
-    return [Mbpp()]
+TASKS = [Mbpp()]

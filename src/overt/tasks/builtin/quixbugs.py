@@ -5,7 +5,6 @@ from typing import NamedTuple
 from overt.records import Problem, Program
 from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.extraction.python import python_answer
-from overt.tasks.task import Task
 
 
 class _Format(NamedTuple):
@@ -87,5 +86,4 @@ class QuixBugs(PinnedTask):
         return [problem.id, problem.data["tests"].strip()]
 
 
-def tasks() -> list[Task]:
-    return [QuixBugs()]
+TASKS = [QuixBugs()]

@@ -5,7 +5,6 @@ from typing import Any
 
 from overt.records import Problem
 from overt.tasks.builtin.humaneval import HumanEvalFormat
-from overt.tasks.task import Task
 
 # A signature, a docstring, a solution, and what the function returns for some arguments.
 _PROBLEMS: tuple[tuple[str, str, str, dict[str, Any]], ...] = (
@@ -163,5 +162,4 @@ def _problem(
     return Problem(problem_id, row)
 
 
-def tasks() -> list[Task]:
-    return [Starter()]
+TASKS = [Starter()]

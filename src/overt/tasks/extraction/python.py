@@ -50,7 +50,7 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
     for block in () if broken else ranked:
         if statements := _as_body(block.text, context, entry_point):
             return join(_without_demonstrations(statements, entry_point))
-    # The best attempt is run as it stands, so that the verdict is_demo what is wrong with it.
+    # The best attempt is run as it stands, so that the verdict shows what is wrong with it.
     return join(given) + next((block.text + "\n" for block in broken or ranked), "")
 
 

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache, cached_property
-from importlib import resources
+from functools import cached_property
 from pathlib import Path
 
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
 from overt.run_record import TaskRecord
 from overt.tasks.builtin.apps.data import SPLITS, as_problem, read_folders, unpacked
-from overt.tasks.data import PinnedTask
+from overt.tasks.data import PinnedTask, embedded_source
 from overt.tasks.extraction.blocks import without_reasoning
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.task import Task
@@ -129,7 +128,7 @@ class Apps(PinnedTask):
             _with_imports(code),
             f"{judge}, {cases!r})",
             entry_point=function,
-            setup=_judge_source(),
+            setup=embedded_source("apps/judge"),
             script=not function,
             time_factor=min(problem.data["case_count"], _MAX_TIME_FACTOR),
         )
@@ -148,10 +147,4 @@ def _with_imports(code: str) -> str:
     return f"{'; '.join(imports)}\n{code}" if imports and "__future__" not in words else code
 
 
-@cache
-def _judge_source() -> str:
-    return resources.files(__package__).joinpath("judge.py").read_text("utf-8")
-
-
-def tasks() -> list[Task]:
-    return [Apps(difficulty) for difficulty in _TEST_SIZES]
+TASKS = [Apps(difficulty) for difficulty in _TEST_SIZES]

@@ -2,34 +2,27 @@
 
 import json
 from collections.abc import Mapping
-from functools import cache, cached_property
-from importlib.resources import files
+from functools import cached_property
 
 from overt.records import Problem, Program
-from overt.tasks.builtin import humaneval, mbpp
 from overt.tasks.builtin.evalplus.rules import RULES, SHAPES
-from overt.tasks.data import DataFile, PinnedTask, github
-from overt.tasks.task import Task
+from overt.tasks.builtin.humaneval import HumanEvalFormat
+from overt.tasks.builtin.mbpp import Mbpp
+from overt.tasks.data import DataFile, PinnedTask, embedded_source, github
 
 _TIME_FACTOR = 30
 """120 s in all: EvalPlus allows 4 s per input, and 60 s each for the base and the plus inputs."""
 
 
-class _PlusTask(PinnedTask):
+class _PlusTask(HumanEvalFormat, PinnedTask):
     credit = "Liu et al. 2023, EvalPlus"
     timeout = 4.0
-
-    def prompt(self, problem: Problem) -> str:
-        return str(problem.data["prompt"])
-
-    def reference(self, problem: Problem) -> str:
-        return str(problem.data["prompt"] + problem.data["canonical_solution"])
 
     def program(self, problem: Problem, code: str) -> Program:
         name = problem.data["entry_point"]
         return Program(
             code,
-            _tests("judge", name, RULES.get(problem.id, "same"), problem.data["atol"]),
+            _tests("evalplus/judge", name, RULES.get(problem.id, "same"), problem.data["atol"]),
             entry_point=name,
             setup="report_base(False)",
             time_factor=_TIME_FACTOR,
@@ -40,7 +33,7 @@ class _PlusTask(PinnedTask):
         if problem.id not in self._oracles:
             row, name = problem.data, problem.data["entry_point"]
             inputs = json.dumps([row["base_input"], list(row["plus_input"])])
-            tests = _tests("recorder", name, inputs, SHAPES.get(problem.id, "same"))
+            tests = _tests("evalplus/recorder", name, inputs, SHAPES.get(problem.id, "same"))
             self._oracles[problem.id] = Program(self.reference(problem), tests, entry_point=name)
         return self._oracles[problem.id]
 
@@ -63,8 +56,6 @@ class HumanEvalPlus(_PlusTask):
     benchmark = "humanevalplus"
     description = "HumanEval with about 750 more inputs for each problem"
     licence = "Apache-2.0 and MIT"
-    stop_strings = humaneval.STOP_STRINGS
-    strip_prompt = True
     data_version = "v0.1.10"
     versions = _releases(
         name,
@@ -95,7 +86,8 @@ class MbppPlus(_PlusTask):
     name = "mbppplus"
     description = "MBPP's checked problems with about 100 more inputs for each"
     licence = "Apache-2.0 and CC BY 4.0"
-    stop_strings = mbpp.STOP_STRINGS
+    stop_strings = Mbpp.stop_strings
+    strip_prompt = False
     data_version = "v0.2.0"
     versions = _releases(
         name,
@@ -122,13 +114,7 @@ def _tests(module: str, entry_point: str, *arguments: object) -> str:
     The entry point is first taken out of the globals, where it might shadow a built-in.
     """
     start = f"_function = globals().pop({entry_point!r})"
-    return f"{start}\n{_source(module)}\nmain(_function, *{arguments!r})"
+    return f"{start}\n{embedded_source(module)}\nmain(_function, *{arguments!r})"
 
 
-@cache
-def _source(module: str) -> str:
-    return files(__package__).joinpath(f"{module}.py").read_text(encoding="utf-8")
-
-
-def tasks() -> list[Task]:
-    return [HumanEvalPlus(), UnstrippedHumanEvalPlus(), MbppPlus()]
+TASKS = [HumanEvalPlus(), UnstrippedHumanEvalPlus(), MbppPlus()]

@@ -1,4 +1,4 @@
-"""HumanEvalPack's six languages: where to cut an answer, and which imports to add to it."""
+"""HumanEvalPack's six languages: where to cut an answer, its imports, and its tests' seeds."""
 
 import re
 from collections.abc import Mapping
@@ -14,6 +14,34 @@ _PYTHON_IMPORTS = (
     "hashlib, string; from typing import *; from collections import *"
 )
 _GO_PACKAGES = "math strings fmt strconv time bytes regexp sort math/rand crypto/md5 testing"
+
+# These languages' tests draw random inputs, so their verdicts could differ from run to run.
+# For each: the tests' source of randomness, what replaces it, and its definition.
+_GENERATORS = {
+    "go": (
+        r"rand\.New\(rand\.NewSource\(time\.Now\(\)\.UnixNano\(\)\)\)|\brand(?=\.Int31n)",
+        "overtRandom",
+        # A prompt imports time for the tests, and Go refuses an import that is not used.
+        "var overtRandom, _ = rand.New(rand.NewSource(42)), time.Now",
+    ),
+    "javascript": (
+        r"Math\.random",
+        "overtRandom",
+        ";let overtState = 123456789; const overtRandom = () =>"
+        " (overtState = overtState * 48271 % 2147483647) / 2147483647;",
+    ),
+    "rust": (
+        r"\brand(?=::thread_rng|::random)",
+        "crate::overt_rand",
+        """mod overt_rand {
+    use rand::{distributions::{Distribution, Standard}, rngs::StdRng, Rng, SeedableRng};
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    static SEED: AtomicU64 = AtomicU64::new(42);
+    pub fn thread_rng() -> StdRng { StdRng::seed_from_u64(SEED.fetch_add(1, Relaxed)) }
+    pub fn random<T>() -> T where Standard: Distribution<T> { thread_rng().gen() }
+}""",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -143,3 +171,12 @@ def _with_go_imports(code: str, tests: str) -> str:
     missing = [package for package in _GO_PACKAGES.split() if f'"{package}"' not in own]
     body = "".join(piece.text for piece in pieces)
     return f"package main\n{go_imports(missing, body + tests)}{body}"
+
+
+def seeded(tests: str, language: str) -> str:
+    """`tests` with their random generator replaced by one with a fixed seed."""
+    if language not in _GENERATORS:
+        return tests
+    source, replacement, definition = _GENERATORS[language]
+    changed, count = re.subn(source, replacement, tests)
+    return f"\n{definition}\n{changed}" if count else tests

@@ -1,19 +1,5 @@
 """HumanEvalPack's instruction formats, by the names that `--prompt` takes."""
 
-from typing import NamedTuple
-
-
-class PromptParts(NamedTuple):
-    """The values that fill a prompt template."""
-
-    instruction: str
-    context: str | None
-    """The code or description that the instruction is about."""
-    start: str
-    """The beginning of the answer, which the model continues."""
-    file: str
-
-
 _ALPACA = (
     "Below is an instruction that describes a task. Write a response that appropriately completes "
     "the request.\n\n### Instruction:\n{request}\n\n### Response:"
@@ -65,12 +51,18 @@ FIX_FORMATS = FORMATS | {
 FORMAT_STOPS = {"starchat": ("<|end|>",), "issue": ("```",)}
 
 
-def fill_template(template: str, parts: PromptParts) -> str:
-    pair = [parts.instruction] if parts.context is None else [parts.instruction, parts.context]
+def fill_template(
+    template: str, instruction: str, context: str | None, start: str = "", file: str = ""
+) -> str:
+    """Build a prompt for `instruction` about `context`. The model's answer continues `start`."""
+    pair = [instruction] if context is None else [instruction, context]
     request = "\n".join(pair)
     return template.format(
+        instruction=instruction,
+        context=context,
+        start=start,
+        file=file,
         request=request,
         stripped=request.strip(),
         context_first="\n".join(reversed(pair)),
-        **parts._asdict(),
     )

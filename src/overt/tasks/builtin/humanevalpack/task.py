@@ -10,26 +10,12 @@ from overt.errors import ConfigError, InputError
 from overt.records import Form, Problem, Program, Prompt
 from overt.run_record import TaskRecord
 from overt.tasks.builtin.humaneval import trusted_helpers
+from overt.tasks.builtin.humanevalpack import languages, prompts
 from overt.tasks.builtin.humanevalpack.descriptions import read_descriptions
-from overt.tasks.builtin.humanevalpack.languages import (
-    PACK_LANGUAGES,
-    PackLanguage,
-    first_function,
-    runnable,
-)
-from overt.tasks.builtin.humanevalpack.prompts import (
-    FIX_FORMATS,
-    FORMAT_STOPS,
-    FORMATS,
-    SYNTHESIZE_FORMATS,
-    PromptParts,
-    fill_template,
-)
-from overt.tasks.builtin.humanevalpack.seeds import seeded
+from overt.tasks.builtin.humanevalpack.languages import PACK_LANGUAGES, PackLanguage
 from overt.tasks.data import PinnedTask
 from overt.tasks.extraction.blocks import without_reasoning
 from overt.tasks.extraction.other_languages import whole_program
-from overt.tasks.task import Task
 
 
 class HumanEvalPack(PinnedTask):
@@ -42,7 +28,7 @@ class HumanEvalPack(PinnedTask):
 
     scenario: str
     summary: str
-    formats: Mapping[str, str] = FORMATS
+    formats: Mapping[str, str] = prompts.FORMATS
     shows_docstring: bool = False
 
     def __init__(self, pack: PackLanguage) -> None:
@@ -74,8 +60,8 @@ class HumanEvalPack(PinnedTask):
 
     def _formatted(self, problem: Problem, name: str) -> str:
         file = f"{problem.data['entry_point']}.{self.pack.extension}"
-        parts = PromptParts(*self.request(problem), self.start(problem), file)
-        return fill_template(self.formats[name], parts)
+        template = self.formats[name]
+        return prompts.fill_template(template, *self.request(problem), self.start(problem), file)
 
     def instruction(self, problem: Problem) -> str:
         return self._formatted(problem, "instruct")
@@ -89,7 +75,7 @@ class HumanEvalPack(PinnedTask):
         return super().render(problem, chat)
 
     def stops(self) -> tuple[str, ...]:
-        own = FORMAT_STOPS.get(self.settings.prompt or "", ())
+        own = prompts.FORMAT_STOPS.get(self.settings.prompt or "", ())
         return (*self.pack.stop_strings, *own, "<|endoftext|>")
 
     def code(self, problem: Problem, text: str, form: Form) -> str:
@@ -98,7 +84,7 @@ class HumanEvalPack(PinnedTask):
         context = self.context(problem)
         if self.settings.strip_prompt:
             context = context.rstrip()
-        return context + first_function(text, self.pack.name)
+        return context + languages.first_function(text, self.pack.name)
 
     def extract(self, problem: Problem, reply: str) -> str:
         if self.pack.name == "python":
@@ -107,8 +93,8 @@ class HumanEvalPack(PinnedTask):
 
     def program(self, problem: Problem, code: str) -> Program:
         row = problem.data
-        tests = seeded(row["test"], self.pack.name)
-        code = runnable(code, self.pack.name, tests)
+        tests = languages.seeded(row["test"], self.pack.name)
+        code = languages.runnable(code, self.pack.name, tests)
         if self.pack.name != "python":
             return Program(code, tests, self.language)
         setup = trusted_helpers(row["prompt"], tests, row["entry_point"])
@@ -124,7 +110,7 @@ class HumanEvalPack(PinnedTask):
 class Synthesize(HumanEvalPack):
     scenario = "synthesize"
     summary = "{} functions from an instruction"
-    formats = SYNTHESIZE_FORMATS
+    formats = prompts.SYNTHESIZE_FORMATS
     shows_docstring = True
 
     def request(self, problem: Problem) -> tuple[str, str | None]:
@@ -134,7 +120,7 @@ class Synthesize(HumanEvalPack):
 class FixFromTests(HumanEvalPack):
     scenario = "fixtests"
     summary = "Fix a {} function, given its tests"
-    formats = FIX_FORMATS
+    formats = prompts.FIX_FORMATS
 
     def __init__(self, pack: PackLanguage) -> None:
         super().__init__(pack)
@@ -173,7 +159,7 @@ class Describe(HumanEvalPack):
         )
 
     def _formatted(self, problem: Problem, name: str) -> str:
-        return fill_template(self.formats[name], PromptParts(*self.request(problem), "", ""))
+        return prompts.fill_template(self.formats[name], *self.request(problem))
 
     def code(self, problem: Problem, text: str, form: Form) -> str:
         """The description: no longer than the docstring, and without lines of the solution."""
@@ -220,7 +206,7 @@ class Rewrite(HumanEvalPack):
     def _max_descriptions(self) -> int:
         return max(map(len, self._descriptions.values()), default=1)
 
-    def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
+    def select(self, rows: Iterable[dict[str, Any]]) -> Iterable[Problem]:
         if not self._descriptions:
             return super().select(rows)
         return (
@@ -251,10 +237,9 @@ class Rewrite(HumanEvalPack):
 
     def record(self) -> TaskRecord:
         """Count undescribed functions in the total, so that a score without them is partial."""
-        total = len(self.file.rows(self.settings.data_dir)) * self._max_descriptions
+        total = len(list(self.file.stream(self.settings.data_dir))) * self._max_descriptions
         return super().record().model_copy(update={"total_problems": total})
 
 
-def tasks() -> list[Task]:
-    scenarios = (Synthesize, FixFromTests, FixFromDocs, Describe, Rewrite)
-    return [scenario(pack) for scenario in scenarios for pack in PACK_LANGUAGES]
+_SCENARIOS = (Synthesize, FixFromTests, FixFromDocs, Describe, Rewrite)
+TASKS = [scenario(pack) for scenario in _SCENARIOS for pack in PACK_LANGUAGES]

@@ -1,7 +1,7 @@
 """MultiPL-E: HumanEval and MBPP, translated into other languages."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,6 @@ from overt.tasks.builtin.multipl_e.faults import FAULTS
 from overt.tasks.data import PinnedTask
 from overt.tasks.extraction.other_languages import whole_program
 from overt.tasks.extraction.other_source import SYNTAX, blanked, open_braces
-from overt.tasks.task import Task
 
 _SOURCES = {"humaneval": ("multiple", "HumanEval"), "mbpp": ("multiple-mbpp", "MBPP")}
 
@@ -23,20 +22,19 @@ class MultiPLE(PinnedTask):
     licence = "BSD-3-Clause; may not be used to train a model"
     credit = "Cassano et al. 2023"
     strip_prompt = True
+    id_field = "name"
 
     def __init__(self, subset: str) -> None:
         source, _, key = subset.partition("-")
         prefix, title = _SOURCES[source]
-        self.translation = TRANSLATIONS[key]
+        translation = TRANSLATIONS[key]
         self.name = f"{prefix}-{key}"
-        self.description = f"{title} in {self.translation.title}"
+        self.description = f"{title} in {translation.title}"
         self.data = data_file(subset)
-        self.language = self.translation.language
-        self.timeout = float(self.translation.timeout)
-        self.stop_strings = (*self.translation.stop_strings, "<file_sep>")
-
-    def select(self, rows: list[dict[str, Any]]) -> Iterable[Problem]:
-        return (Problem(row["name"], row) for row in rows)
+        self.language = translation.language
+        self._language_title = translation.title
+        self.timeout = float(translation.timeout)
+        self.stop_strings = (*translation.stop_strings, "<file_sep>")
 
     @cached_property
     def broken_references(self) -> Mapping[str, str]:  # type: ignore[override]
@@ -51,13 +49,6 @@ class MultiPLE(PinnedTask):
     def prompt(self, problem: Problem) -> str:
         # The C# file has each signature inside the comment above it, so that nothing compiles.
         return str(problem.data["prompt"]).replace("//     public static", "public static")
-
-    def instruction(self, problem: Problem) -> str:
-        return (
-            f"Please provide a self-contained {self.translation.title} script that solves the "
-            "following problem in a markdown code block:\n"
-            f"```{self.language}\n{self.prompt(problem).strip()}\n```"
-        )
 
     def entry_point(self, problem: Problem) -> str | None:
         """In Python, the function that the tests check."""
@@ -94,5 +85,4 @@ class MultiPLE(PinnedTask):
         return problem.data["tests"]
 
 
-def tasks() -> list[Task]:
-    return [MultiPLE(subset) for subset in SHA256]
+TASKS = [MultiPLE(subset) for subset in SHA256]
