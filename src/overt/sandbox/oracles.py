@@ -19,7 +19,7 @@ from overt.errors import MachineError
 from overt.records import Program
 from overt.sandbox.inside.messages import MB, ResourceLimits
 from overt.sandbox.python import run_python
-from overt.sandbox.worker import Worker, inherited_variables
+from overt.sandbox.worker import WorkerPool, inherited_variables
 
 # What a reference returns must not depend on the limits of the run that first needed it.
 _LIMITS = ResourceLimits(cpu_seconds=900, memory_mb=8192, file_mb=4096)
@@ -43,11 +43,14 @@ def _machine() -> tuple[object, ...]:
     return sys.version, platform.libc_ver(), platform.machine(), processors
 
 
-def record(worker: Worker, oracle: Program, path: Path) -> None:
-    """Run `oracle`, and write the values that it records to `path` atomically."""
+def cached_values(servers: WorkerPool, oracle: Program) -> Path:
+    """The file of the values that `oracle` records. Run it first, if that is missing or damaged."""
+    path = values_path(oracle)
+    if _is_intact(path):
+        return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=path.parent) as values:
+        with servers.borrow() as worker, tempfile.TemporaryFile(dir=path.parent) as values:
             outcome = run_python(worker, oracle, _LIMITS, values)
             if outcome.status != "passed":
                 raise MachineError(
@@ -61,9 +64,10 @@ def record(worker: Worker, oracle: Program, path: Path) -> None:
             f"cannot cache a reference's values in {path.parent}: {error}",
             "make room there, or choose another folder with XDG_CACHE_HOME",
         ) from None
+    return path
 
 
-def is_intact(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     """Whether the file matches its final checksum. A damaged one would fail right answers."""
     try:
         with path.open("rb") as file:

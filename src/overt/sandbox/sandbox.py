@@ -27,7 +27,7 @@ from overt.sandbox.worker import WorkerPool, WorkFolder, inherited_variables
 from overt.settings.groups import ScoreSettings
 
 if TYPE_CHECKING:
-    from overt.sandbox.languages.toolchains import Toolchains
+    from overt.sandbox.languages.toolchains import Toolchain
 
 
 class Sandbox:
@@ -49,11 +49,12 @@ class Sandbox:
         self._namespaces, self._landlock = namespaces, landlock
         data_dir = os.environ.get("OVERT_DATA_DIR")
         self._hidden = (*hidden, Path(data_dir).expanduser()) if data_dir else (*hidden,)
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._recordings: dict[Program, Future[Path]] = {}
+        self._toolchains: dict[str, Toolchain] = {}
+        self._toolchain_locks: dict[str, threading.Lock] = {}
         self.workers = self._settings.workers or usable_cores()
         self.protections: list[Protection] = []
-        self._loaded_toolchains: Toolchains | None = None
 
     def __enter__(self) -> Self:
         if not hasattr(os, "fork"):
@@ -87,17 +88,21 @@ class Sandbox:
             facts = [f"Python {platform.python_version()}"]
             facts += map("=".join, inherited_variables().items())
         else:
-            facts = [self._toolchains.get(language).installation.version]
+            facts = [self._toolchain(language).installation.version]
         return ", ".join([*facts, *_inherited_limits()])
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         """Queue a program. If the machine fails, the future raises `MachineError`."""
         run = partial(self._run, program, ResourceLimits(limits.timeout, limits.memory_mb))
-        if program.oracle is None:
+        if (oracle := program.oracle) is None:
             return self._threads.submit(run)
         # Use a callback: samples that blocked on their reference could occupy every thread.
         future: Future[Outcome] = Future()
-        self._recording(program.oracle).add_done_callback(partial(self._resume, run, future))
+        with self._lock:
+            if oracle not in self._recordings:
+                recording = self._threads.submit(oracles.cached_values, self._servers, oracle)
+                self._recordings[oracle] = recording
+        self._recordings[oracle].add_done_callback(partial(self._resume, run, future))
         return future
 
     @contextmanager
@@ -110,32 +115,20 @@ class Sandbox:
                 if worker.alive:
                     worker.request(ClearFolder())
 
-    @property
-    def _toolchains(self) -> "Toolchains":
-        from overt.sandbox.languages.toolchains import Toolchains
+    def _toolchain(self, language: str) -> "Toolchain":
+        """The language's toolchain, which is found and checked on first use."""
+        from overt.sandbox.languages.toolchains import Toolchain
 
-        with self._lock:
-            self._loaded_toolchains = self._loaded_toolchains or Toolchains(self.folder)
-            return self._loaded_toolchains
+        with self._toolchain_locks.setdefault(language, threading.Lock()):
+            if language not in self._toolchains:
+                self._toolchains[language] = Toolchain(language, self.folder)
+            return self._toolchains[language]
 
     def _run(self, program: Program, limits: ResourceLimits, values: Path | None = None) -> Outcome:
         if program.language != "python":
-            return self._toolchains.get(program.language).run(program, limits)
+            return self._toolchain(program.language).run(program, limits)
         with self._servers.borrow() as worker, oracles.opened(values) as file:
             return run_python(worker, program, limits, file)
-
-    def _recording(self, oracle: Program) -> Future[Path]:
-        with self._lock:
-            if oracle not in self._recordings:
-                self._recordings[oracle] = self._threads.submit(self._record, oracle)
-            return self._recordings[oracle]
-
-    def _record(self, oracle: Program) -> Path:
-        path = oracles.values_path(oracle)
-        if not oracles.is_intact(path):
-            with self._servers.borrow() as worker:
-                oracles.record(worker, oracle, path)
-        return path
 
     def _resume(
         self, run: Callable[[Path], Outcome], future: Future[Outcome], recording: Future[Path]

@@ -64,10 +64,6 @@ class Worker:
             start_new_session=True,
         )
 
-    def connect(self) -> None:
-        """Wait until the server is ready."""
-        self.inside = self.request(self._config)
-
     @property
     def folder(self) -> Path:
         """The folder, as Overt sees it."""
@@ -137,8 +133,8 @@ class WorkerPool:
     def borrow(self) -> Iterator[Worker]:
         worker = self._take()
         try:
-            if not worker.inside:
-                worker.connect()
+            if not worker.inside:  # A new server answers its config once it is ready.
+                worker.inside = worker.request(self._config)
             yield worker
         finally:
             with self._lock:

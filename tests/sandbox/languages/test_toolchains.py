@@ -12,7 +12,7 @@ from overt.sandbox.inside.messages import ResourceLimits
 from overt.sandbox.languages import LANGUAGES, toolchains
 from overt.sandbox.languages.row import BuildCache, Library
 from overt.sandbox.languages.search import find_installation
-from overt.sandbox.languages.toolchains import cache_root, cached
+from overt.sandbox.languages.toolchains import cached
 from overt.sandbox.sandbox import Sandbox
 from tests.support.toolchains import judge, other_than
 
@@ -171,7 +171,7 @@ def test_limits_that_no_program_could_meet_are_an_error(sandbox, row):
         bash(sandbox, RIGHT, timeout=0.1)
 
 
-def test_a_cache_is_built_once_and_candidates_cannot_change_it(row):
+def test_a_cache_is_built_once_and_candidates_cannot_change_it(row, tmp_path):
     recipe = BuildCache({"make": "echo $RANDOM$RANDOM > cache/made"}, "bash make")
     row(cache=recipe, env={"CACHE": "{cache}"})
     code = (
@@ -181,16 +181,16 @@ def test_a_cache_is_built_once_and_candidates_cannot_change_it(row):
     for _ in range(2):
         with Sandbox() as sandbox:
             seen.append(bash(sandbox, f"{code}\n{RIGHT}").output)
-    (made,) = cache_root().glob("*/*")
+    (made,) = tmp_path.glob("cache/overt/toolchains/*/*")
     assert seen == [made.read_text().strip()] * 2
     assert seen[0].isdigit()
 
 
-def test_a_cache_that_fails_to_build_is_not_kept(sandbox, row):
+def test_a_cache_that_fails_to_build_is_not_kept(sandbox, row, tmp_path):
     row(cache=BuildCache({"make": "touch cache/half; echo broken; exit 1"}, "bash make"))
     with pytest.raises(MachineError, match="broken"):
         sandbox.check("bash")
-    assert not list(cache_root().glob("*/*"))
+    assert not list(tmp_path.glob("cache/overt/toolchains/*/*"))
 
 
 @pytest.mark.slow

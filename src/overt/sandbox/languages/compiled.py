@@ -95,7 +95,7 @@ COMPILED = {
         locate="go env GOROOT",
         file="main_test.go",
         # `go test` compiles and vets every package that a program imports, once for each cache.
-        cache=BuildCache({"main_test.go": _GO_TEST}, _GO_BUILD, env={"GOCACHE": "{folder}/cache"}),
+        cache=BuildCache({"main_test.go": _GO_TEST}, _GO_BUILD),
         build=_GO_BUILD,
         run="./main",
         add_sentinel=before("}", 'if !t.Failed() { println("%s") }'),

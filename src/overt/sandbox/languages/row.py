@@ -21,27 +21,26 @@ class Library:
 class BuildCache:
     """Work that every build would repeat. Commands read the result from `{cache}`.
 
-    `command` runs once, confined, beside `files`. It leaves the result in `{folder}/cache`.
+    `command` runs once, confined, beside `files`. It leaves the result in `{folder}/cache`, which
+    is what `{cache}` means until then.
     """
 
     files: Mapping[str, str]
     command: str
-    env: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Language:
     """How to build and run one source file, and how to know that its tests finished.
 
-    Commands are split at spaces. They and `env` may name `{folder}`, `{cache}`, `{library}` and
-    `{memory_mb}`.
+    Commands are split at spaces. They and `env` may name `{tool}` (the first of `tools`), `{file}`,
+    `{folder}`, `{cache}`, `{library}` and `{memory_mb}`.
     """
 
     tools: tuple[str, ...]
     """Programs that must be on the PATH."""
     install: str
     file: str
-    run: str
     add_sentinel: AddSentinel
     failure: str
     """A pattern for the output of a failed assertion. Its last line is `exit status N`."""
@@ -50,6 +49,7 @@ class Language:
     versions: tuple[str, ...] = ()
     """Commands that print the versions to record. By default, the first tool with `--version`."""
     build: str | None = None
+    run: str = "{tool} {file}"
     syntax: str | None = None
     """For a language with no build step, a pattern for the output of a syntax error."""
     prepare: Callable[[str], str] = str

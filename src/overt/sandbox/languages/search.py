@@ -130,14 +130,10 @@ def _needed_by(tool: Path) -> Iterator[str]:
         if root in (home, home / ".local", *home.parents):
             yield from (str(part) for part in (root / "lib", root / "libexec") if part.is_dir())
         else:
-            yield from _installed_parts(root)
-
-
-def _installed_parts(root: Path) -> Iterator[str]:
-    """The entries of `root`, except dotfiles and Cargo's credentials, which may hold secrets."""
-    for part in root.iterdir():
-        if part.exists() and not part.name.startswith((".", "credentials")):
-            yield str(part)
+            # Dotfiles and Cargo's credentials may hold secrets.
+            for part in root.iterdir():
+                if part.exists() and not part.name.startswith((".", "credentials")):
+                    yield str(part)
 
 
 def _folders_in(search_path: str) -> Iterator[str]:

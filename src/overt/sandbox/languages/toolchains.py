@@ -10,7 +10,6 @@ import re
 import secrets
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -42,34 +41,16 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
-class Toolchains:
-    """The toolchains that one sandbox has checked. Any thread may call it."""
-
-    def __init__(self, make_folder: MakeFolder) -> None:
-        self._make_folder = make_folder
-        self._checked: dict[str, Toolchain] = {}
-        self._locks = {language: threading.Lock() for language in LANGUAGES}
-
-    def get(self, language: str) -> "Toolchain":
-        """The language's toolchain, which is found and checked on first use."""
-        if language not in LANGUAGES:
-            guess = suggestion(language, LANGUAGES)
-            raise InputError(
-                f"Overt cannot run the language {language}",
-                f"did you mean {guess}?" if guess else f"choose python, {', '.join(LANGUAGES)}",
-            )
-        with self._locks[language]:
-            if language not in self._checked:
-                toolchain = Toolchain(language, self._make_folder)
-                toolchain.check()
-                self._checked[language] = toolchain
-            return self._checked[language]
-
-
 class Toolchain:
-    """One row of the language table, found on this machine, with its cache built."""
+    """One row of the language table, found on this machine, with its cache built, and checked."""
 
     def __init__(self, name: str, make_folder: MakeFolder) -> None:
+        if name not in LANGUAGES:
+            guess = suggestion(name, LANGUAGES)
+            raise InputError(
+                f"Overt cannot run the language {name}",
+                f"did you mean {guess}?" if guess else f"choose python, {', '.join(LANGUAGES)}",
+            )
         self.name = name
         self.language = LANGUAGES[name]
         self.installation = find_installation(name, self.language)
@@ -78,6 +59,7 @@ class Toolchain:
         self._cache: Path | None = None
         if cache := self.language.cache:
             self._cache = cached(cache, self.installation, lambda to: self._fill(cache, to))
+        self.check()
 
     def check(self) -> None:
         """Raise unless the toolchain tells a right answer from a wrong one."""
@@ -141,26 +123,22 @@ class Toolchain:
             return "memory"
         return "failed" if re.search(self.language.failure, ending) else "error"
 
-    def _command(
-        self,
-        folder: WorkFolder,
-        command: str,
-        limits: ResourceLimits,
-        env: Mapping[str, str] | None = None,
-    ) -> ProcessResult:
+    def _command(self, folder: WorkFolder, command: str, limits: ResourceLimits) -> ProcessResult:
         found = self.installation
         values = {
+            "tool": self.language.tools[0],
+            "file": self.language.file,
             "folder": folder.inside,
-            "cache": self._cache,
+            "cache": self._cache or f"{folder.inside}/cache",
             "library": found.library,
             "memory_mb": limits.memory_mb,
         }
         tool, *arguments = (word.format_map(values) for word in command.split())
-        variables = {**self.language.env, **(env or {})}
+        variables = {key: text.format_map(values) for key, text in self.language.env.items()}
         return folder.run(
             [found.tools.get(tool, tool), *arguments],
             limits,
-            env={**found.env, **{key: text.format_map(values) for key, text in variables.items()}},
+            env={**found.env, **variables},
             readable=[*found.readable, *([str(self._cache)] if self._cache else [])],
         )
 
@@ -169,7 +147,7 @@ class Toolchain:
         with self._make_folder() as folder:
             (folder.path / "cache").mkdir()
             _write(folder, cache.files)
-            result = self._command(folder, cache.command, _CACHE_LIMITS, cache.env)
+            result = self._command(folder, cache.command, _CACHE_LIMITS)
             if result.returncode or result.exceeded:
                 raise self._broken("its cache does not build", f"{result.reason}\n{result.output}")
             shutil.copytree(folder.path / "cache", target, copy_function=shutil.copyfile)
@@ -217,19 +195,20 @@ def _describe(status: Status, result: ProcessResult, output: str) -> str:
     return f"{output}\n{reason}".strip()
 
 
-def cache_root() -> Path:
-    return platformdirs.user_cache_path("overt") / "toolchains"
-
-
 def cached(cache: BuildCache, installation: Installation, build: Callable[[Path], None]) -> Path:
     """The folder for `cache`, which programs can only read. `build(path)` creates it once."""
-    root = cache_root().resolve()
+    root = (platformdirs.user_cache_path("overt") / "toolchains").resolve()
     target = root / _cache_key(cache, installation)
     try:
         if not target.is_dir():
             root.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(f"{target}.lock"):
-                _build_once(target, build)
+            with (
+                filelock.FileLock(f"{target}.lock"),
+                tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as scratch,
+            ):
+                if not target.is_dir():  # Another process may have built it meanwhile.
+                    build(Path(scratch, "cache"))
+                    Path(scratch, "cache").rename(target)
     except OSError as error:
         raise MachineError(
             f"cannot write a build cache in {root}: {error}",
@@ -246,14 +225,3 @@ def _cache_key(cache: BuildCache, installation: Installation) -> str:
     modified = [(str(path), path.stat().st_mtime_ns) for path in paths if path.exists()]
     facts = repr((cache, modified, installation.version, installation.library))
     return f"{next(iter(installation.tools))}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
-
-
-def _build_once(target: Path, build: Callable[[Path], None]) -> None:
-    if target.is_dir():
-        return
-    scratch = Path(tempfile.mkdtemp(dir=target.parent))
-    try:
-        build(scratch / "cache")
-        (scratch / "cache").rename(target)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)

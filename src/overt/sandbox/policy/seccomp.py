@@ -51,6 +51,8 @@ _IGNORED = "setsid setpgid sched_setscheduler sched_setparam setpriority"
 _METADATA = "chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat"
 """Landlock does not cover these. Read-only mounts do; without them they succeed and do nothing."""
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_FCNTL = "DUPFD DUPFD_CLOEXEC GETFD SETFD GETFL SETFL GETLK SETLK SETLKW GETPIPE_SZ SETPIPE_SZ"
+"""It omits the commands that make the kernel signal another process or change a file."""
 _NEW_NAMESPACES = 0x7E020000
 _SOCKET_TYPE = 0xF
 _NUMBERS = {"landlock_restrict_self": RESTRICT}
@@ -107,14 +109,8 @@ def build_filter(read_only_mounts: bool, truncation_guarded: bool) -> bytes:
             (os.O_ACCMODE, os.O_RDWR),
         ):
             add(allow, name, (flags, masked, mask, value))
-    # The list omits the commands that make the kernel signal another process or change a file.
-    for command in _fcntl_commands():
-        add(allow, "fcntl", (1, equal, command))
+    for name in _FCNTL.split():
+        add(allow, "fcntl", (1, equal, getattr(fcntl, f"F_{name}")))
     for name in ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX"):
         add(allow, "ioctl", (1, equal, getattr(termios, name)))
     return rules.as_bpf()
-
-
-def _fcntl_commands() -> list[int]:
-    names = "DUPFD DUPFD_CLOEXEC GETFD SETFD GETFL SETFL GETLK SETLK SETLKW GETPIPE_SZ SETPIPE_SZ"
-    return [getattr(fcntl, f"F_{name}") for name in names.split()]

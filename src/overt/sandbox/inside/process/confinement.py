@@ -69,7 +69,7 @@ class Guards:
 
     def __init__(self, config: ServerConfig, folder: str, readable: Sequence[str]) -> None:
         self._config = config
-        self._ruleset = Ruleset(config.landlock_abi, folder, readable)
+        self.ruleset = Ruleset(config.landlock_abi, folder, readable)
         self.signals_scoped = not config.signals_filter
 
     def restrict_syscalls(self) -> None:
@@ -79,15 +79,9 @@ class Guards:
 
     def restrict_access(self) -> None:
         """Restrict files and signals. Each process does this itself, to isolate it from others."""
-        self._ruleset.apply()
+        self.ruleset.apply()
         if code := self._config.signals_filter:
             _load_filter(code.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid())))
-
-    def fileno(self) -> int:
-        return self._ruleset.fd
-
-    def close(self) -> None:
-        os.close(self._ruleset.fd)
 
 
 def _load_filter(code: bytes) -> None:

@@ -6,25 +6,27 @@ import os
 from contextlib import suppress
 
 from overt.sandbox.inside.messages import MB
-from overt.sandbox.inside.process.namespaces import mount_folder, unmount_folder
+from overt.sandbox.inside.process.libc import call
 
 _MODE = 0o700
+_NO_SETUID, _NO_DEVICES, _DETACH = 2, 4, 2
 _ENTRY_BYTES = 4096
 """Charged for each directory entry, so that empty files count against the quota too."""
 
 
 class PrivateFolder:
-    """A tmpfs that is visible only in the server's mount namespace."""
+    """A tmpfs that is visible only in the server's mount namespace, and disappears with it."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.create()
 
     def create(self) -> None:
-        mount_folder(self.path)
+        flags, options = _NO_SETUID | _NO_DEVICES, b"size=2g,nr_inodes=100k,mode=700"
+        call("mount", b"tmpfs", os.fsencode(self.path), b"tmpfs", flags, options)
 
     def remove(self) -> None:
-        unmount_folder(self.path)
+        call("umount2", os.fsencode(self.path), _DETACH)
 
     def used_bytes(self, processes: list[int], enough: int) -> int:
         use = os.statvfs(self.path)

@@ -111,7 +111,7 @@ class Launcher:
         os.close(self._faults)
         os.close(self.faults_end)
         if self.guards:
-            self.guards.close()
+            os.close(self.guards.ruleset.fd)
 
 
 def print_to(fd: int) -> None:

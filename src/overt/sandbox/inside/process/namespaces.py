@@ -13,17 +13,7 @@ from overt.sandbox.inside.process.libc import call
 _USER, _MOUNT, _PID, _NET, _IPC = 0x10000000, 0x20000, 0x20000000, 0x40000000, 0x8000000
 _READ_ONLY, _NO_SETUID, _NO_DEVICES, _NO_EXEC, _PRIVATE = 1, 2, 4, 8, 1 << 18
 _MOUNT_SETATTR = 442  # the same on x86-64 and arm64
-_AT_CWD, _AT_RECURSIVE, _DETACH = -100, 0x8000, 2
-
-
-def mount_folder(path: str) -> None:
-    """Mount an empty tmpfs over `path`. It disappears with the server."""
-    options = b"size=2g,nr_inodes=100k,mode=700"
-    call("mount", b"tmpfs", os.fsencode(path), b"tmpfs", _NO_SETUID | _NO_DEVICES, options)
-
-
-def unmount_folder(path: str) -> None:
-    call("umount2", os.fsencode(path), _DETACH)
+_AT_CWD, _AT_RECURSIVE = -100, 0x8000
 
 
 def _enter() -> None:

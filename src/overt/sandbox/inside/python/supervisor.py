@@ -4,6 +4,7 @@ They are reused for the next program only after a clean finish. Otherwise both a
 """
 
 import os
+import select
 import signal
 import socket
 from contextlib import ExitStack, suppress
@@ -57,11 +58,8 @@ class Supervisor:
             self._parent.end()
             return watch.result(-signal.SIGKILL, self._parent.other_seconds)
         status, cpu_seconds, judge_stays, no_children = self._ending()
-        if (
-            judge_stays
-            and no_children
-            and not (self._parent.priority_lowered or self._signal_is_waiting())
-        ):
+        signal_waiting = select.select([self._signals], [], [], 0)[0]
+        if judge_stays and no_children and not (self._parent.priority_lowered or signal_waiting):
             self.programs_left = left
         else:
             self._parent.end()
@@ -95,12 +93,6 @@ class Supervisor:
         with suppress(OSError):
             if 0 < pid != self._parent.leader == os.getpgid(pid):
                 os.kill(pid, number)
-
-    def _signal_is_waiting(self) -> bool:
-        try:
-            return bool(os.read(self._signals, 1))
-        except BlockingIOError:
-            return False
 
 
 def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
