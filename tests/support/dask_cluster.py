@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import overt
 from tests.support.processes import free_port, running, wait_until
 
 _SUPPORT = Path(__file__).parent
@@ -21,7 +22,8 @@ class Desk(ExitStack):
         self.callback(self._check_strays)
 
     def start(self, name, *words):
-        search = f"{_SUPPORT / 'on_start'}:{_SUPPORT.parents[1]}"
+        # The workers need the Overt that is under test, even if another one is installed.
+        search = f"{_SUPPORT / 'on_start'}:{_SUPPORT.parents[1]}:{Path(overt.__file__).parents[1]}"
         env = {"PYTHONPATH": search, "DESK": str(self.path), "STRAY_ADDRESSES": str(self._strays)}
         command = [sys.executable, "-m", *words]
         return self.enter_context(running(command, self.path / f"{name}.log", **env))

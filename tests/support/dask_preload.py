@@ -24,15 +24,15 @@ def open_backend(model, files, settings):
     return ScriptedBackend()
 
 
-def generate(weights, requests, config, decoding):
-    for request in requests:
+def generate(weights, job):
+    for request in job.requests:
         number = request.problem_id.split("/")[1]
         _note("generated", request.problem_id, len(request.samples))
         if (DESK / f"hold-{number}").exists():
             _note(f"held-{number}")
         while (DESK / f"hold-{number}").exists():
             time.sleep(0.02)
-    return _generate(weights, requests, config, decoding)
+    return _generate(weights, job)
 
 
 def dask_setup(_):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from overt.backends.protocol import Description, Job, Rendered
+from overt.checkpoints.model_files import open_model_files
 from overt.errors import MachineError, OvertError
 from overt.models.spec import ModelSpec
 from overt.records import Completion, Prompt, Request
@@ -27,7 +28,11 @@ class ClusterBackend:
     """Follows `overt.backends.protocol.Backend`. The driver needs no ML framework."""
 
     def __init__(self, cluster: Cluster, spec: ModelSpec) -> None:
-        self._cluster, self._weights = cluster, Weights.of(spec)
+        assert spec.files is not None, "only a server can do without the model's files"
+        name = spec.load.peft_model
+        adapter = open_model_files(name, token=spec.files.token).record() if name else None
+        self._cluster = cluster
+        self._weights = Weights(spec.files, spec.record(), spec.load, adapter)
 
     def load(self) -> None:
         self._cluster.everywhere(partial(worker.load, self._weights))
@@ -67,7 +72,10 @@ class ClusterBackend:
             # The timeout lets a worker that has just joined get its share.
             for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
                 del busy[future]
-                finished, fault = _outcome(future)
+                try:
+                    finished, fault = future.result()
+                except OvertError as error:
+                    finished, fault = [], error
                 failure = failure or fault
                 for completion in finished:
                     if job.on_text and completion.text:
@@ -85,8 +93,9 @@ class ClusterBackend:
         present = self._cluster.threads if busy else self._cluster.workers()
         for address in present:
             if waiting and address not in busy.values():
-                arguments = self._weights, waiting.popleft(), job.config, job.decoding
-                busy[self._cluster.submit(partial(worker.generate, *arguments), address)] = address
+                share = Job(waiting.popleft(), job.config, job.decoding)
+                call = partial(worker.generate, self._weights, share)
+                busy[self._cluster.submit(call, address)] = address
 
 
 def shares(
@@ -115,13 +124,6 @@ def _check_alike(told: Sequence[Description]) -> None:
                 f"the workers do not agree on {name}: {_joined(values)}",
                 "give all workers the same libraries and the same model files",
             )
-
-
-def _outcome(future: Future[Finished]) -> Finished:
-    try:
-        return future.result()
-    except OvertError as error:
-        return [], error
 
 
 def _joined(values: Iterable[str]) -> str:

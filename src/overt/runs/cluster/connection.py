@@ -9,7 +9,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -146,11 +146,8 @@ def connect(
     with _dask_quiet():
         client = _client(address)
         try:
-            cluster = Cluster(client, address, fault)
-            try:
+            with closing(Cluster(client, address, fault)) as cluster:
                 yield cluster
-            finally:
-                cluster.close()
         finally:
             with suppress(OSError):
                 client.close(timeout=_CONNECT_SECONDS)
@@ -194,13 +191,9 @@ def _dask_quiet() -> Iterator[None]:
     require_extra("dask", "distributed")
     import distributed  # noqa: F401, as its import sets these levels
 
-    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client")]
-    levels = [logger.level for logger in loggers]
-    if not log.isEnabledFor(logging.DEBUG):
-        for logger in loggers:
-            logger.setLevel(logging.CRITICAL)
-    try:
+    with ExitStack() as restore:
+        if not log.isEnabledFor(logging.DEBUG):
+            for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+                restore.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
         yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

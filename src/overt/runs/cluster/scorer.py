@@ -37,6 +37,6 @@ class ClusterScorer:
         return self._toolchains[language]
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
-        machine = worker.Machine(self.layers, self.check(program.language))
-        call = partial(worker.run, self._box, machine, program, limits)
+        toolchain = self.check(program.language)
+        call = partial(worker.run, self._box, self.layers, toolchain, program, limits)
         return self._cluster.submit(call)

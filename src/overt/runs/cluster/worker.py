@@ -13,14 +13,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from overt.backends.protocol import Backend, Description, Job, Rendered
 from overt.backends.registry import open_backend
-from overt.checkpoints.model_files import ModelFiles, open_model_files
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError
-from overt.models.spec import ModelSpec
-from overt.records import Completion, Outcome, Program, Prompt, Request
+from overt.records import Completion, Outcome, Program, Prompt
 from overt.run_record import ModelRecord
 from overt.sandbox.sandbox import Sandbox
 from overt.settings.generation import GenerationSettings
@@ -46,13 +45,6 @@ class Weights:
     load: LoadSettings
     adapter: ModelRecord | None
 
-    @classmethod
-    def of(cls, spec: ModelSpec) -> Self:
-        assert spec.files is not None, "only a server can do without the model's files"
-        name = spec.load.peft_model
-        adapter = open_model_files(name, token=spec.files.token).record() if name else None
-        return cls(spec.files, spec.record(), spec.load, adapter)
-
 
 @dataclass(frozen=True)
 class Confinement:
@@ -62,17 +54,8 @@ class Confinement:
     hidden: tuple[Path, ...]
 
 
-@dataclass(frozen=True)
-class Machine:
-    """What a worker's verdicts depend on."""
-
-    layers: tuple[str, ...]
-    toolchain: str
-
-
 _models: list[tuple[Weights, Backend]] = []
 _sandboxes: dict[Confinement, Sandbox] = {}
-_toolchains: dict[tuple[Confinement, str], str] = {}
 _open_sandboxes = ExitStack()
 _model_lock, _device_lock, _sandbox_lock = threading.Lock(), threading.Lock(), threading.Lock()
 atexit.register(_open_sandboxes.close)
@@ -107,17 +90,12 @@ def render(
     return _backend(weights).render(prompt, config, decoding)
 
 
-def generate(
-    weights: Weights,
-    requests: Sequence[Request],
-    config: GenerationSettings,
-    decoding: DecodeSettings,
-) -> Finished:
+def generate(weights: Weights, job: Job) -> Finished:
     finished: list[Completion] = []
     # A backend sizes its batches by the free memory, so two jobs must not share a device.
     with _device_lock:
         try:
-            finished.extend(_backend(weights).generate(Job(requests, config, decoding)))
+            finished.extend(_backend(weights).generate(job))
         except OvertError as error:
             return finished, error
     return finished, None
@@ -127,20 +105,21 @@ def layers(box: Confinement) -> tuple[str, ...]:
     return _sandbox(box).layers
 
 
+@cache
 def toolchain(box: Confinement, language: str) -> str:
-    sandbox = _sandbox(box)
-    with _sandbox_lock:
-        if (box, language) not in _toolchains:
-            _toolchains[box, language] = sandbox.check(language)
-        return _toolchains[box, language]
+    return _sandbox(box).check(language)
 
 
-def run(box: Confinement, recorded: Machine, program: Program, limits: ScoreSettings) -> Outcome:
-    """Run a program, if this worker has the recorded toolchain and layers. It may be a new one."""
-    own = toolchain(box, program.language)
-    if own != recorded.toolchain:
-        raise different_toolchains([recorded.toolchain, own])
-    if missing := set(recorded.layers) - set(layers(box)):
+def run(
+    box: Confinement, needed: Sequence[str], recorded: str, program: Program, limits: ScoreSettings
+) -> Outcome:
+    """Run a program, if this worker has the `needed` layers and the `recorded` toolchain.
+
+    It may have joined after the run checked them.
+    """
+    if (own := toolchain(box, program.language)) != recorded:
+        raise different_toolchains([recorded, own])
+    if missing := set(needed) - set(layers(box)):
         raise MachineError(
             f"{_this_worker()} lacks the sandbox layers {', '.join(sorted(missing))}",
             "remove that worker, or start the run again with it, so that the record says so",
