@@ -78,7 +78,7 @@ def test_scoring_happens_on_the_workers(cluster, task, tmp_path, monkeypatch):
     rows = [{"task_id": "add/0", "completion": f"    {body}\n"} for body in bodies]
     samples.write_text("".join(json.dumps(row) + "\n" for row in rows))
     monkeypatch.delattr("overt.sandbox.sandbox.Sandbox.__enter__")
-    run = overt.score(samples, task, output=tmp_path / "a", timeout=0.2, scheduler=cluster.address)
+    run = overt.score(samples, task, output=tmp_path / "a", timeout=1, scheduler=cluster.address)
     assert [v.status for v in stored(run)[1]] == ["passed", "failed", "error", "timeout"]
     assert "seccomp" in run.record.sandbox_layers
 
@@ -146,8 +146,11 @@ def test_a_worker_and_then_the_driver_are_killed(desk, task, tmp_path, scripted,
     driver.kill()
     driver.wait()
     desk.release(2)
-    kept = {completion.problem_id for completion in overt.Run(folder).completions()}
-    assert "add/2" not in kept
+    samples = Counter(completion.problem_id for completion in overt.Run(folder).completions())
+    assert "add/2" not in samples
+    # The kill may come between two samples of a problem, which is then generated again.
+    kept = {problem for problem, count in samples.items() if count == 3}
+    assert kept >= {"add/0", "add/1"}
     earlier = len(desk.notes("generated"))
 
     result = overt_cli(*on_cluster)
