@@ -17,6 +17,7 @@ from overt.errors import ConfigError, ServerError
 from overt.models.model import Model, parts_of
 from overt.records import Request
 from overt.settings.groups import DecodeSettings, declared
+from overt.settings.layers import as_json
 from tests.support import processes
 from tests.support.conformance_model import (
     BUDGET,
@@ -27,6 +28,7 @@ from tests.support.conformance_model import (
     OLLAMA_TEMPLATE,
     Writer,
 )
+from tests.support.scripted import write_task
 from tests.support.stand_ins import CONTEXT, MODEL, STAND_INS
 from tests.support.torch_side import in_torch
 
@@ -125,6 +127,44 @@ def test_greedy_texts_of_uneven_prompts_are_transformers(model, expected):
     assert [(c.text, c.finish_reason, c.prompt_tokens, c.completion_tokens) for c in made] == [
         (run["text"], "length", run["prompt_tokens"], BUDGET) for run in runs
     ]
+
+
+def test_config_show_the_backend_and_the_stored_run_hold_the_same_settings(
+    model, tmp_path, overt_cli, monkeypatch
+):
+    spec, backend = parts_of(model)
+    opened, jobs, generate = [], [], backend.generate
+    monkeypatch.setattr("overt.models.spec.open_backend", lambda *a: opened.append(a[2]) or backend)
+    monkeypatch.setattr(backend, "generate", lambda job: jobs.append(job) or generate(job))
+    monkeypatch.setattr(backend, "close", lambda: None)
+    (tmp_path / "mine.toml").write_text("temperature = 0.7\ntop_p = 0.9\n")
+    flags = ["--model", spec.name, "--generation_config", tmp_path / "mine.toml", "--seed", 3]
+    flags += ["--tasks", f"starter,{write_task(tmp_path / 'add.jsonl', 1)}", "--limit", 1]
+    flags += ["--max_new_tokens", 2, "--top_p", 0.8, "--n_samples", 2, "--generation_only"]
+    for name in ("backend", "base_url", "served_model_name"):
+        flags += [f"--{name}", value] if (value := getattr(spec.load, name)) else []
+    shown = json.loads(overt_cli("config", "show", *flags, "--json").out)
+    ran = overt_cli("run", *flags, "--output", tmp_path / "run")
+    assert ran.code == 0, ran.err
+    stored = json.loads((tmp_path / "run" / "run.json").read_text())
+
+    for task, job in zip(["starter", "add"], jobs, strict=True):
+        printed, kept = (
+            told["settings"] | told["tasks"][task]["settings"] for told in (shown, stored)
+        )
+        assert printed.keys() == declared().keys()
+        applied = as_json(vars(opened[0]) | vars(job.config) | vars(job.decoding))
+        for name, entry in printed.items():
+            if name in applied and entry["source"] != "server":
+                assert entry["value"] == applied[name], name
+            # The backend says what it found for a value that the record leaves open.
+            left_open = name in ("device", "modeltype", "precision", "batch_size")
+            if left_open and entry["value"] in ("auto", None):
+                assert entry["source"] == kept[name]["source"], name
+            elif name == "served_model_name" and kept[name]["source"] == "server":
+                assert "whatever name is sent" in kept[name]["note"]
+            else:
+                assert entry == kept[name], name
 
 
 def test_a_chat_goes_through_the_template_once(model, expected):

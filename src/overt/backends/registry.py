@@ -14,22 +14,12 @@ from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, Layer
 from overt.settings.loading import SERVERS, LoadSettings
 
-__all__ = [
-    "check_support",
-    "example_request",
-    "is_server",
-    "open_backend",
-    "refuse_unsupported",
-    "rules_of",
-    "settle_backend",
-]
-
 
 def is_server(backend: str) -> bool:
     return backend in SERVERS
 
 
-def settle_backend(settings: LoadSettings, model: str | None = None) -> LoadSettings:
+def settle_backend(settings: LoadSettings) -> LoadSettings:
     """If `settings` has a server's address and no backend, ask the server which it is."""
     if settings.base_url is None or settings.explain()["backend"].source != "default":
         return settings

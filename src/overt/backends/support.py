@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from overt.settings.base import Settings, declarations
+from overt.settings.declarations import Declaration
 from overt.settings.groups import declared
 from overt.settings.layers import Entry, Unused, as_json, show
 from overt.settings.loading import LoadSettings
@@ -112,7 +113,7 @@ def mark(rules: SupportRules, *groups: Settings) -> dict[str, Entry]:
         entries["chat_template"] = replace(template, active=False, note="chat is false")
     for group in groups:
         for name, declaration in declarations(type(group)).items():
-            neutral = entries[name].value in _neutral_values(name, declaration.default)
+            neutral = entries[name].value in _neutral_values(declaration)
             marked = _marked(name, entries[name], rules.get(name, UNLISTED), neutral=neutral)
             # A load setting is marked only when refused; `Backend.describe` says what was loaded.
             if marked.support == "unsupported" or not isinstance(group, LoadSettings):
@@ -154,9 +155,10 @@ def _marked(name: str, entry: Entry, rule: SupportRule, *, neutral: bool) -> Ent
     return replace(entry, support=rule.kind, note=rule.note or entry.note)
 
 
-def _neutral_values(name: str, default: Any) -> list[Any]:
-    """The values that ask nothing of a backend. The first is the one to suggest."""
-    return [0, default] if name in ("min_length", "min_new_tokens") else [as_json(default)]
+def _neutral_values(declaration: Declaration) -> list[Any]:
+    """The values that a backend gives with no code for the setting, the one to suggest first."""
+    legacy = as_json(declaration.facts.legacy_value)
+    return [0, legacy] if declaration.name in ("min_length", "min_new_tokens") else [legacy]
 
 
 def _fix(name: str, entry: Entry, backend: str) -> str:
@@ -165,7 +167,7 @@ def _fix(name: str, entry: Entry, backend: str) -> str:
     elif entry.source == "argument":
         change = f"remove {name}"
     else:
-        neutral = _neutral_values(name, declared()[name].default)[0]
+        neutral = _neutral_values(declared()[name])[0]
         change = f"switch it off with --{name} '{show(neutral)}'"
     whole_file = ", pass --generation_config none" if entry.source == "model" else ""
     torch = ", or use --backend torch" if backend != "torch" and name in TORCH else ""

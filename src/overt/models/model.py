@@ -107,6 +107,8 @@ class Model:
         samples = tuple(range(_sample_count(generation, n_samples, settings)))
         generation.check(len(samples))
         requests = _requests([generation.finish(p) for p in _prompts(prompt)], samples)
+        if any(map(_is_text, requests)):
+            generation.warn_without_chat()
         if on_text and len(requests) * len(samples) != 1:
             raise InputError("on_text streams a single completion", "pass one prompt and sample")
         self._check_room(requests, generation)

@@ -11,9 +11,9 @@ from overt.backends.registry import (
     check_support,
     is_server,
     open_backend,
-    refuse_unsupported,
     settle_backend,
 )
+from overt.backends.support import refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
@@ -53,6 +53,14 @@ class ResolvedGeneration:
                 "pass a temperature to sample",
                 count,
             )
+
+    def warn_without_chat(self) -> list[str]:
+        """Warn of the settings that a plain text prompt does not use, and return their names."""
+        names = () if self.decoding.chat else ("system_prompt", "chat_template")
+        unused = [name for name in names if getattr(self.decoding, name) is not None]
+        for name in unused:
+            log.warning("%s has no effect on a plain text prompt; pass --chat to apply it", name)
+        return unused
 
     def finish(self, prompt: Prompt) -> Prompt:
         """Add the prefix and the system prompt. With `chat`, a text becomes a conversation."""

@@ -13,7 +13,15 @@ Server: TypeAlias = Literal["llamacpp", "vllm", "ollama", "openai"]
 """The server backends. Each has a module of that name in `backends/servers`."""
 SERVERS: tuple[str, ...] = get_args(Server)
 
-_PRECISION_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+DTYPE_KEYS = ("dtype", "torch_dtype")
+"""The keys of `automodel_kwargs` that set `precision`."""
+
+_PRECISIONS = {
+    **dict.fromkeys(("float32", "fp32", "float"), "float32"),
+    **dict.fromkeys(("float16", "fp16", "half"), "float16"),
+    **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
+    "auto": "auto",
+}
 _WEIGHT_SETTINGS = ("precision", "device", "modeltype", "automodel_kwargs", "peft_model")
 _SERVER_SETTINGS = (
     "served_model_name",
@@ -90,8 +98,7 @@ class LoadSettings(Settings):
 
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
-        if full_name := _PRECISION_NAMES.get(resolution["precision"]):
-            resolution.respell("precision", full_name)
+        resolution.respell("precision", precision_named(resolution["precision"]))
         _check_address(resolution)
         _check_key_name(resolution)
         unchosen = resolution.rank("backend") < 0 and resolution["base_url"] is not None
@@ -99,6 +106,33 @@ class LoadSettings(Settings):
             _on_a_server(resolution)
         else:
             _in_this_process(resolution)
+            _precision_from_loader_arguments(resolution)
+
+
+def precision_named(dtype: object) -> str | None:
+    """The precision that a name such as `bf16`, or a dtype of torch, stands for."""
+    return _PRECISIONS.get(str(dtype).removeprefix("torch."))
+
+
+def _precision_from_loader_arguments(settings: Resolution) -> None:
+    given = settings["automodel_kwargs"]
+    for key in (key for key in DTYPE_KEYS if given.get(key) is not None):
+        wanted = precision_named(given[key])
+        if wanted is None:
+            settings.refuse(
+                f"automodel_kwargs: {key} is {show(given[key])}, which is no precision",
+                ["automodel_kwargs"],
+                "pass --precision float32, bfloat16, float16 or auto instead",
+            )
+        elif settings.entries["precision"].source == "default":
+            note = f"{key} in automodel_kwargs"
+            settings.derive("precision", wanted, cause="automodel_kwargs", note=note)
+        elif wanted != (chosen := settings["precision"]):
+            settings.refuse(
+                f"automodel_kwargs sets {key} to {wanted}, but precision is {chosen}",
+                ["automodel_kwargs", "precision"],
+                f"remove {key} from --automodel_kwargs, and choose with --precision",
+            )
 
 
 def _check_address(settings: Resolution) -> None:

@@ -95,3 +95,22 @@ def test_a_task_cannot_set_what_holds_for_the_whole_run(caplog):
     assert [f"sets {key}," in caplog.text for key in ("sandbox", "n_samples", "timout")] == [
         True
     ] * 3
+
+
+def test_config_show_gives_the_precision_that_the_loaders_arguments_set(model, overt_cli):
+    flags = ["--automodel_kwargs", '{"torch_dtype": "half"}', "--json"]
+    entry = json.loads(overt_cli("config", "show", model, *flags).out)["settings"]["precision"]
+    assert (entry["value"], entry["source"]) == ("float16", "argument")
+
+
+@pytest.mark.parametrize("name", ["system_prompt", "chat_template"])
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_chat_setting_is_not_shown_as_applied_to_plain_text(
+    model, tmp_path, overt_cli, scripted, name, chat
+):
+    flags = ["--model", model, f"--{name}", "Be brief.", f"--chat={chat}"]
+    task = ["--tasks", write_task(tmp_path / "add.jsonl", 1), "--generation_only"]
+    ran = overt_cli("run", *flags, *task, "--output", tmp_path / "run")
+    assert overt.Run(tmp_path / "run").record.settings[name].active is chat
+    for result in (ran, overt_cli("generate", *flags, "def f():")):
+        assert (result.code, f"{name} has no effect" in result.err) == (0, not chat)

@@ -74,9 +74,10 @@ def resolve_tasks(
         entries = {**run.explain(), **task.settings.explain(), **scoring.explain()}
         generation = spec.resolve(needs) if spec else None
         if generation:
-            count = generation.entries["num_return_sequences"]
-            count = replace(count, active=False, note="n_samples decides")
-            entries = {**generation.entries, "num_return_sequences": count, **entries}
+            entries = {**generation.entries, **entries}
+            unused = dict.fromkeys(generation.warn_without_chat(), "chat is false")
+            for name, note in {**unused, "num_return_sequences": "n_samples decides"}.items():
+                entries[name] = replace(entries[name], active=False, note=note)
         else:
             shown = (*SCORING_NAMES, "generation_only")
             entries = {"chat": chat} | {name: e for name, e in entries.items() if name in shown}

@@ -8,6 +8,7 @@ import pytest
 import torch
 from transformers import BitsAndBytesConfig
 
+import overt
 from overt.backends.torch.continuous.cpu_weights import pack
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
@@ -160,6 +161,14 @@ def test_a_model_spread_by_a_device_map_writes_the_same(llama_folder, oracle, tm
     backend = open_torch(llama_folder, automodel_kwargs=given)
     assert tokens_of(backend, PROMPTS, **SHORT) == oracle.tokens(PROMPTS, **SHORT)
     assert backend._model.hf_device_map["lm_head"] == "disk"
+
+
+def test_a_run_with_a_device_map_can_be_repeated(llama_folder, tmp_path):
+    settings = {"limit": 1, "max_new_tokens": 2, "generation_only": True}
+    settings["automodel_kwargs"] = {"device_map": "auto"}
+    first = overt.evaluate(llama_folder, "starter", output=tmp_path / "a", **settings)
+    again = overt.evaluate(like=first, output=tmp_path / "b")
+    assert list(again.completions()) == list(first.completions()) != []
 
 
 def test_a_model_that_cannot_generate_is_refused(tmp_path):

@@ -9,15 +9,8 @@ import torch
 from overt.backends.engine.transformers_calls import reading
 from overt.errors import ConfigError, InputError
 from overt.settings.layers import Entry, show
-from overt.settings.loading import LoadSettings
+from overt.settings.loading import DTYPE_KEYS, LoadSettings, precision_named
 
-_PRECISIONS = {
-    **dict.fromkeys(("float32", "fp32", "float"), "float32"),
-    **dict.fromkeys(("float16", "fp16", "half"), "float16"),
-    **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
-    "auto": "auto",
-}
-_DTYPE_KEYS = ("dtype", "torch_dtype")
 _SHORTHANDS = ("load_in_8bit", "load_in_4bit")
 
 
@@ -34,8 +27,8 @@ def place(settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any) -> P
 
     `given` are the user's arguments for the loader. `own_dtype` is the checkpoint's.
     """
-    precision, device = _precision(settings, given, own_dtype), _device(settings, given)
-    arguments = {k: v for k, v in given.items() if k not in (*_DTYPE_KEYS, *_SHORTHANDS)}
+    precision, device = _precision(settings, own_dtype), _device(settings, given)
+    arguments = {k: v for k, v in given.items() if k not in (*DTYPE_KEYS, *_SHORTHANDS)}
     arguments["dtype"] = getattr(torch, precision.value)
     if given.get("device_map") is None and device.value != "cpu":
         arguments["device_map"] = device.value
@@ -46,25 +39,11 @@ def place(settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any) -> P
     return Placement({"precision": precision, "device": device}, arguments)
 
 
-def _precision(settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any) -> Entry:
+def _precision(settings: LoadSettings, own_dtype: Any) -> Entry:
     entry = settings.explain()["precision"]
-    for key in (key for key in _DTYPE_KEYS if given.get(key) is not None):
-        wanted = _PRECISIONS.get(str(given[key]).removeprefix("torch."))
-        if wanted is None:
-            raise ConfigError(
-                f"automodel_kwargs: {key} is {show(given[key])}, which is no precision",
-                "pass --precision float32, bfloat16, float16 or auto instead",
-            )
-        if entry.source == "default":
-            entry = _from_overrides(settings, wanted, key)
-        elif wanted != entry.value:
-            raise ConfigError(
-                f"automodel_kwargs sets {key} to {wanted}, but precision is {entry.value}",
-                f"remove {key} from --automodel_kwargs, and choose with --precision",
-            )
     if entry.value != "auto":
         return entry
-    own = _PRECISIONS.get(str(own_dtype).removeprefix("torch."))
+    own = precision_named(own_dtype)
     note = "auto: the checkpoint's own" if own else "auto: the checkpoint names none"
     return replace(entry, value=own or "float32", note=note)
 
@@ -79,9 +58,8 @@ def _device(settings: LoadSettings, given: Mapping[str, Any]) -> Entry:
             )
         automatic = spread in ("auto", "balanced", "balanced_low_0", "sequential")
         name = (present or "cpu") if automatic else spread
-        return _from_overrides(
-            settings, name if isinstance(name, str) else show(name), "device_map"
-        )
+        value = name if isinstance(name, str) else show(name)
+        return replace(entry, value=value, note="device_map in automodel_kwargs")
     if settings.device == "auto":
         return replace(entry, value=present or "cpu")
     _check_device(settings.device, present)
@@ -101,11 +79,6 @@ def _check_device(name: str, present: str | None) -> None:
             f"device is {show(name)}, but torch {torch.__version__} finds only {', '.join(known)}",
             f"pass --device {known[-1]}, or install a build of torch for that device",
         )
-
-
-def _from_overrides(settings: LoadSettings, value: str, key: str) -> Entry:
-    by = settings.explain()["automodel_kwargs"]
-    return Entry(value, by.source, by.origin, note=f"{key} in automodel_kwargs")
 
 
 def _quantization(given: Mapping[str, Any]) -> Any:
