@@ -18,12 +18,7 @@ class SampleId(NamedTuple):
 
 @dataclass(frozen=True)
 class Message:
-    """One turn of a conversation.
-
-    Args:
-        role: Who speaks: "system", "user" or "assistant".
-        content: The text of the turn.
-    """
+    """One turn of a conversation. `role` is "system", "user" or "assistant"."""
 
     role: str
     content: str
@@ -57,7 +52,6 @@ class Request:
 
 
 FinishReason: TypeAlias = Literal["stop", "eos", "length", "context"]
-"""Why generation ended: a stop string, an end token, the token budget, or a full context."""
 
 Form: TypeAlias = Literal["continuation", "completion", "solution", "reply"]
 """What a sample's text is: a continuation of the prompt as it was sent; a completion of the
@@ -66,7 +60,16 @@ unstripped prompt, as in human-eval's files; a whole solution; or a chat reply."
 
 @dataclass(frozen=True)
 class Completion:
-    """One sample's text. A sample made by another tool has no finish reason and no counts."""
+    """One sample's text. A sample made by another tool has no finish reason and no counts.
+
+    Args:
+        task, problem_id, sample: The task's name, the problem's id and the sample's number.
+        text: What the model wrote, cut before any stop string.
+        finish_reason: "stop" string, "eos" token, "length" of the budget, or a full "context".
+        prompt_tokens, completion_tokens: How many tokens went in and came out.
+        form: Whether `text` is a "continuation", "completion", "solution" or "reply".
+        token_ids: The generated ids without a final end token, if known. They are not stored.
+    """
 
     task: str
     problem_id: str
@@ -77,7 +80,6 @@ class Completion:
     completion_tokens: int | None = None
     form: Form = "continuation"
     token_ids: tuple[int, ...] | None = field(default=None, compare=False, repr=False)
-    """The generated ids, without a final end token, where the backend knows them. Not stored."""
 
     @property
     def id(self) -> SampleId:
@@ -125,20 +127,28 @@ Status: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of running a program in the sandbox."""
+    """The result of running a program in the sandbox. `Verdict` describes the fields."""
 
     status: Status
     output: str = ""
-    """The failing assertion or error, and the end of what the program printed."""
     cpu_seconds: float = 0.0
     base_passed: bool | None = None
-    """For tests in two parts, whether the base part passed."""
     answer: str | None = None
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A sample's outcome, with the code that was run."""
+    """A sample's outcome, with the code that was run.
+
+    Args:
+        task, problem_id, sample: As in `Completion`.
+        status: "passed", or how the program failed.
+        output: The failing assertion or error, and the end of what the program printed.
+        cpu_seconds: The CPU time that the program used.
+        base_passed: For tests in two parts, whether the base part passed.
+        answer: What the tests gave to `report_answer`, for a majority vote.
+        code: The whole code of the answer.
+    """
 
     task: str
     problem_id: str

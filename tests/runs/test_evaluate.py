@@ -1,5 +1,7 @@
 import errno
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -242,6 +244,11 @@ def test_bad_input_leaves_no_folder_and_reads_no_weights(evaluate, output, scrip
     with pytest.raises(overt.InputError):
         evaluate(**wrong)
     assert (output.exists(), scripted.loads) == (False, 0)
+
+
+def test_generating_imports_no_module_that_only_unix_has():
+    lacking = "import sys; sys.modules.update(resource=None, fcntl=None, pwd=None, grp=None)"
+    subprocess.run([sys.executable, "-c", f"{lacking}; import overt.cli.run"], check=True)
 
 
 def test_a_loaded_model_keeps_its_arguments_above_the_task(evaluate, tmp_path, scripted):

@@ -69,10 +69,7 @@ class ModelFiles:
 
 
 def open_model_files(
-    name: AnyPath,
-    revision: str | None = None,
-    subfolder: str = "",
-    token: str | bool | None = None,
+    name: AnyPath, revision: str | None = None, subfolder: str = "", token: str | bool | None = None
 ) -> ModelFiles:
     """Find the folder, or pin the Hub revision to a commit. Downloads no file."""
     if not os.fspath(name):

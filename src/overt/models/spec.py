@@ -7,12 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from overt.backends.protocol import Backend
-from overt.backends.registry import (
-    check_support,
-    is_server,
-    open_backend,
-    settle_backend,
-)
+from overt.backends.registry import check_support, is_server, open_backend, settle_backend
 from overt.backends.support import refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers

@@ -41,11 +41,9 @@ def evaluate(
         token: For the Hub. It is never stored.
         **settings: Any setting of `overt run`, such as `n_samples` or `temperature`.
     """
-    if isinstance(model, Model):
-        taken = declared(group for group in GROUPS if group is not LoadSettings)
-        layer = arguments(settings, taken, "evaluate, given a loaded model,")
-    else:
-        layer = arguments(settings, declared(), "evaluate")
+    loaded = isinstance(model, Model)
+    taken = declared(group for group in GROUPS if not (loaded and group is LoadSettings))
+    layer = arguments(settings, taken, "evaluate, given a loaded model," if loaded else "evaluate")
     request = RunRequest(task_choices(tasks), Path(output) if output else None, [layer])
     if isinstance(model, Model):
         if like:

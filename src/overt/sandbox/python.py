@@ -6,9 +6,13 @@ from typing import IO, Any
 
 from overt.errors import MachineError
 from overt.records import Outcome, Program, Status
-from overt.sandbox.inside.messages import ProcessResult, PythonJob, ResourceLimits
-from overt.sandbox.inside.process.watch import idle_seconds
-from overt.sandbox.inside.python.candidate import MEMORY_STATUS
+from overt.sandbox.inside.messages import (
+    MEMORY_STATUS,
+    ProcessResult,
+    PythonJob,
+    ResourceLimits,
+    idle_seconds,
+)
 from overt.sandbox.worker import Worker
 
 _PRINTED_CHARACTERS = 1000

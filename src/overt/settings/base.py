@@ -1,6 +1,6 @@
 """`Settings`: a frozen group of declared values that knows where each came from."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, Self, TypeVar
 
@@ -14,20 +14,8 @@ from overt.settings.table import format_settings
 S = TypeVar("S", bound="Settings")
 
 
-class Explanation(Mapping[str, Entry]):
+class Explanation(dict[str, Entry]):
     """Every setting's `Entry`, by name. Printing it gives the table."""
-
-    def __init__(self, entries: Mapping[str, Entry]) -> None:
-        self._entries = dict(entries)
-
-    def __getitem__(self, name: str) -> Entry:
-        return self._entries[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
-
-    def __len__(self) -> int:
-        return len(self._entries)
 
     def __repr__(self) -> str:
         return format_settings(self)

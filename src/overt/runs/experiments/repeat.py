@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.errors import InputError
 from overt.models.spec import specify
 from overt.records import Completion
-from overt.run_record import ModelRecord
 from overt.runs.experiments.recorded_settings import inherited, specify_again
 from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import RunRequest
@@ -36,15 +35,24 @@ def repeat(
     token: str | bool | None = None,
 ) -> Run:
     """Repeat the run `like`. `model`, the config `choice` and `request` override its record."""
-    original = _model_of(like)
+    original = like.record.model
+    if original is None:
+        raise InputError(
+            f"{like.path} scored samples that no model of Overt's wrote, so it cannot be repeated",
+            "pass --like a folder of overt run; overt score scores samples again",
+        )
     request = replace(request, output=request.folder())
     if request.folder().resolve() == like.path.resolve():
         raise InputError(f"a repeat of {like.path} needs a folder of its own", "change --output")
     typed = {name: value for layer in request.layers for name, value in layer.values.items()}
-    other_model = model is not None and not _is_named(original, model)
-    dropped = _dropped(like, typed, other_model, choice)
+    spellings = [original.name] if model is None else [os.fspath(model), str(Path(model).resolve())]
+    dropped = _dropped(like, typed, original.name not in spellings, choice)
     for layers, names in _alike_tasks(like, typed, dropped):
-        part = _for_tasks(like, names, replace(request, layers=[*layers, *request.layers]), typed)
+        tasks = [like.record.tasks[name] for name in names]
+        specs = request.tasks or [task.spec for task in tasks]
+        part = replace(request, tasks=specs, layers=[*layers, *request.layers])
+        if "limit" not in typed and "limit_start" not in typed:
+            part = replace(part, problem_ids={task.name: task.problem_ids for task in tasks})
         chosen = None if choice is MODEL_DEFAULT else choice
         if model is None:
             spec = specify_again(original, chosen, part.layers, token)
@@ -76,24 +84,9 @@ def repetition(original: Run, again: Run) -> str:
     return "\n".join(lines) or f"No sample has a counterpart in {original.path}"
 
 
-def _model_of(like: Run) -> ModelRecord:
-    if like.record.model is None:
-        raise InputError(
-            f"{like.path} scored samples that no model of Overt's wrote, so it cannot be repeated",
-            "pass --like a folder of overt run; overt score scores samples again",
-        )
-    return like.record.model
-
-
-def _is_named(recorded: ModelRecord, model: str | os.PathLike[str]) -> bool:
-    return recorded.name in (os.fspath(model), str(Path(model).resolve()))
-
-
 def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Choice) -> set[str]:
     """The recorded settings that belong to something the user has replaced."""
-    dropped: set[str] = set()
-    if other_model:
-        dropped |= set(in_scope("model"))
+    dropped = set(in_scope("model") if other_model else ())
     if choice is not MODEL_DEFAULT:
         dropped |= set(declared([GenerationSettings]))
     backend = like.record.settings.get("backend")
@@ -122,15 +115,6 @@ def _alike_tasks(
             groups.append((layers, []))
         next(names for other, names in groups if other == layers).append(name)
     return groups
-
-
-def _for_tasks(
-    like: Run, names: Sequence[str], request: RunRequest, typed: Collection[str]
-) -> RunRequest:
-    tasks = [like.record.tasks[name] for name in names]
-    if "limit" not in typed and "limit_start" not in typed:
-        request = replace(request, problem_ids={task.name: task.problem_ids for task in tasks})
-    return request if request.tasks else replace(request, tasks=[task.spec for task in tasks])
 
 
 def _digests(completions: Iterable[Completion], task: str) -> dict[tuple[str, int], bytes]:

@@ -1,6 +1,5 @@
 """The pipeline of a model's run: plan, check against the folder, generate, judge."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from overt.run_record import RunRecord
 from overt.runs.cluster.backend import ClusterBackend
 from overt.runs.cluster.connection import connect
 from overt.runs.cluster.local import local_cluster
-from overt.runs.pipeline.generating import TaskGenerator, model_file_notice
+from overt.runs.pipeline.generating import TaskGenerator, announce_model_file
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
@@ -21,8 +20,6 @@ from overt.runs.store.resume import check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
-
-log = logging.getLogger(__name__)
 
 _CORES_FOR_OVERLAP = 4
 
@@ -53,14 +50,14 @@ def run_model(
         else:
             backend = loaded or stack.enter_context(closing(spec.open()))
         generators = {name: TaskGenerator(plan, backend) for name, plan in plans.items()}
-        run = _ModelRun(request, backend, generators, writer)
+        run = _ModelRun(request, plans, backend, generators, writer)
         record = run.described(blank_record("run").model_copy(update={"model": spec.record()}))
         judging = None
         if not settings.generation_only and any(plan.scored for plan in plans.values()):
             scorer = stack.enter_context(open_scorer(tasks, cluster))
             record = with_scorer(record, plans, scorer)
             judging = Judging(scorer, plans, writer, request.progress)
-        run.begin(record, plans)
+        run.begin(record)
         left = run.generate(record, judging if cluster or _has_spare_cores(record) else None)
         if judging:
             judging.finish()
@@ -72,6 +69,7 @@ def run_model(
 @dataclass(frozen=True)
 class _ModelRun:
     request: RunRequest
+    plans: Mapping[str, TaskPlan]
     backend: Backend
     generators: Mapping[str, TaskGenerator]
     writer: RunWriter
@@ -79,25 +77,24 @@ class _ModelRun:
     def described(self, record: RunRecord) -> RunRecord:
         """`record` with the tasks' settings, as the backend describes them now."""
         libraries, tasks = dict(record.libraries), []
-        for name, generator in self.generators.items():
-            task, used = generator.describe()
+        for name, plan in self.plans.items():
+            reported = self.generators[name].describe()
+            task = plan.with_entries(reported.entries).record(plan.run.n_samples)
             toolchain = record.tasks[name].toolchain if name in record.tasks else None
             tasks.append(task.model_copy(update={"toolchain": toolchain}))
-            libraries |= used
+            libraries |= reported.libraries
         return with_tasks(record.model_copy(update={"libraries": libraries}), tasks)
 
-    def begin(self, record: RunRecord, plans: Mapping[str, TaskPlan]) -> None:
+    def begin(self, record: RunRecord) -> None:
         resume = self.writer.plan_resume(record)
         prompts = [p for each in self.generators.values() for p in each.rendered_prompts()]
         if self.writer.earlier:
             check_prompts(self.writer.earlier.prompts(), prompts, self.writer.completed)
-        begin(self.writer, resume, plans)
+        begin(self.writer, resume, self.plans)
         self.writer.set_prompts(self.generators, prompts)
         if self.request.reuse:
             self.writer.import_completions(self.request.reuse)
-        notices = {model_file_notice(record.settings_of(name)) for name in record.tasks}
-        for notice in sorted(filter(None, notices)):
-            log.info("%s", notice)
+        announce_model_file(self.plans.values())
 
     def generate(self, record: RunRecord, judging: Judging | None) -> SamplesLeft | None:
         """Generate the missing samples.

@@ -11,11 +11,14 @@ from overt.runs.store.run import REPORT, Run
 
 def write_report(run: Run, path: Path | None = None) -> Path:
     """Write the page of `run` to `path`, or else into its folder."""
-    return _write(path or run.path / REPORT, run_page(run))
+    path = path or run.path / REPORT
+    write_atomic(path, run_page(run))
+    return path
 
 
 def write_comparison(comparison: Comparison, path: Path) -> Path:
-    return _write(path, comparison_page(comparison, Run(comparison.a), Run(comparison.b)))
+    write_atomic(path, comparison_page(comparison, Run(comparison.a), Run(comparison.b)))
+    return path
 
 
 def check_page_path(path: Path) -> None:
@@ -24,8 +27,3 @@ def check_page_path(path: Path) -> None:
         raise InputError(
             f"{path} is not the name of an HTML file", "pass a file's name that ends with .html"
         )
-
-
-def _write(path: Path, page: str) -> Path:
-    write_atomic(path, page)
-    return path

@@ -152,8 +152,7 @@ def _acquire(lock: FileLock, path: Path) -> None:
         lock.acquire()
     except Timeout:
         raise InputError(
-            f"another process is writing to {path}",
-            "wait for it to end, or pass another --output",
+            f"another process is writing to {path}", "wait for it to end, or pass another --output"
         ) from None
 
 

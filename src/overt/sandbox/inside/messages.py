@@ -6,6 +6,8 @@ import socket
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 MB = 2**20
+MEMORY_STATUS = 111
+"""The exit status of a process that ran out of memory."""
 
 Exceeded: TypeAlias = Literal["timeout", "memory", "output"]
 
@@ -19,6 +21,11 @@ class ResourceLimits(NamedTuple):
     """For one file. The whole folder may hold four times as much."""
     idle_seconds: float | None = None
     """How long it may sleep or wait. Unset, it follows from `cpu_seconds`."""
+
+
+def idle_seconds(cpu_seconds: float) -> float:
+    """How long a program with this CPU limit may sleep."""
+    return 2 * cpu_seconds + 5
 
 
 class ServerConfig(NamedTuple):

@@ -82,10 +82,7 @@ HUMANEVALPACK = {
         COMPILED["go"],
         files={"assert_test.go": _GO_ASSERT},
         build=f"{COMPILED['go'].build} assert_test.go",
-        probe=(
-            COMPILED["go"].probe[0],
-            "func TestF(t *testing.T) { assert.New(t).Equal(1, f()) }",
-        ),
+        probe=(COMPILED["go"].probe[0], "func TestF(t *testing.T) { assert.New(t).Equal(1, f()) }"),
     ),
     "java-humanevalpack": replace(
         COMPILED["java"],

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
-from overt.sandbox.inside.messages import MB, Exceeded, ProcessResult, ResourceLimits
+from overt.sandbox.inside.messages import MB, Exceeded, ProcessResult, ResourceLimits, idle_seconds
 from overt.sandbox.inside.process.folder import DiskFolder, PrivateFolder
 from overt.sandbox.inside.process.launcher import ProcessGroup
 
@@ -27,11 +27,6 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # Positions in /proc/PID/stat, counted from the field after the command's name.
 _STATE, _TIMES, _THREADS, _RESIDENT = 0, slice(11, 15), 17, 21
 _AWAKE = (b"R", b"D")
-
-
-def idle_seconds(cpu_seconds: float) -> float:
-    """How long a program with this CPU limit may sleep."""
-    return 2 * cpu_seconds + 5
 
 
 class _LimitExceeded(Exception):

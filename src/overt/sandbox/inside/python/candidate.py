@@ -17,13 +17,12 @@ from contextlib import suppress
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
+from overt.sandbox.inside.messages import MEMORY_STATUS
 from overt.sandbox.inside.rpc.codec import NotPlain, dump_plain
 from overt.sandbox.inside.rpc.handles import CODE_FILE
 from overt.sandbox.inside.rpc.link import Link
 from overt.sandbox.inside.rpc.proxy import OPERATIONS
 
-MEMORY_STATUS = 111
-"""The exit status of a process that ran out of memory."""
 _OWN_FRAMES = 30
 """Added to the recursion limit, so that code has at least the depth that it would have alone."""
 _LONGEST = 2**31

@@ -19,9 +19,14 @@ from operator import getitem
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from overt.sandbox.inside.messages import PythonJob, read_file, receive_files, replace_file
+from overt.sandbox.inside.messages import (
+    MEMORY_STATUS,
+    PythonJob,
+    read_file,
+    receive_files,
+    replace_file,
+)
 from overt.sandbox.inside.process.launcher import print_to
-from overt.sandbox.inside.python.candidate import MEMORY_STATUS
 from overt.sandbox.inside.python.failure_text import brief, describe_failure
 from overt.sandbox.inside.rpc.codec import load_plain
 from overt.sandbox.inside.rpc.handles import CODE_FILE
