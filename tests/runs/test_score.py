@@ -115,6 +115,46 @@ def test_texts_are_read_under_the_prompt_settings_that_wrote_them(
     assert '"""\n\n    return' in next(scored.verdicts()).code
 
 
+def test_texts_are_not_read_under_a_prompt_that_was_edited_since(generated, task, tmp_path):
+    edited = tmp_path / "edited" / "add.jsonl"
+    edited.parent.mkdir()
+    edited.write_text(task.read_text().replace("add(a)", "add(x)"))
+    assert scores(overt.score(generated, edited, output=tmp_path / "a"))["pass@1"] == 0.5
+    task.write_text(edited.read_text())
+    with pytest.raises(overt.InputError, match="has changed since"):
+        overt.score(generated, task, output=tmp_path / "b")
+
+
+def test_another_task_records_the_prompt_settings_that_wrote_the_texts(
+    tmp_path, task, scripted, caplog
+):
+    settings = {"strip_prompt": False, "limit": 1, "generation_only": True}
+    run = overt.evaluate(write_model(tmp_path / "model"), task, output=tmp_path / "a", **settings)
+    other = write_task(tmp_path / "other.jsonl")
+    copy = overt.score(run, other, output=tmp_path / "b", strip_prompt=True)
+    assert "were written with false, so it has no effect" in caplog.text
+    assert overt.score(copy).record.settings["strip_prompt"].value is False
+    with pytest.raises(overt.InputError, match="were written with false"):
+        overt.score(copy, strip_prompt=True)
+
+
+def test_a_copy_that_recorded_the_tasks_own_prompt_settings_resumes(generated, tmp_path):
+    path = overt.score(generated, output=tmp_path / "copy").path / "run.json"
+    record = json.loads(path.read_text())
+    record["settings"]["strip_prompt"]["value"] = False
+    path.write_text(json.dumps(record))
+    assert overt.score(generated, output=path.parent).record.settings["strip_prompt"].value is True
+
+
+def test_in_place_a_plain_name_means_the_runs_data_and_its_folder_stays_recorded(
+    tmp_path, task, monkeypatch
+):
+    monkeypatch.setenv("OVERT_DATA_DIR", str(tmp_path))
+    run = overt.score(tasks=task, references=True, limit=1, output=tmp_path / "a")
+    monkeypatch.delenv("OVERT_DATA_DIR")
+    assert overt.score(run, "add").record == run.record
+
+
 def test_another_file_under_the_same_task_name_is_not_ignored_in_place(generated, tmp_path):
     (tmp_path / "other").mkdir()
     with pytest.raises(overt.InputError, match="was not the same"):

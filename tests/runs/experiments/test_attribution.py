@@ -89,6 +89,17 @@ def test_overlapping_causes_leave_something_over_and_trials_are_kept(run, backen
     assert len(backend.made) == 16
 
 
+def test_trials_outlast_scoring_again_but_not_an_edited_text(run, backend):
+    a, b = run("a"), run("b", strip_prompt=False, repetition_penalty=1.2, timeout=5)
+    overt.compare(a, b, attribute=True)
+    backend.made.clear()
+    overt.compare(overt.score(a), b, attribute=True)
+    assert backend.made == []
+    path = a.path / "completions.jsonl"
+    path.write_text(path.read_text().replace("a + 7", "a - 7"))
+    assert eighths(overt.compare(overt.score(a), b, attribute=True))["timeout"] == 0
+
+
 def test_another_budget_generates_only_the_samples_that_it_can_touch(run, backend):
     a, b = run("a", max_new_tokens=10), run("b", max_new_tokens=30, repetition_penalty=1.2)
     found = eighths(overt.compare(a, b, attribute=True))

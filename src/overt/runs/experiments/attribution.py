@@ -1,6 +1,7 @@
 """`compare --attribute`: runs A again with each difference changed alone."""
 
 import hashlib
+import json
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -118,6 +119,7 @@ class _TaskStudy:
     ) -> None:
         self._a, self._b, self._comparison = a, b, comparison
         self._typed, self._output = typed, output
+        self._digest = _digest(a.run, b.run)
         self._problems = shared_problems(a.tally, b.tally)
         self._factors = factors(comparison.differences, a.setup, b.setup)
         self.trials = [self._plan(factor) for factor in self._factors]
@@ -197,9 +199,7 @@ class _TaskStudy:
         values = {name: entry.value for name, entry in entries.items()} | extent
         # The values of a task are pinned too, because the trial may run another task.
         pinned = {name: Entry(value, "file") for name, value in values.items()}
-        records = [stored.run.record.model_dump_json() for stored in (self._a, self._b)]
-        digest = hashlib.sha256("".join(records).encode()).hexdigest()[:8]
-        name = f"{self._comparison.task_a}-{factor.name}-{digest}"
+        name = f"{self._comparison.task_a}-{factor.name}-{self._digest}"
         return RunRequest(
             [setup.task.spec],
             self._output / "".join(c if c.isalnum() or c in "-_" else "_" for c in name),
@@ -234,6 +234,16 @@ class _TaskStudy:
         if not all(map(done.tally.is_finished, self._problems)):
             raise InputError(f"{trial.setup.task.spec} no longer has all the compared problems")
         return done
+
+
+def _digest(*runs: Run) -> str:
+    """Names the trials' folders, so that a trial is reused only while both runs are unchanged."""
+    digest = hashlib.sha256()
+    for run in runs:
+        digest.update(json.dumps(run.record.model_dump(mode="json"), sort_keys=True).encode())
+        for completion in run.completions():
+            digest.update(ascii(completion).encode())
+    return digest.hexdigest()[:8]
 
 
 def _check_adapter(wanted: Setup, used: Setup) -> None:

@@ -10,15 +10,9 @@ from overt.errors import InputError, some_of
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
 from overt.runs.pipeline.resolve import ResolvedTask
-from overt.runs.pipeline.sources import (
-    SampleSource,
-    file_source,
-    reference_source,
-    run_source,
-    with_history,
-)
+from overt.runs.pipeline.sources import SampleSource, file_source, reference_source, run_source
 from overt.runs.pipeline.start import begin, open_scorer, with_scorer
-from overt.runs.pipeline.stored_tasks import resolve_stored
+from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.writer import open_run
@@ -89,7 +83,10 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
     with open_run(path) as writer:
         run = Run(path)
         stored = run.record.tasks
-        tasks = resolve_stored(run, request.tasks, request.layers, keep_limits=True)
+        # The plain names of the run's tasks stand for the data versions that the run has.
+        names = {name for choice in request.tasks for name in str(choice).split(",")}
+        choices = [] if names == stored.keys() else request.tasks
+        tasks = resolve_stored(run, choices, request.layers, keep_limits=True)
         _check_same_extent(run, tasks)
         tasks = [with_history(each, run, each.task.name) for each in tasks]
         request = replace(request, problem_ids={name: stored[name].problem_ids for name in stored})

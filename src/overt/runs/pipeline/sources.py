@@ -14,7 +14,7 @@ from overt.run_record import RunRecord
 from overt.runs.formats.read import read_samples
 from overt.runs.pipeline.plan import RunRequest, blank_record
 from overt.runs.pipeline.resolve import ResolvedTask
-from overt.runs.pipeline.stored_tasks import check_chat, resolve_stored, task_of
+from overt.runs.pipeline.stored_tasks import resolve_stored, task_of, with_history
 from overt.runs.store.run import COMPLETIONS, Run
 from overt.settings.layers import Entry
 from overt.tasks.task import Task
@@ -57,7 +57,12 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
     stored = run.record
     tasks = resolve_stored(run, request.tasks, request.layers)
     origin = {each.task.name: _origin_of(each.task, run) for each in tasks}
-    authors = {new: task_of(run, old, request.layers) for new, old in origin.items() if new != old}
+    # Another task, or other data, may have other prompts than those that the texts continue.
+    authors = {
+        name: task_of(run, origin[name], request.layers)
+        for name, sha256 in ((each.task.name, each.task.data_sha256()) for each in tasks)
+        if name != origin[name] or sha256 != stored.tasks[name].data_sha256
+    }
 
     def completions() -> Iterator[Completion]:
         for task in (each.task for each in tasks):
@@ -71,18 +76,6 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
     prompts = [p for p in run.prompts() if origin.get(p.task) == p.task]
     described = [with_history(each, run, origin[each.task.name]) for each in tasks]
     return SampleSource(record, described, completions, prompts)
-
-
-def with_history(resolved: ResolvedTask, run: Run, origin: str) -> ResolvedTask:
-    """Add to `resolved` how the samples of the task `origin` in `run` were made and selected."""
-    stored = run.record.settings_of(origin)
-    check_chat(run, resolved.entries["chat"], stored["chat"])
-    kept = {name for name in stored if name not in resolved.entries} | {"chat"}
-    if resolved.run.limit is None and not resolved.run.limit_start:
-        kept |= {"limit", "limit_start"}
-    if resolved.run.scheduler is None:
-        kept.add("scheduler")
-    return resolved.with_entries({name: e for name, e in stored.items() if name in kept})
 
 
 def _origin_of(task: Task, run: Run) -> str:

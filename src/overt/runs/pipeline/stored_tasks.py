@@ -26,18 +26,15 @@ def resolve_stored(
     if keep_limits:
         limits = (name for name in declared([ScoreSettings]) if effect_of(name) == "score")
         kept |= set(limits) - set(in_scope("permission"))
-    stored = {name: run.record.settings_of(name) for name in run.record.tasks}
+    stored = {name: usable_here(run.record.settings_of(name)) for name in run.record.tasks}
     own_layers = {
-        name: stored_layers(usable_here({key: entries[key] for key in kept}))
+        name: [layer.only(kept) for layer in stored_layers(entries)]
         for name, entries in stored.items()
     }
     specs = [task.spec for task in run.record.tasks.values()]
     tasks = resolve_tasks(None, choices or specs, layers, own_layers)
-    for resolved in tasks:
-        if resolved.task.name in stored:
-            _check_prompts(run, resolved, stored[resolved.task.name])
-        if not choices:
-            _check_data(run, resolved.task)
+    for resolved in () if choices else tasks:
+        _check_data(run, resolved.task)
     return tasks
 
 
@@ -58,23 +55,32 @@ def usable_here(entries: Mapping[str, Entry]) -> dict[str, Entry]:
     }
 
 
-def check_chat(run: Run, asked: Entry, stored: Entry) -> None:
-    """Report a `chat` argument that the samples contradict. Each records whether it is a reply."""
-    if asked.value and not stored.value:
-        raise InputError(f"{run.path} does not hold chat replies", "remove --chat")
-    if stored.value and not asked.value and asked.source == "argument":
-        log.warning("chat is false, but %s holds chat replies, which are read as such", run.path)
-
-
-def _check_prompts(run: Run, resolved: ResolvedTask, stored: Mapping[str, Entry]) -> None:
-    """Refuse other prompt settings for a model's texts, which continue the prompts as sent."""
-    for name, entry in resolved.task.settings.explain().items():
-        if run.record.model and effect_of(name) == "text" and entry.value != stored[name].value:
-            raise InputError(
-                f"{name} is {show(entry.value)} from {entry.where}, but the texts in {run.path} "
-                f"were written with {show(stored[name].value)}",
-                f"remove --{name}, or write new texts with overt run --like {run.path}",
-            )
+def with_history(resolved: ResolvedTask, run: Run, origin: str) -> ResolvedTask:
+    """Add to `resolved` how the samples of the task `origin` in `run` were made and selected."""
+    stored = run.record.settings_of(origin)
+    written = [name for name in resolved.entries if run.record.model and effect_of(name) == "text"]
+    kept = (stored.keys() - resolved.entries.keys()) | {"chat", *written}
+    for name in kept & resolved.entries.keys():
+        asked, was = resolved.entries[name], stored[name]
+        own_prompt = name != "chat" and resolved.task.name == origin
+        # A scored copy may record another task's values, which is no conflict unless one is typed.
+        matters = asked.source == "argument" or (own_prompt and run.record.kind == "run")
+        if asked.value == was.value or not matters:
+            continue
+        if name == "chat" and asked.value:
+            raise InputError(f"{run.path} does not hold chat replies", "remove --chat")
+        message = (
+            f"{name} is {show(asked.value)} from {asked.where}, "
+            f"but the texts in {run.path} were written with {show(was.value)}"
+        )
+        if own_prompt:
+            raise InputError(message, f"remove --{name}, or write new texts with overt run --like")
+        log.warning("%s, so it has no effect on them", message)
+    # These stay as stored, unless this command gives its own.
+    for names in (("limit", "limit_start"), ("scheduler",), ("data_dir",)):
+        if not any(resolved.entries[name].value for name in names):
+            kept.update(names)
+    return resolved.with_entries({name: e for name, e in stored.items() if name in kept})
 
 
 def _check_data(run: Run, task: Task) -> None:

@@ -50,7 +50,9 @@ def plan_resume(
     for name in wanted.tasks:
         new = _whole_task(wanted, name)
         if old := tasks.get(name):
-            _check_task(old, new, completed)
+            # A copy of a run's samples is identified by their hash, whatever settings wrote them.
+            copied = wanted.kind == "score" and wanted.model is not None
+            _check_task(old, new, completed, same_texts=copied)
             new = _with_history_of(old, new, completed)
             if new.settings["generation_only"].value:
                 new = _with_scoring_of(old, new)
@@ -148,7 +150,9 @@ def _check_model(old: ModelRecord, new: ModelRecord) -> None:
         raise InputError(f"cannot resume: the files in {old.name} have changed", _ELSEWHERE)
 
 
-def _check_task(old: TaskRecord, new: TaskRecord, completed: Collection[SampleId]) -> None:
+def _check_task(
+    old: TaskRecord, new: TaskRecord, completed: Collection[SampleId], *, same_texts: bool
+) -> None:
     if old.version != new.version:
         raise InputError(
             f"cannot resume: {old.name} had version {old.version}, and has {new.version}",
@@ -157,7 +161,7 @@ def _check_task(old: TaskRecord, new: TaskRecord, completed: Collection[SampleId
     if old.data_sha256 != new.data_sha256:
         raise InputError(f"cannot resume: the data of {old.spec} was not the same", _ELSEWHERE)
     refuse_unknown(old.settings)
-    if changes := _changes(old.settings, new.settings, "text"):
+    if not same_texts and (changes := _changes(old.settings, new.settings, "text")):
         raise InputError(
             f"cannot resume {old.name} with other settings\n  " + "\n  ".join(changes),
             "repeat the stored settings, or pass another --output",
