@@ -104,6 +104,30 @@ KERAS = {
 }
 
 
+def server_rules(sent: str, **others: SupportRule) -> SupportRules:
+    """A dialect's rules: the settings that it sends, and `others`, on top of the shared rules."""
+    return {
+        **applied("backend revision subfolder base_url served_model_name api_key_env"),
+        **applied("max_requests max_retries request_timeout prefix system_prompt"),
+        **dict.fromkeys(("precision", "device"), SupportRule("unused", "the server decides")),
+        "num_return_sequences": SupportRule("emulated", "one request for each"),
+        "max_length": SupportRule(
+            "unsupported", "the server cannot count a prompt's tokens beforehand"
+        ),
+        "eos_token_id": SupportRule("server", "the server knows the model's end tokens"),
+        "chat_template": SupportRule("server", "the server applies its own template"),
+        "skip_special_tokens": SupportRule("server", "the server decides"),
+        "bos_token_id": SupportRule("unused", "a server takes no empty prompt"),
+        "pad_token_id": SupportRule("unused", "nothing is padded"),
+        "decoder_start_token_id": SupportRule("unused", "the server starts the decoder"),
+        "renormalize_logits": SupportRule("unused", "it changes only a beam search"),
+        "batch_size": SupportRule("unused", "the server batches; see max_requests"),
+        "share_rows": SupportRule("unused", "each sample is one request"),
+        **applied(sent),
+        **others,
+    }
+
+
 def mark(rules: SupportRules, *groups: Settings) -> dict[str, Entry]:
     """The entries of `groups`, marked with what the backend does with each active one."""
     entries = {name: entry for group in groups for name, entry in group.explain().items()}

@@ -60,8 +60,8 @@ def test_probes_go_from_the_surest_sign_to_the_weakest(answers, backend, asked):
 
 
 NEW_DIALECT = """
-from overt.backends.servers.dialect import server_rules
 from overt.backends.servers.openai import OpenAI
+from overt.backends.support import server_rules
 
 
 class Novel(OpenAI):

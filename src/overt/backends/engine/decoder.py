@@ -75,7 +75,7 @@ class Decoder:
         config, decoding = self._job.config, self._job.decoding
         prompt = self._tokenizer.encode(request.prompt, config, decoding)
         before = prompt.ids if prompt.start is prompt.ids else ()
-        detokenizer = Detokenizer(self._tokenizer, before, config.stop_strings, decoding)
+        detokenizer = Detokenizer(self._tokenizer, before, self._job)
         seeds = {n: sample_seed(decoding.seed, _sample_id(request, n)) for n in request.samples}
         row = Row(request, prompt, seeds, list(prompt.start), detokenizer)
         if prompt.room < 1 or not seeds:

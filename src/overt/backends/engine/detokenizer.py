@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from overt.backends.engine.tokenizer import Tokenizer
+from overt.backends.protocol import Job
 from overt.backends.stops import find_stop, safe_length
-from overt.settings.groups import DecodeSettings
 
 _UNFINISHED = "\ufffd"
 _LONGEST_CLEAN_UP = len(" n't")
@@ -17,13 +17,8 @@ class Detokenizer:
     together with the tokens just before them, the anchor, whose text is then removed.
     """
 
-    def __init__(
-        self,
-        tokenizer: Tokenizer,
-        before: Sequence[int],
-        stops: Sequence[str],
-        decoding: DecodeSettings,
-    ) -> None:
+    def __init__(self, tokenizer: Tokenizer, before: Sequence[int], job: Job) -> None:
+        stops, decoding = job.config.stop_strings, job.decoding
         self._tokenizer = tokenizer
         self._stops = stops
         self._longest_stop = max(map(len, stops), default=0)

@@ -40,7 +40,17 @@ def process_logits(
         edit.penalize(lambda h: set(h.prompt.ids), 1 / config.encoder_repetition_penalty)
     if config.repetition_penalty != 1:
         edit.penalize(lambda h: set(h.tokens), config.repetition_penalty)
-    _ban(config, edit)
+    if size := config.no_repeat_ngram_size:
+        edit.ban(lambda h: _repeats(h.tokens, h.tokens, size))
+    if prompt_size := config.encoder_no_repeat_ngram_size:
+        edit.ban(lambda h: _repeats(h.prompt.ids, h.tokens, prompt_size))
+    # As in transformers, an end token by itself is no bad word.
+    if words := [w for w in config.bad_words_ids if len(w) > 1 or w[0] not in ends]:
+        edit.ban(lambda h: [word[-1] for word in words if _ends_with(h.tokens, word[:-1])])
+    if fewest := config.min_length:
+        edit.ban(lambda h: ends if len(h.tokens) < fewest else ())
+    if fewest_new := config.min_new_tokens:
+        edit.ban(lambda h: ends if h.generated < fewest_new else ())
     if (first := config.forced_bos_token_id) is not None:
         edit.force([first], lambda h: len(h.tokens) == 1)
     if config.forced_eos_token_id:
@@ -53,21 +63,6 @@ def process_logits(
         edit.ban(lambda h: config.suppress_tokens)
     if config.begin_suppress_tokens:
         edit.ban(lambda h: config.begin_suppress_tokens if _is_first_choice(h, config) else ())
-
-
-def _ban(config: GenerationSettings, edit: "_Editor") -> None:
-    ends = config.eos_token_id
-    if size := config.no_repeat_ngram_size:
-        edit.ban(lambda h: _repeats(h.tokens, h.tokens, size))
-    if prompt_size := config.encoder_no_repeat_ngram_size:
-        edit.ban(lambda h: _repeats(h.prompt.ids, h.tokens, prompt_size))
-    # As in transformers, an end token by itself is no bad word.
-    if words := [w for w in config.bad_words_ids if len(w) > 1 or w[0] not in ends]:
-        edit.ban(lambda h: [word[-1] for word in words if _ends_with(h.tokens, word[:-1])])
-    if fewest := config.min_length:
-        edit.ban(lambda h: ends if len(h.tokens) < fewest else ())
-    if fewest_new := config.min_new_tokens:
-        edit.ban(lambda h: ends if h.generated < fewest_new else ())
 
 
 def _ends_with(tokens: Sequence[int], end: tuple[int, ...]) -> bool:

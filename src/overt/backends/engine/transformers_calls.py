@@ -4,6 +4,7 @@ import errno
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 from overt.checkpoints.model_files import ModelFiles
@@ -39,7 +40,7 @@ class _Quiet:
         self._before: tuple[int, Any] = (0, None)
 
     def __enter__(self) -> None:
-        logging = _transformers_logging()
+        logging = import_module("transformers.utils.logging")
         with self._lock:
             if not self._inside:
                 self._before = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
@@ -48,18 +49,12 @@ class _Quiet:
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
-        logging = _transformers_logging()
+        logging = import_module("transformers.utils.logging")
         with self._lock:
             self._inside -= 1
             if not self._inside:
                 logging.set_verbosity(self._before[0])
                 logging.set_tqdm_hook(self._before[1])
-
-
-def _transformers_logging() -> Any:
-    from transformers.utils import logging
-
-    return logging
 
 
 def _no_bar(factory: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:

@@ -18,7 +18,6 @@ ModelConfig: TypeAlias = Mapping[str, Any]
 Assumptions: TypeAlias = dict[str, tuple[Any, ...]]
 """The values that a key may have, if the config has that key."""
 
-_USE_TORCH = "pass --backend torch"
 _TANH_GELU = ("gelu_new", "gelu_pytorch_tanh")
 
 
@@ -44,7 +43,8 @@ def _qwen3(_: ModelConfig) -> Assumptions:
 
 
 def _qwen2(config: ModelConfig) -> Assumptions:
-    return {**_qwen3(config), "head_dim": (None, _even_head_dim(config))}
+    even = config["hidden_size"] // config["num_attention_heads"]
+    return {**_qwen3(config), "head_dim": (None, even)}
 
 
 def _llama(config: ModelConfig) -> Assumptions:
@@ -73,10 +73,6 @@ def _gemma(config: ModelConfig) -> Assumptions:
     }
 
 
-def _even_head_dim(config: ModelConfig) -> int:
-    return int(config["hidden_size"] // config["num_attention_heads"])
-
-
 @dataclass(frozen=True)
 class Architecture:
     """How KerasHub runs one `model_type`."""
@@ -100,15 +96,6 @@ ARCHITECTURES = {
 }
 
 
-def check_model_type(model: str, model_type: object) -> None:
-    if not isinstance(model_type, str) or model_type not in ARCHITECTURES:
-        raise InputError(
-            f"{model} has model_type {show(model_type)}, "
-            f"but JAX and TensorFlow run only {', '.join(ARCHITECTURES)}",
-            _USE_TORCH,
-        )
-
-
 def check_assumptions(model: str, config: ModelConfig) -> None:
     """Raise unless KerasHub computes the network that `config` describes."""
     facts = {**config, **(config.get("rope_parameters") or {})}
@@ -122,27 +109,5 @@ def check_assumptions(model: str, config: ModelConfig) -> None:
     if broken:
         raise InputError(
             f"KerasHub would compute {model} wrongly, as in its config.json {'; '.join(broken)}",
-            _USE_TORCH,
+            "pass --backend torch",
         )
-
-
-def converter_config(config: ModelConfig) -> dict[str, Any]:
-    """`config` as KerasHub's converters read it."""
-    model_type = config["model_type"]
-    written = {**config, "model_type": ARCHITECTURES[model_type].convert_as or model_type}
-    rope = config.get("rope_parameters") or {}
-    # Llama's converter knows the scaling only under the name that transformers 4 gave it.
-    written["rope_scaling"] = rope if rope.get("rope_type") == "llama3" else None
-    return written
-
-
-def norm_epsilon(config: ModelConfig) -> float:
-    return float(config["layer_norm_epsilon" if config["model_type"] == "gpt2" else "rms_norm_eps"])
-
-
-def key_value_shape(config: ModelConfig) -> tuple[int, int, int]:
-    """The layers, the key-value heads, and the size of a head."""
-    if config["model_type"] == "gpt2":
-        return config["n_layer"], config["n_head"], config["n_embd"] // config["n_head"]
-    head_dim = config.get("head_dim") or _even_head_dim(config)
-    return config["num_hidden_layers"], config["num_key_value_heads"], head_dim

@@ -21,7 +21,6 @@ from overt.errors import MachineError
 from overt.records import Completion, Prompt
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
-from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
 
 if TYPE_CHECKING:
@@ -40,6 +39,8 @@ class KerasBackend:
         self._settings = settings
         self._config = read_config(files, settings)
         self._tokenizer = Tokenizer(files, settings, self._config)
+        own = str(self._config.get("dtype") or "float32")
+        self._precision = own if settings.precision == "auto" else settings.precision
         self._network: Network | None = None
         self._loading = threading.Lock()
 
@@ -54,7 +55,7 @@ class KerasBackend:
             "modeltype": "causal",
             "batch_size": self._most_rows(decoding),
         }
-        entries: dict[str, Entry] = {
+        entries = {
             name: replace(asked[name], value=value, note=f"chosen for {self._settings.backend}")
             for name, value in settled.items()
             if asked[name].value in ("auto", None)
@@ -104,12 +105,6 @@ class KerasBackend:
     @cached_property
     def _device(self) -> str:
         return find_device(self._settings.backend, self._settings.device)
-
-    @property
-    def _precision(self) -> str:
-        if self._settings.precision == "auto":
-            return str(self._config.get("dtype") or "float32")
-        return self._settings.precision
 
     def _most_rows(self, decoding: DecodeSettings) -> int:
         # On a CPU a step takes time in proportion to its rows, so a batch gains nothing.

@@ -7,14 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from overt.backends.engine.transformers_calls import location, reading
-from overt.backends.keras.architectures import (
-    ModelConfig,
-    check_assumptions,
-    check_model_type,
-    converter_config,
-)
+from overt.backends.keras.architectures import ARCHITECTURES, ModelConfig, check_assumptions
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
+from overt.settings.layers import show
 from overt.settings.loading import LoadSettings
 
 _WEIGHTS = "model.safetensors"
@@ -24,7 +20,13 @@ _INDEX = "model.safetensors.index.json"
 def read_config(files: ModelFiles, settings: LoadSettings) -> ModelConfig:
     """The model's config, if KerasHub can compute that model."""
     stored = files.read_json("config.json") or {}
-    check_model_type(files.label(), stored.get("model_type"))
+    model_type = stored.get("model_type")
+    if not isinstance(model_type, str) or model_type not in ARCHITECTURES:
+        raise InputError(
+            f"{files.label()} has model_type {show(model_type)}, "
+            f"but JAX and TensorFlow run only {', '.join(ARCHITECTURES)}",
+            "pass --backend torch",
+        )
     if settings.trust_remote_code and "AutoModelForCausalLM" in (stored.get("auto_map") or {}):
         raise InputError(
             f"the code that comes with {files.label()} is for PyTorch",
@@ -48,7 +50,7 @@ def staged(files: ModelFiles, config: ModelConfig) -> Iterator[Path]:
     """
     with tempfile.TemporaryDirectory(prefix="overt-keras-") as temporary:
         folder = Path(temporary)
-        (folder / "config.json").write_text(json.dumps(converter_config(config)))
+        (folder / "config.json").write_text(json.dumps(_converter_config(config)))
         for name in _weight_files(files):
             path = files.find(name) if Path(name).name == name else None
             if path is None:
@@ -58,6 +60,16 @@ def staged(files: ModelFiles, config: ModelConfig) -> Iterator[Path]:
                 )
             (folder / name).symlink_to(path.resolve())
         yield folder
+
+
+def _converter_config(config: ModelConfig) -> ModelConfig:
+    """`config` as KerasHub's converters read it."""
+    model_type = config["model_type"]
+    written = {**config, "model_type": ARCHITECTURES[model_type].convert_as or model_type}
+    rope = config.get("rope_parameters") or {}
+    # Llama's converter knows the scaling only under the name that transformers 4 gave it.
+    written["rope_scaling"] = rope if rope.get("rope_type") == "llama3" else None
+    return written
 
 
 def _weight_files(files: ModelFiles) -> list[str]:

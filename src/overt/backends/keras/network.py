@@ -12,12 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from overt.backends.engine.tokenizer import context_size
-from overt.backends.keras.architectures import (
-    ARCHITECTURES,
-    ModelConfig,
-    key_value_shape,
-    norm_epsilon,
-)
+from overt.backends.keras.architectures import ARCHITECTURES, ModelConfig
 from overt.backends.keras.frameworks import FrameworkArray, compile_for_jax, compile_for_tensorflow
 
 _CHUNK = 64
@@ -36,7 +31,7 @@ class Network:
     def __init__(self, folder: Path, config: ModelConfig, dtype: str, device: str) -> None:
         self._dtype, self._device = dtype, device
         self._context = context_size(config) or sys.maxsize
-        self._layers, *self._heads = key_value_shape(config)
+        self._layers, *self._heads = _key_value_shape(config)
         with keras.device(device):
             self._model = _load_model(folder, config, dtype)
         self._static = keras.config.backend() == "jax"
@@ -102,6 +97,14 @@ class Network:
         return min(math.ceil(tokens / _CHUNK) * _CHUNK, self._context)
 
 
+def _key_value_shape(config: ModelConfig) -> tuple[int, int, int]:
+    """The layers, the key-value heads, and the size of a head."""
+    if config["model_type"] == "gpt2":
+        return config["n_layer"], config["n_head"], config["n_embd"] // config["n_head"]
+    head_dim = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    return config["num_hidden_layers"], config["num_key_value_heads"], head_dim
+
+
 def _power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
@@ -121,9 +124,10 @@ def _load_model(folder: Path, config: ModelConfig, dtype: str) -> Any:
                 raise ValueError(f"KerasHub reads nothing into {weight.path}")
             weight._initializer = _constant(value)
     # Several converters and layers put an epsilon of their own in place of the model's.
+    epsilon = config["layer_norm_epsilon" if config["model_type"] == "gpt2" else "rms_norm_eps"]
     for layer in backbone._flatten_layers():
         if hasattr(layer, "epsilon"):
-            layer.epsilon = norm_epsilon(config)
+            layer.epsilon = float(epsilon)
     model_class = getattr(keras_hub.models, ARCHITECTURES[config["model_type"]].model_class)
     return model_class(backbone=backbone, preprocessor=None, compile=False)
 

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 
 from overt.backends.protocol import Description, Job, Rendered
 from overt.backends.servers.connection import Connection, RequestFailed
-from overt.backends.servers.dialect import Call, Dialect, Json, Reply, ServerInfo, fact, server_seed
+from overt.backends.servers.dialect import Call, Dialect, Json, Reply, ServerInfo, server_seed
 from overt.backends.servers.dispatch import dispatch
 from overt.backends.stops import find_stop
 from overt.backends.support import SupportRule, mark, refuse_unsupported
@@ -17,6 +17,7 @@ from overt.errors import InputError, ServerError
 from overt.records import Completion, Prompt, Request, SampleId
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class ServerBackend:
 
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         info = self._checked(config, decoding)
-        context = {"context_size": fact(info.context)} if info.context else {}
+        context = {"context_size": Entry(info.context, "server")} if info.context else {}
         libraries = {self._dialect.name: info.version} if info.version else {}
         return Description({**context, **info.facts}, libraries)
 

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from overt.backends.protocol import Rendered, sample_seed
-from overt.backends.support import SupportRule, SupportRules, applied
+from overt.backends.support import SupportRules
 from overt.records import FinishReason, Prompt, SampleId
 from overt.settings.base import declarations
 from overt.settings.generation import GenerationSettings
@@ -19,9 +19,6 @@ from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
 Json: TypeAlias = dict[str, Any]
-
-WHOLE_CONTEXT = 2**20
-"""A penalty window that covers any prompt. Some servers read -1 as everything, others as off."""
 
 
 class Ask(Protocol):
@@ -43,6 +40,19 @@ class Call:
     budget: int
     stop_tokens: tuple[int, ...] = ()
     """The stop strings that are special tokens, where the server needs their ids."""
+
+    def sampling(self, *filters: str) -> Json:
+        """The temperature and the named `filters`. Greedy is temperature 0 and no filter."""
+        if self.config.do_sample:
+            return {name: getattr(self.config, name) for name in ("temperature", *filters)}
+        declared = declarations(GenerationSettings)
+        return {"temperature": 0.0} | {name: declared[name].default for name in filters}
+
+    def repeat_penalty(self) -> Json:
+        """The repetition penalty over the whole prompt, in llama.cpp's and Ollama's fields."""
+        penalty = self.config.repetition_penalty
+        # A window that covers any prompt. Some servers read -1 as everything, others as off.
+        return {"repeat_penalty": penalty, "repeat_last_n": 0 if penalty == 1 else 2**20}
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,7 @@ class Dialect(ABC):
     key_env: ClassVar[str]
     """The environment variable that the server's own tools read its key from."""
     rules: ClassVar[SupportRules]
-    """The settings that it applies; see `server_rules`. Any other is unsupported."""
+    """The settings that it applies; see `support.server_rules`. Any other is unsupported."""
 
     owned_by: ClassVar[str | None] = None
     """Recognises the server, if it gives this as a model's owner in `/v1/models`."""
@@ -130,53 +140,12 @@ def dialect_of(server: str) -> Dialect:
     return dialect
 
 
-def server_rules(sent: str, **others: SupportRule) -> SupportRules:
-    """A dialect's rules: the settings that it sends, and `others`, on top of the shared rules."""
-    return {
-        **applied("backend revision subfolder base_url served_model_name api_key_env"),
-        **applied("max_requests max_retries request_timeout prefix system_prompt"),
-        **dict.fromkeys(("precision", "device"), SupportRule("unused", "the server decides")),
-        "num_return_sequences": SupportRule("emulated", "one request for each"),
-        "max_length": SupportRule(
-            "unsupported", "the server cannot count a prompt's tokens beforehand"
-        ),
-        "eos_token_id": SupportRule("server", "the server knows the model's end tokens"),
-        "chat_template": SupportRule("server", "the server applies its own template"),
-        "skip_special_tokens": SupportRule("server", "the server decides"),
-        "bos_token_id": SupportRule("unused", "a server takes no empty prompt"),
-        "pad_token_id": SupportRule("unused", "nothing is padded"),
-        "decoder_start_token_id": SupportRule("unused", "the server starts the decoder"),
-        "renormalize_logits": SupportRule("unused", "it changes only a beam search"),
-        "batch_size": SupportRule("unused", "the server batches; see max_requests"),
-        "share_rows": SupportRule("unused", "each sample is one request"),
-        **applied(sent),
-        **others,
-    }
-
-
 def server_seed(seed: int, sample: SampleId) -> int:
     """A sample's seed in 31 bits. Servers take a signed 32-bit seed; negative means random."""
     return sample_seed(seed, sample) % 2**31
-
-
-def sampling_values(config: GenerationSettings, *names: str) -> Json:
-    """The temperature and the filters `names`. Greedy decoding is temperature 0 and no filter."""
-    if config.do_sample:
-        return {name: getattr(config, name) for name in ("temperature", *names)}
-    declared = declarations(GenerationSettings)
-    return {"temperature": 0.0} | {name: declared[name].default for name in names}
 
 
 def prompt_field(prompt: Prompt) -> Json:
     if isinstance(prompt, str):
         return {"prompt": prompt}
     return {"messages": [{"role": turn.role, "content": turn.content} for turn in prompt]}
-
-
-def fact(value: Any, note: str = "") -> Entry:
-    return Entry(value, "server", note=note)
-
-
-def listed_models(ask: Ask) -> list[Json]:
-    """The rows of the OpenAI-style list of models."""
-    return list((ask("/v1/models") or {}).get("data") or [])

@@ -1,22 +1,11 @@
 """llama.cpp's `llama-server`, through its own routes, which take every sampler and its order."""
 
 from overt.backends.protocol import Rendered
-from overt.backends.servers.dialect import (
-    WHOLE_CONTEXT,
-    Ask,
-    Call,
-    Dialect,
-    Json,
-    Reply,
-    ServerInfo,
-    fact,
-    prompt_field,
-    sampling_values,
-    server_rules,
-)
-from overt.backends.support import SupportRule
+from overt.backends.servers.dialect import Ask, Call, Dialect, Json, Reply, ServerInfo, prompt_field
+from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
 from overt.records import FinishReason, Prompt
+from overt.settings.layers import Entry
 
 # transformers' order. The server's own puts the temperature last, and a sampler left out is off.
 _SAMPLERS = ["penalties", "temperature", "top_k", "top_p", "min_p", "typ_p"]
@@ -47,9 +36,8 @@ class LlamaCpp(Dialect):
             "preserved_tokens": list(config.stop_strings),
             "seed": call.seed,
             "samplers": _SAMPLERS,
-            **sampling_values(config, "top_k", "top_p", "min_p", "typical_p"),
-            "repeat_penalty": config.repetition_penalty,
-            "repeat_last_n": 0 if config.repetition_penalty == 1 else WHOLE_CONTEXT,
+            **call.sampling("top_k", "top_p", "min_p", "typical_p"),
+            **call.repeat_penalty(),
             "logit_bias": [[token, False] for token in config.suppress_tokens],
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,
@@ -78,7 +66,8 @@ class LlamaCpp(Dialect):
         props = _needed(ask, "/props")
         facts = {}
         if props.get("role") != "router" and (loaded := props.get("model_alias")):
-            facts["served_model_name"] = fact(loaded, "the server runs it whatever name is sent")
+            note = "the server runs it whatever name is sent"
+            facts["served_model_name"] = Entry(loaded, "server", note=note)
         context = props.get("default_generation_settings", {}).get("n_ctx")
         return ServerInfo(props.get("build_info"), context or None, facts)
 

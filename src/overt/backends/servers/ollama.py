@@ -3,21 +3,10 @@
 import logging
 import re
 
-from overt.backends.servers.dialect import (
-    WHOLE_CONTEXT,
-    Ask,
-    Call,
-    Dialect,
-    Json,
-    Reply,
-    ServerInfo,
-    fact,
-    prompt_field,
-    sampling_values,
-    server_rules,
-)
-from overt.backends.support import SupportRule
+from overt.backends.servers.dialect import Ask, Call, Dialect, Json, Reply, ServerInfo, prompt_field
+from overt.backends.support import SupportRule, server_rules
 from overt.records import FinishReason
+from overt.settings.layers import Entry
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +15,8 @@ _KEEPS_PROMPTS_WHOLE = (0, 12, 6)
 _PENALISES_EVERY_MODEL = (0, 30)
 # Before that version, these families run on an engine that has no repetition penalty.
 _UNPENALISED = (
-    "deepseek2 gemma3 gemma4 glm4moelite gpt-oss gptoss laguna lfm2 llama4 mistral3 mllama "
-    "nemotron_h olmo3 qwen25vl qwen3"
+    *("deepseek2", "gemma3", "gemma4", "glm4moelite", "gpt-oss", "gptoss", "laguna", "lfm2"),
+    *("llama4", "mistral3", "mllama", "nemotron_h", "olmo3", "qwen25vl", "qwen3"),
 )
 
 
@@ -51,9 +40,8 @@ class Ollama(Dialect):
                 "num_predict": call.budget,
                 "stop": list(config.stop_strings),
                 "seed": call.seed,
-                **sampling_values(config, "top_k", "top_p", "min_p", "typical_p"),
-                "repeat_penalty": config.repetition_penalty,
-                "repeat_last_n": 0 if config.repetition_penalty == 1 else WHOLE_CONTEXT,
+                **call.sampling("top_k", "top_p", "min_p", "typical_p"),
+                **call.repeat_penalty(),
                 "presence_penalty": 0.0,
                 "frequency_penalty": 0.0,
             },
@@ -79,11 +67,13 @@ class Ollama(Dialect):
         version = (ask("/api/version") or {}).get("version")
         shown = ask("/api/show", {"model": model}) or {}
         details = shown.get("details") or {}
-        facts = {"context_size": fact(None, "the server decides; see OLLAMA_CONTEXT_LENGTH")}
+        note = "the server decides; see OLLAMA_CONTEXT_LENGTH"
+        facts = {"context_size": Entry(None, "server", note=note)}
         if (level := details.get("quantization_level", "unknown")) != "unknown":
-            facts["precision"] = fact(level)
+            facts["precision"] = Entry(level, "server")
         if shown.get("system"):
-            facts["server_system_prompt"] = fact(shown["system"], "put before a chat without one")
+            note = "put before a chat without one"
+            facts["server_system_prompt"] = Entry(shown["system"], "server", note=note)
         if _is_before(version, _KEEPS_PROMPTS_WHOLE):
             logger.warning(
                 "Ollama %s shortens a prompt that overflows its context, and does not say so. "
@@ -92,9 +82,7 @@ class Ollama(Dialect):
             )
         family = details.get("family", "")
         ignored = {}
-        if _is_before(version, _PENALISES_EVERY_MODEL) and family.startswith(
-            tuple(_UNPENALISED.split())
-        ):
+        if _is_before(version, _PENALISES_EVERY_MODEL) and family.startswith(_UNPENALISED):
             ignored["repetition_penalty"] = f"Ollama before 0.30 ignores it for {family} models"
         return ServerInfo(version, None, facts, ignored)
 

@@ -4,17 +4,8 @@ import re
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from overt.backends.servers.dialect import (
-    Ask,
-    Call,
-    Dialect,
-    Json,
-    Reply,
-    prompt_field,
-    sampling_values,
-    server_rules,
-)
-from overt.backends.support import SupportRule
+from overt.backends.servers.dialect import Ask, Call, Dialect, Json, Reply, prompt_field
+from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
 from overt.records import FinishReason
 
@@ -72,7 +63,7 @@ def shared_fields(call: Call) -> Json:
         **prompt_field(call.prompt),
         "max_tokens": call.budget,
         "seed": call.seed,
-        **sampling_values(call.config, "top_p"),
+        **call.sampling("top_p"),
         "presence_penalty": 0.0,
         "frequency_penalty": 0.0,
         "n": 1,

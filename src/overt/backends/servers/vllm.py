@@ -3,23 +3,12 @@
 import re
 
 from overt.backends.protocol import Rendered
-from overt.backends.servers.dialect import (
-    Ask,
-    Call,
-    Dialect,
-    Json,
-    Reply,
-    ServerInfo,
-    fact,
-    listed_models,
-    prompt_field,
-    sampling_values,
-    server_rules,
-)
+from overt.backends.servers.dialect import Ask, Call, Dialect, Json, Reply, ServerInfo, prompt_field
 from overt.backends.servers.openai import read_choice, route_of, shared_fields
-from overt.backends.support import SupportRule
+from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
 from overt.records import Prompt
+from overt.settings.layers import Entry
 
 _LIKE_A_SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
@@ -40,7 +29,7 @@ class Vllm(Dialect):
 
     def request(self, call: Call) -> tuple[str, Json]:
         config = call.config
-        filters = sampling_values(config, "top_k", "min_p")
+        filters = call.sampling("top_k", "min_p")
         fewest = config.min_new_tokens or 0
         return f"/v1{route_of(call)}", {
             **shared_fields(call),
@@ -62,14 +51,14 @@ class Vllm(Dialect):
         return read_choice(answer, "stop" if at_stop_string else "eos")
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
-        rows = {row["id"]: row for row in listed_models(ask)}
+        rows = {row["id"]: row for row in (ask("/v1/models") or {}).get("data") or []}
         if rows and model not in rows:
             raise ServerError(
                 f"the server has no model named {model}; it serves {', '.join(rows)}",
                 f"pass --served_model_name {next(iter(rows))}",
             )
         row = rows.get(model, {})
-        facts = {"server_weights": fact(row["root"])} if row.get("root") else {}
+        facts = {"server_weights": Entry(row["root"], "server")} if row.get("root") else {}
         # An adapter's row leaves the context to its parent's.
         context = rows.get(row.get("parent"), row).get("max_model_len")
         return ServerInfo((ask("/version") or {}).get("version"), context, facts)

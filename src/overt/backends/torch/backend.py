@@ -20,8 +20,8 @@ from overt.backends.torch.continuous.runner import SlotRunner
 from overt.backends.torch.loading.loader import Loader
 from overt.backends.torch.memory import limits_for
 from overt.backends.torch.padded.batches import GeneralPath
-from overt.backends.torch.padded.beams import BeamPath
-from overt.backends.torch.padded.probing import Capabilities, probe_capabilities
+from overt.backends.torch.padded.beams import beam_search
+from overt.backends.torch.padded.generate import PaddedModel, probe
 from overt.backends.torch.paths import fast_path_agrees, fast_path_obstacle
 from overt.checkpoints.model_files import ModelFiles
 from overt.records import Completion, Prompt
@@ -31,12 +31,6 @@ from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
 
 _log = logging.getLogger(__name__)
-
-
-def _is_plain_float32(model: Any) -> bool:
-    """Whether the weights may be packed. Hooks, quantisers and unmerged adapters read them."""
-    managed = hasattr(model, "hf_device_map") or hasattr(model, "hf_quantizer")
-    return model.dtype == torch.float32 and not managed
 
 
 class TorchBackend:
@@ -52,7 +46,7 @@ class TorchBackend:
         self._obstacle = fast_path_obstacle(self._loader)
         self._lock = threading.RLock()
         self._model: Any = None
-        self._capabilities: Capabilities | None = None
+        self._padded: PaddedModel | None = None
 
     def load(self) -> None:
         with self._lock, quiet:
@@ -62,9 +56,11 @@ class TorchBackend:
             if not self._obstacle and not fast_path_agrees(model):
                 self._obstacle = "a model that fails the fast path's check"
                 _log.warning("the fast path gives this model other logits; the general one runs")
+            # Hooks, quantisers and unmerged adapters read the weights, so those cannot be packed.
+            managed = hasattr(model, "hf_device_map") or hasattr(model, "hf_quantizer")
             if self._obstacle:
                 self._probed(model)
-            elif _is_plain_float32(model):
+            elif model.dtype == torch.float32 and not managed:
                 pack_layers(model)
             self._model = model
 
@@ -88,20 +84,23 @@ class TorchBackend:
         with self._lock:
             self.load()
             model = self._model
+            path, _ = self._path(job.config)
+            padded = None if path == "fast" else self._probed(model)
         decoder = Decoder(job, self._tokenizer, TorchArrays())
-        path, _ = self._path(job.config)
-        if path == "fast":
+        if padded is None:
             limits = limits_for(model, job.decoding.batch_size)
             # Logits processors work in place, which an inference tensor allows only in this mode.
             inferring = torch.inference_mode()(decode)
             yield from inferring(job, decoder, SlotRunner(model, self._lock), limits)
+        elif path == "beams":
+            yield from beam_search(padded, job, decoder, self._lock)
         else:
-            kind = BeamPath if path == "beams" else GeneralPath
-            yield from kind(model, self._probed(model), job, decoder).run(self._lock)
+            yield from GeneralPath(padded, job, decoder).run(self._lock)
 
     def close(self) -> None:
         with self._lock:
-            loaded, self._model = self._model is not None, None
+            loaded = self._model is not None
+            self._model = self._padded = None
         if loaded:  # A model has reference cycles, and the next one may need its memory.
             gc.collect()
 
@@ -112,9 +111,7 @@ class TorchBackend:
             return "general", f"padded batches, because of {reason}"
         return "fast", "continuous batches"
 
-    def _probed(self, model: Any) -> Capabilities:
-        with self._lock:
-            if self._capabilities is None:
-                context, remote = self._tokenizer.context, self._loader.remote
-                self._capabilities = probe_capabilities(model, context, remote=remote)
-            return self._capabilities
+    def _probed(self, model: Any) -> PaddedModel:
+        if self._padded is None:
+            self._padded = probe(model, self._tokenizer.context, remote=self._loader.remote)
+        return self._padded

@@ -44,13 +44,13 @@ class Loader:
         self._files = files
         self._location = location(files, settings)
         own = self._read_config({}, "check its config.json, or update transformers")
-        overrides = split_overrides(settings, own)
+        given, overrides = split_overrides(settings, own)
         hint = "correct --automodel_kwargs"
-        self.config = self._read_config(overrides.config, hint) if overrides.config else own
-        placement = place(settings, overrides.loader, own.dtype)
-        self.arguments = placement.arguments
+        self.config = self._read_config(overrides, hint) if overrides else own
+        placed, self.arguments = place(settings, given, own.dtype)
         kind = self._kind(settings)
-        self.entries = {**placement.entries, "modeltype": kind}
+        self.entries = {**placed, "modeltype": kind}
+        self._auto = _AUTO_CLASSES[kind.value]
         self.encoder_decoder = kind.value == "seq2seq"
         self.remote = settings.trust_remote_code and self._has_own_code(kind.value)
         if settings.automodel_kwargs and not self.remote:
@@ -61,9 +61,9 @@ class Loader:
 
     def load(self) -> Any:
         """The model, with its adapter, and with none of its own generation settings."""
-        name, auto = self._files.name, _AUTO_CLASSES[self.entries["modeltype"].value]
+        name = self._files.name
         with reading(f"the weights of {name}", "check the model's files and --automodel_kwargs"):
-            model, report = auto.from_pretrained(
+            model, report = self._auto.from_pretrained(
                 name,
                 config=self.config,
                 generation_config=hf_generation_config(),
@@ -91,12 +91,11 @@ class Loader:
 
     def _try_building(self) -> None:
         """Build the model without weights, since many wrong overrides fail only at that point."""
-        auto = _AUTO_CLASSES[self.entries["modeltype"].value]
         keys = ("attn_implementation", "experts_implementation", "dtype")
         options = {key: self.arguments[key] for key in keys if key in self.arguments}
         what = f"{self._files.name} with these automodel_kwargs"
         with reading(what, "correct --automodel_kwargs"), torch.device("meta"):
-            auto.from_config(copy.deepcopy(self.config), trust_remote_code=False, **options)
+            self._auto.from_config(copy.deepcopy(self.config), trust_remote_code=False, **options)
 
     def _has_own_code(self, kind: str) -> bool:
         return _AUTO_CLASSES[kind].__name__ in (getattr(self.config, "auto_map", None) or {})

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.modeling_rope_utils import RopeParameters
@@ -26,33 +26,29 @@ _NOT_ARGUMENTS = ("pretrained_model_name_or_path", "model_args", "config", "kwar
 _ROPE_KEYS = {*RopeParameters.__annotations__, "type", "mscale", "mscale_all_dim", "truncate"}
 
 
-class Overrides(NamedTuple):
-    loader: dict[str, Any]
-    """Arguments of `from_pretrained` itself."""
-    config: dict[str, Any]
-    """Keys of the model's config, each nested object merged into the model's own."""
+def split_overrides(
+    settings: LoadSettings, config: PreTrainedConfig
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split `automodel_kwargs` into arguments of `from_pretrained` and keys of the model's config.
 
-
-def split_overrides(settings: LoadSettings, config: PreTrainedConfig) -> Overrides:
-    """Split `automodel_kwargs` into loader arguments and config keys.
-
-    Raises for any key that transformers would drop, or that has a setting of its own.
+    A nested object is merged into the model's own. Raises for any key that transformers would drop,
+    or that has a setting of its own.
     """
     named = inspect.signature(PreTrainedModel.from_pretrained).parameters
     arguments = {*named, *_UNNAMED_ARGUMENTS} - set(_NOT_ARGUMENTS)
-    overrides, wrong = Overrides({}, {}), []
+    for_loader, for_config, wrong = {}, {}, []
     for key, value in settings.automodel_kwargs.items():
         if key in _OWN_FLAGS or key in declarations(GenerationSettings):
             wrong.append((f"{key} has a setting of its own", f"pass --{key} instead"))
         elif key in arguments:
-            overrides.loader[key] = value
+            for_loader[key] = value
         elif _is_config_key(config, key):
-            overrides.config[key] = _merged(key, getattr(config, key), value, wrong)
+            for_config[key] = _merged(key, getattr(config, key), value, wrong)
         else:
             wrong.append(_unknown(key, key, {*arguments, *config.to_dict()}))
     set_by = settings.explain()["automodel_kwargs"].origin or "an argument"
     raise_faults([Fault(f"automodel_kwargs: {what}", set_by, fix) for what, fix in wrong])
-    return overrides
+    return for_loader, for_config
 
 
 def _is_config_key(config: PreTrainedConfig, key: str) -> bool:

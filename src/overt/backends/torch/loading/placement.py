@@ -1,7 +1,7 @@
 """Chooses the device and the precision from the settings and `automodel_kwargs`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,16 +14,10 @@ from overt.settings.loading import DTYPE_KEYS, LoadSettings, precision_named
 _SHORTHANDS = ("load_in_8bit", "load_in_4bit")
 
 
-@dataclass(frozen=True)
-class Placement:
-    entries: dict[str, Entry]
-    """`device` and `precision`, as they are shown."""
-    arguments: dict[str, Any]
-    """All arguments for `from_pretrained` but those that locate the files."""
-
-
-def place(settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any) -> Placement:
-    """Resolve the device and the precision into arguments of `from_pretrained`.
+def place(
+    settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any
+) -> tuple[dict[str, Entry], dict[str, Any]]:
+    """The entries for `precision` and `device`, and the arguments for `from_pretrained`.
 
     `given` are the user's arguments for the loader. `own_dtype` is the checkpoint's.
     """
@@ -36,7 +30,7 @@ def place(settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any) -> P
         arguments["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in limits.items()}
     if quantization := _quantization(given):
         arguments["quantization_config"] = quantization
-    return Placement({"precision": precision, "device": device}, arguments)
+    return {"precision": precision, "device": device}, arguments
 
 
 def _precision(settings: LoadSettings, own_dtype: Any) -> Entry:

@@ -15,8 +15,7 @@ from overt.backends.engine.decoder import Decoder, Row
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job
 from overt.backends.torch.memory import limits_for
-from overt.backends.torch.padded.generate import GenerateCall, forcing, generate
-from overt.backends.torch.padded.probing import Capabilities
+from overt.backends.torch.padded.generate import PaddedModel, forcing
 from overt.records import Completion, Request
 
 _log = logging.getLogger(__name__)
@@ -25,12 +24,11 @@ _log = logging.getLogger(__name__)
 class GeneralPath:
     """One job on the general path."""
 
-    def __init__(self, model: Any, capabilities: Capabilities, job: Job, decoder: Decoder) -> None:
-        self._model = model
-        self._capabilities = capabilities
+    def __init__(self, padded: PaddedModel, job: Job, decoder: Decoder) -> None:
+        self._padded = padded
         self._job = job
         self._decoder = decoder
-        limits = limits_for(model, job.decoding.batch_size)
+        limits = limits_for(padded.model, job.decoding.batch_size)
         self._most_tokens = limits.slots
         # A batch lasts as long as its longest row, so a very wide one wastes more than it gains.
         self._most_rows = min(limits.rows, job.decoding.batch_size or limits.enough_rows // 2)
@@ -40,14 +38,16 @@ class GeneralPath:
 
     def run(self, lock: AbstractContextManager[Any]) -> Generator[Completion, None, None]:
         requests = iter(self._job.requests)
+        settings = {"guidance_scale": self._job.config.guidance_scale}
         while True:
             yield from self._admit(requests)
             if not self._waiting:
                 return
             batch = _Batch(self._take(), self._decoder)
+            prompts = [row.prompt for row in batch.rows]
             try:
                 with lock:
-                    generate(self._model, self._call(batch))
+                    self._padded.generate(prompts, settings, batch.on_scores, batch.has_ended)
             except Exception as error:
                 yield from batch.finished
                 if not is_out_of_memory(error):
@@ -79,20 +79,9 @@ class GeneralPath:
         # Rows that have ended are still computed, and must not run past the model's positions.
         end = max(len(row.prompt.start) for row in rows) + room
         return (
-            (self._capabilities.pads or len(lengths) == 1)
-            and end <= (self._capabilities.context or end)
+            (self._padded.pads or len(lengths) == 1)
+            and end <= (self._padded.context or end)
             and (max(lengths) + room) * len(rows) <= self._most_tokens
-        )
-
-    def _call(self, batch: "_Batch") -> GenerateCall:
-        settings = {
-            "max_new_tokens": max(row.prompt.room for row in batch.rows),
-            "guidance_scale": self._job.config.guidance_scale,
-            **self._capabilities.settings(batch.rows[0].prompt),
-        }
-        prompts = [row.prompt.ids for row in batch.rows]
-        return GenerateCall(
-            prompts, settings, batch.on_scores, batch.has_ended, pad=self._capabilities.pad
         )
 
     def _shrink(self, batch: "_Batch", error: Exception) -> None:

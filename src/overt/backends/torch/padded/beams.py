@@ -12,8 +12,7 @@ from overt.backends.engine.decoder import Decoder, Row
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job, sample_seed
 from overt.backends.support import BEAM_SEARCH_ARGUMENTS
-from overt.backends.torch.padded.generate import GenerateCall, generate
-from overt.backends.torch.padded.probing import Capabilities
+from overt.backends.torch.padded.generate import PaddedModel
 from overt.errors import ConfigError
 from overt.records import Completion, SampleId
 from overt.settings.generation import GenerationSettings
@@ -24,68 +23,59 @@ _global_generator = threading.Lock()
 """Beam sampling draws from torch's global generator, which all models share."""
 
 
-class BeamPath:
-    """One job of beam search. Prompts run alone, since padding would count as their length.
+def beam_search(
+    padded: PaddedModel, job: Job, decoder: Decoder, lock: AbstractContextManager[Any]
+) -> Generator[Completion, None, None]:
+    """Search each prompt alone, since padding would count as its length.
 
     Sample `i` is the `i`-th best beam. Beam sampling starts a new search when the beams run out.
     """
+    beams = job.config.num_beams
+    for request in job.requests:
+        if not job.config.do_sample and max(request.samples, default=0) >= beams:
+            raise ConfigError(
+                f"{max(request.samples) + 1} samples are wanted, "
+                f"but {beams} beams give at most {beams} results",
+                "raise --num_beams, or lower --n_samples",
+            )
+        started = decoder.start(request)
+        yield from started.finished
+        for row in started.rows:
+            for search in sorted({sample // beams for sample in row.seeds}):
+                first = SampleId(request.task, request.problem_id, search * beams)
+                with lock:
+                    ranked = _search(padded, job.config, row, sample_seed(job.decoding.seed, first))
+                for sample in (s for s in row.seeds if s // beams == search):
+                    yield from _replay(decoder, row.fork([sample]), ranked[sample % beams])
 
-    def __init__(self, model: Any, capabilities: Capabilities, job: Job, decoder: Decoder) -> None:
-        self._model = model
-        self._capabilities = capabilities
-        self._job = job
-        self._decoder = decoder
 
-    def run(self, lock: AbstractContextManager[Any]) -> Generator[Completion, None, None]:
-        beams = self._job.config.num_beams
-        for request in self._job.requests:
-            if not self._job.config.do_sample and max(request.samples, default=0) >= beams:
-                raise ConfigError(
-                    f"{max(request.samples) + 1} samples are wanted, "
-                    f"but {beams} beams give at most {beams} results",
-                    "raise --num_beams, or lower --n_samples",
-                )
-            started = self._decoder.start(request)
-            yield from started.finished
-            for row in started.rows:
-                for search in sorted({sample // beams for sample in row.seeds}):
-                    with lock:
-                        ranked = self._search(row, search)
-                    for sample in (s for s in row.seeds if s // beams == search):
-                        yield from self._replay(row.fork([sample]), ranked[sample % beams])
+def _search(
+    padded: PaddedModel, config: GenerationSettings, row: Row, seed: int
+) -> list[list[int]]:
+    """The generated tokens of each beam, best first."""
+    start = len(row.prompt.start)
 
-    def _search(self, row: Row, number: int) -> list[list[int]]:
-        """The generated tokens of each beam, best first."""
-        config, request, start = self._job.config, row.request, len(row.prompt.start)
+    def meet_stops(tokens: Tensor) -> list[bool]:
+        return [_meets_stop(row, beam) for beam in tokens[:, start:].tolist()]
 
-        def has_ended(tokens: Tensor) -> list[bool]:
-            return [_meets_stop(row, beam) for beam in tokens[:, start:].tolist()]
+    settings = {**_settings(config), "pad_token_id": padded.pad}
+    has_ended = meet_stops if config.stop_strings else None
+    with _global_generator, torch.random.fork_rng():
+        torch.manual_seed(seed)
+        try:
+            return padded.generate([row.prompt], settings, has_ended=has_ended)[:, start:].tolist()
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise no_memory(error) from error
+            raise
 
-        settings = {
-            **_settings(config),
-            **self._capabilities.settings(row.prompt),
-            "max_new_tokens": row.prompt.room,
-            "pad_token_id": self._capabilities.pad,
-        }
-        call = GenerateCall(
-            [row.prompt.ids], settings, None, has_ended if config.stop_strings else None
-        )
-        first = SampleId(request.task, request.problem_id, number * config.num_beams)
-        with _global_generator, torch.random.fork_rng():
-            torch.manual_seed(sample_seed(self._job.decoding.seed, first))
-            try:
-                return list(generate(self._model, call)[:, start:].tolist())
-            except (RuntimeError, MemoryError) as error:
-                if is_out_of_memory(error):
-                    raise no_memory(error) from error
-                raise
 
-    def _replay(self, row: Row, tokens: Sequence[int]) -> list[Completion]:
-        """Feed a beam to the decoder, which ends it where the search did, before any padding."""
-        for token in tokens:
-            if finished := self._decoder.append(row, token):
-                return finished
-        raise AssertionError("a beam ends at an end token, a stop string or the length limit")
+def _replay(decoder: Decoder, row: Row, tokens: Sequence[int]) -> list[Completion]:
+    """Feed a beam to the decoder, which ends it where the search did, before any padding."""
+    for token in tokens:
+        if finished := decoder.append(row, token):
+            return finished
+    raise AssertionError("a beam ends at an end token, a stop string or the length limit")
 
 
 def _meets_stop(row: Row, tokens: Sequence[int]) -> bool:
