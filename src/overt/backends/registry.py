@@ -15,10 +15,6 @@ from overt.settings.layers import Entry, Layer
 from overt.settings.loading import SERVERS, LoadSettings
 
 
-def is_server(backend: str) -> bool:
-    return backend in SERVERS
-
-
 def settle_backend(settings: LoadSettings) -> LoadSettings:
     """If `settings` has a server's address and no backend, ask the server which it is."""
     if settings.base_url is None or settings.explain()["backend"].source != "default":
@@ -32,7 +28,7 @@ def settle_backend(settings: LoadSettings) -> LoadSettings:
 def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -> Backend:
     """The backend that `settings` names. It reads no weights and sends no request."""
     refuse_unsupported(settings.backend, check_support(settings.backend, settings))
-    if is_server(settings.backend):
+    if settings.backend in SERVERS:
         from overt.backends.servers.backend import ServerBackend
 
         if settings.base_url is None:
@@ -55,7 +51,7 @@ def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -
 
 def rules_of(backend: str, *, beams: bool = False) -> SupportRules:
     """The settings that `backend` lists, with `beams` in a beam search. Others are unsupported."""
-    if is_server(backend):
+    if backend in SERVERS:
         return dialect_of(backend).rules
     return {"torch": TORCH_BEAMS if beams else TORCH, "jax": KERAS, "tensorflow": KERAS}[backend]
 
@@ -70,7 +66,7 @@ def example_request(
     model: str, settings: LoadSettings, config: GenerationSettings, decoding: DecodeSettings
 ) -> dict[str, Any] | None:
     """The request for the first sample of a prompt, or None if the backend is no server."""
-    if not is_server(settings.backend):
+    if settings.backend not in SERVERS:
         return None
     dialect = dialect_of(settings.backend)
     text = f"{config.prefix}<prompt>"

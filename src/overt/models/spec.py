@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from overt.backends.protocol import Backend
-from overt.backends.registry import check_support, is_server, open_backend, settle_backend
+from overt.backends.registry import check_support, open_backend, settle_backend
 from overt.backends.support import refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
@@ -18,7 +18,7 @@ from overt.run_record import ModelRecord
 from overt.settings.base import declarations, pick
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, Layer
-from overt.settings.loading import LoadSettings
+from overt.settings.loading import SERVERS, LoadSettings
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +136,7 @@ def _files(
     name: str, choice: Choice, load: LoadSettings, token: str | bool | None
 ) -> ModelFiles | None:
     """Find the model's files. For a server they are read only to get its generation config."""
-    if not is_server(load.backend) or Path(name).is_dir():
+    if load.backend not in SERVERS or Path(name).is_dir():
         return open_model_files(name, load.revision, load.subfolder, token)
     is_hub_id = name.count("/") == 1 and ":" not in name and not name.endswith(".gguf")
     if not is_hub_id or choice is not MODEL_DEFAULT:

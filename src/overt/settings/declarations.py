@@ -5,6 +5,7 @@ import os
 import types
 from dataclasses import dataclass
 from functools import cached_property
+from operator import ge, gt, le, lt
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -29,12 +30,8 @@ class Range:
     below: float | None = None
 
     def holds(self, number: float) -> bool:
-        return not (
-            (self.at_least is not None and number < self.at_least)
-            or (self.above is not None and number <= self.above)
-            or (self.at_most is not None and number > self.at_most)
-            or (self.below is not None and number >= self.below)
-        )
+        tests = ((ge, self.at_least), (gt, self.above), (le, self.at_most), (lt, self.below))
+        return all(bound is None or compare(number, bound) for compare, bound in tests)
 
     def __str__(self) -> str:
         bounds = [(word, bound) for word, bound in vars(self).items() if bound is not None]

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from overt.backends.registry import is_server
 from overt.checkpoints.model_files import open_model_files
 from overt.errors import InputError
 from overt.models.spec import ModelSpec
@@ -27,6 +26,7 @@ from overt.runs.pipeline.sources import SampleSource, file_source
 from overt.runs.store.run import RECORD, Run
 from overt.settings.groups import effect_of
 from overt.settings.layers import Entry, as_json
+from overt.settings.loading import SERVERS
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def _model_folder(
     models = [spec.record(), *([open_model_files(adapter).record()] if adapter else [])]
     settings = [_deciding(each.generation.entries) for each in tasks if each.generation]
     folder = _folder(([model.model_dump() for model in models], settings, reuse), tasks, request)
-    return _first_unfinished(folder) if is_server(spec.load.backend) else folder
+    return _first_unfinished(folder) if spec.load.backend in SERVERS else folder
 
 
 def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:

@@ -11,7 +11,6 @@ from typing import Any
 from overt.analysis.comparison import paired_tasks
 from overt.analysis.differences import Setup, differences, prompt_difference
 from overt.analysis.formatting import counted
-from overt.backends.registry import is_server
 from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.errors import InputError
 from overt.models.spec import specify
@@ -23,6 +22,7 @@ from overt.runs.store.run import RECORD, Run
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import declared, in_scope
 from overt.settings.layers import Layer, stored_layers
+from overt.settings.loading import SERVERS
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Cho
     backend = like.record.settings.get("backend")
     if backend and (
         typed.get("backend", backend.value) != backend.value
-        or (typed.get("base_url") and not is_server(backend.value))
+        or (typed.get("base_url") and backend.value not in SERVERS)
     ):
         dropped |= set(in_scope("backend"))
     sandbox = like.record.settings.get("sandbox")

@@ -2,12 +2,12 @@
 
 import hashlib
 import logging
-from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import fields
+from functools import lru_cache
 from queue import SimpleQueue
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from overt.errors import some_of
 from overt.records import Completion, Outcome, Program, SampleId
@@ -36,11 +36,6 @@ class Scorer(Protocol):
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]: ...
 
 
-class _Submitted(NamedTuple):
-    outcome: Future[Outcome]
-    program_sha256: str
-
-
 class Judging:
     """Keeps a scorer busy with a bounded number of programs. Only the calling thread writes."""
 
@@ -51,7 +46,8 @@ class Judging:
         self._plans = {name: plan for name, plan in plans.items() if plan.scored}
         self._writer = writer
         self._progress = progress
-        self._recent: OrderedDict[tuple[str, str, bytes], _Submitted] = OrderedDict()
+        shared = all(plan.scoring.share_programs for plan in plans.values())
+        self._submit_once = lru_cache(_REMEMBERED_PROGRAMS if shared else 0)(self._submit)
         self._waiting: dict[Future[Outcome], list[tuple[SampleId, str, str]]] = {}
         self._finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
         self._done = self._total = 0
@@ -69,7 +65,7 @@ class Judging:
         self._total = sum(sample.task in self._plans for sample in self._writer.completed)
         self._progress("scoring", self._done, self._total)
         self._drain()
-        for completion in self._writer.completions():
+        for completion in self._writer.completions:
             if completion.task in self._plans and completion.id not in self._writer.judged:
                 while self._is_full():
                     self._store_next()
@@ -91,24 +87,20 @@ class Judging:
         plan = self._plans[completion.task]
         problem = plan.problems[completion.problem_id]
         code = plan.task.code(problem, completion.text, completion.form)
-        digest = hashlib.sha256(code.encode(errors="surrogatepass")).digest()
-        key = (completion.task, problem.id, digest)
-        future, sha256 = self._recent.get(key) or self._submit(key, plan, code)
+        future, sha256 = self._submit_once(completion.task, problem.id, code)
         if future in self._waiting:
             self._waiting[future].append((completion.id, code, sha256))
         else:
             self._store(completion.id, code, sha256, future.result())
 
-    def _submit(self, key: tuple[str, str, bytes], plan: TaskPlan, code: str) -> _Submitted:
-        program, limits = plan.task.program(plan.problems[key[1]], code), plan.scoring
-        submitted = _Submitted(self._scorer.submit(program, limits), _sha256(program))
-        if limits.share_programs:
-            self._recent[key] = submitted
-            if len(self._recent) > _REMEMBERED_PROGRAMS:
-                self._recent.popitem(last=False)
-        self._waiting[submitted.outcome] = []
-        submitted.outcome.add_done_callback(self._finished.put)
-        return submitted
+    def _submit(self, task: str, problem_id: str, code: str) -> tuple[Future[Outcome], str]:
+        """Start a program. Returns its outcome to come, and its hash."""
+        plan = self._plans[task]
+        program = plan.task.program(plan.problems[problem_id], code)
+        future = self._scorer.submit(program, plan.scoring)
+        self._waiting[future] = []
+        future.add_done_callback(self._finished.put)
+        return future, _sha256(program)
 
     def _store_next(self) -> None:
         future = self._finished.get()
@@ -132,9 +124,9 @@ def still_valid(
     The tasks in `rescore` keep no verdict. Those that are not in `plans` keep all of theirs.
     """
     # Hashes are kept in place of the programs, so that a large run needs little memory.
-    judged = {hash((v.id, v.code, v.program_sha256)) for v in writer.verdicts()}
+    judged = {hash((v.id, v.code, v.program_sha256)) for v in writer.verdicts}
     valid, changed = SampleSet(), []
-    for completion in writer.completions():
+    for completion in writer.completions:
         sample = completion.id
         if sample not in writer.judged or sample.task in rescore:
             continue
@@ -147,9 +139,7 @@ def still_valid(
                 continue
         valid.add(sample)
     if changed:
-        log.info(
-            "The code or the tests have changed, which voids the verdict of %s.", some_of(changed)
-        )
+        log.info("The program has changed, which voids the verdict of %s.", some_of(changed))
     return valid
 
 

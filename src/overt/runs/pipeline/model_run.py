@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from overt.backends.protocol import Backend, SamplesLeft
-from overt.backends.registry import is_server
 from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
 from overt.runs.cluster.backend import ClusterBackend
@@ -20,6 +19,7 @@ from overt.runs.store.resume import check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
+from overt.settings.loading import SERVERS
 
 _CORES_FOR_OVERLAP = 4
 
@@ -45,7 +45,7 @@ def run_model(
             own = stack.enter_context(local_cluster(settings.devices))
             backend: Backend = ClusterBackend(own, spec)
         # The driver asks a server itself, so that keys stay here and `max_requests` holds.
-        elif cluster and not is_server(spec.load.backend):
+        elif cluster and spec.load.backend not in SERVERS:
             backend = ClusterBackend(cluster, spec)
         else:
             backend = loaded or stack.enter_context(closing(spec.open()))

@@ -14,7 +14,6 @@ from overt.errors import InputError
 from overt.records import Completion, Problem, SampleId
 from overt.run_record import RunRecord, TaskRecord
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
-from overt.settings.groups import RunSettings
 from overt.settings.layers import Layer
 from overt.tasks.task import Task
 
@@ -73,23 +72,19 @@ def plan_task(
 ) -> TaskPlan:
     """Select the problems. Any that has samples in `completed` stays in the run."""
     task = resolved.task
-    problems = task.problems()
-    asked = set(request.problem_ids.get(task.name) or _within_limits(task, problems, resolved.run))
+    problems, start = task.problems(), resolved.run.limit_start
+    asked = set(request.problem_ids.get(task.name, ()))
+    if not asked and start >= len(problems):
+        raise InputError(
+            f"limit_start is {start}, but {task.name} has only {len(problems)} problems",
+            f"pass a --limit_start below {len(problems)}",
+        )
+    asked = asked or {problem.id for problem in problems[start:][: resolved.run.limit]}
     held = {sample.problem_id for sample in completed if sample.task == task.name} - asked
     if held:
         log.info("The output folder holds %d more problems of %s; they stay.", len(held), task.name)
     chosen = {p.id: p for p in problems if p.id in asked or p.id in held}
     return TaskPlan(**vars(resolved), identity=task.record(), problems=chosen)
-
-
-def _within_limits(task: Task, problems: Sequence[Problem], settings: RunSettings) -> list[str]:
-    start = settings.limit_start
-    if start >= len(problems):
-        raise InputError(
-            f"limit_start is {start}, but {task.name} has only {len(problems)} problems",
-            f"pass a --limit_start below {len(problems)}",
-        )
-    return [problem.id for problem in problems[start:][: settings.limit]]
 
 
 def task_choices(tasks: TaskChoice | Sequence[TaskChoice] | None) -> list[str | Task]:

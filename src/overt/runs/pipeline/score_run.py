@@ -2,14 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from overt.errors import InputError, some_of
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
-from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.sources import SampleSource, file_source, reference_source, run_source
 from overt.runs.pipeline.start import begin, open_scorer, with_scorer
 from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
@@ -32,7 +31,7 @@ def score_samples(samples: Path | None, references: bool, request: RunRequest) -
         return score_source(file_source(samples, request.resolve()), request)
     run = Run(samples)
     if request.output is None or request.output.resolve() == samples.resolve():
-        return _score_in_place(run.path, request)
+        return _score_in_place(samples, request)
     return score_source(run_source(run, request), request)
 
 
@@ -87,7 +86,12 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
         names = {name for choice in request.tasks for name in str(choice).split(",")}
         choices = [] if names == stored.keys() else request.tasks
         tasks = resolve_stored(run, choices, request.layers, keep_limits=True)
-        _check_same_extent(run, tasks)
+        limited = tasks[0].run.limit or tasks[0].run.limit_start
+        if limited or {each.task.name for each in tasks} != stored.keys():
+            raise InputError(
+                f"{path} is scored in place only as a whole, for {', '.join(stored)}",
+                "pass another --output to score a part of it, or other tasks",
+            )
         tasks = [with_history(each, run, each.task.name) for each in tasks]
         request = replace(request, problem_ids={name: stored[name].problem_ids for name in stored})
         plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
@@ -97,12 +101,3 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
             begin(writer, writer.plan_resume(with_scorer(record, plans, scorer)), plans)
             Judging(scorer, plans, writer, request.progress).finish()
     return Run(path)
-
-
-def _check_same_extent(run: Run, tasks: Sequence[ResolvedTask]) -> None:
-    limited = tasks[0].run.limit is not None or tasks[0].run.limit_start
-    if limited or {each.task.name for each in tasks} != set(run.record.tasks):
-        raise InputError(
-            f"{run.path} is scored in place only as a whole, for {', '.join(run.record.tasks)}",
-            "pass another --output to score a part of it, or other tasks",
-        )

@@ -47,10 +47,10 @@ class RunWriter:
         self.earlier = Run(path) if (path / RECORD).exists() else None
         """The run that the folder held when it was opened."""
         self._prompts = Journal(path / PROMPTS, RenderedPrompt)
-        self._completions = Journal(path / COMPLETIONS, Completion)
-        self._verdicts = Journal(path / VERDICTS, StoredVerdict)
-        self.completed = SampleSet(completion.id for completion in self._completions)
-        self.judged = SampleSet(verdict.id for verdict in self._verdicts)
+        self.completions = Journal(path / COMPLETIONS, Completion)
+        self.verdicts = Journal(path / VERDICTS, StoredVerdict)
+        self.completed = SampleSet(completion.id for completion in self.completions)
+        self.judged = SampleSet(verdict.id for verdict in self.verdicts)
         self.begun = False
 
     def plan_resume(self, wanted: RunRecord) -> ResumePlan:
@@ -65,13 +65,13 @@ class RunWriter:
                     path.unlink()
         # Verdicts are dropped first, so that a crash never leaves one under the new limits.
         self.judged = judged
-        _keep_once(self._verdicts, self.judged)
-        _keep_once(self._completions, self.completed)
+        _keep_once(self.verdicts, self.judged)
+        _keep_once(self.completions, self.completed)
         self.set_record(record)
         self.begun = True
         with writing(self.path):
-            self._completions.path.touch()
-            self._verdicts.path.touch()
+            self.completions.path.touch()
+            self.verdicts.path.touch()
 
     def set_record(self, record: RunRecord) -> None:
         _write_json(self.path / RECORD, record.model_dump(mode="json"))
@@ -83,22 +83,16 @@ class RunWriter:
     def import_completions(self, completions: Iterable[Completion]) -> None:
         """Store the completions that the folder lacks, in one atomic write."""
         new = (completion for completion in completions if completion.id not in self.completed)
-        self._completions.replace(chain(self._completions, new))
-        self.completed = SampleSet(completion.id for completion in self._completions)
+        self.completions.replace(chain(self.completions, new))
+        self.completed = SampleSet(completion.id for completion in self.completions)
 
     def add_completion(self, completion: Completion) -> None:
-        self._completions.append(completion)
+        self.completions.append(completion)
         self.completed.add(completion.id)
 
     def add_verdict(self, verdict: StoredVerdict) -> None:
-        self._verdicts.append(verdict)
+        self.verdicts.append(verdict)
         self.judged.add(verdict.id)
-
-    def completions(self) -> Iterator[Completion]:
-        return iter(self._completions)
-
-    def verdicts(self) -> Iterator[StoredVerdict]:
-        return iter(self._verdicts)
 
     def conclude(self) -> None:
         """Write the summary and the report of what is stored."""
