@@ -16,6 +16,8 @@ from overt.backends.protocol import Description
 from overt.errors import InputError, MachineError
 from overt.records import Request
 from overt.runs.cluster import backend, local, worker
+from overt.runs.cluster.scorer import ClusterScorer
+from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Entry
 from tests.support.dask_cluster import Desk
 from tests.support.processes import free_port, running, wait_until
@@ -275,3 +277,15 @@ def test_shares_hold_whole_problems(problems, samples, workers, batch_size, size
     shares = list(backend.shares(requests, workers, batch_size))
     assert [request for share in shares for request in share] == requests
     assert [len(share) * samples for share in shares] == sizes
+
+
+def test_workers_may_differ_in_library_paths_but_not_in_version():
+    seen = ["Python 3.11.7", "Python 3.11.7, LD_LIBRARY_PATH=/opt/cuda"]
+    cluster = SimpleNamespace(
+        everywhere=lambda call: seen if call.func is worker.toolchain else [()]
+    )
+    recorded = ClusterScorer(cluster, ScoreSettings(), ()).check("python")
+    assert recorded == "; ".join(seen)
+    worker.require_same_version([recorded, seen[1]])
+    with pytest.raises(overt.MachineError, match="different toolchains"):
+        worker.require_same_version([recorded, "Python 3.12.0"])

@@ -31,9 +31,8 @@ class ClusterScorer:
         if language not in self._toolchains:
             call = partial(worker.toolchain, self._box, language)
             versions = sorted(set(self._cluster.everywhere(call)))
-            if len(versions) > 1:
-                raise worker.different_toolchains(versions)
-            self._toolchains[language] = versions[0]
+            worker.require_same_version(versions)
+            self._toolchains[language] = "; ".join(versions)
         return self._toolchains[language]
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:

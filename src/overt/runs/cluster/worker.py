@@ -6,6 +6,7 @@ import importlib.metadata
 import logging
 import os
 import pickle
+import re
 import socket
 import threading
 from collections.abc import Sequence
@@ -117,8 +118,7 @@ def run(
 
     It may have joined after the run checked them.
     """
-    if (own := toolchain(box, program.language)) != recorded:
-        raise different_toolchains([recorded, own])
+    require_same_version([recorded, toolchain(box, program.language)])
     if missing := set(needed) - set(layers(box)):
         raise MachineError(
             f"{_this_worker()} lacks the sandbox layers {', '.join(sorted(missing))}",
@@ -127,11 +127,13 @@ def run(
     return _sandbox(box).submit(program, limits).result()
 
 
-def different_toolchains(versions: Sequence[str]) -> MachineError:
-    return MachineError(
-        f"the workers would run programs with different toolchains: {'; '.join(versions)}",
-        "give all workers the same one, as a verdict can depend on it",
-    )
+def require_same_version(toolchains: Sequence[str]) -> None:
+    """Refuse different versions. What follows a version, such as a library path, may differ."""
+    if len({re.split("[,;] ", toolchain)[0] for toolchain in toolchains}) > 1:
+        raise MachineError(
+            f"the workers would run programs with different toolchains: {'; '.join(toolchains)}",
+            "give all workers the same one, as a verdict can depend on it",
+        )
 
 
 def _backend(weights: Weights) -> Backend:
