@@ -34,7 +34,7 @@ from overt.settings.groups import (
     declared,
     in_scope,
 )
-from overt.settings.layers import Entry, Layer, stored_layers
+from overt.settings.layers import Layer
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +85,11 @@ class Study:
         self._comparison = comparison
         # A path such as `.` has no name to put the trials beside.
         first, second = (p.resolve() if p.name in ("", "..") else p for p in (a.path, b.path))
-        self._output = output or first.with_name(f"{first.name}-vs-{second.name}")
+        self.output = output or first.with_name(f"{first.name}-vs-{second.name}")
+        self.typed, self.digest = typed, _digest(a, b)
         old, new = tallies_of(a), tallies_of(b)
         self._tasks = [
-            _TaskStudy(_Stored(a, old[t.task_a]), _Stored(b, new[t.task_b]), t, typed, self._output)
+            _TaskStudy(_Stored(a, old[t.task_a]), _Stored(b, new[t.task_b]), t, self)
             for t in comparison.tasks
         ]
 
@@ -100,7 +101,7 @@ class Study:
             counted(len(trials), "trial"),
             counted(sum(trial.to_generate for trial in trials), "sample"),
             f"{sum(trial.to_score for trial in trials):,}",
-            self._output,
+            self.output,
         )
         for trial in trials:
             log.info("  %s, %s: %s", trial.setup.task.name, trial.factor.name, trial.work)
@@ -108,18 +109,14 @@ class Study:
     def run(self, progress: Progress = lambda *_: None) -> Comparison:
         """The comparison with its attribution. Finished trials are not run again."""
         if any(trial.request for task in self._tasks for trial in task.trials):
-            with writing(self._output):
-                self._output.mkdir(parents=True, exist_ok=True)
+            with writing(self.output):
+                self.output.mkdir(parents=True, exist_ok=True)
         return replace(self._comparison, tasks=[task.run(progress) for task in self._tasks])
 
 
 class _TaskStudy:
-    def __init__(
-        self, a: _Stored, b: _Stored, comparison: TaskComparison, typed: Layer, output: Path
-    ) -> None:
-        self._a, self._b, self._comparison = a, b, comparison
-        self._typed, self._output = typed, output
-        self._digest = _digest(a.run, b.run)
+    def __init__(self, a: _Stored, b: _Stored, comparison: TaskComparison, study: Study) -> None:
+        self._a, self._b, self._comparison, self._study = a, b, comparison, study
         self._problems = shared_problems(a.tally, b.tally)
         self._factors = factors(comparison.differences, a.setup, b.setup)
         self.trials = [self._plan(factor) for factor in self._factors]
@@ -170,7 +167,7 @@ class _TaskStudy:
         if task.data_sha256 == donor.setup.task.data_sha256 and factor.changes_texts:
             task = donor.setup.task
         setup = Setup(donor.run.record, task, kept | limits)
-        request = self._request(factor, setup, self._typed.only(SCORING_NAMES))
+        request = self._request(factor, setup, self._study.typed.only(SCORING_NAMES))
         samples = sum(donor.tally.problems[name].counts.samples for name in self._problems)
         return _Trial(factor, setup, request, donor, 0, samples)
 
@@ -180,8 +177,8 @@ class _TaskStudy:
         unused = {"trust_remote_code", "base_url", "api_key_env"}
         if setup.value("base_url"):
             unused = {"trust_remote_code", "device"}
-        needed = [k for k in self._typed.values if k not in unused or setup.value(k)]
-        request = self._request(factor, setup, self._typed.only(needed), n_samples=n_samples)
+        needed = [k for k in self._study.typed.values if k not in unused or setup.value(k)]
+        request = self._request(factor, setup, self._study.typed.only(needed), n_samples=n_samples)
         reused = [
             c
             for c in self._a.run.completions()
@@ -196,14 +193,13 @@ class _TaskStudy:
 
     def _request(self, factor: Factor, setup: Setup, typed: Layer, **extent: int) -> RunRequest:
         entries = inherited(setup, typed.values, dropped=declared([RunSettings]))
-        values = {name: entry.value for name, entry in entries.items()} | extent
         # The values of a task are pinned too, because the trial may run another task.
-        pinned = {name: Entry(value, "file") for name, value in values.items()}
-        name = f"{self._comparison.task_a}-{factor.name}-{self._digest}"
+        values = {name: entry.value for name, entry in entries.items()} | extent
+        name = f"{self._comparison.task_a}-{factor.name}-{self._study.digest}"
         return RunRequest(
             [setup.task.spec],
-            self._output / "".join(c if c.isalnum() or c in "-_" else "_" for c in name),
-            [*stored_layers(pinned, f"trial of {factor.name}"), typed],
+            self._study.output / "".join(c if c.isalnum() or c in "-_" else "_" for c in name),
+            [Layer("file", f"trial of {factor.name}", values, shipped=True), typed],
             problem_ids={setup.task.name: self._problems},
         )
 

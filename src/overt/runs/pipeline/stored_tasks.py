@@ -26,14 +26,14 @@ def resolve_stored(
     if keep_limits:
         limits = (name for name in declared([ScoreSettings]) if effect_of(name) == "score")
         kept |= set(limits) - set(in_scope("permission"))
-    stored = {name: usable_here(run.record.settings_of(name)) for name in run.record.tasks}
-    own_layers = {
-        name: [layer.only(kept) for layer in stored_layers(entries)]
-        for name, entries in stored.items()
-    }
-    specs = [task.spec for task in run.record.tasks.values()]
-    tasks = resolve_tasks(None, choices or specs, layers, own_layers)
-    for resolved in () if choices else tasks:
+    own_layers = {}
+    for name in run.record.tasks:
+        entries = usable_here(run.record.settings_of(name))
+        own_layers[name] = [layer.only(kept) for layer in stored_layers(entries)]
+    if choices:
+        return resolve_tasks(None, choices, layers, own_layers)
+    tasks = resolve_tasks(None, [t.spec for t in run.record.tasks.values()], layers, own_layers)
+    for resolved in tasks:
         _check_data(run, resolved.task)
     return tasks
 
@@ -58,29 +58,34 @@ def usable_here(entries: Mapping[str, Entry]) -> dict[str, Entry]:
 def with_history(resolved: ResolvedTask, run: Run, origin: str) -> ResolvedTask:
     """Add to `resolved` how the samples of the task `origin` in `run` were made and selected."""
     stored = run.record.settings_of(origin)
-    written = [name for name in resolved.entries if run.record.model and effect_of(name) == "text"]
-    kept = (stored.keys() - resolved.entries.keys()) | {"chat", *written}
-    for name in kept & resolved.entries.keys():
-        asked, was = resolved.entries[name], stored[name]
-        own_prompt = name != "chat" and resolved.task.name == origin
-        # A scored copy may record another task's values, which is no conflict unless one is typed.
-        matters = asked.source == "argument" or (own_prompt and run.record.kind == "run")
-        if asked.value == was.value or not matters:
-            continue
-        if name == "chat" and asked.value:
-            raise InputError(f"{run.path} does not hold chat replies", "remove --chat")
-        message = (
-            f"{name} is {show(asked.value)} from {asked.where}, "
-            f"but the texts in {run.path} were written with {show(was.value)}"
-        )
-        if own_prompt:
-            raise InputError(message, f"remove --{name}, or write new texts with overt run --like")
-        log.warning("%s, so it has no effect on them", message)
+    kept = stored.keys() - resolved.entries.keys()
+    for name in resolved.entries:
+        if name == "chat" or (run.record.model and effect_of(name) == "text"):
+            _check_written_with(run, name, stored[name], resolved, origin)
+            kept.add(name)
     # These stay as stored, unless this command gives its own.
     for names in (("limit", "limit_start"), ("scheduler",), ("data_dir",)):
         if not any(resolved.entries[name].value for name in names):
             kept.update(names)
     return resolved.with_entries({name: e for name, e in stored.items() if name in kept})
+
+
+def _check_written_with(run: Run, name: str, was: Entry, now: ResolvedTask, origin: str) -> None:
+    """Refuse a value of `name` that would misread the stored texts; warn of one with no effect."""
+    asked, own_prompt = now.entries[name], name != "chat" and now.task.name == origin
+    # A scored copy may record another task's values, which is no conflict unless one is typed.
+    matters = asked.source == "argument" or (own_prompt and run.record.kind == "run")
+    if asked.value == was.value or not matters:
+        return
+    if name == "chat" and asked.value:
+        raise InputError(f"{run.path} does not hold chat replies", "remove --chat")
+    message = (
+        f"{name} is {show(asked.value)} from {asked.where}, "
+        f"but the texts in {run.path} were written with {show(was.value)}"
+    )
+    if own_prompt:
+        raise InputError(message, f"remove --{name}, or write new texts with overt run --like")
+    log.warning("%s, so it has no effect on them", message)
 
 
 def _check_data(run: Run, task: Task) -> None:
