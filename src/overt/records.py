@@ -64,11 +64,16 @@ class Completion:
 
     Args:
         task, problem_id, sample: The task's name, the problem's id and the sample's number.
-        text: What the model wrote, cut before any stop string.
+        text: What the model wrote after any reasoning, cut before any stop string.
         finish_reason: "stop" string, "eos" token, "length" of the budget, or a full "context".
         prompt_tokens, completion_tokens: How many tokens went in and came out.
         form: Whether `text` is a "continuation", "completion", "solution" or "reply".
         token_ids: The generated ids without a final end token, if known. They are not stored.
+        logprobs: If asked for, the log-probability of each of `token_ids`, from the raw logits.
+            They are not stored.
+        reasoning: What the model wrote before its answer, without the marks around it. None if it
+            did not reason. If the reasoning never ended, `text` is empty.
+        reasoning_tokens: How many of `completion_tokens` were reasoning, if known.
     """
 
     task: str
@@ -80,6 +85,9 @@ class Completion:
     completion_tokens: int | None = None
     form: Form = "continuation"
     token_ids: tuple[int, ...] | None = field(default=None, compare=False, repr=False)
+    logprobs: tuple[float, ...] | None = field(default=None, compare=False, repr=False)
+    reasoning: str | None = None
+    reasoning_tokens: int | None = None
 
     @property
     def id(self) -> SampleId:
@@ -134,6 +142,8 @@ class Outcome:
     cpu_seconds: float = 0.0
     base_passed: bool | None = None
     answer: str | None = None
+    tests_passed: int | None = None
+    tests_total: int | None = None
 
 
 @dataclass(frozen=True)
@@ -148,6 +158,7 @@ class Verdict:
         base_passed: For tests in two parts, whether the base part passed.
         answer: What the tests gave to `report_answer`, for a majority vote.
         code: The whole code of the answer.
+        tests_passed, tests_total: How many of the tests passed, and how many there are, if known.
     """
 
     task: str
@@ -159,6 +170,8 @@ class Verdict:
     base_passed: bool | None = None
     answer: str | None = None
     code: str = ""
+    tests_passed: int | None = None
+    tests_total: int | None = None
 
     @property
     def id(self) -> SampleId:

@@ -37,7 +37,7 @@ TYPOS = {
 KEYS_OF_OTHERS = """
     chat_format max_window_size user_token_id assistant_token_id eot_token_id boi_token_id
     mask_token_id sep_token_id model_type trust_remote_code forced_decoder_ids _comment
-    _temperature presence_penalty frequency_penalty best_of ignore_eos logprobs bad_words
+    _temperature best_of ignore_eos logprobs bad_words
     spaces_between_special_tokens repetition_context_size xtc_probability top_a top_n_sigma
     mirostat tfs_z num_ctx max_num_tokens max_input_length model stream n_batch eos_token
 """.split()  # noqa: SIM905

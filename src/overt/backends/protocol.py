@@ -28,6 +28,8 @@ class Job:
     decoding: DecodeSettings
     on_text: Callable[[SampleId, str], None] | None = None
     """Streams each sample's text. The pieces are final, and add up to the completion."""
+    logprobs: bool = False
+    """Fill in `Completion.logprobs`. A backend that cannot raises a `ConfigError`."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ _POSITIVE_COUNT = Range(at_least=1)
 _POSITIVE = Range(above=0)
 _SHARE = Range(above=0, at_most=1)
 _CUTOFF = Range(at_least=0, below=1)
+_PENALTY = Range(at_least=-2, at_most=2)
 _IDS = "a token id or a list of them"
 
 
@@ -59,6 +60,12 @@ class GenerationSettings(Settings):
 
     repetition_penalty: float = setting(
         1.0, "Above 1, discourages tokens of the prompt and the output", _POSITIVE, example=1.1
+    )
+    presence_penalty: float = setting(
+        0.0, "Subtracted from the logit of each token that was generated", _PENALTY, example=1.5
+    )
+    frequency_penalty: float = setting(
+        0.0, "Subtracted from a token's logit for each time that it was generated", _PENALTY
     )
     encoder_repetition_penalty: float = setting(
         1.0, "Above 1, favours tokens of the prompt", _POSITIVE

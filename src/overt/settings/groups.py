@@ -17,11 +17,38 @@ class DecodeSettings(Settings):
     seed: int = setting(0, "With the task, the problem and the sample's number, fixes each draw")
     chat: bool = setting(False, "Send prompts through the chat template, and read replies as chat")
     chat_template: str | None = setting(None, "A Jinja chat template to use instead of the model's")
+    chat_template_kwargs: dict[str, Any] = setting(
+        {},
+        "Variables for the chat template",
+        example={"enable_thinking": False},
+        shape="a JSON object",
+    )
+    template_date: str | None = setting(
+        None,
+        "The date that a chat template sees; unset, the day on which the run began",
+        example="2025-03-04",
+    )
+    reasoning_effort: str | None = setting(
+        None, "Goes to the chat template or the server, whichever reads it", example="low"
+    )
+    thinking_budget: int | None = setting(
+        None,
+        "After this many tokens of reasoning, the reasoning is closed and the model answers",
+        Range(at_least=0),
+        example=1024,
+    )
     system_prompt: str | None = setting(None, "The system message put before a chat prompt")
     clean_up_tokenization_spaces: bool = setting(
         False, "Remove spaces before punctuation in the generated text, which can break code"
     )
     skip_special_tokens: bool = setting(True, "Leave special tokens out of the generated text")
+    extra_body: dict[str, Any] = setting(
+        {},
+        "Fields added to each request to a server",
+        example={"provider": {"order": ["together"]}},
+        shape="a JSON object",
+        scopes=("backend",),
+    )
     batch_size: int | None = setting(
         None,
         "Most rows computed at once; unset, it follows the free memory",

@@ -16,6 +16,8 @@ from overt.records import Completion, RenderedPrompt, Verdict
 
 R = TypeVar("R", bound=Completion | Verdict | RenderedPrompt)
 
+_NOT_STORED = ("token_ids", "logprobs")
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -32,7 +34,7 @@ class Journal(Generic[R]):
     def __init__(self, path: Path, kind: type[R]) -> None:
         self.path = path
         self._adapter: TypeAdapter[R] = TypeAdapter(kind)
-        self._stored = [field.name for field in fields(kind) if field.name != "token_ids"]
+        self._stored = [field.name for field in fields(kind) if field.name not in _NOT_STORED]
 
     def __iter__(self) -> Iterator[R]:
         """The records, without a last line that a crash has torn."""
