@@ -136,9 +136,22 @@ class ScoreSettings(Settings):
     memory_mb: int = setting(
         4096, "Megabytes of memory for a program", Range(at_least=64), effect="score"
     )
-    sandbox: Literal["confined", "none"] = setting(
+    isolation: Literal["separate", "shared"] = setting(
+        "separate",
+        "shared runs Python code and its tests in one process; separate in two, against forgery",
+        effect="score",
+        legacy_value="separate",
+    )
+    python: str | None = setting(
+        None,
+        "The interpreter that runs programs; unset, the task's environment, else Overt's own",
+        effect="score",
+        example=".venv/bin/python",
+        scopes=("permission",),
+    )
+    sandbox: Literal["confined", "partial", "none"] = setting(
         "confined",
-        "none runs generated code with all your rights",
+        "partial is for kernels without Landlock; none runs generated code with all your rights",
         effect="score",
         scopes=("permission",),
     )
