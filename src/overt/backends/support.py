@@ -55,6 +55,7 @@ BEAM_SEARCH_ARGUMENTS = applied(
 _IN_PROCESS = {
     **applied("backend revision subfolder precision device trust_remote_code"),
     **applied("prefix chat chat_template system_prompt bos_token_id num_return_sequences seed"),
+    **applied("chat_template_kwargs reasoning_effort template_date"),
     **applied("max_new_tokens max_length eos_token_id stop_strings decoder_start_token_id"),
     **applied("skip_special_tokens clean_up_tokenization_spaces"),
     "pad_token_id": SupportRule("emulated", "padding is masked, so any token serves"),
@@ -69,7 +70,7 @@ _ENGINE = {
         "suppress_tokens begin_suppress_tokens forced_bos_token_id forced_eos_token_id "
         "exponential_decay_length_penalty remove_invalid_values"
     ),
-    **applied("batch_size share_rows"),
+    **applied("presence_penalty frequency_penalty thinking_budget batch_size share_rows"),
     "renormalize_logits": SupportRule("emulated", "probabilities are normalised in any case"),
 }
 _TORCH_MODELS = applied("modeltype automodel_kwargs peft_model")
