@@ -21,6 +21,12 @@ _SHAPE = {
     "max_position_embeddings": 4096,
     "initializer_range": 0.3,
 }
+_VISION_SHAPE = {
+    **dict.fromkeys(("hidden_size", "intermediate_size", "embed_dim", "out_hidden_size"), 32),
+    **dict.fromkeys(("vision_output_dim", "projector_input_dim", "projector_output_dim"), 32),
+    **dict.fromkeys(("num_attention_heads", "num_heads"), 2),
+    **dict.fromkeys(("num_hidden_layers", "depth"), 1),
+}
 
 
 def byte_tokenizer(adds_start=False, **options):
@@ -67,16 +73,43 @@ def _wrap(core, adds_start, options):
 def tiny_model(path, model_type, tokenizer=None, seed=0, **config):
     """Save a random model of `model_type` with exactly the shape in `config`, and return `path`."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+    from transformers import AutoConfig
 
     tokenizer = tokenizer or byte_tokenizer()
     ids = {"pad_token_id": PAD_ID, "bos_token_id": START_ID, "eos_token_id": END_ID}
     full = AutoConfig.for_model(model_type, **{"vocab_size": len(tokenizer), **ids, **config})
-    auto = AutoModelForSeq2SeqLM if full.is_encoder_decoder else AutoModelForCausalLM
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        model = auto.from_config(full)
+        model = auto_class(full).from_config(full)
     return save(path, model, tokenizer)
+
+
+def auto_class(config):
+    """The class of transformers that generates text with a model of this config."""
+    import transformers as hf
+
+    if config.is_encoder_decoder:
+        return hf.AutoModelForSeq2SeqLM
+    causal = type(config) in hf.MODEL_FOR_CAUSAL_LM_MAPPING or hasattr(config, "auto_map")
+    return hf.AutoModelForCausalLM if causal else hf.AutoModelForImageTextToText
+
+
+def tiny_multimodal(path, model_type, **text):
+    """A model that also reads images. `text` holds keys of its language model's config."""
+    import torch
+    from transformers import AutoConfig, AutoModelForImageTextToText
+
+    tokenizer, usual = byte_tokenizer(), AutoConfig.for_model(model_type)
+    ids = {"pad_token_id": PAD_ID, "bos_token_id": START_ID, "eos_token_id": END_ID}
+    text = {"model_type": usual.text_config.model_type, **_SHAPE, **ids, **text}
+    parts = {"text_config": {**text, "vocab_size": len(tokenizer)}}
+    if usual.vision_config:
+        vision = usual.vision_config.to_dict()
+        parts["vision_config"] = vision | {k: v for k, v in _VISION_SHAPE.items() if k in vision}
+    config = AutoConfig.for_model(model_type, tie_word_embeddings=False, **parts)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return save(path, AutoModelForImageTextToText.from_config(config), tokenizer)
 
 
 def save(path, model, tokenizer):

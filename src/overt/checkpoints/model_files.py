@@ -1,17 +1,22 @@
 """A model's files, in a folder or on the Hub, all from one commit."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from overt.checkpoints.fingerprint import fingerprint
-from overt.errors import ConfigError, InputError, suggestion
+from overt.checkpoints.weight_formats import foreign_name_error
+from overt.errors import ConfigError, InputError, OvertError, suggestion
 from overt.files import MAX_TOKENIZER, AnyPath, read_json
 from overt.run_record import ModelRecord
 
 if TYPE_CHECKING:
     from overt.checkpoints.hub import Snapshot
+
+_VOCABULARY_FILES = frozenset(
+    {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "tekken.json"}
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,30 @@ class ModelFiles:
     subfolder: str = ""
     token: str | bool | None = field(default=None, repr=False)
     snapshot: "Snapshot | None" = field(default=None, repr=False, compare=False)
+    adapter: "ModelFiles | None" = None
+    """The PEFT adapter that goes on top of the model."""
+
+    def with_adapter(self, name: str | None) -> "ModelFiles":
+        """These files with the adapter of that name, unless they have it already."""
+        if name is None or self.adapter:
+            return self
+        return replace(self, adapter=open_model_files(name, token=self.token))
+
+    def has_vocabulary(self) -> bool:
+        """Whether these files, without any adapter's, hold a tokenizer."""
+        return not _VOCABULARY_FILES.isdisjoint(self.filenames())
+
+    @property
+    def tokenizer_files(self) -> "ModelFiles":
+        """Where the tokenizer is. One that was saved with an adapter is what it was trained on."""
+        return self.adapter if self.adapter and self.adapter.has_vocabulary() else self
+
+    def origin(self, filename: str) -> str:
+        """How the settings table names the file."""
+        return filename
+
+    def has(self, filename: str) -> bool:
+        return self.find(filename) is not None
 
     def find(self, filename: str) -> Path | None:
         """The file on this machine, or None if the model certainly has no such file."""
@@ -52,6 +81,15 @@ class ModelFiles:
             return sorted(p.name for p in Path(self.name, self.subfolder).glob("*") if p.is_file())
         paths = map(PurePosixPath, self.snapshot.paths())
         return sorted(p.name for p in paths if p.parent == PurePosixPath(self.subfolder))
+
+    def paths(self) -> list[str]:
+        """The known files in that folder and the folders directly inside it."""
+        if self.snapshot is None:
+            top = Path(self.name, self.subfolder)
+            return sorted(p.relative_to(top).as_posix() for p in (*top.glob("*"), *top.glob("*/*")))
+        paths = map(PurePosixPath, self.snapshot.paths())
+        top_path = PurePosixPath(self.subfolder)
+        return sorted(str(p.relative_to(top_path)) for p in paths if top_path in p.parents[:2])
 
     def inside(self, filename: str) -> str:
         """The file's path from the top of the folder or repository."""
@@ -86,7 +124,7 @@ def open_model_files(
     elif isinstance(name, str) and not os.path.lexists(path) and is_hub_id(name):
         files = _open_on_hub(name, revision, subfolder, token)
     else:
-        raise _no_folder(path)
+        raise foreign_name_error(path) or _no_folder(path)
     if subfolder and not files.filenames():
         raise InputError(f"{name} has no files in a subfolder {subfolder}", "check the subfolder")
     return files
@@ -111,7 +149,11 @@ def _open_on_hub(
 
     try:
         snapshot = open_snapshot(name, revision, token)
-    except InputError as error:
+    except OvertError as error:
+        if foreign := foreign_name_error(Path(name)):
+            raise type(error)(error.message, foreign.hint) from error
+        if not isinstance(error, InputError):
+            raise
         if near := _similar_folder(Path(name)):
             raise InputError(error.message, f"did you mean the folder {near}?") from error
         raise

@@ -10,6 +10,7 @@ from typing import Any, Final, Protocol, TypeAlias, runtime_checkable
 from overt.checkpoints.architectures import require_generator
 from overt.checkpoints.end_token import end_token_layer
 from overt.checkpoints.model_files import ModelFiles
+from overt.checkpoints.weight_formats import refuse_other_formats
 from overt.config.file_format import accept, check_spelling, shipped_layer, user_layers
 from overt.config.stored import DEFAULT_FILE, MODEL_CONFIG, NAME, StoredConfigs
 from overt.errors import ConfigError, InputError, suggestion
@@ -139,6 +140,7 @@ def _model_layers(stored: StoredConfigs) -> list[Layer]:
     if stored.model_config is not None:
         require_generator(stored.model_config, files.label())
     elif stored.default is None and not stored.names():
+        refuse_other_formats(files.label(), files.paths(), None)
         adapter = "adapter_config.json" in files.filenames()
         raise InputError(
             f"{files.label()} holds no model: it has no {MODEL_CONFIG}",
@@ -149,7 +151,23 @@ def _model_layers(stored: StoredConfigs) -> list[Layer]:
     layers = own_layers(stored)
     if not any("eos_token_id" in layer.values for layer in layers):
         layers += filter(None, [end_token_layer(files)])
+    layers += _adapters_end_token(files, layers)
     return [layer for layer in layers if layer.values or layer.kept]
+
+
+def _adapters_end_token(files: ModelFiles, own: list[Layer]) -> list[Layer]:
+    """Add the end token of an adapter's tokenizer to the model's, as training may have set it."""
+    found = None if files.tokenizer_files is files else end_token_layer(files.tokenizer_files)
+    if found is None:
+        return []
+    named = (
+        la.values["eos_token_id"] for la in own[::-1] if la.used and "eos_token_id" in la.values
+    )
+    ids, [added] = next(named, []), found.values["eos_token_id"]
+    if not isinstance(ids, list) or added in ids:
+        return []
+    origin = f"the adapter's {found.origin}"
+    return [replace(found, origin=origin, values={"eos_token_id": [*ids, added]})]
 
 
 def _only_special_ids(layer: Layer) -> list[Layer]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from overt.config.off_values import with_off_respelled
 from overt.config.unknown_keys import refuse_typos, warn_ignored
 from overt.settings.base import layers_of
 from overt.settings.generation import GenerationSettings
@@ -34,7 +35,7 @@ _MAXIMUM_OF = {"min_length": "max_length", "min_new_tokens": "max_new_tokens"}
 def shipped_layer(content: Mapping[str, Any], source: Source, origin: str) -> Layer:
     """The layer of a file that came with a model. Keys that are not settings go into `kept`."""
     values, others = _split(content)
-    return Layer(source, origin, values, shipped=True, kept=others)
+    return Layer(source, origin, with_off_respelled(values), shipped=True, kept=others)
 
 
 def user_layers(content: Mapping[str, Any], origin: str) -> list[Layer]:
@@ -69,7 +70,7 @@ def accept(layer: Layer) -> Layer:
     faults = [
         Fault(f"{key} is {show(value)}, but Overt does not offer {feature}", layer.origin, fix)
         for key, (feature, off) in UNSUPPORTED_KEYS.items()
-        if (value := layer.kept.get(key, off)) != off
+        if (value := layer.kept.get(key)) not in (off, None, 0, "", [])
     ]
     raise_faults(faults)
     warn_ignored({k: v for k, v in layer.kept.items() if k not in _TRANSFORMERS_KEYS}, layer.origin)

@@ -48,11 +48,12 @@ class StoredConfigs:
 
     @cached_property
     def legacy(self) -> StoredConfig:
-        return StoredConfig(f"{MODEL_CONFIG}, legacy", legacy_values(self.model_config or {}))
+        origin = f"{self.files.origin(MODEL_CONFIG)}, legacy"
+        return StoredConfig(origin, legacy_values(self.model_config or {}))
 
     @cached_property
     def special_ids(self) -> StoredConfig:
-        return StoredConfig(MODEL_CONFIG, special_ids(self.model_config or {}))
+        return StoredConfig(self.files.origin(MODEL_CONFIG), special_ids(self.model_config or {}))
 
     def named(self, name: str) -> StoredConfig | None:
         """A file of that name, or else an entry of the legacy `task_specific_params`."""
@@ -69,7 +70,7 @@ class StoredConfigs:
 
     def in_file(self, filename: str) -> StoredConfig | None:
         content = self._read(filename, MAX_CONFIG)
-        return None if content is None else StoredConfig(filename, content)
+        return None if content is None else StoredConfig(self.files.origin(filename), content)
 
     @property
     def _task_params(self) -> dict[str, dict[str, Any]]:
@@ -80,7 +81,7 @@ class StoredConfigs:
 
     def _read(self, filename: str, max_size: int) -> dict[str, Any] | None:
         # Outside the `try`, so that an error from the Hub is not reported as a broken config.
-        if self.files.find(filename) is None:
+        if not self.files.has(filename):
             return None
         try:
             return self.files.read_json(filename, max_size)

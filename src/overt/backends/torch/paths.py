@@ -9,36 +9,75 @@ import torch
 from overt.backends.engine.scheduler import Segment
 from overt.backends.torch.continuous.runner import SlotRunner
 from overt.backends.torch.loading.loader import Loader
+from overt.settings.batching import (
+    IN_A_BEAM_SEARCH,
+    ON_THE_GENERAL_PATH,
+    by_precision,
+    not_invariant,
+)
+from overt.settings.layers import Entry
 
 FAST_MODEL_TYPES = frozenset(
     {
-        *("cohere", "cohere2", "ernie4_5", "exaone4", "gemma", "gemma2", "gemma3_text", "glm"),
-        *("glm4", "gpt2", "gpt_bigcode", "gpt_neox", "granite", "llama", "ministral", "mistral"),
-        *("mixtral", "olmo", "olmo2", "olmo3", "olmoe", "opt", "phi", "phi3", "qwen2"),
-        *("qwen3", "qwen3_moe", "seed_oss", "smollm3", "stablelm", "starcoder2"),
+        *("afmoe", "apertus", "arcee", "bitnet", "cohere", "cohere2", "cohere2_moe", "cwm"),
+        *("deepseek_v2", "deepseek_v3", "dots1", "ernie4_5", "ernie4_5_moe", "exaone4"),
+        *("exaone_moe", "flex_olmo", "gemma", "gemma2", "gemma3_text", "gemma4_text", "glm"),
+        *("glm4", "glm4_moe", "glm4_moe_lite", "gpt2", "gpt_bigcode", "gpt_neox", "gpt_oss"),
+        *("granite", "granite_swa", "granitemoe", "granitemoeshared", "helium"),
+        *("hunyuan_v1_dense", "hunyuan_v1_moe", "hy_v3", "hyperclovax", "jais2", "laguna"),
+        *("llama", "llama4_text", "mellum", "mimo_v2_flash", "minicpm3", "minimax_m2"),
+        *("ministral", "ministral3", "mistral", "mistral4", "mixtral", "nanochat", "nemotron"),
+        *("olmo", "olmo2", "olmo3", "olmoe", "opt", "persimmon", "phi", "phi3", "qwen2"),
+        *("qwen2_moe", "qwen3", "qwen3_moe", "seed_oss", "smollm3", "solar_open", "stablelm"),
+        *("starcoder2", "vaultgemma", "youtu"),
     }
 )
-"""Models whose tokens interact only in attention layers that pass on their sliding window.
+"""Models whose tokens interact only in attention layers that `read_options` understands.
 
 A test compares each with transformers.
 """
 
+FAST_MULTIMODAL_TYPES = frozenset(
+    {
+        *("gemma3", "gemma4", "kimi_k25", "llama4", "llava", "mistral3", "qwen2_vl"),
+        *("qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"),
+    }
+)
+"""Models that also read images, and give text alone to a language model of their own or above."""
+
 
 def fast_path_obstacle(loader: Loader) -> str | None:
     """Why the fast path cannot serve this model, if it cannot."""
-    config = loader.config
+    config, text = loader.config, loader.config.get_text_config()
+    served = FAST_MODEL_TYPES
+    if config.model_type in FAST_MULTIMODAL_TYPES:
+        served |= {config.model_type, f"{config.model_type}_text"}
     attention = loader.arguments.get("attn_implementation")
     obstacles = {
         "an encoder-decoder model": loader.encoder_decoder,
         "the model's own code": loader.remote,
-        f"the model type {config.model_type}": config.model_type not in FAST_MODEL_TYPES,
+        f"the model type {config.model_type}": config.model_type not in served,
+        f"the language model's type {text.model_type}": text.model_type not in served,
         "positions that depend on the length": positions_depend_on_length(config),
-        "attention that is not causal": not getattr(config, "is_causal", True)
-        or getattr(config, "use_bidirectional_attention", False),
+        "attention that is not causal": not getattr(text, "is_causal", True)
+        or getattr(text, "use_bidirectional_attention", None) not in (None, False, "vision"),
         f"attn_implementation {attention}": attention is not None,
-        "an adapter that changes the prompt": loader.adapter and loader.adapter.wraps_model,
+        "an adapter that changes the prompt": loader.wrapped,
     }
     return next((reason for reason, found in obstacles.items() if found), None)
+
+
+def batch_invariance(loader: Loader, path: str, checked: Entry | None = None) -> Entry:
+    """The fact `batch_invariant`. `checked` is the result of a runner that checks it itself."""
+    if path == "beams":
+        return IN_A_BEAM_SEARCH
+    if path == "general":
+        return ON_THE_GENERAL_PATH
+    if loader.quantised:
+        return not_invariant("the weights are quantised")
+    if loader.has_experts:
+        return not_invariant("an expert rounds differently with each number of tokens that it gets")
+    return checked or by_precision(loader.entries["precision"].value)
 
 
 def positions_depend_on_length(config: Any) -> bool:

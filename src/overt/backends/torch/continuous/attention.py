@@ -1,16 +1,17 @@
 """The KV cache, and the attention function through which transformers' models use it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from overt.backends.torch.continuous.kernels import Kernel, Scoring, kernel_for
+from overt.backends.torch.continuous.kernels import Kernel, kernel_for, without_cudnn
 from overt.backends.torch.continuous.layout import Layout
+from overt.backends.torch.continuous.options import AttentionOptions, read_options
 
 _NAME = "overt_slots"
 _FEWEST_SLOTS = 2048
@@ -43,7 +44,7 @@ class KVCache:
 
 
 class StepAttention:
-    """Computes attention for one step. Layers of the same shape and window share kernels."""
+    """Computes attention for one step. Layers of the same shape and reach share kernels."""
 
     def __init__(self, kv_cache: KVCache, layout: Layout) -> None:
         self._kv_cache = kv_cache
@@ -52,11 +53,7 @@ class StepAttention:
         self._kernels: dict[object, list[tuple[slice, Kernel]]] = {}
 
     def __call__(
-        self,
-        layer: object,
-        states: tuple[Tensor, Tensor, Tensor],
-        scoring: Scoring,
-        window: int | None,
+        self, layer: object, states: tuple[Tensor, Tensor, Tensor], options: AttentionOptions
     ) -> Tensor:
         """`states` are the queries, keys and values; all are [tokens, heads, size]."""
         queries, keys, values = states
@@ -64,37 +61,75 @@ class StepAttention:
         if device not in self._slots:
             self._slots[device] = torch.from_numpy(self._layout.slots).to(device, torch.int64)
         keys, values = self._kv_cache.write(layer, self._slots[device], keys, values)
-        kind = device, window, scoring, queries.shape, keys.shape
+        kind = device, options.window, options.chunk, options.cap, queries.shape, keys.shape
         if kind not in self._kernels:
             self._kernels[kind] = [
-                (block.tokens, kernel_for(block, queries[block.tokens], keys, scoring))
-                for block in self._layout.blocks(window)
+                (block.tokens, kernel_for(block, queries[block.tokens], keys, options))
+                for block in self._layout.blocks(options.window, options.chunk)
             ]
-        parts = [kernel(queries[at], keys, values, scoring) for at, kernel in self._kernels[kind]]
+        parts = [kernel(queries[at], keys, values, options) for at, kernel in self._kernels[kind]]
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
-_current: ContextVar[StepAttention] = ContextVar("attention")
+Attention: TypeAlias = Callable[[object, tuple[Tensor, Tensor, Tensor], AttentionOptions], Tensor]
+"""Takes a layer, its queries, keys and values, and its options. See `StepAttention`."""
+
+
+class _Route(NamedTuple):
+    attention: Attention
+    query_scales: dict[object, Tensor]
+    """For the layers that scale a query by its position: [tokens, 1, 1]."""
+
+
+_current: ContextVar[_Route] = ContextVar("attention")
 
 
 def _attend(
-    module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any
+    module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, **passed: Any
 ) -> tuple[Tensor, None]:
-    scoring = Scoring(options.get("scaling") or query.shape[-1] ** -0.5, options.get("softcap"))
-    states = query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1)
-    return _current.get()(module, states, scoring, options.get("sliding_window"))[None], None
+    attention, query_scales = _current.get()
+    queries, keys, values = (states[0].transpose(0, 1) for states in (query, key, value))
+    if module in query_scales:
+        queries = (queries * query_scales[module].to(queries.device)).to(queries.dtype)
+    options = read_options(module, query.shape[-1], passed)
+    return attention(module, (queries, keys, values), options)[None], None
 
 
 AttentionInterface.register(_NAME, _attend)
 
 
 @contextmanager
-def attending(model: Any, attention: StepAttention) -> Iterator[None]:
-    """Route the attention of `model` through `attention`. No other thread may run it meanwhile."""
-    before, reset = model.config._attn_implementation, _current.set(attention)
-    model.config._attn_implementation = _NAME
+def attending(model: Any, attention: Attention, positions: Tensor) -> Iterator[None]:
+    """Route the attention of `model` through `attention`. No other thread may run it meanwhile.
+
+    `positions` holds the position of each of the step's tokens in its own sequence.
+    """
+    config = model.config.get_text_config()
+    scales = _query_scales(model, config, positions)
+    before, reset = config._attn_implementation, _current.set(_Route(attention, scales))
+    config._attn_implementation = _NAME
+    _set_temperature_tuning(scales, False)
     try:
-        yield
+        with without_cudnn(positions.device):
+            yield
     finally:
-        model.config._attn_implementation = before
+        _set_temperature_tuning(scales, True)
+        config._attn_implementation = before
         _current.reset(reset)
+
+
+def _query_scales(model: Any, config: Any, positions: Tensor) -> dict[object, Tensor]:
+    """Llama 4's temperature for the queries of its layers without rotary positions.
+
+    Those layers would take a token's index in the step for its position.
+    """
+    if not getattr(config, "attn_temperature_tuning", False):
+        return {}
+    scale = ((positions.float() + 1) / config.floor_scale).floor().log1p() * config.attn_scale + 1
+    tuned = (layer for layer in model.modules() if vars(layer).get("attn_temperature_tuning"))
+    return {layer: scale[:, None, None] for layer in tuned if not layer.use_rope}
+
+
+def _set_temperature_tuning(layers: Iterable[Any], on: bool) -> None:
+    for layer in layers:
+        layer.attn_temperature_tuning = on

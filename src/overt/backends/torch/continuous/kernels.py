@@ -5,21 +5,31 @@ Queries are [tokens, heads, size]. Keys and values are the whole KV cache, [slot
 
 import math
 import warnings
-from typing import NamedTuple, TypeAlias
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from overt.backends.torch.continuous.layout import AttentionBlock
+from overt.backends.torch.continuous.options import AttentionOptions
 
 
-class Scoring(NamedTuple):
-    """How a layer turns the product of a query and a key into a score."""
+def without_cudnn(device: torch.device) -> AbstractContextManager[object]:
+    """Keep torch from choosing cuDNN's attention, which plans anew for each length of keys."""
+    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(others) if device.type == "cuda" else nullcontext()
 
-    scale: float
-    cap: float | None
+
+def _weights(scores: Tensor, sinks: Tensor | None) -> Tensor:
+    """The softmax over the keys, in float32. `sinks` broadcasts to one score for each query."""
+    if sinks is None:
+        return scores.softmax(-1, torch.float32)
+    sinks = sinks.to(scores.dtype).expand(*scores.shape[:-1], 1)
+    return torch.cat([scores, sinks], -1).softmax(-1, torch.float32)[..., :-1]
 
 
 def _bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
@@ -38,17 +48,23 @@ class GatherKernel:
         sharing = queries.shape[1] // keys.shape[1]
         self._bias = _bias(visible.repeat_interleave(sharing, 1)[:, None], queries.dtype)
 
-    def __call__(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+    def __call__(
+        self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions
+    ) -> Tensor:
         key_heads, size = keys.shape[1:]
         folded = queries.reshape(self._groups, self._tokens, key_heads, -1, size)
         folded = folded.transpose(1, 2).flatten(2, 3)
         keys, values = self._gather(keys), self._gather(values)
-        if scoring.cap:
-            scores = (folded @ keys.mT * (scoring.scale / scoring.cap)).tanh() * scoring.cap
-            output = (scores + self._bias).softmax(-1, torch.float32).to(values.dtype) @ values
+        if options.cap or options.sinks is not None:
+            scores, sinks = folded @ keys.mT * options.scale, options.sinks
+            if options.cap:
+                scores = (scores / options.cap).tanh() * options.cap
+            if sinks is not None:
+                sinks = sinks.view(key_heads, -1).repeat(1, self._tokens)[..., None]
+            output = _weights(scores + self._bias, sinks).to(values.dtype) @ values
         else:
             output = functional.scaled_dot_product_attention(
-                folded, keys, values, self._bias, scale=scoring.scale
+                folded, keys, values, self._bias, scale=options.scale
             )
         output = torch.unflatten(output, 2, (self._tokens, -1)).transpose(1, 2)
         return output.reshape(*queries.shape[:2], -1)
@@ -82,16 +98,20 @@ class SparseKernel:
                 check_invariants=False,
             )
 
-    def __call__(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+    def __call__(
+        self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions
+    ) -> Tensor:
         scores = torch.sparse.sampled_addmm(
-            self._pattern, queries.flatten(0, 1), keys.flatten(0, 1).T, alpha=scoring.scale
+            self._pattern, queries.flatten(0, 1), keys.flatten(0, 1).T, alpha=options.scale
         )
+        sinks = None if options.sinks is None else options.sinks[:, None]
+        weights = _weights(scores.values().view(*queries.shape[:2], self._keys), sinks)
         output = functional.embedding_bag(
             self._columns,
             values.flatten(0, 1),
             self._starts,
             mode="sum",
-            per_sample_weights=scores.values().view(-1, self._keys).softmax(-1).view(-1),
+            per_sample_weights=weights.reshape(-1),
             include_last_offset=True,
         )
         return output.view(*queries.shape[:2], -1)
@@ -100,7 +120,9 @@ class SparseKernel:
 Kernel: TypeAlias = GatherKernel | SparseKernel
 
 
-def kernel_for(block: AttentionBlock, queries: Tensor, keys: Tensor, scoring: Scoring) -> Kernel:
+def kernel_for(
+    block: AttentionBlock, queries: Tensor, keys: Tensor, options: AttentionOptions
+) -> Kernel:
     single = block.visible.shape[1] == 1
-    sparse = single and keys.is_cpu and keys.dtype == torch.float32 and not scoring.cap
+    sparse = single and keys.is_cpu and keys.dtype == torch.float32 and not options.cap
     return (SparseKernel if sparse else GatherKernel)(block, queries, keys)

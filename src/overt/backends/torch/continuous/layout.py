@@ -43,17 +43,27 @@ class Layout:
         self.logits = np.array([at for span in wanted for at in span], np.int64)
         """The tokens that need logits, in the order of the segments as given."""
 
-    def blocks(self, window: int | None) -> Iterator[AttentionBlock]:
-        """Split the tokens into blocks, in order, for layers with this sliding `window`."""
+    def blocks(self, window: int | None, chunk: int | None) -> Iterator[AttentionBlock]:
+        """Split the tokens into blocks, in order, for layers with this `window` or `chunk`."""
         short = [s for s in self._segments if len(s.tokens) < _LONG_SEGMENT]
-        reach = window or int(self.positions.max()) + 1
-        views = [s.slots[max(at + 1 - reach, 0) : at + 1] for s in short for at in _positions(s)]
+        firsts = _first_visible(self.positions, window, chunk)
+        spans = zip(((s, at) for s in short for at in _positions(s)), firsts.tolist(), strict=False)
+        views = [s.slots[first : at + 1] for (s, at), first in spans]
         for tokens in _similar_lengths([len(view) for view in views]):
             yield _single_tokens(tokens, views[tokens])
         start = len(views)
         for segment in self._segments[len(short) :]:
-            yield _whole_segment(start, segment, reach)
+            yield _whole_segment(start, segment, firsts[start : start + len(segment.tokens)])
             start += len(segment.tokens)
+
+
+def _first_visible(
+    positions: NDArray[np.int64], window: int | None, chunk: int | None
+) -> NDArray[np.int64]:
+    """The position of the first key that each token sees."""
+    if chunk:
+        return positions - positions % chunk
+    return np.maximum(positions + 1 - window, 0) if window else np.zeros_like(positions)
 
 
 def _rank(segment: Segment) -> tuple[bool, int]:
@@ -84,11 +94,11 @@ def _single_tokens(tokens: slice, views: Sequence[Slots]) -> AttentionBlock:
     return AttentionBlock(tokens, slots, visible[:, None])
 
 
-def _whole_segment(start: int, segment: Segment, reach: int) -> AttentionBlock:
+def _whole_segment(start: int, segment: Segment, firsts: NDArray[np.int64]) -> AttentionBlock:
     positions = _positions(segment)
-    first = max(positions.start + 1 - reach, 0)
-    distance = np.array(positions)[:, None] - np.arange(first, positions.stop)
-    visible = (distance >= 0) & (distance < reach)
+    first = int(firsts[0])
+    keys = np.arange(first, positions.stop)
+    visible = (keys >= firsts[:, None]) & (keys <= np.array(positions)[:, None])
     return AttentionBlock(
         slice(start, start + len(positions)), segment.slots[None, first:], visible[None]
     )

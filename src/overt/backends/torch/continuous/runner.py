@@ -27,10 +27,11 @@ class SlotRunner:
         # A prefill chunk may need no logits, but a model cannot be asked for none.
         wanted = layout.logits if len(layout.logits) else np.zeros(1, np.int64)
         device, attention = self._model.device, StepAttention(self._kv_cache, layout)
-        with self._lock, torch.inference_mode(), attending(self._model, attention):
+        positions = torch.from_numpy(layout.positions).to(device)
+        with self._lock, torch.inference_mode(), attending(self._model, attention, positions):
             output = self._model(
                 input_ids=torch.from_numpy(layout.tokens)[None].to(device),
-                position_ids=torch.from_numpy(layout.positions)[None].to(device),
+                position_ids=positions[None],
                 logits_to_keep=torch.from_numpy(wanted),
                 use_cache=False,
                 return_dict=True,

@@ -8,14 +8,20 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForSeq2SeqLM,
+)
 from transformers.models.auto import modeling_auto
 
 from overt.backends.engine.transformers_calls import location, reading
 from overt.backends.torch.loading.adapters import Adapter
 from overt.backends.torch.loading.overrides import split_overrides
-from overt.backends.torch.loading.placement import place
+from overt.backends.torch.loading.placement import check_quantised_checkpoint, place
 from overt.checkpoints.model_files import ModelFiles
+from overt.checkpoints.weight_formats import refuse_other_formats
 from overt.errors import InputError
 from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
@@ -30,6 +36,7 @@ _CLASS_NAMES = {
     "causal": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     "seq2seq": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
 }
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
 def _is_no_cast_notice(record: logging.LogRecord) -> bool:
@@ -40,32 +47,59 @@ def _is_no_cast_notice(record: logging.LogRecord) -> bool:
 class Loader:
     """Loads a model. The constructor checks every load setting, and `load` reads the weights."""
 
+    borrowed = False
+    """Whether the model is the user's own object, whose weights must stay as they are."""
+
     def __init__(self, files: ModelFiles, settings: LoadSettings) -> None:
-        self._files = files
+        self.files = files.with_adapter(settings.peft_model)
+        if "gguf_file" not in settings.automodel_kwargs:
+            refuse_other_formats(files.label(), files.paths(), files.read_json("config.json"))
         self._location = location(files, settings)
         own = self._read_config({}, "check its config.json, or update transformers")
         given, overrides = split_overrides(settings, own)
         hint = "correct --automodel_kwargs"
         self.config = self._read_config(overrides, hint) if overrides else own
+        self._checkpoint_config = self.config
+        """`config` before an adapter changes the size of the vocabulary."""
         placed, self.arguments = place(settings, given, own.dtype)
+        check_quantised_checkpoint(self.config, files.name, self.arguments)
         kind = self._kind(settings)
         self.entries = {**placed, "modeltype": kind}
         self._auto = _AUTO_CLASSES[kind.value]
+        if kind.value == "causal" and self._is_multimodal_only():
+            self._auto = AutoModelForImageTextToText
         self.encoder_decoder = kind.value == "seq2seq"
         self.remote = settings.trust_remote_code and self._has_own_code(kind.value)
         if settings.automodel_kwargs and not self.remote:
-            self._try_building()
-        self.adapter = Adapter(settings.peft_model, files.token) if settings.peft_model else None
+            self._without_weights("with these automodel_kwargs", "correct --automodel_kwargs")
+        self.adapter = Adapter(self.files.adapter) if self.files.adapter else None
+        self.wrapped = bool(self.adapter and self.adapter.wraps_model)
+        """Whether the model runs only inside PEFT's wrapper."""
         if self.adapter:
             self.entries |= self.adapter.entries()
+            empty = self._without_weights("for its adapter", "check its config.json")
+            if size := self.adapter.vocabulary_size(empty):
+                self.config = copy.deepcopy(self.config)
+                self.config.get_text_config().vocab_size = size
+
+    @property
+    def quantised(self) -> bool:
+        shipped = getattr(self.config, "quantization_config", None)
+        return bool(shipped or self.arguments.get("quantization_config"))
+
+    @property
+    def has_experts(self) -> bool:
+        """Whether the model is a mixture of experts."""
+        text = self.config.get_text_config()
+        return any(getattr(text, key, None) not in (None, 0, 1) for key in _EXPERT_COUNTS)
 
     def load(self) -> Any:
         """The model, with its adapter, and with none of its own generation settings."""
-        name = self._files.name
+        name = self.files.name
         with reading(f"the weights of {name}", "check the model's files and --automodel_kwargs"):
             model, report = self._auto.from_pretrained(
                 name,
-                config=self.config,
+                config=self._checkpoint_config,
                 generation_config=hf_generation_config(),
                 output_loading_info=True,
                 **{**self.arguments, **self._location},
@@ -83,22 +117,29 @@ class Loader:
         return model.eval().requires_grad_(False)
 
     def _read_config(self, overrides: dict[str, Any], hint: str) -> Any:
-        with reading(f"the config of {self._files.name}", hint):
-            config = AutoConfig.from_pretrained(self._files.name, **self._location, **overrides)
+        with reading(f"the config of {self.files.name}", hint):
+            config = AutoConfig.from_pretrained(self.files.name, **self._location, **overrides)
             if overrides and hasattr(config, "validate"):
                 config.validate()
             return config
 
-    def _try_building(self) -> None:
-        """Build the model without weights, since many wrong overrides fail only at that point."""
+    def _without_weights(self, how: str, hint: str) -> Any:
+        """Build the model without weights. Many wrong overrides fail only at that point."""
         keys = ("attn_implementation", "experts_implementation", "dtype")
         options = {key: self.arguments[key] for key in keys if key in self.arguments}
-        what = f"{self._files.name} with these automodel_kwargs"
-        with reading(what, "correct --automodel_kwargs"), torch.device("meta"):
-            self._auto.from_config(copy.deepcopy(self.config), trust_remote_code=False, **options)
+        with reading(f"{self.files.name} {how}", hint), torch.device("meta"):
+            config = copy.deepcopy(self.config)
+            return self._auto.from_config(config, trust_remote_code=self.remote, **options)
 
     def _has_own_code(self, kind: str) -> bool:
         return _AUTO_CLASSES[kind].__name__ in (getattr(self.config, "auto_map", None) or {})
+
+    def _is_multimodal_only(self) -> bool:
+        """Whether transformers has the model only as one that also reads images."""
+        model_type = self.config.model_type
+        causal = model_type in _CLASS_NAMES["causal"] or self._has_own_code("causal")
+        listed = model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        return listed and not causal and not self.config.is_encoder_decoder
 
     def _kind(self, settings: LoadSettings) -> Entry:
         config, entry = self.config, settings.explain()["modeltype"]
@@ -107,16 +148,18 @@ class Loader:
         if not self._generates_as(kind):
             named = (config.architectures or [config.model_type])[0]
             if self._generates_as(natural):
-                message = f"modeltype is {kind}, but {self._files.name} is a {natural} model"
+                message = f"modeltype is {kind}, but {self.files.name} is a {natural} model"
                 raise InputError(message, f"pass --modeltype {natural}")
             raise InputError(
-                f"{self._files.name} is a {named}, which cannot generate text",
+                f"{self.files.name} is a {named}, which cannot generate text",
                 "choose a causal or an encoder-decoder language model",
             )
         return replace(entry, value=kind)
 
     def _generates_as(self, kind: str) -> bool:
         config = self.config
+        if kind == "causal" and self._is_multimodal_only():
+            return True
         # BERT and its kin have a causal class too, which is right only for a decoder's weights.
         masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
         decodes = config.is_encoder_decoder or getattr(config, "is_decoder", False)
@@ -128,7 +171,7 @@ class Loader:
         """Refuse missing weights, which transformers would fill with random numbers."""
         if missing := sorted(report["missing_keys"]):
             raise InputError(
-                f"{self._files.name} lacks {len(missing)} of the weights that generating needs, "
+                f"{self.files.name} lacks {len(missing)} of the weights that generating needs, "
                 f"such as {missing[0]}",
                 "choose a checkpoint with a language-model head, or correct --automodel_kwargs",
             )

@@ -1,5 +1,6 @@
 """Chooses the device and the precision from the settings and `automodel_kwargs`."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -95,3 +96,27 @@ def _quantization(given: Mapping[str, Any]) -> Any:
             device_map=given.get("device_map"), weights_only=True
         )
     return config
+
+
+def check_quantised_checkpoint(config: Any, name: str, arguments: Mapping[str, Any]) -> None:
+    """Refuse a quantised checkpoint that this installation cannot run, before it is downloaded."""
+    shipped = getattr(config, "quantization_config", None)
+    if not shipped or not isinstance(shipped, Mapping):
+        return
+    from transformers.quantizers.auto import AutoHfQuantizer
+
+    what = f"{name}, which is quantised with {shipped.get('quant_method', 'an unnamed method')}"
+    hint = (
+        "install what it needs; or serve it, as with vLLM, and pass --base_url; "
+        "or name the unquantised model"
+    )
+    with reading(what, hint):
+        wanted = AutoHfQuantizer.merge_quantization_configs(
+            copy.deepcopy(dict(shipped)), copy.deepcopy(arguments.get("quantization_config"))
+        )
+        device_map = arguments.get("device_map")
+        # `from_pretrained` turns a device's name into such a map before it asks the quantiser.
+        AutoHfQuantizer.from_config(wanted, pre_quantized=True).validate_environment(
+            device_map={"": device_map} if isinstance(device_map, str) else device_map,
+            weights_only=True,
+        )
