@@ -22,7 +22,7 @@ from overt.backends.torch.memory import limits_for
 from overt.backends.torch.padded.batches import GeneralPath
 from overt.backends.torch.padded.beams import beam_search
 from overt.backends.torch.padded.generate import PaddedModel, probe
-from overt.backends.torch.paths import fast_path_agrees, fast_path_obstacle
+from overt.backends.torch.paths import batch_invariance, fast_path_agrees, fast_path_obstacle
 from overt.checkpoints.model_files import ModelFiles
 from overt.records import Completion, Prompt
 from overt.settings.generation import GenerationSettings
@@ -36,13 +36,15 @@ _log = logging.getLogger(__name__)
 class TorchBackend:
     """Follows `overt.backends.protocol.Backend`."""
 
-    def __init__(self, files: ModelFiles, settings: LoadSettings) -> None:
-        self._loader = Loader(files, settings)
+    def __init__(
+        self, files: ModelFiles, settings: LoadSettings, loader: Loader | None = None
+    ) -> None:
+        self._loader = loader or Loader(files, settings)
         config = {
             **self._loader.config.to_dict(),
             "is_encoder_decoder": self._loader.encoder_decoder,
         }
-        self._tokenizer = Tokenizer(files, settings, config)
+        self._tokenizer = Tokenizer(self._loader.files, settings, config)
         self._obstacle = fast_path_obstacle(self._loader)
         self._lock = threading.RLock()
         self._model: Any = None
@@ -60,7 +62,7 @@ class TorchBackend:
             managed = hasattr(model, "hf_device_map") or hasattr(model, "hf_quantizer")
             if self._obstacle:
                 self._probed(model)
-            elif model.dtype == torch.float32 and not managed:
+            elif model.dtype == torch.float32 and not managed and not self._loader.borrowed:
                 pack_layers(model)
             self._model = model
 
@@ -70,6 +72,7 @@ class TorchBackend:
             **self._loader.entries,
             **self._tokenizer.describe(config, decoding),
             "decoding_path": Entry(path, note=reason),
+            "batch_invariant": batch_invariance(self._loader, path),
         }
         names = ["torch", "transformers", "tokenizers", *(["peft"] if self._loader.adapter else [])]
         return Description(entries, {name: version(name) for name in names})
