@@ -1,0 +1,158 @@
+"""Checks the settings against a chat template, and says what the template reads and adds.
+
+Both are found by rendering short conversations, since only its output shows what a template does.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+from overt.backends.chat.template import GIVEN_BY_OVERT, ChatTemplate, placeholder, template_values
+from overt.errors import ConfigError, InputError, suggestion
+from overt.records import Message
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry, show
+
+_SYSTEM, _USER, _ANSWER, _NEXT = (
+    Message(role, placeholder(at)) for at, role in enumerate(("system", "user", "assistant", "user"))
+)
+_EFFORTS = ("none", "low", "medium", "high", "max")
+_SWITCHES = ("enable_thinking", "thinking")
+_TOKEN = re.compile(r"<[^<>\s]+>|\[/?[A-Za-z_]+\]|〈\|\w+\|〉")
+_LONGEST_NOTE = 500
+
+
+def describe_template(template: ChatTemplate, decoding: DecodeSettings) -> dict[str, Entry]:
+    """The entries of the settings that go to `template`. Raises if one cannot take effect."""
+    _check_keys(template, decoding)
+    _check_agreement(decoding)
+    system = [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
+    template.render([*system, _USER], decoding)
+    if decoding.reasoning_effort is not None:
+        _check_effort(template, decoding)
+    given = decoding.explain()
+    notes = {
+        "chat_template_kwargs": _variables_note(template, decoding),
+        "system_prompt": _added_text_note(template, decoding),
+    }
+    entries = {name: replace(given[name], note=note) for name, note in notes.items()}
+    entries["template_date"] = _date_entry(template, decoding)
+    return {name: replace(e, support="applied") if e.active else e for name, e in entries.items()}
+
+
+def _outputs(template: ChatTemplate, values: Mapping[str, Any]) -> list[str | None]:
+    """What the template writes for some usual conversations; None where it fails."""
+    outputs: list[str | None] = []
+    for messages in ([_USER], [_SYSTEM, _USER], [_USER, _ANSWER, _NEXT]):
+        try:
+            outputs.append(template.text(messages, values))
+        except InputError:
+            outputs.append(None)
+    return outputs
+
+
+def _check_keys(template: ChatTemplate, decoding: DecodeSettings) -> None:
+    values = template_values(decoding)
+    outputs = _outputs(template, values)
+    for key, value in decoding.chat_template_kwargs.items():
+        if key in (*GIVEN_BY_OVERT, "template_date"):
+            fix = "pass --template_date" if key in ("strftime_now", "template_date") else "remove it"
+            raise _refusal(decoding, f"holds {key}, which Overt gives to the template", fix)
+        others = {name: other for name, other in values.items() if name != key}
+        if key not in template.variables and _outputs(template, others) == outputs:
+            near = suggestion(key, template.variables)
+            fix = f"did you mean {near}?" if near else f"remove it; {_reads(template)}"
+            raise _refusal(decoding, f"holds {key}, which the chat template never reads", fix)
+        if isinstance(value, str) and value.lower() in ("true", "false"):
+            meant = value.lower() == "true"
+            if _outputs(template, {**values, key: meant}) != outputs:
+                problem = f"gives {key} the text {show(value)}, which the template takes otherwise"
+                raise _refusal(decoding, problem, f"write {show(meant)}, without quotes")
+
+
+def _check_agreement(decoding: DecodeSettings) -> None:
+    keys = decoding.chat_template_kwargs
+    for name in ("reasoning_effort", "thinking_budget"):
+        value = getattr(decoding, name)
+        switched_off = [key for key in _SWITCHES if keys.get(key) is False and value != "none"]
+        for key in (name, *switched_off):
+            if value is not None and key in keys and (key != name or keys[key] != value):
+                problem = f"sets {key} to {show(keys[key])}, but {name} is {show(value)}"
+                raise _refusal(decoding, problem, "remove one of them")
+
+
+def _check_effort(template: ChatTemplate, decoding: DecodeSettings) -> None:
+    effort, values = decoding.reasoning_effort, template_values(decoding)
+    if "reasoning_effort" not in template.variables:
+        fix = f"remove it; {_reads(template)}"
+        raise _refusal(decoding, "is set, but the chat template never reads it", fix, "reasoning_effort")
+    own = _outputs(template, values)
+    if all(_outputs(template, {**values, "reasoning_effort": other}) == own for other in _EFFORTS):
+        problem = "is set, but with these settings the chat template's output does not depend on it"
+        raise _refusal(decoding, problem, "remove it", "reasoning_effort")
+    known = re.search(rf"""['"]{re.escape(str(effort))}['"]""", template.source)
+    if not known and _outputs(template, {**values, "reasoning_effort": placeholder(9)}) == own:
+        named = [e for e in _EFFORTS if re.search(rf"""['"]{e}['"]""", template.source)]
+        fix = f"pass one that it names: {', '.join(named)}" if named else "remove it"
+        problem = f"is {show(effort)}, a value that the chat template ignores"
+        raise _refusal(decoding, problem, fix, "reasoning_effort")
+
+
+def _date_entry(template: ChatTemplate, decoding: DecodeSettings) -> Entry:
+    entry = decoding.explain()["template_date"]
+    if _reads_date(template, template_values(decoding)):
+        if entry.source != "default":
+            return entry
+        day = entry.value or date.today().isoformat()
+        return replace(entry, value=day, note="the day on which the run began")
+    if entry.source == "default":
+        return Entry(None, active=False, note="the chat template reads no date")
+    if entry.source == "argument" and _reads_date(template, {}):
+        problem = "gives the template a date of its own, so template_date would do nothing"
+        raise _refusal(decoding, problem, "remove one of them")
+    return replace(entry, active=False, note="the chat template reads no date")
+
+
+def _reads_date(template: ChatTemplate, values: Mapping[str, Any]) -> bool:
+    one, other = ({**values, "template_date": day} for day in ("2001-02-03", "2012-11-25"))
+    return _outputs(template, one) != _outputs(template, other)
+
+
+def _variables_note(template: ChatTemplate, decoding: DecodeSettings) -> str:
+    values = template_values(decoding)
+    given = [f"{name}={show(values[name])}" for name in template.variables if name in values]
+    left = [name for name in template.variables if name not in values]
+    notes = [f"the template reads {', '.join(given)}"] if given else []
+    return "; ".join(notes + ([f"left to the template: {', '.join(left)}"] if left else []))
+
+
+def _added_text_note(template: ChatTemplate, decoding: DecodeSettings) -> str:
+    """Quotes the words that the template puts before the user's first message."""
+    values = template_values(decoding)
+    system = [] if decoding.system_prompt is None else [_SYSTEM]
+    head = template.text([*system, _USER], values).partition(_USER.content)[0]
+    between = (_outputs(template, values)[-1] or "").partition(_ANSWER.content)[2]
+    headers = {*_lines(between.partition(_NEXT.content)[0]), "system", "developer"}
+    lines = [x for x in _lines(head.replace(_SYSTEM.content, "\n")) if x not in headers]
+    added = "\n".join(lines)
+    if len(re.findall(r"\w+", added)) < 2:
+        return ""
+    rest = "... (prompts.jsonl has the rest)" if len(added) > _LONGEST_NOTE else ""
+    return f"the template adds {show(added[:_LONGEST_NOTE])}{rest}"
+
+
+def _lines(text: str) -> list[str]:
+    """The lines of `text` without its special tokens."""
+    return [line.strip() for line in _TOKEN.sub("\n", text).split("\n") if line.strip()]
+
+
+def _reads(template: ChatTemplate) -> str:
+    return f"the template reads {', '.join(template.variables) or 'no variables'}"
+
+
+def _refusal(
+    decoding: DecodeSettings, problem: str, fix: str, name: str = "chat_template_kwargs"
+) -> ConfigError:
+    return ConfigError(f"{name} {problem}\n  set by: {decoding.explain()[name].where}", fix)

@@ -1,0 +1,68 @@
+"""The dialect of Jinja that chat templates are written in, and the variables that one reads."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError, meta, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+
+class _GenerationBlock(Extension):
+    """`{% generation %}` marks the assistant's text for training, and changes no output."""
+
+    tags = {"generation"}  # noqa: RUF012, as Jinja declares it so
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.CallBlock(self.call_method("_content"), [], [], body)
+
+    def _content(self, caller: Callable[[], str]) -> str:
+        return caller()
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, indent: int | None = None, **more: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **more)
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+# transformers' own environment reads the clock, and cannot be given another date.
+ENVIRONMENT = ImmutableSandboxedEnvironment(
+    trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationBlock, loopcontrols]
+)
+ENVIRONMENT.filters["tojson"] = _to_json
+ENVIRONMENT.globals["raise_exception"] = _raise
+
+
+def variables_of(tree: nodes.Template) -> set[str]:
+    """The names that a template takes from outside: those it reads before it sets them.
+
+    Jinja's own list also has each name that is set in only one branch of an `if`.
+    """
+    first_use: dict[str, str] = {}
+    # A macro runs after the statements that follow its definition.
+    for part in sorted(tree.body, key=lambda node: isinstance(node, nodes.Macro)):
+        for name, use in _uses(part):
+            first_use.setdefault(name, use)
+    return {name for name in meta.find_undeclared_variables(tree) if first_use.get(name) == "load"}
+
+
+def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:
+    """Each name with "load" or "store", in the order of evaluation."""
+    if isinstance(node, nodes.Name):
+        yield node.name, node.ctx
+    elif isinstance(node, nodes.Macro):
+        yield node.name, "store"
+        own = {argument.name for argument in node.args}
+        inside = (use for child in node.iter_child_nodes() for use in _uses(child))
+        yield from ((name, use) for name, use in inside if name not in own)
+    else:
+        children = list(node.iter_child_nodes())
+        for child in reversed(children) if isinstance(node, nodes.Assign) else children:
+            yield from _uses(child)
