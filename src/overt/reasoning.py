@@ -197,7 +197,7 @@ def ran_out_reasoning(completion: Completion) -> bool:
 
 
 def whole_reply(completion: Completion) -> str:
-    """The reply as one text with its reasoning in <think> tags, which splits into the same parts."""
+    """The reply as one text, with its reasoning in <think> tags. It splits into the same parts."""
     if completion.reasoning is None:
         return completion.text
     closing = f"\n</think>\n\n{completion.text}" if completion.text else ""

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from overt.backends.chat.files import turn_end_ids
 from overt.backends.protocol import Backend
 from overt.backends.registry import check_support, open_backend, settle_backend
 from overt.backends.support import refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
-from overt.errors import InputError, OvertError
+from overt.errors import ConfigError, InputError, OvertError
 from overt.records import Message, Prompt
 from overt.run_record import ModelRecord
 from overt.settings.base import declarations, pick
@@ -21,6 +22,10 @@ from overt.settings.layers import Entry, Layer
 from overt.settings.loading import SERVERS, LoadSettings
 
 log = logging.getLogger(__name__)
+
+TURN_END = "with the end of a chat turn"
+"""The origin of end tokens that go beyond those of the model's generation config."""
+_NEED_CHAT = ("chat_template_kwargs", "reasoning_effort", "thinking_budget")
 
 
 @dataclass(frozen=True)
@@ -50,9 +55,20 @@ class ResolvedGeneration:
             )
 
     def warn_without_chat(self) -> list[str]:
-        """Warn of the settings that a plain text prompt does not use, and return their names."""
-        names = () if self.decoding.chat else ("system_prompt", "chat_template")
-        unused = [name for name in names if getattr(self.decoding, name) is not None]
+        """Warn of the settings that a plain text prompt does not use, and return their names.
+
+        Those that steer a model's reasoning are refused.
+        """
+        if self.decoding.chat:
+            return []
+        given = {name for name, value in vars(self.decoding).items() if value not in (None, {})}
+        if refused := next((name for name in _NEED_CHAT if name in given), None):
+            raise ConfigError(
+                f"{refused} has no effect on a plain text prompt"
+                f"\n  set by: {self.decoding.explain()[refused].where}",
+                "pass --chat, or remove it",
+            )
+        unused = [n for n in ("system_prompt", "chat_template", "template_date") if n in given]
         for name in unused:
             log.warning("%s has no effect on a plain text prompt; pass --chat to apply it", name)
         return unused
@@ -97,8 +113,22 @@ class ModelSpec:
         """Resolve the settings, with `more` layers ranked by their source."""
         layers = [*self.config_layers, *self.user_layers, *more]
         config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
+        if decoding.chat and (ends := self._turn_end_layer(decoding)):
+            layers.insert(len(self.config_layers), ends)
+            config = pick(GenerationConfig, layers)
         marked = check_support(self.load.backend, self.load, config, decoding)
         return ResolvedGeneration(self.load, config, decoding, marked)
+
+    def _turn_end_layer(self, decoding: DecodeSettings) -> Layer | None:
+        """The model's end tokens and those that end a chat turn, if its files leave one out."""
+        if self.files is None or self.load.backend in SERVERS:
+            return None
+        shipped = [la.only(["eos_token_id"]) for la in self.config_layers if la.source == "model"]
+        own = pick(GenerationConfig, shipped).eos_token_id
+        ids = list(dict.fromkeys([*own, *turn_end_ids(self.files, decoding)]))
+        if set(ids) == set(own):
+            return None
+        return Layer("model", TURN_END, {"eos_token_id": ids}, shipped=True)
 
     def choosing(self, choice: Choice) -> "ModelSpec":
         """A copy with another generation config, in place of the old one and its overrides."""
@@ -137,7 +167,8 @@ def _files(
 ) -> ModelFiles | None:
     """Find the model's files. For a server they are read only to get its generation config."""
     if load.backend not in SERVERS or Path(name).is_dir():
-        return open_model_files(name, load.revision, load.subfolder, token)
+        files = open_model_files(name, load.revision, load.subfolder, token)
+        return files if load.backend in SERVERS else files.with_adapter(load.peft_model)
     is_hub_id = name.count("/") == 1 and ":" not in name and not name.endswith(".gguf")
     if not is_hub_id or choice is not MODEL_DEFAULT:
         return None

@@ -1,14 +1,16 @@
-"""Reads a model's chat template and end-of-turn tokens from its files, without transformers."""
+"""Finds a model's chat template and end-of-turn tokens, without importing transformers."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from overt.backends.chat.template import ChatTemplate, placeholder, template_values
+from overt.checkpoints.memory_files import MemoryFiles
 from overt.checkpoints.model_files import ModelFiles
+from overt.checkpoints.tokenizer_loading import _templates as templates_in
 from overt.errors import InputError
-from overt.files import read_text
+from overt.files import MAX_TOKENIZER, read_json
 from overt.reasoning import ANSWER_ENDS
 from overt.records import Message
 from overt.settings.groups import DecodeSettings
@@ -19,21 +21,28 @@ _TOKEN = re.compile(r"\s*(<[^<>\s]+>|\[[^\[\]\s]+\])")
 
 def read_template(files: ModelFiles, decoding: DecodeSettings) -> ChatTemplate | None:
     """The template that `decoding` gives, or else the model's. None if there is neither."""
-    config = {
-        **(files.read_json("special_tokens_map.json") or {}),
-        **(files.read_json(_CONFIG) or {}),
-    }
+    if isinstance(files, MemoryFiles):
+        return template_of(files.tokenizer, decoding)
+    owners = filter(None, (files.adapter, files))
+    stored = next((found for owner in owners for _, found in templates_in(owner)), None)
+    read = files.tokenizer_files.read_json
+    config = {**(read("special_tokens_map.json") or {}), **(read(_CONFIG) or {})}
+    tokens = {k: v.get("content") if isinstance(v, dict) else v for k, v in config.items()}
+    named = {k: v for k, v in tokens.items() if k.endswith("_token") and isinstance(v, str)}
+    return _chosen(stored, named, decoding)
+
+
+def template_of(tokenizer: Any, decoding: DecodeSettings) -> ChatTemplate | None:
+    """The same for one of transformers' tokenizers."""
+    return _chosen(tokenizer.chat_template, tokenizer.special_tokens_map, decoding)
+
+
+def _chosen(stored: Any, tokens: dict[str, Any], decoding: DecodeSettings) -> ChatTemplate | None:
+    """`stored` is the model's template, a dict of its named ones, or None."""
     source = decoding.chat_template
-    if source is None and (path := files.find("chat_template.jinja")):
-        source = read_text(path)
     if source is None:
-        holder = config if config.get("chat_template") else files.read_json("chat_template.json")
-        stored = (holder or {}).get("chat_template")
-        named = stored if isinstance(stored, list) else [{"name": "default", "template": stored}]
-        source = next((each["template"] for each in named if each["name"] == "default"), None)
-    tokens = {name: _content(token) for name, token in config.items() if name.endswith("_token")}
-    texts = {name: text for name, text in tokens.items() if isinstance(text, str)}
-    return None if source is None else ChatTemplate(source, texts)
+        source = stored.get("default") if isinstance(stored, dict) else stored
+    return None if source is None else ChatTemplate(source, tokens)
 
 
 def turn_ends(template: ChatTemplate, decoding: DecodeSettings) -> list[str]:
@@ -50,19 +59,26 @@ def turn_ends(template: ChatTemplate, decoding: DecodeSettings) -> list[str]:
     return list(filter(None, [found and found[1], template.special_tokens.get("eos_token")]))
 
 
-def added_token_ids(files: ModelFiles, texts: Iterable[str]) -> list[int]:
-    """The ids of those of `texts` that are added tokens of the model's tokenizer."""
-    added = _added_tokens(files, files.record().fingerprint)
-    return [added[text] for text in texts if text in added]
+def turn_end_ids(files: ModelFiles, decoding: DecodeSettings) -> list[int]:
+    """The ids of those of `turn_ends` that are added tokens of the model's tokenizer."""
+    template = read_template(files, decoding)
+    if template is None:
+        return []
+    added = _added_tokens(files.tokenizer_files)
+    return [added[text] for text in turn_ends(template, decoding) if text in added]
+
+
+def _added_tokens(files: ModelFiles) -> dict[str, int]:
+    if isinstance(files, MemoryFiles):
+        return dict(files.tokenizer.get_added_vocab())
+    if listed := (files.read_json(_CONFIG) or {}).get("added_tokens_decoder"):
+        return {token["content"]: int(token_id) for token_id, token in listed.items()}
+    path = files.find("tokenizer.json")
+    return _added_in(path, path.stat().st_mtime_ns) if path and path.exists() else {}
 
 
 @lru_cache(maxsize=8)
-def _added_tokens(files: ModelFiles, _version: str | None) -> dict[str, int]:
-    if listed := (files.read_json(_CONFIG) or {}).get("added_tokens_decoder"):
-        return {token["content"]: int(token_id) for token_id, token in listed.items()}
-    listed = (files.read_json("tokenizer.json") or {}).get("added_tokens") or ()
+def _added_in(path: Path, _modified: int) -> dict[str, int]:
+    """Cached, since the file is large and each call of `generate` resolves its settings."""
+    listed = read_json(path, max_size=MAX_TOKENIZER).get("added_tokens") or ()
     return {token["content"]: token["id"] for token in listed}
-
-
-def _content(token: Any) -> Any:
-    return token.get("content") if isinstance(token, dict) else token

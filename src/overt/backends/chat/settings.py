@@ -4,19 +4,22 @@ Both are found by rendering short conversations, since only its output shows wha
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import date
 from typing import Any
 
 from overt.backends.chat.template import GIVEN_BY_OVERT, ChatTemplate, placeholder, template_values
 from overt.errors import ConfigError, InputError, suggestion
+from overt.reasoning import FAMILIES
 from overt.records import Message
+from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, show
 
 _SYSTEM, _USER, _ANSWER, _NEXT = (
-    Message(role, placeholder(at)) for at, role in enumerate(("system", "user", "assistant", "user"))
+    Message(role, placeholder(at))
+    for at, role in enumerate(("system", "user", "assistant", "user"))
 )
 _EFFORTS = ("none", "low", "medium", "high", "max")
 _SWITCHES = ("enable_thinking", "thinking")
@@ -24,14 +27,44 @@ _TOKEN = re.compile(r"<[^<>\s]+>|\[/?[A-Za-z_]+\]|〈\|\w+\|〉")
 _LONGEST_NOTE = 500
 
 
-def describe_template(template: ChatTemplate, decoding: DecodeSettings) -> dict[str, Entry]:
-    """The entries of the settings that go to `template`. Raises if one cannot take effect."""
+def check_template(template: ChatTemplate, decoding: DecodeSettings) -> None:
+    """Refuse a setting that goes to `template`, but that cannot take effect there."""
     _check_keys(template, decoding)
     _check_agreement(decoding)
     system = [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
     template.render([*system, _USER], decoding)
     if decoding.reasoning_effort is not None:
         _check_effort(template, decoding)
+
+
+def check_thinking_budget(
+    template: ChatTemplate,
+    config: GenerationSettings,
+    decoding: DecodeSettings,
+    added_tokens: Iterable[str],
+) -> None:
+    """Refuse a budget that could never close any reasoning."""
+    budget, most = decoding.thinking_budget, config.max_new_tokens
+    if budget is None:
+        return
+    known = "\n".join([template.source, decoding.system_prompt or "", *added_tokens])
+    prompt = template.text([_USER], template_values(decoding)).rstrip()
+    if not any(marks.start in known or marks.sign in known for marks in FAMILIES):
+        problem = "is set, but the chat template and the tokenizer have no marks for reasoning"
+        fix = "remove it; if the model does reason, name its tags in --system_prompt"
+    elif prompt.endswith(tuple(marks.end.strip() for marks in FAMILIES)):
+        problem = "is set, but the chat template switches reasoning off"
+        fix = f"remove it, or switch reasoning on with --chat_template_kwargs; {_reads(template)}"
+    elif most and budget >= most:
+        problem = f"is {budget}, which leaves no room for an answer: max_new_tokens is {most}"
+        fix = "raise --max_new_tokens, which counts the reasoning and the answer together"
+    else:
+        return
+    raise _refusal(decoding, problem, fix, "thinking_budget")
+
+
+def describe_template(template: ChatTemplate, decoding: DecodeSettings) -> dict[str, Entry]:
+    """The entries of the settings that go to `template`, with what it reads and adds."""
     given = decoding.explain()
     notes = {
         "chat_template_kwargs": _variables_note(template, decoding),
@@ -58,7 +91,9 @@ def _check_keys(template: ChatTemplate, decoding: DecodeSettings) -> None:
     outputs = _outputs(template, values)
     for key, value in decoding.chat_template_kwargs.items():
         if key in (*GIVEN_BY_OVERT, "template_date"):
-            fix = "pass --template_date" if key in ("strftime_now", "template_date") else "remove it"
+            fix = (
+                "pass --template_date" if key in ("strftime_now", "template_date") else "remove it"
+            )
             raise _refusal(decoding, f"holds {key}, which Overt gives to the template", fix)
         others = {name: other for name, other in values.items() if name != key}
         if key not in template.variables and _outputs(template, others) == outputs:
@@ -87,7 +122,9 @@ def _check_effort(template: ChatTemplate, decoding: DecodeSettings) -> None:
     effort, values = decoding.reasoning_effort, template_values(decoding)
     if "reasoning_effort" not in template.variables:
         fix = f"remove it; {_reads(template)}"
-        raise _refusal(decoding, "is set, but the chat template never reads it", fix, "reasoning_effort")
+        raise _refusal(
+            decoding, "is set, but the chat template never reads it", fix, "reasoning_effort"
+        )
     own = _outputs(template, values)
     if all(_outputs(template, {**values, "reasoning_effort": other}) == own for other in _EFFORTS):
         problem = "is set, but with these settings the chat template's output does not depend on it"

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, meta, nodes
+from jinja2 import Template, TemplateError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -33,24 +34,32 @@ def _raise(message: str) -> NoReturn:
 
 
 # transformers' own environment reads the clock, and cannot be given another date.
-ENVIRONMENT = ImmutableSandboxedEnvironment(
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationBlock, loopcontrols]
 )
-ENVIRONMENT.filters["tojson"] = _to_json
-ENVIRONMENT.globals["raise_exception"] = _raise
+_ENVIRONMENT.filters["tojson"] = _to_json
+_ENVIRONMENT.globals["raise_exception"] = _raise
 
 
-def variables_of(tree: nodes.Template) -> set[str]:
+@lru_cache(maxsize=8)
+def compiled(source: str) -> Template:
+    return _ENVIRONMENT.from_string(source)
+
+
+@lru_cache(maxsize=8)
+def variables_of(source: str) -> frozenset[str]:
     """The names that a template takes from outside: those it reads before it sets them.
 
     Jinja's own list also has each name that is set in only one branch of an `if`.
     """
+    tree = _ENVIRONMENT.parse(source)
     first_use: dict[str, str] = {}
     # A macro runs after the statements that follow its definition.
     for part in sorted(tree.body, key=lambda node: isinstance(node, nodes.Macro)):
         for name, use in _uses(part):
             first_use.setdefault(name, use)
-    return {name for name in meta.find_undeclared_variables(tree) if first_use.get(name) == "load"}
+    undeclared = meta.find_undeclared_variables(tree)
+    return frozenset(name for name in undeclared if first_use.get(name) == "load")
 
 
 def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:

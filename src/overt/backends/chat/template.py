@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateSyntaxError
 
-from overt.backends.chat.syntax import ENVIRONMENT, variables_of
+from overt.backends.chat.syntax import compiled, variables_of
 from overt.errors import ConfigError, InputError
 from overt.reasoning import Marks, find_opening, opened_by, split_reasoning
 from overt.records import Message
@@ -41,7 +41,7 @@ class ChatTemplate:
 
     def __init__(self, source: str, special_tokens: Mapping[str, Any] | None = None) -> None:
         try:
-            self._compiled = ENVIRONMENT.from_string(source)
+            self._compiled = compiled(source)
         except TemplateSyntaxError as error:
             raise ConfigError(
                 f"the chat template fails on its line {error.lineno}: {error.message}",
@@ -53,7 +53,7 @@ class ChatTemplate:
     @cached_property
     def variables(self) -> list[str]:
         """The names that the template reads and that a user may set."""
-        names = variables_of(ENVIRONMENT.parse(self.source)) - {*GIVEN_BY_OVERT}
+        names = variables_of(self.source) - {*GIVEN_BY_OVERT}
         return sorted(name for name in names if not name.endswith("_token"))
 
     def render(self, messages: Sequence[Message], decoding: DecodeSettings) -> ChatPrompt:
@@ -99,7 +99,7 @@ class ChatTemplate:
             )
         except Exception as error:  # A template is a program, and can raise anything.
             raise InputError(
-                f"the chat template fails on this conversation: {error or type(error).__name__}",
+                f"the chat template fails on this conversation: {error}",
                 "change the messages, the system prompt or the template's variables, "
                 "or pass another --chat_template",
             ) from error

@@ -34,7 +34,7 @@ class _Transcript:
     def __init__(self, tokenizer: Tokenizer, before: Sequence[int]) -> None:
         self._tokenizer = tokenizer
         # A SentencePiece token loses its leading space when decoded alone, so it gets an anchor.
-        self._anchor = self._first_anchor = tuple(before[-4:])
+        self._anchor = self._first_anchor = _anchor_in(before, tokenizer)
         self._pending: tuple[int, ...] = ()
         self._pieces: list[str] = []
         self._ends = [0]
@@ -70,6 +70,7 @@ class _Transcript:
             self.special_texts |= {tokenizer.decode((token,))}
         if new and not new.endswith(_UNFINISHED) and not tokenizer.is_byte(token):
             self._anchor, self._pending, self._unsettled = self._pending, (), ""
+            self._first_anchor = self._first_anchor or self._anchor
         else:
             self._unsettled, new = new, ""
         self._pieces.append(new)
@@ -260,6 +261,17 @@ class ReplyReader:
                 text = text.replace(special, "")
         cleans = self._decoding.clean_up_tokenization_spaces
         return self._tokenizer.clean_up(text) if cleans else text
+
+
+def _anchor_in(prompt: Sequence[int], tokenizer: Tokenizer) -> tuple[int, ...]:
+    """The shortest end of the prompt, without special tokens, that decodes to whole characters."""
+    anchor: tuple[int, ...] = ()
+    for token in reversed(prompt):
+        if token not in tokenizer.special_ids:
+            anchor = (token, *anchor)
+            if tokenizer.decode(anchor)[:1] not in ("", _UNFINISHED):
+                break
+    return anchor
 
 
 def _overlap(text: str, mark: str) -> str:

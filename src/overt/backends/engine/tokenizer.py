@@ -1,20 +1,28 @@
 """Encodes prompts with a model's own tokenizer, and works out how many new tokens fit."""
 
+import logging
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from overt.backends.engine.transformers_calls import location, reading, summary
+from overt.backends.chat.files import template_of, turn_ends
+from overt.backends.chat.settings import check_template, check_thinking_budget, describe_template
+from overt.backends.chat.template import ChatPrompt, ChatTemplate
+from overt.backends.engine.pieces import concatenates
+from overt.backends.engine.transformers_calls import location, reading
 from overt.backends.protocol import Rendered
 from overt.checkpoints.model_files import ModelFiles
+from overt.checkpoints.tokenizer_loading import load_tokenizer
 from overt.errors import ConfigError, InputError
 from overt.records import Message, Prompt
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
+
+log = logging.getLogger(__name__)
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 
@@ -44,6 +52,8 @@ class Encoded:
     """The most tokens that may be generated."""
     limit: Literal["length", "context"]
     """Which limit sets `room`, and so the finish reason on reaching it."""
+    reply: ChatPrompt | None = None
+    """Set if a chat reply follows, which may reason before it answers."""
 
     def rendered(self) -> Rendered:
         return Rendered(self.text, len(self.ids), self.room)
@@ -55,11 +65,7 @@ class Tokenizer:
     def __init__(self, files: ModelFiles, settings: LoadSettings, config: Mapping[str, Any]):
         """`config` is the content of the model's `config.json`, with any overrides."""
         with reading(f"the tokenizer of {files.name}", "check the model's tokenizer files"):
-            from transformers import AutoTokenizer
-
-            self._inner: Any = AutoTokenizer.from_pretrained(
-                files.name, **location(files, settings)
-            )
+            self._inner, self._template_origin = load_tokenizer(files, location(files, settings))
             marked = (i for i, token in self._inner.added_tokens_decoder.items() if token.special)
             self.special_ids = frozenset({*self._inner.all_special_ids, *marked})
         # Without its files, transformers builds a tokenizer that knows only special tokens.
@@ -72,6 +78,9 @@ class Tokenizer:
         self._encoder_decoder = bool(config.get("is_encoder_decoder"))
         self._vocabulary: int | None = (config.get("text_config") or config).get("vocab_size")
         self.context = context_size(config)
+        self.concatenates = concatenates(self._inner)
+        self._added = {token.content: i for i, token in self._inner.added_tokens_decoder.items()}
+        self._chat = lru_cache(maxsize=8)(self._checked_template)
         self.decode = lru_cache(maxsize=1 << 14)(self._decode)
         self.is_byte = lru_cache(maxsize=1 << 14)(self._is_byte)
 
@@ -81,25 +90,35 @@ class Tokenizer:
         entries = {}
         if self.context:
             entries["context_size"] = Entry(self.context, "model", "config.json")
+        if decoding.chat:
+            entries |= describe_template(self._chat(config, decoding), decoding)
         if decoding.chat and decoding.chat_template is None:
-            self._template(decoding)
-            entries["chat_template"] = Entry(None, "model", "tokenizer", note="the model's own")
+            origin = self._template_origin
+            entries["chat_template"] = Entry(None, "model", origin, note="the model's own")
         return entries
 
     def encode(
         self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Encoded:
         """Tokenize `prompt`. It is never truncated: if it does not fit, `room` is below 1."""
-        text = prompt if isinstance(prompt, str) else self._chat_text(prompt, decoding)
+        text, reply = (
+            (prompt, None) if isinstance(prompt, str) else self._chat_text(prompt, config, decoding)
+        )
         # A chat template writes the special tokens that the model expects, and no others.
         ids = self._ids(text, add_special=isinstance(prompt, str)) or self._empty_prompt(config)
         start = (self._decoder_start(config),) if self._encoder_decoder else ids
         budget = config.max_new_tokens or (config.max_length or 0) - len(start)
         if self.context is not None and len(ids) > self.context:
-            return Encoded(text, ids, start, self.context - len(ids), "context")
+            return Encoded(text, ids, start, self.context - len(ids), "context", reply)
         if self.context is not None and self.context - len(start) < budget:
-            return Encoded(text, ids, start, self.context - len(start), "context")
-        return Encoded(text, ids, start, budget, "length")
+            return Encoded(text, ids, start, self.context - len(start), "context", reply)
+        return Encoded(text, ids, start, budget, "length", reply)
+
+    def fragment(self, text: str) -> tuple[int, ...]:
+        """The tokens of `text` in the middle of a reply, where it gets no leading space."""
+        before, whole = (self._ids(part, add_special=False) for part in ("x", f"x{text}"))
+        joined = whole[: len(before)] != before
+        return self._ids(text, add_special=False) if joined else whole[len(before) :]
 
     def clean_up(self, text: str) -> str:
         """Remove spaces before punctuation, which `decode` skips for some kinds of tokenizer."""
@@ -151,36 +170,37 @@ class Tokenizer:
             f"{self._name} names no token to start its decoder", "pass --decoder_start_token_id"
         )
 
-    def _template(self, decoding: DecodeSettings) -> str:
-        if decoding.chat_template is not None:
-            return decoding.chat_template
-        try:
-            return str(self._inner.get_chat_template())
-        except ValueError:
+    def _checked_template(
+        self, config: GenerationSettings, decoding: DecodeSettings
+    ) -> ChatTemplate:
+        """The chat template. Raises if a setting cannot take effect with it."""
+        template = template_of(self._inner, decoding)
+        if template is None:
             raise InputError(
                 f"{self._name} has no chat template", "drop --chat, or pass --chat_template"
-            ) from None
+            )
+        check_template(template, decoding)
+        check_thinking_budget(template, config, decoding, self._added)
+        ends = [text for text in turn_ends(template, decoding) if text in self._added]
+        if ends and self._added[ends[0]] not in config.eos_token_id:
+            log.warning(
+                "a reply's turn ends with %s, which is not among the end tokens, so the model may "
+                "write on past it; add %d to eos_token_id",
+                ends[0],
+                self._added[ends[0]],
+            )
+        return template
 
-    def _chat_text(self, messages: Sequence[Message], decoding: DecodeSettings) -> str:
-        template = self._template(decoding)
-        try:
-            text = self._inner.apply_chat_template(
-                [asdict(message) for message in messages],
-                chat_template=template,
-                add_generation_prompt=True,
-                tokenize=False,
-            )
-        except Exception as error:  # A template is a program, and can raise anything.
-            raise InputError(
-                f"the chat template fails on this conversation: {summary(error)}",
-                "change the messages or the system prompt, or pass another --chat_template",
-            ) from error
-        if messages[-1].content and decoding.chat_template == text:
+    def _chat_text(
+        self, messages: Sequence[Message], config: GenerationSettings, decoding: DecodeSettings
+    ) -> tuple[str, ChatPrompt | None]:
+        prompt = self._chat(config, decoding).render(messages, decoding)
+        if prompt.answering and decoding.thinking_budget is not None:
             raise ConfigError(
-                "chat_template ignores the messages",
-                'pass the Jinja text itself, as in --chat_template "$(cat template.jinja)"',
+                "thinking_budget is set, but the conversation has begun the answer already",
+                "remove thinking_budget, or the assistant's last message",
             )
-        return str(text)
+        return prompt.text, None if prompt.answering else prompt
 
     def _check_ids(self, config: GenerationSettings) -> None:
         named = {
