@@ -11,6 +11,7 @@ from overt.settings.base import pick
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Layer
 from overt.settings.loading import LoadSettings
+from tests.support.tiny_models import auto_class
 
 PROMPTS = ["x =", "def add(a, b):\n    return", "import os\n" * 5 + "def main():", "import os\nimp"]
 
@@ -57,8 +58,7 @@ class Oracle:
         import transformers as hf
 
         trust = {"trust_remote_code": options.get("trust_remote_code", False)}
-        seq2seq = hf.AutoConfig.from_pretrained(path, **trust).is_encoder_decoder
-        auto = hf.AutoModelForSeq2SeqLM if seq2seq else hf.AutoModelForCausalLM
+        auto = auto_class(hf.AutoConfig.from_pretrained(path, **trust))
         self.model = auto.from_pretrained(path, **{"dtype": "float32", **options})
         self.tokenizer = hf.AutoTokenizer.from_pretrained(path, **trust)
         if not inherit:
