@@ -5,7 +5,14 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
 
-from overt.analysis.differences import Difference, Setup, differences, in_order, prompt_difference
+from overt.analysis.differences import (
+    Difference,
+    Setup,
+    batch_invariance,
+    differences,
+    in_order,
+    prompt_difference,
+)
 from overt.analysis.formatting import counted
 from overt.analysis.intervals import PairedScore, paired_score
 from overt.analysis.passk import usual_ks
@@ -155,7 +162,10 @@ def paired_scores(a: TaskTally, b: TaskTally, problems: Sequence[str]) -> dict[s
 
 def _compare_task(run_a: RunData, a: TaskTally, run_b: RunData, b: TaskTally) -> TaskComparison:
     task_a, task_b, problems = a.record.name, b.record.name, shared_problems(a, b)
-    found = differences(Setup.of(run_a.record, task_a), Setup.of(run_b.record, task_b))
+    setups = Setup.of(run_a.record, task_a), Setup.of(run_b.record, task_b)
+    found, notes = differences(*setups), _left_out("A", a, b) + _left_out("B", b, a)
+    if (fact := batch_invariance(*setups)) and not fact.value:
+        notes.append(f"Even with equal settings, {fact.note}.")
     if prompt := prompt_difference(run_a, task_a, run_b, task_b):
         found = in_order([*found, prompt])
     return TaskComparison(
@@ -166,7 +176,7 @@ def _compare_task(run_a: RunData, a: TaskTally, run_b: RunData, b: TaskTally) ->
         gained=[p for p in problems if b.problems[p].passed and not a.problems[p].passed],
         lost=[p for p in problems if a.problems[p].passed and not b.problems[p].passed],
         differences=found,
-        notes=_left_out("A", a, b) + _left_out("B", b, a),
+        notes=notes,
     )
 
 

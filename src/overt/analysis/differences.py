@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 from overt.analysis.formatting import subject
 from overt.analysis.tally import RunData
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
 from overt.settings.groups import declared, effect_of
 from overt.settings.layers import Entry, show
 
@@ -24,6 +25,7 @@ BEARINGS: dict[Bearing, str] = {
 }
 
 _BEFORE, _AFTER = 24, 40
+_OTHER_GPU = "another card or kernel set can change a text"
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,13 @@ class Difference:
 def differences(a: Setup, b: Setup) -> list[Difference]:
     """What differs between the records, with what can change the texts first."""
     return in_order([*_origins(a.run, b.run), *_settings(a, b), *_tasks(a, b), *_machines(a, b)])
+
+
+def batch_invariance(a: Setup, b: Setup) -> Entry | None:
+    """The fact `batch_invariant`, false if it is for either run. None unless a model wrote both."""
+    if not (a.run.model and b.run.model):
+        return None
+    return min(invariance_of(a.settings), invariance_of(b.settings), key=lambda f: bool(f.value))
 
 
 def in_order(found: list[Difference]) -> list[Difference]:
@@ -128,10 +137,13 @@ def _settings(a: Setup, b: Setup) -> Iterator[Difference]:
     both_generated = a.run.model and b.run.model
     for name in {**a.settings, **b.settings}:
         old, new = a.settings.get(name), b.settings.get(name)
+        if name == BATCH_INVARIANT:  # It follows from the others, and decides their bearing.
+            continue
         if old and new and old.value != new.value:
             yield Difference(name, _side(old), _side(new), *_bearing(name, a, b))
         elif both_generated and not (old and new):
-            yield Difference(name, _side(old), _side(new), "environment")
+            note = _OTHER_GPU if name in GPU_FACTS else ""
+            yield Difference(name, _side(old), _side(new), "environment", note)
 
 
 def _side(entry: Entry | None) -> Side:
@@ -147,6 +159,12 @@ def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
         return "none", "both name the same commit"
     if name == "modeltype" and a.settings[name].source == b.settings[name].source == "default":
         return "none", "it follows from the model"
+    if name in BATCHING_SETTINGS and (fact := batch_invariance(a, b)):
+        return "none" if fact.value else "text", fact.note
+    if name in GPU_FACTS:
+        return "environment", _OTHER_GPU
+    if name == "decoding_path" and {a.value("precision"), b.value("precision")} != {"float32"}:
+        return "environment", "each path rounds in its own way, which can change a text"
     # What a backend reports, such as its context size, is no setting, but can change a text.
     reported = name not in declared() and name != "decoding_path" and effect_of(name) == "none"
     if reported or name in ("device", "base_url", "sandbox", "trust_remote_code"):

@@ -16,7 +16,9 @@ def end_token_layer(files: ModelFiles) -> Layer | None:
         if isinstance(text, str):
             ids = (vocabulary[text] for vocabulary in _vocabularies(files) if text in vocabulary)
             if (found := next(ids, None)) is not None:
-                return Layer("model", filename, {"eos_token_id": [found]}, shipped=True)
+                return Layer(
+                    "model", files.origin(filename), {"eos_token_id": [found]}, shipped=True
+                )
     return None
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+
 from overt.checkpoints.model_files import ModelFiles, is_hub_id, open_model_files
 from overt.config.choosing import (
     NONE,
@@ -17,9 +19,10 @@ from overt.config.choosing import (
     own_layers,
     unknown_name,
 )
+from overt.config.export import transformers_arguments, vllm_arguments
 from overt.config.file_format import MARKER, accept, saved_text, shipped_layer, without_model_ids
 from overt.config.stored import NAME, StoredConfigs, filename_of
-from overt.errors import ConfigError, InputError
+from overt.errors import ConfigError, InputError, require_extra
 from overt.files import SUFFIXES, AnyPath, read_text, write_atomic
 from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
@@ -86,6 +89,36 @@ class GenerationConfig(GenerationSettings):
             name: Write `{name}_generation_config.json` instead of `generation_config.json`.
         """
         return save(self, folder, name)
+
+    def to_transformers(self) -> Any:
+        """Return a `transformers.GenerationConfig` that inherits no setting from a model.
+
+        Special token ids that this config does not name stay the model's, as in Overt. A setting
+        that transformers lacks, such as `presence_penalty`, raises a `ConfigError`.
+        """
+        arguments = transformers_arguments(self)
+        require_extra("torch", "transformers")
+        from overt.config.complete_config import CompleteConfig
+
+        return CompleteConfig(**arguments)  # type: ignore[no-untyped-call]
+
+    def to_vllm(self) -> dict[str, Any]:
+        """Return the arguments for `vllm.SamplingParams`, or the fields for a request to vLLM.
+
+        Every value is stated, so none comes from the model's own config. A setting that vLLM
+        lacks, such as `typical_p`, raises a `ConfigError`.
+        """
+        return vllm_arguments(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse as pydantic does, but name the way that works."""
+        fix = f"a GenerationConfig never changes; pass {name} to generate, or call override"
+        error = InitErrorDetails(
+            type=PydanticCustomError("frozen_instance", "{fix}", {"fix": fix}),
+            loc=(name,),
+            input=value,
+        )
+        raise ValidationError.from_exception_data(type(self).__name__, [error])
 
     def push_to_hub(
         self,

@@ -4,19 +4,19 @@ import hashlib
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 from overt.backends.protocol import Backend, Job
-from overt.config.choosing import MODEL_DEFAULT, Choice
+from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
-from overt.errors import InputError
+from overt.errors import InputError, require_extra
 from overt.models.spec import ModelSpec, ResolvedGeneration, specify
 from overt.records import Completion, Message, Prompt, Request
 from overt.run_record import format_model
-from overt.settings.base import Explanation
+from overt.settings.base import Explanation, Settings
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings, RunSettings, arguments, declared
 from overt.settings.loading import LoadSettings
@@ -60,13 +60,44 @@ class Model:
             token: For the Hub. It is never stored.
             **settings: Any generation, decoding or loading setting, such as `temperature`.
         """
-        layer = arguments(settings, declared(MODEL_GROUPS), "from_pretrained")
+        layer = arguments(settings, _taken(MODEL_GROUPS), "from_pretrained")
         spec = specify(name, generation_config, [layer], token)
         spec.resolve()  # A wrong value is reported before a framework takes seconds to import.
         model = cls(spec, spec.open())
         log.info("%s\n%s", format_model(spec.name, spec.commit), model.explain())
         model._backend.load()
         return model
+
+    @classmethod
+    def from_transformers(
+        cls,
+        model: Any,
+        tokenizer: Any,
+        *,
+        generation_config: Choice = MODEL_DEFAULT,
+        **settings: Any,
+    ) -> Self:
+        """Borrow a model that is in memory, and log every setting with its source.
+
+        No weight is copied, so each call sees the weights as they are then, and it leaves the
+        model as it was. The tokenizer and the model's generation config are read once, here.
+
+        Args:
+            model: A model of transformers that generates text, or a PEFT model of one.
+            tokenizer: Its tokenizer or processor.
+            generation_config: Replaces `model.generation_config`; see `from_pretrained`.
+            **settings: Any generation or decoding setting, such as `temperature`.
+        """
+        layer = arguments(settings, _taken(CALL_GROUPS), "from_transformers")
+        require_extra("torch", "torch", "transformers")
+        from overt.backends.torch.borrowed.backend import BorrowedBackend
+
+        backend = BorrowedBackend(model, tokenizer)
+        chosen = tuple(generation_layers(backend.files, generation_config))
+        spec = ModelSpec(backend.files.name, backend.files, LoadSettings(), chosen, (layer,))
+        borrowed = cls(spec, backend)
+        log.info("%s\n%s", format_model(spec.name, None), borrowed.explain())
+        return borrowed
 
     @property
     def name(self) -> str:
@@ -76,6 +107,13 @@ class Model:
     def generation_config(self) -> GenerationConfig:
         """What `generate` uses. It never changes: arguments override a copy."""
         return self._generation.config
+
+    @generation_config.setter
+    def generation_config(self, _: Choice) -> None:
+        raise AttributeError(
+            "a Model's generation_config never changes; pass generation_config= to generate, "
+            "evaluate, from_pretrained or from_transformers"
+        )
 
     def explain(self) -> Explanation:
         """Every setting with its source: generation, decoding and loading."""
@@ -89,20 +127,23 @@ class Model:
         generation_config: Choice = MODEL_DEFAULT,
         n_samples: int | None = None,
         on_text: Callable[[str], None] | None = None,
+        logprobs: bool = False,
         **settings: Any,
     ) -> list[Completion]:
         """Return each prompt's completions, in the order of the prompts.
 
-        A sample depends only on its prompt, its number and `seed`.
+        A sample's draws depend only on its prompt, its number and `seed`.
 
         Args:
             prompt: A text, a conversation (`role` and `content` dicts), or a list of either.
             generation_config: Replaces the model's config for this call; see `from_pretrained`.
             n_samples: Completions for each prompt. Default: `num_return_sequences`.
             on_text: Called with each new piece of text. It needs a single prompt and sample.
+            logprobs: Give each completion the log-probability of each of its `token_ids`, from
+                the raw logits, before the temperature, the filters and the penalties.
             **settings: Generation and decoding settings for this call alone.
         """
-        layer = arguments(settings, declared(CALL_GROUPS), "generate")
+        layer = arguments(settings, _taken(CALL_GROUPS), "generate")
         generation = self._spec.choosing(generation_config).resolve(layer)
         samples = tuple(range(_sample_count(generation, n_samples, settings)))
         generation.check(len(samples))
@@ -113,7 +154,7 @@ class Model:
             raise InputError("on_text streams a single completion", "pass one prompt and sample")
         self._check_room(requests, generation)
         stream = (lambda _, text: on_text(text)) if on_text else None
-        job = Job(requests, generation.config, generation.decoding, stream)
+        job = Job(requests, generation.config, generation.decoding, stream, logprobs)
         with closing(self._backend.generate(job)) as completions:
             made = {(c.problem_id, c.sample): c for c in completions}
         return [
@@ -155,6 +196,11 @@ class Model:
 def parts_of(model: Model) -> tuple[ModelSpec, Backend]:
     """The spec and the backend of a loaded model, for a run to use."""
     return model._spec, model._backend
+
+
+def _taken(groups: Iterable[type[Settings]]) -> set[str]:
+    """The keywords that a method takes, and so suggests in place of a misspelt one."""
+    return {*declared(groups), "generation_config"}
 
 
 def _sample_count(

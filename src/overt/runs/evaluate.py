@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from overt.checkpoints.memory_files import MemoryFiles
 from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.errors import InputError
 from overt.files import AnyPath
@@ -43,14 +44,23 @@ def evaluate(
     """
     loaded = isinstance(model, Model)
     taken = declared(group for group in GROUPS if not (loaded and group is LoadSettings))
-    layer = arguments(settings, taken, "evaluate, given a loaded model," if loaded else "evaluate")
+    caller = "evaluate, given a loaded model," if loaded else "evaluate"
+    layer = arguments(settings, {*taken, "generation_config"}, caller)
     request = RunRequest(task_choices(tasks), Path(output) if output else None, [layer])
     if isinstance(model, Model):
         if like:
             raise InputError("like loads the model as that run did", "pass its name, or no model")
         spec, backend = parts_of(model)
         spec = spec.choosing(generation_config).adding(request.layers)
-        return run_model(spec, request.resolve(spec), request, backend)
+        resolved = request.resolve(spec)
+        if isinstance(spec.files, MemoryFiles) and (
+            resolved[0].run.devices or resolved[0].run.scheduler
+        ):
+            raise InputError(
+                "a cluster's workers cannot load a model that is only in this process's memory",
+                "remove devices and scheduler, or save the model and pass its folder",
+            )
+        return run_model(spec, resolved, request, backend)
     if like:
         again = repeat(Run(like), model, generation_config, request, token)
         log.info("%s", repetition(Run(like), again))

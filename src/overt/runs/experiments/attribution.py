@@ -205,6 +205,9 @@ class _TaskStudy:
 
     def _try(self, trial: _Trial, progress: Progress) -> Cause:
         factor = trial.factor
+        if trial.request and factor.name in in_scope("permission") and factor.changes_texts:
+            note = "a record cannot say where a trial runs, so this is not tried alone"
+            return Cause(factor.name, factor.change, {}, note=note)
         try:
             done = self._carry_out(trial, progress)
         except InputError as error:

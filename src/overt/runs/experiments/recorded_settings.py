@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from overt.analysis.differences import Setup
+from overt.checkpoints.memory_files import IN_MEMORY
 from overt.checkpoints.model_files import open_model_files
 from overt.config.choosing import Choice
 from overt.errors import InputError
@@ -63,6 +64,11 @@ def specify_again(
     recorded: ModelRecord, choice: Choice, layers: Sequence[Layer], token: str | bool | None = None
 ) -> ModelSpec:
     """Find the recorded model, and refuse it if its files have changed."""
+    if recorded.name.endswith(IN_MEMORY):
+        raise InputError(
+            f"the run's model, {recorded.name}, was never loaded from files",
+            "save the model, and name its folder as the model",
+        )
     spec = specify(recorded.name, choice, layers, token)
     if recorded.commit and spec.files is None:  # A server's model, whose config was on the Hub.
         files = open_model_files(recorded.name, spec.load.revision, spec.load.subfolder, token)

@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
+from overt.checkpoints.memory_files import IN_MEMORY
 from overt.errors import InputError
 from overt.records import RenderedPrompt, SampleId
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
 from overt.settings.declarations import Effect
 from overt.settings.groups import RunSettings, ScoreSettings, TaskSettings, declared, effect_of
 from overt.settings.layers import LEGACY, Entry, show
@@ -22,6 +24,8 @@ class ResumePlan:
 
     record: RunRecord
     rescore: Mapping[str, str]
+    cautions: Collection[str] = ()
+    """Why the missing samples may not be those that one unbroken run would have written."""
 
 
 def with_tasks(record: RunRecord, tasks: Iterable[TaskRecord]) -> RunRecord:
@@ -46,14 +50,18 @@ def plan_resume(
     _check_origin(stored, wanted)
     started = {sample.task for sample in completed}
     tasks = {name: _whole_task(stored, name) for name in stored.tasks if name in started}
-    rescore = {}
+    rescore, cautions = {}, []
     for name in wanted.tasks:
         new = _whole_task(wanted, name)
         if old := tasks.get(name):
             # A copy of a run's samples is identified by their hash, whatever settings wrote them.
             copied = wanted.kind == "score" and wanted.model is not None
             _check_task(old, new, completed, same_texts=copied)
-            new = _with_history_of(old, new, completed)
+            if _is_complete(new, completed):
+                new = _as_it_was_made(old, new)
+            else:
+                cautions += _cautions(old.settings, new.settings) if wanted.kind == "run" else []
+                new = _with_history_of(old, new)
             if new.settings["generation_only"].value:
                 new = _with_scoring_of(old, new)
             changes = _changes(old.settings, new.settings, "score")
@@ -67,7 +75,8 @@ def plan_resume(
         "sandbox_layers": wanted.sandbox_layers or stored.sandbox_layers,
         "libraries": _joined(stored.libraries, wanted.libraries),
     }
-    return ResumePlan(with_tasks(wanted.model_copy(update=kept), tasks.values()), rescore)
+    record = with_tasks(wanted.model_copy(update=kept), tasks.values())
+    return ResumePlan(record, rescore, tuple(dict.fromkeys(cautions)))
 
 
 def check_prompts(
@@ -86,25 +95,59 @@ def check_prompts(
             )
 
 
-def _with_history_of(
-    old: TaskRecord, new: TaskRecord, completed: Collection[SampleId]
-) -> TaskRecord:
+def _is_complete(task: TaskRecord, completed: Collection[SampleId]) -> bool:
+    wanted = product([task.name], task.problem_ids, range(task.n_samples or 0))
+    return all(sample in completed for sample in wanted)
+
+
+def _as_it_was_made(old: TaskRecord, new: TaskRecord) -> TaskRecord:
+    """Keep how the stored samples were made, as this command adds none."""
+    afterwards = declared([RunSettings, ScoreSettings, TaskSettings])
+    kept = {name: entry for name, entry in old.settings.items() if name not in afterwards}
+    now = {k: v for k, v in new.settings.items() if k not in (BATCH_INVARIANT, *GPU_FACTS)}
+    return new.model_copy(update={"settings": now | kept})
+
+
+def _with_history_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
     """Keep in `new` how the stored samples were made, where this command would hide that."""
-    wanted = product([new.name], new.problem_ids, range(new.n_samples or 0))
-    if all(sample in completed for sample in wanted):
-        afterwards = declared([RunSettings, ScoreSettings, TaskSettings])
-        kept = {name: entry for name, entry in old.settings.items() if name not in afterwards}
-        return new.model_copy(update={"settings": {**new.settings, **kept}})
-    settings = dict(new.settings)
-    reported = (settings.keys() & old.settings.keys()) - declared().keys()
-    for name in ("device", "base_url", *reported):
+    settings, shared = dict(new.settings), new.settings.keys() & old.settings.keys()
+    varying = _varying(old.settings, new.settings)
+    told = shared - declared().keys() - {BATCH_INVARIANT}
+    told |= shared & {"device", "base_url", *(BATCHING_SETTINGS if varying else ())}
+    for name in told:
         before, now = old.settings[name], settings[name]
         if before.value != now.value:
-            how = "with" if name in reported else "on"
+            how = "on" if name in ("device", "base_url") else "with"
             settings[name] = replace(now, note=f"earlier samples were made {how} {before.value}")
         elif before.note:
             settings[name] = before
+    if varying and BATCH_INVARIANT in settings:
+        settings[BATCH_INVARIANT] = varying
     return new.model_copy(update={"settings": settings})
+
+
+def _varying(old: Mapping[str, Entry], new: Mapping[str, Entry]) -> Entry | None:
+    """The fact `batch_invariant` of the new or the stored samples, if it is false for either."""
+    return next((fact for fact in map(invariance_of, (new, old)) if not fact.value), None)
+
+
+def _cautions(old: Mapping[str, Entry], new: Mapping[str, Entry]) -> list[str]:
+    cautions = []
+    if varying := _varying(old, new):
+        changed = _changed(old, new, BATCHING_SETTINGS) or "a resume forms other batches"
+        cautions.append(f"{changed}, and {varying.note}")
+    if changed := _changed(old, new, GPU_FACTS):
+        cautions.append(f"{changed}; another card or kernel set can change a text")
+    return cautions
+
+
+def _changed(old: Mapping[str, Entry], new: Mapping[str, Entry], names: Iterable[str]) -> str:
+    pairs = ((name, old.get(name, Entry(None)), new.get(name, Entry(None))) for name in names)
+    return "; ".join(
+        f"{name} was {show(was.value)}, and is {show(now.value)}"
+        for name, was, now in pairs
+        if was.value != now.value and now.active
+    )
 
 
 def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
@@ -145,6 +188,11 @@ def _check_model(old: ModelRecord, new: ModelRecord) -> None:
         raise InputError(
             f"cannot resume: {old.name} was at commit {old.commit}, and is at {new.commit}",
             f"pass --revision {old.commit}, or another --output",
+        )
+    if old.fingerprint != new.fingerprint and old.name.endswith(IN_MEMORY):
+        raise InputError(
+            f"cannot resume: the weights of {old.name} have changed, or its config or tokenizer",
+            "give each set of weights its own output folder, such as one for each training step",
         )
     if old.fingerprint != new.fingerprint:
         raise InputError(f"cannot resume: the files in {old.name} have changed", _ELSEWHERE)

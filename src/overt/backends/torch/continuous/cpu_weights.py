@@ -110,5 +110,7 @@ def pack_layers(module: nn.Module) -> None:
         child = getattr(module, name)
         if type(child) not in (nn.Linear, Conv1D):
             pack_layers(child)
+        elif name == "wg":  # Hunyuan's router reads this layer's weight itself.
+            continue
         elif matmul := pack(child.weight.T if type(child) is Conv1D else child.weight, child.bias):
             setattr(module, name, PackedLinear(matmul))

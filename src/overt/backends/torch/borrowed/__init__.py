@@ -1,0 +1,1 @@
+"""Runs a model that the user holds in memory, and leaves it as it was."""
