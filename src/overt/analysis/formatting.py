@@ -1,5 +1,6 @@
 """Formats numbers and cautions, so that the terminal, reports and tables word them alike."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -88,17 +89,37 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
     return found + limits_reached(task)
 
 
+def _unfinished_reasoning(task: Mapping[str, Any]) -> list[str]:
+    ended = task["ran_out_reasoning"]
+    if not ended:
+        return []
+    remedies = [_more_tokens(task) if "length" in ended else "A longer context"]
+    if task["takes_thinking_budget"]:
+        remedies.append("a --thinking_budget that leaves room for the answer,")
+    return [
+        f"{sum(ended.values()):,} of {counted(task['generated'], 'sample')} ran out of tokens "
+        f"while still reasoning, and so gave no answer. {', or '.join(remedies)} would help."
+    ]
+
+
+def _more_tokens(task: Mapping[str, Any]) -> str:
+    if cap := task.get("server_max_tokens"):
+        return f"The server caps each reply at {cap:,} tokens. Raising that limit on the server"
+    return "A larger --max_new_tokens"
+
+
 def limits_reached(task: Mapping[str, Any]) -> list[str]:
     """A caution for each limit that enough samples hit to lower the score."""
-    finishes, statuses = task["finish_reasons"], task["statuses"]
+    finishes = Counter(task["finish_reasons"]) - Counter(task["ran_out_reasoning"])
+    statuses = task["statuses"]
     limits = [
-        (finishes.get("length", 0), "ran out of tokens", "A larger --max_new_tokens"),
+        (finishes.get("length", 0), "ran out of tokens", _more_tokens(task)),
         (finishes.get("context", 0), "did not fit the context", "A longer context or --max_length"),
         (statuses.get("timeout", 0), "timed out", "A larger --timeout, which only re-scores,"),
         (statuses.get("memory", 0), "ran out of memory", "A larger --memory_mb"),
     ]
     could_rise = task["passed"] < task["scored"]
-    return [
+    return _unfinished_reasoning(task) + [
         f"{count:,} of {counted(task['generated'], 'sample')} {what}, which may be hurting the "
         f"score. {remedy} would tell."
         for count, what, remedy in limits

@@ -1,15 +1,17 @@
 """The content of `summary.json`. docs/comparing.md lists its keys."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from overt.analysis.intervals import estimate
 from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
-from overt.analysis.tally import STATUSES, TaskTally, tally
+from overt.analysis.tally import STATUSES, TOKEN_KINDS, TaskTally, tally
 from overt.records import Completion, FinishReason, Verdict
 from overt.run_record import FORMAT, RunRecord
+from overt.settings.layers import Entry
 
+_WITH_THINKING_BUDGET = ("torch", "keras", "vllm", "anthropic")
 _EXPECTED_K = (5, 10, 100)
 """Readers expect pass@k for these k, so a summary that lacks one says why."""
 
@@ -24,7 +26,8 @@ def summarize(
     """
     tasks = tally(record, completions, verdicts)
     summaries = {name: summarize_task(record, task) for name, task in tasks.items()}
-    return {"format": FORMAT, "tasks": summaries}
+    tokens = _token_totals([task.tokens for task in tasks.values()])
+    return {"format": FORMAT, "tasks": summaries, "tokens": tokens}
 
 
 def problem_scores(task: TaskTally, ks: Iterable[int]) -> dict[str, dict[str, float]]:
@@ -72,8 +75,30 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
         "solved": sum(problem.passed > 0 for problem in problems),
         "statuses": _in_order(task.statuses, STATUSES),
         "finish_reasons": _in_order(task.finish_reasons, get_args(FinishReason)),
+        "ran_out_reasoning": _in_order(task.ran_out_reasoning, get_args(FinishReason)),
+        "tokens": _token_totals([task.tokens]),
+        **_length_limits(record.settings_of(task.record.name), task),
         "broken_references": [p for p in task.record.broken_references if p in task.problems],
     }
+
+
+def _token_totals(counts: Sequence[Counter[str]]) -> dict[str, int | None]:
+    """None for a kind of token that no sample counts, as in most imported files."""
+    known = {kind: [each[kind] for each in counts if kind in each] for kind in TOKEN_KINDS}
+    return {kind: sum(numbers) if numbers else None for kind, numbers in known.items()}
+
+
+def _length_limits(settings: Mapping[str, Entry], task: TaskTally) -> dict[str, Any]:
+    """What the advice on samples that were cut off depends on, if there are any."""
+    told: dict[str, Any] = {}
+    if task.finish_reasons["length"] and "server_max_tokens" in settings:
+        told["server_max_tokens"] = settings["server_max_tokens"].value
+    if task.ran_out_reasoning.total():
+        backend, beams = (
+            settings.get(name, Entry(None)).value for name in ("backend", "num_beams")
+        )
+        told["takes_thinking_budget"] = backend in _WITH_THINKING_BUDGET and beams in (1, None)
+    return told
 
 
 def _scores(task: TaskTally) -> dict[str, Any]:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Protocol, get_args
 
 from overt.analysis.passk import Counts
+from overt.reasoning import ran_out_reasoning
 from overt.records import Completion, RenderedPrompt, Status, Verdict
 from overt.run_record import RunRecord, TaskRecord
 
 STATUSES: tuple[str, ...] = get_args(Status)
+TOKEN_KINDS = ("prompt", "completion", "reasoning")
 
 
 class RunData(Protocol):
@@ -78,6 +80,10 @@ class TaskTally:
         self.record = record
         self.problems = {problem_id: ProblemTally() for problem_id in record.problem_ids}
         self.finish_reasons: Counter[str] = Counter()
+        self.tokens: Counter[str] = Counter()
+        """Totals over the samples whose counts are known."""
+        self.ran_out_reasoning: Counter[str] = Counter()
+        """By finish reason, the samples that ended before their answer began."""
         self.has_base = False
 
     @property
@@ -106,6 +112,13 @@ class TaskTally:
         problem.generated_bits |= bit
         if completion.finish_reason:
             self.finish_reasons[completion.finish_reason] += 1
+            self.ran_out_reasoning[completion.finish_reason] += ran_out_reasoning(completion)
+        counts = completion.prompt_tokens, completion.completion_tokens, completion.reasoning_tokens
+        if completion.reasoning is None and completion.completion_tokens is not None:
+            self.tokens["reasoning"] += 0
+        self.tokens.update(
+            {k: n for k, n in zip(TOKEN_KINDS, counts, strict=True) if n is not None}
+        )
         return True
 
     def add_verdict(self, verdict: Verdict) -> bool:

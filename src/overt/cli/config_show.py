@@ -4,14 +4,18 @@ import argparse
 import json
 import logging
 
+from overt.backends.chat.files import read_template
+from overt.backends.chat.settings import check_template, describe_template
 from overt.backends.registry import example_request
 from overt.cli import options
 from overt.errors import InputError
-from overt.models.spec import specify
+from overt.models.spec import ModelSpec, ResolvedGeneration, specify
 from overt.run_record import format_model
 from overt.runs.pipeline.resolve import check_runnable, resolve_tasks, typed_entries
 from overt.settings.base import Explanation
 from overt.settings.groups import GROUPS
+from overt.settings.layers import Entry
+from overt.settings.loading import SERVERS
 from overt.settings.table import format_settings, split_shared
 
 log = logging.getLogger(__name__)
@@ -34,9 +38,17 @@ def run(args: argparse.Namespace) -> None:
     tasks = resolve_tasks(spec, args.tasks, [typed]) if args.tasks else []
     generation = tasks[0].generation if tasks and tasks[0].generation else spec.resolve()
     if tasks:
-        shared, own = split_shared({each.task.name: each.entries for each in tasks})
+        shared, own = split_shared(
+            {
+                each.task.name: {**each.entries, **_from_template(spec, each.generation)}
+                for each in tasks
+            }
+        )
     else:
-        shared, own = {**generation.entries, **typed_entries(typed)}, {}
+        shared, own = (
+            {**generation.entries, **_from_template(spec, generation), **typed_entries(typed)},
+            {},
+        )
     request = example_request(spec.name, spec.load, generation.config, generation.decoding)
     if args.json:
         told = {
@@ -59,3 +71,14 @@ def run(args: argparse.Namespace) -> None:
             check_runnable(resolved)
     except InputError as refusal:
         log.warning("a run would be refused: %s", refusal)
+
+
+def _from_template(spec: ModelSpec, generation: ResolvedGeneration | None) -> dict[str, Entry]:
+    """What a local model's chat template reads and adds."""
+    if not (generation and generation.decoding.chat and spec.files) or spec.load.backend in SERVERS:
+        return {}
+    template = read_template(spec.files, generation.decoding)
+    if template is None:
+        return {}
+    check_template(template, generation.decoding)
+    return describe_template(template, generation.decoding)

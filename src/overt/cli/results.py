@@ -75,4 +75,6 @@ def _count_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
         "statuses": [f"{count:,} {status}" for status, count in statuses.items()],
         "endings": [f"{count:,} {_FINISHES.get(why, why)}" for why, count in finishes.items()],
     }
+    if task["tokens"]["reasoning"]:
+        rows["tokens"] = [f"{n:,} {kind}" for kind, n in task["tokens"].items() if n is not None]
     return [(label, ", ".join(parts)) for label, parts in rows.items() if parts]
