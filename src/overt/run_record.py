@@ -28,6 +28,25 @@ class ModelRecord(_Record):
     """A hash that tells whether a local folder's model has changed."""
 
 
+class InterpreterRecord(_Record):
+    """The Python that ran a task's programs."""
+
+    executable: str
+    build: str
+    """Its `sys.version`."""
+    packages: dict[str, str]
+    """The version of each installed package."""
+
+    def differences(self, other: "InterpreterRecord") -> list[tuple[str, str, str]]:
+        """Each thing that differs and can change a verdict, with both of its values."""
+        ours, theirs = ({"Python's build": r.build, **r.packages} for r in (self, other))
+        return [
+            (name, ours.get(name, "not installed"), theirs.get(name, "not installed"))
+            for name in ours | theirs
+            if ours.get(name) != theirs.get(name)
+        ]
+
+
 class TaskRecord(_Record):
     """One task of a run."""
 
@@ -52,6 +71,7 @@ class TaskRecord(_Record):
     broken_references: dict[str, str] = {}
     """The problems whose own solution fails, with the reason."""
     toolchain: str | None = None
+    interpreter: InterpreterRecord | None = None
     settings: dict[str, StoredEntry] = {}
     """The settings that differ between this run's tasks."""
 
@@ -69,6 +89,8 @@ class RunRecord(_Record):
     settings: dict[str, StoredEntry]
     """The settings that all tasks share."""
     sandbox_layers: tuple[str, ...] = ()
+    sandbox_gaps: tuple[str, ...] = ()
+    """What the sandbox let programs do, that a whole one stops."""
     libraries: dict[str, str] = {}
 
     def settings_of(self, task: str) -> dict[str, Entry]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from overt.analysis.formatting import subject
 from overt.analysis.tally import RunData
+from overt.errors import some_of
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
 from overt.settings.groups import declared, effect_of
@@ -182,6 +183,11 @@ def _tasks(a: Setup, b: Setup) -> Iterator[Difference]:
 
 def _machines(a: Setup, b: Setup) -> Iterator[Difference]:
     yield from _fact("toolchain", a.task.toolchain, b.task.toolchain, "environment")
+    if a.task.interpreter and b.task.interpreter:
+        found = a.task.interpreter.differences(b.task.interpreter)
+        if found:
+            sides = (some_of([f"{each[0]} {each[side]}" for each in found], 5) for side in (1, 2))
+            yield from _fact("programs' packages", next(sides), next(sides), "environment")
     yield from _fact("sandbox layers", a.run.sandbox_layers, b.run.sandbox_layers, "environment")
     for name, version in a.run.libraries.items():
         other = b.run.libraries.get(name, version)

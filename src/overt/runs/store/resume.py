@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from overt.checkpoints.memory_files import IN_MEMORY
-from overt.errors import InputError
+from overt.errors import InputError, some_of
 from overt.records import RenderedPrompt, SampleId
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
@@ -67,12 +67,17 @@ def plan_resume(
             changes = _changes(old.settings, new.settings, "score")
             if old.toolchain and new.toolchain not in (None, old.toolchain):
                 changes.append(f"the toolchain was {old.toolchain}, and is {new.toolchain}")
+            if old.interpreter and new.interpreter:
+                found = old.interpreter.differences(new.interpreter)
+                told = [f"{what} was {was}, and is {now}" for what, was, now in found]
+                changes += [some_of(told, 3)] if told else []
             if changes:
                 rescore[name] = "; ".join(changes)
         tasks[name] = new
     kept = {
         "created": stored.created,
         "sandbox_layers": wanted.sandbox_layers or stored.sandbox_layers,
+        "sandbox_gaps": (wanted if wanted.sandbox_layers else stored).sandbox_gaps,
         "libraries": _joined(stored.libraries, wanted.libraries),
     }
     record = with_tasks(wanted.model_copy(update=kept), tasks.values())
@@ -162,7 +167,8 @@ def _with_scoring_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
     """Keep the stored limits and toolchain, as a command that only generates keeps the verdicts."""
     limits = {name: entry for name, entry in old.settings.items() if effect_of(name) == "score"}
     settings = {**new.settings, **limits}
-    return new.model_copy(update={"settings": settings, "toolchain": old.toolchain})
+    tools = {"toolchain": old.toolchain, "interpreter": old.interpreter}
+    return new.model_copy(update={"settings": settings, **tools})
 
 
 def _check_origin(stored: RunRecord, wanted: RunRecord) -> None:
