@@ -74,6 +74,7 @@ class Completion:
         reasoning: What the model wrote before its answer, without the marks around it. None if it
             did not reason. If the reasoning never ended, `text` is empty.
         reasoning_tokens: How many of `completion_tokens` were reasoning, if known.
+        served_by: What a server's reply said of its "model", "provider" and "fingerprint".
     """
 
     task: str
@@ -88,6 +89,7 @@ class Completion:
     logprobs: tuple[float, ...] | None = field(default=None, compare=False, repr=False)
     reasoning: str | None = None
     reasoning_tokens: int | None = None
+    served_by: Mapping[str, str] | None = field(default=None, compare=False)
 
     @property
     def id(self) -> SampleId:
