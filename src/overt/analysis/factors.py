@@ -12,6 +12,7 @@ from overt.settings.layers import show
 _MODEL = ("model", "model commit", "model fingerprint")
 _TASK = ("data version", "data sha256", "task")
 _ADAPTER = ("peft_model", *ADAPTER_FACTS)
+_FOR_CHAT = ("chat_template_kwargs", "template_date", "reasoning_effort", "thinking_budget")
 _BUDGET = ("max_new_tokens", "max_length")
 
 _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
@@ -22,7 +23,7 @@ _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     (("num_beams",), BEAM_SETTINGS),
     (_BUDGET, ()),
     (("min_new_tokens", "min_length"), ()),
-    (("chat",), ("chat_template", "system_prompt")),
+    (("chat",), ("chat_template", "system_prompt", *_FOR_CHAT)),
     (("prompt",), ("instruction_tokens",)),
 )
 """Rows of leaders and followers. If a leader differs, its whole row is tried as one change,

@@ -37,13 +37,13 @@ def load_tokenizer(files: ModelFiles, location: Mapping[str, Any]) -> LoadedToke
     for owner, prefix in ((files.adapter, "the adapter's "), (files, "")):
         if owner is source and tokenizer.chat_template:
             return LoadedTokenizer(tokenizer, f"{prefix}tokenizer")
-        for filename, template in _templates(owner) if owner else ():
+        for filename, template in templates_in(owner) if owner else ():
             tokenizer.chat_template = template
             return LoadedTokenizer(tokenizer, prefix + filename)
     return LoadedTokenizer(tokenizer, "tokenizer")
 
 
-def _templates(files: ModelFiles) -> Iterator[tuple[str, Any]]:
+def templates_in(files: ModelFiles) -> Iterator[tuple[str, Any]]:
     """Each file that holds a chat template, with the template or a dict of named ones."""
     for filename in _TEMPLATE_FILES:
         if filename.endswith(".jinja"):

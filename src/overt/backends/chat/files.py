@@ -8,7 +8,7 @@ from typing import Any
 from overt.backends.chat.template import ChatTemplate, placeholder, template_values
 from overt.checkpoints.memory_files import MemoryFiles
 from overt.checkpoints.model_files import ModelFiles
-from overt.checkpoints.tokenizer_loading import _templates as templates_in
+from overt.checkpoints.tokenizer_loading import templates_in
 from overt.errors import InputError
 from overt.files import MAX_TOKENIZER, read_json
 from overt.reasoning import ANSWER_ENDS

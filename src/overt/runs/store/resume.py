@@ -248,7 +248,9 @@ def _changes(old: Mapping[str, Entry], new: Mapping[str, Entry], effect: Effect)
         counts = effect_of(name) == effect and name != "revision" and (was.active or now.active)
         # A server decided this before the setting existed, and still does.
         left_to_server = was.origin == LEGACY and now.source == "server" and now.value is None
-        if counts and was.value != now.value and not left_to_server:
+        # The stored prompts show which date such a run's template saw; see `check_prompts`.
+        undated = was.origin == LEGACY and name == "template_date"
+        if counts and was.value != now.value and not (left_to_server or undated):
             changes.append(
                 f"{name} was {show(was.value)}, and is {show(now.value)} from {now.where}"
             )
