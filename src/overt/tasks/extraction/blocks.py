@@ -1,7 +1,12 @@
 """Splits a chat reply in any language into fenced blocks, after removing the reasoning."""
 
 import re
+from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+
+from overt.tasks.extraction.other_source import PYTHON_OPAQUE, SYNTAX
 
 _THINK = r"(?:seed:)?(?:think|thinking|thought|reasoning)"
 _OPENS_REASONING = re.compile(
@@ -13,9 +18,21 @@ _ENDS_REASONING = re.compile(
 )
 _END_TOKEN = re.compile(r"(?:<\|\w{1,20}\|>|</s>|<end_of_turn>)\s*\Z")
 
-_OPENING = re.compile(r"(?P<indent>[ \t]*)(?P<fence>`{3,}+|~{3,}+)[ {.]*+(?P<tag>[\w+#-]*+)[^`]*")
-_OPENING_AFTER_PROSE = re.compile(r".*[^`](?P<fence>```)(?P<tag>[\w+#-]+)\s*")
-_ON_ONE_LINE = re.compile(r"```(?:(?P<tag>python3?|py)[ \t]+)?(?P<code>[^`]+)```")
+_OPENING = re.compile(
+    r"(?P<indent>[ \t]*+(?:(?:[-*]|\d++[.)]) ++)?)(?P<fence>`{3,}+|~{3,}+)"
+    r"[ {.]*+(?P<tag>[\w+#-]*+)[^`]*+"
+)
+_OPENING_AFTER_PROSE = re.compile(r".*[^`](?P<fence>```)(?P<tag>[\w+#-]++)\s*+")
+_ON_ONE_LINE = re.compile(r"```(?:(?P<tag>python3?|py)[ \t]++)?(?P<code>[^`]++)```")
+_LINE_WITH_FENCE = re.compile(r"^.*?(?:```|~~~).*", re.M)
+_TAGGED_FENCE = re.compile(r"\s*+[`~]++[ \t]*+[\w+#-]++\s*+")
+_LOOKAHEAD = 32
+"""How many lines with a fence are searched for a block's end. The limit keeps the time linear."""
+_ANNOUNCES_ANSWER = re.compile(
+    r"\b(?:final|correct(?:ed|ion)?|fix(?:ed)?|revised|updated|instead|complete)\b", re.I
+)
+_READS_INPUT = re.compile(r"stdin|\bcin\b|scanf|System\.in|read_?line|readFileSync|\bgets\b", re.I)
+_PRINTS = re.compile(r"print|cout|puts|echo|write|console\.log", re.I)
 _WRAPPER = r"(?:</?(?:code|answer|solution)>|\[/?(?:PYTHON|ANSWER)\])"
 _WRAPPERS = re.compile(rf"^{_WRAPPER}|(?:{_WRAPPER}|```)$")
 
@@ -37,6 +54,7 @@ _ALIASES = (
     {"elixir", "ex", "exs"},
     {"d", "dlang"},
 )
+_STRINGS_SPAN_LINES = {"bash", "elixir", "julia", "ocaml", "perl", "php", "r", "racket", "ruby", "rust"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,7 @@ class Block:
     tag: str | None = None
     """The language tag after the opening fence, in lower case. None for unfenced text."""
     closed: bool = True
+    """False if the reply seems to have been cut off inside the block."""
 
 
 def without_reasoning(reply: str) -> str:
@@ -61,81 +80,168 @@ def without_reasoning(reply: str) -> str:
     return _END_TOKEN.sub("", first + "".join(answers))
 
 
-def split_blocks(reply: str) -> list[Block]:
-    """The answer's fenced blocks and the text around them, in order, without empty ones."""
-    lines = without_reasoning(reply).split("\n")
+def split_blocks(reply: str, language: str) -> list[Block]:
+    """The answer's fenced blocks and the text around them, in order.
+
+    Empty blocks are left out, and so are all but the last of identical ones. A block without a
+    known tag is taken to be in `language`, to tell which of its fences are inside strings.
+    """
+    text = without_reasoning(reply) + "\n"
+    if re.search(r"^> ```\w", text, re.M):
+        text = re.sub(r"(?m)^>(?: |$)", "", text)
+    fences = list(_LINE_WITH_FENCE.finditer(text))
     blocks: list[Block] = []
-    outside: list[str] = []
     at = 0
-    while at < len(lines):
-        line, at = lines[at], at + 1
-        if opening := _OPENING.fullmatch(line) or _OPENING_AFTER_PROSE.fullmatch(line):
-            block, at = _read_block(lines, at, opening)
-        elif inline := _ON_ONE_LINE.search(line):
-            block = Block(inline["code"], inline["tag"] or "")
-        else:
-            outside.append(_WRAPPERS.sub("", line))
+    for number, line in enumerate(fences):
+        if line.start() < at:
             continue
-        blocks += [Block("\n".join(outside)), block]
-        outside = []
-    blocks.append(Block("\n".join(outside)))
-    return [block for block in blocks if block.text.strip()]
+        if opening := _OPENING.fullmatch(line[0]) or _OPENING_AFTER_PROSE.fullmatch(line[0]):
+            ahead = fences[number + 1 : number + 1 + _LOOKAHEAD]
+            block, end = _read_block(text, line.end() + 1, ahead, opening, language)
+        elif inline := _ON_ONE_LINE.search(line[0]):
+            block, end = Block(inline["code"], inline["tag"] or ""), line.end() + 1
+        else:
+            continue
+        # Models leave out the last fence too. A block announced as the answer counts as whole.
+        if not block.closed and _ANNOUNCES_ANSWER.search(text, at, line.end()):
+            block = Block(block.text, block.tag)
+        blocks += [_unfenced(text[at : line.start()]), block]
+        at = end
+    blocks.append(_unfenced(text[at:]))
+    return [block for block in dict.fromkeys(reversed(blocks)) if block.text.strip()][::-1]
 
 
-def _read_block(lines: list[str], start: int, opening: re.Match[str]) -> tuple[Block, int]:
-    """The block that starts at the line `start`, and the number of the line after it."""
+def _unfenced(text: str) -> Block:
+    lines = text.removesuffix("\n").split("\n")
+    return Block("\n".join(_WRAPPERS.sub("", line) for line in lines))
+
+
+def _read_block(
+    text: str, start: int, ahead: list[re.Match[str]], opening: re.Match[str], language: str
+) -> tuple[Block, int]:
+    """The block whose code begins at `start`, and where the text after it begins."""
     fence, tag = opening["fence"], opening["tag"].lower()
     margin = len(opening.groupdict().get("indent", ""))
-    # A fence that is indented like code is part of the code, as in a docstring.
-    fences = (at for at in range(start, len(lines)) if lines[at].lstrip().startswith(fence))
-    end = next((at for at in fences if _indent(lines[at]) < margin + 4), len(lines))
-    reopens = end < len(lines) and re.fullmatch(r"[\w+#-]+", lines[end].strip(f"{fence[0]} \t"))
-    if end < len(lines) and not reopens:
-        return Block(_outdent(lines[start:end], margin), tag), end + 1
+    limit = ahead[-1].end() + 1 if len(ahead) == _LOOKAHEAD else len(text)
+    own_lines = [line for line in ahead if line[0].lstrip().startswith(fence)]
+    end = _end_outside_strings(text, start, limit, own_lines, _lexer(tag) or _lexer(language))
+    if end is None:
+        # A fence that is indented like code is part of the code.
+        end = next((line.start() for line in own_lines if _indent(line[0]) < margin + 4), limit)
+    closing = next((line for line in own_lines if line.start() == end), None)
+    if closing and not _TAGGED_FENCE.fullmatch(closing[0]):
+        return Block(_outdent(text[start:end], margin), tag), closing.end() + 1
     # The block has no closing fence on a line of its own, but its last line may end in one.
-    for at in range(start, end):
-        if lines[at].rstrip().endswith(fence):
-            body = [*lines[start:at], lines[at].rstrip().removesuffix(fence)]
-            return Block(_outdent(body, margin), tag), at + 1
-    return Block(_outdent(lines[start:end], margin), tag, closed=bool(reopens)), end
+    for line in takewhile(lambda line: line.start() < end, ahead):
+        if line[0].rstrip().endswith(fence) and line not in own_lines:
+            code = text[start : line.end()].rstrip().removesuffix(fence)
+            return Block(_outdent(code, margin), tag), line.end() + 1
+    return Block(_outdent(text[start:end], margin), tag, closed=closing is not None), end
+
+
+def _end_outside_strings(
+    text: str, start: int, limit: int, fences: list[re.Match[str]], lexer: re.Pattern[str] | None
+) -> int | None:
+    """Where the first of `fences` starts that is in no string or comment; else `limit`.
+
+    None if that cannot be told, as when a broken draft leaves a string open.
+    """
+    if lexer is None or not fences:
+        return None
+    starts = [line.start() for line in fences]
+    end = lexed = limit
+    for token in lexer.finditer(text, start, limit):
+        if token["fence"] and token.start() in starts:
+            end = token.start()
+            break
+        lexed = token.end()
+    skipped = bisect_left(starts, end)
+    if not skipped:
+        return end
+    tagged = [bool(_TAGGED_FENCE.fullmatch(line[0])) for line in fences[: skipped + 1]]
+    if end == limit:
+        return end if lexed < limit and skipped % 2 == 0 and not tagged[-1] else None
+    # A closing fence and then an opening one: the string has run into the next block.
+    return None if tagged[-1] or (not tagged[0] and tagged[-2]) else end
+
+
+@cache
+def _lexers() -> dict[str, str]:
+    """For each tag, a pattern for the comments and strings of its language."""
+    opaque = {"python": PYTHON_OPAQUE} | {name: syntax.opaque for name, syntax in SYNTAX.items()}
+    for name in _STRINGS_SPAN_LINES:
+        opaque[name] += r'|"(?:\\.?|[^"\\]++)*+(?:"|\Z)'
+    opaque |= dict.fromkeys(("c", "kotlin", "swift", "dart"), opaque["cpp"])
+    return {tag: pattern for name, pattern in opaque.items() for tag in _names(name)}
+
+
+def _lexer(tag: str) -> re.Pattern[str] | None:
+    opaque = _lexers().get(tag)
+    return re.compile(rf"(?P<fence>^[ \t]*+(?:```|~~~))|{opaque}", re.M | re.S) if opaque else None
+
+
+def _names(language: str) -> set[str]:
+    return next((group for group in _ALIASES if language in group), {language})
 
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _outdent(lines: list[str], margin: int) -> str:
+def _outdent(code: str, margin: int) -> str:
     """Remove the indentation of a block inside a list, if all its lines have it."""
+    lines = code.removesuffix("\n").split("\n")
     width = min([margin, *(_indent(line) for line in lines if line.strip())])
     return "\n".join(line[width:] for line in lines)
 
 
+def may_be_in(block: Block, language: str) -> bool:
+    """Whether the block is fenced, and its tag names `language` or nothing."""
+    return block.tag == "" or block.tag in _names(language)
+
+
 def candidates(blocks: list[Block], language: str) -> list[Block]:
-    """The blocks that may hold code in `language`, the likeliest answer first.
+    """The blocks, in the order in which to look for an answer in `language`.
 
     Closed blocks come before one that was cut off, and those before unfenced text. Among equals
     the last comes first, because a model that writes two versions means the second.
     """
-    names = next((group for group in _ALIASES if language in group), {language})
+    return sorted(
+        reversed(blocks),
+        key=lambda block: (block.tag is None, not may_be_in(block, language), not block.closed),
+    )
 
-    def likelihood(place: int) -> tuple[int, ...]:
-        block = blocks[place]
-        fenced, named = block.tag is not None, block.tag in names
-        return fenced, named or not block.tag, block.closed, named, place
 
-    return [blocks[place] for place in sorted(range(len(blocks)), key=likelihood, reverse=True)]
+def tagged_first(ranked: list[Block], language: str) -> list[Block]:
+    """Move blocks tagged `language` to the front, for when the content does not tell the answer."""
+    names = _names(language)
+    return sorted(ranked, key=lambda block: not (block.tag in names and block.closed))
 
 
 def pick_block(reply: str, language: str, mentions: str | None = None) -> str:
-    """Return the likeliest answer block, preferring those that contain the name `mentions`.
+    """Return the last block that defines the function `mentions`, or that reads standard input.
 
-    A block under half the length of the longest is skipped as an excerpt or a usage example.
+    Failing that, it is the last block, preferring those that contain the name. One under half the
+    length of the longest is then skipped as an excerpt or a usage example.
     """
-    found = candidates(split_blocks(reply), language)
-    if not found:
+    ranked = candidates(split_blocks(reply, language), language)
+    if not ranked:
         return ""
+    for block in ranked if language in SYNTAX else ():
+        if may_be_in(block, language) and _is_answer(block.text, language, mentions):
+            return block.text + "\n"
+    found = tagged_first(ranked, language)
     alike = [block.text for block in found if block.tag == found[0].tag]
     name = re.compile(rf"(?<!\w){re.escape(mentions or '')}(?!\w)")
     texts = [text for text in alike if mentions and name.search(text)] or alike
     longest = max(map(len, texts))
     return next(text for text in texts if 2 * len(text) >= longest) + "\n"
+
+
+def _is_answer(code: str, language: str, name: str | None) -> bool:
+    lines = [line.strip() for line in code.split("\n")]
+    if name is None:
+        return len(lines) > 1 and bool(_READS_INPUT.search(code)) and bool(_PRINTS.search(code))
+    definitions = (re.match(SYNTAX[language].function, line) for line in lines)
+    whole = code.count("{") == code.count("}") and "..." not in lines
+    return whole and any(found and found["name"] == name for found in definitions)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from overt.tasks.extraction.blocks import Block, candidates, split_blocks
+from overt.tasks.extraction.blocks import Block, candidates, may_be_in, split_blocks, tagged_first
 from overt.tasks.extraction.other_source import (
     SYNTAX,
     Piece,
@@ -17,6 +17,14 @@ from overt.tasks.extraction.other_source import (
 # Functions with these names are dropped from an answer, because the tests define their own.
 _ENTRY_POINTS = frozenset({"main", "Main", "test", "tests"})
 _COMMAND_LINE = r"\$#\s|\b(?:ARGS|ARGV|argv|commandArgs)\b|\barg\["
+_MAX_NESTING = 4
+"""How many namespaces and classes deep a function is looked for."""
+_TYPE = r"(?:\w++\s++){0,3}?(?:struct|class|enum|type|interface|record)\s++(?P<name>\w+)"
+_VARIABLE = (
+    r"(?:[\w<>\[\]:,*&]++\s++){0,6}?[$@%]?(?P<name>\w++)(?:\[\w*+\])?"
+    r"(?:\s*+:[^=\n]*+)?\s*+(?:=(?!=)|<-|;)"
+)
+_STATIC = r"(?:(?:pub|public|private)\s++)?(?:const|constexpr|static|var|immutable)\b"
 
 
 @dataclass
@@ -35,27 +43,96 @@ def whole_program(reply: str, language: str, context: str, tests: str) -> str:
     """The reply's answer, with the imports, helpers and class of the prompt's code, `context`.
 
     The answer is the last block that defines the function that `context` leaves open; failing
-    that, a body for it. `main`, self-tests and demonstrations are left out. `tests` only say
-    which of Go's imports are in use.
+    that, a body for it. `main`, self-tests and demonstrations are left out, and helpers are taken
+    from the other blocks. `tests` only say which of Go's imports are in use.
     """
     syntax = SYNTAX[language]
     given = _parse(context, syntax, None)
     name = given.members[-1].named(syntax.function)
-    blocks = candidates(split_blocks(reply), language)
-    for block in blocks:
-        answer = _parse(_without_prose(block, syntax), syntax, name)
-        if any(piece.named(syntax.function) == name for piece in answer.members):
-            return _merge(given, answer, language, tests)
-    return _with_body(context, blocks[0].text if blocks else "", syntax)
+    blocks = split_blocks(reply, language)
+    ranked = candidates(blocks, language)
+    read = {block: _parse(_without_prose(block, syntax), syntax, name) for block in blocks}
+    functions = {
+        block: found
+        for block in ranked
+        if (found := [p for p in read[block].members if p.named(syntax.function) == name])
+    }
+    if not functions:
+        return _with_body(context, tagged_first(ranked, language)[0].text if blocks else "", syntax)
+    whole = (block for block, found in functions.items() if _is_complete(found, syntax))
+    chosen = next(whole, next(iter(functions)))
+    others = [read[block] for block in blocks if block != chosen and may_be_in(block, language)]
+    answer = read[chosen]
+    answer.members = _without_demonstrations(answer.members, syntax, name or "")
+    _borrow(answer, given, others, syntax, name or "")
+    return _merge(given, answer, language, tests)
+
+
+def _is_complete(definition: list[Piece], syntax: Syntax) -> bool:
+    """Whether the function is written out. An explanation may quote its start, or leave a gap."""
+    text, bare = "".join(p.text for p in definition), "".join(p.bare for p in definition)
+    if re.search(r"^[ \t]*+(?:(?://|#|--) ?)?\.\.\.", text, re.M):
+        return False
+    if syntax.braces and "{" in bare:
+        return bare.count("{") <= bare.count("}") and bool(bare.partition("{")[2].strip("}; \t\n"))
+    return "\n" in bare.strip() or bool(re.search(r"=|\bend\b|\)\)|\bdo:", bare))
+
+
+def _borrow(answer: _Source, given: _Source, others: list[_Source], syntax: Syntax, name: str) -> None:
+    """Add to `answer` the functions, types, variables and imports that it uses from `others`."""
+    offers: dict[str, tuple[int, list[Piece]]] = {}
+    order: list[Piece] = []
+    for number, source in enumerate(others):
+        pieces = _without_demonstrations(source.members, syntax, name)
+        order += pieces
+        # A variable comes with the statements around it, which may fill it.
+        set_up = [p for p in pieces if not p.named(syntax.function) and not p.named(_TYPE)]
+        is_example = len(pieces) < len(source.members)
+        for piece in pieces:
+            if defined := piece.named(syntax.function) or piece.named(_TYPE):
+                if defined not in offers or _is_complete([piece], syntax):
+                    offers[defined] = number, [piece]
+            elif not is_example and (variable := piece.named(_VARIABLE)):
+                if syntax.statements:
+                    offers[variable] = number, set_up
+                elif piece.match(_STATIC):
+                    offers[variable] = number, [piece]
+    code = "".join(piece.bare for piece in (*answer.members, *answer.outside))
+    declared = re.findall(r"\b(\w++)\s*+(?::?=(?!=)|<-)", code) + _words(given.members[-1].bare)
+    for piece in (*given.members, *answer.members, *answer.outside):
+        declared.append(piece.named(syntax.function) or piece.named(_TYPE) or "")
+        declared.append(piece.named(_VARIABLE) or "")
+    # The signature's words are its parameters, apart from the capitalized names of types.
+    seen = set(declared) - {word for word in _words(given.members[-1].bare) if word[0].isupper()}
+    seen.add(name)
+    waiting = _words(_join(answer.members) if syntax.statements else code)
+    taken: dict[int, list[Piece]] = {}
+    used = {number for number, source in enumerate(others) if not source.members}
+    while waiting:
+        if (word := waiting.pop()) in offers and word not in seen:
+            seen.add(word)
+            number, pieces = offers[word]
+            if id(pieces) not in taken:
+                taken[id(pieces)] = pieces
+                used.add(number)
+                waiting += _words(_join(pieces))
+    chosen = {id(piece) for pieces in taken.values() for piece in pieces}
+    answer.members[:0] = [piece for piece in order if id(piece) in chosen]
+    imports = [*answer.imports, *(p for number in sorted(used) for p in others[number].imports)]
+    answer.imports = list({piece.text.strip(): piece for piece in imports}.values())
+
+
+def _words(code: str) -> list[str]:
+    return re.findall(r"\w+", code)
 
 
 def go_imports(packages: Iterable[str], code: str) -> str:
     """Imports for those of `packages` that `code` uses: Go refuses an unused one."""
-    bare = blanked(code, SYNTAX["go"])
+    used = set(re.findall(r"(?<![\w.])(\w++)\.[A-Z]", blanked(code, SYNTAX["go"])))
     return "".join(
         f'import "{package}"\n'
         for package in dict.fromkeys(packages)
-        if re.search(rf"(?<![\w.]){re.escape(package.rpartition('/')[2])}\.[A-Z]", bare)
+        if package.rpartition("/")[2] in used
     )
 
 
@@ -96,19 +173,18 @@ def _inside(holder: Piece, syntax: Syntax, closed: bool) -> list[Piece]:
     return split_pieces(holder.text[opening.end() : end], syntax) if opening else []
 
 
-def _holds(piece: Piece, syntax: Syntax, name: str | None) -> bool:
+def _holds(piece: Piece, syntax: Syntax, name: str | None, depth: int = _MAX_NESTING) -> bool:
     if name is None:
         return piece.match(syntax.container) is not None
-    return any(
-        member.named(syntax.function) == name or _holds(member, syntax, name)
+    return depth > 0 and any(
+        member.named(syntax.function) == name or _holds(member, syntax, name, depth - 1)
         for member in _inside(piece, syntax, closed=True)
     )
 
 
 def _merge(given: _Source, answer: _Source, language: str, tests: str) -> str:
     syntax = SYNTAX[language]
-    name = given.members[-1].named(syntax.function) or ""
-    members = _without_demonstrations(answer.members, syntax, name)
+    members = answer.members
     redefined = {piece.named(syntax.function) for piece in members} - {None}
     helpers = [p for p in given.members[:-1] if p.named(syntax.function) not in redefined]
     body = _join([*helpers, *members])
@@ -177,7 +253,7 @@ def _with_body(context: str, body: str, syntax: Syntax) -> str:
         head += "{\n"
     code = head + body.strip("\n") + "\n"
     missing = open_braces(code, syntax) if syntax.braces else 0
-    return code + "".join(f"{'    ' * depth}}}\n" for depth in reversed(range(missing)))
+    return code + "".join(f"{'    ' * min(depth, 8)}}}\n" for depth in reversed(range(missing)))
 
 
 def _join(pieces: Iterable[Piece]) -> str:

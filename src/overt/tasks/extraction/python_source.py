@@ -1,12 +1,16 @@
 """Python source as a list of top-level statements, with the names that each binds and reads."""
 
 import ast
+import builtins
 import re
 import warnings
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
+
+from overt.tasks.extraction.other_source import PYTHON_OPAQUE
 
 _FILENAME = "<candidate>"
 # Do not show the user syntax warnings, such as invalid escapes, about generated code.
@@ -15,7 +19,11 @@ warnings.filterwarnings("ignore", module=_FILENAME)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
-_LOOKS_LIKE_CODE = re.compile(r"(?:async +def|def|class|import|from)\s|@\w|[\w, ]+(?::.+)?=")
+_LOOKS_LIKE_CODE = re.compile(r"(?:async +def|def|class|import|from)\s|@\w|[\w, ]++(?::.+)?=")
+_LOOKS_LIKE_SET_UP = re.compile(r"(?:for|while|if)\s|try:|\w++(?:\[|\.\w| [-+*|]=)")
+_STARTS_A_PIECE = re.compile(r"^(?!(?:else|elif|except|finally)\b.*:)\S", re.M)
+BUILT_IN = frozenset(dir(builtins))
+_NEW_OBJECTS = (ast.List, ast.Dict, ast.Set, ast.Constant, ast.ListComp, ast.DictComp, ast.Call)
 _MAX_PIECES = 100
 
 
@@ -67,7 +75,8 @@ class Statement:
         names = [node for node in nodes if isinstance(node, ast.Name)]
         used = {name.id for name in names if isinstance(name.ctx, ast.Load)}
         if not self.is_definition:
-            return frozenset(used)
+            updated = (node.target for node in nodes if isinstance(node, ast.AugAssign))
+            return frozenset(used | {name.id for name in updated if isinstance(name, ast.Name)})
         local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
         local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
         declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
@@ -78,16 +87,66 @@ class Statement:
         calls = (node for node in _in_own_scope(self.node) if isinstance(node, ast.Call))
         return any(getattr(call.func, "id", None) == name for call in calls)
 
-    @property
-    def gives_a_value(self) -> bool:
-        """A class, or a function that returns or yields something."""
-        results = (ast.Return, ast.Yield, ast.YieldFrom, ast.ClassDef)
-        return any(isinstance(node, results) for node in ast.walk(self.node))
+    @cached_property
+    def changes(self) -> frozenset[str]:
+        """The global names whose objects it may change, as `memo[0] = 0` and `xs.sort()` do.
 
-    @property
+        For a definition, those that its code changes when it is called.
+        """
+        names = set(_changed(ast.walk(self.node), by_calls=not self.is_definition))
+        declared = (node for node in ast.walk(self.node) if isinstance(node, ast.Global))
+        return frozenset(names.union(*(node.names for node in declared)) & self.reads)
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether it defines something that gives a result, or changes what it is given.
+
+        The start of a function that an explanation quotes does neither, or has `...` for a gap.
+        """
+        nodes = list(ast.walk(self.node))
+        if isinstance(self.node, ast.Assign):
+            aliases = isinstance(self.node.value, ast.Name | ast.Attribute)
+            return aliases or any(isinstance(node, ast.Lambda) for node in nodes)
+        if any(isinstance(n, ast.Expr) and getattr(n.value, "value", None) is ... for n in nodes):
+            return False
+        if not any(isinstance(node, _FUNCTIONS) for node in nodes):
+            return isinstance(self.node, ast.ClassDef)
+        results = (ast.Return, ast.Yield, ast.YieldFrom, ast.Global)
+        given = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        created = {
+            getattr(target, "id", None)
+            for node in nodes
+            if isinstance(node, ast.Assign) and isinstance(node.value, _NEW_OBJECTS)
+            for target in node.targets
+        }
+        return any(isinstance(node, results) for node in nodes) or any(
+            name in given or name not in created for name in _changed(nodes, by_calls=True)
+        )
+
+    @cached_property
     def returns(self) -> bool:
         """Whether it has a `return` or `yield` outside any function, so is part of a body."""
         return any(isinstance(node, ast.Return | ast.Yield) for node in _in_own_scope(self.node))
+
+
+def _changed(nodes: Iterable[ast.AST], *, by_calls: bool) -> Iterator[str]:
+    """The names whose objects `nodes` change. `by_calls` adds `f` and `x` for a statement `f(x)`."""
+    for node in nodes:
+        targets: list[ast.expr] = []
+        if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            targets = [node]
+        elif isinstance(node, ast.AugAssign):
+            targets = [node.target]
+        elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+            if by_calls or isinstance(call.func, ast.Attribute):
+                targets = [call.func]
+            if by_calls and getattr(call.func, "id", "") != "print":
+                targets += call.args[:1]
+        for target in targets:
+            while isinstance(target, ast.Subscript | ast.Attribute):
+                target = target.value
+            if isinstance(target, ast.Name):
+                yield target.id
 
 
 def _in_own_scope(root: ast.AST) -> Iterable[ast.AST]:
@@ -107,48 +166,73 @@ def parse(source: str) -> list[Statement] | None:
         nodes = ast.parse(source, _FILENAME).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-    lines = source.encode().split(b"\n")
-    return [Statement(node, _text_of(node, lines)) for node in nodes]
+    encoded = source.encode()
+    starts = [0, *accumulate(len(line) + 1 for line in encoded.split(b"\n"))]
+    return [Statement(node, _text_of(node, encoded, starts)) for node in nodes]
 
 
-def _text_of(node: ast.stmt, lines: list[bytes]) -> str:
+def _text_of(node: ast.stmt, source: bytes, line_starts: list[int]) -> str:
     first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    own = lines[first - 1 : node.end_lineno]
-    own[-1] = own[-1][: node.end_col_offset]
-    own[0] = own[0][node.col_offset :]
-    return b"\n".join(own).decode()
+    end = line_starts[(node.end_lineno or first) - 1] + (node.end_col_offset or 0)
+    return source[line_starts[first - 1] + node.col_offset : end].decode()
+
+
+def blanked(source: str) -> str:
+    """`source` with spaces for its comments and strings, but for each string's first character.
+
+    A string that is never closed stays as it is.
+    """
+
+    def blank(token: re.Match[str]) -> str:
+        if token.end() > len(source):
+            return token[0]
+        return ("" if token[0][0] == "#" else '"').ljust(len(token[0]))
+
+    return re.sub(PYTHON_OPAQUE, blank, source + "\n", flags=re.S)[:-1]
 
 
 def salvage(text: str) -> list[Statement]:
-    """Recover the complete definitions, imports and assignments from text that does not parse."""
-    lines = text.split("\n")
-    starts = [at for at, line in enumerate(lines) if line[:1].strip() and line[0] != "#"]
-    pieces = ["\n".join(lines[a:b]) for a, b in pairwise([*starts, len(lines)])]
+    """Recover the complete statements from text that does not parse as a whole.
+
+    These are definitions, imports and assignments, and set-up code that uses only their names.
+    """
+    bare = blanked(text)
+    cuts = [*(start.start() for start in _STARTS_A_PIECE.finditer(bare)), len(text)]
+    pieces = [bare[start:end] for start, end in pairwise(cuts)]
+    ends = _statement_ends(pieces)
     found: list[Statement] = []
+    known = set(BUILT_IN)
     at = 0
     while at < len(pieces):
-        statements, taken = _first_statement(pieces[at : at + _MAX_PIECES])
-        found += statements
-        at += taken
+        is_code = _LOOKS_LIKE_CODE.match(pieces[at])
+        statements = None
+        if (is_code or _LOOKS_LIKE_SET_UP.match(pieces[at])) and ends[at] - at <= _MAX_PIECES:
+            statements = parse(text[cuts[at] : cuts[ends[at]]])
+        for statement in statements or ():
+            if is_code or (statement.reads - statement.binds <= known and not statement.returns):
+                found.append(statement)
+                known |= statement.binds
+        at = ends[at] if statements else at + 1
     return found
 
 
-def _first_statement(pieces: list[str]) -> tuple[list[Statement], int]:
-    """Parse the first statement of `pieces`, and return it with the number of pieces it took.
+def _statement_ends(pieces: list[str]) -> list[int]:
+    """For each piece, the number of the piece after the statement that it starts.
 
-    A decorator, a bracket or a string can spread one statement over several pieces.
+    A bracket or a decorator can spread one statement over several pieces.
     """
-    if _LOOKS_LIKE_CODE.match(pieces[0]):
-        spreads = pieces[0].startswith("@") or _is_open(pieces[0])
-        for count in range(1, len(pieces) + 1 if spreads else 2):
-            if statements := parse("\n".join(pieces[:count])):
-                return statements, count
-    return [], 1
-
-
-def _is_open(piece: str) -> bool:
-    brackets = sum(map(piece.count, "([{")) > sum(map(piece.count, ")]}"))
-    return brackets or bool(piece.count('"""') % 2 or piece.count("'''") % 2)
+    ends = list(range(1, len(pieces) + 1))
+    waiting: list[tuple[int, int]] = []
+    depth = 0
+    for at, piece in enumerate(pieces):
+        waiting.append((at, depth))
+        depth += sum(map(piece.count, "([{")) - sum(map(piece.count, ")]}"))
+        while waiting and waiting[-1][1] >= depth:
+            ends[waiting.pop()[0]] = at + 1
+    for at in reversed(range(len(pieces))):
+        if pieces[at].startswith("@") and ends[at] < len(pieces):
+            ends[at] = ends[ends[at]]
+    return ends
 
 
 def parse_prompt(prompt: str) -> list[Statement]:
@@ -158,13 +242,27 @@ def parse_prompt(prompt: str) -> list[Statement]:
 
 def needed_by(names: Iterable[str], statements: list[Statement]) -> list[Statement]:
     """The statements that bind `names`, and all that those need in turn, in their own order."""
-    wanted = set(names)
-    while True:
-        chosen = [statement for statement in statements if statement.binds & wanted]
-        more = {name for statement in chosen for name in statement.reads} - wanted
-        if not more:
-            return chosen
-        wanted |= more
+    binders: dict[str, list[Statement]] = defaultdict(list)
+    for statement in statements:
+        for name in statement.binds:
+            binders[name].append(statement)
+    chosen = reachable(names, binders)
+    return [statement for statement in statements if statement in chosen]
+
+
+def reachable(names: Iterable[str], providers: Mapping[str, Sequence[Statement]]) -> set[Statement]:
+    """The statements that provide `names`, and those that provide what they use in turn."""
+    seen = set(names)
+    waiting = list(seen)
+    chosen: set[Statement] = set()
+    while waiting:
+        for statement in providers.get(waiting.pop(), ()):
+            if statement not in chosen:
+                chosen.add(statement)
+                more = (statement.reads | statement.binds if statement.is_function else statement.reads)
+                waiting += more - seen
+                seen |= more
+    return chosen
 
 
 def join(statements: Iterable[Statement]) -> str:
