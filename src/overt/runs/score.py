@@ -1,10 +1,12 @@
 """`score`: judge samples that exist already."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from overt.errors import InputError
+from overt.records import Completion
 from overt.runs.pipeline.plan import RunRequest, TaskChoice, task_choices
 from overt.runs.pipeline.score_run import score_samples
 from overt.runs.store.run import Run
@@ -12,7 +14,7 @@ from overt.settings.groups import SCORING_NAMES, arguments
 
 
 def score(
-    samples: str | os.PathLike[str] | None = None,
+    samples: str | os.PathLike[str] | Iterable[Mapping[str, Any] | Completion] | None = None,
     tasks: TaskChoice | Sequence[TaskChoice] | None = None,
     *,
     output: str | os.PathLike[str] | None = None,
@@ -22,7 +24,8 @@ def score(
     """Score samples that exist already. The same call again resumes.
 
     Args:
-        samples: Another tool's samples file, or a run folder.
+        samples: Another tool's file or folder, or a run folder. Or the rows that a file would
+            hold, such as `{"task_id": ..., "completion": ...}`, in a list or any iterable.
         tasks: The tasks whose tests judge them. Default, for a run folder: its own.
         output: The folder to write. Default: a run folder itself, else a new one under `runs/`.
         references: Score the tasks' own solutions, in place of `samples`.
@@ -30,4 +33,18 @@ def score(
     """
     layer = arguments(settings, SCORING_NAMES, "score")
     request = RunRequest(task_choices(tasks), Path(output) if output else None, [layer])
-    return score_samples(Path(samples) if samples else None, references, request)
+    return score_samples(_path_or_rows(samples), references, request)
+
+
+def _path_or_rows(samples: object) -> Path | list[object] | None:
+    if samples is None or isinstance(samples, str | os.PathLike):
+        return Path(samples) if samples else None
+    if isinstance(samples, Mapping):
+        return [samples]
+    # Iterating over a DataFrame gives the names of its columns.
+    if isinstance(samples, bytes) or not isinstance(samples, Iterable) or hasattr(samples, "iloc"):
+        raise InputError(
+            f"samples is of the type {type(samples).__name__}, which is neither a path nor rows",
+            'pass a path or a list of dicts; for a DataFrame, frame.to_dict("records")',
+        )
+    return [vars(row) if isinstance(row, Completion) else row for row in samples]

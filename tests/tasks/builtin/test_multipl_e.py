@@ -147,3 +147,12 @@ def test_a_broken_node_gives_an_error_and_no_score(overt_cli, tmp_path, monkeypa
     assert "does not work" in result.err
     assert "apt install nodejs" in result.err
     assert not (tmp_path / "run" / "summary.json").exists()
+
+
+def test_every_julia_docstring_ends_with_three_quotation_marks(data_dir):
+    task = load("multiple-jl")
+    prompts = {problem.id: task.prompt(problem) for problem in task.problems()}
+    repaired = [p.id for p in task.problems() if prompts[p.id] != p.data["prompt"]]
+    assert len(repaired) == 25
+    assert not [id for id, prompt in prompts.items() if '""""\n' in prompt]
+    assert len(task.broken_references) == 3

@@ -5,18 +5,25 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from overt.errors import InputError
-from overt.files import AnyPath, read_json_records
+from overt.files import AnyPath
+from overt.reasoning import set_apart
 from overt.records import Completion, Problem
-from overt.runs.formats.rows import Records, Sample, read_rows
+from overt.runs.formats.layouts import Records, records_in
+from overt.runs.formats.rows import read_rows
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")
 
+ROWS = "the list of rows"
+"""Stands for the file's name when samples are given in Python."""
+
 
 def read_samples(
-    path: AnyPath,
+    source: AnyPath | list[object],
     tasks: Sequence[Task],
     chat: bool,
     warn: Callable[[str], object] = logger.warning,
@@ -25,22 +32,26 @@ def read_samples(
 ) -> Iterator[Completion]:
     """Yield each sample for every task that has its problem, numbered in the file's order.
 
+    `source` is a file, a folder of samples, or the values that a file would hold.
     With `chat`, the texts are chat replies. In a file without ids, `first` is the index of the
     first list's problem. Unknown ids are reported together, after the last sample.
     """
-    label = os.fspath(path)
+    records: Iterator[tuple[str, object]]
+    if isinstance(source, list):
+        label, records = ROWS, ((f"row {n}", row) for n, row in enumerate(source, 1))
+    else:
+        label, records = os.fspath(source), iter(records_in(Path(source)))
     counts: Counter[tuple[str, str]] = Counter()
-    records = read_json_records(path)
     head = list(itertools.islice(records, 1))
     rows = itertools.chain(head, records)
     if head and isinstance(head[0][1], list):
         matchers = [_ProblemMatcher(task, label, first) for task in tasks]
         samples = _read_lists(rows, label, matchers, chat, warn)
     else:
-        samples = read_rows(rows, label, tasks, chat)
-    for task, problem, text, form in samples:
-        key = (task.name, problem.id)
-        yield Completion(*key, counts[key], text, form=form)
+        samples = read_rows(rows, label, tasks, chat, warn)
+    for sample in samples:
+        key = (sample.task, sample.problem_id)
+        yield replace(sample, sample=counts[key])
         counts[key] += 1
     if not counts:
         raise InputError(f"{label} holds no samples", "check that this is the right file")
@@ -107,21 +118,22 @@ def _read_lists(
     matchers: Sequence[_ProblemMatcher],
     chat: bool,
     warn: Callable[[str], object],
-) -> Iterator[Sample]:
+) -> Iterator[Completion]:
     """Yield the samples of bigcode's `generations.json`, once for each matcher's task."""
-    for number, (line, texts) in enumerate(records, 1):
+    for number, (where, texts) in enumerate(records, 1):
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise InputError(
-                f"{label}, line {line}: item {number} is not a list of texts",
+                f"{label}, {where}: item {number} is not a list of texts",
                 'write a list for each problem, as in [["def f(): ..."], ["def g(): ..."]]',
             )
         for matcher in matchers:
             task, problem = matcher.task, matcher.next_problem(texts)
             for text in texts:
                 if chat:
-                    yield task, problem, text, "reply"
+                    yield set_apart(Completion(task.name, problem.id, 0, text, form="reply"))
                 else:
-                    yield task, problem, *task.from_bigcode(problem, text)
+                    code, form = task.from_bigcode(problem, text)
+                    yield Completion(task.name, problem.id, 0, code, form=form)
     for matcher in matchers:
         if notice := matcher.notice():
             warn(notice)

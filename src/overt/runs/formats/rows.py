@@ -1,71 +1,115 @@
 """Reads samples stored as rows with a problem id, as human-eval and EvalPlus write them."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias, get_args
 
 from overt.errors import InputError
-from overt.records import Form, Problem
+from overt.reasoning import set_apart
+from overt.records import Completion, Form, Problem
+from overt.runs.formats.forms import real_form
+from overt.runs.formats.layouts import ID_FIELDS, Records, plain_rows
 from overt.settings.layers import show
 from overt.tasks.task import Task
 
-Records: TypeAlias = Iterable[tuple[int, Any]]
-"""JSON values, each with the line on which it starts."""
-Sample: TypeAlias = tuple[Task, Problem, str, Form]
+Row: TypeAlias = Mapping[str, Any]
 
-_ID_FIELDS = ("task_id", "problem_id", "name", "id")
-_REPLY_FIELDS = ("response", "responses")
+_REPLY_FIELDS = ("response", "responses", "output_list")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _CODE_FIELDS: dict[str, Form] = {
     "solution": "solution",
     "completion": "completion",
     "completions": "completion",
+    "code_list": "solution",
 }
 _EXAMPLE = 'write each sample as {"task_id": "HumanEval/0", "completion": "    return 1"}'
 _IDS_NAMED = 10
 
 
-def read_rows(records: Records, label: str, tasks: Sequence[Task], chat: bool) -> Iterator[Sample]:
-    """The samples of `records`. Raises at the end if any id belongs to no task."""
-    unknown: dict[str, int] = {}
-    for line, row in _rows(records):
-        place = f"{label}, line {line}"
-        if not isinstance(row, dict):
+def read_rows(
+    records: Records, label: str, tasks: Sequence[Task], chat: bool, warn: Callable[[str], object]
+) -> Iterator[Completion]:
+    """The samples of `records`, all numbered 0. Raises at the end if any id belongs to no task."""
+    unknown: dict[str, str] = {}
+    notices: dict[str, None] = {}
+    for where, row in plain_rows(records):
+        place = f"{label}, {where}"
+        if not isinstance(row, Mapping):
             raise InputError(f"{place}: {show(row)[:40]} is not a JSON object", _EXAMPLE)
         problem_id = _problem_id(row, place)
         texts, form = _texts(row, chat, place)
-        named = [task for task in tasks if task.name == row.get("task")]
-        owners = _owners(problem_id, named or tasks, place)
+        owners = _owners(problem_id, _tasks_for(row, tasks, place), place)
         if not owners:
-            unknown.setdefault(problem_id, line)
-        yield from ((task, problem, text, form) for task, problem in owners for text in texts)
+            unknown.setdefault(problem_id, where)
+        prompt = row.get("prompt")
+        for task, problem in owners:
+            for text, reasoning in zip(texts, _reasonings(row, len(texts), place), strict=True):
+                real = (
+                    form
+                    if "form" in row
+                    else real_form(task, problem, text, form, notices.setdefault)
+                )
+                sample = Completion(task.name, problem.id, 0, text, form=real, reasoning=reasoning)
+                if form == "reply":
+                    sample = set_apart(sample, prompt if isinstance(prompt, str) else "")
+                yield sample
     if unknown:
         raise _unknown_ids(unknown, label, tasks)
+    for notice in notices:
+        warn(f"{label} {notice}")
 
 
-def _rows(records: Records) -> Records:
-    """Yield the rows, unpacking EvalPlus's results: one object with the rows under `eval`."""
-    for line, record in records:
-        results = record.get("eval") if isinstance(record, dict) and "hash" in record else None
-        if isinstance(results, dict) and all(isinstance(rows, list) for rows in results.values()):
-            yield from ((line, row) for rows in results.values() for row in rows)
-        else:
-            yield line, record
+def _tasks_for(row: Row, tasks: Sequence[Task], place: str) -> Sequence[Task]:
+    """The tasks that a row may be for. MultiPL-E's ids are the same in all its languages."""
+    if named := [task for task in tasks if task.name == row.get("task")]:
+        return named
+    if "completions" not in row or not isinstance(row.get("language"), str):
+        return tasks
+    language = row["language"].rpartition(".")[2].lower()  # Go's is "go_test.go".
+    fitting = [
+        task
+        for task in tasks
+        if not task.name.startswith("multiple-")
+        or language in (task.name.rpartition("-")[2], task.language)
+    ]
+    if not fitting:
+        raise InputError(
+            f"{place}: the language is {show(row['language'])[:40]}, not {tasks[0].language}",
+            "pass --tasks with the MultiPL-E task of that language",
+        )
+    return fitting
 
 
-def _problem_id(row: dict[str, Any], place: str) -> str:
-    field = _first_field(row, _ID_FIELDS)
+def _reasonings(row: Row, count: int, place: str) -> list[str | None]:
+    """The reasoning that a row holds apart from each of its `count` texts."""
+    field = next((f for f in _REASONING_FIELDS if isinstance(row.get(f), str | list)), None)
+    if field is None:
+        return [None] * count
+    given = row[field] if isinstance(row[field], list) else [row[field]] * count
+    if len(given) != count:
+        raise InputError(
+            f"{place}: {field} has {len(given)} items for {count} samples",
+            "give one for each sample, or one text",
+        )
+    return [text if isinstance(text, str) and text else None for text in given]
+
+
+def _problem_id(row: Row, place: str) -> str:
+    field = _first_field(row, ID_FIELDS)
     if field is None:
         raise InputError(f"{place}: there is no task_id among {_fields(row)}", _EXAMPLE)
     given = row[field]
     # A table that went through pandas may hold its whole numbers as floats.
     if isinstance(given, float) and given.is_integer():
         given = int(given)
-    if isinstance(given, bool) or not isinstance(given, str | int):
+    if isinstance(given, bool) or not isinstance(given, str | Integral):
         raise InputError(f"{place}: {field} is {show(given)[:40]}, which is no id", _EXAMPLE)
     return str(given)
 
 
-def _texts(row: dict[str, Any], chat: bool, place: str) -> tuple[list[str], Form]:
+def _texts(row: Row, chat: bool, place: str) -> tuple[list[str], Form]:
     """A row's texts and their form. A field that holds a list gives several samples."""
     forms: dict[str, Form] = dict(_CODE_FIELDS)
     if row.get("form") in get_args(Form):
@@ -74,8 +118,12 @@ def _texts(row: dict[str, Any], chat: bool, place: str) -> tuple[list[str], Form
         forms = dict.fromkeys([*_REPLY_FIELDS, *forms], "reply")
     field = _first_field(row, forms)
     if field is None:
+        # A server gives no content for a reply that ran out while it was still reasoning.
+        reasoned = any(row.get(f) and isinstance(row[f], str) for f in _REASONING_FIELDS)
+        if chat and forms.keys() & row.keys() and reasoned:
+            return [""], "reply"
         raise _no_text(row, forms, place)
-    texts = row[field] if isinstance(row[field], list) else [row[field]]
+    texts = list(row[field]) if isinstance(row[field], list | tuple) else [row[field]]
     if not all(isinstance(text, str) for text in texts):
         raise InputError(
             f"{place}: {field} is {show(row[field])[:40]}, which is not text", _EXAMPLE
@@ -83,7 +131,7 @@ def _texts(row: dict[str, Any], chat: bool, place: str) -> tuple[list[str], Form
     return texts, forms[field]
 
 
-def _no_text(row: dict[str, Any], fields: Iterable[str], place: str) -> InputError:
+def _no_text(row: Row, fields: Iterable[str], place: str) -> InputError:
     if null := next((field for field in fields if field in row), None):
         return InputError(
             f"{place}: {null} is null",
@@ -118,8 +166,8 @@ def _family(task: Task, problem: Problem) -> str:
     return (letters[0] if letters else task.benchmark or task.name).casefold()
 
 
-def _unknown_ids(lines: dict[str, int], label: str, tasks: Sequence[Task]) -> InputError:
-    named = [f"{show(given)[:60]} (line {line})" for given, line in lines.items()][:_IDS_NAMED]
+def _unknown_ids(lines: dict[str, str], label: str, tasks: Sequence[Task]) -> InputError:
+    named = [f"{show(given)[:60]} ({where})" for given, where in lines.items()][:_IDS_NAMED]
     rest = f", and {len(lines) - len(named)} more" if len(lines) > len(named) else ""
     count = "an id that is" if len(lines) == 1 else f"{len(lines)} ids that are"
     fix = f"remove those rows, or check --tasks; its ids look like {tasks[0].problems()[0].id}"
@@ -135,9 +183,14 @@ def _unknown_ids(lines: dict[str, int], label: str, tasks: Sequence[Task]) -> In
     return InputError(f"{label} has {count} not in {names}: {', '.join(named)}{rest}", fix)
 
 
-def _first_field(row: dict[str, Any], fields: Iterable[str]) -> str | None:
-    return next((field for field in fields if row.get(field) is not None), None)
+def _first_field(row: Row, fields: Iterable[str]) -> str | None:
+    return next((field for field in fields if not _is_null(row.get(field))), None)
 
 
-def _fields(row: dict[str, Any]) -> str:
-    return f"its fields ({', '.join(list(row)[:12]) or 'none'})"
+def _is_null(value: object) -> bool:
+    """pandas writes NaN for a cell without a value."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _fields(row: Row) -> str:
+    return f"its fields ({', '.join(map(str, list(row)[:12])) or 'none'})"

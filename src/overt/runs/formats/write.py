@@ -1,6 +1,5 @@
 """A run's samples in the formats of human-eval, EvalPlus and bigcode-evaluation-harness."""
 
-import ast
 import json
 import logging
 from collections.abc import Callable, Iterator
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterator
 from overt.errors import InputError
 from overt.records import Completion, Problem
 from overt.runs.store.run import Run
+from overt.tasks.extraction.python_source import parse
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")
@@ -23,14 +23,14 @@ def human_eval_lines(run: Run, task: Task) -> Iterator[str]:
     for problem, samples in _samples(run, task):
         for sample in samples:
             code = task.code(problem, sample.text, sample.form)
-            yield _line(task_id=problem.id, completion=_after(task.context(problem), code))
+            yield _line(sample, completion=_after(task.context(problem), code))
 
 
 def evalplus_lines(run: Run, task: Task) -> Iterator[str]:
     """JSON Lines in which `solution` is the whole program."""
     for problem, samples in _samples(run, task):
         for sample in samples:
-            yield _line(task_id=problem.id, solution=task.code(problem, sample.text, sample.form))
+            yield _line(sample, solution=task.code(problem, sample.text, sample.form))
 
 
 def bigcode_lines(run: Run, task: Task) -> Iterator[str]:
@@ -82,16 +82,9 @@ def _after(prompt: str, code: str) -> str:
     if code.lstrip().startswith(prompt.lstrip()):
         return code.lstrip()[len(prompt.lstrip()) :]
     # A whole program defines the prompt's function again, once that has a body.
-    return ("\n" if _parses(prompt) else "\n    pass\n") + code
+    return ("\n" if parse(prompt) is not None else "\n    pass\n") + code
 
 
-def _parses(source: str) -> bool:
-    try:
-        ast.parse(source)
-    except SyntaxError:
-        return False
-    return True
-
-
-def _line(**row: str) -> str:
-    return json.dumps(row) + "\n"
+def _line(sample: Completion, **code: str) -> str:
+    reasoning = {} if sample.reasoning is None else {"reasoning": sample.reasoning}
+    return json.dumps({"task_id": sample.problem_id, **code, **reasoning}) + "\n"

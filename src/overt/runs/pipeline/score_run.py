@@ -7,19 +7,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from overt.errors import InputError, some_of
+from overt.runs.formats.layouts import sample_files
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
-from overt.runs.pipeline.sources import SampleSource, file_source, reference_source, run_source
+from overt.runs.pipeline.sources import (
+    SampleSource,
+    collection_source,
+    file_source,
+    reference_source,
+    run_source,
+)
 from overt.runs.pipeline.start import begin, open_scorer, with_scorer
 from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
 from overt.runs.store.resume import with_tasks
-from overt.runs.store.run import Run
+from overt.runs.store.run import RECORD, Run
 from overt.runs.store.writer import open_run
 
 log = logging.getLogger(__name__)
 
 
-def score_samples(samples: Path | None, references: bool, request: RunRequest) -> Run:
+def score_samples(
+    samples: Path | list[object] | None, references: bool, request: RunRequest
+) -> Run:
     if references == (samples is not None):
         raise InputError(
             "both a samples file and --references were given" if references else "nothing to score",
@@ -27,12 +36,18 @@ def score_samples(samples: Path | None, references: bool, request: RunRequest) -
         )
     if samples is None:
         return score_source(reference_source(request.resolve()), request)
+    if isinstance(samples, list) or _is_other_tools_folder(samples):
+        return score_source(collection_source(samples, request.resolve()), request)
     if not samples.is_dir():
         return score_source(file_source(samples, request.resolve()), request)
     run = Run(samples)
     if request.output is None or request.output.resolve() == samples.resolve():
         return _score_in_place(samples, request)
     return score_source(run_source(run, request), request)
+
+
+def _is_other_tools_folder(path: Path) -> bool:
+    return path.is_dir() and not (path / RECORD).exists() and bool(sample_files(path))
 
 
 def score_source(source: SampleSource, request: RunRequest) -> Run:

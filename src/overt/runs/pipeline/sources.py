@@ -1,6 +1,7 @@
 """Where the samples that `score` judges come from: a file, a run, or the benchmark itself."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from overt.errors import InputError
 from overt.files import file_error
 from overt.records import Completion, RenderedPrompt
 from overt.run_record import RunRecord
-from overt.runs.formats.read import read_samples
+from overt.runs.formats.read import ROWS, read_samples
 from overt.runs.pipeline.plan import RunRequest, blank_record
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.stored_tasks import resolve_stored, task_of, with_history
@@ -38,6 +39,18 @@ def file_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSource:
     warn_once = cache(log.warning)
     read = partial(read_samples, path, [each.task for each in tasks], tasks[0].chat, warn_once)
     return SampleSource(_record_of(path, path), tasks, read)
+
+
+def collection_source(samples: Path | list[object], tasks: Sequence[ResolvedTask]) -> SampleSource:
+    """Another tool's folder, or rows given in Python. The samples that they hold identify them."""
+    warn_once = cache(log.warning)
+    read = partial(read_samples, samples, [each.task for each in tasks], tasks[0].chat, warn_once)
+    digest = hashlib.sha256()
+    for sample in read():
+        digest.update(json.dumps([sample.problem_id, sample.text, sample.reasoning]).encode())
+    name = str(samples.resolve()) if isinstance(samples, Path) else ROWS
+    known = {"samples_file": name, "samples_sha256": digest.hexdigest()}
+    return SampleSource(blank_record("score").model_copy(update=known), tasks, read)
 
 
 def reference_source(tasks: Sequence[ResolvedTask]) -> SampleSource:

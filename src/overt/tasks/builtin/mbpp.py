@@ -20,7 +20,11 @@ class Mbpp(PinnedTask):
     """Problem 123's reference needs about 4 s, so with 3 s the processor would decide."""
     data = DataFile(
         "mbpp/mbpp.jsonl",
-        github("google-research/google-research", "master", "mbpp/mbpp.jsonl"),
+        github(
+            "google-research/google-research",
+            "f82046ba5aabbbb427dbfd38a254d26bff08b533",
+            "mbpp/mbpp.jsonl",
+        ),
         "ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f",
     )
 

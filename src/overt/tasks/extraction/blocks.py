@@ -6,16 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
+from overt.reasoning import split_reasoning
 from overt.tasks.extraction.other_source import PYTHON_OPAQUE, SYNTAX
 
-_THINK = r"(?:seed:)?(?:think|thinking|thought|reasoning)"
-_OPENS_REASONING = re.compile(
-    rf"(?:\A\s*|^)(?:<{_THINK}>|\[THINK\]|◁think▷|<\|channel\|>analysis)", re.M
-)
-# A tag directly before a closing quote is only being mentioned, so it does not end the reasoning.
-_ENDS_REASONING = re.compile(
-    rf"(?:</{_THINK}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>)(?!['\"](?!['\"])|`(?!`))"
-)
 _END_TOKEN = re.compile(r"(?:<\|\w{1,20}\|>|</s>|<end_of_turn>)\s*\Z")
 
 _OPENING = re.compile(
@@ -54,7 +47,18 @@ _ALIASES = (
     {"elixir", "ex", "exs"},
     {"d", "dlang"},
 )
-_STRINGS_SPAN_LINES = {"bash", "elixir", "julia", "ocaml", "perl", "php", "r", "racket", "ruby", "rust"}
+_STRINGS_SPAN_LINES = {
+    "bash",
+    "elixir",
+    "julia",
+    "ocaml",
+    "perl",
+    "php",
+    "r",
+    "racket",
+    "ruby",
+    "rust",
+}
 
 
 @dataclass(frozen=True)
@@ -71,13 +75,7 @@ class Block:
 def without_reasoning(reply: str) -> str:
     """Remove the model's reasoning and any final end token. Unclosed reasoning runs to the end."""
     text = reply.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
-    opening, end = _OPENS_REASONING.search(text), _ENDS_REASONING.search(text)
-    # A chat template may have opened the reasoning before the reply starts.
-    if end and (opening is None or end.start() < opening.start()):
-        text = text[end.end() :]
-    first, *after_openings = _OPENS_REASONING.split(text)
-    answers = ("".join(_ENDS_REASONING.split(part, maxsplit=1)[1:]) for part in after_openings)
-    return _END_TOKEN.sub("", first + "".join(answers))
+    return _END_TOKEN.sub("", split_reasoning(text).answer)
 
 
 def split_blocks(reply: str, language: str) -> list[Block]:

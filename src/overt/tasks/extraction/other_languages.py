@@ -78,7 +78,9 @@ def _is_complete(definition: list[Piece], syntax: Syntax) -> bool:
     return "\n" in bare.strip() or bool(re.search(r"=|\bend\b|\)\)|\bdo:", bare))
 
 
-def _borrow(answer: _Source, given: _Source, others: list[_Source], syntax: Syntax, name: str) -> None:
+def _borrow(
+    answer: _Source, given: _Source, others: list[_Source], syntax: Syntax, name: str
+) -> None:
     """Add to `answer` the functions, types, variables and imports that it uses from `others`."""
     offers: dict[str, tuple[int, list[Piece]]] = {}
     order: list[Piece] = []
@@ -124,6 +126,23 @@ def _borrow(answer: _Source, given: _Source, others: list[_Source], syntax: Synt
 
 def _words(code: str) -> list[str]:
     return re.findall(r"\w+", code)
+
+
+def is_whole_program(code: str, language: str, context: str) -> bool | None:
+    """Whether `code` defines the function that `context` leaves open, or is only a body for it.
+
+    None if it is neither, or `context` leaves no function open.
+    """
+    syntax = SYNTAX[language]
+    members = _parse(context, syntax, None).members
+    name = members[-1].named(syntax.function) if members else None
+    if name is None:
+        return None
+    if code.lstrip("\n")[:1].isspace() and name not in code:
+        return False
+    own = _parse(code, syntax, name).members if not code.lstrip("\n")[:1].isspace() else []
+    defined = any(piece.named(syntax.function) == name for piece in own)
+    return True if defined and open_braces(code, syntax) >= 0 else None
 
 
 def go_imports(packages: Iterable[str], code: str) -> str:

@@ -44,7 +44,9 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
     read = {block: statements_of(block) for block in blocks}
     ranked = candidates(blocks, "python")
     attempt = re.compile(rf"^[ \t]*+def +{re.escape(entry_point)}\b", re.M)
-    defining = {block: found for block in ranked if (found := _definitions(read[block], entry_point))}
+    defining = {
+        block: found for block in ranked if (found := _definitions(read[block], entry_point))
+    }
     broken = [
         block
         for block in ranked

@@ -6,7 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from overt.tasks.extraction.blocks import Block
-from overt.tasks.extraction.python_source import BUILT_IN, Statement, needed_by, parse, reachable, salvage
+from overt.tasks.extraction.python_source import (
+    BUILT_IN,
+    Statement,
+    needed_by,
+    parse,
+    reachable,
+    salvage,
+)
 
 _DEMO_NAMES = frozenset({"print", "input", "exit", "quit", "unittest", "doctest", "pytest"})
 _INTERPRETER_SETTINGS = ("sys.setrecursionlimit(", "sys.set_int_max_str_digits(", "getcontext().")
@@ -59,7 +66,9 @@ def with_corrected_helpers(
 ) -> list[Statement]:
     """Replace each helper that a later block writes again in full, with the same parameters."""
     rewritten = {
-        _signature(s): s for s in later if s.is_function and entry_point not in s.binds and s.is_complete
+        _signature(s): s
+        for s in later
+        if s.is_function and entry_point not in s.binds and s.is_complete
     }
     return [rewritten.get(_signature(s), s) if s.is_function else s for s in answer]
 
@@ -99,7 +108,7 @@ def borrowed(
                 continue
             if statement.is_stub or (is_later and _is_quoted(statement, lines)):
                 continue
-            if (not entry_point and _is_script_code(statement)):
+            if not entry_point and _is_script_code(statement):
                 continue
             offered.append(statement)
             for name in statement.binds - bound - statement.changes:
@@ -115,7 +124,10 @@ def borrowed(
                 exists = providers[name] or (is_later and name in own)
                 if name in created or (exists and not stands_alone):
                     providers[name].append(statement)
-            if statement.text.startswith(_INTERPRETER_SETTINGS) or "import *" in statement.text[-9:]:
+            if (
+                statement.text.startswith(_INTERPRETER_SETTINGS)
+                or "import *" in statement.text[-9:]
+            ):
                 providers[""].append(statement)
     names = {"", entry_point, *wanted}.union(*(s.reads for s in answer))
     chosen = reachable(names, providers)

@@ -259,7 +259,9 @@ def reachable(names: Iterable[str], providers: Mapping[str, Sequence[Statement]]
         for statement in providers.get(waiting.pop(), ()):
             if statement not in chosen:
                 chosen.add(statement)
-                more = (statement.reads | statement.binds if statement.is_function else statement.reads)
+                more = (
+                    statement.reads | statement.binds if statement.is_function else statement.reads
+                )
                 waiting += more - seen
                 seen |= more
     return chosen

@@ -32,7 +32,6 @@ FAULTS: dict[str, tuple[tuple[str, str], ...]] = {
     "java": ((r"^HumanEval_136_", _OTHER_RESULT),),
     "javascript": (_BARE_LINE_BREAK, _BARE_QUOTES, (r"^mbpp_237_", "the tests do not parse")),
     "julia": (
-        (r'""""\nfunction', "the docstring ends with a fourth quotation mark"),
         (r"^HumanEval_(87|92)_", _OTHER_ARGUMENT),
         (r"^HumanEval_95_", "the signature does not parse"),
     ),

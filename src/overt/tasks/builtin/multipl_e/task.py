@@ -30,6 +30,7 @@ class MultiPLE(PinnedTask):
         translation = TRANSLATIONS[key]
         self.name = f"{prefix}-{key}"
         self.description = f"{title} in {translation.title}"
+        self.version = 2 if key == "jl" else 1
         self.data = data_file(subset)
         self.language = translation.language
         self._language_title = translation.title
@@ -47,8 +48,13 @@ class MultiPLE(PinnedTask):
         }
 
     def prompt(self, problem: Problem) -> str:
+        """The file's prompt, without the faults that MultiPL-E 2.1 does not have."""
+        prompt = str(problem.data["prompt"])
+        if self.language == "julia":
+            # A docstring that ends in a string does not parse, unless it closes on the next line.
+            return prompt.replace('""""\nfunction', '"\n"""\nfunction')
         # The C# file has each signature inside the comment above it, so that nothing compiles.
-        return str(problem.data["prompt"]).replace("//     public static", "public static")
+        return prompt.replace("//     public static", "public static")
 
     def entry_point(self, problem: Problem) -> str | None:
         """In Python, the function that the tests check."""

@@ -1,0 +1,141 @@
+"""Turns other tools' logs and folders into plain rows of samples."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from overt.errors import InputError
+from overt.files import file_error, read_json_records, read_text
+
+Records: TypeAlias = Iterable[tuple[str, Any]]
+"""JSON values, each with the place where it starts, such as "line 4"."""
+
+ID_FIELDS = ("task_id", "problem_id", "question_id", "name", "id")
+
+_MULTIPL_E_FILE = re.compile(r"[^.]*_\d+[^.]*\.json(?:\.gz)?")
+
+
+def sample_files(folder: Path) -> list[Path]:
+    """The files of an EvalPlus folder (`HumanEval_0/0.py`) or of a MultiPL-E folder, in order."""
+    try:
+        programs = [p for p in folder.glob("[!.]*/*.py") if p.stem.isdigit()]
+        files = programs or [p for p in folder.iterdir() if _MULTIPL_E_FILE.fullmatch(p.name)]
+    except OSError as error:
+        raise file_error("read", str(folder), error) from None
+    return sorted(files, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), str(p)))
+
+
+def records_in(path: Path) -> Records:
+    """The JSON values of a file, or the samples of a folder."""
+    if path.suffix == ".eval" and path.is_file():
+        raise InputError(
+            f"{path} is one of Inspect's archives, and Overt reads its JSON logs",
+            "convert it with: inspect log convert --to json --output-dir logs FILE",
+        )
+    if not path.is_dir():
+        yield from ((f"line {line}", value) for line, value in read_json_records(path))
+        return
+    for file in sample_files(path):
+        where = str(file.relative_to(path))
+        if file.suffix == ".py":
+            yield (
+                where,
+                {"task_id": file.parent.name.replace("_", "/"), "solution": read_text(file)},
+            )
+        else:
+            yield from ((where, value) for _, value in read_json_records(file))
+
+
+def plain_rows(records: Records) -> Records:
+    """Yield a row for each problem in the records that hold several, and other records as they are."""
+    first_filter = None
+    for where, record in records:
+        if not isinstance(record, Mapping):
+            yield where, record
+        elif isinstance(record.get("doc"), Mapping) and record.keys() & {"resps", "filtered_resps"}:
+            # The harness logs the same replies once for each of a task's filters.
+            first_filter = first_filter or record.get("filter")
+            if record.get("filter") == first_filter:
+                yield where, _lm_eval_row(record)
+        elif isinstance(record.get("eval"), Mapping) and isinstance(record.get("samples"), list):
+            for number, sample in enumerate(record["samples"], 1):
+                yield (
+                    f"sample {number}",
+                    _inspect_row(sample) if isinstance(sample, dict) else sample,
+                )
+        elif _holds_lists(record.get("eval"), dict):  # EvalPlus's results
+            yield from ((where, row) for rows in record["eval"].values() for row in rows)
+        elif _holds_lists(by_id := record.get("raw_generations", record), str):  # CRUXEval
+            yield from ((where, {"task_id": id, "solution": texts}) for id, texts in by_id.items())
+        else:
+            yield where, record
+
+
+def _holds_lists(value: object, item: type) -> bool:
+    """Whether `value` maps problem ids to lists of `item`."""
+    if not isinstance(value, Mapping) or not value or value.keys() & ID_FIELDS:
+        return False
+    return all(
+        isinstance(items, list) and all(isinstance(each, item) for each in items)
+        for items in value.values()
+    )
+
+
+def _lm_eval_row(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A row of lm-evaluation-harness's `--log_samples`. Its filters build whole programs."""
+    ids = (record["doc"][field] for field in ID_FIELDS if field in record["doc"])
+    prompt = _at(record, "arguments", "gen_args_0", "arg_0")
+    prompt = prompt if isinstance(prompt, str) else ""
+    replies = [_with_prefill(reply, prompt) for reply in _flat(record.get("resps"))]
+    return {
+        "task_id": next(ids, record.get("doc_id")),
+        "responses": replies or None,
+        "solution": list(_flat(record.get("filtered_resps"))) or None,
+        "prompt": prompt,
+    }
+
+
+def _with_prefill(reply: Any, prompt: str) -> Any:
+    """Put back the start of a code block that the prompt opened for the reply to continue."""
+    _, fence, opened = prompt.rpartition("```")
+    if not (isinstance(reply, str) and fence and opened[:1].isalpha()):
+        return reply
+    return reply if reply.partition("```")[2][:1].isalpha() else fence + opened + reply
+
+
+def _inspect_row(sample: dict[str, Any]) -> dict[str, Any]:
+    """A sample of an Inspect log: one epoch of a problem, with a reply for each choice."""
+
+    def text(content: Any, kind: str) -> str:
+        parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+        shown = (p for p in parts if _at(p, "type") == kind and not _at(p, "redacted"))
+        texts = (str(part.get(kind) or "") for part in shown)
+        return "\n".join(map(resolved, texts))
+
+    def resolved(value: str) -> str:
+        key = value.removeprefix("attachment://")
+        return str(_at(sample, "attachments", key) or value) if key != value else value
+
+    contents = [
+        _at(choice, "message", "content") for choice in _flat(_at(sample, "output", "choices"))
+    ]
+    return {
+        "task_id": sample.get("id"),
+        "responses": [text(content, "text") for content in contents] or None,
+        "reasoning": [text(content, "reasoning") for content in contents],
+    }
+
+
+def _flat(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _flat(item)
+    elif value is not None:
+        yield value
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
