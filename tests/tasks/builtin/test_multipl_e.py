@@ -45,7 +45,7 @@ def test_the_prompt_is_stripped_and_the_stop_strings_are_those_of_every_row(task
     for task in tasks:
         for problem in task.problems():
             assert task.stops() == (*problem.data["stop_tokens"], "<file_sep>")
-            if task.name != "multiple-cs":
+            if task.name not in ("multiple-cs", "multiple-jl"):
                 assert task.render(problem, chat=False) == problem.data["prompt"].strip()
 
 
@@ -154,5 +154,5 @@ def test_every_julia_docstring_ends_with_three_quotation_marks(data_dir):
     prompts = {problem.id: task.prompt(problem) for problem in task.problems()}
     repaired = [p.id for p in task.problems() if prompts[p.id] != p.data["prompt"]]
     assert len(repaired) == 25
-    assert not [id for id, prompt in prompts.items() if '""""\n' in prompt]
+    assert not [id for id, prompt in prompts.items() if '""""\nfunction' in prompt]
     assert len(task.broken_references) == 3

@@ -37,7 +37,7 @@ FIB_REPLIES = {
     "set-up by a call": blocks("T = {}\ndef init():\n    T[10] = 55\ninit()", TABLE),
     "set-up by a library": blocks("import heapq\nT = [0] * 10\nheapq.heappush(T, 55)", TABLE),
     "attribute": blocks(MEMO.replace("memo", "fib.memo") + "\nfib.memo = {0: 0, 1: 1}"),
-    "set-up without fences": f"Use this.\nmemo = {{}}\nmemo[0] = 0\nmemo[1] = 1\n{MEMO}\nThat is it.",
+    "set-up without fences": f"Use this.\nmemo = {{}}\nmemo[0] = 0\nmemo[1] = 1\n{MEMO}\nDone.",
     "a draft's set-up": blocks(
         f"memo = {{}}\nmemo[1] = 9\n{MEMO}", f"memo = {{0: 0, 1: 1}}\n{MEMO}"
     ),

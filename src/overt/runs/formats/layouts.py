@@ -48,7 +48,7 @@ def records_in(path: Path) -> Records:
 
 
 def plain_rows(records: Records) -> Records:
-    """Yield a row for each problem in the records that hold several, and other records as they are."""
+    """Unpack the records of other tools into rows, and yield the rest as they are."""
     first_filter = None
     for where, record in records:
         if not isinstance(record, Mapping):

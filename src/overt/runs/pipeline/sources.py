@@ -16,6 +16,7 @@ from overt.runs.formats.read import ROWS, read_samples
 from overt.runs.pipeline.plan import RunRequest, blank_record
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.stored_tasks import resolve_stored, task_of, with_history
+from overt.runs.store.replies import StoredReplies
 from overt.runs.store.run import COMPLETIONS, Run
 from overt.settings.layers import Entry
 from overt.tasks.task import Task
@@ -77,9 +78,11 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
         if name != origin[name] or sha256 != stored.tasks[name].data_sha256
     }
 
+    replies = StoredReplies(stored, run.prompts())
+
     def completions() -> Iterator[Completion]:
         for task in (each.task for each in tasks):
-            own = (c for c in run.completions() if c.task == origin[task.name])
+            own = (replies.apart(c) for c in run.completions() if c.task == origin[task.name])
             author = authors.get(task.name)
             yield from _carried_over(own, author, task) if author else own
 

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 
 from overt.reasoning import split_reasoning
@@ -72,6 +72,7 @@ class Block:
     """False if the reply seems to have been cut off inside the block."""
 
 
+@lru_cache(maxsize=1)  # Several steps ask for the same reply.
 def without_reasoning(reply: str) -> str:
     """Remove the model's reasoning and any final end token. Unclosed reasoning runs to the end."""
     text = reply.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
@@ -204,10 +205,8 @@ def candidates(blocks: list[Block], language: str) -> list[Block]:
     Closed blocks come before one that was cut off, and those before unfenced text. Among equals
     the last comes first, because a model that writes two versions means the second.
     """
-    return sorted(
-        reversed(blocks),
-        key=lambda block: (block.tag is None, not may_be_in(block, language), not block.closed),
-    )
+    rising = sorted(blocks, key=lambda b: (b.tag is not None, may_be_in(b, language), b.closed))
+    return rising[::-1]
 
 
 def tagged_first(ranked: list[Block], language: str) -> list[Block]:

@@ -14,7 +14,8 @@ _TRIPLE = r'"""(?:\\.?|[^"\\]++|"(?!""))*+(?:"""|\Z)'
 _TEMPLATE = r"`[^`]*+`(?!``)"
 _RAW = r'\bR"\(.*?(?:\)"|\Z)|\br#".*?(?:"#|\Z)|@"[^"]*+"'
 _SLASHES = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
-_C = rf"{_SLASHES}|{_RAW}|{_TRIPLE}|{_DOUBLE}|'(?:\\[^\n]{{1,9}}?|[^'\\\n])'|{_TEMPLATE}"
+_GO = rf"{_SLASHES}|{_DOUBLE}|'(?:\\[^\n]{{1,9}}?|[^'\\\n])'|{_TEMPLATE}"
+_C = rf"{_RAW}|{_TRIPLE}|{_GO}"
 _HEREDOC = r"<<[<~-]?['\"]?(?P<word>[A-Z]{3,20})\b['\"]?;?\n.*?(?:\n[ \t]*+(?P=word)\b|\Z)"
 _EMBEDDED_DOC = r"(?<![^\n])=(?:begin|pod|head1)\b.*?(?:\n=(?:end|cut)\b|\Z)"
 _SCRIPT = rf"(?<![^\s;])#[^\n]*|{_HEREDOC}|{_EMBEDDED_DOC}|{_DOUBLE}|{_SINGLE}"
@@ -69,7 +70,7 @@ SYNTAX = {
         container=r"defmodule\s+(?P<name>[\w.]+)\s+do\b",
         braces=False,
     ),
-    "go": Syntax(_C, r"func\s+(?P<name>\w+)", r"import\b", r"package\s", statements=False),
+    "go": Syntax(_GO, r"func\s+(?P<name>\w+)", r"import\b", r"package\s", statements=False),
     "haskell": Syntax(
         rf"--[^\n]*|\{{-.*?(?:-\}}|\Z)|{_DOUBLE}|'\\?[^\n]'",
         r"(?!(?:import|module|data|type|newtype|class|instance)\s)(?P<name>[a-z_][\w']*+)[^=]*(=|::)",

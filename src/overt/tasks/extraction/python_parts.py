@@ -1,4 +1,4 @@
-"""Decides which statements of a reply belong to the answer: its helpers and set-up, and no demos."""
+"""Decides which statements of a reply belong to the answer: helpers and set-up, not demos."""
 
 import ast
 import textwrap
@@ -158,7 +158,7 @@ def _around(
 ) -> tuple[list[Statement], list[Statement]]:
     """Split `statements` into those that can run before the answer, and those that need its names.
 
-    Set-up code that uses a name which nothing defines is a quotation from a function: it is dropped.
+    Set-up code that uses a name which nothing defines is quoted from a function, and is dropped.
     """
     before: list[Statement] = []
     after: list[Statement] = []

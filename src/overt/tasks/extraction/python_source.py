@@ -130,7 +130,7 @@ class Statement:
 
 
 def _changed(nodes: Iterable[ast.AST], *, by_calls: bool) -> Iterator[str]:
-    """The names whose objects `nodes` change. `by_calls` adds `f` and `x` for a statement `f(x)`."""
+    """The names whose objects `nodes` change. `by_calls` adds `f` and `x` for a line `f(x)`."""
     for node in nodes:
         targets: list[ast.expr] = []
         if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
