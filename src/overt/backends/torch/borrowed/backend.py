@@ -131,6 +131,13 @@ def _unwrapped(model: Any) -> Any:
             "pass a model with a language-model head, such as one of AutoModelForCausalLM; "
             "for a name or a folder, use Model.from_pretrained",
         )
+    if any(hasattr(p, "ds_id") or hasattr(p, "device_mesh") for p in model.parameters()) or any(
+        getattr(module, "_is_fsdp_managed_module", False) for module in model.modules()
+    ):
+        raise InputError(
+            "the model's weights are split between processes, as FSDP and ZeRO-3 do",
+            "save a checkpoint, and pass its folder to Model.from_pretrained or evaluate",
+        )
     return model
 
 

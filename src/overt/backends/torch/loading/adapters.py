@@ -12,7 +12,9 @@ from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, require_extra
 from overt.settings.layers import Entry
 
-_ADDED_PARTS = re.compile(r"^base_model\.model\.|\.(base_layer|modules_to_save)(?=\.)")
+_ADDED_PARTS = re.compile(
+    r"^base_model\.model\.|\.(base_layer|modules_to_save|token_adapter)(?=\.)"
+)
 """What PEFT adds to the name of a model's weight when it saves the whole weight."""
 
 
@@ -86,10 +88,8 @@ class Adapter:
             # The new rows are random until the adapter's weights replace all rows.
             with torch.random.fork_rng(devices=[]):
                 model.resize_token_embeddings(len(saved[0]), mean_resizing=False)
-        head = model.get_output_embeddings()
-        if head.weight is model.get_input_embeddings().weight and not saved[0].equal(saved[-1]):
-            head.weight = torch.nn.Parameter(head.weight.detach().clone())
-            model.config.tie_word_embeddings = False
+        if not saved[0].equal(saved[-1]):
+            _untie(model, model.get_input_embeddings(), model.get_output_embeddings())
 
     def apply(self, model: Any) -> Any:
         from peft import PeftModel
@@ -99,9 +99,22 @@ class Adapter:
             # PEFT only warns when it leaves some of an adapter's weights as they were initialised.
             warnings.filterwarnings("error", "Found missing adapter keys")
             self._fit_embeddings(model)
+            layers = model.get_input_embeddings(), model.get_output_embeddings()
             adapted = PeftModel.from_pretrained(model, self._files.name, **self._location)
             if self.wraps_model:
                 return adapted
             # Merging would round the adapter to the coarse grid of quantised or 16-bit weights.
             coarse = getattr(model, "hf_quantizer", None) or model.dtype != torch.float32
-            return adapted.get_base_model() if coarse else adapted.merge_and_unload()
+            if coarse:
+                return adapted.get_base_model()
+            # Merging into a weight that two layers share would adapt both.
+            if layers != (model.get_input_embeddings(), model.get_output_embeddings()):
+                _untie(model, *layers)
+            return adapted.merge_and_unload()
+
+
+def _untie(model: Any, embeddings: Any, head: Any) -> None:
+    """Give the output layer its own copy of a weight that it shares with the embeddings."""
+    if head.weight is embeddings.weight:
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+        model.config.tie_word_embeddings = False

@@ -90,8 +90,8 @@ class Loader:
     @property
     def has_experts(self) -> bool:
         """Whether the model is a mixture of experts."""
-        text = self.config.get_text_config()
-        return any(getattr(text, key, None) not in (None, 0, 1) for key in _EXPERT_COUNTS)
+        text = vars(self.config.get_text_config())
+        return any(text.get(key) not in (None, 0, 1) for key in _EXPERT_COUNTS)
 
     def load(self) -> Any:
         """The model, with its adapter, and with none of its own generation settings."""
