@@ -9,10 +9,12 @@ from functools import partial
 from overt.cli import options
 from overt.errors import InputError
 from overt.models.model import MODEL_GROUPS, Model
+from overt.reasoning import ran_out_reasoning
 from overt.records import Completion
 from overt.settings.groups import RunSettings
 
 _JSON_FIELDS = ("sample", "text", "finish_reason", "prompt_tokens", "completion_tokens")
+_REASONING_FIELDS = ("reasoning", "reasoning_tokens")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +42,21 @@ def run(args: argparse.Namespace) -> None:
         print()
     elif args.json:
         for completion in completions:
-            print(json.dumps({name: getattr(completion, name) for name in _JSON_FIELDS}))
+            names = _JSON_FIELDS + (
+                ()
+                if completion.reasoning is None and not completion.reasoning_tokens
+                else _REASONING_FIELDS
+            )
+            print(json.dumps({name: getattr(completion, name) for name in names}))
     else:
         _print_texts(completions)
-    if any(completion.finish_reason in ("length", "context") for completion in completions):
+    if any(map(ran_out_reasoning, completions)):
+        print(
+            "The model was still reasoning at the token limit, and gave no answer. "
+            "Raise --max_new_tokens, or pass --thinking_budget.",
+            file=sys.stderr,
+        )
+    elif any(completion.finish_reason in ("length", "context") for completion in completions):
         print("The text was cut off at the token limit.", file=sys.stderr)
 
 
@@ -64,4 +77,6 @@ def _print_texts(completions: Sequence[Completion]) -> None:
     for completion in completions:
         if len(completions) > 1:
             print(f"--- sample {completion.sample} ---", flush=True)
+        if completion.reasoning:
+            print(f"Reasoning:\n{completion.reasoning}\n", file=sys.stderr, flush=True)
         print(completion.text, flush=True)

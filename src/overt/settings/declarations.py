@@ -4,6 +4,7 @@ import math
 import os
 import types
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from operator import ge, gt, le, lt
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
@@ -117,6 +118,10 @@ class Declaration:
         """Convert `value` to the declared type. A `ValueError` says what it must be instead."""
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if self.kind is str and isinstance(
+            value, date
+        ):  # YAML and TOML parse a date without quotes.
+            value = value.isoformat()
         if self.is_list and isinstance(value, int | str):
             value = (value,)
         if (self.kind in (int, float) or self.is_list) and _has_bool(value):

@@ -80,6 +80,7 @@ class TaskContents:
             self.packs[problem].add(
                 sample=sample,
                 text=completion.text,
+                reasoning=completion.reasoning,
                 finish=completion.finish_reason,
                 tokens=completion.completion_tokens,
             )

@@ -27,7 +27,7 @@ async function unpack(pack) {
 function grouped(samples) {
   const groups = new Map();
   for (const sample of samples) {
-    const key = JSON.stringify([sample.status, sample.finish, sample.text]);
+    const key = JSON.stringify([sample.status, sample.finish, sample.text, sample.reasoning]);
     if (!groups.has(key)) groups.set(key, { ...sample, copies: 0 });
     groups.get(key).copies += 1;
   }
@@ -47,10 +47,16 @@ function sampleView(sample, language) {
     element("summary", "muted", "The code that ran"),
     highlighted(sample.code, language),
   );
+  const reasoning = sample.reasoning && element(
+    "details", "",
+    element("summary", "muted", "The reasoning"),
+    element("pre", "printed", sample.reasoning),
+  );
   return element(
     "div", `sample ${sample.status}`,
     element("p", "", element("b", "", sample.status), " ",
       element("span", "muted", facts.filter(Boolean).join(" · "))),
+    reasoning,
     sample.text ? highlighted(sample.text, language) : element("p", "muted", "The text is empty."),
     ran,
     sample.output && element("h4", "", "Error and output"),
