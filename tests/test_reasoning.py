@@ -68,6 +68,7 @@ def test_a_mark_in_code_or_quotes_is_text(answer):
         "```python\ndef add(a, b):\n",
         'It\'s 5" long, and a docstring starts with """',
         "Use `a + b`",
+        "```python\n# cut at </think> first\n```\nGood.",
     ],
 )
 def test_untidy_reasoning_still_ends_at_its_mark(thought):

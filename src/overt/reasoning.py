@@ -121,7 +121,7 @@ _OPEN_QUOTE = re.compile(
     r"""(?P<quote>["'`])"""
 )
 _NAMED = re.compile(r" (?:tag|token|mark|marker|block)s?\b")
-_COMMENT = re.compile(r"(?:^\s+|\S\s+|^(?=//))(?:#|//) ")
+_COMMENT = re.compile(r"(?:^|\s)(?:#|//) ")
 
 
 class Parts(NamedTuple):
@@ -251,9 +251,10 @@ def _next_mark(text: str, at: int) -> re.Match[str] | None:
 
 
 def _is_mention(text: str, mark: re.Match[str]) -> bool:
-    """Whether `mark` stands inside quotes on its line, or is named, as in "the </think> tag"."""
+    """Whether `mark` stands inside quotes or a comment, or is named, as in "the </think> tag"."""
     before, after = _line_around(text, mark)
-    if before.endswith(" ") and _NAMED.match(after):
+    commented = after.startswith(" ") and _COMMENT.search(before)
+    if before.endswith(" ") and (commented or _NAMED.match(after)):
         return True
     quote = _OPEN_QUOTE.match(before)
     closes = quote and re.search(rf"(?<!{quote['quote']}){quote['quote']}(?![\w`])", after)

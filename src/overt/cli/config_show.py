@@ -4,8 +4,8 @@ import argparse
 import json
 import logging
 
-from overt.backends.chat.files import read_template
-from overt.backends.chat.settings import check_template, describe_template
+from overt.backends.chat.files import added_tokens, read_template
+from overt.backends.chat.settings import check_template, check_thinking_budget, describe_template
 from overt.backends.registry import example_request
 from overt.cli import options
 from overt.errors import InputError
@@ -77,8 +77,12 @@ def _from_template(spec: ModelSpec, generation: ResolvedGeneration | None) -> di
     """What a local model's chat template reads and adds."""
     if not (generation and generation.decoding.chat and spec.files) or spec.load.backend in SERVERS:
         return {}
-    template = read_template(spec.files, generation.decoding)
-    if template is None:
-        return {}
-    check_template(template, generation.decoding)
-    return describe_template(template, generation.decoding)
+    config, decoding = generation.config, generation.decoding
+    try:
+        if template := read_template(spec.files, decoding):
+            check_template(template, decoding)
+            check_thinking_budget(template, config, decoding, added_tokens(spec.files))
+            return describe_template(template, decoding)
+    except InputError as refusal:
+        log.warning("a run would be refused: %s", refusal)
+    return {}

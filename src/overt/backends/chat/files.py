@@ -64,11 +64,13 @@ def turn_end_ids(files: ModelFiles, decoding: DecodeSettings) -> list[int]:
     template = read_template(files, decoding)
     if template is None:
         return []
-    added = _added_tokens(files.tokenizer_files)
+    added = added_tokens(files)
     return [added[text] for text in turn_ends(template, decoding) if text in added]
 
 
-def _added_tokens(files: ModelFiles) -> dict[str, int]:
+def added_tokens(model: ModelFiles) -> dict[str, int]:
+    """The id of each token that was added to the model's tokenizer."""
+    files = model.tokenizer_files
     if isinstance(files, MemoryFiles):
         return dict(files.tokenizer.get_added_vocab())
     if listed := (files.read_json(_CONFIG) or {}).get("added_tokens_decoder"):

@@ -138,6 +138,8 @@ class ReplyReader:
 
     def parts(self) -> tuple[str, str | None, int | None]:
         """At the end: the answer, the reasoning, and how many tokens were reasoning."""
+        if not self._transcript.tokens:
+            return "", None, None
         self._advance(final=True)
         thoughts, tokens, answer = self._thoughts, self._thought_tokens, ""
         if self._state == "reasoning":
