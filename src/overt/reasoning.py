@@ -189,6 +189,11 @@ def set_apart(completion: Completion, prompt: str = "") -> Completion:
     return replace(completion, text=parts.answer, reasoning=reasoning)
 
 
+def may_hold_reasoning(reply: str) -> bool:
+    """Whether `reply` has a mark anywhere. Much quicker than splitting it."""
+    return any(marks.start in reply or marks.sign in reply for marks in FAMILIES)
+
+
 def ran_out_reasoning(completion: Completion) -> bool:
     """Whether the length limit or the context ended a sample before its answer began."""
     reasoned = completion.reasoning is not None or bool(completion.reasoning_tokens)

@@ -30,7 +30,7 @@ _LONGEST_NOTE = 500
 def check_template(template: ChatTemplate, decoding: DecodeSettings) -> None:
     """Refuse a setting that goes to `template`, but that cannot take effect there."""
     _check_keys(template, decoding)
-    _check_agreement(decoding)
+    check_agreement(decoding)
     system = [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
     template.render([*system, _USER], decoding)
     if decoding.reasoning_effort is not None:
@@ -107,7 +107,8 @@ def _check_keys(template: ChatTemplate, decoding: DecodeSettings) -> None:
                 raise _refusal(decoding, problem, f"write {show(meant)}, without quotes")
 
 
-def _check_agreement(decoding: DecodeSettings) -> None:
+def check_agreement(decoding: DecodeSettings) -> None:
+    """Refuse a key of `chat_template_kwargs` that contradicts another setting."""
     keys = decoding.chat_template_kwargs
     for name in ("reasoning_effort", "thinking_budget"):
         value = getattr(decoding, name)
