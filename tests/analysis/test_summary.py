@@ -24,8 +24,10 @@ def printed(capsys):
 
 def test_the_stored_format(summary_of):
     summary = summary_of(["p", "l", "e", "t"], task={"total_problems": 9})
+    tokens = {"prompt": 40, "completion": 280, "reasoning": 0}
     assert json.loads(json.dumps(summary)) == {
         "format": 1,
+        "tokens": tokens,
         "tasks": {
             "toy": {
                 "problems": 4,
@@ -46,6 +48,8 @@ def test_the_stored_format(summary_of):
                 "solved": 1,
                 "statuses": {"passed": 1, "failed": 1, "error": 1, "timeout": 1},
                 "finish_reasons": {"stop": 3, "length": 1},
+                "ran_out_reasoning": {},
+                "tokens": tokens,
                 "broken_references": [],
             }
         },
