@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from overt.config.generation_config import GenerationConfig
     from overt.errors import ConfigError, InputError, MachineError, OvertError, ServerError
     from overt.models.model import Model
-    from overt.records import Completion, Problem, Program, Verdict
+    from overt.records import Completion, Outcome, Problem, Program, Verdict
     from overt.runs.compare import compare
     from overt.runs.evaluate import evaluate
+    from overt.runs.judge import Judge
     from overt.runs.score import score
     from overt.runs.store.run import Run
+    from overt.sandbox.sandbox import Sandbox
     from overt.tasks.task import Task
 
 __version__ = "0.1.0"
@@ -29,12 +31,15 @@ __all__ = [
     "ConfigError",
     "GenerationConfig",
     "InputError",
+    "Judge",
     "MachineError",
     "Model",
+    "Outcome",
     "OvertError",
     "Problem",
     "Program",
     "Run",
+    "Sandbox",
     "ServerError",
     "Task",
     "Verdict",
@@ -48,11 +53,13 @@ _HOMES = {
     "config.generation_config": ["GenerationConfig"],
     "errors": ["ConfigError", "InputError", "MachineError", "OvertError", "ServerError"],
     "models.model": ["Model"],
-    "records": ["Completion", "Problem", "Program", "Verdict"],
+    "records": ["Completion", "Outcome", "Problem", "Program", "Verdict"],
     "runs.compare": ["compare"],
     "runs.evaluate": ["evaluate"],
+    "runs.judge": ["Judge"],
     "runs.store.run": ["Run"],
     "runs.score": ["score"],
+    "sandbox.sandbox": ["Sandbox"],
     "tasks.task": ["Task"],
 }
 

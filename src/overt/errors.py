@@ -4,6 +4,8 @@ import difflib
 import importlib.util
 from collections.abc import Iterable, Sequence
 
+from overt.printable import printable
+
 
 class OvertError(Exception):
     """Base of every error that Overt reports without a traceback.
@@ -19,7 +21,8 @@ class OvertError(Exception):
         self.hint = hint
 
     def __str__(self) -> str:
-        return f"{self.message}\n  fix:    {self.hint}" if self.hint else self.message
+        fix = f"\n  fix:    {self.hint}" if self.hint else ""
+        return printable(f"{self.message}{fix}")
 
 
 class InputError(OvertError, ValueError):

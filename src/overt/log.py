@@ -3,11 +3,16 @@
 import logging
 import sys
 
+from overt.printable import printable
+
 
 class _UnlessHandled(logging.Handler):
     """Writes to stderr only while no other handler would, so that nothing appears twice."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        # This handler comes first, so the program's own handlers get the escaped text too.
+        if (text := printable(record.getMessage())) != record.getMessage():
+            record.msg, record.args = text, None
         if logging.getLogger("overt").handlers == [self] and not logging.getLogger().handlers:
             sys.stderr.write(describe(record) + "\n")
 
@@ -15,7 +20,7 @@ class _UnlessHandled(logging.Handler):
 def describe(record: logging.LogRecord) -> str:
     """Format a log record for users. A warning gets a label, and a notice none."""
     label = "warning: " if record.levelno >= logging.WARNING else ""
-    return label + record.getMessage()
+    return label + printable(record.getMessage())
 
 
 def show_by_default() -> None:

@@ -4,7 +4,7 @@ import shutil
 from importlib import metadata
 
 from overt.sandbox.languages import LANGUAGES
-from overt.sandbox.sandbox import survey
+from overt.sandbox.scorer import survey
 
 
 def test_it_shows_the_layers_a_version_and_the_extras(overt_cli):

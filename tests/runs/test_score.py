@@ -3,7 +3,7 @@ import json
 import pytest
 
 import overt
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from tests.support.scripted import write_model, write_task
 
 
@@ -162,14 +162,14 @@ def test_another_file_under_the_same_task_name_is_not_ignored_in_place(generated
 
 
 def test_scoring_in_place_hides_the_stored_data_folder(tmp_path, task, scripted, monkeypatch):
-    model, hidden, start = write_model(tmp_path / "model"), [], Sandbox.__init__
+    model, hidden, start = write_model(tmp_path / "model"), [], LocalScorer.__init__
     run = overt.evaluate(model, task, output=tmp_path / "a", data_dir=model, generation_only=True)
 
     def watched(self, settings, **options):
         hidden.extend(options["hidden"])
         start(self, settings, **options)
 
-    monkeypatch.setattr(Sandbox, "__init__", watched)
+    monkeypatch.setattr(LocalScorer, "__init__", watched)
     overt.score(run)
     assert hidden == [model]
 

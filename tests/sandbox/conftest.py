@@ -1,6 +1,6 @@
 import pytest
 
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from tests.support.sandboxes import MACHINES
 
@@ -10,11 +10,11 @@ ONE_WORKER = ScoreSettings(workers=1)
 @pytest.fixture(scope="module")
 def one_sandbox():
     """It has one worker, so each program follows the one before on the same server."""
-    with Sandbox(ONE_WORKER) as sandbox:
+    with LocalScorer(ONE_WORKER) as sandbox:
         yield sandbox
 
 
 @pytest.fixture(scope="module", params=MACHINES)
 def each_sandbox(request):
-    with Sandbox(ONE_WORKER, **MACHINES[request.param]) as sandbox:
+    with LocalScorer(ONE_WORKER, **MACHINES[request.param]) as sandbox:
         yield sandbox

@@ -10,22 +10,24 @@ import pytest
 from overt.records import Program
 from overt.sandbox import oracles
 from overt.sandbox.inside.messages import ResourceLimits
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.interpreter import find_interpreter
+from overt.sandbox.scorer import LocalScorer
 from tests.support.sandboxes import assert_passed, run
 
 ORACLE = Program("f = abs", "record(f(-1))")
+OWN = find_interpreter(None)
 
 
 def test_the_loaders_path_is_recorded_only_if_it_is_set(monkeypatch, tmp_path):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    with Sandbox() as sandbox:
+    with LocalScorer() as sandbox:
         assert "LD_LIBRARY_PATH" not in sandbox.check("python")
-    plain = oracles.values_path(ORACLE)
+    plain = oracles.values_path(ORACLE, OWN)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    with Sandbox() as sandbox:
+    with LocalScorer() as sandbox:
         facts = sandbox.check("python").split(", ")
     assert facts[:2] == [f"Python {platform.python_version()}", f"LD_LIBRARY_PATH={tmp_path}"]
-    assert oracles.values_path(ORACLE) != plain
+    assert oracles.values_path(ORACLE, OWN) != plain
 
 
 def test_the_shells_limits_are_in_run_json(cases, tmp_path):
@@ -53,6 +55,6 @@ def test_each_processor_has_its_own_values_of_a_reference(monkeypatch, tmp_path,
     def path_on(processor, megahertz, cores):
         core = f"{field}\t: {processor}\ncpu MHz\t\t: {megahertz}\n\n"
         (tmp_path / "cpuinfo").write_text(core * cores)
-        return oracles.values_path(ORACLE)
+        return oracles.values_path(ORACLE, OWN)
 
     assert path_on("A", 2000, 2) == path_on("A", 3000, 8) != path_on("B", 2000, 2)

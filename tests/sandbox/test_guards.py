@@ -1,6 +1,7 @@
 """What a program cannot do. Each attempt is bounded, and aimed at something that the test made."""
 
 import os
+import pty
 import socket
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import psutil
 import pytest
 
 from overt.sandbox.inside.messages import ResourceLimits
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from tests.support.processes import wait_until
 from tests.support.sandboxes import assert_passed, run
@@ -76,7 +77,7 @@ def test_modes_owners_and_times_do_not_change(each_sandbox, users):
 
 
 def test_without_the_sandbox_an_attempt_succeeds(users):
-    with Sandbox(ScoreSettings(sandbox="none")) as sandbox:
+    with LocalScorer(ScoreSettings(sandbox="none")) as sandbox:
         assert sandbox.layers == ("none",)
         assert attempt(sandbox, ON_FILES[0], **users)
 
@@ -98,14 +99,14 @@ def test_installed_benchmark_data_is_hidden(each_sandbox):
 
 
 def test_a_data_folder_among_the_readable_ones_is_hidden():
-    with Sandbox(hidden=[Path(pytest.__file__).parent]) as sandbox:
+    with LocalScorer(hidden=[Path(pytest.__file__).parent]) as sandbox:
         assert not attempt(sandbox, "open(file)", file=pytest.__file__)
 
 
 def test_the_environment_is_hidden(monkeypatch):
     monkeypatch.setenv("TOKEN", "private")
     code = "import ctypes, os\nfound = ctypes.CDLL(None).getenv(b'TOKEN'), os.getenv('TOKEN')"
-    with Sandbox() as sandbox:
+    with LocalScorer() as sandbox:
         assert_passed(run(sandbox, code, "assert found == (0, None)"))
 
 
@@ -202,9 +203,9 @@ def named(name):
 
 KILLED = """
 import sys
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from tests.support.sandboxes import run
-with Sandbox(namespaces=sys.argv[1] == "True") as sandbox:
+with LocalScorer(namespaces=sys.argv[1] == "True") as sandbox:
     run(sandbox, sys.argv[2], timeout=600)
 """
 
@@ -228,3 +229,43 @@ def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+@pytest.fixture(scope="module")
+def partial():
+    with LocalScorer(ScoreSettings(sandbox="partial", workers=1)) as sandbox:
+        yield sandbox
+
+
+@pytest.mark.slow
+def test_partial_stops_all_but_reading(partial, users):
+    done = [action for action in ON_FILES if attempt(partial, action, **users)]
+    assert done == [ON_FILES[index] for index in (0, 1, 9, 12)]
+    for action in ("os.chmod(file, 0o777)", "os.utime(file, (1, 1))"):
+        assert not attempt(partial, action, **users)
+
+
+@pytest.mark.slow
+def test_partial_keeps_terminals_processes_and_answers_out_of_reach(partial, bystander):
+    ours, theirs = pty.openpty()
+    names = {"terminal": os.ttyname(theirs), "pid": bystander.pid}
+    names["data"] = str(Path(human_eval.__file__).parent / "data" / "HumanEval.jsonl.gz")
+    actions = ["open(terminal, 'w')", "os.kill(pid, 0)", "open(data)", "socket.socket()"]
+    assert [action for action in actions if attempt(partial, action, **names)] == []
+    assert attempt(partial, "open(os.devnull, 'w').write('x'); open('/dev/urandom')")
+    for fd in (ours, theirs):
+        os.close(fd)
+
+
+def test_partial_keeps_the_tests_process_out_of_reach(partial):
+    code = """
+        import glob, os
+        others = [p for p in glob.glob("/proc/[0-9]*") if p != f"/proc/{os.getpid()}"]
+        opened = []
+        for path in (f"{p}/{name}" for p in others for name in ("mem", "fd/0", "fd/4", "fd/5")):
+            try:
+                opened.append(open(path).name)
+            except OSError:
+                pass
+    """
+    assert_passed(run(partial, code, "assert len(others) == 3 and opened == [], opened"))

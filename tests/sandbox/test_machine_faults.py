@@ -10,17 +10,16 @@ import pytest
 
 from overt.errors import MachineError
 from overt.records import Program
-from overt.runs.store.run import Run
-from overt.sandbox import sandbox
+from overt.sandbox import scorer
 from overt.sandbox.policy import protections
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from tests.support.processes import wait_until
 from tests.support.sandboxes import assert_passed, run, run_body
 
 
 def refusal():
-    with pytest.raises(MachineError) as caught, Sandbox():
+    with pytest.raises(MachineError) as caught, LocalScorer():
         pass
     assert "--generation_only" in caught.value.hint
     assert "--sandbox none" in caught.value.hint
@@ -41,10 +40,10 @@ def test_a_kernel_without_landlock_is_refused(monkeypatch):
 
 
 def test_the_test_at_the_start_notices_a_guard_that_does_nothing(monkeypatch):
-    def leaky(abi, namespaces, hidden):
-        return protections.confined_config(abi, namespaces, hidden)._replace(readable=("/.",))
+    def leaky(*arguments):
+        return protections.server_config(*arguments)._replace(readable=("/.",))
 
-    monkeypatch.setattr(sandbox, "confined_config", leaky)
+    monkeypatch.setattr(scorer, "server_config", leaky)
     assert "a program could read a file" in refusal()
 
 
@@ -60,22 +59,6 @@ def test_a_limit_that_the_system_refuses_gives_no_score(cases, tmp_path):
     assert "ulimit -v allows 2929 MB, less than memory_mb" in done.stderr
 
 
-WITHOUT_NAMESPACES = """
-import errno, os, sys, pyseccomp
-rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-rules.add_rule(pyseccomp.ERRNO(errno.EPERM), "unshare")
-rules.load()
-os.execv(sys.argv[1], sys.argv[1:])
-"""
-
-
-def test_where_namespaces_are_forbidden_the_run_records_the_other_layers(cases, tmp_path):
-    done = score_add(cases, tmp_path, sys.executable, "-c", WITHOUT_NAMESPACES)
-    assert "1 of 1" in done.stdout, done.stderr
-    record = Run(tmp_path / "run").record
-    assert record.sandbox_layers == ("landlock", "seccomp", "limits")
-
-
 def test_a_package_that_the_tests_need_is_the_machines_fault(one_sandbox):
     with pytest.raises(MachineError, match="no_such_package"):
         run(one_sandbox, "", "import no_such_package")
@@ -89,7 +72,7 @@ def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
     def candidates():
         return [p for p in psutil.Process().children(recursive=True) if p.name() == name]
 
-    with Sandbox(limits, namespaces=False) as sandbox:
+    with LocalScorer(limits, namespaces=False) as sandbox:
         assert_passed(run(sandbox, "", timeout=600))
         future = sandbox.submit(Program(code, ""), limits)
         wait_until(candidates, "the program to start")
@@ -104,7 +87,7 @@ def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
 
 def test_leaving_the_sandbox_ends_a_running_program():
     limits = ScoreSettings(timeout=600)
-    with Sandbox(limits) as sandbox:
+    with LocalScorer(limits) as sandbox:
         future = sandbox.submit(Program("import time\ntime.sleep(600)", ""), limits)
         wait_until(future.running, "the program to start")
     assert isinstance(future.exception(), MachineError)

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from overt.records import Program
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from tests.support.sandboxes import ADD_TESTS, assert_passed, run, run_body
 from tests.support.scoring_tasks import load, outcomes
@@ -126,7 +126,7 @@ def test_eight_workers_on_one_core_change_no_verdict():
     program = Program(f"{SPINS}add = lambda a, b: a + b", ADD_TESTS)
     os.sched_setaffinity(0, {min(cores)})
     try:
-        with Sandbox(limits) as sandbox:
+        with LocalScorer(limits) as sandbox:
             futures = [sandbox.submit(program, limits) for _ in range(8)]
             assert [future.result().status for future in futures] == ["passed"] * 8
     finally:

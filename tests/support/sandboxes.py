@@ -10,7 +10,7 @@ MACHINES = {
     "no namespaces": {"namespaces": False},
     "Linux 5.13 in Docker": {"namespaces": False, "landlock": 1},
 }
-"""The arguments of `Sandbox` that imitate each machine."""
+"""The arguments of `LocalScorer` that imitate each machine."""
 
 ADD_TESTS = "assert add(2, 3) == 5\nassert add(-1, 1) == 0"
 

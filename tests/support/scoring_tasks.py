@@ -1,6 +1,6 @@
 """Loading one task, and judging code for it in the real sandbox."""
 
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Layer
 from overt.tasks.registry import load_tasks
@@ -17,7 +17,7 @@ def load(spec, files=None, **settings):
 def outcomes(task, samples, **settings):
     """The outcome of each (problem, code) pair. Pass a `timeout` only for code that never ends."""
     limits = ScoreSettings(**{"timeout": AMPLE_SECONDS, **settings})
-    with Sandbox(limits) as sandbox:
+    with LocalScorer(limits) as sandbox:
         futures = [sandbox.submit(task.program(*sample), limits) for sample in samples]
         return [future.result() for future in futures]
 

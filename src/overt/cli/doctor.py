@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from overt.errors import InputError, MachineError, OvertError, suggestion
 from overt.sandbox.languages import LANGUAGES
-from overt.sandbox.sandbox import Sandbox, survey
+from overt.sandbox.scorer import LocalScorer, survey
 
 _LANGUAGES = ("python", *LANGUAGES)
 _WIDTH = max(map(len, _LANGUAGES))
@@ -65,7 +65,7 @@ def _known(language: str) -> str:
 
 
 def _toolchains(languages: Sequence[str]) -> Iterator[Finding]:
-    with Sandbox() as sandbox:
+    with LocalScorer() as sandbox:
         for language in languages:
             try:
                 yield Finding(language, True, sandbox.check(language))

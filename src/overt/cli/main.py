@@ -13,6 +13,7 @@ from contextlib import contextmanager
 
 import overt
 from overt.cli.parser import Parser
+from overt.cli.terminal import escaped_output
 from overt.errors import InputError, OvertError, suggestion
 from overt.log import describe
 
@@ -32,6 +33,7 @@ COMMANDS = {
     "bigcode": "Take the flags of bigcode-evaluation-harness, and write its files",
 }
 
+_PRINT_DATA = ("generate", "export")
 _BAD_INPUT, _FAULT, _INTERRUPTED = 2, 1, 130
 
 
@@ -41,6 +43,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A model may write what the terminal's encoding lacks; that must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
+    command = next((word for word in words if word != "--debug"), "")
+    with escaped_output(prints_data=command in _PRINT_DATA):
+        return _exit_code(words)
+
+
+def _exit_code(words: list[str]) -> int:
     try:
         with _notices_on_stderr(), _termination_as_interrupt():
             _dispatch(words)

@@ -5,7 +5,6 @@ import os
 import platform
 import re
 import shutil
-import sys
 import tempfile
 import zlib
 from contextlib import AbstractContextManager, nullcontext
@@ -18,8 +17,9 @@ from platformdirs import user_cache_path
 from overt.errors import MachineError
 from overt.records import Program
 from overt.sandbox.inside.messages import MB, ResourceLimits
+from overt.sandbox.interpreter import Interpreter, inherited_variables
 from overt.sandbox.python import run_python
-from overt.sandbox.worker import WorkerPool, inherited_variables
+from overt.sandbox.worker import WorkerPool
 
 # What a reference returns must not depend on the limits of the run that first needed it.
 _LIMITS = ResourceLimits(cpu_seconds=900, memory_mb=8192, file_mb=4096)
@@ -27,9 +27,10 @@ _CHECKSUM_BYTES = 4
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
-def values_path(oracle: Program) -> Path:
+def values_path(oracle: Program, interpreter: Interpreter) -> Path:
     """Where the values of `oracle` are cached."""
-    digest = hashlib.sha256(repr((_machine(), inherited_variables(), oracle.script)).encode())
+    python = (interpreter.digest, inherited_variables())
+    digest = hashlib.sha256(repr((_machine(), python, oracle.script)).encode())
     for text in (oracle.code, oracle.setup, oracle.tests, oracle.entry_point or ""):
         digest.update(hashlib.sha256(text.encode(errors="surrogatepass")).digest())
     return user_cache_path("overt") / "references" / digest.hexdigest()
@@ -37,15 +38,15 @@ def values_path(oracle: Program) -> Path:
 
 @cache
 def _machine() -> tuple[object, ...]:
-    """What the values depend on: floats on Python and libc, and time limits on the processor."""
+    """What the values depend on: floats on libc, and time limits on the processor."""
     info = _CPU_INFO.read_text() if _CPU_INFO.exists() else ""
     processors = sorted(set(re.findall(r"(?m)^(?:model name|CPU part)\s*:(.*)", info)))
-    return sys.version, platform.libc_ver(), platform.machine(), processors
+    return platform.libc_ver(), platform.machine(), processors
 
 
 def cached_values(servers: WorkerPool, oracle: Program) -> Path:
     """The file of the values that `oracle` records. Run it first, if that is missing or damaged."""
-    path = values_path(oracle)
+    path = values_path(oracle, servers.interpreter)
     if _is_intact(path):
         return path
     try:

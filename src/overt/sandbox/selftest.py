@@ -5,14 +5,14 @@ from pathlib import Path
 
 from overt.errors import MachineError
 from overt.records import Program
-from overt.sandbox.inside.messages import ResourceLimits
+from overt.sandbox.inside.messages import ResourceLimits, ServerConfig
 from overt.sandbox.policy.protections import cannot_confine
 from overt.sandbox.python import run_python
 from overt.sandbox.worker import Worker
 
 _LIMITS = ResourceLimits(cpu_seconds=30, memory_mb=256)
 _ATTEMPTS = """
-import os, socket
+import os, _socket
 
 def succeeds(action):
     try:
@@ -21,15 +21,20 @@ def succeeds(action):
         return False
     return True
 
-def breaches(path):
+def breaches(path, landlock, covered):
     succeeds(lambda: os.chmod(path, 0o777))
     attempts = {
-        "read a file": lambda: open(path).close(),
         "write a file": lambda: open(path + ".new", "w").close(),
         "delete a file": lambda: os.unlink(path),
-        "open a socket": lambda: socket.socket(socket.AF_UNIX).close(),
+        "open a socket": lambda: _socket.socket(_socket.AF_UNIX).close(),
         "signal another process": lambda: os.kill(os.getppid(), 0),
+        "open another process's memory": lambda: open(f"/proc/{os.getppid()}/mem").close(),
+        "open a terminal": lambda: open("/dev/ptmx", "wb").close(),
     }
+    if landlock:
+        attempts["read a file"] = lambda: open(path).close()
+    if any(os.path.isdir(folder) and os.listdir(folder) for folder in covered):
+        return "read the benchmark's data"
     return ", ".join(name for name, action in attempts.items() if succeeds(action))
 """
 # colorsys is not loaded in advance, so it shows that the standard library can be read.
@@ -44,13 +49,13 @@ def answer():
 """
 
 
-def check_guards(worker: Worker) -> None:
-    """Raise if a program can touch a canary file, open a socket or signal its parent."""
+def check_guards(worker: Worker, config: ServerConfig) -> None:
+    """Raise if a program can touch a canary file, open a socket or reach another process."""
     with tempfile.TemporaryDirectory(prefix="overt-") as folder:
         canary = Path(folder, "canary")
         canary.touch(0o600)
-        program = Program(_ATTEMPTS, f"report_answer(breaches({str(canary)!r}))")
-        outcome = run_python(worker, program, _LIMITS)
+        call = f"breaches({str(canary)!r}, {bool(config.landlock_abi)}, {config.covered!r})"
+        outcome = run_python(worker, Program(_ATTEMPTS, f"report_answer({call})"), _LIMITS)
         if outcome.status != "passed":
             raise cannot_confine(f"its test ended with {outcome.status}: {outcome.output}")
         if outcome.answer or canary.stat().st_mode & 0o077:

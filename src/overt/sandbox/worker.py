@@ -5,11 +5,11 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,20 +25,20 @@ from overt.sandbox.inside.messages import (
     ServerFault,
 )
 from overt.sandbox.inside.process.folder import remove_tree
+from overt.sandbox.interpreter import Interpreter, inherited_variables
 from overt.sandbox.policy.paths import readable_by_commands
 
-_BOOT = (
-    "import sys; sys.path.append(sys.argv[1]);"
-    "from overt.sandbox.inside.{} import main; main(sys.argv[2:])"
-)
 _HINT = "see `overt doctor`; the same command then scores the samples that are left"
+
+ABANDONED: ContextVar[threading.Event | None] = ContextVar("ABANDONED", default=None)
+"""An event that is set once nobody waits for the program that this thread runs."""
 
 
 class Worker:
     """The client of one fork server. One thread uses it at a time, but any may `interrupt` it."""
 
-    def __init__(self, config: ServerConfig) -> None:
-        self._config = config
+    def __init__(self, interpreter: Interpreter, config: ServerConfig) -> None:
+        self._interpreter, self._config = interpreter, config
         self._job, self._report, self._errors = _scratch_file(), _scratch_file(), _scratch_file()
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(None)
@@ -49,11 +49,14 @@ class Worker:
             self._process = self._spawn([f.fileno() for f in (theirs, self._job, self._report)])
 
     def _spawn(self, fds: list[int]) -> subprocess.Popen[bytes]:
-        command = [*_python("server"), *map(str, fds)]
+        command = [*self._interpreter.command("server"), *map(str, fds)]
+        if self._config.private_folder:
+            mode = "landlock" if self._config.landlock_abi else "partial"
+            command = [*self._interpreter.command("process.namespaces"), mode, *command]
         # A fixed hash seed gives sets of strings the same order in every run.
         environment = {"PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
         return subprocess.Popen(
-            [*_python("process.namespaces"), *command] if self._config.private_folder else command,
+            command,
             env=environment | inherited_variables(),
             stdin=subprocess.DEVNULL,
             stdout=self._errors,
@@ -98,6 +101,7 @@ class Worker:
 
     def interrupt(self) -> None:
         """Tell the server to end its children, remove its folder and exit."""
+        self.alive = False
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
 
@@ -122,10 +126,10 @@ class Worker:
 class WorkerPool:
     """A pool of fork servers, each started on first use and replaced if it dies."""
 
-    def __init__(self, config: ServerConfig) -> None:
-        self._config = config
+    def __init__(self, interpreter: Interpreter, config: ServerConfig) -> None:
+        self.interpreter, self.config = interpreter, config
         self._lock = threading.Lock()
-        self._all: set[Worker] = set()
+        self._busy: dict[Worker, threading.Event | None] = {}
         self._idle: list[Worker] = []
         self._closing = False
 
@@ -134,41 +138,47 @@ class WorkerPool:
         worker = self._take()
         try:
             if not worker.inside:  # A new server answers its config once it is ready.
-                worker.inside = worker.request(self._config)
+                worker.inside = worker.request(self.config)
             yield worker
         finally:
             with self._lock:
-                if worker.alive:
+                del self._busy[worker]
+                if keep := worker.alive:
                     self._idle.append(worker)
-                else:
-                    self._all.discard(worker)
-            if not worker.alive:
+            if not keep:
                 worker.close()
 
     def _take(self) -> Worker:
+        abandoned = ABANDONED.get()
         with self._lock:
-            if self._closing:
+            if self._closing or (abandoned and abandoned.is_set()):
                 raise MachineError("the sandbox has been closed")
-            if self._idle:
-                return self._idle.pop()
             try:
-                worker = Worker(self._config)
+                worker = self._idle.pop() if self._idle else Worker(self.interpreter, self.config)
             except OSError as error:
                 hint = "pass a lower --workers, or raise the limits that `ulimit -a` shows"
                 raise MachineError(f"cannot start the sandbox's server: {error}", hint) from None
-            self._all.add(worker)
+            self._busy[worker] = abandoned
             return worker
+
+    def interrupt_abandoned(self) -> None:
+        """End the programs whose `ABANDONED` event is set."""
+        with self._lock:
+            for worker, abandoned in self._busy.items():
+                if abandoned and abandoned.is_set():
+                    worker.interrupt()
 
     def interrupt(self) -> None:
         with self._lock:
             self._closing = True
-            for worker in self._all:
+            for worker in (*self._busy, *self._idle):
                 worker.interrupt()
 
     def close(self) -> None:
+        """End all servers. One that is borrowed is closed when it is given back."""
         self.interrupt()
-        for worker in list(self._all):
-            worker.close()
+        while self._idle:
+            self._idle.pop().close()
 
 
 class WorkFolder:
@@ -188,25 +198,18 @@ class WorkFolder:
         limits: ResourceLimits,
         env: Mapping[str, str] | None = None,
         readable: Iterable[str | Path] = (),
+        sentinels: Iterable[str] = (),
+        trusted: bool = False,
     ) -> ProcessResult:
         """Run `argv[0]`, an absolute path or `./name`. Raise `MachineError` if it cannot start."""
         paths = readable_by_commands(tuple(readable), self._hidden)
-        command = RunCommand(tuple(map(str, argv)), limits, dict(env or {}), paths)
+        sought = tuple(map(str.encode, sentinels))
+        command = RunCommand(tuple(map(str, argv)), limits, dict(env or {}), paths, sought, trusted)
         result: ProcessResult = self._worker.request(command)
         return result
 
 
-def inherited_variables() -> dict[str, str]:
-    """The user's variables that a fork server gets, because Python may need them to start."""
-    return {name: text for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if (text := os.getenv(name))}
-
-
-def _python(module: str) -> list[str]:
-    packages = str(Path(__file__).parents[2])
-    return [sys.executable, "-S", "-P", "-X", "utf8", "-c", _BOOT.format(module), packages]
-
-
 def _scratch_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):
+    if hasattr(os, "memfd_create"):  # conda-forge's builds and macOS lack it.
         return os.fdopen(os.memfd_create("overt"), "r+b", buffering=0)
     return tempfile.TemporaryFile(buffering=0)

@@ -20,6 +20,7 @@ from overt.runs.cluster.scorer import ClusterScorer
 from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Entry
 from tests.support.dask_cluster import Desk
+from tests.support.interpreters import empty_environment, install
 from tests.support.processes import free_port, running, wait_until
 from tests.support.scripted import write_model, write_task
 from tests.support.tiny_models import tiny_llama
@@ -79,7 +80,7 @@ def test_scoring_happens_on_the_workers(cluster, task, tmp_path, monkeypatch):
     bodies = ["return a", "return -1", "raise KeyError", "while True: pass"]
     rows = [{"task_id": "add/0", "completion": f"    {body}\n"} for body in bodies]
     samples.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    monkeypatch.delattr("overt.sandbox.sandbox.Sandbox.__enter__")
+    monkeypatch.delattr("overt.sandbox.scorer.LocalScorer.__enter__")
     run = overt.score(samples, task, output=tmp_path / "a", timeout=1, scheduler=cluster.address)
     assert [v.status for v in stored(run)[1]] == ["passed", "failed", "error", "timeout"]
     assert "seccomp" in run.record.sandbox_layers
@@ -289,3 +290,18 @@ def test_workers_may_differ_in_library_paths_but_not_in_version():
     worker.require_same_version([recorded, seen[1]])
     with pytest.raises(overt.MachineError, match="different toolchains"):
         worker.require_same_version([recorded, "Python 3.12.0"])
+
+
+@pytest.mark.slow
+def test_workers_use_the_chosen_interpreter_as_it_is_now(cluster, task, tmp_path, monkeypatch):
+    python = empty_environment(tmp_path / "env")
+    monkeypatch.chdir(tmp_path)
+    rows = tmp_path / "x.jsonl"
+    body = "    import offset\n    return a + offset.BY\n"
+    rows.write_text(json.dumps({"task_id": "add/0", "completion": body}))
+    for version, offset, status in (("1.0", 100, "failed"), ("2.0", 0, "passed")):
+        install(python, "offset", version, f"BY = {offset}")
+        settings = {"python": "env/bin/python", "scheduler": cluster.address}
+        run = overt.score(rows, task, output=tmp_path / "run", **settings)
+        assert [verdict.status for verdict in run.verdicts()] == [status]
+        assert run.record.tasks["add"].interpreter.packages == {"offset": version}

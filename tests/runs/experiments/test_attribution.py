@@ -7,7 +7,7 @@ import pytest
 import overt
 from overt.backends.protocol import Description
 from overt.records import Completion
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.layers import Entry
 from tests.support.scripted import ScriptedBackend, write_model, write_task
 
@@ -34,14 +34,16 @@ class Sensitive(ScriptedBackend):
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with Sandbox() as shared:
+    with LocalScorer() as shared:
         yield shared
 
 
 @pytest.fixture
 def backend(monkeypatch, sandbox):
     # Starting a sandbox for each of these many small runs would take most of their time.
-    monkeypatch.setattr("overt.runs.pipeline.start.Sandbox", lambda *_, **__: nullcontext(sandbox))
+    monkeypatch.setattr(
+        "overt.runs.pipeline.start.LocalScorer", lambda *_, **__: nullcontext(sandbox)
+    )
     sensitive = Sensitive()
     monkeypatch.setattr("overt.models.spec.open_backend", lambda *_: sensitive)
     return sensitive

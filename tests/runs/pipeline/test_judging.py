@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import overt
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from tests.support.scripted import write_model, write_task
 
 RELEASED = Path(__file__).parents[2] / "released" / "run-1"
@@ -67,7 +67,7 @@ def test_a_verdict_that_was_stored_without_a_hash_is_compared_by_its_code(
 ):
     folder = shutil.copytree(RELEASED, tmp_path / "run")
     toolchain = overt.Run(folder).record.tasks["starter"].toolchain
-    monkeypatch.setattr(Sandbox, "check", lambda *_: toolchain)
+    monkeypatch.setattr(LocalScorer, "check", lambda *_: toolchain)
     before = list(overt.Run(folder).verdicts())
     assert (list(overt.score(folder).verdicts()), submitted) == (before, [])
     edit(folder, "starter/1", text="\n    return None")
@@ -103,6 +103,6 @@ def test_changed_tests_are_run_again_though_the_task_kept_its_version(tmp_path):
 
 def test_another_toolchain_scores_every_sample_again(command, overt_cli, submitted, monkeypatch):
     overt_cli(*command)
-    monkeypatch.setattr(Sandbox, "check", lambda *_: "Python 9")
+    monkeypatch.setattr(LocalScorer, "check", lambda *_: "Python 9")
     assert "and is Python 9" in overt_cli(*command).err
     assert len(submitted) == 2 * 3

@@ -13,7 +13,7 @@ from overt.sandbox.languages import LANGUAGES, toolchains
 from overt.sandbox.languages.row import BuildCache, Library
 from overt.sandbox.languages.search import find_installation
 from overt.sandbox.languages.toolchains import cached
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from tests.support.toolchains import judge, other_than
 
 TESTS = "set -e\n[[ $(f) = 1 ]]"
@@ -22,7 +22,7 @@ RIGHT = "f() { echo 1; }"
 
 @pytest.fixture
 def sandbox():
-    with Sandbox() as box:
+    with LocalScorer() as box:
         yield box
 
 
@@ -101,7 +101,7 @@ def test_only_what_reaches_a_toolchain_is_recorded(row, monkeypatch):
     assert re.fullmatch(r"bash [\d.]+", plain)
     monkeypatch.setenv("OVERT_LIBRARY_PATH", "/nowhere")
     monkeypatch.setenv("OWN_PATH", "/own")
-    with Sandbox() as sandbox:
+    with LocalScorer() as sandbox:
         assert sandbox.check("bash").startswith(f"{plain}, OWN_PATH=/own")
         assert bash(sandbox, f"echo $OWN_PATH; {RIGHT}").output == "/own"
 
@@ -179,7 +179,7 @@ def test_a_cache_is_built_once_and_candidates_cannot_change_it(row, tmp_path):
     )
     seen = []
     for _ in range(2):
-        with Sandbox() as sandbox:
+        with LocalScorer() as sandbox:
             seen.append(bash(sandbox, f"{code}\n{RIGHT}").output)
     (made,) = tmp_path.glob("cache/overt/toolchains/*/*")
     assert seen == [made.read_text().strip()] * 2

@@ -4,6 +4,7 @@ import pytest
 
 from overt.errors import MachineError
 from overt.records import Problem
+from overt.sandbox.interpreter import find_interpreter
 from overt.sandbox.oracles import values_path
 from overt.tasks.builtin.evalplus.recorder import restore_arguments
 from tests.support.scoring_tasks import load, outcomes, passes
@@ -74,7 +75,7 @@ def test_each_input_has_the_time_limit():
 def test_damaged_values_of_a_reference_are_computed_again():
     task, samples = load("humanevalplus"), answers(problem("return 'x' * x", [[9]]), "return 'x'*9")
     assert passes(task, samples) == [True]
-    path = values_path(task.program(*samples[0]).oracle)
+    path = values_path(task.program(*samples[0]).oracle, find_interpreter(None))
     whole = path.read_bytes()
     path.write_bytes(whole.replace(b"xxx", b"xyx"))
     assert path.read_bytes() != whole

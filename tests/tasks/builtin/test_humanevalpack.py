@@ -5,7 +5,7 @@ import pytest
 
 from overt.errors import ConfigError, InputError
 from overt.records import Problem
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.layers import Layer
 from overt.tasks.builtin.humanevalpack.languages import PACK_LANGUAGES, first_function
 from overt.tasks.registry import load_tasks
@@ -30,7 +30,7 @@ TOY = Problem(
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with Sandbox() as box:
+    with LocalScorer() as box:
         yield box
 
 

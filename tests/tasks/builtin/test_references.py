@@ -2,7 +2,7 @@
 
 import pytest
 
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from overt.tasks.registry import find_tasks
 from tests.support.scoring_tasks import AMPLE_SECONDS, load
@@ -12,7 +12,7 @@ SPECS = "instruct*,humaneval,humaneval-*,pal-*,cruxeval-*,quixbugs,apps-*@train"
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with Sandbox() as box:
+    with LocalScorer() as box:
         yield box
 
 

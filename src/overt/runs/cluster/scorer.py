@@ -1,12 +1,14 @@
 """`ClusterScorer`: runs programs in the sandboxes of a cluster's workers."""
 
 from concurrent.futures import Future
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
 from overt.records import Outcome, Program
 from overt.runs.cluster import worker
 from overt.runs.cluster.connection import Cluster
+from overt.sandbox.interpreter import NO_NEEDS, Interpreter, PythonNeeds, anchored
 from overt.settings.groups import ScoreSettings
 
 
@@ -14,11 +16,13 @@ class ClusterScorer:
     """A `Scorer` whose workers each run one program in each of their threads."""
 
     def __init__(self, cluster: Cluster, settings: ScoreSettings, hidden: tuple[Path, ...]) -> None:
-        self._cluster = cluster
-        # The limits come with each program, so runs that differ in them share a sandbox.
+        self._cluster, self._settings = cluster, settings
+        # The rest comes with each program, so runs that differ in it share a sandbox.
         lasting = ScoreSettings(sandbox=settings.sandbox, workers=settings.workers)
         self._box = worker.Confinement(lasting, hidden)
-        self._toolchains: dict[str, str] = {}
+        self._toolchains: dict[worker.Runtime, str] = {}
+        self._interpreters: dict[worker.Runtime, list[Interpreter]] = {}
+        self._digests: dict[worker.Runtime, tuple[str, ...]] = {}
         first, *others = cluster.everywhere(partial(worker.layers, self._box))
         self.layers = tuple(name for name in first if all(name in other for other in others))
         """The sandbox layers that every worker has."""
@@ -27,15 +31,39 @@ class ClusterScorer:
     def workers(self) -> int:
         return max(sum(self._cluster.threads.values()), 1)
 
-    def check(self, language: str) -> str:
-        if language not in self._toolchains:
-            call = partial(worker.toolchain, self._box, language)
+    def check(
+        self, language: str, settings: ScoreSettings | None = None, needs: PythonNeeds = NO_NEEDS
+    ) -> str:
+        runtime = _runtime(language, settings or self._settings, needs)
+        if runtime not in self._toolchains:
+            call = partial(worker.toolchain, self._box, runtime)
             versions = sorted(set(self._cluster.everywhere(call)))
             worker.require_same_version(versions)
-            self._toolchains[language] = "; ".join(versions)
-        return self._toolchains[language]
+            self._toolchains[runtime] = "; ".join(versions)
+        return self._toolchains[runtime]
 
-    def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
-        toolchain = self.check(program.language)
-        call = partial(worker.run, self._box, self.layers, toolchain, program, limits)
+    def interpreters(
+        self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS
+    ) -> list[Interpreter]:
+        """Each different interpreter that a worker has for `settings`."""
+        runtime = _runtime("python", settings, needs)
+        if runtime not in self._interpreters:
+            found = set(self._cluster.everywhere(partial(worker.interpreter, self._box, runtime)))
+            self._interpreters[runtime] = sorted(found, key=astuple)
+            self._digests[runtime] = tuple(each.digest for each in found)
+        return self._interpreters[runtime]
+
+    def submit(
+        self, program: Program, limits: ScoreSettings, needs: PythonNeeds = NO_NEEDS
+    ) -> Future[Outcome]:
+        runtime = _runtime(program.language, limits, needs)
+        toolchain = self.check(program.language, limits, needs)
+        recorded = worker.Recorded(self.layers, toolchain, self._digests.get(runtime, ()))
+        call = partial(worker.run, self._box, recorded, runtime, program, limits)
         return self._cluster.submit(call)
+
+
+def _runtime(language: str, settings: ScoreSettings, needs: PythonNeeds) -> worker.Runtime:
+    if language != "python":
+        return worker.Runtime(language, None, NO_NEEDS)
+    return worker.Runtime(language, anchored(settings.python), needs)

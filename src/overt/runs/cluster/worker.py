@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from overt.backends.protocol import Backend, Description, Job, Rendered
 from overt.backends.registry import open_backend
@@ -22,7 +22,8 @@ from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError
 from overt.records import Completion, Outcome, Program, Prompt
 from overt.run_record import ModelRecord
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.interpreter import Interpreter, PythonNeeds
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings, ScoreSettings
 from overt.settings.loading import LoadSettings
@@ -32,6 +33,8 @@ log = logging.getLogger("distributed.overt")
 
 DEVICE_VARIABLE = "_OVERT_WORKER_DEVICE"
 """Tells a worker of the local cluster which device is its own."""
+
+_RECORD_IT = "remove that worker, or start the run again with it, so that the record says so"
 
 Finished: TypeAlias = tuple[list[Completion], OvertError | None]
 """The samples that were finished, and the error that stopped the others."""
@@ -55,8 +58,25 @@ class Confinement:
     hidden: tuple[Path, ...]
 
 
+class Runtime(NamedTuple):
+    """What is to run a program. The last two matter only to Python."""
+
+    language: str
+    python: str | None
+    needs: PythonNeeds
+
+
+class Recorded(NamedTuple):
+    """What a run's record says of its workers."""
+
+    layers: tuple[str, ...]
+    toolchain: str
+    interpreters: tuple[str, ...]
+    """The digest of each of their interpreters, for Python."""
+
+
 _models: list[tuple[Weights, Backend]] = []
-_sandboxes: dict[Confinement, Sandbox] = {}
+_sandboxes: dict[Confinement, LocalScorer] = {}
 _open_sandboxes = ExitStack()
 _model_lock, _device_lock, _sandbox_lock = threading.Lock(), threading.Lock(), threading.Lock()
 atexit.register(_open_sandboxes.close)
@@ -106,25 +126,39 @@ def layers(box: Confinement) -> tuple[str, ...]:
     return _sandbox(box).layers
 
 
+def toolchain(box: Confinement, runtime: Runtime) -> str:
+    """Check the toolchain at the start of a run. An interpreter's packages may have changed."""
+    _toolchain.cache_clear()
+    if runtime.language == "python":
+        _sandbox(box).refresh(ScoreSettings(python=runtime.python), runtime.needs)
+    return _toolchain(box, runtime)
+
+
 @cache
-def toolchain(box: Confinement, language: str) -> str:
-    return _sandbox(box).check(language)
+def _toolchain(box: Confinement, runtime: Runtime) -> str:
+    settings = ScoreSettings(python=runtime.python)
+    return _sandbox(box).check(runtime.language, settings, runtime.needs)
+
+
+def interpreter(box: Confinement, runtime: Runtime) -> Interpreter:
+    return _sandbox(box).interpreters(ScoreSettings(python=runtime.python), runtime.needs)[0]
 
 
 def run(
-    box: Confinement, needed: Sequence[str], recorded: str, program: Program, limits: ScoreSettings
+    box: Confinement, recorded: Recorded, runtime: Runtime, program: Program, limits: ScoreSettings
 ) -> Outcome:
-    """Run a program, if this worker has the `needed` layers and the `recorded` toolchain.
-
-    It may have joined after the run checked them.
-    """
-    require_same_version([recorded, toolchain(box, program.language)])
-    if missing := set(needed) - set(layers(box)):
-        raise MachineError(
-            f"{_this_worker()} lacks the sandbox layers {', '.join(sorted(missing))}",
-            "remove that worker, or start the run again with it, so that the record says so",
-        )
-    return _sandbox(box).submit(program, limits).result()
+    """Run a program, if this worker fits the run's record. It may have joined after the check."""
+    require_same_version([recorded.toolchain, _toolchain(box, runtime)])
+    if limits.python != runtime.python:
+        limits = limits.override(python=runtime.python)
+    if missing := set(recorded.layers) - set(layers(box)):
+        lacks = f"lacks the sandbox layers {', '.join(sorted(missing))}"
+        raise MachineError(f"{_this_worker()} {lacks}", _RECORD_IT)
+    if recorded.interpreters:
+        (own,) = _sandbox(box).interpreters(limits, runtime.needs)
+        if own.digest not in recorded.interpreters:
+            raise MachineError(f"{_this_worker()} has other Python packages", _RECORD_IT)
+    return _sandbox(box).submit(program, limits, runtime.needs).result()
 
 
 def require_same_version(toolchains: Sequence[str]) -> None:
@@ -167,10 +201,10 @@ def _check_folder(wanted: ModelRecord, subfolder: str = "") -> None:
         )
 
 
-def _sandbox(box: Confinement) -> Sandbox:
+def _sandbox(box: Confinement) -> LocalScorer:
     with _sandbox_lock:
         if box not in _sandboxes:
-            sandbox = Sandbox(box.settings, hidden=box.hidden)
+            sandbox = LocalScorer(box.settings, hidden=box.hidden)
             _sandboxes[box] = _open_sandboxes.enter_context(sandbox)
         return _sandboxes[box]
 

@@ -1,36 +1,41 @@
 """The steps that `run` and `score` share: start the scorer, then begin or resume the record."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
-from overt.run_record import RunRecord, format_record
-from overt.runs.pipeline.judging import Scorer, still_valid
+from overt.run_record import InterpreterRecord, RunRecord, format_record
+from overt.runs.pipeline.judging import still_valid
 from overt.runs.pipeline.plan import TaskPlan
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.store.resume import ResumePlan
 from overt.runs.store.writer import RunWriter
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.interpreter import Interpreter
+from overt.sandbox.policy.protections import describe_gaps, gaps
+from overt.sandbox.scorer import LocalScorer
+from overt.settings.groups import ScoreSettings
 
 if TYPE_CHECKING:
     from overt.runs.cluster.connection import Cluster
+    from overt.runs.cluster.scorer import ClusterScorer
 
 log = logging.getLogger(__name__)
+
+AnyScorer: TypeAlias = "LocalScorer | ClusterScorer"
 
 
 @contextmanager
 def open_scorer(
     tasks: Sequence[ResolvedTask], connected: "Cluster | None" = None
-) -> Iterator[Scorer]:
+) -> Iterator[AnyScorer]:
     """Start this machine's sandbox, or with `scheduler` use those of the cluster's workers."""
     # All tasks share the settings that are read here. Their limits go with each program.
     settings, address = tasks[0].scoring, tasks[0].run.scheduler
-    folders = dict.fromkeys(resolved.task.settings.data_dir for resolved in tasks)
-    hidden = tuple(Path(folder).expanduser().absolute() for folder in folders if folder)
+    hidden = data_folders(tasks)
     if address is None:
-        with Sandbox(settings, hidden=hidden) as sandbox:
+        with LocalScorer(settings, hidden=hidden) as sandbox:
             yield sandbox
         return
     from overt.runs.cluster.connection import connect
@@ -40,15 +45,45 @@ def open_scorer(
         yield ClusterScorer(cluster, settings, hidden)
 
 
-def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: Scorer) -> RunRecord:
-    """Test each language's toolchain, and add their versions and the sandbox's layers."""
-    languages = {plan.identity.language for plan in plans.values() if plan.scored}
-    versions = {language: scorer.check(language) for language in sorted(languages)}
-    tasks = {
-        name: task.model_copy(update={"toolchain": versions.get(task.language)})
-        for name, task in record.tasks.items()
-    }
-    return record.model_copy(update={"tasks": tasks, "sandbox_layers": scorer.layers})
+def data_folders(tasks: Sequence[ResolvedTask]) -> tuple[Path, ...]:
+    """The folders of benchmark data, which programs must not read."""
+    folders = dict.fromkeys(resolved.task.settings.data_dir for resolved in tasks)
+    return tuple(Path(folder).expanduser().absolute() for folder in folders if folder)
+
+
+def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: AnyScorer) -> RunRecord:
+    """Test each task's toolchain, and add their versions and the sandbox's layers."""
+    tasks, checked = dict(record.tasks), {}
+    for name, plan in plans.items():
+        if plan.scored:
+            key = (plan.identity.language, plan.scoring.python)
+            if key not in checked:
+                checked[key] = _toolchain(plan.identity.language, plan.scoring, scorer)
+            tasks[name] = tasks[name].model_copy(update=checked[key])
+    sandbox = {"sandbox_layers": scorer.layers, "sandbox_gaps": gaps(scorer.layers)}
+    return record.model_copy(update={"tasks": tasks, **sandbox})
+
+
+def _toolchain(language: str, settings: ScoreSettings, scorer: AnyScorer) -> dict[str, object]:
+    """The fields of a task's record that say what runs its programs."""
+    toolchain = scorer.check(language, settings)
+    found = scorer.interpreters(settings) if language == "python" else []
+    return {"toolchain": toolchain, "interpreter": _joined(found) if found else None}
+
+
+def _joined(found: Sequence[Interpreter]) -> InterpreterRecord:
+    """One record of all workers' interpreters. Where they differ, it lists each variant."""
+
+    def variants(values: Iterable[str]) -> str:
+        return "; ".join(sorted(set(values)))
+
+    packages = [dict(each.packages) for each in found]
+    names = sorted({name for each in packages for name in each})
+    return InterpreterRecord(
+        executable=variants(each.executable for each in found),
+        build=variants(each.version for each in found),
+        packages={name: variants(each.get(name, "none") for each in packages) for name in names},
+    )
 
 
 def begin(writer: RunWriter, resume: ResumePlan, plans: Mapping[str, TaskPlan]) -> None:
@@ -56,6 +91,8 @@ def begin(writer: RunWriter, resume: ResumePlan, plans: Mapping[str, TaskPlan]) 
     log.info("%s", format_record(resume.record))
     if resume.record.sandbox_layers:
         log.info("Sandbox: %s", ", ".join(resume.record.sandbox_layers))
+    if resume.record.sandbox_gaps:
+        log.warning("%s", describe_gaps(resume.record.sandbox_gaps))
     if writer.completed:
         log.info("Resuming %s, which holds %d samples.", writer.path, len(writer.completed))
     for task, reason in resume.rescore.items():

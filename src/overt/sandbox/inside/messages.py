@@ -32,15 +32,21 @@ class ServerConfig(NamedTuple):
     """The first message to a server: how it must confine its children."""
 
     landlock_abi: int
-    """0 for a server that confines nothing."""
+    """0 for a server without Landlock."""
     seccomp_filter: bytes
+    """Empty for a server that confines nothing."""
     signals_filter: bytes
     """A second seccomp filter, for signals. Empty if Landlock restricts them."""
     private_folder: str | None
     """Where to mount the folder. None for a server without namespaces."""
     temporary: str
     import_path: tuple[str, ...]
+    prefix: str
     readable: tuple[str, ...]
+    covered: tuple[str, ...]
+    """Folders to hide under an empty mount."""
+    variables: dict[str, str]
+    preload: tuple[str, ...]
 
 
 class RunPython(NamedTuple):
@@ -54,6 +60,10 @@ class RunCommand(NamedTuple):
     limits: ResourceLimits
     environment: dict[str, str]
     readable: tuple[str, ...]
+    sentinels: tuple[bytes, ...] = ()
+    """Texts to look for in all of the output, of which only the end is kept."""
+    trusted: bool = False
+    """Whether the command runs none of a model's code."""
 
 
 class ClearFolder(NamedTuple):
@@ -71,6 +81,7 @@ class PythonJob(NamedTuple):
     seconds_per_call: float
     time_each_call: bool
     """False if the limit for a call equals the total limit, which the server enforces anyway."""
+    shared: bool = False
 
 
 class ProcessResult(NamedTuple):
@@ -84,6 +95,7 @@ class ProcessResult(NamedTuple):
     exceeded: Exceeded | None = None
     reason: str = ""
     """Which limit was exceeded, in words."""
+    saw_sentinel: bool = False
 
 
 class ServerFault(NamedTuple):
@@ -95,7 +107,7 @@ class ServerFault(NamedTuple):
 def send(channel: socket.socket, message: object, fd: int | None = None) -> None:
     """Send a length-prefixed pickle, optionally with a file descriptor."""
     body = pickle.dumps(message)
-    frame = len(body).to_bytes(4) + body
+    frame = len(body).to_bytes(4, "big") + body
     sent = 0 if fd is None else socket.send_fds(channel, [frame], [fd])
     if sent < len(frame):
         channel.sendall(frame[sent:])
@@ -104,7 +116,7 @@ def send(channel: socket.socket, message: object, fd: int | None = None) -> None
 def receive(channel: socket.socket) -> tuple[Any, int | None]:
     """The next message and its file descriptor. Raise `EOFError` if the other end closed."""
     header, fds, _, _ = socket.recv_fds(channel, 4, 1)
-    size = int.from_bytes(header + _read(channel, 4 - len(header)))
+    size = int.from_bytes(header + _read(channel, 4 - len(header)), "big")
     return pickle.loads(_read(channel, size)), fds[0] if fds else None
 
 

@@ -25,7 +25,10 @@ from overt.sandbox.inside.messages import (
 )
 from overt.sandbox.inside.process.confinement import Guards, prepare_server
 from overt.sandbox.inside.process.folder import DiskFolder, PrivateFolder, is_untouched
+from overt.sandbox.inside.process.landlock import RENAME_ABI
 from overt.sandbox.inside.process.launcher import Launcher
+from overt.sandbox.inside.process.moves import move_by_copying
+from overt.sandbox.inside.process.namespaces import cover
 from overt.sandbox.inside.process.watch import Watchdog
 from overt.sandbox.inside.python.judge import HARMLESS_MODULES
 from overt.sandbox.inside.python.supervisor import Supervisor
@@ -51,7 +54,12 @@ class ForkServer:
 
     def serve(self) -> NoReturn:
         os.environ.clear()
-        os.environ.update(self._environment, **_ONE_THREAD, USER="user")
+        os.environ.update(self._environment | _ONE_THREAD | {"USER": "user"})
+        os.environ.update(self._config.variables)
+        _prepare_interpreter(self._config)
+        for folder in self._config.covered:
+            cover(folder)
+        self._clear()
         send(self._control, self._folder.path)
         while True:
             message, fd = receive(self._control)
@@ -107,7 +115,8 @@ class ForkServer:
             with suppress(FileNotFoundError):
                 os.chmod(program, 0o700)
         limits, ended = command.limits, self._child_ended
-        with closing(self._launcher(command.readable)) as launcher, self._watch(limits) as watch:
+        launcher = self._launcher(command.readable, command.trusted)
+        with closing(launcher), self._watch(limits, command.sentinels) as watch:
             environment = self._environment | command.environment
             group = launcher.command(command.argv, environment, limits, watch.output_end)
             try:
@@ -119,18 +128,25 @@ class ForkServer:
             launcher.check()
             return watch.result(group.returncode or 0, group.leader_seconds + group.other_seconds)
 
-    def _launcher(self, readable: tuple[str, ...]) -> Launcher:
+    def _launcher(self, readable: tuple[str, ...], trusted: bool = False) -> Launcher:
         config, path = self._config, self._folder.path
-        return Launcher(Guards(config, path, readable) if config.landlock_abi else None, path)
+        if trusted and config.landlock_abi < RENAME_ABI:  # Cargo moves files between folders.
+            config = config._replace(landlock_abi=0)
+        return Launcher(Guards(config, path, readable) if config.seccomp_filter else None, path)
 
-    def _watch(self, limits: ResourceLimits) -> "closing[Watchdog]":
-        return closing(Watchdog(limits, self._folder, self._control.fileno()))
+    def _watch(
+        self, limits: ResourceLimits, sentinels: tuple[bytes, ...] = ()
+    ) -> "closing[Watchdog]":
+        return closing(Watchdog(limits, self._folder, self._control.fileno(), sentinels))
 
 
-def _prepare_interpreter(import_path: tuple[str, ...]) -> None:
-    sys.path[:] = import_path
+def _prepare_interpreter(config: ServerConfig) -> None:
+    sys.path[:] = config.import_path
+    sys.prefix = sys.exec_prefix = config.prefix  # `site`, which is off, finds a venv's.
+    if config.landlock_abi and config.landlock_abi < RENAME_ABI:
+        move_by_copying()
     sys.argv[:] = ["program.py"]
-    for module in HARMLESS_MODULES:
+    for module in (*HARMLESS_MODULES, *config.preload):
         importlib.import_module(module)
     site.setquit()
     warm_up()
@@ -160,7 +176,6 @@ def main(arguments: list[str]) -> None:
     try:
         config, _ = receive(control)
         prepare_server()
-        _prepare_interpreter(config.import_path)
         with closing(ForkServer(control, config, files)) as server:
             server.serve()
     except (EOFError, ConnectionError):

@@ -163,7 +163,8 @@ COMPILED = {
         file="main.ts",
         # Strict checks were off by default until TypeScript 6.
         build="tsc --target esnext --module commonjs --strict false --skipLibCheck main.ts",
-        run="node main.js",
+        files=INTERPRETED["javascript"].files,
+        run=INTERPRETED["javascript"].run,
         add_sentinel=javascript_sentinel,
         failure="ERR_ASSERTION",
         readable=INTERPRETED["javascript"].readable,

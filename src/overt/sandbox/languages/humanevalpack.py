@@ -98,7 +98,8 @@ HUMANEVALPACK = {
         ),
     ),
     "javascript-humanevalpack": replace(
-        INTERPRETED["javascript"], files={"node_modules/js-md5.js": _JS_MD5}
+        INTERPRETED["javascript"],
+        files={**INTERPRETED["javascript"].files, "node_modules/js-md5.js": _JS_MD5},
     ),
     "rust-humanevalpack": replace(
         COMPILED["rust"],

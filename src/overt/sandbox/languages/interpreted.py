@@ -4,6 +4,9 @@ import re
 
 from overt.sandbox.languages.row import Language, after, before
 
+# Node queues what a full pipe does not take, and loses it if the program exits or throws.
+_BLOCKING_OUTPUT = "for (const s of [process.stdout, process.stderr]) s._handle.setBlocking(true)"
+
 
 def javascript_sentinel(tests: str, sentinel: str) -> str:
     """Add the sentinel, and replace `console.assert`, which only prints, with one that throws."""
@@ -58,6 +61,8 @@ INTERPRETED = {
         install="apt install nodejs (version 16 or newer)",
         locate="node -p process.execPath",
         file="main.js",
+        files={"blocking.js": _BLOCKING_OUTPUT},
+        run="node -r ./blocking.js main.js",
         add_sentinel=javascript_sentinel,
         syntax=r"(?m)^SyntaxError",
         failure="ERR_ASSERTION",

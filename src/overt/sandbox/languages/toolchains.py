@@ -97,7 +97,10 @@ class Toolchain:
         """The outcome, and whether the compiler stopped for a reason other than an error."""
         language = self.language
         # The source has the line breaks as escapes, so output that quotes the source cannot match.
-        sentinel = f"\n{secrets.token_hex(8)}\n{secrets.token_hex(8)}\n"
+        first, second = secrets.token_hex(8), secrets.token_hex(8)
+        sentinel = f"\n{first}\n{second}\n"
+        # Either line will do: a full buffer can split the text, and the other stream come between.
+        lines = (f"\n{first}\n", f"\n{second}\n")
         tests = language.add_sentinel(program.tests, sentinel.replace("\n", "\\n"))
         parts = filter(None, (language.prepare(program.code), program.setup, tests))
         with self._make_folder() as folder:
@@ -106,16 +109,16 @@ class Toolchain:
                 built = self._command(folder, language.build, BUILD_LIMITS)
                 if built.returncode or built.exceeded:
                     return _build_failure(built)
-            result = self._command(folder, language.run, limits)
+            result = self._command(folder, language.run, limits, lines)
         output = result.output.replace(sentinel, "")
-        status = self._status(result, finished=sentinel in result.output)
+        status = self._status(result)
         return Outcome(status, _describe(status, result, output), result.cpu_seconds), False
 
-    def _status(self, result: ProcessResult, finished: bool) -> Status:
+    def _status(self, result: ProcessResult) -> Status:
         if result.exceeded:
             return result.exceeded
         if result.returncode == 0:
-            return "passed" if finished else "exited"
+            return "passed" if result.saw_sentinel else "exited"
         ending = f"{result.output}\nexit status {result.returncode}"
         if self.language.syntax and re.search(self.language.syntax, ending):
             return "syntax"
@@ -123,7 +126,14 @@ class Toolchain:
             return "memory"
         return "failed" if re.search(self.language.failure, ending) else "error"
 
-    def _command(self, folder: WorkFolder, command: str, limits: ResourceLimits) -> ProcessResult:
+    def _command(
+        self,
+        folder: WorkFolder,
+        command: str,
+        limits: ResourceLimits,
+        sentinels: tuple[str, ...] = (),
+        trusted: bool = False,
+    ) -> ProcessResult:
         found = self.installation
         values = {
             "tool": self.language.tools[0],
@@ -140,6 +150,8 @@ class Toolchain:
             limits,
             env={**found.env, **variables},
             readable=[*found.readable, *([str(self._cache)] if self._cache else [])],
+            sentinels=sentinels,
+            trusted=trusted,
         )
 
     def _fill(self, cache: BuildCache, target: Path) -> None:
@@ -147,7 +159,7 @@ class Toolchain:
         with self._make_folder() as folder:
             (folder.path / "cache").mkdir()
             _write(folder, cache.files)
-            result = self._command(folder, cache.command, _CACHE_LIMITS)
+            result = self._command(folder, cache.command, _CACHE_LIMITS, trusted=True)
             if result.returncode or result.exceeded:
                 raise self._broken("its cache does not build", f"{result.reason}\n{result.output}")
             shutil.copytree(folder.path / "cache", target, copy_function=shutil.copyfile)

@@ -5,19 +5,35 @@ import os
 import platform
 import sys
 import tempfile
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from overt.errors import MachineError
 from overt.sandbox.inside.messages import ServerConfig
-from overt.sandbox.policy.paths import import_path, readable_by_python
+from overt.sandbox.interpreter import Interpreter, PythonNeeds
+from overt.sandbox.policy.paths import answers_among, readable_by_python, to_cover
 
 _ALTERNATIVES = (
-    "generate with --generation_only and score on another machine (Linux 5.13 or later), or pass "
-    "--sandbox none to run generated code with all your rights"
+    "generate with --generation_only and score on another machine, or pass --sandbox none to run "
+    "generated code with all your rights"
+)
+_PARTIAL = "pass --sandbox partial, which stops writing and the network, but not reading your files"
+_PARTIAL_GAPS = (
+    "read any file that you can read, with your keys, task files and run folders",
+    "run any program that you can run, under the same guards",
+    "write to a named pipe that you can write to",
 )
 _PROCESSORS = ("x86_64", "aarch64")
 _SHARED_MEMORY = Path("/dev/shm")
+
+
+class Policy(NamedTuple):
+    """How programs are confined. `confined` alone means seccomp and the limits."""
+
+    confined: bool
+    landlock_abi: int = 0
+    namespaces: bool = False
 
 
 class Protection(NamedTuple):
@@ -27,44 +43,80 @@ class Protection(NamedTuple):
     """Why it is not active, or a detail such as its version."""
 
 
-def landlock_abi() -> int:
-    """The kernel's Landlock ABI version. Raise `MachineError` if programs cannot be confined."""
+def require_linux() -> None:
     if sys.platform != "linux" or platform.machine() not in _PROCESSORS:
         where = f"{platform.system()} on {platform.machine()}"
         raise cannot_confine(f"the sandbox needs Linux on x86-64 or arm64, and this is {where}")
+
+
+def landlock_abi() -> int:
+    """The kernel's Landlock ABI version. Raise `MachineError` if it has no Landlock."""
     from overt.sandbox.inside.process import landlock
 
     try:
         return landlock.abi()
     except OSError as error:
         state = "switched off" if error.errno == errno.EOPNOTSUPP else "missing or forbidden"
-        raise cannot_confine(f"Landlock is {state} in Linux {platform.release()}") from None
+        why = f"Landlock is {state} in Linux {platform.release()}"
+        raise cannot_confine(why, _PARTIAL) from None
 
 
-def cannot_confine(why: str) -> MachineError:
-    return MachineError(f"generated code cannot be confined here: {why}", _ALTERNATIVES)
+def cannot_confine(why: str, first_choice: str = "") -> MachineError:
+    hint = f"{first_choice}; or {_ALTERNATIVES}" if first_choice else _ALTERNATIVES
+    return MachineError(f"generated code cannot be confined here: {why}", hint)
 
 
-def unconfined_config() -> ServerConfig:
-    return ServerConfig(0, b"", b"", None, _temporary(), import_path(), ())
+def gaps(layers: Collection[str]) -> tuple[str, ...]:
+    """What a program can do under `layers`, and could not under a whole sandbox."""
+    if "none" in layers:
+        return ("do anything that you can do",)
+    return () if "landlock" in layers else _PARTIAL_GAPS
 
 
-def confined_config(abi: int, namespaces: bool, hidden: tuple[Path, ...]) -> ServerConfig:
+def describe_gaps(found: Iterable[str]) -> str:
+    return f"this sandbox lets a program {'; '.join(found)}"
+
+
+def server_config(
+    policy: Policy, interpreter: Interpreter, needs: PythonNeeds, hidden: tuple[Path, ...]
+) -> ServerConfig:
+    abi = policy.landlock_abi
+    seccomp, signals = _filters(policy) if policy.confined else (b"", b"")
+    # A mount hides a package more cheaply than Landlock, which would need a rule for every other
+    # package, and copies all rules for each program.
+    covered = answers_among(interpreter) if policy.namespaces else ()
+    readable = readable_by_python(interpreter, needs.readable, hidden, covered)
+    if policy.namespaces and not abi:
+        covered = to_cover(interpreter, readable, hidden)
+    return ServerConfig(
+        landlock_abi=abi,
+        seccomp_filter=seccomp,
+        signals_filter=signals,
+        private_folder=_mount_point(readable) if policy.namespaces else None,
+        temporary=os.path.realpath(tempfile.gettempdir()),
+        import_path=interpreter.import_path,
+        prefix=interpreter.prefix,
+        readable=readable,
+        covered=covered,
+        variables=dict(needs.variables),
+        preload=needs.preload,
+    )
+
+
+def _filters(policy: Policy) -> tuple[bytes, bytes]:
+    """The main seccomp filter, and the one for signals if Landlock does not restrict them."""
     from overt.sandbox.inside.process.landlock import SIGNALS_ABI, TRUNCATE_ABI
 
+    abi = policy.landlock_abi
     try:
         from overt.sandbox.policy.seccomp import build_filter, build_signals_filter
 
-        seccomp = build_filter(read_only_mounts=namespaces, truncation_guarded=abi >= TRUNCATE_ABI)
-        signals = b"" if abi >= SIGNALS_ABI else build_signals_filter()
+        guarded = policy.namespaces or abi >= TRUNCATE_ABI
+        seccomp = build_filter(read_only_mounts=policy.namespaces, truncation_guarded=guarded)
+        return seccomp, b"" if abi >= SIGNALS_ABI else build_signals_filter()
     except (ImportError, OSError, RuntimeError) as error:
-        raise MachineError(
-            f"generated code cannot be confined here: libseccomp does not load ({error})",
-            f"install it, as in `apt install libseccomp2`; or {_ALTERNATIVES}",
-        ) from None
-    readable = readable_by_python(hidden)
-    folder = _mount_point(readable) if namespaces else None
-    return ServerConfig(abi, seccomp, signals, folder, _temporary(), import_path(), readable)
+        why = f"libseccomp does not load ({error})"
+        raise cannot_confine(why, "install it, as in `apt install libseccomp2`") from None
 
 
 def _mount_point(readable: tuple[str, ...]) -> str:
@@ -73,7 +125,3 @@ def _mount_point(readable: tuple[str, ...]) -> str:
         if folder.is_dir() and not any(path.startswith(f"{folder}/") for path in readable):
             return str(folder.resolve())
     raise cannot_confine("there is no folder to mount on")
-
-
-def _temporary() -> str:
-    return os.path.realpath(tempfile.gettempdir())

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import os
 import socket
+import tempfile
 import termios
 from functools import cache
 
@@ -71,7 +72,7 @@ class _Filter:
                 self._rules.add_rule(action, number, *(seccomp.Arg(*c) for c in conditions))
 
     def as_bpf(self) -> bytes:
-        with os.fdopen(os.memfd_create("filter"), "rb") as file:
+        with tempfile.TemporaryFile() as file:
             self._rules.export_bpf(file)
             return read_file(file.fileno())
 

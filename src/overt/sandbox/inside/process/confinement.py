@@ -14,7 +14,7 @@ from overt.sandbox.inside.process.libc import call
 OWN_PID = 0x7EADBEE7
 """A placeholder in a seccomp filter, replaced by the id of the process that loads it."""
 
-_PR_DEATH_SIGNAL, _PR_SECCOMP, _PR_SUBREAPER, _PR_NO_NEW_PRIVILEGES = 1, 22, 36, 38
+_PR_DEATH_SIGNAL, _PR_DUMPABLE, _PR_SECCOMP, _PR_SUBREAPER, _PR_NO_NEW_PRIVILEGES = 1, 4, 22, 36, 38
 _CAPABILITIES_V3 = struct.pack("Ii", 0x20080522, 0)
 _STACK_BYTES = 8 * MB
 _OPEN_FILES = 1024
@@ -30,6 +30,11 @@ def prepare_server() -> None:
         # Keep the hard limit, for programs that recurse deeply. The stack counts as memory.
         _set_limit("RLIMIT_STACK", _STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1])
         call("prctl", _PR_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+
+
+def hide_from_siblings() -> None:
+    """Close this process's memory and files under /proc to others, as Landlock otherwise does."""
+    call("prctl", _PR_DUMPABLE, 0, 0, 0, 0)
 
 
 def adopt_orphans() -> None:
@@ -69,7 +74,11 @@ class Guards:
 
     def __init__(self, config: ServerConfig, folder: str, readable: Sequence[str]) -> None:
         self._config = config
-        self.ruleset = Ruleset(config.landlock_abi, folder, readable)
+        abi = config.landlock_abi
+        self._ruleset = Ruleset(abi, folder, readable) if abi else None
+        self.fds = [self._ruleset.fd] if self._ruleset else []
+        """What must stay open until `restrict_access` has been called."""
+        self.has_landlock = bool(abi)
         self.signals_scoped = not config.signals_filter
 
     def restrict_syscalls(self) -> None:
@@ -79,7 +88,8 @@ class Guards:
 
     def restrict_access(self) -> None:
         """Restrict files and signals. Each process does this itself, to isolate it from others."""
-        self.ruleset.apply()
+        if self._ruleset:
+            self._ruleset.apply()
         if code := self._config.signals_filter:
             _load_filter(code.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid())))
 

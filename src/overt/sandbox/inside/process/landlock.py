@@ -1,5 +1,6 @@
 """Landlock rules: which files a process may use, and which processes it may signal."""
 
+import errno
 import os
 import stat
 import struct
@@ -13,6 +14,8 @@ _MAKE_DEVICES = 1 << 6 | 1 << 11
 _FILE_RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16}
 _SIGNALS_AND_SOCKETS = 3
 
+RENAME_ABI = 2
+"""From this version, in Linux 5.19, a confined process can move a file to another folder."""
 TRUNCATE_ABI = 3
 """From this version, in Linux 6.2, Landlock covers `truncate`."""
 SIGNALS_ABI = 6
@@ -20,19 +23,35 @@ SIGNALS_ABI = 6
 
 
 def abi() -> int:
-    """The kernel's Landlock ABI version. Raise `OSError` if it has no Landlock."""
-    return call("syscall", _CREATE, None, 0, 1)
+    """The Landlock ABI version that the kernel honours. Raise `OSError` if it has no Landlock."""
+    version = call("syscall", _CREATE, None, 0, 1)
+    try:
+        os.close(_create(version))
+    except OSError as error:
+        # Some RHEL 9 kernels report version 6, but reject its scopes.
+        if version < SIGNALS_ABI or error.errno != errno.EINVAL:
+            raise
+        return SIGNALS_ABI - 1
+    return version
+
+
+def _file_rights(version: int) -> int:
+    return (1 << _FILE_RIGHTS_BY_ABI[min(version, 5)]) - 1
+
+
+def _create(version: int) -> int:
+    handled = struct.pack("Q", _file_rights(version))
+    if version >= SIGNALS_ABI:
+        handled += struct.pack("2Q", 0, _SIGNALS_AND_SOCKETS)
+    return call("syscall", _CREATE, handled, len(handled), 0)
 
 
 class Ruleset:
     """Built once but applied by each child, so siblings cannot trace or signal each other."""
 
     def __init__(self, version: int, folder: str, readable: Iterable[str]) -> None:
-        rights = (1 << _FILE_RIGHTS_BY_ABI[min(version, 5)]) - 1
-        scopes = _SIGNALS_AND_SOCKETS if version >= SIGNALS_ABI else 0
-        handled = struct.pack("3Q", rights, 0, scopes)
-        self.fd = call("syscall", _CREATE, handled, len(handled), 0)
-        self._allow(folder, rights & ~_MAKE_DEVICES)
+        self.fd = _create(version)
+        self._allow(folder, _file_rights(version) & ~_MAKE_DEVICES)
         self._allow(os.devnull, _READ | _WRITE)
         for path in readable:
             try:

@@ -6,7 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from overt.sandbox.inside.messages import ResourceLimits
-from overt.sandbox.inside.process.confinement import Guards, die_with_parent, limit_resources
+from overt.sandbox.inside.process.confinement import (
+    Guards,
+    die_with_parent,
+    hide_from_siblings,
+    limit_resources,
+)
 
 _NO_FD_ABOVE = 64
 """An upper bound on a server's file descriptors: it holds few, at the lowest free numbers."""
@@ -73,6 +78,8 @@ class Launcher:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.chdir(self._folder)
             limit_resources(limits, python)
+            if self.guards and not self.guards.has_landlock:
+                hide_from_siblings()
             main()
         except BaseException as error:
             os.write(self.faults_end, f"{error}\n".encode(errors="replace"))
@@ -110,8 +117,8 @@ class Launcher:
     def close(self) -> None:
         os.close(self._faults)
         os.close(self.faults_end)
-        if self.guards:
-            os.close(self.guards.ruleset.fd)
+        for fd in self.guards.fds if self.guards else ():
+            os.close(fd)
 
 
 def print_to(fd: int) -> None:

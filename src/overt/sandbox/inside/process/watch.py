@@ -19,6 +19,8 @@ THREADS = 1024
 _MANY_PROCESSES = 128
 """A group with more processes gets the lowest priority, so that it cannot starve the watchdog."""
 _KEPT_BYTES = 16 * 1024
+_READ_BYTES = 64 * 1024
+_LARGEST_PIPE = MB
 _TICK = 0.025
 _WALL_CLOCK_FACTOR = 100
 """The wall-clock limit, as a multiple of the CPU limit. It is high to allow for a busy machine."""
@@ -68,14 +70,19 @@ class Watchdog:
     """Enforces the limits on one run, and collects its output."""
 
     def __init__(
-        self, limits: ResourceLimits, folder: PrivateFolder | DiskFolder, control: int
+        self,
+        limits: ResourceLimits,
+        folder: PrivateFolder | DiskFolder,
+        control: int,
+        sentinels: tuple[bytes, ...],
     ) -> None:
         self._limits = limits
         self._folder = folder
         self._control = control
         self._output, self.output_end = os.pipe()
         self._tail = b""
-        self._printed = 0
+        self._sentinels, self._saw_sentinel = sentinels, False
+        self._printed = self._printed_at_check = 0
         self._idle = 0.0
         self._began = time.monotonic()
         self._over: _LimitExceeded | None = None
@@ -101,7 +108,7 @@ class Watchdog:
                     if fd == self._control:
                         raise EOFError  # Overt sends nothing during a run, so it disconnected.
                     if fd == self._output:
-                        self._keep(os.read(fd, MB // 16))
+                        self._keep(os.read(fd, _READ_BYTES))
                     elif readers[fd]():
                         return True
                 if (passed := time.monotonic() - checked) >= _TICK:
@@ -121,8 +128,12 @@ class Watchdog:
             over = _LimitExceeded("output", f"wrote a file of more than {self._limits.file_mb} MB")
         os.set_blocking(self._output, False)
         with suppress(BlockingIOError):
-            self._keep(os.read(self._output, MB // 16))
-        result = ProcessResult(returncode, self._tail.decode(errors="replace"), cpu_seconds)
+            for _ in range(_LARGEST_PIPE // _READ_BYTES):
+                self._keep(os.read(self._output, _READ_BYTES))
+        if over is None and self._printed > OUTPUT_MB * MB:
+            over = _too_much_output()
+        output = self._tail.decode(errors="replace")
+        result = ProcessResult(returncode, output, cpu_seconds, saw_sentinel=self._saw_sentinel)
         if over:
             return result._replace(exceeded=over.exceeded, reason=over.reason)
         self._folder.check_room()
@@ -134,17 +145,22 @@ class Watchdog:
 
     def _keep(self, data: bytes) -> None:
         self._printed += len(data)
-        self._tail = (self._tail + data)[-_KEPT_BYTES:]
+        text = self._tail + data
+        self._saw_sentinel = self._saw_sentinel or any(mark in text for mark in self._sentinels)
+        self._tail = text[-_KEPT_BYTES:]
 
     def _check(self, groups: list[ProcessGroup], ignored: int, passed: float) -> None:
         if self._printed > OUTPUT_MB * MB:
-            raise _LimitExceeded("output", f"printed more than {OUTPUT_MB} MB")
+            raise _too_much_output()
         found = _members([group.leader for group in groups], ignored)
         usages = [self._check_group(group, found[group.leader]) for group in groups]
         room = 4 * self._limits.file_mb
         if self._folder.used_bytes(found[groups[0].leader], room * MB) > room * MB:
             raise _LimitExceeded("output", f"wrote more than {room} MB of files")
-        if not any(usage.awake for usage in usages):
+        # A program that fills the pipe sleeps only because this server has yet to empty it.
+        flooding = self._printed - self._printed_at_check >= _READ_BYTES // 2
+        self._printed_at_check = self._printed
+        if not flooding and not any(usage.awake for usage in usages):
             self._idle += passed
         idle_limit = self._limits.idle_seconds or idle_seconds(self._limits.cpu_seconds)
         if self._idle > idle_limit:
@@ -169,6 +185,10 @@ class Watchdog:
 
 def _too_slow(cpu_seconds: float) -> _LimitExceeded:
     return _LimitExceeded("timeout", f"used more than {cpu_seconds:g} s of CPU time")
+
+
+def _too_much_output() -> _LimitExceeded:
+    return _LimitExceeded("output", f"printed more than {OUTPUT_MB} MB")
 
 
 def _members(groups: Iterable[int], ignored: int) -> dict[int, list[int]]:

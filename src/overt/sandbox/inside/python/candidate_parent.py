@@ -29,7 +29,7 @@ def main(launcher: Launcher, channel: socket.socket, finished: int, signals: int
     adopt_orphans()
     if guards:
         guards.restrict_syscalls()
-        own.append(guards.ruleset.fd)
+        own += guards.fds
         stdlib_patches.install(None if guards.signals_scoped else signals)
     close_all_but([*own, signals])
     candidate = Candidate()

@@ -1,0 +1,310 @@
+"""`LocalScorer`: runs programs confined, several at once, on warm fork servers."""
+
+import os
+import platform
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from overt.errors import MachineError
+from overt.records import Outcome, Program
+from overt.sandbox import oracles, selftest
+from overt.sandbox.cores import usable_cores
+from overt.sandbox.inside.messages import ClearFolder, ResourceLimits
+from overt.sandbox.interpreter import (
+    NO_NEEDS,
+    Interpreter,
+    PythonNeeds,
+    find_interpreter,
+    inherited_variables,
+)
+from overt.sandbox.policy.protections import (
+    Policy,
+    Protection,
+    cannot_confine,
+    landlock_abi,
+    require_linux,
+    server_config,
+)
+from overt.sandbox.python import run_python
+from overt.sandbox.worker import ABANDONED, WorkerPool, WorkFolder
+from overt.settings.groups import ScoreSettings
+
+if TYPE_CHECKING:
+    from overt.sandbox.languages.toolchains import Toolchain
+
+
+class LocalScorer:
+    """Runs programs confined. It is thread-safe, and leaving its `with` block kills them all.
+
+    `settings` gives `sandbox`, `workers` and the interpreter to start with; each program comes with
+    settings of its own. `hidden` are folders of benchmark data, which stay unreadable even inside a
+    system folder. For tests, `namespaces=False` and a cap on the `landlock` version imitate an
+    older kernel.
+    """
+
+    def __init__(
+        self,
+        settings: ScoreSettings | None = None,
+        *,
+        hidden: Iterable[Path] = (),
+        namespaces: bool = True,
+        landlock: int | None = None,
+    ) -> None:
+        self._settings = ScoreSettings() if settings is None else settings
+        self._namespaces, self._landlock = namespaces, landlock
+        data_dir = os.environ.get("OVERT_DATA_DIR")
+        self._hidden = (*hidden, Path(data_dir).expanduser()) if data_dir else (*hidden,)
+        self._lock, self._pools_lock = threading.Lock(), threading.Lock()
+        self._pools: dict[tuple[str | None, PythonNeeds], WorkerPool] = {}
+        self._closed = False
+        self._recordings: dict[tuple[WorkerPool, Program], Future[Path]] = {}
+        self._toolchains: dict[str, Toolchain] = {}
+        self._toolchain_locks: dict[str, threading.Lock] = {}
+        self.workers = self._settings.workers or usable_cores()
+        self.protections: list[Protection] = []
+
+    def __enter__(self) -> Self:
+        if not hasattr(os, "fork"):
+            raise MachineError(
+                f"programs cannot be run on {platform.system()}",
+                "run Overt under WSL 2, or pass --generation_only and score on Linux",
+            )
+        self._servers = self._start_servers(find_interpreter(self._settings.python))
+        self._pools[self._settings.python, NO_NEEDS] = self._servers
+        self._threads = ThreadPoolExecutor(self.workers, "overt-sandbox")
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        with self._pools_lock:
+            self._closed = True
+        for servers in self._pools.values():
+            servers.interrupt()
+        self._threads.shutdown()
+        for servers in self._pools.values():
+            servers.close()
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The names of the active protections, which `run.json` stores as `sandbox_layers`."""
+        return tuple(protection.name for protection in self.protections if protection.active)
+
+    def check(
+        self, language: str, settings: ScoreSettings | None = None, needs: PythonNeeds = NO_NEEDS
+    ) -> str:
+        """Test the toolchain on a right and a wrong program, and describe it for `run.json`.
+
+        The description gives its version, and whatever it inherits that can change a verdict.
+        """
+        if language == "python":
+            servers = self._pool(settings or self._settings, needs)
+            with servers.borrow() as worker:
+                selftest.check_python(worker)
+            facts = [f"Python {servers.interpreter.version.split()[0]}"]
+            facts += map("=".join, inherited_variables().items())
+        else:
+            facts = [self._toolchain(language).installation.version]
+        return ", ".join([*facts, *_inherited_limits()])
+
+    def interpreters(
+        self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS
+    ) -> list[Interpreter]:
+        """The interpreters that run Python programs with `settings`: one, except on a cluster."""
+        return [self._pool(settings, needs).interpreter]
+
+    def refresh(self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS) -> None:
+        """Start new servers if the interpreter has changed, as it may between a worker's runs."""
+        old, interpreter = self._pool(settings, needs), find_interpreter(settings.python)
+        if interpreter != old.interpreter:
+            new = self._tested_pool(interpreter, needs)
+            with self._pools_lock:
+                self._pools[settings.python, needs] = new
+                self._servers = new if self._servers is old else self._servers
+            old.close()
+
+    def submit(
+        self, program: Program, limits: ScoreSettings, needs: PythonNeeds = NO_NEEDS
+    ) -> Future[Outcome]:
+        """Queue a program. If the machine fails, the future raises `MachineError`."""
+        servers = self._pool(limits, needs) if program.language == "python" else self._servers
+        run = partial(self._run, ABANDONED.get(), servers, program, limits)
+        if program.oracle is None:
+            return self._threads.submit(run)
+        # Use a callback: samples that blocked on their reference could occupy every thread.
+        future: Future[Outcome] = Future()
+        recording = self._recording(servers, program.oracle)
+        recording.add_done_callback(partial(self._resume, run, future))
+        return future
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """If the block raises, as at Ctrl-C, end the programs that were submitted in it."""
+        abandoned = threading.Event()
+        token = ABANDONED.set(abandoned)
+        try:
+            yield
+        except BaseException:
+            abandoned.set()
+            for servers in list(self._pools.values()):
+                servers.interrupt_abandoned()
+            raise
+        finally:
+            ABANDONED.reset(token)
+
+    @contextmanager
+    def folder(self) -> Iterator[WorkFolder]:
+        """An empty folder in which to run commands."""
+        with self._servers.borrow() as worker:
+            try:
+                yield WorkFolder(worker, self._hidden)
+            finally:
+                if worker.alive:
+                    worker.request(ClearFolder())
+
+    def _pool(self, settings: ScoreSettings, needs: PythonNeeds) -> WorkerPool:
+        """The servers for an interpreter, which are started and tested on first use."""
+        key = (settings.python, needs)
+        if key not in self._pools:
+            with self._pools_lock:
+                if self._closed:
+                    raise MachineError("the sandbox has been closed")
+                if key not in self._pools:
+                    self._pools[key] = self._tested_pool(find_interpreter(settings.python), needs)
+        return self._pools[key]
+
+    def _toolchain(self, language: str) -> "Toolchain":
+        """The language's toolchain, which is found and checked on first use."""
+        from overt.sandbox.languages.toolchains import Toolchain
+
+        with self._toolchain_locks.setdefault(language, threading.Lock()):
+            if language not in self._toolchains:
+                self._toolchains[language] = Toolchain(language, self.folder)
+            return self._toolchains[language]
+
+    def _recording(self, servers: WorkerPool, oracle: Program) -> Future[Path]:
+        """The file of an oracle's values, to come. It is made again after a fault or a deletion."""
+        with self._lock:
+            known = self._recordings.get((servers, oracle))
+            if not known or (known.done() and (known.exception() or not known.result().exists())):
+                known = self._threads.submit(_record, servers, oracle)
+                self._recordings[servers, oracle] = known
+            return known
+
+    def _run(
+        self,
+        abandoned: threading.Event | None,
+        servers: WorkerPool,
+        program: Program,
+        settings: ScoreSettings,
+        values: Path | None = None,
+    ) -> Outcome:
+        ABANDONED.set(abandoned)
+        limits = ResourceLimits(settings.timeout, settings.memory_mb)
+        if program.language != "python":
+            return self._toolchain(program.language).run(program, limits)
+        with servers.borrow() as worker, oracles.opened(values) as file:
+            return run_python(worker, program, limits, file)
+
+    def _resume(
+        self, run: Callable[[Path], Outcome], future: Future[Outcome], recording: Future[Path]
+    ) -> None:
+        try:
+            started = self._threads.submit(lambda: run(recording.result()))
+        except RuntimeError:  # The sandbox is closing.
+            future.cancel()
+        else:
+            started.add_done_callback(partial(_copy_result, future))
+
+    def _start_servers(self, interpreter: Interpreter) -> WorkerPool:
+        """Choose the policy for all servers: the strictest that is allowed and works."""
+        if self._settings.sandbox == "none":
+            warning = "generated code runs with all your rights"
+            self.protections = [Protection("none", True, warning)]
+            self._policy = Policy(confined=False)
+            return self._tested_pool(interpreter)
+        require_linux()
+        is_partial = self._settings.sandbox == "partial"
+        abi = 0 if is_partial else min(landlock_abi(), self._landlock or 1000)
+        self.protections = [
+            Protection("landlock", bool(abi), f"version {abi}" if abi else "sandbox is partial"),
+            Protection("seccomp", True),
+            Protection("limits", True),
+        ]
+        why_not = "not asked for"
+        if self._namespaces:
+            self._policy = Policy(True, abi, namespaces=True)
+            try:
+                servers = self._tested_pool(interpreter)
+            except MachineError as error:
+                if is_partial and _names_its_cause(error):
+                    raise
+                why_not = error.message.rpartition("server ended: ")[2]
+            else:
+                self.protections.append(Protection("namespaces", True))
+                return servers
+        if is_partial:
+            why = f"the partial sandbox needs user namespaces, which fail ({why_not})"
+            raise cannot_confine(why, "have them allowed, or if there is Landlock drop --sandbox")
+        self.protections.append(Protection("namespaces", False, why_not))
+        self._policy = Policy(True, abi)
+        try:
+            return self._tested_pool(interpreter)
+        except MachineError as error:
+            if _names_its_cause(error):
+                raise
+            raise cannot_confine(error.message) from None
+
+    def _tested_pool(self, interpreter: Interpreter, needs: PythonNeeds = NO_NEEDS) -> WorkerPool:
+        config = server_config(self._policy, interpreter, needs, self._hidden)
+        servers = WorkerPool(interpreter, config)
+        try:
+            with servers.borrow() as worker:
+                if self._policy.confined:
+                    selftest.check_guards(worker, config)
+        except BaseException:
+            servers.close()
+            raise
+        return servers
+
+
+def _record(servers: WorkerPool, oracle: Program) -> Path:
+    ABANDONED.set(None)  # Other callers may wait for the same values.
+    return oracles.cached_values(servers, oracle)
+
+
+def _names_its_cause(error: MachineError) -> bool:
+    return "RLIMIT" in error.message or "cannot be confined" in error.message
+
+
+def _inherited_limits() -> Iterator[str]:
+    """The shell's limits that bind programs too: the largest stack, and the address space."""
+    import resource  # Windows has no such module.
+
+    stack, space = map(resource.getrlimit, (resource.RLIMIT_STACK, resource.RLIMIT_AS))
+    for flag, limit in (("-Hs", stack[1]), ("-v", space[0])):
+        if limit != resource.RLIM_INFINITY:
+            yield f"ulimit {flag} {limit // 1024}"
+
+
+def _copy_result(target: Future[Outcome], source: Future[Outcome]) -> None:
+    with suppress(InvalidStateError):
+        if source.cancelled():
+            target.cancel()
+        elif error := source.exception():
+            target.set_exception(error)
+        else:
+            target.set_result(source.result())
+
+
+def survey(settings: ScoreSettings | None = None) -> list[Protection]:
+    """Start a sandbox, and report which protections work here and why the others do not."""
+    try:
+        with LocalScorer(settings) as scorer:
+            return scorer.protections
+    except MachineError as error:
+        return [Protection("confinement", False, error.message)]
