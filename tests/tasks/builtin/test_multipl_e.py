@@ -3,7 +3,7 @@ import json
 import pytest
 
 from overt.errors import InputError
-from overt.sandbox.sandbox import Sandbox
+from overt.sandbox.scorer import LocalScorer
 from overt.tasks.builtin.multipl_e.data import SHA256, TRANSLATIONS
 from overt.tasks.extraction.other_languages import _parse
 from overt.tasks.extraction.other_source import SYNTAX
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("data_dir")
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with Sandbox() as box:
+    with LocalScorer() as box:
         yield box
 
 
