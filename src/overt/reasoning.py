@@ -109,7 +109,9 @@ _CLOSING = "|".join(marks.closing.pattern for marks in _ALL)
 _CODE_OR_MARK = re.compile(
     # A fenced block that is closed, and a string of several lines.
     r"(?<![`~])(?P<fence>`{3,}+|~{3,}+)[\w+#.-]*+[ \t\r]*+\n"
-    r"(?:(?![ \t]*+(?P=fence)).*+\n)*+[ \t]*+(?P=fence)[`~]*+(?!\w)"
+    # The search ends where another block opens, which keeps it linear.
+    r"(?:(?![ \t]*+(?P=fence)|.*[^`~\n](?P=fence)[\w+#.-]*+[ \t\r]*+\n).*+\n)*+"
+    r"[ \t]*+(?P=fence)[`~]*+(?!\w)"
     r"|(?:^|[=(,\[]|return)[ \t]*+[rbfRBF]{0,2}(?P<quotes>\"{3}|'{3}|`(?!`))"
     r"(?:(?!```|(?P=quotes))[\s\S])*+(?P=quotes)(?!`)"
     rf"|^(?P<opening>{_OPENING})|(?P<closing>{_CLOSING})",
