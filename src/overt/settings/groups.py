@@ -1,6 +1,7 @@
 """The four small groups of settings, and the list of all six."""
 
 from collections.abc import Collection, Iterable, Mapping
+from datetime import date
 from typing import Any, Literal
 
 from overt.settings.base import Settings, declarations
@@ -58,6 +59,18 @@ class DecodeSettings(Settings):
         scopes=("machine",),
     )
     share_rows: bool = setting(True, "Compute samples once while they agree", effect="none")
+
+    @classmethod
+    def _reconcile(cls, resolution: Resolution) -> None:
+        if (day := resolution["template_date"]) is not None:
+            try:
+                resolution.respell("template_date", date.fromisoformat(day).isoformat())
+            except ValueError:
+                resolution.refuse(
+                    f"template_date is {show(day)}, which is not a date",
+                    ["template_date"],
+                    "write the year, the month and the day, as in 2025-03-04",
+                )
 
 
 class TaskSettings(Settings):
