@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import fields
 from functools import lru_cache
@@ -12,6 +12,7 @@ from typing import Protocol
 from overt.errors import some_of
 from overt.records import Completion, Outcome, Program, SampleId
 from overt.runs.pipeline.plan import Progress, TaskPlan
+from overt.runs.store.replies import StoredReplies
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.writer import RunWriter, StoredVerdict
 from overt.settings.groups import ScoreSettings
@@ -65,7 +66,7 @@ class Judging:
         self._total = sum(sample.task in self._plans for sample in self._writer.completed)
         self._progress("scoring", self._done, self._total)
         self._drain()
-        for completion in self._writer.completions:
+        for completion in _stored_completions(self._writer):
             if completion.task in self._plans and completion.id not in self._writer.judged:
                 while self._is_full():
                     self._store_next()
@@ -80,8 +81,7 @@ class Judging:
             self._store_next()
 
     def _start(self, completion: Completion) -> None:
-        if _has_no_program(completion):
-            outcome = Outcome("context", "the prompt left no room to write")
+        if outcome := _outcome_without_program(completion):
             self._store(completion.id, "", "", outcome)
             return
         plan = self._plans[completion.task]
@@ -126,7 +126,7 @@ def still_valid(
     # Hashes are kept in place of the programs, so that a large run needs little memory.
     judged = {hash((v.id, v.code, v.program_sha256)) for v in writer.verdicts}
     valid, changed = SampleSet(), []
-    for completion in writer.completions:
+    for completion in _stored_completions(writer):
         sample = completion.id
         if sample not in writer.judged or sample.task in rescore:
             continue
@@ -145,17 +145,29 @@ def still_valid(
 
 def _judged_as(plan: TaskPlan, completion: Completion) -> tuple[str, str]:
     """The code that `completion` makes, and the hash of its program."""
-    if _has_no_program(completion):
+    if _outcome_without_program(completion):
         return "", ""
     problem = plan.problems[completion.problem_id]
     code = plan.task.code(problem, completion.text, completion.form)
     return code, _sha256(plan.task.program(problem, code))
 
 
-def _has_no_program(completion: Completion) -> bool:
-    """Whether the prompt filled the context, so that the model wrote nothing."""
+def _stored_completions(writer: RunWriter) -> Iterator[Completion]:
+    if writer.earlier is None:
+        return iter(writer.completions)
+    replies = StoredReplies(writer.earlier.record, writer.earlier.prompts())
+    return map(replies.apart, writer.completions)
+
+
+def _outcome_without_program(completion: Completion) -> Outcome | None:
+    """The outcome of a sample that has no answer. The prompt alone might pass weak tests."""
     unwritten = completion.completion_tokens == 0 and not completion.text
-    return completion.finish_reason == "context" and unwritten
+    if completion.finish_reason == "context" and unwritten:
+        return Outcome("context", "the prompt left no room to write")
+    reasoned = completion.reasoning is not None or completion.reasoning_tokens
+    if reasoned and not completion.text.strip():
+        return Outcome("failed", "the reply has reasoning, but no answer")
+    return None
 
 
 def _sha256(program: Program) -> str:
