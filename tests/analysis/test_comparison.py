@@ -92,11 +92,11 @@ def test_every_kind_of_difference_is_listed(runs):
         run={"model": ModelRecord(name="org/model", commit="b"), "libraries": {"torch": "2.2"}},
     )
     assert bearings(a, b) == {
-        **dict.fromkeys(["model commit", "backend", "precision"], "text"),
+        **dict.fromkeys(["model commit", "backend", "precision", "batch_size"], "text"),
         **dict.fromkeys(["timeout", "data version", "data sha256"], "score"),
         **dict.fromkeys(["device", "task version", "toolchain", "torch version"], "environment"),
         "n_samples": "extent",
-        **dict.fromkeys(["seed", "batch_size"], "none"),
+        "seed": "none",
     }
 
 

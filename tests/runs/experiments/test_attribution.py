@@ -154,11 +154,11 @@ def test_a_change_that_cannot_be_made_is_left_over(run, tmp_path):
     assert str(tmp_path / "model") in found.tasks[0].attribution.causes[1].note
 
 
-def test_a_trial_with_an_adapter_that_has_changed_explains_nothing(run, backend):
+def test_a_trial_with_an_adapter_that_has_changed_explains_nothing(run, backend, tmp_path):
     def adapted(name, weights, **settings):
         facts = {"device": Entry("cpu"), "peft_fingerprint": Entry(weights)}
         backend.describe = lambda *_: Description(facts)
-        return run(name, peft_model="adapter", **settings)
+        return run(name, peft_model=str(tmp_path), **settings)
 
     a, b = adapted("a", "old"), adapted("b", "new", repetition_penalty=1.2)
     found = eighths(overt.compare(a, b, attribute=True))
