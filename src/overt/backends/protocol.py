@@ -30,6 +30,8 @@ class Job:
     """Streams each sample's text. The pieces are final, and add up to the completion."""
     logprobs: bool = False
     """Fill in `Completion.logprobs`. A backend that cannot raises a `ConfigError`."""
+    on_reasoning: Callable[[SampleId, str], None] | None = None
+    """Streams each sample's reasoning, which `on_text` leaves out."""
 
 
 @dataclass(frozen=True)

@@ -41,14 +41,9 @@ class Vocabulary:
         pieces, settings = [], {"max_new_tokens": len(tokens), **settings}
         job = make_job([prompt], on_text=lambda _, piece: pieces.append(piece), **settings)
         decoder = Decoder(job, self.tokenizer, NumpyArrays())
-        [row], _, _ = decoder.start(job.requests[0])
-        scores = np.eye(len(self.own), dtype=np.float32)
-        [completion] = next(
-            step.finished
-            for t in tokens
-            for step in decoder.step(scores[[t]], [row])
-            if not step[0]
-        )
+        rows, scores = decoder.start(job.requests[0]), np.eye(len(self.own), dtype=np.float32)
+        assert any(decoder.step(scores[[token]], rows).ended for token in tokens)
+        [completion] = decoder.take_finished()
         assert "".join(pieces) == completion.text
         return completion
 

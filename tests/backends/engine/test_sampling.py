@@ -6,8 +6,8 @@ import torch
 import transformers as hf
 from scipy.stats import chisquare, kstest
 
-from overt.backends.engine.arrays import NumpyArrays
-from overt.backends.engine.sampling import NO_TOKEN, Sampler, uniforms
+from overt.backends.engine.arrays import NO_TOKEN, NumpyArrays
+from overt.backends.engine.sampling import Sampler, uniforms
 from overt.backends.torch.arrays import TorchArrays
 from overt.config.generation_config import GenerationConfig
 
@@ -41,12 +41,23 @@ FILTERS = [
 ]
 
 
-@pytest.fixture(params=["numpy", "torch"])
+class AsOnAGpu(TorchArrays):
+    def samples_on_device(self, scores):
+        return True
+
+
+ARRAYS = {"numpy": NumpyArrays(), "torch": TorchArrays(), "device": AsOnAGpu()}
+
+
+@pytest.fixture(params=ARRAYS)
 def choose(request):
     def chosen(logits, draws, **settings):
-        arrays = TorchArrays() if request.param == "torch" else NumpyArrays()
-        scores = torch.from_numpy(logits) if request.param == "torch" else logits
-        return Sampler(GenerationConfig(**settings), arrays).choose(scores, draws)
+        """For each row of `logits`, a token for each of its `draws`."""
+        sampler = Sampler(GenerationConfig(**settings), ARRAYS[request.param])
+        scores = logits if request.param == "numpy" else torch.from_numpy(logits)
+        counts = [len(row) for row in draws]
+        tokens = sampler.choose(scores, np.arange(len(draws)).repeat(counts), np.concatenate(draws))
+        return [row.tolist() for row in np.split(tokens, np.cumsum(counts)[:-1])]
 
     return chosen
 

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.arrays import NumpyArrays, grown
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import decode
-from overt.backends.engine.scheduler import BatchLimits
+from overt.backends.engine.runner import BatchLimits
 from overt.backends.engine.speculation import index_ngrams
 from overt.backends.engine.tokenizer import Encoded
 from overt.errors import MachineError
@@ -30,6 +30,7 @@ def encode(prompt, config, _):
 
 TOKENIZER = SimpleNamespace(
     special_ids=frozenset(),
+    concatenates=True,
     encode=encode,
     decode=lambda ids: "".join(LETTERS[token] for token in ids),
     is_byte=lambda _: False,
@@ -55,27 +56,32 @@ def flat(_):
 class Toy:
     def __init__(self, logits=tangled, most_tokens=None, most_slots=None):
         self.logits, self.most_tokens, self.most_slots = logits, most_tokens, most_slots
-        self.kv_cache, self.steps, self.largest_cache = {}, [], 0
+        self.steps, self.largest_cache = [], 0
+        self.clear()
 
-    def run(self, segments, slots, _):
-        tokens = sum(len(segment.tokens) for segment in segments)
+    def run(self, step):
+        """Keeps a slot table of its own, as a runner on a device does."""
+        tokens, slots = len(step.tokens), step.cache_size
         if tokens > (self.most_tokens or tokens) or slots > (self.most_slots or slots):
             raise MemoryError
-        self.steps.append(SimpleNamespace(rows=len(segments), tokens=tokens))
+        self.steps.append(SimpleNamespace(rows=len(step.rows), tokens=tokens, top=step.rows.max()))
         self.largest_cache = max(self.largest_cache, slots)
-        for segment in segments:
-            assert segment.slots.max() < slots
-            self.kv_cache.update(
-                zip(segment.slots[::-1].tolist(), segment.tokens[::-1], strict=False)
-            )
+        table = self.table = grown(self.table, *step.table.shape)
+        rows = step.rows.repeat(step.counts)
+        table[step.forks[1]] = table[step.forks[0]]
+        table[step.shared[0], step.shared[1]] = step.shared[2]
+        table[rows, step.positions] = step.slots
+        assert step.slots.max() < slots
+        self.kv_cache.update(zip(step.slots.tolist(), step.tokens.tolist(), strict=True))
         found = []
-        for segment in segments:
-            row = [self.kv_cache[slot] for slot in segment.slots.tolist()]
-            found += [self.logits(row[: len(row) - back]) for back in range(segment.logits)[::-1]]
+        for row, position in zip(rows[step.logits], step.positions[step.logits], strict=True):
+            seen = table[row, : position + 1].tolist()
+            assert seen == step.table[row, : position + 1].tolist()
+            found.append(self.logits([self.kv_cache[slot] for slot in seen]))
         return np.array(found).reshape(-1, 8)
 
     def clear(self):
-        self.kv_cache = {}
+        self.kv_cache, self.table = {}, np.zeros((0, 0), np.int32)
 
     @property
     def tokens(self):
@@ -90,12 +96,11 @@ def run(toy, prompts, samples=1, limits=ROOMY, **settings):
 def one_by_one(logits, prompts, samples, **settings):
     """Without the scheduler: each sample alone, a token at a time."""
     job = make_job(prompts, samples, **{**SETTINGS, **settings})
-    decoder, finished = Decoder(job, TOKENIZER, NumpyArrays()), []
-    for row in (row for r in job.requests for row in decoder.start(r, share=False).rows):
-        while not (ended := decoder.step(logits(row.tokens)[None], [row])[0].finished):
+    decoder = Decoder(job, TOKENIZER, NumpyArrays())
+    for row in (row for r in job.requests for row in decoder.start(r, share=False)):
+        while not decoder.step(logits(decoder.tokens(row).tolist())[None], np.array([row])).ended:
             pass
-        finished += ended
-    return finished
+    return decoder.take_finished()
 
 
 def ordered(completions):
@@ -109,7 +114,7 @@ def expected():
     return completions
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(40))
 def test_any_limits_are_kept_and_change_no_sample(seed, expected):
     choose = random.Random(seed).choice
     limits = BatchLimits(
@@ -118,11 +123,15 @@ def test_any_limits_are_kept_and_change_no_sample(seed, expected):
         tokens=choose([1, 5, 20, 999]),
         slots=choose([1, 45, 80, 9999]),
         step_cost=choose([0, 16, 999]),
+        draft_rows=choose([2, 999]),
+        asynchronous=choose([True, False]),
+        table_rows=choose([None, 2, 6, 20]),
     )
     toy = Toy()
     assert ordered(run(toy, PROMPTS, 8, limits, share_rows=choose([True, False]))) == expected
     assert max(step.rows for step in toy.steps) <= limits.rows
     assert max(step.tokens for step in toy.steps) <= limits.tokens
+    assert max(step.top for step in toy.steps) < (limits.table_rows or 999)
     assert toy.largest_cache <= max(limits.slots, max(map(len, PROMPTS)) + 16)
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from overt.backends.engine.scheduler import BatchLimits
+from overt.backends.engine.runner import BatchLimits
 from overt.backends.torch.continuous.runner import SlotRunner
 from overt.errors import MachineError
 from tests.support.decoding import PROMPTS, complete, make_job, open_torch, tokens_of
@@ -43,7 +43,7 @@ def expected(general):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """The segments of each step of the fast path."""
+    """Each step of the fast path."""
     seen, run = [], SlotRunner.run
     monkeypatch.setattr(SlotRunner, "run", lambda *args: seen.append(args[1]) or run(*args))
     return seen
@@ -79,7 +79,7 @@ def test_sharing_computes_fewer_tokens_and_speculation_takes_fewer_steps(fast, s
         use_limits(monkeypatch, step_cost=step_cost)
         steps.clear()
         complete(fast, PROMPTS, 6, **{**SETTINGS, "eos_token_id": (), **settings})
-        return len(steps), sum(len(segment.tokens) for step in steps for segment in step)
+        return len(steps), sum(len(step.tokens) for step in steps)
 
     assert work(0)[1] < work(0, share_rows=False)[1] / 2
     loop = {"suppress_tokens": list(range(2, 264)), "stop_strings": (), "temperature": 0.01}
@@ -90,7 +90,7 @@ def test_batch_size_caps_the_rows_of_a_step(fast, steps):
     fast.load()
     steps.clear()
     complete(fast, PROMPTS, 6, batch_size=3, **SETTINGS)
-    assert max(map(len, steps)) == 3
+    assert max(len(step.rows) for step in steps) == 3
 
 
 def test_samples_follow_the_models_exact_probabilities(fast, oracle):

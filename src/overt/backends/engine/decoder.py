@@ -1,173 +1,285 @@
 """Turns logits into completions, for any backend that computes logits itself. The simplest loop:
 
 decoder = Decoder(job, tokenizer, NumpyArrays())
-rows, finished = decoder.start(request)
-while rows:
-    steps = decoder.step(logits_after([row.tokens for row in rows]), rows)
-    rows = [row for step in steps for row in step.rows]
-    finished += [completion for step in steps for completion in step.finished]
+rows = decoder.start(request)
+while len(rows):
+    rows = decoder.step(logits_after([decoder.tokens(row) for row in rows]), rows).going_on(rows)
+completions = decoder.take_finished()
 """
 
-import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import islice, pairwise
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from overt.backends.engine.arrays import Arrays, Floats, Scores
-from overt.backends.engine.detokenizer import Detokenizer
-from overt.backends.engine.logits_processors import History, process_logits
-from overt.backends.engine.sampling import NO_TOKEN, Sampler, uniforms
+from overt.backends.engine.arrays import NO_TOKEN, Arrays, Floats, Ints, Mask, Scores, spans
+from overt.backends.engine.detokenizer import Detokenizer, Pieces
+from overt.backends.engine.logits_processors import LogitsProcessors
+from overt.backends.engine.reasoning import ReplyReader
+from overt.backends.engine.rows import NOT_FORCED, Owner, Positions, Reader, Rows
+from overt.backends.engine.sampling import Sampler, uniforms
+from overt.backends.engine.stop_filter import StopFilter
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
 from overt.backends.protocol import Job, sample_seed
 from overt.errors import MachineError
 from overt.records import Completion, FinishReason, Request, SampleId
 
-Chosen: TypeAlias = list[list[int]]
-"""At each position, the token that each sample of a row draws."""
+_ROW, _NUMBER, _SEED = range(3)
+_ENDED = -1
 
 
-@dataclass(eq=False)
-class Row:
-    """One sequence of a batch. Samples of a request share a row until they draw differently."""
+class Chosen(NamedTuple):
+    """The tokens that samples drew, after their row's last token and after each draft token."""
 
-    request: Request
-    prompt: Encoded
-    seeds: dict[int, int]
-    """The seed of each sample in this row, by the sample's number."""
-    tokens: list[int]
-    """`prompt.start`, and then what was generated."""
-    detokenizer: Detokenizer
-
-    @property
-    def generated(self) -> int:
-        return len(self.tokens) - len(self.prompt.start)
-
-    def fork(self, samples: Sequence[int]) -> "Row":
-        seeds = {sample: self.seeds[sample] for sample in samples}
-        return replace(
-            self, seeds=seeds, tokens=self.tokens.copy(), detokenizer=copy.copy(self.detokenizer)
-        )
+    samples: Ints
+    drafts: Ints
+    """[samples]: how many draft tokens each one's row has."""
+    tokens: Ints
+    """One more than `drafts` for each sample, joined."""
+    logprobs: Floats | None
 
 
-class Step(NamedTuple):
-    """The result of advancing a row: the rows that go on, and the samples that ended."""
+class Advance(NamedTuple):
+    """How the rows changed in a step."""
 
-    rows: list[Row]
-    finished: list[Completion]
-    accepted: int = 0
-    """How many of the row's draft tokens were drawn by a sample that then went on."""
+    forks: list[tuple[int, int]]
+    """Each new row, after the row that it was forked from."""
+    ended: list[int]
+    """May include new rows."""
+
+    def going_on(self, rows: Ints) -> Ints:
+        """Those of `rows` and of the new rows that have not ended."""
+        if self.forks:
+            rows = np.append(rows, [child for _, child in self.forks])
+        return rows[~np.isin(rows, self.ended, kind="table")] if self.ended else rows
 
 
 class Decoder:
     """Runs a job's logits processors and sampler, ends its samples, and streams their text."""
 
     def __init__(self, job: Job, tokenizer: Tokenizer, arrays: Arrays) -> None:
+        self.rows = Rows(logprobs=job.logprobs)
         self._job = job
         self._tokenizer = tokenizer
         self._arrays = arrays
+        self._processors = LogitsProcessors(job.config, arrays)
         self._sampler = Sampler(job.config, arrays)
+        self._pieces = Pieces(tokenizer, skip_special=job.decoding.skip_special_tokens)
+        self._stops = StopFilter(job.config.stop_strings, self._pieces)
+        self._end_tokens = np.array(job.config.eos_token_id, np.int64)
+        self._streams = bool(job.on_text or job.on_reasoning)
+        self._samples = np.zeros((3, 0), np.int64)
+        """The row, the number and the seed of each running sample."""
+        self._finished: list[Completion] = []
 
-    def start(self, request: Request, *, share: bool = True) -> Step:
+    @property
+    def samples(self) -> int:
+        """How many samples are running."""
+        return self._samples.shape[1]
+
+    def tokens(self, row: int) -> Ints:
+        return self.rows.tokens[row, : self.rows.length[row]]
+
+    def take_finished(self) -> list[Completion]:
+        """The samples that have ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def owner(self, request: Request) -> Owner:
+        """Encode the request's prompt."""
+        prompt = self._tokenizer.encode(request.prompt, self._job.config, self._job.decoding)
+        return Owner(request, prompt, self._reader(prompt))
+
+    def start(self, request: Request, *, share: bool = True) -> Ints:
         """One row for all samples, or one each without `share`; none if no token fits."""
-        config, decoding = self._job.config, self._job.decoding
-        prompt = self._tokenizer.encode(request.prompt, config, decoding)
-        before = prompt.ids if prompt.start is prompt.ids else ()
-        detokenizer = Detokenizer(self._tokenizer, before, self._job)
-        seeds = {n: sample_seed(decoding.seed, _sample_id(request, n)) for n in request.samples}
-        row = Row(request, prompt, seeds, list(prompt.start), detokenizer)
-        if prompt.room < 1 or not seeds:
-            return Step([], self._finish(row, "context"))
-        return Step([row] if share else [row.fork([sample]) for sample in seeds], [])
+        owner, numbers, seed = self.owner(request), request.samples, self._job.decoding.seed
+        if owner.prompt.room < 1 or not numbers:
+            self._complete(owner, numbers, "context", (), () if self._job.logprobs else None)
+            return np.zeros(0, np.int64)
+        first = self.rows.add(owner)
+        rows = [first] if share else [first, *(self.rows.fork(first) for _ in numbers[1:])]
+        seeds = [sample_seed(seed, _sample_id(request, number)) for number in numbers]
+        started = [rows * len(numbers) if share else rows, numbers, seeds]
+        self._samples = np.concatenate([self._samples, np.array(started, np.int64)], 1)
+        return np.array(rows)
 
-    def step(self, scores: Scores, rows: Sequence[Row]) -> list[Step]:
-        """Advance each row by one token from its row of `scores`. Both are changed in place."""
-        drafts = [()] * len(rows)
-        return list(map(self.accept, rows, drafts, self.choose(scores, rows, drafts)))
+    def step(self, scores: Scores, rows: Ints) -> Advance:
+        """Advance each row by one token from its row of `scores`, and free those that end."""
+        advance = self.accept(self.choose(scores, rows, np.zeros_like(rows)))
+        for row in advance.ended:
+            self.rows.free(row)
+        return advance
 
-    def choose(
-        self, scores: Scores, rows: Sequence[Row], drafts: Sequence[Sequence[int]]
-    ) -> list[Chosen]:
-        """Sample tokens for each row, and leave the rows unchanged.
+    def choose(self, scores: Scores, rows: Ints, drafts: Ints) -> Chosen:
+        """Sample tokens for each row, and leave the rows unchanged. `scores` may be changed.
 
         For each row, `scores` has the logits after its last token and after each draft token.
         """
-        positions = [
-            (row, History(row.prompt, [*row.tokens, *draft[:depth]] if depth else row.tokens))
-            for row, draft in zip(rows, drafts, strict=True)
-            for depth in range(len(draft) + 1)
-        ]
-        if not positions:
-            return []
-        process_logits(
-            self._job.config, scores, [history for _, history in positions], self._arrays
+        state, counts = self.rows, drafts + 1
+        place = np.full(len(state.length), -1)
+        place[rows] = np.arange(len(rows))
+        samples = np.flatnonzero(place[self._samples[_ROW]] >= 0)
+        if not len(samples):
+            return Chosen(samples, samples, samples, None)
+        place = place[self._samples[_ROW, samples]]
+        positions = Positions(state, rows.repeat(counts), spans(state.length[rows], counts))
+        each = counts[place]
+        at = spans((counts.cumsum() - counts)[place], each)
+        seeds = self._samples[_SEED, samples].repeat(each)
+        draws = uniforms(seeds.astype(np.uint64), positions.generated[at].astype(np.uint64))
+        processed = self._processors.apply(scores, positions, copy=self._job.logprobs)
+        tokens = self._sampler.choose(processed, at, draws)
+        forced, first = state.forced[rows[place]], each.cumsum() - each
+        tokens[first] = np.where(forced == NOT_FORCED, tokens[first], forced)
+        logprobs = self._arrays.logprobs(scores, at, tokens) if self._job.logprobs else None
+        return Chosen(samples, each - 1, tokens, logprobs)
+
+    def accept(self, chosen: Chosen) -> Advance:
+        """Append `chosen` tokens until one rejects the draft. Samples that differ fork their row.
+
+        The caller frees the rows that end.
+        """
+        state, advance, (samples, drafts, *_) = self.rows, Advance([], []), chosen
+        at = (drafts + 1).cumsum() - drafts - 1
+        while len(samples):
+            rows, tokens = self._samples[_ROW, samples], chosen.tokens[at]
+            state.reserve(int(state.length[rows].max()) + 1)
+            as_drafted = (drafts > 0) & (tokens == state.tokens[rows, state.length[rows]])
+            # Of a row's branches, the one that follows the draft sorts first, and keeps the row.
+            keys = rows << 32 | np.where(as_drafted, 0, tokens + 2)
+            _, first, branch = np.unique(keys, return_index=True, return_inverse=True)
+            rows = self._fork(rows[first], advance)
+            self._samples[_ROW, samples] = rows[branch]
+            logprobs = None if chosen.logprobs is None else chosen.logprobs[at[first]]
+            going = self._append(rows, tokens[first], logprobs)
+            advance.ended.extend(rows[~going].tolist())
+            on = as_drafted & (going & (state.forced[rows] == NOT_FORCED))[branch]
+            samples, drafts, at = samples[on], drafts[on] - 1, at[on] + 1
+        if advance.ended:
+            self._samples = self._samples[:, self._samples[_ROW] != _ENDED]
+        return advance
+
+    def replay(self, request: Request, tokens: Iterable[int]) -> list[Completion]:
+        """The request's completions, if these are their tokens. Any past the end are ignored."""
+        for row in self.start(request).tolist():
+            sample = np.flatnonzero(self._samples[_ROW] == row)
+            for token in tokens:
+                chosen = Chosen(sample, np.zeros_like(sample), np.full_like(sample, token), None)
+                if self.accept(chosen).ended:
+                    break
+            else:
+                raise AssertionError("a sample ends at an end token, a stop string or its limit")
+            self.rows.free(row)
+        return self.take_finished()
+
+    def _reader(self, prompt: Encoded) -> Reader:
+        if prompt.reply:
+            return ReplyReader(self._tokenizer, prompt, self._job)
+        return Detokenizer(
+            self._pieces, prompt.ids if prompt.start is prompt.ids else (), self._job
         )
-        chosen = iter(self._sampler.choose(scores, _draws(positions)))
-        return [list(islice(chosen, len(draft) + 1)) for draft in drafts]
 
-    def accept(self, row: Row, draft: Sequence[int], chosen: Chosen) -> Step:
-        """Append `chosen` tokens until one rejects the draft. Samples that differ fork the row."""
-        step = Step([], [])
-        column = {sample: at for at, sample in enumerate(row.seeds)}
-        for tokens, drafted in zip(chosen, [*draft, None], strict=True):
-            drawn: dict[int, list[int]] = {}
-            for sample in row.seeds:
-                drawn.setdefault(tokens[column[sample]], []).append(sample)
-            branches = {t: row.fork(s) if len(drawn) > 1 else row for t, s in drawn.items()}
-            for token, branch in list(branches.items()):
-                if finished := self.append(branch, token):
-                    step.finished.extend(finished)
-                    del branches[token]
-            step.rows.extend(branch for token, branch in branches.items() if token != drafted)
-            if drafted is None or drafted not in branches:
-                break
-            row, step = branches[drafted], step._replace(accepted=step.accepted + 1)
-        return step
+    def _fork(self, rows: Ints, advance: Advance) -> Ints:
+        """Replace each repeat in `rows`, which ascend, with a fork."""
+        for at in (np.flatnonzero(rows[1:] == rows[:-1]) + 1).tolist():
+            parent = int(rows[at])
+            rows[at] = child = self.rows.fork(parent)
+            advance.forks.append((parent, child))
+        return rows
 
-    def append(self, row: Row, token: int) -> list[Completion]:
-        """Give all samples of `row` this token. If that ends them, return their completions."""
-        if token == NO_TOKEN:
+    def _append(self, rows: Ints, tokens: Ints, logprobs: Floats | None) -> Mask:
+        """Give each row its token, and say which rows go on."""
+        state = self.rows
+        if tokens.min() == NO_TOKEN:
+            request = state.owners[rows[tokens.argmin()]].request
             raise MachineError(
-                f"no token can follow in {row.request.task} {row.request.problem_id}: "
+                f"no token can follow in {request.task} {request.problem_id}: "
                 "the model's logits are not numbers, or the settings ban every token",
                 "pass --precision float32 or bfloat16, or ban fewer tokens",
             )
-        if token in self._job.config.eos_token_id:
-            return self._finish(row, "eos")
-        row.tokens.append(token)
-        if row.detokenizer.add(token):
-            return self._finish(row, "stop")
-        if row.generated >= row.prompt.room:
-            return self._finish(row, row.prompt.limit)
-        self._stream(row, final=False)
-        return []
+        ends = (tokens[:, None] == self._end_tokens).any(-1)
+        lengths = state.length[rows]
+        state.tokens[rows, lengths] = tokens
+        if state.logprobs is not None:
+            state.logprobs[rows, lengths] = logprobs
+        state.length[rows] = lengths + ~ends
+        state.stop_state[rows], alarms = self._stops.advance(state.stop_state[rows], tokens)
+        woken = np.flatnonzero(ends | alarms | (lengths + 1 >= state.due[rows]) | self._streams)
+        going = np.ones(len(rows), bool)
+        going[woken] = list(map(self._read, rows[woken].tolist(), ends[woken].tolist()))
+        return going
 
-    def _finish(self, row: Row, reason: FinishReason) -> list[Completion]:
-        self._stream(row, final=True)
-        request, text = row.request, row.detokenizer.text
-        ids = tuple(row.tokens[len(row.prompt.start) :])
-        counts = len(row.prompt.ids), len(ids)
-        return [
-            Completion(*_sample_id(request, sample), text, reason, *counts, token_ids=ids)
-            for sample in row.seeds
+    def _read(self, row: int, at_end_token: bool) -> bool:
+        """Bring the row's text up to date, and say whether the row goes on."""
+        owner, generated = self.rows.owners[row], self.rows.generated(row)
+        stopped = owner.reader.read(generated)
+        if at_end_token or stopped or len(generated) >= owner.prompt.room:
+            self._finish(row, "eos" if at_end_token else "stop" if stopped else owner.prompt.limit)
+            return False
+        self.rows.follow_reader(row)
+        if self._streams:
+            numbers = self._samples[_NUMBER, self._samples[_ROW] == row].tolist()
+            self._stream(owner, numbers, final=False)
+        return True
+
+    def _finish(self, row: int, reason: FinishReason) -> None:
+        state, samples = self.rows, np.flatnonzero(self._samples[_ROW] == row)
+        self._samples[_ROW, samples] = _ENDED
+        ids, logprobs = tuple(state.generated(row).tolist()), None
+        if state.logprobs is not None:
+            logprobs = tuple(state.logprobs[row, state.start[row] : state.length[row]].tolist())
+        numbers = self._samples[_NUMBER, samples].tolist()
+        self._complete(state.owners[row], numbers, reason, ids, logprobs)
+
+    def _complete(
+        self,
+        owner: Owner,
+        numbers: Sequence[int],
+        reason: FinishReason,
+        ids: tuple[int, ...],
+        logprobs: tuple[float, ...] | None,
+    ) -> None:
+        if self._streams:
+            self._stream(owner, numbers, final=True)
+        text, reasoning, reasoning_tokens = owner.reader.parts()
+        self._finished += [
+            Completion(
+                *_sample_id(owner.request, number),
+                text,
+                reason,
+                len(owner.prompt.ids),
+                len(ids),
+                token_ids=ids,
+                logprobs=logprobs,
+                reasoning=reasoning,
+                reasoning_tokens=reasoning_tokens,
+            )
+            for number in numbers
         ]
 
-    def _stream(self, row: Row, *, final: bool) -> None:
-        if self._job.on_text and (piece := row.detokenizer.new_piece(final=final)):
-            for sample in row.seeds:
-                self._job.on_text(_sample_id(row.request, sample), piece)
+    def _stream(self, owner: Owner, numbers: Sequence[int], *, final: bool) -> None:
+        piece = owner.reader.new_piece(final=final)
+        reasoning = owner.reader.new_reasoning(final=final)
+        for send, text in ((self._job.on_reasoning, reasoning), (self._job.on_text, piece)):
+            for number in numbers if text else ():
+                if send:
+                    send(_sample_id(owner.request, number), text)
+
+
+def meets_stop(owner: Owner, tokens: Ints) -> bool:
+    """Whether these generated tokens hold a stop string."""
+    reader = copy(owner.reader)
+    return any(reader.read(tokens[: end + 1]) for end in range(len(tokens)))
+
+
+def in_pieces(requests: Iterable[Request], most_samples: int) -> Iterator[Request]:
+    """Split each request that has more than `most_samples`."""
+    for request in requests:
+        for start in range(0, len(request.samples), most_samples):
+            yield replace(request, samples=request.samples[start : start + most_samples])
 
 
 def _sample_id(request: Request, sample: int) -> SampleId:
     return SampleId(request.task, request.problem_id, sample)
-
-
-def _draws(positions: Sequence[tuple[Row, History]]) -> list[Floats]:
-    """For each position, a uniform random number for each sample of its row."""
-    counts = [len(row.seeds) for row, _ in positions]
-    seeds = np.array([seed for row, _ in positions for seed in row.seeds.values()], np.uint64)
-    steps = np.array([history.generated for _, history in positions], np.uint64)
-    draws = uniforms(seeds, steps.repeat(counts))
-    return [draws[start:end] for start, end in pairwise([0, *np.cumsum(counts).tolist()])]

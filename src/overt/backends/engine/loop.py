@@ -1,66 +1,93 @@
 """The decoding loop: prompts join as rows leave, until every sample has ended."""
 
 import logging
-from collections.abc import Generator, Sequence
-from typing import Protocol
+from collections.abc import Generator, Iterator
 
-from overt.backends.engine.arrays import Scores
-from overt.backends.engine.decoder import Decoder
-from overt.backends.engine.scheduler import BatchLimits, Scheduler, Segment
+from overt.backends.engine.decoder import Decoder, in_pieces
+from overt.backends.engine.runner import BatchLimits, Runner
+from overt.backends.engine.scheduler import Scheduler
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job
-from overt.records import Completion
+from overt.records import Completion, Request
 
 _log = logging.getLogger(__name__)
 
 
-class Runner(Protocol):
-    """Runs a model's forward passes, with a KV cache of its own."""
-
-    def run(self, segments: Sequence[Segment], slots: int, most_slots: int) -> Scores:
-        """Compute `segments`, and return the logits that they ask for, in order.
-
-        The KV cache must now hold `slots` slots, and should not grow past `most_slots`. A segment
-        may read slots that another segment of the same step fills.
-        """
-
-    def clear(self) -> None:
-        """Free the KV cache."""
-
-
 def decode(
-    job: Job, decoder: Decoder, runner: Runner, limits: BatchLimits
+    job: Job, decoder: Decoder, runner: Runner, limits: BatchLimits, *, invariant: bool = False
 ) -> Generator[Completion, None, None]:
-    """Yield each sample as it ends."""
-    share = job.decoding.share_rows
-    scheduler, requests = Scheduler(limits, share=share), iter(job.requests)
-    while True:
-        while scheduler.wants_more() and (request := next(requests, None)):
-            started = decoder.start(request, share=share)
-            scheduler.add(started.rows)
-            yield from started.finished
-        if not scheduler:
-            return
-        untouched = scheduler.limits == limits
-        yield from _step(scheduler, decoder, runner)
-        if untouched and scheduler.limits != limits:
-            _log.warning("out of memory; going on with a smaller batch, which changes no sample")
-
-
-def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> list[Completion]:
-    plan = scheduler.plan()
-    rows = [lane.row for lane in plan.choosing]
-    drafts = [lane.draft.tokens for lane in plan.choosing]
+    """Yield each sample as it ends. `invariant` says that the batch changes no sample."""
+    scheduler = Scheduler(decoder.rows, limits, share=job.decoding.share_rows)
+    admission = _Admission(job, decoder, scheduler)
     try:
-        scores = runner.run(plan.segments, scheduler.pool.size, scheduler.limits.slots)
-        chosen = decoder.choose(scores, rows, drafts)
+        while True:
+            while admission.admit():
+                if not limits.asynchronous or not scheduler:
+                    yield from decoder.take_finished()
+            if not scheduler:
+                break
+            untouched = scheduler.limits is limits
+            yield from _step(scheduler, decoder, runner)
+            if untouched and scheduler.limits is not limits:
+                warn_of_smaller_batch(invariant=invariant)
+    except (Exception, KeyboardInterrupt):
+        yield from decoder.take_finished()
+        raise
+    yield from decoder.take_finished()
+
+
+def warn_of_smaller_batch(*, invariant: bool) -> None:
+    effect = "changes no sample" if invariant else "rounds differently, and so can change a text"
+    _log.warning("out of memory; going on with a smaller batch, which %s", effect)
+
+
+class _Admission:
+    """Starts requests while the batch has room for them."""
+
+    def __init__(self, job: Job, decoder: Decoder, scheduler: Scheduler) -> None:
+        self._decoder = decoder
+        self._scheduler = scheduler
+        self._share = job.decoding.share_rows
+        self._one_row = self._share and not job.config.do_sample
+        """Greedy samples that share a row never fork."""
+        table_rows = scheduler.limits.table_rows
+        # One row of the table is for the last row to end.
+        self._most_rows = table_rows and table_rows - 1
+        self._requests = iter(job.requests)
+        if self._most_rows and not self._one_row:
+            self._requests = in_pieces(job.requests, self._most_rows)
+        self._next: Request | None = None
+
+    def admit(self) -> bool:
+        """Start the next request, if there is one and it can start now."""
+        if not self._scheduler.wants_more():
+            return False
+        request = self._next = self._next or next(self._requests, None)
+        if request is None:
+            return False
+        samples = self._decoder.samples + len(request.samples)
+        rows = len(self._scheduler) + 1 if self._one_row else samples
+        if self._most_rows and rows > self._most_rows:
+            return False
+        self._next = None
+        self._scheduler.add(self._decoder.start(request, share=self._share))
+        return True
+
+
+def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> Iterator[Completion]:
+    plan = scheduler.plan()
+    try:
+        scores = runner.run(plan.step)
+        # The caller stores the last step's samples while the device computes this one.
+        yield from decoder.take_finished()
+        chosen = decoder.choose(scores, plan.choosing, plan.drafts)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
         runner.clear()
         if not scheduler.shrink(plan):
             raise no_memory(error) from error
-        return []
-    steps = list(map(decoder.accept, rows, drafts, chosen))
-    scheduler.finish(plan, steps)
-    return [completion for step in steps for completion in step.finished]
+        return
+    scheduler.finish(decoder.accept(chosen))
+    if not scheduler.limits.asynchronous:
+        yield from decoder.take_finished()

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from overt.backends.engine.arrays import Ints, Scores
+from overt.backends.engine.arrays import Ints, Scores, spans
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class BatchLimits:
     """A step with more rows than this has no drafts, since drafting runs Python for each row."""
     fixed: bool = False
     """Whether the KV cache is allocated once. A row that outgrows it is then an error."""
+    asynchronous: bool = False
+    """Whether the runner returns before the device is done, so that the host can work meanwhile."""
     table_rows: int | None = None
     """Rows of the slot table, 2 or more. Samples start only if each could fork into its own row."""
 
@@ -102,10 +104,3 @@ class Runner(Protocol):
 
     def clear(self) -> None:
         """Free what can be freed, after running out of memory. Every row then starts anew."""
-
-
-def spans(starts: Ints, counts: Ints) -> Ints:
-    """`range(start, start + count)` for each start and count, joined."""
-    ends = counts.cumsum()
-    joined: Ints = np.arange(ends[-1] if len(ends) else 0) + (starts - ends + counts).repeat(counts)
-    return joined

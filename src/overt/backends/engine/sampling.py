@@ -1,32 +1,29 @@
 """Samples tokens exactly over the whole vocabulary, but seldom sorts all of it.
 
-Only a row's top candidates are copied to the host, with the total weight of the row. They are
-enough if the first filter drops all other tokens or, with no filter, if the random number falls
-among them. Otherwise the row is fetched again with more candidates, and at last with all.
+A draw looks at its row's top candidates, and at the total weight of the row. They are enough if the
+first filter drops all other tokens or, with no filter, if the random number falls among them.
+Otherwise the draw is made again with more candidates, and at last with all. On a GPU all of this
+runs on the device, and only the chosen tokens come back.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from overt.backends.engine.arrays import Arrays, Floats, Ints, Scores
+from overt.backends.engine.arrays import NO_TOKEN, Arrays, Floats, Ints, Maths, Scores, Values
 from overt.settings.generation import GenerationSettings
 
-NO_TOKEN = -1
-"""Chosen from a row of logits that holds NaN, or in which every token is banned."""
-
+_UNSETTLED = -2
 _FIRST_COUNT = 32
 _GROWTH = 32
 _TOP_H_TOKENS = 100
-_MOST_HOST_CELLS = 1 << 21
 _BELOW_ROUNDING = 2.0**-25
 """A weight that float32 rounds away when it is added to the top token's weight of 1."""
 
-Mask: TypeAlias = NDArray[np.bool_]
-Filter: TypeAlias = Callable[[Floats], Mask]
+Filter: TypeAlias = Callable[[Maths, Values], Values]
 """Takes probabilities, likeliest first in each row, and says which to keep."""
 
 
@@ -50,24 +47,18 @@ class Sampler:
         self._arrays = arrays
         self._filters = _filters(config)
 
-    def choose(self, scores: Scores, draws: Sequence[Floats]) -> list[list[int]]:
-        """For each row of `scores`, a token for each of its `draws`, which are in [0, 1)."""
+    def choose(self, scores: Scores, rows: Ints, draws: Floats) -> Ints:
+        """A token for each of `draws`, which are in [0, 1), from its row of `scores`."""
         if not self._config.do_sample:
-            values, ids = self._arrays.best(scores)
-            best = np.where(values > -math.inf, ids, NO_TOKEN).tolist()
-            return [[token] * len(row) for token, row in zip(best, draws, strict=True)]
-        chosen: dict[int, list[int]] = {}
-        count = self._first_count(scores.shape[1])
-        while rows := [row for row in range(len(draws)) if row not in chosen]:
+            return self._arrays.best(scores)[rows]
+        tokens = np.full(len(rows), _UNSETTLED)
+        left, count = rows.argsort(kind="stable"), self._first_count(scores.shape[1])
+        while len(left):
             count = min(count, scores.shape[1])
-            size = max(_MOST_HOST_CELLS // count, 1)
-            for some in (rows[at : at + size] for at in range(0, len(rows), size)):
-                part = scores if len(some) == len(draws) else scores[some]
-                with np.errstate(all="ignore"):
-                    found = self._sample_top(part, count, [draws[row] for row in some])
-                chosen |= {row: tokens for row, tokens in zip(some, found, strict=True) if tokens}
-            count *= _GROWTH
-        return [chosen[row] for row in range(len(draws))]
+            with np.errstate(all="ignore"):
+                tokens[left] = self._attempt(scores, count, rows[left], draws[left])
+            left, count = left[tokens[left] == _UNSETTLED], count * _GROWTH
+        return tokens
 
     def _first_count(self, vocabulary: int) -> int:
         config = self._config
@@ -77,94 +68,96 @@ class Sampler:
         needs_entropy = config.typical_p < 1 or (config.eta_cutoff and not config.epsilon_cutoff)
         return vocabulary if needs_entropy and not cuts_early else config.top_k + _FIRST_COUNT
 
-    def _sample_top(self, scores: Scores, count: int, draws: Sequence[Floats]) -> list[list[int]]:
-        """Sample from each row's top `count` candidates. A row that needs more of them gets []."""
-        weights, ids = self._top(scores, count)
-        complete = count == scores.shape[1]
+    def _attempt(self, scores: Scores, count: int, rows: Ints, draws: Floats) -> Ints:
+        """Draw among `count` candidates. `rows` ascend, and may leave out some of `scores`."""
+        distinct, first, group = np.unique(rows, return_index=True, return_inverse=True)
+        column = np.arange(len(rows)) - first[group]
+        grid = np.zeros((len(distinct), column.max() + 1))
+        grid[group, column] = draws
+        size, found = max(self._arrays.maths(scores).most_cells // count, 1), []
+        for at in range(0, len(distinct), size):
+            part = self._rows_of(scores, distinct[at : at + size])
+            found.append(self._sample_top(part, count, grid[at : at + size]))
+        tokens: Ints = np.concatenate(found)[group, column]
+        return tokens
+
+    def _sample_top(self, scores: Scores, count: int, draws: Floats) -> Ints:
+        """A token for each of a row's `draws`, or `_UNSETTLED` if it needs more candidates."""
+        maths, complete = self._arrays.maths(scores), count == scores.shape[1]
+        xp, (values, ids) = maths.xp, self._arrays.top(scores, count)
+        weights = xp.exp((values - values[:, :1]) / self._config.temperature)
         total = self._total(scores, weights)
         # Tokens that tie with the last one may have equals that were left out.
         sure = (weights > weights[:, -1:]) | complete
         probs = weights / total[:, None]
         for keep in self._filters:
-            probs = probs * keep(probs)
+            probs = probs * keep(maths, probs)
             if keep is self._filters[0]:
-                sure &= ((probs > 0) <= sure).all(-1, keepdims=True)
-            probs /= probs.sum(-1, keepdims=True)
-        cumulative = probs.cumsum(-1)
+                sure &= ~((probs > 0) & ~sure).any(-1)[:, None]
+            probs /= maths.sum(probs)
+        cumulative = maths.cumsum(probs)
         if complete or self._filters:
-            cumulative /= cumulative[:, -1:]
-        broken = np.isnan(weights).any(-1) | np.isnan(total)
-        rows = zip(cumulative, sure, ids, draws, strict=True)
-        return [
-            [NO_TOKEN] * len(row[-1]) if bad else _draw(*row)
-            for bad, row in zip(broken.tolist(), rows, strict=True)
-        ]
+            cumulative = cumulative / cumulative[:, -1:]
+        places = maths.search(cumulative, draws)
+        tokens = maths.take(xp.where(sure, ids, _UNSETTLED), places.clip(max=count - 1))
+        broken = xp.isnan(weights).any(-1) | xp.isnan(total)
+        return maths.to_host(xp.where(broken[:, None], NO_TOKEN, tokens))
 
-    def _total(self, scores: Scores, weights: Floats) -> Floats:
+    def _total(self, scores: Scores, weights: Values) -> Values:
         """Each row's softmax denominator. At a low temperature, `weights` often add up to it."""
-        total: Floats = weights.sum(-1)
+        temperature = self._config.temperature
+        if not isinstance(weights, np.ndarray):  # Asking a device whether they do costs more.
+            return self._arrays.total(scores, temperature)
+        total = weights.sum(-1)
         most_left_out = weights[:, -1] * (scores.shape[1] - weights.shape[1])
-        if rows := np.flatnonzero(most_left_out > _BELOW_ROUNDING).tolist():
-            part = scores if len(rows) == len(total) else scores[rows]
-            total[rows] = self._arrays.total(part, self._config.temperature)
+        if len(rows := np.flatnonzero(most_left_out > _BELOW_ROUNDING)):
+            total[rows] = self._arrays.total(self._rows_of(scores, rows), temperature)
         return total
 
-    def _top(self, scores: Scores, count: int) -> tuple[Floats, Ints]:
-        """Top weights and ids, sorted. A tie goes to the higher id, as in transformers' top_p."""
-        values, ids = self._arrays.top(scores, count)
-        order = np.lexsort((ids, values))[:, ::-1]
-        values = np.take_along_axis(values, order, -1).astype(np.float64)
-        weights = np.exp((values - values[:, :1]) / self._config.temperature)
-        return weights, np.take_along_axis(ids, order, -1)
-
-
-def _draw(cumulative: Floats, sure: Mask, ids: Ints, draws: Floats) -> list[int]:
-    places = cumulative.searchsorted(draws, side="right")
-    furthest = places.max()
-    return list(ids[places].tolist()) if furthest < len(ids) and sure[furthest] else []
+    def _rows_of(self, scores: Scores, rows: Ints) -> Scores:
+        return scores if len(rows) == len(scores) else scores[self._arrays.to_device(rows, scores)]
 
 
 def _filters(config: GenerationSettings) -> list[Filter]:
     """The filters that are on, in transformers' order."""
     every: list[tuple[Any, Filter]] = [
-        (config.top_h, lambda p: _top_h(p, config.top_h or 1)),
-        (config.top_k, lambda p: p >= p[:, min(config.top_k, p.shape[1]) - 1, None]),
-        (config.top_p < 1, lambda p: p.cumsum(-1) - p < config.top_p),
-        (config.min_p, lambda p: p >= config.min_p * p[:, :1]),
-        (config.typical_p < 1, lambda p: _typical(p, config.typical_p)),
-        (config.epsilon_cutoff, lambda p: _at_least(p, config.epsilon_cutoff)),
-        (config.eta_cutoff, lambda p: _eta(p, config.eta_cutoff)),
+        (config.top_h, lambda m, p: _top_h(m, p, config.top_h or 1)),
+        (config.top_k, lambda m, p: p >= p[:, min(config.top_k, p.shape[1]) - 1, None]),
+        (config.top_p < 1, lambda m, p: m.cumsum(p) - p < config.top_p),
+        (config.min_p, lambda m, p: p >= config.min_p * p[:, :1]),
+        (config.typical_p < 1, lambda m, p: _typical(m, p, config.typical_p)),
+        (config.epsilon_cutoff, lambda m, p: _at_least(m, p, config.epsilon_cutoff)),
+        (config.eta_cutoff, lambda m, p: _eta(m, p, config.eta_cutoff)),
     ]
     return [keep for on, keep in every if on]
 
 
-def _entropy_terms(probs: Floats) -> Floats:
-    return np.where(probs > 0, -probs * np.log(probs), 0.0)
+def _entropy_terms(maths: Maths, probs: Values) -> Values:
+    return maths.xp.where(probs > 0, -probs * maths.xp.log(probs), 0.0)
 
 
-def _top_h(probs: Floats, part: float) -> Mask:
+def _top_h(maths: Maths, probs: Values, part: float) -> Values:
     first = probs[:, :_TOP_H_TOKENS]
-    entropy = _entropy_terms(first / first.sum(-1, keepdims=True)).cumsum(-1)
-    keep = np.zeros(probs.shape, bool)
+    entropy = maths.cumsum(_entropy_terms(maths, first / maths.sum(first)))
+    keep = maths.xp.zeros_like(probs, dtype=bool)
     keep[:, :_TOP_H_TOKENS] = entropy <= part * entropy[:, -1:]
     keep[:, 0] = True
     return keep
 
 
-def _typical(probs: Floats, mass: float) -> Mask:
-    distance = np.abs(-np.log(probs) - _entropy_terms(probs).sum(-1, keepdims=True))
-    order = distance.argsort(-1, kind="stable")
-    short = np.take_along_axis(probs, order, -1).cumsum(-1)[:, :-1] < mass
-    last = np.take_along_axis(order, short.sum(-1, keepdims=True), -1)
-    keep: Mask = distance <= np.take_along_axis(distance, last, -1)
-    return keep
+def _typical(maths: Maths, probs: Values, mass: float) -> Values:
+    distance = abs(-maths.xp.log(probs) - maths.sum(_entropy_terms(maths, probs)))
+    order = maths.argsort(distance)
+    short = maths.cumsum(maths.take(probs, order))[:, :-1] < mass
+    last = maths.take(order, short.sum(-1)[:, None])
+    return distance <= maths.take(distance, last)
 
 
-def _at_least(probs: Floats, bound: float | Floats) -> Mask:
-    keep: Mask = probs >= np.minimum(bound, probs.max(-1, keepdims=True))
-    return keep
+def _at_least(maths: Maths, probs: Values, bound: Values) -> Values:
+    """Keep what reaches `bound`, and in any case the likeliest."""
+    return (probs >= bound) | (probs >= maths.xp.amax(probs, -1)[:, None])
 
 
-def _eta(probs: Floats, cutoff: float) -> Mask:
-    entropy = _entropy_terms(probs).sum(-1, keepdims=True)
-    return _at_least(probs, np.minimum(cutoff, math.sqrt(cutoff) * np.exp(-entropy)))
+def _eta(maths: Maths, probs: Values, cutoff: float) -> Values:
+    entropy = maths.sum(_entropy_terms(maths, probs))
+    return _at_least(maths, probs, (math.sqrt(cutoff) * maths.xp.exp(-entropy)).clip(max=cutoff))

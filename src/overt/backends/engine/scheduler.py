@@ -1,199 +1,235 @@
 """Decides which tokens each step computes. A step is `plan`, then the model, then `finish`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from overt.backends.engine.decoder import Row, Step
-from overt.backends.engine.slots import NO_SLOTS, SlotPool, Slots
-from overt.backends.engine.speculation import Draft, NgramDrafter, NgramTable, index_ngrams
+from overt.backends.engine.arrays import Ints, grown, spans
+from overt.backends.engine.decoder import Advance
+from overt.backends.engine.rows import Rows
+from overt.backends.engine.runner import BatchLimits, ModelStep
+from overt.backends.engine.slots import SlotTable
+from overt.backends.engine.speculation import Speculation
+from overt.errors import MachineError
 
 _HEADROOM = 0.2
 """The share of the KV cache that a prefill must leave free, for running rows to grow into."""
-
-
-@dataclass(frozen=True)
-class BatchLimits:
-    """How large a batch may be, for one model on one device."""
-
-    rows: int
-    """Most rows in a step."""
-    enough_rows: int
-    """With this many rows the device is busy, so no new prompt starts."""
-    tokens: int
-    """Most tokens in a step. A longer prompt is prefilled in chunks."""
-    slots: int
-    """Most tokens in the KV cache. A row that runs alone may exceed it."""
-    step_cost: int
-    """A step's fixed cost, in tokens. The higher, the longer the drafts; 0 means no drafts."""
-
-
-class Segment(NamedTuple):
-    """Consecutive tokens of one row, for the model to compute."""
-
-    tokens: list[int]
-    slots: Slots
-    """The KV cache slots of the whole row so far. The last ones are for `tokens` to fill."""
-    logits: int
-    """How many of the last tokens need logits."""
-
-
-@dataclass(eq=False)
-class Lane:
-    """The scheduler's state for one row: the slots of its computed or planned tokens."""
-
-    row: Row
-    ngrams: NgramTable
-    slots: Slots = field(default_factory=lambda: NO_SLOTS)
-    draft: Draft = field(default_factory=lambda: Draft([], []))
-
-    @property
-    def pending(self) -> int:
-        """How many of the row's tokens have no slot yet."""
-        return len(self.row.tokens) - len(self.slots)
+_FIRST_COMPARED = 32
 
 
 class Plan(NamedTuple):
-    segments: list[Segment]
-    choosing: list[Lane]
-    """The lanes whose segments have logits, in the same order."""
+    step: ModelStep
+    choosing: Ints
+    """The rows that get logits, in their order."""
+    drafts: Ints
+    """How many draft tokens each of those has."""
 
 
 class Scheduler:
-    """Continuous batching, oldest rows first.
+    """Continuous batching: decoding rows first, then prefills, and the oldest of each first.
 
     When the KV cache is full, the youngest rows are preempted, and recomputed later. Rows with a
     common prefix share its slots, unless `share` is false.
     """
 
-    def __init__(self, limits: BatchLimits, *, share: bool = True) -> None:
+    def __init__(self, rows: Rows, limits: BatchLimits, *, share: bool = True) -> None:
         self.limits = limits
-        self.pool = SlotPool()
+        self._rows = rows
         self._share = share
-        self._lanes: list[Lane] = []
-        self._ended: Lane | None = None
-        """The last row to end keeps its slots, as the next prompt may have the same prefix."""
-        self._drafter = NgramDrafter()
+        self._table = SlotTable()
+        self._speculation = Speculation(rows)
+        self._queue: Ints = np.zeros(0, np.int64)
+        """Every row that has not ended, oldest first. A fork is as old as its request."""
+        self._born = np.zeros(0, np.int64)
+        self._ended: int | None = None
+        """The last row to end keeps its prompt's slots, as the next prompt may begin alike."""
 
-    def __bool__(self) -> bool:
-        return bool(self._lanes)
+    def __len__(self) -> int:
+        return len(self._queue)
 
     def wants_more(self) -> bool:
         """Whether the next step has room for another prompt."""
-        busy = len(self._lanes) >= min(self.limits.enough_rows, self.limits.rows)
-        return not busy and sum(lane.pending for lane in self._lanes) < self.limits.tokens
+        busy = len(self) >= min(self.limits.enough_rows, self.limits.rows)
+        return not busy and int(self._pending(self._queue).sum()) < self.limits.tokens
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Ints) -> None:
         """Queue the rows of one request."""
-        ngrams: NgramTable = {}
-        if rows:
-            index_ngrams(ngrams, rows[0].tokens, 0)
-        self._lanes += [Lane(row, ngrams) for row in rows]
+        if len(rows):
+            self._fit()
+            self._born[rows] = self._rows.serial[rows[0]]
+            self._queue = np.append(self._queue, rows)
+            self._speculation.add(rows.tolist())
 
     def plan(self) -> Plan:
-        starts: dict[Lane, int] = {}
-        spare = self.limits.tokens
-        for lane in self._lanes:
-            if not spare or len(starts) == self.limits.rows:
-                break
-            if self._make_room(lane, alone=not starts):
-                starts[lane] = len(lane.slots)
-                spare -= self._extend(lane, min(lane.pending, spare))
-        choosing = [lane for lane in starts if not lane.pending]
-        self._add_drafts(choosing, spare)
-        return Plan([_segment(lane, start) for lane, start in starts.items()], choosing)
+        state, table = self._rows, self._table
+        rows = self._decoding()
+        starts = table.filled[rows]
+        table.extend(rows, np.ones_like(rows))
+        if len(rows) < len(self) and (prefills := self._prefill(len(rows))):
+            rows, starts = np.append(rows, list(prefills)), np.append(starts, [*prefills.values()])
+        whole = self._pending(rows) == 0
+        choosing = rows[whole]
+        drafts = self._draft(
+            choosing, self.limits.tokens - int((table.filled[rows] - starts).sum())
+        )
+        counts = table.filled[rows] - starts
+        cells = rows.repeat(counts), spans(starts, counts)
+        step = ModelStep(
+            state.tokens[cells].astype(np.int64),
+            cells[1],
+            table.slots[cells],
+            rows,
+            counts,
+            spans(counts.cumsum()[whole] - drafts - 1, drafts + 1),
+            *table.take_changes(),
+            table.slots,
+            table.pool.size,
+            self.limits.slots,
+        )
+        return Plan(step, choosing, drafts)
 
-    def finish(self, plan: Plan, steps: Sequence[Step]) -> None:
-        """Replace each lane that chose tokens with its successors: none, one, or several forks."""
-        successors: dict[Lane, list[Lane]] = {}
-        for lane, step in zip(plan.choosing, steps, strict=True):
-            self._drafter.update(lane.draft, step.accepted)
-            known = len(lane.slots) - len(lane.draft.tokens)
-            successors[lane] = []
-            for row in step.rows:
-                index_ngrams(lane.ngrams, row.tokens, known)
-                slots = self.pool.share(lane.slots[: len(row.tokens) - 1])
-                successors[lane].append(Lane(row, lane.ngrams, slots))
-            if self._share and not step.rows:
-                self._forget_ended()
-                slots = self.pool.share(lane.slots[: len(lane.row.prompt.start)])
-                self._ended = Lane(lane.row, {}, slots)
-            self.pool.release(lane.slots)
-        self._lanes = [new for lane in self._lanes for new in successors.get(lane, [lane])]
+    def finish(self, advance: Advance) -> None:
+        """Give forks their slots, and free those of rejected drafts and of rows that ended."""
+        state, table = self._rows, self._table
+        self._fit()
+        for parent, child in advance.forks:
+            table.share(parent, child, int(state.length[child]) - 1)
+            self._speculation.fork(parent, child)
+            self._born[child] = self._born[parent]
+        for row in self._speculation.settle():
+            table.truncate(row, int(state.length[row]) - 1)
+        for row in advance.ended:
+            self._speculation.forget(row)
+            self._forget_ended()
+            self._ended = row
+        if advance.ended and self._ended is not None:
+            table.truncate(self._ended, int(state.start[self._ended]) if self._share else 0)
+        self._queue = advance.going_on(self._queue)
+        if advance.forks:
+            self._queue = self._queue[self._born[self._queue].argsort(kind="stable")]
 
     def shrink(self, plan: Plan) -> bool:
         """Lower the limits after `plan` ran out of memory. False if they can go no lower.
 
         The KV cache counts as lost. Rows keep their tokens, and are prefilled again.
         """
-        tokens = sum(len(segment.tokens) for segment in plan.segments)
-        before = self.limits
+        tokens, before = len(plan.step.tokens), self.limits
+        # At most halved: a nearly empty cache was not the cause, and must hold whole rows.
+        slots = max(min(before.slots, plan.step.cache_size) * 3 // 4, before.slots // 2)
         self.limits = replace(
             before,
             rows=max(min(before.rows, tokens // 2), 1),
             tokens=max(before.tokens // 2, 1),
-            # At most halved: a nearly empty cache was not the cause, and must hold whole rows.
-            slots=max(min(before.slots, self.pool.size) * 3 // 4, before.slots // 2),
+            slots=before.slots if before.fixed else slots,
         )
-        self.pool, self._ended = SlotPool(), None
-        self._lanes = [Lane(lane.row, lane.ngrams) for lane in self._lanes]
-        return tokens > 1 or before.slots > len(plan.segments[0].slots)
+        self._forget_ended()
+        self._speculation.discard()
+        self._table = SlotTable()
+        self._fit()
+        return tokens > 1 or (not before.fixed and before.slots > plan.step.positions[0] + 1)
 
     @property
     def _free(self) -> int:
-        return self.limits.slots - self.pool.used
+        return self.limits.slots - self._table.pool.used
 
-    def _make_room(self, lane: Lane, *, alone: bool) -> bool:
-        """Whether `lane` can run now. A decoding row may preempt younger ones."""
-        if self._share and not len(lane.slots):
-            lane.slots = self.pool.share(self._computed_prefix(lane.row.tokens[:-1]))
-        if lane.pending > 1 and not alone:
-            return self._free - lane.pending >= self.limits.slots * _HEADROOM
-        if self._free < lane.pending:
+    def _pending(self, rows: Ints) -> Ints:
+        """How many of each row's tokens have no slot yet."""
+        return self._rows.length[rows] - self._table.filled[rows]
+
+    def _fit(self) -> None:
+        self._table.fit(*self._rows.tokens.shape)
+        self._born = grown(self._born, len(self._rows.tokens))
+
+    def _decoding(self) -> Ints:
+        """The rows that lack only their last token, as many as there is room for."""
+        most = min(self.limits.rows, self.limits.tokens)
+        places = np.flatnonzero(self._pending(self._queue) == 1)[:most]
+        if self._free < len(places):
             self._forget_ended()
-        for younger in reversed(self._lanes):
-            if self._free >= lane.pending or younger is lane:
+        kept = len(self)
+        while self._free < len(places) and kept > 1:
+            kept -= 1
+            self._table.truncate(int(self._queue[kept]), 0)
+            places = places[places < kept]
+        if self._free < len(places):
+            self._check_fit(int(self._queue[0]))
+        return self._queue[places]
+
+    def _prefill(self, running: int) -> dict[int, int]:
+        """Give waiting rows slots while there is room. Returns where each one's segment starts."""
+        state, table, starts = self._rows, self._table, dict[int, int]()
+        spare = self.limits.tokens - running
+        waiting = self._queue[self._pending(self._queue) > 0]
+        for row in waiting[: self.limits.rows - running].tolist():
+            if not spare or not self._make_room(row, alone=not running and not starts):
                 break
-            self.pool.release(younger.slots)
-            younger.slots = NO_SLOTS
-        return alone or self._free >= lane.pending
+            starts[row] = int(table.filled[row])
+            count = min(int(state.length[row]) - starts[row], spare)
+            table.extend(np.array([row]), np.array([count]))
+            spare -= count
+        return starts
 
-    def _computed_prefix(self, tokens: list[int]) -> Slots:
-        """The slots of the longest prefix of `tokens` that is already in the KV cache."""
-        best = NO_SLOTS
-        for other in [*self._lanes, self._ended] if self._ended else self._lanes:
-            theirs, length = other.row.tokens, len(best)
-            most = min(len(other.slots), len(tokens))
-            if length < most and theirs[: length + 1] == tokens[: length + 1]:
-                end = next((at for at in range(length, most) if theirs[at] != tokens[at]), most)
-                best = other.slots[:end]
-        return best
+    def _make_room(self, row: int, *, alone: bool) -> bool:
+        """Whether `row` can be prefilled now. If it would run alone, it preempts all it must."""
+        if self._share and not self._table.filled[row]:
+            self._share_prefix(row)
+        pending = int(self._rows.length[row] - self._table.filled[row])
+        if not alone:
+            return self._free - pending >= (self.limits.slots * _HEADROOM if pending > 1 else 0)
+        if self._free < pending:
+            self._check_fit(row)
+            self._forget_ended()
+        for other in self._queue[::-1].tolist():
+            if self._free >= pending:
+                break
+            if other != row:
+                self._table.truncate(other, 0)
+        return True
 
-    def _add_drafts(self, lanes: Sequence[Lane], spare: int) -> None:
-        """Add draft tokens where they are likely to pay.
+    def _check_fit(self, row: int) -> None:
+        length, (request, prompt, _) = self._rows.length[row], self._rows.owners[row]
+        if self.limits.fixed and length > self.limits.slots:
+            raise MachineError(
+                f"{request.task} {request.problem_id} needs {length} tokens in the KV cache, "
+                f"{len(prompt.start)} of them for its prompt, but the device has room for "
+                f"{self.limits.slots}",
+                "free some of its memory, lower --max_new_tokens, or pass --precision bfloat16",
+            )
+
+    def _share_prefix(self, row: int) -> None:
+        """Take over the slots of the row's longest prefix that is already in the KV cache."""
+        tokens, table = self._rows.tokens, self._table
+        others, most = np.flatnonzero(table.filled), int(self._rows.length[row]) - 1
+        start, best = 0, (0, 0)
+        while len(others) and start < most:
+            end = min(max(4 * start, _FIRST_COMPARED), most)
+            reach = np.minimum(table.filled[others], end)
+            # Rows that share a slot have the same tokens up to it, so one stands for them all.
+            last = table.slots[others, reach - 1]
+            _, first, group = np.unique(last, return_index=True, return_inverse=True)
+            same = tokens[others[first], start:end] == tokens[row, start:end]
+            matched = np.minimum(np.where(same.all(1), end, start + same.argmin(1))[group], reach)
+            best = max(best, (int(matched.max()), int(others[matched.argmax()])))
+            others, start = others[matched == end], end
+        if best[0]:
+            table.share(best[1], row, best[0])
+
+    def _draft(self, rows: Ints, spare: int) -> Ints:
+        """Add draft tokens where they are likely to pay, and return how many each row got.
 
         A rejected one wastes one token's work. An accepted one saves its row's share of a step.
         """
-        chance = len(lanes) / (len(lanes) + self.limits.step_cost) if lanes else 1
-        for lane in lanes:
-            row = lane.row
-            most = min(spare, self._free, row.prompt.room - row.generated - 1)
-            lane.draft = self._drafter.propose(lane.ngrams, row.tokens, most, chance)
-            spare -= self._extend(lane, len(lane.draft.tokens))
-
-    def _extend(self, lane: Lane, count: int) -> int:
-        if count:
-            lane.slots = np.concatenate([lane.slots, self.pool.take(count)])
-        return count
+        if not self.limits.step_cost or not 0 < len(rows) <= self.limits.draft_rows:
+            return np.zeros_like(rows)
+        chance = len(rows) / (len(rows) + self.limits.step_cost)
+        drafts = self._speculation.propose(rows, min(spare, self._free), chance)
+        self._fit()
+        self._table.extend(rows, drafts)
+        return drafts
 
     def _forget_ended(self) -> None:
-        if self._ended:
-            self.pool.release(self._ended.slots)
+        if self._ended is not None:
+            self._table.truncate(self._ended, 0)
+            self._rows.free(self._ended)
         self._ended = None
-
-
-def _segment(lane: Lane, start: int) -> Segment:
-    tokens = lane.row.tokens[start : len(lane.slots)] + lane.draft.tokens
-    return Segment(tokens, lane.slots, 0 if lane.pending > 0 else 1 + len(lane.draft.tokens))

@@ -7,12 +7,19 @@ so no sample changes.
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from overt.backends.engine.arrays import Ints
+from overt.backends.engine.rows import Rows
+
 NgramTable: TypeAlias = dict[tuple[int, ...], int]
 """The token that last followed each n-gram."""
 
 _ORDERS = (24, 12, 6, 4, 3, 2, 1)
 _LONGEST_DRAFT = 24
 _MOST_NGRAMS = 1 << 16
+_MOST_INDEXED = 2048
+"""A row that has not drafted for long indexes only this many of its last tokens."""
 
 
 class Draft(NamedTuple):
@@ -56,3 +63,63 @@ class NgramDrafter:
         for at, order in enumerate(draft.orders[: accepted + 1]):
             self._tried[order] += 1
             self._accepted[order] += at < accepted
+
+
+class Speculation:
+    """Keeps the n-grams of each row, and writes its draft tokens after its own."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self._drafter = NgramDrafter()
+        self._ngrams: dict[int, NgramTable] = {}
+        self._indexed: dict[int, int] = {}
+        self._drafts: list[tuple[int, int, Draft]] = []
+        """The last step's drafts, each after its row and the length that the row had."""
+
+    def add(self, rows: Sequence[int]) -> None:
+        """Take in the rows of one request. They share a table, so one indexes the prompt."""
+        ngrams: NgramTable = {}
+        for row in rows:
+            self._ngrams[row] = ngrams
+            self._indexed[row] = 0 if row == rows[0] else int(self._rows.length[row])
+
+    def fork(self, parent: int, child: int) -> None:
+        self._ngrams[child], self._indexed[child] = self._ngrams[parent], self._indexed[parent]
+
+    def forget(self, row: int) -> None:
+        del self._ngrams[row], self._indexed[row]
+
+    def propose(self, rows: Ints, spare: int, chance: float) -> Ints:
+        """Draft up to `spare` tokens in all, and return how many each row got."""
+        state, counts = self._rows, np.zeros_like(rows)
+        lengths = state.length[rows].tolist()
+        state.reserve(max(lengths) + _LONGEST_DRAFT + 1)
+        recent = list(map(self._index, rows.tolist(), lengths))
+        for at, (row, length) in enumerate(zip(rows.tolist(), lengths, strict=True)):
+            most = min(spare, int(state.end[row]) - length - 1)
+            draft = self._drafter.propose(self._ngrams[row], recent[at], most, chance)
+            if count := len(draft.tokens):
+                state.tokens[row, length : length + count] = draft.tokens
+                counts[at], spare = count, spare - count
+                self._drafts.append((row, length, draft))
+        return counts
+
+    def settle(self) -> list[int]:
+        """Learn from how far each draft was followed, and return the rows that had one."""
+        drafts, self._drafts = self._drafts, []
+        for row, length, draft in drafts:
+            self._drafter.update(draft, max(int(self._rows.length[row]) - length - 1, 0))
+        return [row for row, _, _ in drafts]
+
+    def discard(self) -> None:
+        """Forget the drafts of a step that failed."""
+        self._drafts = []
+
+    def _index(self, row: int, length: int) -> list[int]:
+        """Index the row's new tokens, and return its last ones."""
+        start = max(self._indexed[row], length - _MOST_INDEXED)
+        first = max(start - _ORDERS[0], 0)
+        tokens: list[int] = self._rows.tokens[row, first:length].tolist()
+        index_ngrams(self._ngrams[row], tokens, start - first)
+        self._indexed[row] = length
+        return tokens

@@ -19,6 +19,7 @@ from overt.backends.protocol import Description, Job, Rendered
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import MachineError
 from overt.records import Completion, Prompt
+from overt.settings.batching import BATCH_INVARIANT, by_precision
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.loading import LoadSettings
@@ -60,6 +61,7 @@ class KerasBackend:
             for name, value in settled.items()
             if asked[name].value in ("auto", None)
         }
+        entries[BATCH_INVARIANT] = by_precision(self._precision)
         framework = self._settings.backend
         libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         libraries[framework] = sys.modules[framework].__version__

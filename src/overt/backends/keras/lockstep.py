@@ -1,12 +1,13 @@
 """Decodes batches whose rows all stand at the same position, as KerasHub's cache demands."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from overt.backends.engine.decoder import Decoder, Row
+import numpy as np
+
+from overt.backends.engine.decoder import Advance, Decoder, in_pieces
 from overt.backends.protocol import Job
-from overt.records import Completion, Request
+from overt.records import Completion
 
 if TYPE_CHECKING:
     from overt.backends.keras.network import Network
@@ -17,13 +18,12 @@ def decode(network: "Network", decoder: Decoder, job: Job, most_rows: int) -> It
     share = job.decoding.share_rows
     # Greedy samples that share a row never fork.
     one_row = share and not job.config.do_sample
-    batch: list[Row] = []
+    batch: list[int] = []
     reserved = 0
-    for request in job.requests if one_row else _in_pieces(job.requests, most_rows):
-        started = decoder.start(request, share=share)
-        rows = started.rows
-        yield from started.finished
-        needed = len(rows) if one_row else sum(len(row.seeds) for row in rows)
+    for request in job.requests if one_row else in_pieces(job.requests, most_rows):
+        rows = decoder.start(request, share=share).tolist()
+        yield from decoder.take_finished()
+        needed = len(request.samples) if rows and not one_row else len(rows)
         if reserved + needed > most_rows:
             yield from _decode_batch(network, decoder, batch)
             batch, reserved = [], 0
@@ -36,29 +36,22 @@ def decode(network: "Network", decoder: Decoder, job: Job, most_rows: int) -> It
         yield from _decode_batch(network, decoder, batch)
 
 
-def _in_pieces(requests: Iterable[Request], most_samples: int) -> Iterator[Request]:
-    for request in requests:
-        for start in range(0, len(request.samples), most_samples):
-            yield replace(request, samples=request.samples[start : start + most_samples])
-
-
-def _decode_batch(
-    network: "Network", decoder: Decoder, rows: Sequence[Row]
-) -> Iterator[Completion]:
+def _decode_batch(network: "Network", decoder: Decoder, batch: list[int]) -> Iterator[Completion]:
     """Prefill to the shortest prompt's length. Longer prompts are then fed a token per step."""
-    position = min(len(row.tokens) for row in rows) - 1
-    starts = [tuple(row.tokens[:position]) for row in rows]
+    state, rows = decoder.rows, np.array(batch)
+    position = int(state.length[rows].min()) - 1
+    starts = [tuple(start) for start in state.tokens[rows, :position].tolist()]
     distinct = list(dict.fromkeys(starts))
     cache = network.join([network.prefill(start) for start in distinct])
     parents = [distinct.index(start) for start in starts]
-    while rows:
-        tokens = [row.tokens[position] for row in rows]
+    while len(rows):
+        tokens = state.tokens[rows, position].tolist()
         logits, cache = network.step(tokens, network.select(cache, parents), position)
         position += 1
-        due = [at for at, row in enumerate(rows) if len(row.tokens) == position]
-        steps = decoder.step(logits[due], [rows[at] for at in due]) if due else []
-        children = {at: step.rows for at, step in zip(due, steps, strict=True)}
-        going_on = [(at, child) for at, row in enumerate(rows) for child in children.get(at, [row])]
-        parents, rows = [at for at, _ in going_on], [child for _, child in going_on]
-        for step in steps:
-            yield from step.finished
+        due = np.flatnonzero(state.length[rows] == position)
+        advance = decoder.step(logits[due], rows[due]) if len(due) else Advance([], [])
+        places = {row: at for at, row in enumerate(rows.tolist())}
+        places |= {child: places[parent] for parent, child in advance.forks}
+        rows = advance.going_on(rows)
+        parents = [places[row] for row in rows.tolist()]
+        yield from decoder.take_finished()

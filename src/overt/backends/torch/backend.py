@@ -94,7 +94,9 @@ class TorchBackend:
             limits = limits_for(model, job.decoding.batch_size)
             # Logits processors work in place, which an inference tensor allows only in this mode.
             inferring = torch.inference_mode()(decode)
-            yield from inferring(job, decoder, SlotRunner(model, self._lock), limits)
+            runner = SlotRunner(model, self._lock)
+            invariant = batch_invariance(self._loader, path).value
+            yield from inferring(job, decoder, runner, limits, invariant=invariant)
         elif path == "beams":
             yield from beam_search(padded, job, decoder, self._lock)
         else:

@@ -6,7 +6,7 @@ from typing import Any
 import psutil
 import torch
 
-from overt.backends.engine.scheduler import BatchLimits
+from overt.backends.engine.runner import BatchLimits
 
 _GIB = 1 << 30
 _CGROUP_FILES = (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from overt.backends.engine.scheduler import Segment
+from overt.backends.engine.runner import ModelStep
 from overt.backends.torch.continuous.runner import SlotRunner
 from overt.backends.torch.loading.loader import Loader
 from overt.settings.batching import (
@@ -92,15 +92,16 @@ def fast_path_agrees(model: Any) -> bool:
     It guards against a version of transformers or torch that works differently.
     """
     size = model.get_input_embeddings().num_embeddings
-    tokens, slots = [(7 * at + 3) % size for at in range(6)], np.arange(6, dtype=np.int32)
-    fork = Segment(tokens[3:5], np.array([0, 1, 2, 6, 7], np.int32), 2)
+    tokens = [(7 * at + 3) % size for at in range(6)]
+    table = np.array([[0, 1, 2, 3, 4, 5], [0, 1, 2, 6, 7, 0]], np.int32)
+    step = ModelStep.of(table, [0, 3], [tokens, tokens[3:5]])
     with torch.inference_mode():
         own = model(input_ids=torch.tensor([tokens], device=model.device)).logits[0]
     try:
-        ours = SlotRunner(model, threading.Lock()).run([Segment(tokens, slots, 3), fork], 8, 8)
+        ours = SlotRunner(model, threading.Lock()).run(step)
     except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
         return False
-    return agree(ours, own[[3, 4, 5, 3, 4]], model.dtype)
+    return agree(ours, own[[0, 1, 2, 3, 4, 5, 3, 4]], model.dtype)
 
 
 def agree(ours: torch.Tensor, own: torch.Tensor, dtype: torch.dtype) -> bool:

@@ -8,8 +8,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from overt.backends.engine.logits_processors import History, process_logits
-from overt.backends.engine.scheduler import Segment
+from overt.backends.engine.logits_processors import LogitsProcessors
+from overt.backends.engine.rows import Owner, Positions, Rows
+from overt.backends.engine.runner import ModelStep
 from overt.backends.engine.tokenizer import Encoded
 from overt.backends.torch import memory
 from overt.backends.torch.arrays import TorchArrays
@@ -40,33 +41,37 @@ def model(llama_folder):
 
 def test_a_step_stays_on_the_device_and_copies_nothing_row_by_row(model):
     def copies(rows):
-        prompt = Segment([5] * 40, np.arange(40, dtype=np.int32), 1)
-        forks = [Segment([6], np.array([*range(40), 40 + n], np.int32), 1) for n in range(rows)]
+        table = np.array([[*range(40), 40 + n] for n in range(rows + 1)], np.int32)
+        step = ModelStep.of(table, [0] + [40] * rows, [[5] * 40] + [[6]] * rows)
         with Watch() as watch:
-            scores = SlotRunner(model, torch.no_grad()).run([prompt, *forks], 99, 99)
-        assert (scores.device.type, len(scores)) == ("meta", rows + 1)
+            scores = SlotRunner(model, torch.no_grad()).run(step)
+        assert (scores.device.type, len(scores)) == ("meta", rows + 40)
         return watch.copies
 
     assert 0 < copies(2) == copies(30)
 
 
-def test_the_rules_stay_on_the_device_and_copy_nothing_row_by_row():
+def test_the_rules_stay_on_the_device_and_copy_nothing_row_by_row(monkeypatch):
+    monkeypatch.setattr("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True)
     config = GenerationConfig(
         eos_token_id=2,
         sequence_bias=[[[4], 1.0]],
         repetition_penalty=1.2,
+        frequency_penalty=0.5,
         no_repeat_ngram_size=2,
         forced_eos_token_id=2,
         remove_invalid_values=True,
         exponential_decay_length_penalty=(1, 1.5),
     )
-    history = History(Encoded("", (3, 4), (3, 4), 2, "length"), [3, 4, 3])
+    prompt = Encoded("", (3, 4, 3), (3, 4, 3), 1, "length")
+    owner = Owner(None, prompt, SimpleNamespace(due=1, forced=None))
 
     def copies(rows):
+        state, scores = Rows(logprobs=False), torch.empty(rows, 9, device="meta")
+        added = np.array([state.add(owner) for _ in range(rows)])
+        positions = Positions(state, added, state.length[added])
         with Watch() as watch:
-            process_logits(
-                config, torch.empty(rows, 9, device="meta"), [history] * rows, TorchArrays()
-            )
+            LogitsProcessors(config, TorchArrays()).apply(scores, positions, copy=False)
         return watch.copies
 
     assert 0 < copies(2) == copies(30)

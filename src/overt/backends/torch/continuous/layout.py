@@ -1,13 +1,13 @@
 """Flattens a step's segments into one sequence, and builds its attention masks over slots."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from overt.backends.engine.scheduler import Segment
+from overt.backends.engine.arrays import spans
+from overt.backends.engine.runner import ModelStep
 from overt.backends.engine.slots import Slots
 
 _LONG_SEGMENT = 32
@@ -28,33 +28,41 @@ class AttentionBlock(NamedTuple):
     """[groups, tokens of a group, keys]"""
 
 
+class _Segment(NamedTuple):
+    slots: Slots
+    """Those of the whole row so far. The last `size` are for the segment's tokens to fill."""
+    size: int
+
+
 class Layout:
     """The order of a step's tokens: short segments first, by row length, to keep padding low."""
 
-    def __init__(self, segments: Sequence[Segment]) -> None:
-        order = sorted(range(len(segments)), key=lambda at: _rank(segments[at]))
-        self._segments = [segments[at] for at in order]
-        self.tokens = np.array([token for s in self._segments for token in s.tokens])
-        self.positions = np.array([at for s in self._segments for at in _positions(s)])
-        self.slots = np.concatenate([s.slots[-len(s.tokens) :] for s in self._segments])
+    def __init__(self, step: ModelStep) -> None:
+        ends = step.counts.cumsum()
+        lengths = step.positions[ends - 1] + 1
+        order = np.lexsort((lengths, step.counts >= _LONG_SEGMENT))
+        each = np.stack([step.rows, lengths, step.counts], 1)[order].tolist()
+        self._segments = [_Segment(step.table[row, :length], count) for row, length, count in each]
+        places = spans((ends - step.counts)[order], step.counts[order])
+        self.tokens = step.tokens[places]
+        self.positions = step.positions[places]
+        self.slots = step.slots[places]
         """The KV cache slot that each token's key and value are written to."""
-        ends = dict(zip(order, accumulate(len(s.tokens) for s in self._segments), strict=True))
-        wanted = [range(ends[at] - s.logits, ends[at]) for at, s in enumerate(segments)]
-        self.logits = np.array([at for span in wanted for at in span], np.int64)
-        """The tokens that need logits, in the order of the segments as given."""
+        self.logits = places.argsort()[step.logits]
+        """The tokens that need logits, in the order that the step asks for."""
 
     def blocks(self, window: int | None, chunk: int | None) -> Iterator[AttentionBlock]:
         """Split the tokens into blocks, in order, for layers with this `window` or `chunk`."""
-        short = [s for s in self._segments if len(s.tokens) < _LONG_SEGMENT]
+        short = [s for s in self._segments if s.size < _LONG_SEGMENT]
         firsts = _first_visible(self.positions, window, chunk)
-        spans = zip(((s, at) for s in short for at in _positions(s)), firsts.tolist(), strict=False)
-        views = [s.slots[first : at + 1] for (s, at), first in spans]
+        each = zip(((s, at) for s in short for at in _positions(s)), firsts.tolist(), strict=False)
+        views = [s.slots[first : at + 1] for (s, at), first in each]
         for tokens in _similar_lengths([len(view) for view in views]):
             yield _single_tokens(tokens, views[tokens])
         start = len(views)
         for segment in self._segments[len(short) :]:
-            yield _whole_segment(start, segment, firsts[start : start + len(segment.tokens)])
-            start += len(segment.tokens)
+            yield _whole_segment(start, segment, firsts[start : start + segment.size])
+            start += segment.size
 
 
 def _first_visible(
@@ -66,12 +74,8 @@ def _first_visible(
     return np.maximum(positions + 1 - window, 0) if window else np.zeros_like(positions)
 
 
-def _rank(segment: Segment) -> tuple[bool, int]:
-    return len(segment.tokens) >= _LONG_SEGMENT, len(segment.slots)
-
-
-def _positions(segment: Segment) -> range:
-    return range(len(segment.slots) - len(segment.tokens), len(segment.slots))
+def _positions(segment: _Segment) -> range:
+    return range(len(segment.slots) - segment.size, len(segment.slots))
 
 
 def _similar_lengths(lengths: Sequence[int]) -> Iterator[slice]:
@@ -94,7 +98,7 @@ def _single_tokens(tokens: slice, views: Sequence[Slots]) -> AttentionBlock:
     return AttentionBlock(tokens, slots, visible[:, None])
 
 
-def _whole_segment(start: int, segment: Segment, firsts: NDArray[np.int64]) -> AttentionBlock:
+def _whole_segment(start: int, segment: _Segment, firsts: NDArray[np.int64]) -> AttentionBlock:
     positions = _positions(segment)
     first = int(firsts[0])
     keys = np.arange(first, positions.stop)

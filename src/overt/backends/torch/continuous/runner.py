@@ -1,6 +1,5 @@
 """Runs the scheduler's steps on a transformers model."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,22 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from overt.backends.engine.scheduler import Segment
+from overt.backends.engine.runner import ModelStep
 from overt.backends.torch.continuous.attention import KVCache, StepAttention, attending
 from overt.backends.torch.continuous.layout import Layout
 
 
 class SlotRunner:
-    """Follows `overt.backends.engine.loop.Runner`. Each job has one, and all share a lock."""
+    """Follows `overt.backends.engine.runner.Runner`. Each job has one, and all share a lock."""
 
     def __init__(self, model: Any, lock: AbstractContextManager[Any]) -> None:
         self._model = model
         self._lock = lock
         self._kv_cache = KVCache()
 
-    def run(self, segments: Sequence[Segment], slots: int, most_slots: int) -> Tensor:
-        layout = Layout(segments)
-        self._kv_cache.reserve(slots, most_slots)
+    def run(self, step: ModelStep) -> Tensor:
+        layout = Layout(step)
+        self._kv_cache.reserve(step.cache_size, step.most_slots)
         # A prefill chunk may need no logits, but a model cannot be asked for none.
         wanted = layout.logits if len(layout.logits) else np.zeros(1, np.int64)
         device, attention = self._model.device, StepAttention(self._kv_cache, layout)

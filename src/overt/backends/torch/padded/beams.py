@@ -1,14 +1,16 @@
 """Beam search and beam sampling, which transformers runs under a complete config."""
 
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from overt.backends.engine.decoder import Decoder, Row
+from overt.backends.engine.decoder import Decoder, meets_stop
+from overt.backends.engine.rows import Owner
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job, sample_seed
 from overt.backends.support import BEAM_SEARCH_ARGUMENTS
@@ -31,6 +33,10 @@ def beam_search(
     Sample `i` is the `i`-th best beam. Beam sampling starts a new search when the beams run out.
     """
     beams = job.config.num_beams
+    if job.logprobs:
+        raise ConfigError(
+            "a beam search gives no logprobs", "set num_beams to 1, or do without logprobs"
+        )
     for request in job.requests:
         if not job.config.do_sample and max(request.samples, default=0) >= beams:
             raise ConfigError(
@@ -38,49 +44,42 @@ def beam_search(
                 f"but {beams} beams give at most {beams} results",
                 "raise --num_beams, or lower --n_samples",
             )
-        started = decoder.start(request)
-        yield from started.finished
-        for row in started.rows:
-            for search in sorted({sample // beams for sample in row.seeds}):
-                first = SampleId(request.task, request.problem_id, search * beams)
-                with lock:
-                    ranked = _search(padded, job.config, row, sample_seed(job.decoding.seed, first))
-                for sample in (s for s in row.seeds if s // beams == search):
-                    yield from _replay(decoder, row.fork([sample]), ranked[sample % beams])
+        owner = decoder.owner(request)
+        if owner.prompt.room < 1:
+            yield from decoder.replay(request, ())
+            continue
+        for search in sorted({sample // beams for sample in request.samples}):
+            first = SampleId(request.task, request.problem_id, search * beams)
+            with lock:
+                ranked = _search(padded, job.config, owner, sample_seed(job.decoding.seed, first))
+            for sample in (s for s in request.samples if s // beams == search):
+                # The decoder ends a beam where the search did, before any padding.
+                yield from decoder.replay(
+                    replace(request, samples=(sample,)), ranked[sample % beams]
+                )
 
 
 def _search(
-    padded: PaddedModel, config: GenerationSettings, row: Row, seed: int
+    padded: PaddedModel, config: GenerationSettings, owner: Owner, seed: int
 ) -> list[list[int]]:
     """The generated tokens of each beam, best first."""
-    start = len(row.prompt.start)
+    start = len(owner.prompt.start)
 
     def meet_stops(tokens: Tensor) -> list[bool]:
-        return [_meets_stop(row, beam) for beam in tokens[:, start:].tolist()]
+        return [meets_stop(owner, beam) for beam in tokens[:, start:].cpu().numpy()]
 
     settings = {**_settings(config), "pad_token_id": padded.pad}
     has_ended = meet_stops if config.stop_strings else None
     with _global_generator, torch.random.fork_rng():
         torch.manual_seed(seed)
         try:
-            return padded.generate([row.prompt], settings, has_ended=has_ended)[:, start:].tolist()
+            return padded.generate([owner.prompt], settings, has_ended=has_ended)[
+                :, start:
+            ].tolist()
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 raise no_memory(error) from error
             raise
-
-
-def _replay(decoder: Decoder, row: Row, tokens: Sequence[int]) -> list[Completion]:
-    """Feed a beam to the decoder, which ends it where the search did, before any padding."""
-    for token in tokens:
-        if finished := decoder.append(row, token):
-            return finished
-    raise AssertionError("a beam ends at an end token, a stop string or the length limit")
-
-
-def _meets_stop(row: Row, tokens: Sequence[int]) -> bool:
-    detokenizer = row.fork([]).detokenizer
-    return any(detokenizer.add(token) for token in tokens)
 
 
 def _settings(config: GenerationSettings) -> dict[str, Any]:

@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 
+from overt.backends.engine.arrays import Ints
 from overt.backends.engine.tokenizer import Encoded
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory, quiet, summary
+from overt.backends.torch.continuous.kernels import without_cudnn
 from overt.backends.torch.loading.loader import hf_generation_config
 from overt.backends.torch.paths import agree, positions_depend_on_length
 from overt.errors import InputError
@@ -39,11 +41,12 @@ class PaddedModel:
         prompts: Sequence[Encoded],
         settings: dict[str, Any],
         on_scores: Callable[[Tensor, Tensor], Tensor] | None = None,
-        has_ended: Callable[[Tensor], Sequence[bool]] | None = None,
+        has_ended: Callable[[Tensor], Sequence[bool] | bool] | None = None,
     ) -> Tensor:
         """The sequences that `generate` returns. A setting that `settings` does not hold is off.
 
         `on_scores` is a logits processor: it takes the tokens and the scores, and gives new scores.
+        `has_ended` answers for each row, or for all at once.
         """
         model, seq2seq = self.model, self.model.config.is_encoder_decoder
         rows = [torch.tensor(prompt.ids) for prompt in prompts]
@@ -59,11 +62,18 @@ class PaddedModel:
         }
 
         def stop(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
-            return torch.tensor(has_ended(tokens) if has_ended else False, device=tokens.device)
+            ended = has_ended(tokens) if has_ended else False
+            if isinstance(ended, bool):
+                return tokens.new_full((len(tokens),), ended, dtype=torch.bool)
+            return torch.tensor(ended, device=tokens.device)
 
         # A `generate` in the model's own code could hide settings. PEFT's adds the adapter.
         method = type(model).generate if hasattr(model, "peft_type") else GenerationMixin.generate
-        with quiet, warnings.catch_warnings(action="ignore", category=UserWarning):
+        with (
+            quiet,
+            warnings.catch_warnings(action="ignore", category=UserWarning),
+            without_cudnn(model.device),
+        ):
             sequences: Tensor = method(
                 model,
                 input_ids=ids.to(model.device),
@@ -75,10 +85,10 @@ class PaddedModel:
         return sequences
 
 
-def forcing(scores: Tensor, tokens: Sequence[int]) -> Tensor:
-    """Scores from which greedy decoding takes `tokens`, one for each row."""
+def forcing(scores: Tensor, tokens: Sequence[int] | Ints) -> Tensor:
+    """Overwrite `scores`, so that greedy decoding takes `tokens`, one for each row."""
     chosen = torch.tensor(tokens, device=scores.device)[:, None]
-    return torch.zeros_like(scores).scatter_(1, chosen, 1.0)
+    return scores.zero_().scatter_(1, chosen, 1.0)
 
 
 def probe(model: Any, context: int | None, *, remote: bool) -> PaddedModel:
@@ -114,7 +124,7 @@ def _trial(padded: PaddedModel, rows: Sequence[tuple[int, ...]]) -> Tensor:
     seen: list[Tensor] = []
 
     def on_scores(_: Tensor, scores: Tensor) -> Tensor:
-        seen.append(scores[0])
+        seen.append(scores[0].clone())
         return forcing(scores, [_LONG[len(seen)]] * len(rows))
 
     prompts = [Encoded("", ids, start=(padded.pad,), room=3, limit="length") for ids in rows]
