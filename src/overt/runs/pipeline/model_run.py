@@ -49,7 +49,7 @@ def run_model(
             backend = ClusterBackend(cluster, spec)
         else:
             backend = loaded or stack.enter_context(closing(spec.open()))
-        generators = {name: TaskGenerator(plan, backend) for name, plan in plans.items()}
+        generators = {name: TaskGenerator(p, backend, writer.earlier) for name, p in plans.items()}
         run = _ModelRun(request, plans, backend, generators, writer)
         record = run.described(blank_record("run").model_copy(update={"model": spec.record()}))
         judging = None
