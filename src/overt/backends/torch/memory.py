@@ -30,11 +30,18 @@ def limits_for(model: Any, batch_size: int | None) -> BatchLimits:
 def _bytes_per_token(model: Any) -> int:
     """KV cache bytes per token. If a model needs more, the batch shrinks when memory runs out."""
     config = model.config.get_text_config(decoder=True)
-    heads = getattr(config, "num_attention_heads", None) or 1
-    size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 4096) // heads
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
-    layers = getattr(config, "num_hidden_layers", None) or 32
-    return int(2 * layers * key_heads * size * model.dtype.itemsize)
+    count = getattr(config, "num_hidden_layers", None) or 32
+    # Where layers differ, as in Gemma 4, transformers refuses to give one value for all.
+    varied = getattr(config, "is_heterogeneous", False)
+    layers = [config.per_layer_config[at] if varied else config for at in range(count)]
+    return int(sum(map(_values_per_token, layers)) * model.dtype.itemsize)
+
+
+def _values_per_token(layer: Any) -> int:
+    heads = getattr(layer, "num_attention_heads", None) or 1
+    size = getattr(layer, "head_dim", None) or getattr(layer, "hidden_size", 4096) // heads
+    sizes = (getattr(layer, name, None) or size for name in ("qk_head_dim", "v_head_dim"))
+    return int((getattr(layer, "num_key_value_heads", None) or heads) * sum(sizes))
 
 
 def _free_on(device: torch.device) -> int:

@@ -1,5 +1,6 @@
 """The pipeline of a model's run: plan, check against the folder, generate, judge."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
 from overt.settings.loading import SERVERS
+
+log = logging.getLogger(__name__)
 
 _CORES_FOR_OVERLAP = 4
 
@@ -107,7 +110,10 @@ class _ModelRun:
             return None
         self.backend.load()
         # With its weights, a backend may find that it has to take another decoding path.
-        writer.set_record(writer.plan_resume(self.described(record)).record)
+        resume = writer.plan_resume(self.described(record))
+        writer.set_record(resume.record)
+        for caution in resume.cautions:
+            log.warning("the remaining samples may differ from an unbroken run's: %s", caution)
         done = sum(sample.task in self.generators for sample in writer.completed)
         total = done + sum(len(request.samples) for each in pending.values() for request in each)
         progress("generating", done, total)
