@@ -130,3 +130,21 @@ def test_the_draws_are_splitmix64_and_never_change():
 def test_the_draws_of_one_sample_are_uniform():
     draws = uniforms(np.full(5000, 7, np.uint64), np.arange(5000, dtype=np.uint64))
     assert kstest(draws, "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("filters", [{}, {"top_p": 0.95}, {"top_k": 40}], ids=str)
+def test_on_a_device_only_tokens_come_back_and_no_row_changes_another(filters, monkeypatch):
+    """The logits are in bfloat16, so many tie, and wide enough to be searched by blocks."""
+    generator, fetched, cpu = torch.Generator().manual_seed(0), [], torch.Tensor.cpu
+    scores = torch.randn(3, 128 * 300, generator=generator) * torch.tensor([[0.5], [3], [9]])
+    scores, rows = scores.bfloat16(), np.arange(3).repeat(4)
+    draws = uniforms(np.arange(12, dtype=np.uint64), np.zeros(12, np.uint64))
+    config = GenerationConfig(temperature=0.8, **filters)
+    on_host = Sampler(config, NumpyArrays()).choose(scores.float().numpy(), rows, draws)
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda t: fetched.append(t.numel()) or cpu(t))
+    sampler = Sampler(config, AsOnAGpu())
+    together = sampler.choose(scores, rows, draws)
+    assert len(fetched) <= 4 and max(fetched) == len(draws)
+    alone = [sampler.choose(scores[[rows[at]]], rows[:1], draws[[at]])[0] for at in (0, 5, 11)]
+    assert together[[0, 5, 11]].tolist() == alone
+    assert together.tolist() == on_host.tolist()

@@ -14,6 +14,7 @@ from overt.backends.engine.loop import decode
 from overt.backends.engine.runner import BatchLimits
 from overt.backends.engine.speculation import index_ngrams
 from overt.backends.engine.tokenizer import Encoded
+from overt.backends.keras import lockstep
 from overt.errors import MachineError
 from tests.support.decoding import make_job
 
@@ -227,3 +228,64 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
 
     with pytest.raises(RuntimeError, match="shapes differ"):
         run(Toy(broken), ["a"])
+
+
+@pytest.mark.parametrize("prompt", ["abcd" * 20, "abcd" * 10], ids=["prompt", "output"])
+def test_a_row_that_outgrows_a_fixed_cache_is_named_after_the_others_are_given(prompt):
+    job, toy = make_job(["ab", prompt], max_new_tokens=16), Toy()
+    limits = replace(ROOMY, slots=50, fixed=True, asynchronous=True)
+    completions = decode(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits)
+    assert next(completions).problem_id == "0"
+    with pytest.raises(MachineError, match=r"t 1 needs \d+ tokens in the KV cache.*room for 50"):
+        next(completions)
+    assert toy.largest_cache <= 50
+
+
+def test_a_fixed_cache_that_is_too_small_for_all_loses_nothing(expected):
+    toy, limits = Toy(most_tokens=9), replace(ROOMY, slots=40, fixed=True, step_cost=16)
+    assert ordered(run(toy, PROMPTS, 8, limits)) == expected
+    assert toy.largest_cache == 40
+
+
+@pytest.mark.parametrize(("invariant", "said"), [(True, "changes no"), (False, "can change a")])
+def test_the_warning_says_whether_a_smaller_batch_can_change_a_text(invariant, said, caplog):
+    job = make_job(PROMPTS, **SETTINGS)
+    decoder = Decoder(job, TOKENIZER, NumpyArrays())
+    list(decode(job, decoder, Toy(most_tokens=9), ROOMY, invariant=invariant))
+    assert said in caplog.text
+
+
+@pytest.mark.parametrize(("presence", "frequency"), [(1.5, 0), (0, 0.5), (-1, 0.25)])
+def test_penalties_count_generated_tokens_through_forks_and_drafts(presence, frequency):
+    def penalized(prompt):
+        """The formula of OpenAI's API reference."""
+
+        def logits(tokens):
+            counts = np.bincount(tokens[len(prompt) :], minlength=8)
+            return (tangled(tokens) - counts * frequency - (counts > 0) * presence).astype("f4")
+
+        return logits
+
+    limits = replace(ROOMY, step_cost=999, table_rows=9)
+    settings = {"presence_penalty": presence, "frequency_penalty": frequency}
+    for prompt in PROMPTS[:3]:
+        made = ordered(run(Toy(), [prompt], 20, limits, **settings))
+        assert made == one_by_one(penalized(prompt), [prompt], 20)
+        assert made != one_by_one(tangled, [prompt], 20)
+
+
+@pytest.mark.parametrize("share_rows", [True, False])
+@pytest.mark.parametrize("most_rows", [1, 5, 99])
+def test_lockstep_batches_give_the_same_samples(most_rows, share_rows, expected):
+    def step(tokens, cache, position):
+        assert {len(row) for row in cache} == {position}
+        assert len(tokens) <= most_rows
+        cache = [(*row, token) for row, token in zip(cache, tokens, strict=True)]
+        return np.array([tangled(row) for row in cache]), cache
+
+    network = SimpleNamespace(
+        prefill=tuple, join=list, select=lambda cache, rows: [cache[at] for at in rows], step=step
+    )
+    job = make_job(PROMPTS, 8, share_rows=share_rows, **SETTINGS)
+    made = lockstep.decode(network, Decoder(job, TOKENIZER, NumpyArrays()), job, most_rows)
+    assert ordered(made) == expected
