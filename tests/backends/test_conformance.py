@@ -40,6 +40,7 @@ TARGETS = [
     pytest.param("ollama", marks=pytest.mark.slow),
     "ollama stand-in",
     "vllm stand-in",
+    "sglang stand-in",
     "openai stand-in",
 ]
 

@@ -11,12 +11,18 @@ URL = "http://127.0.0.1:8080"
     [
         {"base_url": "https://me:hunter2@example.org/v1"},
         {"base_url": "me:hunter2@example.org"},
-        {"base_url": "https://example.org/v1?key=hunter2"},
+        {"base_url": "example.org/v1?key=hunter2"},
+        {"base_url": ["https://example.org/v1?key=hunter2"]},
+        {"base_url": URL, "extra_headers": "x-team: hunter2"},
+        {"base_url": URL, "extra_headers": {"x-team": ["hunter2"]}},
+        {"base_url": URL, "extra_headers": {"x-team: hunter2": ""}},
+        {"base_url": URL, "extra_headers": {"x-team": "hunter2\r\nx-other: 1"}},
+        {"base_url": URL, "extra_headers": {"Content-Length": "hunter2"}},
         {"base_url": URL, "api_key_env": "sk-hunter2"},
     ],
 )
 def test_a_secret_in_a_setting_is_refused_without_repeating_it(values):
-    with pytest.raises(ConfigError, match="api_key_env") as raised:
+    with pytest.raises(ConfigError, match="base_url|api_key_env|extra_headers") as raised:
         LoadSettings(**values)
     assert "hunter2" not in str(raised.value)
 

@@ -1,4 +1,4 @@
-"""Loopback servers that record requests, and answer as vLLM, Ollama and OpenAI's API do.
+"""Loopback servers that record requests, and answer as the servers and hosted APIs do.
 
 Each fills an omitted field with a value of its own, as the real one does, and hands the result to a
 `writer`, which stands for the model.
@@ -18,6 +18,7 @@ class Seen:
     route: str
     body: dict | None
     headers: dict
+    query: str = ""
 
 
 @dataclass
@@ -32,6 +33,11 @@ HANG_UP = Answer(None)
 
 def refusal(status, message, **headers):
     return Answer({"error": {"message": message}}, status, headers)
+
+
+def events(*chunks):
+    """A stream of server-sent events."""
+    return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
 
 
 class Parrot:
@@ -53,6 +59,8 @@ class Parrot:
 
 class StandIn:
     """Use it in a `with` block. `intercept(seen)` may answer a generating request in its place."""
+
+    key_header, key_form = "Authorization", "Bearer {}"
 
     def __init__(self, writer=None, key=None):
         self.writer, self.key = writer or Parrot(), key
@@ -82,12 +90,17 @@ class StandIn:
     def answer(self, seen):
         self.seen.append(seen)
         locked = self.key and seen.route != "/version"
-        if locked and seen.headers.get("Authorization") != f"Bearer {self.key}":
+        if locked and seen.headers.get(self.key_header) != self.key_form.format(self.key):
             return refusal(401, f"wrong key: {seen.headers.get('Authorization')}")
         if seen.body and seen.body.get("model") != MODEL:
             return refusal(404, f"the model {seen.body.get('model')} does not exist")
         if seen.route in self.generating:
-            return self.intercept(seen) or self.generate(seen.body)
+            answer = self.intercept(seen)
+            if answer:
+                return answer
+            answer = self.generate(seen.body)
+            streams = seen.body.get("stream") and answer.status == 200
+            return Answer(self.streamed(answer.body, seen.body)) if streams else answer
         told = self.tell(seen.route, seen.body)
         return refusal(404, "Not Found") if told is None else Answer(told)
 
@@ -117,14 +130,16 @@ class OpenAIStandIn(StandIn):
 
     def generate(self, body):
         taken = "model prompt messages max_tokens max_completion_tokens seed stop temperature top_p"
-        taken += " presence_penalty frequency_penalty n stream"
+        taken += " presence_penalty frequency_penalty n stream stream_options reasoning_effort"
         if unknown := body.keys() - set(taken.split()):
             return refusal(400, f"Unrecognized request argument supplied: {unknown}")
-        if len(body.get("stop", [])) > 4:
-            return refusal(400, "array too long: at most 4")
-        return self.complete(body, temperature=body.get("temperature", 1), top_p=body["top_p"])
+        return self.complete(
+            body, temperature=body.get("temperature", 1), top_p=body.get("top_p", 1)
+        )
 
     def complete(self, body, **options):
+        if len(body.get("stop", [])) > 4:
+            return refusal(400, "array too long: at most 4")
         prompt = self.tokens_of(body)
         budget = body.get("max_completion_tokens") or body.get("max_tokens", 16)
         if len(prompt) + budget > CONTEXT:
@@ -138,6 +153,16 @@ class OpenAIStandIn(StandIn):
 
     def more_of(self, end):
         return {}
+
+    def streamed(self, answer, body):
+        [choice] = answer["choices"]
+        text = choice.pop("text") if "text" in choice else choice.pop("message")["content"]
+        pieces = [{"text": c} if "prompt" in body else {"delta": {"content": c}} for c in text]
+        chunks = [{"choices": [piece | {"finish_reason": None}]} for piece in pieces]
+        chunks.append({"choices": [choice]})
+        if body.get("stream_options", {}).get("include_usage"):
+            chunks.append({"choices": [], "usage": answer["usage"]})
+        return events(*chunks) + "data: [DONE]\n\n"
 
 
 class VllmStandIn(OpenAIStandIn):
@@ -171,15 +196,84 @@ class VllmStandIn(OpenAIStandIn):
         return {"stop_reason": None if end in ("eos", "length") else end}
 
 
+class SglangStandIn(VllmStandIn):
+    def tell(self, route, body):
+        if route == "/v1/models":
+            return {"data": [{"id": MODEL, "owned_by": "sglang", "max_model_len": CONTEXT + 1}]}
+        if route == "/detokenize":
+            return {
+                "text": self.writer.decode(body["tokens"], body.get("skip_special_tokens", True))
+            }
+        if route == "/server_info":
+            return {"version": "1.0.1", "model_path": "org/weights", "api_key": "never stored"}
+        return super().tell(route, body) if route == "/tokenize" else None
+
+    def more_of(self, end):
+        return {"matched_stop": {"eos": 0, "length": None}.get(end, end)}
+
+
+class AnthropicStandIn(StandIn):
+    generating = ("/v1/messages",)
+    key_header, key_form = "x-api-key", "{}"
+    thought = "Add them."
+
+    def tell(self, route, body):
+        return None
+
+    def generate(self, body):
+        taken = "model messages system max_tokens temperature top_k top_p stream thinking"
+        if unknown := body.keys() - {*taken.split(), "output_config", "stop_sequences"}:
+            return refusal(400, f"{unknown.pop()}: Extra inputs are not permitted")
+        if "anthropic-version" not in self.seen[-1].headers:
+            return refusal(400, "anthropic-version: header is required")
+        if any(turn["role"] == "system" for turn in body["messages"]):
+            return refusal(400, 'messages: Unexpected role "system"')
+        if {"temperature", "top_p"} <= body.keys():
+            return refusal(400, "`temperature` and `top_p` cannot both be specified for this model")
+        thinks = body.get("thinking", {}).get("type") == "enabled"
+        if thinks and body.get("temperature", 1) != 1:
+            return refusal(400, "`temperature` may only be set to 1 when thinking is enabled")
+        prompt = self.tokens_of(body)
+        text, count, end = self.run(prompt, body["max_tokens"], [])
+        blocks = [{"type": "thinking", "thinking": self.thought, "signature": "x"}] * thinks
+        return Answer(
+            {
+                "model": MODEL,
+                "content": [*blocks, {"type": "text", "text": text}],
+                "stop_reason": "max_tokens" if end == "length" else "end_turn",
+                "usage": {"input_tokens": len(prompt), "output_tokens": count},
+            }
+        )
+
+    def streamed(self, answer, body):
+        usage = answer["usage"]
+        start = answer | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+        chunks = [{"type": "message_start", "message": start}, {"type": "ping"}]
+        for block in answer["content"]:
+            kind = block["type"]
+            chunks.append({"type": "content_block_start", "content_block": block | {kind: ""}})
+            deltas = [{"type": f"{kind}_delta", kind: piece} for piece in block[kind]]
+            chunks += [{"type": "content_block_delta", "delta": delta} for delta in deltas]
+        ending = {
+            "delta": {"stop_reason": answer["stop_reason"]},
+            "usage": usage | {"input_tokens": None},
+        }
+        chunks += [{"type": "message_delta", **ending}, {"type": "message_stop"}]
+        return "".join(f"event: {chunk['type']}\n{events(chunk)}" for chunk in chunks)
+
+
 class OllamaStandIn(StandIn):
     generating = ("/api/generate", "/api/chat")
-    version, family = "0.15.1", "llama"
+    version, family, capabilities = "0.15.1", "llama", ("completion",)
 
     def tell(self, route, body):
         return {
             "/v1/models": {"data": [{"id": MODEL, "owned_by": "library"}]},
             "/api/version": {"version": self.version},
-            "/api/show": {"details": {"family": self.family, "quantization_level": "Q4_K_M"}},
+            "/api/show": {
+                "details": {"family": self.family, "quantization_level": "Q4_K_M"},
+                "capabilities": self.capabilities,
+            },
         }.get(route)
 
     def generate(self, body):
@@ -205,8 +299,23 @@ class OllamaStandIn(StandIn):
         reason = "length" if end == "length" else "stop"
         return Answer({**told, "done": True, "done_reason": reason, **counts})
 
+    def streamed(self, answer, body):
+        def part(text):
+            return {"response": text} if "prompt" in body else {"message": {"content": text}}
 
-STAND_INS = {"vllm": VllmStandIn, "ollama": OllamaStandIn, "openai": OpenAIStandIn}
+        text = answer.get("response") or answer["message"]["content"]
+        lines = [*(part(piece) | {"done": False} for piece in text), answer | part("")]
+        return "".join(json.dumps(line) + "\n" for line in lines)
+
+
+STAND_INS = {
+    "vllm": VllmStandIn,
+    "sglang": SglangStandIn,
+    "ollama": OllamaStandIn,
+    "openai": OpenAIStandIn,
+}
+"""Those that continue plain text."""
+CHAT_STAND_INS = STAND_INS | {"anthropic": AnthropicStandIn}
 
 
 class _Server(ThreadingHTTPServer):
@@ -222,7 +331,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        seen = Seen(self.path, json.loads(raw) if raw else None, dict(self.headers))
+        route, _, query = self.path.partition("?")
+        seen = Seen(route, json.loads(raw) if raw else None, dict(self.headers), query)
         stand_in = self.server.stand_in
         answer = stand_in.answer(seen) if stand_in else HANG_UP
         if answer is HANG_UP:

@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from overt.backends.protocol import Backend, Rendered
-from overt.backends.servers.dialect import Call, dialect_of, server_seed
+from overt.backends.protocol import Backend
+from overt.backends.servers.dialect import dialect_of, example_call
+from overt.backends.servers.extra_body import mark_extra_body, merged
 from overt.backends.support import KERAS, TORCH, TORCH_BEAMS, SupportRules, mark, refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, require_extra
-from overt.records import Message, Prompt, SampleId
+from overt.settings.addressing import hide_query
 from overt.settings.base import Settings, layers_of, resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
-from overt.settings.layers import Entry, Layer
+from overt.settings.layers import Entry, Layer, as_json
 from overt.settings.loading import SERVERS, LoadSettings
 
 
@@ -59,7 +60,14 @@ def rules_of(backend: str, *, beams: bool = False) -> SupportRules:
 def check_support(backend: str, *groups: Settings) -> dict[str, Entry]:
     """The entries of the load, generation and decoding `groups`, marked with their support."""
     beams = any(isinstance(group, GenerationSettings) and group.num_beams > 1 for group in groups)
-    return mark(rules_of(backend, beams=beams), *groups)
+    entries = mark(rules_of(backend, beams=beams), *groups)
+    config = next((group for group in groups if isinstance(group, GenerationSettings)), None)
+    decoding = next((group for group in groups if isinstance(group, DecodeSettings)), None)
+    if backend in SERVERS and config and decoding and decoding.extra_body:
+        stream = "stream" in entries and entries["stream"].value
+        call = example_call("<model>", config, decoding, stream)
+        entries |= mark_extra_body(dialect_of(backend), call, entries)
+    return entries
 
 
 def example_request(
@@ -69,18 +77,9 @@ def example_request(
     if settings.backend not in SERVERS:
         return None
     dialect = dialect_of(settings.backend)
-    text = f"{config.prefix}<prompt>"
-    prompt: Prompt = text
-    if decoding.chat:
-        system = (
-            [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
-        )
-        prompt, text = (*system, Message("user", text)), "<the chat, in the server's template>"
-    # The budget under max_length is known only once a prompt has been counted.
-    budget: Any = config.max_new_tokens or f"<{config.max_length} less the prompt's tokens>"
-    seed = server_seed(decoding.seed, SampleId("", "0", 0))
-    name = settings.served_model_name or model
     route, body = dialect.request(
-        Call(name, prompt, Rendered(text), config, decoding, seed, budget)
+        example_call(settings.served_model_name or model, config, decoding, settings.stream)
     )
-    return {"method": "POST", "url": dialect.root(settings.base_url or "") + route, "body": body}
+    address = hide_query(settings.base_url or "")
+    url = dialect.root(address) + route + "".join(address.partition("?")[1:])
+    return {"method": "POST", "url": url, "body": as_json(merged(body, decoding.extra_body))}

@@ -110,6 +110,7 @@ def server_rules(sent: str, **others: SupportRule) -> SupportRules:
     return {
         **applied("backend revision subfolder base_url served_model_name api_key_env"),
         **applied("max_requests max_retries request_timeout prefix system_prompt"),
+        **applied("extra_body extra_headers stream"),
         **dict.fromkeys(("precision", "device"), SupportRule("unused", "the server decides")),
         "num_return_sequences": SupportRule("emulated", "one request for each"),
         "max_length": SupportRule(
@@ -117,6 +118,7 @@ def server_rules(sent: str, **others: SupportRule) -> SupportRules:
         ),
         "eos_token_id": SupportRule("server", "the server knows the model's end tokens"),
         "chat_template": SupportRule("server", "the server applies its own template"),
+        "template_date": SupportRule("server", "the server's template reads the server's clock"),
         "skip_special_tokens": SupportRule("server", "the server decides"),
         "bos_token_id": SupportRule("unused", "a server takes no empty prompt"),
         "pad_token_id": SupportRule("unused", "nothing is padded"),
@@ -132,10 +134,10 @@ def server_rules(sent: str, **others: SupportRule) -> SupportRules:
 def mark(rules: SupportRules, *groups: Settings) -> dict[str, Entry]:
     """The entries of `groups`, marked with what the backend does with each active one."""
     entries = {name: entry for group in groups for name, entry in group.explain().items()}
-    template = entries.get("chat_template")
-    on_server = rules["chat_template"].kind == "server"
-    if on_server and template and template.value is None and not entries["chat"].value:
-        entries["chat_template"] = replace(template, active=False, note="chat is false")
+    if rules["chat_template"].kind == "server" and "chat" in entries and not entries["chat"].value:
+        for name in ("chat_template", "template_date", "reasoning_effort"):
+            if entries[name].value is None:
+                entries[name] = replace(entries[name], active=False, note="chat is false")
     for group in groups:
         for name, declaration in declarations(type(group)).items():
             neutral = entries[name].value in _neutral_values(declaration)
@@ -171,7 +173,8 @@ def _marked(name: str, entry: Entry, rule: SupportRule, *, neutral: bool) -> Ent
         return replace(entry, active=False, note=rule.note)
     if rule.kind == "server":
         # The server has the same model, and so knows the model's own end tokens.
-        if neutral or (name == "eos_token_id" and entry.source == "model"):
+        its_own = name == "eos_token_id" and entry.source == "model"
+        if neutral or its_own or entry.source == "default":
             given = [Unused(entry.value, entry.source, entry.origin)] * (entry.source != "default")
             return Entry(None, "server", note=rule.note, unused=(*given, *entry.unused))
         return replace(entry, support="unsupported", note=rule.note)
@@ -187,6 +190,8 @@ def _neutral_values(declaration: Declaration) -> list[Any]:
 
 
 def _fix(name: str, entry: Entry, backend: str) -> str:
+    if name == "extra_body" and entry.note != UNLISTED.note:
+        return "remove that field from extra_body; if a setting decides it, pass that setting"
     if name == "max_length":
         change = "pass --max_new_tokens in its place"
     elif entry.source == "argument":

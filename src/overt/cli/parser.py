@@ -15,7 +15,7 @@ TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0":
 _VALUES = {*TRUTH, "never"}
 SWITCH = "true|false"
 """The metavar of a flag that means true when it stands alone."""
-_MAY_BE_SECRET = re.compile(r"_(url|kwargs|key_env)\b|://|@")
+_MAY_BE_SECRET = re.compile(r"_(url|kwargs|key_env|headers)\b|://|@")
 """Matches the flags and the values that may hold a token or a password."""
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -10,6 +11,8 @@ from operator import ge, gt, le, lt
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
+
+from overt.settings.layers import as_json
 
 Effect: TypeAlias = Literal["text", "score", "extent", "none"]
 """What changing a setting does to a stored run. `text` changes the samples, so a resume is
@@ -50,6 +53,7 @@ class SettingInfo:
     shape: str
     scopes: tuple[Scope, ...]
     legacy_value: Any
+    shown_as: Callable[[Any], Any]
 
 
 def setting(
@@ -62,15 +66,18 @@ def setting(
     shape: str = "",
     scopes: tuple[Scope, ...] = (),
     legacy_value: Any = ...,
+    shown_as: Callable[[Any], Any] = as_json,
 ) -> Any:
     """Declare a setting.
 
     `example` is a valid value to suggest in errors, and `shape` describes a complex type in words.
     `legacy_value` is how Overt behaved before the setting existed, if that is not the default.
+    `shown_as` turns any given value, valid or not, into JSON without its secrets.
     """
     field: Any = Field(default=default, description=help)
     legacy_value = default if legacy_value is ... else legacy_value
-    field.metadata.append(SettingInfo(help, range, effect, example, shape, scopes, legacy_value))
+    facts = SettingInfo(help, range, effect, example, shape, scopes, legacy_value, shown_as)
+    field.metadata.append(facts)
     return field
 
 

@@ -2,14 +2,14 @@
 
 import re
 from typing import Any, Literal, TypeAlias, get_args
-from urllib.parse import urlsplit
 
+from overt.settings.addressing import check_address, check_headers, hide_headers, hide_query
 from overt.settings.base import Settings
 from overt.settings.declarations import Range, setting
 from overt.settings.layers import Entry, show
 from overt.settings.resolution import Resolution
 
-Server: TypeAlias = Literal["llamacpp", "vllm", "ollama", "openai"]
+Server: TypeAlias = Literal["llamacpp", "vllm", "sglang", "ollama", "openai", "anthropic"]
 """The server backends. Each has a module of that name in `backends/servers`."""
 SERVERS: tuple[str, ...] = get_args(Server)
 
@@ -72,6 +72,7 @@ class LoadSettings(Settings):
         effect="none",
         example="http://127.0.0.1:8080",
         scopes=("backend", "machine"),
+        shown_as=hide_query,
     )
     served_model_name: str | None = setting(
         None, "The model's name on the server, if another", scopes=("model", "backend")
@@ -81,6 +82,18 @@ class LoadSettings(Settings):
         "The environment variable that holds the server's key",
         effect="none",
         scopes=("backend", "machine"),
+    )
+    extra_headers: dict[str, str] = setting(
+        {},
+        "Headers added to each request to a server; their values are never shown or stored",
+        effect="none",
+        example={"x-team": "blue"},
+        shape="a JSON object of texts",
+        scopes=("backend", "machine"),
+        shown_as=hide_headers,
+    )
+    stream: bool = setting(
+        False, "Ask the server for a streamed answer", effect="none", scopes=("backend",)
     )
     max_requests: int = setting(
         8,
@@ -93,13 +106,14 @@ class LoadSettings(Settings):
         5, "Most times that a failed request is sent again", Range(at_least=0), effect="none"
     )
     request_timeout: float = setting(
-        600.0, "Seconds to wait for a server's answer", Range(above=0), effect="none"
+        600.0, "Seconds to wait for a server's whole answer", Range(above=0), effect="none"
     )
 
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
         resolution.respell("precision", precision_named(resolution["precision"]))
-        _check_address(resolution)
+        check_address(resolution)
+        check_headers(resolution)
         _check_key_name(resolution)
         unchosen = resolution.rank("backend") < 0 and resolution["base_url"] is not None
         if unchosen or resolution["backend"] in SERVERS:
@@ -133,34 +147,6 @@ def _precision_from_loader_arguments(settings: Resolution) -> None:
                 ["automodel_kwargs", "precision"],
                 f"remove {key} from --automodel_kwargs, and choose with --precision",
             )
-
-
-def _check_address(settings: Resolution) -> None:
-    """Refuse a bad `base_url`, without quoting it, since it may hold a secret."""
-    address = settings["base_url"]
-    if address is None:
-        return
-    if "@" in address or "?" in address:
-        settings.refuse(
-            "base_url holds a user name, a password or a query, which would be shown and stored",
-            ["base_url"],
-            "remove it; put the key in an environment variable, and name that with --api_key_env",
-        )
-    elif not _is_http(address):
-        settings.refuse(
-            "base_url is not an http or https address",
-            ["base_url"],
-            "pass one such as --base_url http://127.0.0.1:8080",
-        )
-
-
-def _is_http(address: str) -> bool:
-    try:
-        parts = urlsplit(address)
-        reachable = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return reachable and parts.scheme in ("http", "https") and not re.search(r"[\s#]", address)
 
 
 def _check_key_name(settings: Resolution) -> None:

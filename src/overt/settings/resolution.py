@@ -94,10 +94,11 @@ class Resolution:
         self.faults.append(Fault(message, set_by, fix))
 
     def _pick(self, name: str) -> None:
+        shown_as = self._declarations[name].facts.shown_as
         setters = [(i, layer) for i, layer in enumerate(self._layers) if name in layer.values]
         rank, winner = next(((i, la) for i, la in reversed(setters) if la.used), (-1, None))
         unused = tuple(
-            Unused(as_json(layer.values[name]), layer.source, layer.origin)
+            Unused(shown_as(layer.values[name]), layer.source, layer.origin)
             for i, layer in reversed(setters)
             if i != rank
         )
@@ -109,9 +110,9 @@ class Resolution:
         try:
             self.values[name] = self._declarations[name].check(given)
         except ValueError as rule:
-            message = f"{name} is {show(given)}, but it must be {rule}"
+            message = f"{name} is {show(shown_as(given))}, but it must be {rule}"
             self.faults.append(Fault(message, self._set_by(name), self._fix(name, winner)))
-        value = as_json(self.values[name])
+        value = shown_as(self.values[name])
         lost = tuple(other for other in unused if other.value != value)
         self.entries[name] = Entry(value, winner.source, winner.origin, unused=lost)
 

@@ -8,7 +8,7 @@ from overt.errors import ConfigError, InputError
 from overt.records import Message
 from overt.settings.groups import DecodeSettings
 from overt.settings.loading import SERVERS, LoadSettings
-from tests.support.served import connect, job, outcome
+from tests.support.served import CHAT, connect, job, outcome
 from tests.support.stand_ins import (
     MODEL,
     STAND_INS,
@@ -20,11 +20,11 @@ from tests.support.stand_ins import (
     refusal,
 )
 
-CHAT = (Message("user", "Add two numbers."),)
 SIX_STOPS = ["\nclass", "\ndef", "\n#", "\n@", "\nprint", "\nif"]
 NEUTRAL = {
     "llamacpp": {"top_k": 0, "min_p": 0, "typical_p": 1, "repeat_penalty": 1, "n_predict": 256},
     "vllm": {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "max_tokens": 256},
+    "sglang": {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "max_tokens": 256},
     "ollama": {"top_k": 0, "min_p": 0, "typical_p": 1, "repeat_penalty": 1, "num_predict": 256},
     "openai": {"max_tokens": 256},
 }
@@ -38,7 +38,7 @@ def fields(backend, config, **decoding):
 
 
 @pytest.mark.parametrize("chat", [False, True])
-@pytest.mark.parametrize("backend", SERVERS)
+@pytest.mark.parametrize("backend", NEUTRAL)
 def test_a_request_carries_the_neutral_values_and_temperature_zero(backend, chat):
     shared = {"temperature": 0, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
     wanted = NEUTRAL[backend] | shared
@@ -50,7 +50,7 @@ def test_a_request_carries_the_neutral_values_and_temperature_zero(backend, chat
 def test_inactive_sampling_values_are_not_sent(backend):
     config = GenerationConfig(temperature=0.7, top_p=0.5).override(do_sample=False)
     sent = fields(backend, config)
-    assert (sent["temperature"], sent["top_p"]) == (0, 1)
+    assert (sent["temperature"], sent.get("top_p", 1)) == (0, 1)
 
 
 @pytest.mark.parametrize("prompt", ["<prompt>", (Message("user", "<prompt>"),)])
@@ -77,16 +77,17 @@ def test_each_sample_has_its_own_seed_within_32_bits(backend):
     assert all(0 <= seed < 2**31 for seed in seeds)
 
 
-def test_a_server_that_takes_four_stop_strings_is_cut_at_all_six():
+@pytest.mark.parametrize("backend", ["openai", "vllm", "sglang"])
+def test_a_server_that_takes_four_stop_strings_is_cut_at_all_six(backend):
     asked = job(stop_strings=SIX_STOPS)
     with (
-        OpenAIStandIn(Parrot(" return 1\nif x\nclass A")) as server,
-        connect(server.url, backend="openai") as opened,
+        STAND_INS[backend](Parrot(" return 1\nif x\nclass A")) as server,
+        connect(server.url, backend=backend) as opened,
     ):
         [made] = opened.generate(asked)
     assert server.bodies[0]["stop"] == SIX_STOPS[:4]
     assert (made.text, made.finish_reason) == (" return 1", "stop")
-    recorded = check_support("openai", asked.config, asked.decoding)["stop_strings"]
+    recorded = check_support(backend, asked.config, asked.decoding)["stop_strings"]
     assert recorded.support == "emulated"
     assert "the client cuts at all" in recorded.note
 
@@ -104,7 +105,7 @@ def test_a_server_that_takes_no_stop_string_and_another_budget_field(caplog):
         connect(server.url, backend="openai", max_requests=1) as opened,
     ):
         server.intercept = picky
-        made = list(opened.generate(job([CHAT], samples=3, stop_strings=SIX_STOPS)))
+        made = list(opened.generate(job(samples=3, stop_strings=SIX_STOPS)))
     assert [c.text for c in made] == [" return 1"] * 3
     assert [body.get("max_completion_tokens") for body in server.bodies] == [None, 32, 32, 32, 32]
     assert caplog.text.count("the client alone cuts") == 1
@@ -169,6 +170,7 @@ def test_what_a_server_tells_of_itself_is_traced_to_it():
     assert told.libraries == {"vllm": "0.11.0"}
     assert {name: (e.value, e.source) for name, e in told.entries.items()} == {
         "context_size": (256, "server"),
+        "batch_invariant": (False, "default"),
         "server_weights": ("org/weights", "server"),
     }
 

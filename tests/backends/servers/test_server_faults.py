@@ -1,4 +1,7 @@
+import socket
 import threading
+import time
+from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
 
@@ -112,10 +115,10 @@ def test_a_run_scores_all_but_the_rejected_sample_and_the_same_command_finishes_
 
 
 def test_a_server_that_rejects_everything_is_not_asked_for_everything(server):
-    server.intercept = lambda seen: refusal(400, "temperature must be 1")
+    server.intercept = lambda seen: refusal(400, "this model is retired")
     _, error = attempt(server, job(map(str, range(500))), max_requests=1)
     assert len(server.bodies) == 10
-    assert "temperature must be 1" in error.message
+    assert "this model is retired" in error.message
 
 
 def test_a_server_that_dies_leaves_what_it_finished(server):
@@ -196,3 +199,31 @@ def test_a_named_key_must_be_there_and_is_not_repeated(server, monkeypatch, valu
         attempt(server, api_key_env="hf_pasted")
     assert (value or "hf_pasted") not in str(raised.value)
     assert server.seen == []
+
+
+def test_the_headers_of_openais_client_steer_the_retries(server, pauses):
+    again = refusal(400, "try again", x_should_retry="true", retry_after_ms=250, Retry_After=9)
+    server.intercept = in_turn(again, refusal(503, "never", x_should_retry="false"))
+    _, error = attempt(server)
+    assert (len(server.bodies), pauses, "never" in error.message) == (2, [0.25], True)
+
+
+def test_a_spent_quota_ends_the_job_at_once(server):
+    spent = {"message": "You exceeded your current quota", "code": "insufficient_quota"}
+    server.intercept = lambda seen: Answer({"error": spent}, 429)
+    _, error = attempt(server, job("abc"), max_requests=1)
+    assert (len(server.bodies), "add credit" in error.hint) == (1, True)
+
+
+def test_the_timeout_ends_an_answer_that_trickles_for_ever():
+    def trickle():
+        with listener.accept()[0] as peer, suppress(OSError):
+            peer.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            while not time.sleep(0.005):
+                peer.sendall(b" ")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, daemon=True).start()
+        server = SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}")
+        _, error = attempt(server, request_timeout=0.2)
+    assert "--request_timeout" in error.hint

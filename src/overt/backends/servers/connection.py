@@ -1,18 +1,20 @@
-"""HTTP to one server: keys, bounded retries, and errors that say what to do."""
+"""JSON requests to one server: keys, bounded retries, and errors that say what to do."""
 
 import json
 import logging
 import os
+import re
 import threading
 import time
 from email.utils import parsedate_to_datetime
-from urllib.parse import urlsplit
+from typing import Any
 
 import httpx2
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 from tenacity.wait import wait_random_exponential
 
-from overt.backends.servers.dialect import Json
+from overt.backends.servers.dialect import Dialect, Json
+from overt.backends.servers.wire import Received, Wire, events_in, parsed, secrets_pattern
 from overt.errors import InputError, ServerError
 from overt.settings.layers import HIDDEN
 from overt.settings.loading import LoadSettings
@@ -21,8 +23,7 @@ logger = logging.getLogger(__name__)
 
 _BACKOFF = wait_random_exponential(multiplier=1, min=0.5, max=30)
 _LONGEST_PAUSE = 120.0
-_CONNECT_TIMEOUT = 10.0
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|billing_error|credit balance")
 
 
 class RequestFailed(ServerError):
@@ -30,7 +31,9 @@ class RequestFailed(ServerError):
 
     status: int | None = None
     detail: str = ""
-    """What the server said, without the key."""
+    """What the server said, without secrets."""
+    param: str = ""
+    """The field that the server blames, if it names one apart from its message."""
     pause: float | None = None
     """Seconds that the server asked us to wait."""
     retryable: bool = False
@@ -59,19 +62,16 @@ def read_key(settings: LoadSettings, usual_env: str | None = None) -> str | None
 class Connection:
     """Sends JSON to the routes under `root`. Safe to use from several threads."""
 
-    def __init__(self, root: str, settings: LoadSettings, usual_env: str | None = None) -> None:
-        self._root, self._settings = root, settings
-        self._key = read_key(settings, usual_env)
-        self._key_env = settings.api_key_env or usual_env
+    def __init__(
+        self, root: str, settings: LoadSettings, dialect: Dialect, key_env: str | None
+    ) -> None:
+        self._root, self._settings, self._dialect = root, settings, dialect
+        self._key = read_key(settings, key_env)
+        self._key_env = settings.api_key_env or key_env
+        self._secrets = secrets_pattern(settings, self._key)
         self._slots = threading.BoundedSemaphore(settings.max_requests)
         self._quiet_until = 0.0
-        self._client = httpx2.Client(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=httpx2.Timeout(settings.request_timeout, connect=_CONNECT_TIMEOUT),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-            # A proxy from the environment would reach its own loopback, not ours.
-            trust_env=urlsplit(root).hostname not in _LOOPBACK,
-        )
+        self._wire = Wire(settings, dialect.headers(self._key, settings.base_url or ""))
 
     def send(
         self, route: str, body: Json | None = None, give_up: threading.Event | None = None
@@ -91,7 +91,7 @@ class Connection:
             before_sleep=self._announce_retry,
             reraise=True,
         )
-        return retrying(self._send_once, route, body)
+        return retrying(self._send_once, self._root + route, body)
 
     def ask(self, route: str, body: Json | None = None) -> Json | None:
         """As `send`, but None if the server lacks the route."""
@@ -102,63 +102,97 @@ class Connection:
                 return None
             raise
 
-    def close(self) -> None:
-        self._client.close()
+    def glance(self, route: str) -> Json:
+        """The answer to one GET of a route that few servers have, or {} after any failure."""
+        try:
+            return self._send_once(self._root + route, None)
+        except RequestFailed:
+            return {}
 
-    def _send_once(self, route: str, body: Json | None) -> Json:
-        url = self._root + route
+    def quoted(self, text: str) -> str:
+        """A server's words as one short line without secrets."""
+        words = self._secrets.sub(HIDDEN, text).split()
+        return "".join(filter(str.isprintable, " ".join(words)[:500]))
+
+    def close(self) -> None:
+        self._wire.close()
+
+    def _send_once(self, url: str, body: Json | None) -> Json:
         try:
             with self._slots:
-                if body is None:
-                    response = self._client.get(url)
-                else:
-                    kind = {"Content-Type": "application/json"}
-                    response = self._client.post(url, content=json.dumps(body), headers=kind)
+                received = self._wire.exchange(url, body)
         except (httpx2.RequestError, httpx2.InvalidURL) as error:
             raise self._no_answer(url, error) from None
-        if not response.is_success:
-            raise self._refusal(url, response)
-        answer = _parsed(response)
-        if not isinstance(answer, dict) or answer.get("error"):
-            failure = RequestFailed(
-                f"{url} gave an answer that cannot be used: {self._detail(response)}",
-                "check --base_url and --backend, and the server's log",
-            )
-            failure.status = response.status_code
-            raise failure
-        return answer
+        if not 200 <= received.status < 300:
+            raise self._refusal(url, received)
+        whole = parsed(received.text)
+        parts: list[Any] = [whole] if whole is not None else events_in(received.text)
+        for part in parts or [None]:
+            if not isinstance(part, dict) or part.get("error") or part.get("object") == "error":
+                raise self._unusable(url, received, part)
+        return parts[0] if whole is not None else self._dialect.join(parts)
 
     def _no_answer(self, url: str, error: Exception) -> RequestFailed:
         if isinstance(error, httpx2.ReadTimeout):
             # The server may still be at work on it, so the same request would only add load.
             return RequestFailed(
-                f"{url} gave no answer in {self._settings.request_timeout:g} seconds",
+                f"{url} gave no whole answer in {self._settings.request_timeout:g} seconds",
                 "raise --request_timeout, or lower --max_requests",
             )
+        cause = self.quoted(str(error)) or type(error).__name__
+        untrusted = "CERTIFICATE_VERIFY_FAILED" in cause
         failure = RequestFailed(
-            f"cannot reach {url}: {self._without_key(str(error)) or type(error).__name__}",
-            "check that the server is running, and that --base_url is its address",
+            f"cannot reach {url}: {cause}",
+            "if you trust that server, name its certificate in SSL_CERT_FILE"
+            if untrusted
+            else "check that the server is running, and that --base_url is its address",
         )
-        failure.retryable = isinstance(error, httpx2.TransportError)
+        failure.retryable = isinstance(error, httpx2.TransportError) and not untrusted
         failure.fatal = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
         return failure
 
-    def _refusal(self, url: str, response: httpx2.Response) -> RequestFailed:
-        status, detail, pause = response.status_code, self._detail(response), _retry_after(response)
-        too_long = pause is not None and pause > _LONGEST_PAUSE
-        hint = f"try again in {pause:.0f} seconds, as it asks" if too_long else self._hint(status)
-        failure = RequestFailed(f"{url} answered {status}: {detail}", hint)
-        failure.status, failure.detail, failure.pause = status, detail, pause
-        failure.fatal = too_long or status < 400 or status in (401, 402, 403, 404, 405, 501)
-        failure.retryable = not failure.fatal and (status in (408, 429) or status >= 500)
+    def _unusable(self, url: str, received: Received, part: object) -> RequestFailed:
+        """The failure of an answer that began with 200. A gateway puts the true status inside."""
+        if isinstance(part, dict):
+            received = received._replace(text=json.dumps({"error": part.get("error") or part}))
+            code = _error_in(received.text).get("code")
+            if isinstance(code, int) and 400 <= code < 600:
+                return self._refusal(url, received._replace(status=code))
+        failure = RequestFailed(
+            f"{url} gave an answer that cannot be used: {self._detail(received)}",
+            "check --base_url and --backend, and the server's log",
+        )
+        failure.status = received.status
         return failure
 
-    def _hint(self, status: int) -> str:
+    def _refusal(self, url: str, received: Received) -> RequestFailed:
+        status, detail = received.status, self._detail(received)
+        pause = _retry_after(received.headers)
+        final_hint = ""
+        if status < 500 and _NO_CREDIT.search(received.text):
+            final_hint = "add credit to the account, or raise its quota"
+        elif pause is not None and pause > _LONGEST_PAUSE:
+            final_hint = f"try again in {pause:.0f} seconds, as it asks"
+        hint = final_hint or self._hint(status, detail)
+        failure = RequestFailed(f"{url} answered {status}: {detail}", hint)
+        failure.status, failure.detail, failure.pause = status, detail, pause
+        param = _error_in(received.text).get("param")
+        failure.param = param if isinstance(param, str) else ""
+        failure.fatal = bool(final_hint) or status < 400 or status in (401, 402, 403, 404, 405, 501)
+        advice = received.headers.get("x-should-retry", "").lower()
+        transient = not failure.fatal and (status in (408, 409, 429) or status >= 500)
+        failure.retryable = not final_hint and {"true": True, "false": False}.get(advice, transient)
+        return failure
+
+    def _hint(self, status: int, detail: str) -> str:
         if status in (401, 403):
             if self._key:
-                return f"check the key in {self._key_env}"
+                return f"check the key in {self._key_env}, and any --extra_headers"
             usual = f"{self._key_env}, or in another" if self._key_env else "an environment"
-            return f"put the server's key in {usual} variable that --api_key_env names"
+            return (
+                f"put the server's key in {usual} variable that --api_key_env names; "
+                "a gateway may need --extra_headers"
+            )
         if status < 400:
             return "the server redirects; pass its final address as --base_url"
         if status in (404, 405, 501):
@@ -168,19 +202,26 @@ class Connection:
             )
         if status in (402, 429):
             return "lower --max_requests, raise --max_retries, or check your quota"
-        return "see the server's log" if status >= 500 else "change what the server names"
+        if status >= 500:
+            return "see the server's log"
+        if re.search(r"\bstream(ing)?\b", detail, re.IGNORECASE):
+            return "remove --stream" if self._settings.stream else "pass --stream"
+        return "change what the server names"
 
-    def _detail(self, response: httpx2.Response) -> str:
+    def _detail(self, received: Received) -> str:
         """The server's error message, which each server nests in its own way."""
-        detail = _parsed(response) or response.text
+        detail = parsed(received.text) or received.text
+        if isinstance(detail, list) and len(detail) == 1:
+            detail = detail[0]
         for key in ("error", "message", "detail"):
             if isinstance(detail, dict) and detail.get(key):
                 detail = detail[key]
-        words = self._without_key(detail if isinstance(detail, str) else json.dumps(detail)).split()
-        return "".join(filter(str.isprintable, " ".join(words)))[:500] or response.reason_phrase
-
-    def _without_key(self, text: str) -> str:
-        return text.replace(self._key, HIDDEN) if self._key else text
+        told = detail if isinstance(detail, str) else json.dumps(detail)
+        # OpenRouter passes its provider's own message on beside its own.
+        metadata = _error_in(received.text).get("metadata")
+        if isinstance(metadata, dict) and isinstance(metadata.get("raw"), str):
+            told += f": {metadata['raw']}"
+        return self.quoted(told) or httpx2.codes.get_reason_phrase(received.status)
 
     def _announce_retry(self, state: RetryCallState) -> None:
         """Warn of a retry, once per pause, as the requests in flight tend to fail together."""
@@ -196,11 +237,11 @@ class Connection:
         )
 
 
-def _parsed(response: httpx2.Response) -> object:
-    try:
-        return json.loads(response.content.decode(errors="replace"))
-    except ValueError:
-        return None
+def _error_in(text: str) -> Json:
+    """The error object of an answer, or {}."""
+    answer = parsed(text)
+    error = answer.get("error", answer) if isinstance(answer, dict) else None
+    return error if isinstance(error, dict) else {}
 
 
 def _failure_of(state: RetryCallState) -> RequestFailed:
@@ -214,12 +255,12 @@ def _pause(state: RetryCallState) -> float:
     return _BACKOFF(state) if asked is None else asked
 
 
-def _retry_after(response: httpx2.Response) -> float | None:
-    """The seconds to wait, from a `Retry-After` header that holds seconds or a date."""
-    value = response.headers.get("Retry-After", "")
+def _retry_after(headers: httpx2.Headers) -> float | None:
+    """The seconds to wait, from a header that holds milliseconds, seconds or a date."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if (value := headers.get(name, "")).replace(".", "", 1).isdecimal():
+            return float(value) / per_second
     try:
-        if value.replace(".", "", 1).isdecimal():
-            return float(value)
         return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
-    except ValueError:
+    except (ValueError, OverflowError):
         return None

@@ -4,15 +4,17 @@ To add a server, add its name to `Server` in `settings/loading.py`, and write a 
 in this folder whose `DIALECT` is an instance of its subclass.
 """
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from overt.backends.protocol import Rendered, sample_seed
 from overt.backends.support import SupportRules
-from overt.records import FinishReason, Prompt, SampleId
+from overt.errors import InputError, ServerError
+from overt.records import FinishReason, Message, Prompt, SampleId
 from overt.settings.base import declarations
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -20,11 +22,29 @@ from overt.settings.layers import Entry
 
 Json: TypeAlias = dict[str, Any]
 
+PASTED_ROUTE = re.compile(r"/(chat/completions|completions?|responses|models|messages)$")
+"""A route at the end of an address, as a provider's examples give it."""
+
 
 class Ask(Protocol):
     """GETs a route, or POSTs `body` to it. None means that the server has no such route."""
 
     def __call__(self, route: str, body: Json | None = None) -> Json | None: ...
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    """What a server reports about itself and its model."""
+
+    version: str | None = None
+    context: int | None = None
+    facts: Mapping[str, Entry] = field(default_factory=dict)
+    ignored: Mapping[str, str] = field(default_factory=dict)
+    """Settings that this version accepts but ignores, each with the reason."""
+    thinks: bool | None = None
+    """Whether the model reasons unless it is told not to, if the server says."""
+    template: str | None = None
+    """The source of its Jinja chat template, if it shows that."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +60,20 @@ class Call:
     budget: int
     stop_tokens: tuple[int, ...] = ()
     """The stop strings that are special tokens, where the server needs their ids."""
+    marks: Mapping[str, int] = field(default_factory=dict)
+    """The model's reasoning marks that are single tokens, which a server may leave out."""
+    stream: bool = False
+    logprobs: bool = False
+    info: ServerInfo = field(default_factory=ServerInfo)
+
+    @property
+    def chat(self) -> bool:
+        return not isinstance(self.prompt, str)
+
+    @property
+    def stops(self) -> list[str]:
+        """The stop strings to send. A chat gets none, as a server would cut its reasoning too."""
+        return [] if self.chat else list(self.config.stop_strings)
 
     def sampling(self, *filters: str) -> Json:
         """The temperature and the named `filters`. Greedy is temperature 0 and no filter."""
@@ -57,24 +91,17 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """A server's answer, before it is cut at the stop strings."""
+    """A server's answer, before its reasoning is set apart and it is cut at the stop strings."""
 
     text: str
     reason: FinishReason
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     token_ids: tuple[int, ...] | None = None
-
-
-@dataclass(frozen=True)
-class ServerInfo:
-    """What a server reports about itself and its model."""
-
-    version: str | None = None
-    context: int | None = None
-    facts: Mapping[str, Entry] = field(default_factory=dict)
-    ignored: Mapping[str, str] = field(default_factory=dict)
-    """Settings that this version accepts but ignores, each with the reason."""
+    logprobs: tuple[float, ...] | None = None
+    reasoning: str | None = None
+    """What the server has set apart itself."""
+    reasoning_tokens: int | None = None
 
 
 class Dialect(ABC):
@@ -84,7 +111,15 @@ class Dialect(ABC):
     """The environment variable that the server's own tools read its key from."""
     rules: ClassVar[SupportRules]
     """The settings that it applies; see `support.server_rules`. Any other is unsupported."""
+    renamed: ClassVar[Mapping[str, str]] = {}
+    """Fields that are sent under another name if the server refuses them."""
+    gives_logprobs: ClassVar[bool] = False
+    """Whether it returns the ids of the tokens, and their log-probabilities from the raw logits."""
+    renders: ClassVar[bool] = False
+    """Whether it shows what its chat template makes of a conversation."""
 
+    own_routes: ClassVar[tuple[str, ...]] = ()
+    """Recognises the server, if the address ends with one of these."""
     owned_by: ClassVar[str | None] = None
     """Recognises the server, if it gives this as a model's owner in `/v1/models`."""
     probes: ClassVar[tuple[tuple[str, str], ...]] = ()
@@ -105,33 +140,37 @@ class Dialect(ABC):
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
         """Read the server's `answer` to `call`."""
 
+    @abstractmethod
+    def join(self, events: list[Json]) -> Json:
+        """The answer that the events of a stream add up to."""
+
     def root(self, base_url: str) -> str:
         """The URL that routes are appended to."""
-        return base_url.rstrip("/").removesuffix("/v1")
+        return PASTED_ROUTE.sub("", base_url.partition("?")[0].rstrip("/")).removesuffix("/v1")
+
+    def headers(self, key: str | None, base_url: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         return ServerInfo()
 
-    def render(self, model: str, prompt: Prompt, ask: Ask) -> Rendered:
+    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
         """The text that the model gets, and its count of tokens, as far as the server tells."""
         if isinstance(prompt, str):
             return Rendered(prompt)
         return Rendered("\n".join(f"[{turn.role}]\n{turn.content}" for turn in prompt))
 
-    def stop_tokens(self, model: str, stops: tuple[str, ...], ask: Ask) -> tuple[int, ...]:
-        """The ids of stop strings that are special tokens, which may leave no text to match."""
-        return ()
+    def tokenize(self, model: str, text: str, ask: Ask) -> list[int] | None:
+        """The ids of `text` with no token added, or None if the server does not tell."""
+        return None
+
+    def sampling_switch(self, glance: Callable[[str], Json]) -> Json:
+        """Fields without which this server would ignore a temperature."""
+        return {}
 
     def prompt_is_too_long(self, refusal: str) -> bool:
         """Whether a refusal says that the prompt alone overflows the context."""
         return False
-
-    def rewrite_for(self, refusal: str) -> tuple[str, Callable[[Json], Json]] | None:
-        """If the server rejected a field that can be renamed or dropped, say how.
-
-        Returns a warning, and a function that rewrites the body of a request.
-        """
-        return None
 
 
 def dialect_of(server: str) -> Dialect:
@@ -149,3 +188,57 @@ def prompt_field(prompt: Prompt) -> Json:
     if isinstance(prompt, str):
         return {"prompt": prompt}
     return {"messages": [{"role": turn.role, "content": turn.content} for turn in prompt]}
+
+
+def is_prefilled(prompt: Prompt) -> bool:
+    """Whether `prompt` is a conversation whose last message the model has to continue."""
+    return not isinstance(prompt, str) and prompt[-1].role == "assistant"
+
+
+def cannot_continue(why: str, fix: str = "use a backend that can, such as vllm") -> InputError:
+    return InputError(
+        f"the conversation ends with an assistant message, which cannot be continued: {why}",
+        f"remove that message, or {fix}",
+    )
+
+
+def broken_off(reason: object) -> ServerError:
+    """The error for an answer that neither the model nor a limit ended."""
+    named = isinstance(reason, str) and re.fullmatch(r"[\w -]{1,60}", reason)
+    why = f"for the reason {reason}" if named else "and gave no reason"
+    return ServerError(f"the server broke off its answer, {why}", "run the same command again")
+
+
+def count_at(answer: object, *path: str) -> int | None:
+    """The count of tokens under the keys `path`, or None unless it is a plausible whole number."""
+    for key in path:
+        answer = answer.get(key) if isinstance(answer, dict) else None
+    return answer if type(answer) is int and 0 <= answer < 2**31 else None
+
+
+def joined_text(parts: Iterable[Json], key: str) -> str:
+    """The texts under `key`, in order. Raises `TypeError` if one is no text."""
+    return "".join(part[key] for part in parts if part.get(key) is not None)
+
+
+def is_before(version: str | None, bound: tuple[int, ...]) -> bool:
+    numbers = tuple(map(int, re.findall(r"\d{1,9}", version or "")))
+    # A build from source calls itself 0.0.0.
+    return any(numbers[:2]) and numbers < bound
+
+
+def example_call(
+    model: str, config: GenerationSettings, decoding: DecodeSettings, stream: bool
+) -> Call:
+    """The call for a first sample, with words in angle brackets for what the prompt decides."""
+    text = f"{config.prefix}<prompt>"
+    prompt: Prompt = text
+    if decoding.chat:
+        system = (
+            [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
+        )
+        prompt, text = (*system, Message("user", text)), "<the chat, in the server's template>"
+    # The budget under max_length is known only once a prompt has been counted.
+    budget: Any = config.max_new_tokens or f"<{config.max_length} less the prompt's tokens>"
+    seed = server_seed(decoding.seed, SampleId("", "0", 0))
+    return Call(model, prompt, Rendered(text), config, decoding, seed, budget, stream=stream)

@@ -64,22 +64,27 @@ def dispatch(
 ) -> Generator[Completion, None, None]:
     """Yield each sample that the server gave, and then raise if any is missing."""
     results: queue.SimpleQueue[tuple[Request, Completion | Exception]] = queue.SimpleQueue()
+    waiting: queue.SimpleQueue[tuple[Request, int] | None] = queue.SimpleQueue()
     failures = Failures()
 
-    def fetch(request: Request, sample: int) -> None:
-        try:
-            results.put((request, complete(request, sample, failures.ended)))
-        except Exception as error:
-            results.put((request, error))
+    def work() -> None:
+        while one := waiting.get():
+            try:
+                results.put((one[0], complete(*one, failures.ended)))
+            except Exception as error:
+                results.put((one[0], error))
 
     wanted = ((r, sample) for r in requests for sample in r.samples if not failures.skips(r))
-    in_flight = 0
+    in_flight = workers = 0
     try:
         while True:
             while in_flight < limit and not failures.ended.is_set() and (one := next(wanted, None)):
-                # Unlike a pool's threads, a daemon does not hold up the exit after Ctrl-C.
-                threading.Thread(target=fetch, args=one, daemon=True).start()
+                waiting.put(one)
                 in_flight += 1
+                if workers < in_flight:
+                    # Unlike a pool's threads, a daemon does not hold up the exit after Ctrl-C.
+                    threading.Thread(target=work, daemon=True).start()
+                    workers += 1
             if not in_flight:
                 break
             request, result = results.get()
@@ -91,5 +96,7 @@ def dispatch(
                 yield result
     finally:
         failures.ended.set()
+        for _ in range(workers):
+            waiting.put(None)
     if failures.error:
         raise failures.error

@@ -1,24 +1,43 @@
 """llama.cpp's `llama-server`, through its own routes, which take every sampler and its order."""
 
 from overt.backends.protocol import Rendered
-from overt.backends.servers.dialect import Ask, Call, Dialect, Json, Reply, ServerInfo, prompt_field
+from overt.backends.servers.dialect import (
+    Ask,
+    Call,
+    Dialect,
+    Json,
+    Reply,
+    ServerInfo,
+    broken_off,
+    cannot_continue,
+    count_at,
+    is_prefilled,
+    joined_text,
+    prompt_field,
+)
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
 from overt.records import FinishReason, Prompt
+from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
 # transformers' order. The server's own puts the temperature last, and a sampler left out is off.
 _SAMPLERS = ["penalties", "temperature", "top_k", "top_p", "min_p", "typ_p"]
 _REASONS: dict[str, FinishReason] = {"eos": "eos", "word": "stop", "limit": "length"}
 
+COUNTS_THE_PROMPT = SupportRule("unsupported", "the server would count the prompt's tokens too")
+
 
 class LlamaCpp(Dialect):
     key_env = "LLAMA_API_KEY"
     owned_by = "llamacpp"
     probes = (("/props", "default_generation_settings"),)
+    gives_logprobs = renders = True
     rules = server_rules(
         "chat max_new_tokens stop_strings seed do_sample temperature top_k top_p min_p typical_p "
-        "repetition_penalty suppress_tokens",
+        "repetition_penalty suppress_tokens chat_template_kwargs reasoning_effort",
+        presence_penalty=COUNTS_THE_PROMPT,
+        frequency_penalty=COUNTS_THE_PROMPT,
         max_length=SupportRule("emulated", "the server counts the prompt first"),
         eos_token_id=SupportRule(
             "emulated", "cut by the client; the server's own end tokens hold too", server_fills=True
@@ -31,9 +50,9 @@ class LlamaCpp(Dialect):
             "model": call.model,
             "prompt": call.rendered.text,
             "n_predict": call.budget,
-            "stop": list(config.stop_strings),
-            # Without this, a stop string that is a special token leaves no text to match.
-            "preserved_tokens": list(config.stop_strings),
+            "stop": call.stops,
+            # Without this, a stop string or a mark that is a special token leaves no text.
+            "preserved_tokens": [*config.stop_strings, *call.marks],
             "seed": call.seed,
             "samplers": _SAMPLERS,
             **call.sampling("top_k", "top_p", "min_p", "typical_p"),
@@ -47,12 +66,15 @@ class LlamaCpp(Dialect):
             "grammar": "",
             "ignore_eos": False,
             "return_tokens": True,
-            "stream": False,
+            "stream": call.stream,
+            **({"n_probs": 1, "post_sampling_probs": False} if call.logprobs else {}),
         }
 
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
-        text, reason = answer["content"] or "", _REASONS[answer["stop_type"]]
-        tokens, count = answer.get("tokens") or [], answer.get("tokens_predicted")
+        text, reason = answer["content"] or "", _REASONS.get(answer.get("stop_type", ""))
+        if reason is None:
+            raise broken_off(answer.get("stop_type"))
+        tokens, count = answer.get("tokens") or [], count_at(answer, "tokens_predicted")
         end = next((i for i, token in enumerate(tokens) if token in call.config.eos_token_id), None)
         if end is not None and (end < len(tokens) - 1 or reason != "eos"):
             tokens, count, reason = tokens[: end + 1], end + 1, "eos"
@@ -60,7 +82,17 @@ class LlamaCpp(Dialect):
             text = _needed(ask, "/detokenize", body)["content"]
         if reason == "eos":
             tokens, count = tokens[:-1], count and count - 1
-        return Reply(text, reason, answer.get("tokens_evaluated"), count, tuple(tokens))
+        scored = answer.get("completion_probabilities") or []
+        logprobs = tuple(token["logprob"] for token in scored[: len(tokens)])
+        read = count_at(answer, "tokens_evaluated")
+        return Reply(text, reason, read, count, tuple(tokens), logprobs)
+
+    def join(self, events: list[Json]) -> Json:
+        lists = {
+            key: [item for event in events for item in event.get(key) or ()]
+            for key in ("tokens", "completion_probabilities")
+        }
+        return events[-1] | lists | {"content": joined_text(events, "content")}
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         props = _needed(ask, "/props")
@@ -69,16 +101,29 @@ class LlamaCpp(Dialect):
             note = "the server runs it whatever name is sent"
             facts["served_model_name"] = Entry(loaded, "server", note=note)
         context = props.get("default_generation_settings", {}).get("n_ctx")
-        return ServerInfo(props.get("build_info"), context or None, facts)
+        return ServerInfo(
+            props.get("build_info"), context or None, facts, template=props.get("chat_template")
+        )
 
-    def render(self, model: str, prompt: Prompt, ask: Ask) -> Rendered:
+    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
         if isinstance(prompt, str):
             text = prompt
         else:
-            body = {"model": model, **prompt_field(prompt)}
+            effort = decoding.reasoning_effort
+            variables = (
+                {"reasoning_effort": effort} if effort else {}
+            ) | decoding.chat_template_kwargs
+            body = {"model": model, **prompt_field(prompt), "chat_template_kwargs": variables}
             text = _needed(ask, "/apply-template", body)["prompt"]
+            if is_prefilled(prompt) and not text.rstrip().endswith(prompt[-1].content.strip()):
+                raise cannot_continue(
+                    "the server closes that message", "start it with --prefill-assistant"
+                )
         counted = ask("/tokenize", {"model": model, "content": text, "add_special": True})
         return Rendered(text, len(counted["tokens"]) if counted else None)
+
+    def tokenize(self, model: str, text: str, ask: Ask) -> list[int] | None:
+        return (ask("/tokenize", {"model": model, "content": text}) or {}).get("tokens")
 
     def prompt_is_too_long(self, refusal: str) -> bool:
         return "exceeds the available context size" in refusal

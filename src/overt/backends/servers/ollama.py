@@ -3,14 +3,33 @@
 import logging
 import re
 
-from overt.backends.servers.dialect import Ask, Call, Dialect, Json, Reply, ServerInfo, prompt_field
+from overt.backends.protocol import Rendered
+from overt.backends.servers.dialect import (
+    Ask,
+    Call,
+    Dialect,
+    Json,
+    Reply,
+    ServerInfo,
+    broken_off,
+    cannot_continue,
+    count_at,
+    is_before,
+    is_prefilled,
+    joined_text,
+    prompt_field,
+)
+from overt.backends.servers.llamacpp import COUNTS_THE_PROMPT
 from overt.backends.support import SupportRule, server_rules
-from overt.records import FinishReason
+from overt.records import FinishReason, Prompt
+from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
 logger = logging.getLogger(__name__)
 
 _FILTER = SupportRule("applied", "the server decides whether it comes before the temperature")
+_SWITCH = "enable_thinking"
+_REPEATS = 25
 _KEEPS_PROMPTS_WHOLE = (0, 12, 6)
 _PENALISES_EVERY_MODEL = (0, 30)
 # Before that version, these families run on an engine that has no repetition penalty.
@@ -22,23 +41,37 @@ _UNPENALISED = (
 
 class Ollama(Dialect):
     key_env = "OLLAMA_API_KEY"
+    own_routes = ("/api/chat", "/api/generate")
     probes = (("/api/tags", "models"), ("/api/version", "version"))
     rules = server_rules(
         "chat max_new_tokens stop_strings seed do_sample temperature top_k repetition_penalty",
         top_p=_FILTER,
         min_p=_FILTER,
         typical_p=SupportRule("unsupported", "only some of the server's engines apply it"),
+        presence_penalty=COUNTS_THE_PROMPT,
+        frequency_penalty=COUNTS_THE_PROMPT,
+        reasoning_effort=SupportRule(
+            "applied", "sent as think; a model without levels only switches its thinking on"
+        ),
+        chat_template_kwargs=SupportRule(
+            "unsupported",
+            f"the server takes only {_SWITCH}, as true or false",
+            allows=lambda given: set(given) == {_SWITCH} and isinstance(given[_SWITCH], bool),
+        ),
     )
 
+    def root(self, base_url: str) -> str:
+        return re.sub(r"/api(/chat|/generate)?$", "", super().root(base_url))
+
     def request(self, call: Call) -> tuple[str, Json]:
-        config, raw = call.config, isinstance(call.prompt, str)
+        raw = not call.chat
         return "/api/generate" if raw else "/api/chat", {
             "model": call.model,
             **prompt_field(call.prompt),
-            **({"raw": True} if raw else {}),
+            **({"raw": True} if raw else _think(call)),
             "options": {
                 "num_predict": call.budget,
-                "stop": list(config.stop_strings),
+                "stop": call.stops,
                 "seed": call.seed,
                 **call.sampling("top_k", "top_p", "min_p", "typical_p"),
                 **call.repeat_penalty(),
@@ -47,21 +80,40 @@ class Ollama(Dialect):
             },
             "truncate": False,
             "shift": False,
-            "stream": False,
+            "stream": call.stream,
         }
 
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
-        text = answer["message"]["content"] if "message" in answer else answer["response"]
-        count = answer.get("eval_count")
+        message = answer.get("message", answer)
+        text = message["content" if "message" in answer else "response"] or ""
+        reasoning, count = joined_text([message], "thinking"), count_at(answer, "eval_count")
         reason: FinishReason
-        if not answer["done"]:
+        if not answer["done"] and _repeats(text or reasoning):
             # The server gives up on a model that repeats one token some thirty times.
             reason = "length"
-        elif answer["done_reason"] == "length":
-            reason = "context" if text and count and count < call.budget else "length"
+        elif answer.get("done_reason") == "length":
+            full = (text or reasoning) and count and count < call.budget
+            reason = "context" if full else "length"
+        elif answer.get("done_reason") == "stop":
+            reason = "stop" if call.stops else "eos"
         else:
-            reason = "stop" if call.config.stop_strings else "eos"
-        return Reply(text or "", reason, answer.get("prompt_eval_count"), count)
+            raise broken_off(answer.get("done_reason"))
+        read = count_at(answer, "prompt_eval_count")
+        return Reply(text, reason, read, count, reasoning=reasoning or None)
+
+    def join(self, events: list[Json]) -> Json:
+        parts = [event.get("message", event) for event in events]
+        text = joined_text(parts, "content") + joined_text(parts, "response")
+        return events[-1] | {
+            "message": {"content": text, "thinking": joined_text(parts, "thinking")}
+        }
+
+    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+        if is_prefilled(prompt):
+            raise cannot_continue(
+                "some of Ollama's templates close it, and the server does not say"
+            )
+        return super().render(model, prompt, decoding, ask)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         version = (ask("/api/version") or {}).get("version")
@@ -74,7 +126,7 @@ class Ollama(Dialect):
         if shown.get("system"):
             note = "put before a chat without one"
             facts["server_system_prompt"] = Entry(shown["system"], "server", note=note)
-        if _is_before(version, _KEEPS_PROMPTS_WHOLE):
+        if is_before(version, _KEEPS_PROMPTS_WHOLE):
             logger.warning(
                 "Ollama %s shortens a prompt that overflows its context, and does not say so. "
                 "Upgrade it, or make sure that OLLAMA_CONTEXT_LENGTH is large enough.",
@@ -82,9 +134,16 @@ class Ollama(Dialect):
             )
         family = details.get("family", "")
         ignored = {}
-        if _is_before(version, _PENALISES_EVERY_MODEL) and family.startswith(_UNPENALISED):
+        if is_before(version, _PENALISES_EVERY_MODEL) and family.startswith(_UNPENALISED):
             ignored["repetition_penalty"] = f"Ollama before 0.30 ignores it for {family} models"
-        return ServerInfo(version, None, facts, ignored)
+        thinks = "thinking" in shown["capabilities"] if "capabilities" in shown else None
+        if thinks is False:
+            names = ("reasoning_effort", "chat_template_kwargs")
+            ignored |= dict.fromkeys(names, "the server says that this model does not think")
+        else:
+            note = f"in a chat, unless reasoning_effort or {_SWITCH} switches it off"
+            facts["server_thinks"] = Entry(thinks, "server", note=note)
+        return ServerInfo(version, None, facts, ignored, thinks)
 
     def prompt_is_too_long(self, refusal: str) -> bool:
         return bool(re.search(r"(exceeds|longer than) the (available )?context", refusal))
@@ -93,7 +152,17 @@ class Ollama(Dialect):
 DIALECT = Ollama()
 
 
-def _is_before(version: str | None, bound: tuple[int, ...]) -> bool:
-    numbers = tuple(map(int, re.findall(r"\d+", version or "")))
-    # A build from source calls itself 0.0.0.
-    return any(numbers) and numbers < bound
+def _think(call: Call) -> Json:
+    """The field `think`. Without it, a model that can think does."""
+    effort, switch = call.decoding.reasoning_effort, call.decoding.chat_template_kwargs.get(_SWITCH)
+    if switch is False or effort == "none":
+        return {"think": False}
+    think = effort or switch or call.info.thinks
+    return {"think": think} if think else {}
+
+
+def _repeats(text: str) -> bool:
+    """Whether `text` ends with one short piece again and again, or with much white space."""
+    tail = "".join(text[-2000:].split())
+    blank = len(text) - len(text.rstrip()) >= _REPEATS
+    return blank or any(tail and tail.endswith(tail[-size:] * _REPEATS) for size in range(1, 65))

@@ -1,27 +1,52 @@
-"""OpenAI's API, and any server that speaks it. It sends only the fields that all of them take."""
+"""OpenAI's API, and any server that speaks it. It sends only the fields that most of them take."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
-from overt.backends.servers.dialect import Ask, Call, Dialect, Json, Reply, prompt_field
+from overt.backends.protocol import Rendered
+from overt.backends.servers.dialect import (
+    PASTED_ROUTE,
+    Ask,
+    Call,
+    Dialect,
+    Json,
+    Reply,
+    broken_off,
+    cannot_continue,
+    count_at,
+    is_prefilled,
+    joined_text,
+    prompt_field,
+)
 from overt.backends.support import SupportRule, server_rules
-from overt.errors import ServerError
-from overt.records import FinishReason
+from overt.records import FinishReason, Prompt
+from overt.settings.groups import DecodeSettings
 
-_MOST_STOP_STRINGS = 4
+MOST_STOP_STRINGS = 4
+FOUR_STOP_STRINGS = SupportRule("emulated", "the server takes four at most; the client cuts at all")
+
 _NO_FIELD = SupportRule("server", "the API has no field for it, so the server decides")
-_INTERRUPTIONS = ("abort", "error", "content_filter")
+_ENDS = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "tool_calls", "function_call")
+_LIMITS: dict[str, FinishReason] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "context",
+}
+_THINKING_PARTS = ("thinking", "reasoning")
 
 
 class OpenAI(Dialect):
     key_env = "OPENAI_API_KEY"
+    renamed: ClassVar[Mapping[str, str]] = {"max_tokens": "max_completion_tokens"}
     rules = server_rules(
-        "chat max_new_tokens do_sample temperature top_p",
-        stop_strings=SupportRule(
-            "emulated", "the server takes four at most; the client cuts at all"
-        ),
+        "chat max_new_tokens do_sample temperature top_p presence_penalty frequency_penalty",
+        stop_strings=FOUR_STOP_STRINGS,
         seed=SupportRule("applied", "sent, but the API does not promise to honour it"),
+        reasoning_effort=SupportRule("applied", server_fills=True),
+        chat_template_kwargs=SupportRule(
+            "applied", "sent, but a server that lacks the field may ignore it"
+        ),
         top_k=_NO_FIELD,
         min_p=_NO_FIELD,
         typical_p=_NO_FIELD,
@@ -29,32 +54,48 @@ class OpenAI(Dialect):
     )
 
     def root(self, base_url: str) -> str:
-        address = base_url.rstrip("/")
-        return address if urlsplit(address).path else f"{address}/v1"
+        address = base_url.partition("?")[0].rstrip("/")
+        return PASTED_ROUTE.sub("", address) if urlsplit(address).path else f"{address}/v1"
+
+    def headers(self, key: str | None, base_url: str) -> dict[str, str]:
+        address = urlsplit(base_url)
+        azure = "api-version=" in address.query or (address.hostname or "").endswith(".azure.com")
+        return super().headers(key, base_url) | ({"api-key": key} if key and azure else {})
 
     def request(self, call: Call) -> tuple[str, Json]:
         body = shared_fields(call)
-        if stops := call.config.stop_strings[:_MOST_STOP_STRINGS]:
-            body["stop"] = list(stops)
+        if call.stops:
+            body["stop"] = call.stops[:MOST_STOP_STRINGS]
         return route_of(call), body
 
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
         # The API gives one reason for a stop string and for an end token.
-        return read_choice(answer, "stop" if call.config.stop_strings else "eos")
+        return read_choice(answer, "stop" if call.stops else "eos")
 
-    def rewrite_for(self, refusal: str) -> tuple[str, Callable[[Json], Json]] | None:
-        if "max_completion_tokens" in refusal:
-            return "the server takes the token budget as max_completion_tokens", _rename_budget
-        if re.search(r"\bstop\b", refusal, re.IGNORECASE):
-            return "the server takes no stop strings, so the client alone cuts at them", _drop_stop
-        return None
+    def join(self, events: list[Json]) -> Json:
+        return join_chunks(events)
+
+    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+        if is_prefilled(prompt) and not decoding.extra_body.get("continue_final_message"):
+            raise cannot_continue(
+                "OpenAI's API answers it with a new message",
+                "use the server's own backend, such as vllm or llamacpp",
+            )
+        return super().render(model, prompt, decoding, ask)
+
+    def sampling_switch(self, glance: Callable[[str], Json]) -> Json:
+        # Only `transformers serve` has this route. It samples only if the model's file says so.
+        paths = glance("/../openapi.json").get("paths")
+        if isinstance(paths, dict) and "/load_model" in paths:
+            return {"generation_config": '{"do_sample": true}'}
+        return {}
 
 
 DIALECT = OpenAI()
 
 
 def route_of(call: Call) -> str:
-    return "/completions" if isinstance(call.prompt, str) else "/chat/completions"
+    return "/chat/completions" if call.chat else "/completions"
 
 
 def shared_fields(call: Call) -> Json:
@@ -64,28 +105,87 @@ def shared_fields(call: Call) -> Json:
         "max_tokens": call.budget,
         "seed": call.seed,
         **call.sampling("top_p"),
-        "presence_penalty": 0.0,
-        "frequency_penalty": 0.0,
+        "presence_penalty": call.config.presence_penalty,
+        "frequency_penalty": call.config.frequency_penalty,
+        **(template_fields(call.decoding) if call.chat else {}),
         "n": 1,
-        "stream": False,
+        "stream": call.stream,
+        **({"stream_options": {"include_usage": True}} if call.stream else {}),
     }
+
+
+def template_fields(decoding: DecodeSettings) -> Json:
+    names = ("chat_template_kwargs", "reasoning_effort")
+    return {name: value for name in names if (value := getattr(decoding, name)) not in (None, {})}
 
 
 def read_choice(answer: Json, ended: FinishReason) -> Reply:
     """The only choice of an answer. `ended` is its reason, unless it ran out of tokens."""
-    choice, usage = answer["choices"][0], answer.get("usage") or {}
-    reason = choice["finish_reason"]
-    if reason in _INTERRUPTIONS:
-        raise ServerError(f"the server broke off its answer, for the reason {reason}")
-    # A model that spends its whole budget on reasoning has null content.
-    text = choice["message"].get("content") if "message" in choice else choice["text"]
-    counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    return Reply("" if text is None else text, "length" if reason == "length" else ended, *counts)
+    choice, usage = answer["choices"][0], answer.get("usage")
+    told = choice.get("finish_reason")
+    reason = told.lower() if isinstance(told, str) else ""
+    if choice.get("error") or reason not in (*_ENDS, *_LIMITS):
+        raise broken_off("error" if choice.get("error") else told)
+    text, reasoning = _texts(
+        choice["message"] if "message" in choice else {"content": choice["text"]}
+    )
+    written = count_at(usage, "completion_tokens")
+    thought = count_at(usage, "completion_tokens_details", "reasoning_tokens")
+    if thought is None:
+        thought = count_at(usage, "reasoning_tokens") or None
+    prompt_tokens = count_at(usage, "prompt_tokens")
+    # Some servers count the reasoning in the total, but not among the completion's tokens.
+    if thought and written is not None:
+        apart = count_at(usage, "total_tokens") == (prompt_tokens or 0) + written + thought
+        written += thought if apart or thought > written else 0
+    return Reply(
+        text,
+        _LIMITS.get(reason, ended),
+        prompt_tokens,
+        written,
+        reasoning=reasoning,
+        reasoning_tokens=thought,
+    )
 
 
-def _rename_budget(body: Json) -> Json:
-    return {"max_completion_tokens" if k == "max_tokens" else k: v for k, v in body.items()}
+def _texts(message: Json) -> tuple[str, str | None]:
+    """A message's answer, and the reasoning that the server set apart."""
+    parts = _parts(message.get("content"))
+    # The parts of other types, such as citations and images, are no text of the reply.
+    written = (part for part in parts if part.get("type", "text") in ("text", "output_text"))
+    text = joined_text(written, "text") or joined_text([*parts, message], "refusal")
+    thoughts = [
+        inner
+        for part in parts
+        if part.get("type") in _THINKING_PARTS
+        for inner in _parts(part.get(part["type"]) or part.get("text"))
+    ]
+    field = message.get("reasoning_content") or message.get("reasoning")
+    return text, joined_text(thoughts, "text") or (field if isinstance(field, str) else "") or None
 
 
-def _drop_stop(body: Json) -> Json:
-    return {key: value for key, value in body.items() if key != "stop"}
+def _parts(content: Any) -> list[Json]:
+    """`content` as a list of parts. A model that spent its budget on reasoning has none."""
+    items = content if isinstance(content, list) else [content]
+    return [item if isinstance(item, dict) else {"text": item} for item in items]
+
+
+def join_chunks(events: list[Json]) -> Json:
+    """The answer that the chunks of a streamed completion or chat completion add up to."""
+    chunks = [event["choices"][0] for event in events if event.get("choices")]
+    deltas = [chunk.get("delta") or {"content": chunk.get("text")} for chunk in chunks]
+    message: Json = {"content": [part for d in deltas for part in _parts(d.get("content"))]}
+    for key in ("reasoning", "reasoning_content", "refusal"):
+        message[key] = joined_text(deltas, key)
+    choice = _last_values(chunks) | {"message": message}
+    choice["token_ids"] = [token for chunk in chunks for token in chunk.get("token_ids") or ()]
+    scored = [chunk["logprobs"] for chunk in chunks if chunk.get("logprobs")]
+    choice["logprobs"] = {
+        key: [item for logprobs in scored for item in logprobs.get(key) or ()]
+        for key in ("content", "token_logprobs")
+    }
+    return _last_values(events) | {"choices": [choice]}
+
+
+def _last_values(parts: list[Json]) -> Json:
+    return {key: value for part in parts for key, value in part.items() if value not in (None, "")}

@@ -15,8 +15,15 @@ def recognise(base_url: str, settings: LoadSettings) -> str:
     A server that lists its models and shows no other sign gets the generic OpenAI dialect.
     Only a key that `api_key_env` names is sent, so no server gets a key meant for another.
     """
+    with closing(Connection("", settings, GENERIC, None)) as connection:
+        return _by_signs(base_url.partition("?")[0], connection)
+
+
+def _by_signs(base_url: str, connection: Connection) -> str:
     dialects = [dialect_of(name) for name in SERVERS]
-    models = _get(GENERIC.root(base_url), "/models", settings).get("data")
+    if named := [d for d in dialects if base_url.rstrip("/").endswith(d.own_routes)]:
+        return named[0].name
+    models = _get(connection, GENERIC.root(base_url) + "/models").get("data")
     probes = [(dialect, probe) for dialect in dialects for probe in dialect.probes]
     if isinstance(models, list):
         owners = [model.get("owned_by") for model in models if isinstance(model, dict)]
@@ -25,7 +32,7 @@ def recognise(base_url: str, settings: LoadSettings) -> str:
     else:
         probes += [(d, probe) for d in dialects for probe in d.weak_probes]
     for dialect, (route, key) in probes:
-        if key in _get(dialect.root(base_url), route, settings):
+        if key in _get(connection, dialect.root(base_url) + route):
             return dialect.name
     if not isinstance(models, list):
         raise InputError(
@@ -35,11 +42,10 @@ def recognise(base_url: str, settings: LoadSettings) -> str:
     return GENERIC.name
 
 
-def _get(root: str, route: str, settings: LoadSettings) -> Json:
+def _get(connection: Connection, url: str) -> Json:
     """The answer to a GET, or {} if it is refused. Raises if the server is down or overloaded."""
     try:
-        with closing(Connection(root, settings)) as connection:
-            return connection.ask(route) or {}
+        return connection.ask(url) or {}
     except RequestFailed as failure:
         if failure.status is None or failure.retryable:
             raise

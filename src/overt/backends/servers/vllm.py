@@ -1,25 +1,46 @@
 """vLLM's OpenAI-style routes, with the fields that it would fill from the model's file."""
 
-import re
+from dataclasses import replace
 
 from overt.backends.protocol import Rendered
-from overt.backends.servers.dialect import Ask, Call, Dialect, Json, Reply, ServerInfo, prompt_field
-from overt.backends.servers.openai import read_choice, route_of, shared_fields
+from overt.backends.servers.dialect import (
+    Ask,
+    Call,
+    Dialect,
+    Json,
+    Reply,
+    ServerInfo,
+    is_before,
+    is_prefilled,
+    prompt_field,
+)
+from overt.backends.servers.openai import (
+    FOUR_STOP_STRINGS,
+    MOST_STOP_STRINGS,
+    join_chunks,
+    read_choice,
+    route_of,
+    shared_fields,
+)
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
 from overt.records import Prompt
+from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
-_LIKE_A_SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
+_HAS_THINKING_BUDGET = (0, 19)
 
 
 class Vllm(Dialect):
     key_env = "VLLM_API_KEY"
     owned_by = "vllm"
     weak_probes = (("/version", "version"),)
+    gives_logprobs = renders = True
     rules = server_rules(
-        "chat max_new_tokens min_new_tokens stop_strings seed do_sample temperature top_k top_p "
-        "repetition_penalty",
+        "chat max_new_tokens min_new_tokens seed do_sample temperature top_k top_p "
+        "repetition_penalty presence_penalty frequency_penalty skip_special_tokens "
+        "chat_template_kwargs reasoning_effort thinking_budget",
+        stop_strings=FOUR_STOP_STRINGS,
         min_p=SupportRule("applied", "the server decides its place among the filters"),
         max_length=SupportRule("emulated", "the server counts the prompt first"),
         eos_token_id=SupportRule(
@@ -28,44 +49,52 @@ class Vllm(Dialect):
     )
 
     def request(self, call: Call) -> tuple[str, Json]:
-        config = call.config
-        filters = call.sampling("top_k", "min_p")
-        fewest = config.min_new_tokens or 0
-        return f"/v1{route_of(call)}", {
-            **shared_fields(call),
-            "stop": list(config.stop_strings),
-            # Every version reads -1 as off; older ones refuse 0.
-            "top_k": filters["top_k"] or -1,
-            "min_p": filters["min_p"],
-            "repetition_penalty": config.repetition_penalty,
-            "min_tokens": min(fewest, call.rendered.room or config.max_new_tokens or fewest),
-            "stop_token_ids": [*config.eos_token_id, *call.stop_tokens],
-            "ignore_eos": False,
-            "skip_special_tokens": call.decoding.skip_special_tokens,
-            "spaces_between_special_tokens": False,
-        }
+        body = engine_fields(call) | {"spaces_between_special_tokens": False}
+        if call.decoding.thinking_budget is not None:
+            body["thinking_token_budget"] = call.decoding.thinking_budget
+        if call.logprobs:
+            body["logprobs"] = True if call.chat else 0
+        if call.logprobs or call.marks:
+            body["return_token_ids"] = True
+        return f"/v1{route_of(call)}", body | _continuation(call.prompt)
 
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
-        cause = answer["choices"][0].get("stop_reason")
+        choice = answer["choices"][0]
+        cause = choice.get("stop_reason")
         at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
-        return read_choice(answer, "stop" if at_stop_string else "eos")
+        reply = read_choice(answer, "stop" if at_stop_string else "eos")
+        ids = tuple(choice.get("token_ids") or ())
+        if not ids:
+            return reply
+        ids = ids[:-1] if reply.reason == "eos" else ids
+        lost = any(token in ids and mark not in reply.text for mark, token in call.marks.items())
+        if lost and reply.reasoning is None:
+            whole = ask("/detokenize", {"model": call.model, "tokens": ids}) or {}
+            reply = replace(reply, text=whole["prompt"])
+        scored = choice.get("logprobs") or {}
+        logprobs = scored.get("token_logprobs") or [t["logprob"] for t in scored.get("content", ())]
+        return replace(reply, token_ids=ids, logprobs=tuple(logprobs[: len(ids)]))
+
+    def join(self, events: list[Json]) -> Json:
+        return join_chunks(events)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
-        rows = {row["id"]: row for row in (ask("/v1/models") or {}).get("data") or []}
-        if rows and model not in rows:
-            raise ServerError(
-                f"the server has no model named {model}; it serves {', '.join(rows)}",
-                f"pass --served_model_name {next(iter(rows))}",
-            )
-        row = rows.get(model, {})
-        facts = {"server_weights": Entry(row["root"], "server")} if row.get("root") else {}
-        # An adapter's row leaves the context to its parent's.
-        context = rows.get(row.get("parent"), row).get("max_model_len")
-        return ServerInfo((ask("/version") or {}).get("version"), context, facts)
+        info, version = listed_model(model, ask), (ask("/version") or {}).get("version")
+        old = is_before(version, _HAS_THINKING_BUDGET)
+        ignored = {"thinking_budget": "vLLM before 0.19 ignores it"} if old else {}
+        return replace(info, version=version, ignored=ignored)
 
-    def render(self, model: str, prompt: Prompt, ask: Ask) -> Rendered:
-        plain = super().render(model, prompt, ask)
-        counted = ask("/tokenize", {"model": model, **prompt_field(prompt)})
+    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+        plain = super().render(model, prompt, decoding, ask)
+        body = {"model": model, **prompt_field(prompt), **_continuation(prompt)}
+        if not isinstance(prompt, str):
+            # The chat route derives these two from `reasoning_effort`, and this route does not.
+            effort = decoding.reasoning_effort
+            derived = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+            body["chat_template_kwargs"] = (
+                derived if effort else {}
+            ) | decoding.chat_template_kwargs
+        counted = ask("/tokenize", body)
         if not counted or "count" not in counted:
             return plain
         text = plain.text
@@ -74,14 +103,47 @@ class Vllm(Dialect):
             text = templated["prompt"] if templated else text
         return Rendered(text, counted["count"])
 
-    def stop_tokens(self, model: str, stops: tuple[str, ...], ask: Ask) -> tuple[int, ...]:
-        found = []
-        for stop in filter(_LIKE_A_SPECIAL_TOKEN.fullmatch, stops):
-            body = {"model": model, "prompt": stop, "add_special_tokens": False}
-            tokens = (ask("/tokenize", body) or {}).get("tokens", ())
-            if len(tokens) == 1:
-                found.append(tokens[0])
-        return tuple(found)
+    def tokenize(self, model: str, text: str, ask: Ask) -> list[int] | None:
+        body = {"model": model, "prompt": text, "add_special_tokens": False}
+        return (ask("/tokenize", body) or {}).get("tokens")
 
 
 DIALECT = Vllm()
+
+
+def engine_fields(call: Call) -> Json:
+    """OpenAI's fields, and those that vLLM and SGLang both add."""
+    config = call.config
+    filters = call.sampling("top_k", "min_p")
+    fewest = config.min_new_tokens or 0
+    return {
+        **shared_fields(call),
+        "stop": call.stops[:MOST_STOP_STRINGS],
+        # Every version reads -1 as off; older ones refuse 0.
+        "top_k": filters["top_k"] or -1,
+        "min_p": filters["min_p"],
+        "repetition_penalty": config.repetition_penalty,
+        "min_tokens": min(fewest, call.rendered.room or config.max_new_tokens or fewest),
+        "stop_token_ids": [*config.eos_token_id, *call.stop_tokens],
+        "ignore_eos": False,
+        "skip_special_tokens": call.decoding.skip_special_tokens,
+    }
+
+
+def listed_model(model: str, ask: Ask) -> ServerInfo:
+    """What `/v1/models` says of `model`."""
+    rows = {row["id"]: row for row in (ask("/v1/models") or {}).get("data") or []}
+    if rows and model not in rows:
+        raise ServerError(
+            f"the server has no model named {model}; it serves {', '.join(rows)}",
+            f"pass --served_model_name {next(iter(rows))}",
+        )
+    row = rows.get(model, {})
+    facts = {"server_weights": Entry(row["root"], "server")} if row.get("root") else {}
+    # An adapter's row leaves the context to its parent's.
+    return ServerInfo(None, rows.get(row.get("parent"), row).get("max_model_len"), facts)
+
+
+def _continuation(prompt: Prompt) -> Json:
+    fields = {"continue_final_message": True, "add_generation_prompt": False}
+    return fields if is_prefilled(prompt) else {}

@@ -1,0 +1,109 @@
+"""Anthropic's Messages API."""
+
+from overt.backends.protocol import Rendered
+from overt.backends.servers.dialect import (
+    Ask,
+    Call,
+    Dialect,
+    Json,
+    Reply,
+    broken_off,
+    count_at,
+    joined_text,
+    prompt_field,
+)
+from overt.backends.support import SupportRule, server_rules
+from overt.errors import InputError
+from overt.records import FinishReason, Prompt
+from overt.settings.groups import DecodeSettings
+
+_API_VERSION = "2023-06-01"
+_REASONS: dict[str, FinishReason] = {
+    "end_turn": "eos",
+    "refusal": "eos",
+    "tool_use": "eos",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "context",
+}
+_PROMPT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_IF_SET = SupportRule("applied", server_fills=True)
+_NO_FIELD = SupportRule("server", "the API has no field for it, so the server decides")
+
+
+class Anthropic(Dialect):
+    key_env = "ANTHROPIC_API_KEY"
+    own_routes = ("/v1/messages",)
+    rules = server_rules(
+        "chat max_new_tokens do_sample temperature",
+        stop_strings=SupportRule("emulated", "the client cuts the answer"),
+        top_k=_IF_SET,
+        top_p=_IF_SET,
+        reasoning_effort=_IF_SET,
+        thinking_budget=SupportRule(
+            "applied", "the model takes it as a target; 0 switches thinking off", server_fills=True
+        ),
+        seed=_NO_FIELD,
+    )
+
+    def headers(self, key: str | None, base_url: str) -> dict[str, str]:
+        return {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
+
+    def request(self, call: Call) -> tuple[str, Json]:
+        decoding, sampling = call.decoding, call.sampling("top_k", "top_p")
+        turns = prompt_field(call.prompt).get("messages", [])
+        body = {"model": call.model, "max_tokens": call.budget}
+        if turns and turns[0]["role"] == "system":
+            body["system"] = turns.pop(0)["content"]
+        body |= {"messages": turns, "temperature": sampling["temperature"], "stream": call.stream}
+        # The API has no value that switches top_k off, and refuses top_p beside a temperature.
+        body |= {k: sampling[k] for k, off in (("top_k", 0), ("top_p", 1)) if sampling[k] != off}
+        if decoding.thinking_budget:
+            body["thinking"] = {"type": "enabled", "budget_tokens": decoding.thinking_budget}
+        elif decoding.thinking_budget == 0:
+            body["thinking"] = {"type": "disabled"}
+        if decoding.reasoning_effort is not None:
+            body["output_config"] = {"effort": decoding.reasoning_effort}
+        return "/v1/messages", body
+
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+        blocks, usage, told = answer["content"], answer.get("usage"), answer.get("stop_reason")
+        if told not in _REASONS:
+            raise broken_off(told)
+        read = [count_at(usage, name) for name in _PROMPT_COUNTS]
+        thought = any(block.get("type") in ("thinking", "redacted_thinking") for block in blocks)
+        return Reply(
+            joined_text(blocks, "text"),
+            _REASONS[told],
+            None if read[0] is None else sum(filter(None, read)),
+            count_at(usage, "output_tokens"),
+            reasoning=joined_text(blocks, "thinking") if thought else None,
+            reasoning_tokens=count_at(usage, "output_tokens_details", "thinking_tokens"),
+        )
+
+    def join(self, events: list[Json]) -> Json:
+        answer: Json = {}
+        blocks, usage = [], {}
+        for event in events:
+            kind = event.get("type")
+            if kind == "message_start":
+                answer |= event["message"]
+            elif kind == "message_delta":
+                answer |= event["delta"]
+            elif kind in ("content_block_start", "content_block_delta"):
+                blocks.append(event.get("content_block") or event["delta"])
+            counts = event.get("message", event).get("usage")
+            if isinstance(counts, dict):
+                usage |= {name: count for name, count in counts.items() if count is not None}
+        return answer | {"content": blocks, "usage": usage}
+
+    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+        if isinstance(prompt, str):
+            raise InputError("Anthropic's API takes conversations, not plain text", "pass --chat")
+        return super().render(model, prompt, decoding, ask)
+
+    def prompt_is_too_long(self, refusal: str) -> bool:
+        return "prompt is too long" in refusal
+
+
+DIALECT = Anthropic()

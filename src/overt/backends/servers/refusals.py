@@ -1,0 +1,208 @@
+"""Finds the fields that a server refuses, and says what leaving them out does to the settings."""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from overt.backends.servers.connection import RequestFailed
+from overt.backends.servers.dialect import Dialect, Json
+from overt.backends.servers.fields import SETTING_OF
+from overt.backends.support import UNLISTED
+from overt.errors import ConfigError
+from overt.settings.generation_rules import SAMPLING_FILTERS
+from overt.settings.groups import declared
+from overt.settings.layers import Entry, Unused, show
+from overt.settings.table import format_settings
+
+logger = logging.getLogger(__name__)
+
+REFUSED_FIELDS = "refused_fields"
+"""The stored fact that lists the fields which a run's requests go without."""
+
+_PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
+_SERVER_MAY_CHOOSE = ("temperature", "seed", *SAMPLING_FILTERS, *_PENALTIES)
+_OF_REASONING = ("reasoning_effort", "thinking_budget", "chat_template_kwargs")
+_LEFT_OUT = "left out, as the server refuses the field"
+_SECONDS_FOR_A_REFUSAL = 0.25
+_SECONDS_AFTER_A_REFUSAL = 10.0
+
+
+class Refusals:
+    """The fields that a server refuses in the requests of one config.
+
+    Until a request succeeds, each refusal takes one field out. The first success settles the
+    list, so that all samples are asked for in the same way. No request is spent on a trial.
+    """
+
+    def __init__(self, dialect: Dialect, entries: Mapping[str, Entry], known: Collection[str]):
+        self._dialect, self._entries = dialect, entries
+        self.fields = frozenset(known)
+        self._settled = self._seen_one = False
+        self._lock, self._first = threading.Lock(), threading.Lock()
+        self._first_is_done = threading.Event()
+
+    def entries(self) -> dict[str, Entry]:
+        """The settings that the refusals change, and the list itself."""
+        if not self.fields:
+            return {}
+        fact = Entry(sorted(self.fields), "server")
+        return {**self._without(self.fields), REFUSED_FIELDS: fact}
+
+    def send(self, body: Json, post: Callable[[Json], Json]) -> Json:
+        """The answer to `body` without the refused fields."""
+        if self._first.acquire(blocking=False):
+            try:
+                return self._send(body, post)
+            finally:
+                self._first_is_done.set()
+        # The first request gets a head start, so that a refusal need not reach every other too.
+        if not self._first_is_done.wait(_SECONDS_FOR_A_REFUSAL) and self._seen_one:
+            self._first_is_done.wait(_SECONDS_AFTER_A_REFUSAL)
+        return self._send(body, post)
+
+    def _send(self, body: Json, post: Callable[[Json], Json]) -> Json:
+        fields = self.fields
+        while True:
+            trimmed = _trimmed(body, fields, self._dialect.renamed)
+            try:
+                answer = post(trimmed)
+            except RequestFailed as failure:
+                if not self._settled:
+                    fields |= {self._blamed(failure, trimmed, fields)}
+                    self._seen_one = True
+                    continue
+                if fields == self.fields:
+                    raise
+            else:
+                if self._settle(fields):
+                    return answer
+            fields = self.fields
+
+    def _settle(self, fields: frozenset[str]) -> bool:
+        """Note that a request without `fields` worked. False if another settled on other fields."""
+        with self._lock:
+            if not self._settled and fields != self.fields:
+                self.fields = fields
+                table = format_settings(self.entries())
+                logger.warning("the server refuses some fields, so these settings hold:\n%s", table)
+            self._settled = True
+            return fields == self.fields
+
+    def _blamed(self, failure: RequestFailed, body: Json, gone: frozenset[str]) -> str:
+        """The field to leave out next. Raises if there is none, or if it must not be left out."""
+        if failure.status not in (400, 422) or self._dialect.prompt_is_too_long(failure.detail):
+            raise failure
+        sent = {**body, **body.get("options", {})}
+        named = _named(failure, [f for f in sent if f not in gone and self._may_blame(f, sent[f])])
+        faults: list[tuple[str, Entry]] = []
+        # Of two fields that do not go together, the temperature is the one to keep.
+        for field in sorted(named, key=lambda field: field == "temperature"):
+            lost = [(n, e) for n, e in self._without(gone | {field}).items() if _is_refused(e)]
+            if not lost:
+                return field
+            faults += lost
+        if not faults:
+            raise failure
+        name, entry = faults[0]
+        greedy_or_not = name in ("temperature", "do_sample")
+        raise ConfigError(
+            f"{name} is {show(entry.value)}, which the server refuses: {failure.detail}\n"
+            f"  set by: {entry.origin or 'an argument'}",
+            f"remove {name}, or pass "
+            + ("--temperature 1 to leave it to the server" if greedy_or_not else "another value"),
+        )
+
+    def _may_blame(self, field: str, value: object) -> bool:
+        if field in ("n", "stream_options", "stop", *self._dialect.renamed):
+            return True
+        if field == "stream":
+            return not value
+        return SETTING_OF.get(field) in (*_SERVER_MAY_CHOOSE, *_OF_REASONING)
+
+    def _without(self, fields: Collection[str]) -> dict[str, Entry]:
+        """The entries that change without `fields`. One that the user needs is `unsupported`."""
+        names = {SETTING_OF[field] for field in fields if field in SETTING_OF}
+        changed = self._without_temperature() if "temperature" in names else {}
+        samples = "temperature" in names or self._entries["do_sample"].value
+        for name in sorted(names - {"temperature"}):
+            entry = self._entries[name]
+            neutral = not entry.active or entry.value in (None, declared()[name].default)
+            if name == "stop_strings":
+                note = "the server takes none, so the client alone cuts at them"
+                changed[name] = replace(entry, support="emulated", note=note)
+            elif name == "max_new_tokens":
+                changed[name] = replace(
+                    entry, note=f"sent as {self._dialect.renamed['max_tokens']}"
+                )
+            elif (neutral and name in _PENALTIES) or not (
+                samples or name in _PENALTIES + _OF_REASONING
+            ):
+                changed[name] = replace(entry, note=_LEFT_OUT) if entry.active else entry
+            elif not neutral and (_is_asked_for(entry) or name in _OF_REASONING):
+                changed[name] = replace(entry, support="unsupported")
+            else:
+                changed[name] = _servers_choice(entry)
+        return changed
+
+    def _without_temperature(self) -> dict[str, Entry]:
+        sampling, temperature = self._entries["do_sample"], self._entries["temperature"]
+        if (
+            _is_asked_for(temperature)
+            and temperature.value != 1
+            and (temperature.active or temperature.value == 0)
+        ):
+            return {"temperature": replace(temperature, support="unsupported")}
+        if _is_asked_for(sampling) and not sampling.value:
+            return {"do_sample": replace(sampling, support="unsupported")}
+        changed = {"temperature": _servers_choice(temperature)}
+        if not sampling.value:
+            changed["do_sample"] = _servers_choice(sampling)
+            # Greedy decoding made the filters inactive, and the server may now sample.
+            for name in SAMPLING_FILTERS:
+                rule = self._dialect.rules.get(name, UNLISTED)
+                if rule.kind == "server" or rule.server_fills:
+                    changed[name] = Entry(None, "server", note="the server decides")
+        return changed
+
+
+def _is_asked_for(entry: Entry) -> bool:
+    return entry.source not in ("default", "model", "task", "server")
+
+
+def _is_refused(entry: Entry) -> bool:
+    return entry.support == "unsupported"
+
+
+def _servers_choice(entry: Entry) -> Entry:
+    given = [Unused(entry.value, entry.source, entry.origin)] * (entry.source in ("model", "task"))
+    note = "the server refuses the field, and decides by itself"
+    return Entry(None, "server", note=note, unused=(*given, *entry.unused))
+
+
+def _trimmed(body: Json, fields: Collection[str], renamed: Mapping[str, str]) -> Json:
+    kept = {
+        renamed[key] if key in fields else key: value
+        for key, value in body.items()
+        if key not in fields or key in renamed
+    }
+    return kept | {"options": _trimmed(body["options"], fields, {})} if "options" in body else kept
+
+
+def _named(failure: RequestFailed, fields: list[str]) -> list[str]:
+    """Those of `fields` that a refusal names, in its order."""
+    # A validation error points at its fields, and may go on to quote the whole request.
+    places = re.findall(r"""loc["']: *([(\[].*?[)\]])""", failure.detail)
+    text = f"'{failure.param}'" if failure.param else " ".join(places) or failure.detail
+    found = {field: at for field in fields if (at := re.search(_spellings(field), text, re.I))}
+    if not found and re.search(r"\bpenalt(y|ies)\b", text, re.I):
+        return [field for field in fields if field in _PENALTIES]
+    return sorted(found, key=lambda field: found[field].start())
+
+
+def _spellings(field: str) -> str:
+    if field == "n":
+        return r"""["'`]n["'`]|\b(parameter|argument|field|supplied):? n\b"""
+    # Some servers write top_p as topP, or as "top p".
+    return rf"\b{field.replace('_', '[_ -]?')}(_sequences|Sequences)?\b"

@@ -1,0 +1,114 @@
+"""SGLang's OpenAI-style routes, with the fields that it would fill from the model's file."""
+
+import logging
+import re
+from dataclasses import replace
+
+from overt.backends.protocol import Rendered
+from overt.backends.servers.dialect import (
+    Ask,
+    Call,
+    Dialect,
+    Json,
+    Reply,
+    ServerInfo,
+    is_prefilled,
+    prompt_field,
+)
+from overt.backends.servers.openai import (
+    FOUR_STOP_STRINGS,
+    join_chunks,
+    read_choice,
+    route_of,
+    template_fields,
+)
+from overt.backends.servers.vllm import engine_fields, listed_model
+from overt.backends.support import SupportRule, server_rules
+from overt.errors import ServerError
+from overt.records import Prompt
+from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
+
+logger = logging.getLogger(__name__)
+
+# Older versions refuse a prompt and a budget that add up to the whole context.
+_UNUSABLE_TOKENS = 1
+
+
+class Sglang(Dialect):
+    key_env = "SGLANG_API_KEY"
+    owned_by = "sglang"
+    renders = True
+    rules = server_rules(
+        "chat max_new_tokens min_new_tokens do_sample temperature top_k top_p min_p "
+        "presence_penalty frequency_penalty skip_special_tokens "
+        "chat_template_kwargs reasoning_effort",
+        stop_strings=replace(FOUR_STOP_STRINGS, note="four are sent; the client cuts at all"),
+        seed=SupportRule("applied", "sent; some servers need --enable-deterministic-inference"),
+        repetition_penalty=SupportRule("applied", "the server leaves the prompt's tokens out"),
+        max_length=SupportRule("emulated", "the server counts the prompt first"),
+        eos_token_id=SupportRule(
+            "applied", "the server's own end tokens hold too", server_fills=True
+        ),
+    )
+
+    def request(self, call: Call) -> tuple[str, Json]:
+        return f"/v1{route_of(call)}", engine_fields(call) | _continuation(call.prompt)
+
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+        cause = answer["choices"][0].get("matched_stop")
+        # The server ends a request whose logits are not numbers as if at a stop string.
+        if cause == "NaN happened":
+            raise ServerError("the server computed NaN logits", "see the server's log")
+        at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
+        return read_choice(answer, "stop" if at_stop_string else "eos")
+
+    def join(self, events: list[Json]) -> Json:
+        return join_chunks(events)
+
+    def inspect(self, model: str, ask: Ask) -> ServerInfo:
+        listed = listed_model(model, ask)
+        started = ask("/server_info") or ask("/get_server_info") or {}
+        facts = dict(listed.facts)
+        if started.get("model_path"):
+            facts["server_weights"] = Entry(started["model_path"], "server")
+        if started.get("quantization"):
+            facts["precision"] = Entry(started["quantization"], "server")
+        if started.get("allow_auto_truncate"):
+            logger.warning(
+                "SGLang runs with --allow-auto-truncate, so it may shorten a prompt and not say so"
+            )
+        context = listed.context and listed.context - _UNUSABLE_TOKENS
+        return ServerInfo(started.get("version"), context, facts)
+
+    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+        plain = super().render(model, prompt, decoding, ask)
+        body = {"model": model, **prompt_field(prompt)}
+        if isinstance(prompt, str):
+            return replace(plain, tokens=(ask("/tokenize", body) or {}).get("count"))
+        try:
+            counted = ask("/tokenize", body | template_fields(decoding) | _continuation(prompt))
+        except ServerError as error:
+            # Older versions tokenize only plain text, and miss the field `prompt`.
+            if re.search(r"missing.*\bprompt\b", error.message):
+                return plain
+            raise
+        if not counted:
+            return plain
+        body = {"model": model, "tokens": counted["tokens"], "skip_special_tokens": False}
+        return Rendered((ask("/detokenize", body) or {}).get("text", plain.text), counted["count"])
+
+    def tokenize(self, model: str, text: str, ask: Ask) -> list[int] | None:
+        body = {"model": model, "prompt": text, "add_special_tokens": False}
+        return (ask("/tokenize", body) or {}).get("tokens")
+
+    def prompt_is_too_long(self, refusal: str) -> bool:
+        return bool(re.search(r"input( length)? \(\d+ tokens\) (exceeds|is longer)", refusal, re.I))
+
+
+DIALECT = Sglang()
+
+
+def _continuation(prompt: Prompt) -> Json:
+    """Without this field, the server turns a last assistant message into a user's."""
+    return {"continue_final_message": True} if is_prefilled(prompt) else {}
