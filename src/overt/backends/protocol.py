@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from overt.errors import ServerError
 from overt.records import Completion, Prompt, Request, SampleId
@@ -76,6 +76,19 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Free the weights or the connections."""
+
+
+@runtime_checkable
+class Learner(Protocol):
+    """A backend whose description grows as it generates, as a server's does with its answers."""
+
+    def recall(
+        self, earlier: Iterable[tuple[GenerationSettings, DecodeSettings, Mapping[str, Entry]]]
+    ) -> None:
+        """Begin a run: forget all but what it stored, as the settings of each task with samples."""
+
+    def has_news(self) -> bool:
+        """Whether `describe` would say something new since the last call."""
 
 
 def sample_seed(seed: int, sample: SampleId) -> int:

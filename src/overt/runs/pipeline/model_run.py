@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 
 from overt.backends.protocol import Backend, SamplesLeft
 from overt.models.spec import ModelSpec
@@ -13,6 +14,7 @@ from overt.runs.cluster.connection import connect
 from overt.runs.cluster.local import local_cluster
 from overt.runs.pipeline.generating import TaskGenerator, announce_model_file
 from overt.runs.pipeline.judging import Judging
+from overt.runs.pipeline.learning import Learning
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.start import begin, open_scorer, with_scorer
@@ -53,7 +55,9 @@ def run_model(
         else:
             backend = loaded or stack.enter_context(closing(spec.open()))
         generators = {name: TaskGenerator(p, backend, writer.earlier) for name, p in plans.items()}
-        run = _ModelRun(request, plans, backend, generators, writer)
+        run = _ModelRun(
+            request, plans, backend, generators, writer, Learning(backend, plans, writer)
+        )
         record = run.described(blank_record("run").model_copy(update={"model": spec.record()}))
         judging = None
         if not settings.generation_only and any(plan.scored for plan in plans.values()):
@@ -76,6 +80,7 @@ class _ModelRun:
     backend: Backend
     generators: Mapping[str, TaskGenerator]
     writer: RunWriter
+    learning: Learning
 
     def described(self, record: RunRecord) -> RunRecord:
         """`record` with the tasks' settings, as the backend describes them now."""
@@ -117,11 +122,12 @@ class _ModelRun:
         done = sum(sample.task in self.generators for sample in writer.completed)
         total = done + sum(len(request.samples) for each in pending.values() for request in each)
         progress("generating", done, total)
-        left = None
+        left, describe = None, partial(self.described, record)
         for name in filter(pending.get, pending):
             try:
                 with closing(self.generators[name].run(pending[name])) as completions:
                     for completion in completions:
+                        self.learning.store(describe)
                         writer.add_completion(completion)
                         done += 1
                         progress("generating", done, total)
@@ -129,6 +135,7 @@ class _ModelRun:
                             judging.offer(completion)
             except SamplesLeft as error:
                 left = error
+            self.learning.store(describe)
         return left
 
 

@@ -1,0 +1,34 @@
+"""Keeps `run.json` up to date with what a server's answers show, such as the fields it refuses."""
+
+from collections.abc import Callable, Mapping
+
+from overt.backends.protocol import Backend, Learner
+from overt.run_record import RunRecord
+from overt.runs.pipeline.plan import TaskPlan
+from overt.runs.store.resume import plan_resume
+from overt.runs.store.sample_set import SampleSet
+from overt.runs.store.writer import RunWriter
+
+
+class Learning:
+    """Tells a backend what the run has stored, and stores what the backend finds out."""
+
+    def __init__(self, backend: Backend, plans: Mapping[str, TaskPlan], writer: RunWriter) -> None:
+        self._learner = backend if isinstance(backend, Learner) else None
+        self._writer, self._completed_before = writer, SampleSet()
+        self._earlier = earlier = writer.earlier.record if writer.earlier else None
+        if self._learner is None:
+            return
+        self._completed_before |= writer.completed
+        started = {sample.task for sample in writer.completed}
+        self._learner.recall(
+            (plan.generation.config, plan.generation.decoding, earlier.settings_of(name))
+            for name, plan in plans.items()
+            if earlier and earlier.model and name in started and plan.generation
+        )
+
+    def store(self, describe: Callable[[], RunRecord]) -> None:
+        """Store any news. Raises if the settings of earlier samples no longer hold."""
+        if self._learner and self._learner.has_news():
+            resume = plan_resume(self._earlier, describe(), self._completed_before)
+            self._writer.set_record(resume.record)
