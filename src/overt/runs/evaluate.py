@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -54,15 +53,13 @@ def evaluate(
         spec, backend = parts_of(model)
         spec = spec.choosing(generation_config).adding(request.layers)
         resolved = request.resolve(spec)
-        if not isinstance(spec.files, MemoryFiles):
-            return run_model(spec, resolved, request, backend)
-        if resolved[0].run.devices or resolved[0].run.scheduler:
+        on_cluster = resolved[0].run.devices or resolved[0].run.scheduler
+        if on_cluster and isinstance(spec.files, MemoryFiles):
             raise InputError(
                 "a cluster's workers cannot load a model that is only in this process's memory",
                 "remove devices and scheduler, or save the model and pass its folder",
             )
-        with closing(backend):  # It frees the KV cache, and leaves the borrowed model alone.
-            return run_model(spec, resolved, request, backend)
+        return run_model(spec, resolved, request, backend)
     if like:
         again = repeat(Run(like), model, generation_config, request, token)
         log.info("%s", repetition(Run(like), again))

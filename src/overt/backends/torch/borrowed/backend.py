@@ -73,14 +73,8 @@ class BorrowedBackend:
         return self._backend().render(prompt, config, decoding)
 
     def generate(self, job: Job) -> Generator[Completion, None, None]:
-        try:
-            with self._borrowing() as backend:
-                yield from backend.generate(job)
-        finally:
-            with self._lock:
-                # Training needs the memory that the KV cache takes on an accelerator.
-                if not self._users and self._model.device.type != "cpu":
-                    self.close()
+        with self._borrowing() as backend:
+            yield from backend.generate(job)
 
     def close(self) -> None:
         if self._opened:
