@@ -11,6 +11,7 @@ from typing import Any
 
 from overt.cli import options
 from overt.cli.bigcode_flags import FLAGS, add_flags, layers_of_settings, settings_of, typed_flags
+from overt.cli.parser import Parser
 from overt.cli.progress import show_progress
 from overt.cli.results import print_run
 from overt.config.choosing import MODEL_DEFAULT
@@ -19,6 +20,7 @@ from overt.files import write_atomic
 from overt.runs.bigcode import modes
 from overt.runs.bigcode.defaults import check_end_token, default_layer, specify_as_harness
 from overt.runs.bigcode.files import Outputs, metrics
+from overt.runs.bigcode.first_settings import FIRST_SETTINGS
 from overt.runs.bigcode.tasks import choose_tasks
 from overt.runs.pipeline.plan import Progress, RunRequest
 from overt.runs.pipeline.resolve import ResolvedTask
@@ -44,13 +46,14 @@ _SETTLED = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
     add_flags(parser)
     options.add_output_option(
         parser, "The run folder (default: one under runs/, which the same command resumes)"
     )
     options.add_config_option(parser)
     options.add_settings(parser, GROUPS, declared().keys() - {*FLAGS, "max_length"})
+    parser.unabbreviated |= {f"--{name}" for name in declared().keys() - FIRST_SETTINGS}
 
 
 def run(args: argparse.Namespace) -> None:

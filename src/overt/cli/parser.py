@@ -25,6 +25,8 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
         self._typed: dict[str, list[tuple[str, Any]]] = {}
+        self.unabbreviated: set[str] = set()
+        """With `allow_abbrev`, the flags that must still be typed in full."""
 
     def error(self, message: str) -> NoReturn:
         raise InputError(message, f"see {self.prog} --help")
@@ -82,8 +84,13 @@ class Parser(argparse.ArgumentParser):
         flag = "--" + typed[2:].replace("-", "_")
         if typed in flags:
             return typed
-        if flag in flags or (self.allow_abbrev and any(f.startswith(flag) for f in flags)):
+        if flag in flags:
             return flag
+        longer = sorted(f for f in flags.keys() - self.unabbreviated if f.startswith(flag))
+        if self.allow_abbrev and longer:
+            if len({flags[f] for f in longer}) > 1:
+                self.error(f"{typed} is ambiguous: it could be {', '.join(longer)}")
+            return longer[0]
         guess = suggestion(flag[2:], (known.lstrip("-") for known in flags if len(known) > 2))
         hint = f"did you mean --{guess}?" if guess else f"see {self.prog} --help"
         raise InputError(f"{typed} is not a flag of {self.prog}", hint)

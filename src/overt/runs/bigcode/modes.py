@@ -17,6 +17,7 @@ from overt.errors import InputError
 from overt.models.spec import ModelSpec
 from overt.records import Completion
 from overt.runs.bigcode.files import Outputs
+from overt.runs.bigcode.first_settings import FIRST_SETTINGS
 from overt.runs.formats.read import read_samples
 from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import Phase, RunRequest, plan_task
@@ -118,6 +119,7 @@ def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
         name: entry.value
         for name, entry in entries.items()
         if entry.active and effect_of(name) in ("text", "extent")
+        if name in FIRST_SETTINGS or entry.source not in ("default", "server")
     }
 
 
