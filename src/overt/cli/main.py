@@ -29,6 +29,8 @@ COMMANDS = {
     "report": "Write a run or a comparison as one HTML page",
     "export": "Write a run in another tool's format, or as a table",
     "tasks": "List the tasks, or show a prompt",
+    "env build": "Build the pinned environment in which a benchmark's tests run",
+    "env list": "List those environments, and whether each is built",
     "doctor": "Check the sandbox, the toolchains and the extras",
     "bigcode": "Take the flags of bigcode-evaluation-harness, and write its files",
 }
@@ -70,7 +72,7 @@ def _dispatch(words: list[str]) -> None:
     if words[:1] == ["--version"]:
         print(f"overt {overt.__version__}")
         return
-    length = 2 if words[:1] == ["config"] else 1
+    length = 2 if words[:1] in (["config"], ["env"]) else 1
     if words[length - 1 : length] in ([], ["-h"], ["--help"], ["help"]):
         print(_overview())
         return

@@ -1,0 +1,1 @@
+"""The pinned Python environments in which some benchmarks run their tests."""
