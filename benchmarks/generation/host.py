@@ -1,7 +1,7 @@
 """Measures the host's CPU time for each token, at 1,024 rows, with a runner that computes nothing.
 
 It is `overt run` on HumanEval with SmolLM2's tokenizer, from encoding the first prompt to storing
-the last sample. The tokens follow HumanEval's solutions, with a stop string after 150 on average.
+the last sample. The tokens follow HumanEval's solutions, with a stop string after every 300.
 The GPU sampler's operations are all called, but on one row, since on a GPU the host only launches
 them.
 """
@@ -38,7 +38,7 @@ DEPARTING = 0.15
 """The share of draws that leave the script, which makes samples fork."""
 UNSETTLED = 0.03
 """The share of draws that need a second look, with more candidates."""
-ONE_ROW = torch.linspace(0, -99, 2048)[None]
+ONE_ROW = torch.linspace(0, -99, 64)[None]
 
 
 @dataclass

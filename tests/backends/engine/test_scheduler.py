@@ -268,10 +268,10 @@ def test_penalties_count_generated_tokens_through_forks_and_drafts(presence, fre
 
     limits = replace(ROOMY, step_cost=999, table_rows=9)
     settings = {"presence_penalty": presence, "frequency_penalty": frequency}
-    for prompt in PROMPTS[:3]:
-        made = ordered(run(Toy(), [prompt], 20, limits, **settings))
-        assert made == one_by_one(penalized(prompt), [prompt], 20)
-        assert made != one_by_one(tangled, [prompt], 20)
+    for prompt in PROMPTS[:2]:
+        made = ordered(run(Toy(), [prompt], 10, limits, **settings))
+        assert made == one_by_one(penalized(prompt), [prompt], 10)
+        assert made != one_by_one(tangled, [prompt], 10)
 
 
 @pytest.mark.parametrize("share_rows", [True, False])

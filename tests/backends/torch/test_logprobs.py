@@ -24,7 +24,9 @@ def test_logprobs_equal_transformers(backend, oracle, settings):
         ids = oracle.encode(PROMPTS[int(made.problem_id)])[0].tolist()
         with torch.no_grad():
             logits = oracle.model(torch.tensor([[*ids, *made.token_ids]])).logits[0, len(ids) - 1 :]
-        expected = [row[t].item() for row, t in zip(logits.log_softmax(-1), made.token_ids, strict=False)]
+        expected = [
+            row[t].item() for row, t in zip(logits.log_softmax(-1), made.token_ids, strict=False)
+        ]
         assert list(made.logprobs) == pytest.approx(expected, abs=1e-3)
 
 

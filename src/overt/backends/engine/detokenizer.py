@@ -1,7 +1,7 @@
 """Incremental detokenizing: turns tokens into text when asked to, and cuts at a stop string."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import copy
 
 from overt.backends.engine.arrays import Ints
@@ -99,13 +99,17 @@ class Detokenizer:
     def _text(self) -> str:
         return "".join(self._settled) + self._unsettled
 
-    def _extend(self, tokens: Iterable[int]) -> None:
-        pieces = self._pieces
-        for token in tokens:
-            if self._joins and (piece := pieces[token]):
+    def _extend(self, tokens: Sequence[int]) -> None:
+        pieces = list(map(self._pieces.__getitem__, tokens))
+        if self._joins and tokens and all(pieces):
+            self._settled += pieces
+            self._anchor = (tokens[-1],)
+            return
+        for token, piece in zip(tokens, pieces, strict=True):
+            if self._joins and piece:
                 self._settled.append(piece)
                 self._anchor = (token,)
-            elif token not in pieces.skipped:
+            elif token not in self._pieces.skipped:
                 self._decode(token)
 
     def _decode(self, token: int) -> None:
