@@ -61,6 +61,7 @@ def test_a_reward_is_for_the_answer_and_not_the_reasoning(judge):
     ]
     completions, expected = zip(*rewards, strict=True)
     assert judge.reward(completions=completions, task_id=np.ones(9, int)) == list(expected)
+    assert "no answer" in judge.score([1], [f"<think>{RIGHT}"])[0].output
     prompts = ["Add 1.<think>\n", "Add 1."]
     assert judge.reward(prompts=prompts, completions=[RIGHT] * 2, task_id=[1, 1]) == [0.0, 1.0]
 

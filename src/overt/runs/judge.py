@@ -3,11 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, Self
 
 from overt.errors import InputError
 from overt.reasoning import opened_by, split_reasoning
-from overt.records import Problem, Verdict
+from overt.records import Outcome, Problem, Verdict
 from overt.runs.pipeline.plan import TaskChoice, task_choices
 from overt.runs.pipeline.resolve import resolve_tasks
 from overt.runs.pipeline.start import data_folders
@@ -17,6 +18,7 @@ from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declare
 log = logging.getLogger(__name__)
 
 _SETTINGS = [name for name in SCORING_NAMES if name not in declared([RunSettings])]
+_NO_ANSWER = Outcome("failed", "the reply has reasoning, but no answer")
 
 Sample = str | Sequence[Mapping[str, Any]]
 
@@ -80,11 +82,13 @@ class Judge:
             self._code(*pair, f"sample {n}")
             for n, pair in enumerate(zip(problems, samples, strict=True))
         ]
-        outcomes = self._scorer.run(map(self._task.program, problems, codes))
+        answered = [pair for pair in zip(problems, codes, strict=True) if pair[1] is not None]
+        outcomes = iter(self._scorer.run(starmap(self._task.program, answered)))
         verdicts, counts = [], Counter[str]()
-        for problem, code, outcome in zip(problems, codes, outcomes, strict=True):
+        for problem, code in zip(problems, codes, strict=True):
+            outcome = _NO_ANSWER if code is None else next(outcomes)
             key = (self._task.name, problem.id, counts[problem.id])
-            verdicts.append(Verdict(*key, **vars(outcome), code=code))
+            verdicts.append(Verdict(*key, **vars(outcome), code=code or ""))
             counts[problem.id] += 1
         return verdicts
 
@@ -114,7 +118,7 @@ class Judge:
             for index, prompt in zip(range(len(samples)), prompts, strict=False):
                 opened = opened_by(prompt) if isinstance(prompt, str) else None
                 if opened and isinstance(reply := samples[index], str):
-                    samples[index] = split_reasoning(reply, opened).answer
+                    samples[index] = opened.start + reply
         return [
             self._credit(verdict) for verdict in self.score(listed(task_id, "task_id"), samples)
         ]
@@ -141,11 +145,15 @@ class Judge:
             f"its ids look like {self._task.problems()[0].id}",
         )
 
-    def _code(self, problem: Problem, sample: Sample, place: str) -> str:
+    def _code(self, problem: Problem, sample: Sample, place: str) -> str | None:
+        """The code of the answer. None for a reply that holds only reasoning."""
         if isinstance(sample, str) and not self._chat:
             return self._task.code(problem, sample, "completion")
-        reply = sample if isinstance(sample, str) else _last_reply(sample, place)
-        return self._task.code(problem, split_reasoning(reply).answer, "reply")
+        reply, reasoned = (sample, False) if isinstance(sample, str) else _last_reply(sample, place)
+        parts = split_reasoning(reply)
+        if (reasoned or parts.reasoning is not None) and not parts.answer.strip():
+            return None
+        return self._task.code(problem, parts.answer, "reply")
 
     def _credit(self, verdict: Verdict) -> float:
         if verdict.status == "passed":
@@ -156,15 +164,16 @@ class Judge:
         return min(verdict.tests_passed or 0, verdict.tests_total - 1) / verdict.tests_total
 
 
-def _last_reply(conversation: Any, place: str) -> str:
-    """The text of the last assistant message. One that only reasons or calls a tool has none."""
+def _last_reply(conversation: Any, place: str) -> tuple[str, bool]:
+    """The text of the last assistant message, and whether that holds reasoning apart from it."""
     messages = [conversation] if isinstance(conversation, Mapping) else conversation
     if isinstance(messages, Sequence) and all(isinstance(m, Mapping) for m in messages):
-        replies = [m.get("content") or "" for m in messages if m.get("role") == "assistant"]
-        if replies and isinstance(parts := replies[-1], str):
-            return parts
-        if replies and isinstance(parts, list) and all(isinstance(p, Mapping) for p in parts):
-            return "".join(part["text"] for part in parts if part.get("type") == "text")
+        for reply in [m for m in messages if m.get("role") == "assistant"][-1:]:
+            content = reply.get("content") or ""
+            if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
+                content = "".join(part["text"] for part in content if part.get("type") == "text")
+            if isinstance(content, str):
+                return content, any(map(reply.get, ("reasoning_content", "reasoning", "thinking")))
     raise InputError(
         f"{place} is {conversation!r:.60}, which is neither text nor a conversation with a reply",
         'pass a string, or [{"role": "assistant", "content": "..."}]',

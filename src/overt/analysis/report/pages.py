@@ -5,14 +5,17 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
+from platformdirs import user_cache_path
 
 from overt.analysis import formatting
 from overt.analysis.comparison import Comparison, TaskComparison, shared_problems
@@ -167,11 +170,25 @@ def _render(template: str, **values: Any) -> str:
     return page.encode(errors="backslashreplace").decode()
 
 
+class _TemplateCache(jinja2.FileSystemBytecodeCache):
+    """Keeps the compiled templates if it can, since compiling them outlasts a small run."""
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(Exception):  # A damaged file fails in many ways, and is then written again.
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):
+            Path(self.directory).mkdir(parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 @cache
 def _environment() -> jinja2.Environment:
     """Every value is escaped, and the page may run only its own script."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(_PACKAGE),
+        bytecode_cache=_TemplateCache(str(user_cache_path("overt") / "templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -3,11 +3,15 @@
 import os
 import pickle
 import socket
+from array import array
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 MB = 2**20
 MEMORY_STATUS = 111
 """The exit status of a process that ran out of memory."""
+_USUAL_BYTES = 448
+_FILES_BYTES = 64
+"""Room for the ancillary data of four file descriptors."""
 
 Exceeded: TypeAlias = Literal["timeout", "memory", "output"]
 
@@ -115,21 +119,29 @@ def send(channel: socket.socket, message: object, fd: int | None = None) -> None
 
 def receive(channel: socket.socket) -> tuple[Any, int | None]:
     """The next message and its file descriptor. Raise `EOFError` if the other end closed."""
-    header, fds, _, _ = socket.recv_fds(channel, 4, 1)
-    size = int.from_bytes(header + _read(channel, 4 - len(header)), "big")
-    return pickle.loads(_read(channel, size)), fds[0] if fds else None
+    # The two ends take turns, so nothing follows the message.
+    frame, fds = _receive_with_files(channel, _USUAL_BYTES)
+    frame += _read(channel, 4 - len(frame))
+    frame += _read(channel, 4 + int.from_bytes(frame[:4], "big") - len(frame))
+    return pickle.loads(frame[4:]), fds[0] if fds else None
 
 
 def send_files(channel: socket.socket, fds: list[int]) -> None:
-    socket.send_fds(channel, [b"!"], fds)
+    channel.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", fds))])
 
 
 def receive_files(channel: socket.socket) -> list[int]:
     """Receive up to four file descriptors, or none if the other end closed."""
     try:
-        return socket.recv_fds(channel, 1, 4)[1]
+        return _receive_with_files(channel, 1)[1]
     except ConnectionError:
         return []
+
+
+def _receive_with_files(channel: socket.socket, size: int) -> tuple[bytes, list[int]]:
+    """As `socket.recv_fds`, with less of the work that each fork would pay for in page faults."""
+    data, attached, _, _ = channel.recvmsg(size, _FILES_BYTES)
+    return data, memoryview(attached[0][2]).cast("i").tolist() if attached else []
 
 
 def _read(channel: socket.socket, size: int) -> bytes:

@@ -4,12 +4,13 @@ There it sees no network, no other process, and every mount read-only. They are 
 server, as making them for each program would cost as much as running it.
 """
 # Importing pathlib would make every fork slower.
-# ruff: noqa: PTH112, PTH123
+# ruff: noqa: PTH110, PTH112, PTH120, PTH123, PTH204
 
 import errno
 import os
 import struct
 import sys
+from os.path import getmtime
 
 from overt.sandbox.inside.process.libc import call
 
@@ -78,9 +79,26 @@ def cover(folder: str) -> None:
         call("mount", b"tmpfs", os.fsencode(folder), b"tmpfs", _READ_ONLY, b"size=4k")
 
 
+def _cache_bytecode() -> None:
+    """Compile the server if it has changed, as it cannot store its bytecode on read-only mounts."""
+    root = os.path.dirname(os.path.dirname(__file__))
+    tag = sys.implementation.cache_tag
+    for folder, _, names in os.walk(root):
+        for stem in (name.removesuffix(".py") for name in names if name.endswith(".py")):
+            source, cached = f"{folder}/{stem}.py", f"{folder}/__pycache__/{stem}.{tag}.pyc"
+            is_stale = not os.path.exists(cached) or getmtime(cached) < getmtime(source)
+            if is_stale and os.access(folder, os.W_OK):
+                import py_compile
+                from contextlib import suppress
+
+                with suppress(OSError):
+                    py_compile.compile(source)
+
+
 def main(arguments: list[str]) -> None:
     """The arguments are `landlock` or `partial`, and then the server's command."""
     mode, *command = arguments
+    _cache_bytecode()
     try:
         _enter()
         call("mount", None, b"/", None, _RECURSIVE | _PRIVATE, None)
