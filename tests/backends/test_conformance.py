@@ -289,6 +289,16 @@ def test_streamed_pieces_add_up_to_the_text(model, plain):
     assert "".join(pieces) == made.text == plain["text"].split(stop)[0]
 
 
+def test_a_servers_streamed_answer_is_the_plain_one(model, plain):
+    spec, _ = parts_of(model)
+    if spec.load.base_url is None:
+        pytest.skip("only a server streams its answer")
+    server = {"backend": spec.load.backend, "base_url": spec.load.base_url, "stream": True}
+    with Model.from_pretrained(spec.name, served_model_name=MODEL, **server) as streaming:
+        made = streaming.generate([plain["prompt"], CHAT], max_new_tokens=6)
+    assert made == model.generate([plain["prompt"], CHAT], max_new_tokens=6)
+
+
 def test_threads_get_their_own_texts(model, expected):
     with ThreadPoolExecutor(4) as pool:
         made = pool.map(lambda run: model.generate(run["prompt"])[0], expected["plain"])

@@ -77,7 +77,24 @@ def ollama_server(modelfile, name, folder):
         yield url
 
 
-def _once_up(url, route, process, log):
+@contextmanager
+def vllm_server(python, model, folder, *flags):
+    """Yields the address of a real vLLM on the CPU, which `python` has installed."""
+    port, log = free_port(), Path(folder, "vllm.log")
+    command = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", model, *flags]
+    command += ["--dtype", "float32", "--max-model-len", 1024, "--enforce-eager"]
+    env = {
+        **dict.fromkeys(("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE"), "1"),
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_CPU_KVCACHE_SPACE": "1",
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    }
+    with running([*command, "--host", "127.0.0.1", "--port", port], log, **env) as process:
+        yield _once_up(f"http://127.0.0.1:{port}", "/health", process, log, seconds=900)
+
+
+def _once_up(url, route, process, log, seconds=180):
     def answers():
         assert process.poll() is None, log.read_text()
         try:
@@ -86,5 +103,5 @@ def _once_up(url, route, process, log):
             return False
 
     with httpx2.Client(trust_env=False) as client:
-        wait_until(answers, url)
+        wait_until(lambda: answers() or time.sleep(0.1), url, seconds)
     return url

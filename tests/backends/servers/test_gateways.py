@@ -142,3 +142,15 @@ def test_a_local_model_refuses_the_settings_of_a_request(setting):
     with pytest.raises(ConfigError, match="torch backend cannot honour") as raised:
         connect(None, **setting)
     assert TOKEN not in str(raised.value)
+
+
+def test_a_proxy_carries_requests_to_any_host_but_this_one(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url.replace("//", "//me:pw@"))
+    monkeypatch.setenv("no_proxy", "")
+    for url in (server.url, "http://127.0.0.2:9/v1"):
+        with connect(url, backend="openai", max_retries=0) as opened:
+            outcome(opened, job())
+    assert [(seen.route, seen.headers.get("Proxy-Authorization")) for seen in server.seen] == [
+        ("/v1/completions", None),
+        ("http://127.0.0.2:9/v1/completions", "Basic bWU6cHc="),
+    ]

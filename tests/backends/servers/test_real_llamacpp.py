@@ -3,8 +3,10 @@
 import pytest
 
 from overt.backends.servers.connection import Connection
-from overt.errors import ServerError
-from overt.models.model import Model
+from overt.errors import ConfigError, ServerError
+from overt.models.model import Model, parts_of
+from overt.records import Message
+from overt.settings.groups import DecodeSettings
 from tests.support.processes import llama_server, program
 
 pytestmark = pytest.mark.slow
@@ -89,6 +91,31 @@ def test_the_server_is_recognised_and_its_own_values_are_traced_to_it(model):
     told = {name: e.value for name, e in model.explain().items() if e.source == "server"}
     wanted = {"backend": "llamacpp", "context_size": 256, "served_model_name": "smol.gguf"}
     assert told.items() >= {**wanted, "precision": None}.items()
+
+
+def test_a_last_assistant_message_is_continued(model, transformers_text):
+    start = "```python\ndef"
+    head = parts_of(model)[1].render(
+        (Message(**CHAT[0]),), model.generation_config, DecodeSettings()
+    )
+    [made] = model.generate([*CHAT, {"role": "assistant", "content": start}])
+    assert made.text == transformers_text(head.text + start)
+
+
+def test_a_stream_gives_the_same_text_and_the_raw_logprobs(model, url):
+    settings = {"max_new_tokens": 6, "logprobs": True}
+    [plain] = model.generate(PROMPTS[0], **settings)
+    with Model.from_pretrained("smol", base_url=url, stream=True) as other:
+        [streamed] = other.generate(PROMPTS[0], temperature=0.3, top_k=1, **settings)
+    assert (streamed.text, streamed.token_ids) == (plain.text, plain.token_ids)
+    assert streamed.logprobs == pytest.approx(plain.logprobs, abs=1e-2)
+    assert len(plain.logprobs) == 6
+    assert min(plain.logprobs) < -0.1
+
+
+def test_a_key_that_the_servers_template_never_reads_is_refused(model):
+    with pytest.raises(ConfigError, match="never reads enable_thinking"):
+        model.generate(CHAT, chat=True, chat_template_kwargs={"enable_thinking": False})
 
 
 def test_a_wrong_key_fails_at_once(url, monkeypatch):

@@ -115,9 +115,12 @@ class ServerBackend:
         shared = cache(partial(self._shared_call, job))
         shared(job.decoding.chat)
         switch = self._sampling_switch() if job.config.do_sample else {}
-        complete, sameness = partial(self._complete, job, shared, switch), Sameness()
+        render = lru_cache(4096)(partial(self.render, config=job.config, decoding=job.decoding))
+        complete, sameness = partial(self._complete, job, shared, render, switch), Sameness()
         for done in dispatch(job.requests, complete, self._settings.max_requests):
             sameness.add(done)
+            if job.on_reasoning and done.reasoning:
+                job.on_reasoning(done.id, done.reasoning)
             if job.on_text and done.text:
                 job.on_text(done.id, done.text)
             yield done
@@ -191,13 +194,14 @@ class ServerBackend:
         self,
         job: Job,
         shared: Callable[[bool], tuple[Call, Refusals]],
+        render: Callable[[Prompt], Rendered],
         switch: Json,
         request: Request,
         sample: int,
         ended: threading.Event,
     ) -> Completion:
         config, sample_id = job.config, SampleId(request.task, request.problem_id, sample)
-        rendered = self.render(request.prompt, config, job.decoding)
+        rendered = render(request.prompt)
         budget = config.max_new_tokens if rendered.room is None else rendered.room
         if budget is None or budget < 1:
             return Completion(*sample_id, "", "context", rendered.tokens, 0)

@@ -7,14 +7,21 @@ import re
 import threading
 import time
 from email.utils import parsedate_to_datetime
+from http.client import HTTPException, HTTPMessage, responses
 from typing import Any
 
-import httpx2
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 from tenacity.wait import wait_random_exponential
 
 from overt.backends.servers.dialect import Dialect, Json
-from overt.backends.servers.wire import Received, Wire, events_in, parsed, secrets_pattern
+from overt.backends.servers.wire import (
+    Received,
+    Unreachable,
+    Wire,
+    events_in,
+    parsed,
+    secrets_pattern,
+)
 from overt.errors import InputError, ServerError
 from overt.settings.layers import HIDDEN
 from overt.settings.loading import LoadSettings
@@ -77,7 +84,21 @@ class Connection:
         self, route: str, body: Json | None = None, give_up: threading.Event | None = None
     ) -> Json:
         """The answer to a GET, or to a POST of `body`. Setting `give_up` ends the retries."""
-        ended = give_up or threading.Event()
+        try:
+            return self._send_once(self._root + route, body)
+        except RequestFailed as failure:
+            return self._retry(failure, self._root + route, body, give_up or threading.Event())
+
+    def _retry(
+        self, first: RequestFailed, url: str, body: Json | None, ended: threading.Event
+    ) -> Json:
+        """Go on after a failed first attempt, which is made without the cost of `Retrying`."""
+        failures = [first]
+
+        def attempt() -> Json:
+            if failures:
+                raise failures.pop()
+            return self._send_once(url, body)
 
         def sleep(seconds: float) -> None:
             if ended.wait(seconds):
@@ -91,7 +112,7 @@ class Connection:
             before_sleep=self._announce_retry,
             reraise=True,
         )
-        return retrying(self._send_once, self._root + route, body)
+        return retrying(attempt)
 
     def ask(self, route: str, body: Json | None = None) -> Json | None:
         """As `send`, but None if the server lacks the route."""
@@ -103,9 +124,9 @@ class Connection:
             raise
 
     def glance(self, route: str) -> Json:
-        """The answer to one GET of a route that few servers have, or {} after any failure."""
+        """The answer to one GET of a route beside `/v1`, or {} after any failure."""
         try:
-            return self._send_once(self._root + route, None)
+            return self._send_once(self._root.removesuffix("/v1") + route, None)
         except RequestFailed:
             return {}
 
@@ -121,7 +142,7 @@ class Connection:
         try:
             with self._slots:
                 received = self._wire.exchange(url, body)
-        except (httpx2.RequestError, httpx2.InvalidURL) as error:
+        except (OSError, HTTPException) as error:
             raise self._no_answer(url, error) from None
         if not 200 <= received.status < 300:
             raise self._refusal(url, received)
@@ -133,7 +154,7 @@ class Connection:
         return parts[0] if whole is not None else self._dialect.join(parts)
 
     def _no_answer(self, url: str, error: Exception) -> RequestFailed:
-        if isinstance(error, httpx2.ReadTimeout):
+        if isinstance(error, TimeoutError):
             # The server may still be at work on it, so the same request would only add load.
             return RequestFailed(
                 f"{url} gave no whole answer in {self._settings.request_timeout:g} seconds",
@@ -147,8 +168,8 @@ class Connection:
             if untrusted
             else "check that the server is running, and that --base_url is its address",
         )
-        failure.retryable = isinstance(error, httpx2.TransportError) and not untrusted
-        failure.fatal = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+        failure.retryable = not untrusted
+        failure.fatal = isinstance(error, Unreachable)
         return failure
 
     def _unusable(self, url: str, received: Received, part: object) -> RequestFailed:
@@ -221,7 +242,7 @@ class Connection:
         metadata = _error_in(received.text).get("metadata")
         if isinstance(metadata, dict) and isinstance(metadata.get("raw"), str):
             told += f": {metadata['raw']}"
-        return self.quoted(told) or httpx2.codes.get_reason_phrase(received.status)
+        return self.quoted(told) or responses.get(received.status, "")
 
     def _announce_retry(self, state: RetryCallState) -> None:
         """Warn of a retry, once per pause, as the requests in flight tend to fail together."""
@@ -255,7 +276,7 @@ def _pause(state: RetryCallState) -> float:
     return _BACKOFF(state) if asked is None else asked
 
 
-def _retry_after(headers: httpx2.Headers) -> float | None:
+def _retry_after(headers: HTTPMessage) -> float | None:
     """The seconds to wait, from a header that holds milliseconds, seconds or a date."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if (value := headers.get(name, "")).replace(".", "", 1).isdecimal():

@@ -85,7 +85,7 @@ class OpenAI(Dialect):
 
     def sampling_switch(self, glance: Callable[[str], Json]) -> Json:
         # Only `transformers serve` has this route. It samples only if the model's file says so.
-        paths = glance("/../openapi.json").get("paths")
+        paths = glance("/openapi.json").get("paths")
         if isinstance(paths, dict) and "/load_model" in paths:
             return {"generation_config": '{"do_sample": true}'}
         return {}

@@ -4,11 +4,13 @@ import json
 import os
 import queue
 import re
+import socket
 import ssl
 import time
-from contextlib import closing
+from base64 import b64encode
+from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection, IncompleteRead
 from typing import Any, NamedTuple
-from urllib.parse import unquote, unquote_plus, urlsplit
+from urllib.parse import SplitResult, quote, unquote, unquote_plus, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
@@ -21,6 +23,7 @@ from overt.settings.loading import LoadSettings
 _CONNECT_TIMEOUT = 10.0
 _LARGEST_ANSWER = 2**28
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_KEPT_IN_A_TARGET = "%/:=&?~+!$,;'@()*[]"
 _EVENT_END = re.compile(r"\n\n+")
 
 
@@ -28,67 +31,109 @@ class Received(NamedTuple):
     """A whole HTTP response."""
 
     status: int
-    headers: httpx2.Headers
+    headers: HTTPMessage
     text: str
+
+
+class Unreachable(OSError):
+    """No connection to the server could be made."""
 
 
 class Wire:
     """Exchanges requests with the server at `base_url`. Safe to use from several threads.
 
-    It uses httpx's transport, since its client logs each address with the query. Each request in
-    flight has a transport to itself, because a shared one scans all its connections every time.
+    It uses `http.client`, because httpx takes several times as long for each request, and logs
+    each address with its query.
     """
 
     def __init__(self, settings: LoadSettings, key_headers: dict[str, str]) -> None:
-        address = urlsplit(settings.base_url or "")
+        self._address = address = urlsplit(settings.base_url or "")
         self._query = f"?{address.query}" if address.query else ""
         self._seconds = settings.request_timeout
-        self._headers = httpx2.Headers({"User-Agent": "overt", "Content-Type": "application/json"})
-        self._headers.update(key_headers)
-        self._headers.update({name: v.strip() for name, v in settings.extra_headers.items()})
-        self._proxy = _proxy_for(address.scheme, address.hostname or "", address.netloc)
-        secure = address.scheme == "https"
-        self._trusted = _certificates() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._idle: queue.SimpleQueue[httpx2.HTTPTransport] = queue.SimpleQueue()
-        self._all: list[httpx2.HTTPTransport] = []
+        self._proxy = _proxy_for(address)
+        self._trusted = _certificates() if address.scheme == "https" else None
+        headers = {"User-Agent": "overt", "Content-Type": "application/json", **key_headers}
+        # A proxy gets a plain request with its whole address, and a secure one through a tunnel.
+        self._forwarded = self._proxy is not None and self._trusted is None
+        if self._proxy and self._forwarded:
+            headers |= _proxy_headers(self._proxy)
+        by_name = {
+            name.lower(): (name, v.strip())
+            for name, v in (headers | settings.extra_headers).items()
+        }
+        self._headers = dict(by_name.values())
+        self._idle: queue.SimpleQueue[HTTPConnection] = queue.SimpleQueue()
 
     def exchange(self, url: str, body: dict[str, Any] | None) -> Received:
-        """GET `url`, or POST `body` to it. The timeout counts the whole answer."""
-        deadline = time.monotonic() + self._seconds
-        timeouts = {"connect": _CONNECT_TIMEOUT, "read": self._seconds, "write": self._seconds}
-        request = httpx2.Request(
-            "GET" if body is None else "POST",
-            url + self._query,
-            headers=self._headers,
-            content=None if body is None else json.dumps(body).encode(),
-            extensions={"timeout": timeouts},
-        )
-        transport, content = self._borrow(), bytearray()
+        """GET `url`, or POST `body` to it. The timeout counts the whole answer.
+
+        Raises `Unreachable`, `TimeoutError`, another `OSError`, or an `HTTPException`.
+        """
+        target = (url if self._forwarded else urlsplit(url).path) + self._query
+        payload = None if body is None else json.dumps(body).encode()
+        connection = self._connected()
+        deadline, peer, content = time.monotonic() + self._seconds, connection.sock, bytearray()
         try:
-            with closing(transport.handle_request(request)) as response:
-                timeouts["read"] = max(deadline - time.monotonic(), 0.001)
-                for chunk in response.iter_bytes():
+            peer.settimeout(self._seconds)
+            method = "GET" if body is None else "POST"
+            connection.request(method, quote(target, _KEPT_IN_A_TARGET), payload, self._headers)
+            with connection.getresponse() as response:
+                while response.length != 0:
+                    if (left := deadline - time.monotonic()) <= 0:
+                        raise TimeoutError
+                    peer.settimeout(left)
+                    if not (chunk := response.read1(2**16)):
+                        break
                     content += chunk
-                    if time.monotonic() > deadline:
-                        raise httpx2.ReadTimeout("")
                     if len(content) > _LARGEST_ANSWER:
-                        raise httpx2.DecodingError(f"its answer exceeds {_LARGEST_ANSWER} bytes")
-        finally:
-            self._idle.put(transport)
-        text = content.decode("utf-8-sig", errors="replace")
-        return Received(response.status_code, response.headers, text)
+                        raise HTTPException(f"its answer exceeds {_LARGEST_ANSWER} bytes")
+                if response.length:
+                    raise IncompleteRead(bytes(content), response.length)
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.put(connection)
+        text = content.decode(errors="replace").removeprefix("\ufeff")
+        return Received(response.status, response.headers, text)
 
     def close(self) -> None:
-        for transport in self._all:
-            transport.close()
+        while connection := self._next_idle():
+            connection.close()
 
-    def _borrow(self) -> httpx2.HTTPTransport:
+    def _next_idle(self) -> HTTPConnection | None:
         try:
             return self._idle.get_nowait()
         except queue.Empty:
-            transport = httpx2.HTTPTransport(verify=self._trusted, proxy=self._proxy)
-            self._all.append(transport)
-            return transport
+            return None
+
+    def _connected(self) -> HTTPConnection:
+        while connection := self._next_idle():
+            if connection.sock and _is_open(connection.sock):
+                return connection
+            connection.close()
+        host = (self._proxy or self._address).netloc.rpartition("@")[2]
+        if self._trusted:
+            connection = HTTPSConnection(host, timeout=_CONNECT_TIMEOUT, context=self._trusted)
+            if self._proxy:
+                connection.set_tunnel(self._address.netloc, headers=_proxy_headers(self._proxy))
+        else:
+            connection = HTTPConnection(host, timeout=_CONNECT_TIMEOUT)
+        try:
+            connection.connect()
+        except (OSError, UnicodeError) as error:
+            connection.close()
+            raise Unreachable(str(error)) from None
+        return connection
+
+
+def _is_open(peer: socket.socket) -> bool:
+    """Whether an idle connection can be used again. One that the server has closed is readable."""
+    peer.setblocking(False)
+    try:
+        peer.recv(1)
+    except OSError as error:
+        return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
+    return False
 
 
 def _certificates() -> ssl.SSLContext:
@@ -101,13 +146,25 @@ def _certificates() -> ssl.SSLContext:
         ) from None
 
 
-def _proxy_for(scheme: str, host: str, netloc: str) -> str | None:
+def _proxy_for(address: SplitResult) -> SplitResult | None:
     # A proxy would reach its own loopback, not ours.
-    if host in _LOOPBACK or proxy_bypass(netloc):
+    if address.hostname in _LOOPBACK or proxy_bypass(address.netloc):
         return None
     proxies = getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+    if not (named := proxies.get(address.scheme) or proxies.get("all")):
+        return None
+    proxy = urlsplit(named if "://" in named else f"http://{named}")
+    if proxy.scheme != "http":
+        raise InputError(
+            f"the environment names a {proxy.scheme} proxy, but only an http:// one can be used",
+            f"set {address.scheme}_proxy to such a proxy, or add {address.hostname} to no_proxy",
+        )
+    return proxy if proxy.port else proxy._replace(netloc=f"{proxy.netloc}:80")
+
+
+def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
+    login = unquote(proxy.netloc.rpartition("@")[0]).encode()
+    return {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"} if login else {}
 
 
 def secrets_pattern(settings: LoadSettings, key: str | None) -> re.Pattern[str]:
