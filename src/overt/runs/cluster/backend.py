@@ -15,9 +15,10 @@ from overt.records import Completion, Prompt, Request
 from overt.runs.cluster import worker
 from overt.runs.cluster.connection import Cluster
 from overt.runs.cluster.worker import Finished, Weights
+from overt.settings.batching import BATCH_INVARIANT, GPU_FACTS, not_invariant
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
-from overt.settings.layers import show
+from overt.settings.layers import Entry, show
 
 _ROWS_IN_A_SHARE = 128
 """Samples sent to a worker at once: enough to fill a batch, and few to redo if it is lost."""
@@ -50,7 +51,7 @@ class ClusterBackend:
         # The entry keeps the driver's source, so that a repeat does not pin the workers' devices.
         asked = self._weights.load.explain()["device"]
         entry = replace(asked, value=device, note="on the workers")
-        return Description({**first.entries, "device": entry}, libraries)
+        return Description({**first.entries, **_hardware(told), "device": entry}, libraries)
 
     def render(
         self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
@@ -117,13 +118,30 @@ def shares(
 
 def _check_alike(told: Sequence[Description]) -> None:
     """Refuse workers that differ in what can change a text, as one record describes them all."""
-    for name in told[0].entries.keys() - {"device", "decoding_path"}:
+    for name in told[0].entries.keys() - {"device", "decoding_path", BATCH_INVARIANT, *GPU_FACTS}:
         values = {show(each.entries[name].value) for each in told if name in each.entries}
         if len(values) > 1:
             raise MachineError(
                 f"the workers do not agree on {name}: {_joined(values)}",
                 "give all workers the same libraries and the same model files",
             )
+
+
+def _hardware(told: Sequence[Description]) -> dict[str, Entry]:
+    """The workers' cards and kernels, and whether a text is the same on whichever one it runs."""
+    facts, mixed = {}, False
+    for name in GPU_FACTS:
+        values = {
+            str(each.entries[name].value) if name in each.entries else "none" for each in told
+        }
+        if len(values) > 1:
+            facts[name], mixed = Entry(_joined(values), note="the workers differ"), True
+    found = [each.entries[BATCH_INVARIANT] for each in told if BATCH_INVARIANT in each.entries]
+    if varying := next((fact for fact in found if not fact.value), None):
+        facts[BATCH_INVARIANT] = varying
+    elif mixed and told[0].entries["precision"].value != "float32":
+        facts[BATCH_INVARIANT] = not_invariant("the workers have different cards or kernels")
+    return facts
 
 
 def _joined(values: Iterable[str]) -> str:
