@@ -70,8 +70,9 @@ class Sampler:
 
     def _attempt(self, scores: Scores, count: int, rows: Ints, draws: Floats) -> Ints:
         """Draw among `count` candidates. `rows` ascend, and may leave out some of `scores`."""
-        distinct, first, group = np.unique(rows, return_index=True, return_inverse=True)
-        column = np.arange(len(rows)) - first[group]
+        column = np.arange(len(rows)) - rows.searchsorted(rows)
+        first = column == 0
+        distinct, group = rows[first], first.cumsum() - 1
         grid = np.zeros((len(distinct), column.max() + 1))
         grid[group, column] = draws
         size, found = max(self._arrays.maths(scores).most_cells // count, 1), []

@@ -224,8 +224,9 @@ class Scheduler:
             return np.zeros_like(rows)
         chance = len(rows) / (len(rows) + self.limits.step_cost)
         drafts = self._speculation.propose(rows, min(spare, self._free), chance)
-        self._fit()
-        self._table.extend(rows, drafts)
+        if drafts.any():
+            self._fit()
+            self._table.extend(rows, drafts)
         return drafts
 
     def _forget_ended(self) -> None:

@@ -83,6 +83,9 @@ class SlotTable:
 
     def take_changes(self) -> tuple[Ints, Ints]:
         """A step's `forks` and `shared`, which bring a runner's table up to date."""
+        if not self._origins:
+            self._sent = self.filled.copy()
+            return np.zeros((2, 0), np.int64), np.zeros((3, 0), np.int64)
         taken = [(row, *origin) for row, origin in self._origins.items()]
         rows, origins, lengths = np.array(taken, np.int64).reshape(-1, 3).T
         sent = self._sent[rows]
