@@ -109,12 +109,12 @@ def no_memory(error: BaseException) -> MachineError:
 
 def _is_download_failure(error: BaseException | None) -> bool:
     """Whether a download failed. transformers raises the same `OSError` for a missing file."""
-    from httpx2 import TransportError
     from huggingface_hub.errors import LocalEntryNotFoundError
+    from huggingface_hub.utils import httpx
 
     while error is not None:
         status = getattr(getattr(error, "response", None), "status_code", 0)
-        if isinstance(error, TransportError | LocalEntryNotFoundError | ConnectionError):
+        if isinstance(error, httpx.TransportError | LocalEntryNotFoundError | ConnectionError):
             return True
         if status == 429 or status >= 500 or getattr(error, "errno", None) == errno.ENOSPC:
             return True
