@@ -28,8 +28,9 @@ for name in ("overt", "overt.sandbox"):
     sys.modules[name] = type(sys)(name)
     sys.modules[name].__path__ = [sys.argv[1] + "/" + name.replace(".", "/")]
 """
-# Any Python can run its first lines. Importing the server shows that its needs are met.
-_PROBE = f"""
+# Any Python can run its first lines, while a shell stops at `()` before it runs anything.
+# Importing the server shows that its needs are met.
+_PROBE = f"""()
 import sys
 if sys.version_info < {_OLDEST}:
     sys.exit("it is Python %s, which is too old" % sys.version.split()[0])
