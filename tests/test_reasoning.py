@@ -93,7 +93,7 @@ def test_reasoning_that_opens_again():
 
 def test_the_prompt_may_open_the_reasoning():
     cut_off = Completion("t", "p", 0, DRAFT, "length")
-    apart = set_apart(cut_off, "<｜Assistant｜><think>\n")
+    apart = set_apart(cut_off, "assistant:<think>\n")
     assert (apart.text, apart.reasoning) == ("", DRAFT)
     assert ran_out_reasoning(apart)
     assert not ran_out_reasoning(cut_off)
