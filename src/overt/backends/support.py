@@ -173,8 +173,7 @@ def _marked(name: str, entry: Entry, rule: SupportRule, *, neutral: bool) -> Ent
         return replace(entry, active=False, note=rule.note)
     if rule.kind == "server":
         # The server has the same model, and so knows the model's own end tokens.
-        its_own = name == "eos_token_id" and entry.source == "model"
-        if neutral or its_own or entry.source == "default":
+        if neutral or (name == "eos_token_id" and entry.source == "model"):
             given = [Unused(entry.value, entry.source, entry.origin)] * (entry.source != "default")
             return Entry(None, "server", note=rule.note, unused=(*given, *entry.unused))
         return replace(entry, support="unsupported", note=rule.note)

@@ -10,7 +10,7 @@ from overt.settings.resolution import Resolution
 
 _PUBLIC_QUERY_KEYS = ("api-version", "api_version")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "content-encoding")
+_FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "accept-encoding")
 
 
 def hide_query(address: Any) -> Any:
