@@ -22,7 +22,7 @@ URL = "http://127.0.0.1:8080"
     ],
 )
 def test_a_secret_in_a_setting_is_refused_without_repeating_it(values):
-    with pytest.raises(ConfigError, match="base_url|api_key_env|extra_headers") as raised:
+    with pytest.raises(ConfigError, match=r"base_url|api_key_env|extra_headers") as raised:
         LoadSettings(**values)
     assert "hunter2" not in str(raised.value)
 
