@@ -162,13 +162,22 @@ def _in_own_scope(root: ast.AST) -> Iterable[ast.AST]:
 def parse(source: str) -> list[Statement] | None:
     """The statements of `source`, or None if it is not Python."""
     source = source.replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        nodes = ast.parse(source, _FILENAME).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    tree = syntax_tree(source)
+    if isinstance(tree, SyntaxError):
         return None
     encoded = source.encode()
     starts = [0, *accumulate(len(line) + 1 for line in encoded.split(b"\n"))]
-    return [Statement(node, _text_of(node, encoded, starts)) for node in nodes]
+    return [Statement(node, _text_of(node, encoded, starts)) for node in tree.body]
+
+
+def syntax_tree(source: str) -> ast.Module | SyntaxError:
+    """The tree of `source`, or the error that says why it has none."""
+    try:
+        return ast.parse(source, _FILENAME)
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error))
 
 
 def _text_of(node: ast.stmt, source: bytes, line_starts: list[int]) -> str:
