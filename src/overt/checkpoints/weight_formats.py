@@ -8,7 +8,7 @@ from typing import Any
 
 from overt.errors import InputError
 
-_THEN = "then pass --base_url with its address, and --generation_config none"
+_THEN = "then pass --base_url, its name on the server as --model, and --generation_config none"
 _GGUF = (
     "GGUF",
     f"serve it with llama.cpp (llama-server -m FILE, or -hf REPOSITORY) or Ollama; {_THEN}",
