@@ -163,7 +163,8 @@ def _adapters_end_token(files: ModelFiles, own: list[Layer]) -> list[Layer]:
     named = (
         la.values["eos_token_id"] for la in own[::-1] if la.used and "eos_token_id" in la.values
     )
-    ids, [added] = next(named, []), found.values["eos_token_id"]
+    ids: object = next(named, [])
+    [added] = found.values["eos_token_id"]
     if not isinstance(ids, list) or added in ids:
         return []
     origin = f"the adapter's {found.origin}"

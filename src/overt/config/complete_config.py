@@ -7,7 +7,7 @@ import transformers
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
 
 
-class CompleteConfig(transformers.GenerationConfig):  # type: ignore[no-untyped-call]
+class CompleteConfig(transformers.GenerationConfig):
     """`generate` fills each None from the model's config, but for many settings only None is off.
 
     This class takes nothing from there but the special token ids that it does not name itself.

@@ -30,7 +30,8 @@ def generating(model: Any) -> Iterator[None]:
     tables = [*map(vars, [*modules, *configs]), *(module._buffers for module in modules)]
     saved = [(table, dict(table)) for table in tables]
     try:
-        for attributes in map(vars, modules):
+        for module in modules:
+            attributes: dict[str, Any] = module.__dict__
             # `eval()` would do more: some adapters merge their weights in it.
             attributes["training"] = False
             if "generation_config" in attributes:
@@ -71,5 +72,5 @@ def _checksums(weight: torch.Tensor) -> list[int]:
     # Each place has its own odd factor, so changing or moving any one value changes the sum.
     places = torch.arange(min(len(words), _CHUNK), device=words.device)
     factors = places * places * 0x9E3779B97F4A7C2 + 1
-    sums = [(chunk * factors[: len(chunk)]).sum() for chunk in words.split(_CHUNK)]
+    sums = [(chunk * factors[: len(chunk)]).sum() for chunk in torch.split(words, _CHUNK)]
     return torch.stack(sums).tolist()
