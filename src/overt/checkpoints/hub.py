@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import httpx2
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
 from huggingface_hub.file_download import REGEX_COMMIT_HASH, repo_folder_name
+from huggingface_hub.utils import httpx  # httpx or httpx2, whichever this version uses
 
 from overt.errors import InputError, MachineError, OvertError
 from overt.files import read_json, write_atomic
@@ -159,7 +159,7 @@ def hub_errors(
         raise InputError(f"{repo_id} needs a token, and none is stored", _LOG_IN) from None
     except errors.HfHubHTTPError as error:
         raise _refusal(error, repo_id, revision, writing) from error
-    except (httpx2.HTTPError, OSError, json.JSONDecodeError) as error:
+    except (httpx.HTTPError, OSError, json.JSONDecodeError) as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
         raise MachineError(
             f"the Hub could not be used for {repo_id} ({cause})",
