@@ -74,6 +74,7 @@ def test_a_draft_in_unfinished_reasoning_is_no_answer(run, talk):
     assert statuses(run("--max_new_tokens", 2)[0]) == ["failed"]
 
 
+@pytest.mark.slow
 def test_marks_that_are_special_tokens(run, talk, overt_cli):
     model = talk(["[THINK]", WRONG_DRAFT, "[/THINK]", RIGHT], special=["[THINK]", "[/THINK]"])
     assert statuses(run("--stop_strings", "```")[0]) == ["passed"]
@@ -82,6 +83,14 @@ def test_marks_that_are_special_tokens(run, talk, overt_cli):
     row = json.loads(overt_cli("generate", "Hi", "--model", model, "--chat", "--json").out)
     assert (row["reasoning"], row["reasoning_tokens"]) == (WRONG_DRAFT.strip(), 1)
     assert overt_cli("generate", "Hi", "--model", model).out == f"{WRONG_DRAFT}{RIGHT}\n"
+
+
+def test_a_terminal_shows_the_reasoning_as_it_comes(talk, overt_cli, monkeypatch):
+    model = talk(["hm ", "</think>", RIGHT], OPENS)
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    printed = overt_cli("generate", "Hi", "--model", model, "--chat")
+    assert printed.out == f"{RIGHT}\n"
+    assert printed.err.endswith("Reasoning:\nhm \n\n")
 
 
 def test_the_thinking_budget_makes_the_model_answer(run, talk):
@@ -96,6 +105,7 @@ def test_the_thinking_budget_makes_the_model_answer(run, talk):
     assert (reply.text, reply.reasoning, "".join(pieces)) == (RIGHT, "", RIGHT)
 
 
+@pytest.mark.slow
 def test_a_reply_ends_with_its_turn(run, talk):
     talk([RIGHT, "<|im_end|>", WRONG_DRAFT], special=["<|im_end|>"], eos_token="<|im_end|>")
     stored, _ = run()
@@ -137,6 +147,7 @@ def test_a_run_keeps_its_date(run, talk, zone, released):
     assert len(list(resumed.completions())) == 2
 
 
+@pytest.mark.slow
 def test_a_date_can_be_given(run, talk):
     talk([RIGHT], DATED)
     stored, _ = run("--generation_only", "--template_date", "2025-03-04")
@@ -144,6 +155,7 @@ def test_a_date_can_be_given(run, talk):
     assert "not a date" in run("--template_date", "4 March", output="other", code=2)[1]
 
 
+@pytest.mark.slow
 def test_a_date_that_is_not_read_is_no_difference(run, talk, zone):
     talk([RIGHT])
     zone("AAA12")
@@ -166,6 +178,7 @@ def test_a_conversation_is_continued(talk):
 @pytest.mark.parametrize(
     ("start", "end"), [("analysis", "assistantfinal"), ("<|channel>thought\n", "<channel|>")]
 )
+@pytest.mark.slow
 def test_imported_channels(overt_cli, cases, tmp_path, start, end):
     replies = [start + WRONG_DRAFT + end + RIGHT, start + RIGHT_DRAFT + "and yet"]
     samples, output = tmp_path / "samples.jsonl", tmp_path / "run"

@@ -4,11 +4,10 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
-from functools import partial
 
 from overt.cli import options
 from overt.errors import InputError
-from overt.models.model import MODEL_GROUPS, Model
+from overt.models.model import MODEL_GROUPS, Model, stream_reasoning
 from overt.reasoning import ran_out_reasoning
 from overt.records import Completion
 from overt.settings.groups import RunSettings
@@ -36,10 +35,13 @@ def run(args: argparse.Namespace) -> None:
     with Model.from_pretrained(args.model, generation_config=choice, **settings) as model:
         count = n_samples or model.generation_config.num_return_sequences
         streamed = sys.stdout.isatty() and count == 1 and not args.json
-        on_text = partial(print, end="", flush=True) if streamed else None
+        screen = _Screen()
+        if streamed:
+            stream_reasoning(model, screen.reasoning)
+        on_text = screen.answer if streamed else None
         completions = model.generate(prompt, n_samples=n_samples, on_text=on_text)
     if streamed:
-        print()
+        screen.finish(completions[0])
     elif args.json:
         for completion in completions:
             names = _JSON_FIELDS + (
@@ -60,6 +62,34 @@ def run(args: argparse.Namespace) -> None:
         print("The text was cut off at the token limit.", file=sys.stderr)
 
 
+class _Screen:
+    """Shows one reply as it comes: the reasoning on standard error, the answer on the output."""
+
+    def __init__(self) -> None:
+        self._reasoned = self._answered = False
+
+    def reasoning(self, piece: str) -> None:
+        heading = "" if self._reasoned else "Reasoning:\n"
+        print(heading + piece, end="", file=sys.stderr, flush=True)
+        self._reasoned = True
+
+    def answer(self, piece: str) -> None:
+        if self._reasoned and not self._answered:
+            print("\n", file=sys.stderr, flush=True)
+        print(piece, end="", flush=True)
+        self._answered = True
+
+    def finish(self, completion: Completion) -> None:
+        print(flush=True)
+        if not self._reasoned:  # Some backends give the reasoning only at the end.
+            _print_reasoning(completion)
+
+
+def _print_reasoning(completion: Completion) -> None:
+    if completion.reasoning:
+        print(f"Reasoning:\n{completion.reasoning}\n", file=sys.stderr, flush=True)
+
+
 def _stdin() -> str:
     if sys.stdin.isatty():
         print("Type the prompt, then Ctrl-D.", file=sys.stderr)
@@ -77,6 +107,5 @@ def _print_texts(completions: Sequence[Completion]) -> None:
     for completion in completions:
         if len(completions) > 1:
             print(f"--- sample {completion.sample} ---", flush=True)
-        if completion.reasoning:
-            print(f"Reasoning:\n{completion.reasoning}\n", file=sys.stderr, flush=True)
+        _print_reasoning(completion)
         print(completion.text, flush=True)

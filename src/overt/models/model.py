@@ -14,7 +14,7 @@ from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError, require_extra
 from overt.models.spec import ModelSpec, ResolvedGeneration, specify
-from overt.records import Completion, Message, Prompt, Request
+from overt.records import Completion, Message, Prompt, Request, SampleId
 from overt.run_record import format_model
 from overt.settings.base import Explanation, Settings
 from overt.settings.generation import GenerationSettings
@@ -39,6 +39,7 @@ class Model:
     def __init__(self, spec: ModelSpec, backend: Backend) -> None:
         self._spec = spec
         self._backend = backend
+        self._on_reasoning: Callable[[SampleId, str], None] | None = None
         self._generation = spec.resolve()
         self._generation.check()
 
@@ -155,6 +156,7 @@ class Model:
         self._check_room(requests, generation)
         stream = (lambda _, text: on_text(text)) if on_text else None
         job = Job(requests, generation.config, generation.decoding, stream, logprobs)
+        job = replace(job, on_reasoning=self._on_reasoning)
         with closing(self._backend.generate(job)) as completions:
             made = {(c.problem_id, c.sample): c for c in completions}
         return [
@@ -191,6 +193,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, backend={self._spec.load.backend!r})"
+
+
+def stream_reasoning(model: Model, to: Callable[[str], None]) -> None:
+    """Have `model` pass on its reasoning as it comes, for `overt generate` to show."""
+    model._on_reasoning = lambda _, text: to(text)
 
 
 def parts_of(model: Model) -> tuple[ModelSpec, Backend]:
