@@ -42,8 +42,7 @@ def warm_up() -> None:
         candidate.connect(requests[0], replies[1])
         judge = _FakeJudge(candidate)
         judge.connect(replies[0], requests[1])
-        judge.ask("load", _CODE, False, 1.0, False, [])
-        function, _ = judge.ask("look up", "f")
+        _, (function, _) = judge.ask("load", _CODE, False, 1.0, False, [], "f")
         function([2, 1], "a b")
     for fd in (*requests, *replies):
         os.close(fd)

@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 from overt.sandbox.inside.rpc.graph import Graph
 from overt.sandbox.inside.rpc.handles import HandleTable
 
-_CONTAINERS = frozenset({list, dict, set, bytearray, tuple, frozenset})
+_MUTABLE = frozenset({list, dict, set, bytearray})
+_CONTAINERS = _MUTABLE | {tuple, frozenset}
 
 
 class NotPlain(Exception):
@@ -68,6 +69,8 @@ class CallCodec:
         self._handles = handles
         self._pickled = b""
         self._memo: Any = None
+        self._given: list[Any] | None = None
+        self._reply_memo: Any = None
 
     @cached_property
     def _graph(self) -> Graph:
@@ -96,22 +99,39 @@ class CallCodec:
 
     def pack_reply(self, value: Any) -> Any:
         if self._pickled:
-            given = _containers(self._memo.copy().values())
+            given = self._given = _containers(self._memo.copy().values())
             with suppress(NotPlain):
                 pickled, memo = _dump_in_order(value)
                 is_new = memo.keys().isdisjoint(map(id, given))
                 if is_new and dump_plain(self._arguments) == self._pickled:
+                    self._reply_memo = memo
                     return [pickled]
             self._graph.adopt(given, changed=True)
         return self._graph.pack(value)
 
     def unpack_reply(self, packed: Any) -> Any:
         if type(packed) is list:
-            return load_plain(packed[0])
+            unpickler = _PlainUnpickler(io.BytesIO(packed[0]))
+            value, self._reply_memo = unpickler.load(), unpickler.memo
+            return value
         if self._pickled:
-            numbered = sorted(self._memo.values())
-            self._graph.adopt(_containers(value for _, value in numbered), changed=False)
+            self._graph.adopt(_containers(_in_order(self._memo)), changed=False)
         return self._graph.unpack(packed)
+
+    def containers(self) -> dict[int, Any]:
+        """The mutable containers that crossed in this call, numbered alike on both sides."""
+        if self._reply_memo is None:
+            return self._graph.containers()
+        if self._given is None:  # This side asked.
+            values = [*_in_order(self._memo), *self._reply_memo.copy().values()]
+        else:
+            values = [*self._given, *_in_order(self._reply_memo)]
+        return dict(enumerate(value for value in values if type(value) in _MUTABLE))
+
+
+def _in_order(memo: dict[int, tuple[int, Any]]) -> list[Any]:
+    """The objects in a pickler's memo, in the order of the unpickler's."""
+    return [value for _, value in sorted(memo.values())]
 
 
 def _containers(values: Iterable[Any]) -> list[Any]:

@@ -1,8 +1,7 @@
 """The types that are copied between the tests and the candidate, and how each is encoded.
 
-The receiver builds an object of the standard type, so a subclass loses its methods, including any
-`__eq__` that is always true. Types are keyed by name, so that a module is imported only when one of
-its values turns up.
+The receiver builds an object of the standard type, so a subclass loses its methods. Types are keyed
+by name, so that a module is imported only when one of its values turns up.
 """
 
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from importlib import import_module
 from itertools import chain
 from operator import is_
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 PartList: TypeAlias = list[Any]
@@ -112,7 +112,7 @@ COPIED_TYPES: dict[str, Codec] = {
     "builtins.dict_keys": Codec(list, lambda parts: dict.fromkeys(parts).keys()),
     "builtins.dict_values": Codec(list, lambda parts: dict(enumerate(parts)).values()),
     "builtins.dict_items": Codec(lambda v: _flat(dict(v)), lambda p: dict(_pairs(p)).items()),
-    "builtins.mappingproxy": Codec(_flat, lambda _: {}, _fill_mapping),
+    "builtins.mappingproxy": Codec(_flat, lambda parts: MappingProxyType(dict(_pairs(parts)))),
     "collections.Counter": Codec(_flat, lambda _: Counter(), _fill_mapping),
     "collections.OrderedDict": Codec(_flat, lambda _: OrderedDict(), _fill_mapping),
     "collections.defaultdict": Codec(
@@ -121,7 +121,8 @@ COPIED_TYPES: dict[str, Codec] = {
         _fill_defaultdict,
     ),
     "collections.deque": Codec(list, lambda n: deque(maxlen=n), _fill_deque, lambda v: v.maxlen),
-    "collections.abc.Mapping": Codec(_flat, lambda _: {}, _fill_mapping),
+    "collections.ChainMap": Codec(_flat, lambda _: {}, _fill_mapping),
+    "collections.UserDict": Codec(_flat, lambda _: {}, _fill_mapping),
     "collections.UserList": Codec(list, lambda _: [], _fill_sequence),
     "collections.UserString": _called("builtins", "str", lambda value: [value.data]),
     "namedtuple": Codec(lambda v: [type(v).__name__, v._fields, *v], _make_namedtuple),
@@ -154,6 +155,17 @@ COPIED_TYPES: dict[str, Codec] = {
     "Rational": _attributes("fractions", "Fraction", "numerator denominator"),
     "Real": _called("builtins", "float", lambda value: [float(value)]),
 }
+
+
+_CHANGE_TYPE = ("collections.User", "collections.ChainMap")
+
+
+def is_exact(cls: type, name: str) -> bool:
+    """Whether the codec `name` gives instances of `cls` back as instances of `cls`."""
+    package, _, base = name.partition(".")
+    is_family = name in ("numpy.generic", "pathlib.Path")
+    is_same = cls.__module__.partition(".")[0] == package and (is_family or cls.__name__ == base)
+    return is_same and not name.startswith(_CHANGE_TYPE)
 
 
 def codec_name(cls: type) -> str | None:

@@ -9,7 +9,7 @@ from operator import is_
 from types import NoneType
 from typing import Any, TypeAlias
 
-from overt.sandbox.inside.rpc.copied_types import PartList
+from overt.sandbox.inside.rpc.copied_types import COPIED_TYPES, PartList
 from overt.sandbox.inside.rpc.handles import HandleTable
 
 _ATOMS = frozenset({NoneType, bool, int, float, str, bytes})
@@ -68,6 +68,11 @@ class Graph:
                 self._make_parts(number, nodes)
                 fill(self._values[number], self._resolve(nodes[number][2]))
         return self._resolve([root])[0]
+
+    def containers(self) -> dict[int, Any]:
+        """The mutable containers by number, outer ones first."""
+        copied = ((n, COPIED_TYPES.get(name)) for n, name in sorted(self._codec_names.items()))
+        return {number: self._values[number] for number, codec in copied if codec and codec.fill}
 
     def _parts(self, number: int) -> PartList:
         return self._handles.codecs[self._codec_names[number]].parts(self._values[number])

@@ -1,36 +1,42 @@
 """Encodes values that cannot simply be copied: classes, exceptions and remote objects."""
 
+import copyreg
 import enum
 import sys
 from collections.abc import Callable, Collection
-from types import MemberDescriptorType, NoneType
+from contextlib import suppress
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, NoneType
 from typing import Any, cast
 
-from overt.sandbox.inside.rpc.copied_types import COPIED_TYPES, Codec, PartList, codec_name
-from overt.sandbox.inside.rpc.proxy import Proxy
+from overt.sandbox.inside.rpc.copied_types import COPIED_TYPES, Codec, PartList, codec_name, is_exact
+from overt.sandbox.inside.rpc.proxy import SPECIAL_METHODS, make_proxy, special_methods
+from overt.sandbox.inside.rpc.remarks import Remark
 
 CODE_FILE = "<code>"
 _DATA_TYPES = {
     cls.__name__: cls
     for cls in (NoneType, bool, int, float, complex, str, bytes, list, tuple, dict, set, frozenset)
 }
-_OWN_CLASSES = ("candidate", "tests")
+_OWN_CLASSES = ("candidate", "__main__")
+_CHANGE_A_COPY = SPECIAL_METHODS - {"__repr__", "__str__", "__format__", "__hash__"}
 
 
 class HandleTable:
     """One process's handles. An object with no codec stays here, and the peer gets a proxy."""
 
     def __init__(self, ask: Callable[..., Any], namespace: dict[str, Any]) -> None:
-        self._ask = ask
+        self.ask = ask
+        self.remarks: dict[Remark, str] = {}
+        """For each way in which a value has differed after crossing, the first example."""
         self._namespace = namespace
         self.shared: Collection[str] = ()
         """The classes that both sides define. Each side builds its own instances of them."""
-        self._own: list[Any] = []
+        self.exported: list[Any] = []
         self._handles: dict[int, int] = {}
         self._foreign: dict[int, Any] = {}
         self._foreign_handles: dict[int, int] = {}
         self.codecs = COPIED_TYPES | {
-            "mine": Codec(lambda v: [self._handle(v), type(v).__name__], self._make_proxy),
+            "mine": Codec(self._proxy_parts, self._make_proxy),
             "yours": Codec(lambda v: [self._foreign_handles[id(v)]], lambda p: self.own(p[0])),
             "data type": Codec(lambda cls: [cls.__name__], lambda parts: _DATA_TYPES[parts[0]]),
             "shared class": Codec(lambda cls: [cls.__name__], lambda p: self._shared_class(p[0])),
@@ -43,10 +49,13 @@ class HandleTable:
     @property
     def has_exported(self) -> bool:
         """Whether the peer got a handle, through which it may have changed anything here."""
-        return bool(self._own)
+        return bool(self.exported)
+
+    def remark(self, kind: Remark, text: str) -> None:
+        self.remarks.setdefault(kind, text)
 
     def own(self, handle: int) -> Any:
-        return self._own[handle]
+        return self.exported[handle]
 
     def foreign_handle(self, value: Any) -> int | None:
         return self._foreign_handles.get(id(value))
@@ -62,9 +71,12 @@ class HandleTable:
         plain = codec_name(cls)
         if self._is_shared(cls):
             return "member" if issubclass(cls, enum.Enum) else plain or "instance"
-        if plain == "collections.abc.Mapping" and cls.__module__ in _OWN_CLASSES:
+        if plain is None or is_exact(cls, plain):
+            return plain or "mine"
+        if plain == "numpy.ndarray" or _changes_behaviour(cls):
             return "mine"
-        return plain or "mine"
+        self.remark("stand-in", f"a {cls.__name__} crossed as a plain value of another class")
+        return plain
 
     def _codec_name_of_class(self, cls: type) -> str:
         if _DATA_TYPES.get(cls.__name__) is cls:
@@ -86,8 +98,8 @@ class HandleTable:
 
     def _handle(self, value: Any) -> int:
         if id(value) not in self._handles:
-            self._handles[id(value)] = len(self._own)
-            self._own.append(value)
+            self._handles[id(value)] = len(self.exported)
+            self.exported.append(value)
         return self._handles[id(value)]
 
     def _for_handle(self, handle: int, make: Callable[[], Any]) -> Any:
@@ -96,8 +108,19 @@ class HandleTable:
             self._foreign_handles[id(self._foreign[handle])] = handle
         return self._foreign[handle]
 
+    def _proxy_parts(self, value: Any) -> PartList:
+        cls = type(value)
+        text = f"a {cls.__name__} stays in its process, and the other has only a proxy"
+        if cls in (FunctionType, MethodType, ModuleType):
+            if self._namespace.get("__name__") == "__main__":
+                self.remark("function", text)
+        else:
+            is_own = all(base.__module__ in _OWN_CLASSES for base in cls.__mro__[:-1])
+            self.remark("object" if is_own or callable(value) else "stand-in", text)
+        return [self._handle(value), cls.__name__, special_methods(cls)]
+
     def _make_proxy(self, parts: PartList) -> Any:
-        return self._for_handle(parts[0], lambda: Proxy(self._ask, *parts))
+        return self._for_handle(parts[0], lambda: make_proxy(self, *parts[1:]))
 
     def _error_class_parts(self, cls: type) -> PartList:
         bases = [base for base in cls.__bases__ if issubclass(base, Exception)]
@@ -107,12 +130,21 @@ class HandleTable:
         """Rebuild an exception class: the standard library's, which tests can catch, or a stub."""
         handle, module, name, *bases = parts
         # A test framework's errors, such as SkipTest, would end a test without failing it.
-        standard = module.partition(".")[0] in sys.stdlib_module_names and "unittest" not in module
+        standard = module.partition(".")[0] in sys.stdlib_module_names
         found = getattr(sys.modules.get(module), name, None) if standard else None
-        if _is_error_class(found):
+        if _is_error_class(found) and "test" not in cast(type, found).__module__:
             return found
+        self.remark("function", f"the exception class {name} exists only in its own process")
         parents = tuple(filter(_is_error_class, bases)) or (Exception,)
         return self._for_handle(handle, lambda: type(name, parents, {}))
+
+
+def _changes_behaviour(cls: type) -> bool:
+    """Whether a program's subclass of a copied type overrides methods, which a copy would lose."""
+    own = [base for base in cls.__mro__ if base.__module__ in _OWN_CLASSES]
+    methods = {name for base in own for name, member in vars(base).items() if callable(member)}
+    inherited = {name for base in cls.__mro__ if base not in own for name in vars(base)}
+    return any(name in _CHANGE_A_COPY or (name[0] != "_" and name in inherited) for name in methods)
 
 
 def _is_error_class(value: Any) -> bool:
@@ -127,9 +159,10 @@ def _make_member(parts: PartList) -> Any:
 
 
 def _state(instance: Any) -> PartList:
-    state: Any = object.__getstate__(instance) or {}
-    if isinstance(state, tuple):
-        state = {**(state[0] or {}), **state[1]}
+    state = dict(getattr(instance, "__dict__", {}))
+    for name in copyreg._slotnames(type(instance)):  # type: ignore[attr-defined]
+        with suppress(AttributeError):
+            state[name] = getattr(instance, name)
     return [part for pair in state.items() for part in pair]
 
 

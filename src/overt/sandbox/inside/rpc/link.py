@@ -1,9 +1,10 @@
 """The RPC connection between the tests and the candidate. Both may call, and calls may nest."""
 
 import io
-import os
 from _thread import RLock
 from collections.abc import Callable, Mapping
+from functools import partial
+from os import write
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.rpc.codec import CallCodec, dump_plain, load_plain
@@ -17,6 +18,8 @@ class Link:
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._lock = RLock()
+        self.traffic = 0
+        """The bytes that have crossed, in either direction."""
         self.handles = HandleTable(self.ask, namespace)
 
     def connect(self, incoming: int, outgoing: int) -> None:
@@ -40,7 +43,7 @@ class Link:
                     each(content)
                 else:
                     break
-            value = self._unpack(codec.unpack_reply, content)
+            value = self._unpack(partial(self._read_reply, codec), content)
         if what == "return":
             return value
         if not isinstance(value, Exception):
@@ -51,6 +54,24 @@ class Link:
         raise value
 
     def answer(self, request: Any) -> None:
+        what, packed, containers = self._serve(request)
+        self.send(what, (packed, self.remarks_on(containers)))
+
+    def remarks_on(self, containers: dict[int, Any]) -> Any:
+        """What to add to a reply, given the only references to the containers that crossed."""
+        return None
+
+    def take_remarks(self, remarks: Any, codec: CallCodec) -> None:
+        """Read what the other process added to its reply."""
+
+    def _read_reply(self, codec: CallCodec, content: Any) -> Any:
+        packed, remarks = content
+        value = codec.unpack_reply(packed)
+        if remarks:
+            self.take_remarks(remarks, codec)
+        return value
+
+    def _serve(self, request: Any) -> tuple[str, Any, dict[int, Any]]:
         codec = CallCodec(self.handles)
         operation, packed = request
         arguments = self._unpack(codec.unpack_request, packed)
@@ -58,23 +79,25 @@ class Link:
             what, value = "return", self.perform(operation, arguments)
         except Exception as error:
             what, value = "raise", error
-        self.send(what, codec.pack_reply(value))
+        return what, codec.pack_reply(value), codec.containers()
 
     def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
         return self.operations[operation](*arguments)
 
     def send(self, what: str, content: Any) -> None:
         body = dump_plain((what, content))
-        frame = memoryview(len(body).to_bytes(8) + body)
+        frame = memoryview(len(body).to_bytes(8, "big") + body)
+        self.traffic += len(body)
         try:
             while frame:
-                frame = frame[os.write(self._outgoing, frame) :]
+                frame = frame[write(self._outgoing, frame) :]
         except OSError:
             self.broken(EOFError())
 
     def receive(self) -> tuple[str, Any]:
         try:
-            size = int.from_bytes(self._incoming.read(8))
+            size = int.from_bytes(self._incoming.read(8), "big")
+            self.traffic += size
             body = self._incoming.read(size)
             if not body or len(body) < size:
                 raise EOFError

@@ -1,0 +1,279 @@
+"""Runs the tests in the judge's process, and calls the code in the candidate's."""
+
+import ast
+import builtins
+import io
+import pickle
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from operator import getitem
+from types import CodeType, ModuleType
+from typing import Any, NoReturn
+
+from overt.sandbox.inside.messages import PythonJob
+from overt.sandbox.inside.python import doubts
+from overt.sandbox.inside.python.failure_text import Source, Sources, brief
+from overt.sandbox.inside.python.outline import SUITE, Outline, mark_tests
+from overt.sandbox.inside.python.report import Report
+from overt.sandbox.inside.python.script import main_module
+from overt.sandbox.inside.python.suite import Suite
+from overt.sandbox.inside.python.tally import Returned, Tally
+from overt.sandbox.inside.rpc.aliases import WatchedCopies
+from overt.sandbox.inside.rpc.codec import CallCodec, load_plain
+from overt.sandbox.inside.rpc.handles import CODE_FILE
+from overt.sandbox.inside.rpc.link import Link
+from overt.sandbox.inside.rpc.proxy import OPERATIONS
+from overt.sandbox.inside.rpc.remarks import KINDS
+
+_CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
+_ATTRIBUTE_OPERATIONS = ("getattr", "setattr", "delattr")
+_MANY_CALLS, _MANY_BYTES = 2000, 2**20
+
+
+class _Names(dict[str, Any]):
+    """The tests' builtins. A name that is missing here is looked up in the candidate's code."""
+
+    look_up: Callable[[str], Any]
+
+    def __missing__(self, name: str) -> Any:
+        return self.look_up(name)
+
+
+class SeparateRun(Link, Tally):
+    operations = OPERATIONS
+
+    def __init__(self, job: PythonJob, report: Report, helpers: dict[str, Any]) -> None:
+        self._module = main_module()
+        self._namespace = vars(self._module)
+        Link.__init__(self, self._namespace)
+        texts = {CODE_FILE: job.code, "<setup>": job.setup, "<tests>": job.tests}
+        Tally.__init__(self, Sources(*(Source(text, file) for file, text in texts.items())))
+        self.imported: set[str] = set()
+        self._job = job
+        self._stored = report
+        self._stdout = sys.stdout
+        self._limits = _interpreter_limits()
+        self._copies = WatchedCopies(self.handles, partial(Link.ask, self))
+        self._calls = 0
+        self._last_call: tuple[Any, ...] = ()
+        self._unchecked: deque[bytes] = deque()
+        self._names = _Names(vars(builtins), **helpers, **self.helpers())
+        self._names.look_up = self._look_up
+        self._names.update(
+            __import__=self._import, call_each=self._call_each, run_script=self._run_script
+        )
+        self._namespace["__builtins__"] = self._names
+
+    def run(self) -> None:
+        job = self._job
+        try:
+            tests, outline = _compiled_tests(job.tests)
+            suite = self._names[SUITE] = Suite(self, self._module, outline)
+            exec(_compiled_setup(job.setup), self._namespace)
+            if (of_code := self._load()) is not None:
+                suite.run(tests, of_code, job.entry_point)
+        except BaseException as error:
+            self.fail(error)
+        self.conclude("passed")
+        with suppress(Exception):
+            self._stdout.flush()
+        self._namespace.clear()
+
+    def note(self, **facts: Any) -> None:
+        self._stored.add(facts)
+
+    def leave(self) -> NoReturn:
+        self._stored.close(self._stdout)
+
+    def can_go_on(self) -> bool:
+        return not self._unchecked
+
+    def explain(self, status: str, detail: str) -> tuple[str, str]:
+        if status in ("syntax", "no tests", "missing module"):
+            return status, detail
+        # These tests hand over inputs and compare outputs, so nothing else has to cross.
+        by_cases = "cases" in self.expected
+        if self._unchecked:
+            detail += f"\nthe input was {brief(pickle.loads(self._unchecked[0]))}"
+        elif status == "failed" and not by_cases:
+            detail += self._describe_last_call()
+        remarks = self.handles.remarks
+        if why := remarks.get("lost") if by_cases else doubts.doubt(self.sources, remarks):
+            self.passed = 0
+            self.count(0)
+            return "error", f"{detail}\nThere is no verdict, because {why}. {doubts.ADVICE}."
+        if status != "passed" and not by_cases:
+            is_unknown = status == "error" and "NameError" in detail and self._job.setup
+            why = doubts.suspicion(self.sources, remarks)
+            if why := why or (is_unknown and "the code does not see the setup's names") or "":
+                detail += f"\nThe cause may be that {why}. {doubts.ADVICE}."
+        return status, detail
+
+    def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
+        if operation == "call":
+            self._last_call = ()
+        if (limits := _interpreter_limits()) != self._limits:
+            self._limits = limits
+            super().ask("set limits", *limits)
+        if watched := self._copies.any:
+            self._copies.before_a_call()
+        try:
+            if operation != "call":
+                return super().ask(operation, *arguments, each=each)
+            return self._call(arguments)
+        finally:
+            if watched:
+                self._copies.after_a_call()
+
+    def take_remarks(self, remarks: Any, codec: CallCodec) -> None:
+        kept, texts = remarks
+        self._copies.watch(kept, codec.containers())
+        for kind in KINDS:
+            if kind in texts:
+                self.handles.remark(kind, str(texts[kind])[:200])
+
+    def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
+        """Serve the candidate's request. Most attributes are refused: they lead to the report."""
+        if operation in _ATTRIBUTE_OPERATIONS:
+            target, name = arguments[:2]
+            is_open = type(target).__module__ == "__main__" or isinstance(target, io.IOBase)
+            if not is_open or name.startswith("__"):
+                if not (name.startswith("__") and callable(target)):
+                    what = f"the attribute {name} of the tests' {type(target).__name__}"
+                    self.handles.remark("lost", f"{what} cannot cross to the code")
+                raise AttributeError(name)
+        return super().perform(operation, arguments)
+
+    def broken(self, error: Exception) -> NoReturn:
+        self._last_call = ()
+        if isinstance(error, EOFError):
+            self.conclude("exited")
+        status = "memory" if isinstance(error, MemoryError) else "error"
+        self.handles.remark("lost", "a value could not be rebuilt in the tests' process")
+        self.conclude(status, f"the code's answer could not be read: {brief(error)}")
+        self.leave()
+
+    def _load(self) -> dict[str, Any] | None:
+        """Have the candidate run its code. Return its entry point, or None if the run is over."""
+        job = self._job
+        name = job.entry_point if (job.entry_point or "").isidentifier() else None
+        name = None if job.script else name
+        classes = [n for n in _CLASS.findall(f"{job.setup}\n{job.tests}") if n != job.entry_point]
+        timing = (job.seconds_per_call, job.time_each_call)
+        answer = self.ask("load", job.code, job.script, *timing, classes, name)
+        if isinstance(answer, str):
+            self.conclude("syntax", answer)
+            return None
+        shared, found = answer
+        self.handles.shared = set(classes).intersection(shared)
+        if shared:
+            self.handles.remark("object", f"each process has its own {min(self.handles.shared)}")
+        if not name:
+            return {}
+        if not (found := found or self.ask("look up", name)):
+            self.conclude("error", f"NameError: the code does not define {name}")
+            return None
+        self._namespace[name] = found[0]
+        return {name: found[0]}
+
+    def _call(self, arguments: tuple[Any, ...]) -> Any:
+        self._calls += 1
+        if self._calls == _MANY_CALLS or (self._calls < _MANY_CALLS and self.traffic > _MANY_BYTES):
+            self._calls = _MANY_CALLS
+            self.note(heavy=True)
+        if sys.stdout is self._stdout:
+            result = super().ask("call", *arguments)
+        else:
+            result, printed = super().ask("captured", *arguments)
+            sys.stdout.write(printed)
+        self._last_call = (*arguments[1:], result)
+        return result
+
+    def _import(self, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
+        self.imported.add(name)
+        if name == "solution" and name not in sys.modules:
+            solution = sys.modules[name] = ModuleType(name)
+            vars(solution).update(__all__=[], __getattr__=self._solution_attribute)
+        return __import__(name, *arguments, **keywords)
+
+    def _solution_attribute(self, name: str) -> Any:
+        if name.startswith("__") or not (found := self.ask("look up", name)):
+            raise AttributeError(f"the code does not define {name}")
+        return found[0]
+
+    def _look_up(self, name: str) -> Any:
+        if not (found := self.ask("look up", name)):
+            raise KeyError(name)
+        value, module = found
+        # Tests that rely on the code's imports get their own copy, which the code cannot alter.
+        if name in sys.stdlib_module_names and f"{name}." in self._job.tests:
+            # After `from datetime import datetime` the name is the module's member.
+            standard = self._import(name)
+            value = standard if module else getattr(standard, name, standard)
+        elif module:
+            with suppress(ImportError):
+                self._import(module)
+                value = sys.modules[module]
+        if callable(value) or module:
+            self._names[name] = value
+        return value
+
+    def _call_each(
+        self,
+        function: Any,
+        inputs: list[bytes],
+        seconds: Sequence[float],
+        check: Callable[[int, Returned], None],
+    ) -> None:
+        """Call `function` on each pickled tuple of arguments, and `check(position, returned)`.
+
+        A call may take the longer of its `seconds` and the time limit. The candidate runs ahead of
+        the checks, which is what makes a thousand inputs cheap.
+        """
+        self._unchecked = deque(inputs)
+        self.expect("cases", max(self.expected.get("cases", 0), self.passed + len(inputs)))
+
+        def accept(returned: Returned) -> None:
+            check(len(inputs) - len(self._unchecked), returned)
+            self._unchecked.popleft()
+            self.count()
+
+        def accept_plain(item: tuple[bytes, float]) -> None:
+            accept(Returned(lambda: load_plain(item[0]), item[1], item[0]))
+
+        self.ask("queue", inputs, [max(self._job.seconds_per_call, s) for s in seconds])
+        while self._unchecked:
+            # The candidate streams its results, so it can be asked nothing else meanwhile.
+            if item := Link.ask(self, "drain", function, each=accept_plain):
+                accept(Returned(partial(getitem, item, 0), item[1], None))
+
+    def _run_script(self, stdin: str) -> str:
+        status, output = self.ask("run script", stdin)
+        return self.script_output(status, output, self._job.seconds_per_call)
+
+    def _describe_last_call(self) -> str:
+        if not self._last_call:
+            return ""
+        arguments, keywords, result = self._last_call
+        shown = [*map(brief, arguments), *(f"{k}={brief(v)}" for k, v in keywords.items())]
+        return f"\nthe last call, with ({', '.join(shown)}), returned {brief(result)}"
+
+
+def _interpreter_limits() -> tuple[int, int | None]:
+    digits = getattr(sys, "get_int_max_str_digits", None)  # Missing before Python 3.10.7
+    return sys.getrecursionlimit(), digits and digits()
+
+
+@lru_cache(maxsize=512)
+def _compiled_setup(source: str) -> CodeType:
+    return compile(source, "<setup>", "exec", dont_inherit=True)
+
+
+@lru_cache(maxsize=512)
+def _compiled_tests(source: str) -> tuple[CodeType, Outline]:
+    outline = mark_tests(tree := ast.parse(source, "<tests>"), source)
+    return compile(tree, "<tests>", "exec", dont_inherit=True), outline

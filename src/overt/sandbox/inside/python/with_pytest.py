@@ -1,0 +1,140 @@
+"""Runs tests that are already in memory with pytest, which is imported only when it is used.
+
+pytest reads no file here: the code can write in the folder, so a conftest.py there may be its own.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from overt.sandbox.inside.python.tally import Tally
+
+_UNUSED_PLUGINS = "cacheprovider faulthandler terminal threadexception unraisableexception"
+_OPTIONS = [
+    *("-c", os.devnull, "--rootdir=.", "--noconftest", "--assert=plain", "--capture=no"),
+    *(f"-pno:{name}" for name in _UNUSED_PLUGINS.split()),
+]
+_OWN_FIXTURES = """
+    capfd capfdbinary caplog capsys capsysbinary monkeypatch pytestconfig recwarn request self
+    subtests tmp_path tmp_path_factory tmpdir tmpdir_factory
+"""
+_SKIPS = ("Skipped", "XFailed", "SkipTest")
+_OTHER_MARK = re.compile(r"\bmark\.(?!parametrize|skip|xfail|usefixtures|filterwarnings)|pytest_")
+
+
+def replace_main(run_own: Callable[[list[str]], int]) -> None:
+    """Send `pytest.main` on the script itself to `run_own`, with the options that choose tests."""
+    pytest: Any = import_module("pytest")
+    original = pytest.main
+
+    def main(args: Any = None, plugins: Any = None) -> Any:
+        words = list(map(str, args or ()))
+        files = {os.path.basename(word) for word in words if word.endswith(".py")}  # noqa: PTH119
+        if files - {sys.argv[0]}:
+            return original(args, plugins)
+        chosen = [words[at : at + 2] for at, word in enumerate(words) if word in ("-k", "-m")]
+        return pytest.ExitCode(run_own([word for pair in chosen for word in pair]))
+
+    pytest.main = main
+
+
+def run(
+    tally: Tally,
+    names: Mapping[str, Any],
+    tests: Mapping[str, Any],
+    options: list[str],
+    uncharged: AbstractContextManager[Any],
+) -> None:
+    """Run `tests`, with the fixtures among `names`, and count them in `tally`."""
+    module = ModuleType(names["__name__"])
+    vars(module).update(names)
+    if not _needs_plugins(tally.sources.tests.text, names):
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    with ExitStack() as starting:
+        starting.enter_context(uncharged)
+        plugin = _plugin(tally, module, tests, starting.close)
+        import_module("_pytest.config").main([*_OPTIONS, *options], [plugin])
+    if plugin.names is None:
+        tally.conclude("no tests", "pytest could not start")
+    elif missing := [name for name in plugin.names if name not in tally.results]:
+        tally.conclude("exit", f"pytest was stopped in {missing[0]}")
+
+
+def _needs_plugins(text: str, names: Mapping[str, Any]) -> bool:
+    """Whether the tests may use a mark or fixture of an installed plugin. Loading those is slow."""
+    parameters = re.findall(r"def test\w*\(([^)]*)", text)
+    wanted = {word for listed in parameters for word in re.findall(r"(?:^|,)\s*(\w+)", listed)}
+    given = re.findall(r"\w+", " ".join(re.findall(r"parametrize\(\s*([^\n]*)", text)))
+    return bool(_OTHER_MARK.search(text) or wanted.difference(names, given, _OWN_FIXTURES.split()))
+
+
+def _plugin(
+    tally: Tally, module: ModuleType, tests: Mapping[str, Any], started: Callable[[], None]
+) -> Any:
+    pytest: Any = import_module("pytest")
+
+    class LoadedModule(pytest.Module):  # type: ignore[misc]
+        def _getobj(self) -> ModuleType:
+            return module
+
+    class Plugin:
+        names: list[str] | None = None
+
+        @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
+        def pytest_collection(self, session: Any) -> bool:
+            path, config = session.config.rootpath / sys.argv[0], session.config
+            found = session.genitems(LoadedModule.from_parent(session, path=path))
+            items = [i for i in found if re.split(r"::|\[", _name_of(i))[0] in tests]
+            config.hook.pytest_collection_modifyitems(session=session, config=config, items=items)
+            session.items, session.testscollected = items, len(items)
+            self.names = list(map(_name_of, items))
+            tally.expect("named", len(tally.results) + len(items))
+            started()
+            return True
+
+        def pytest_collectreport(self, report: Any) -> None:
+            if report.failed:
+                tally.conclude("no tests", f"pytest cannot collect them: {report.longrepr}")
+
+        def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
+            """Run an async test that no plugin has taken."""
+            if not import_module("inspect").iscoroutinefunction(pyfuncitem.obj):
+                return None
+            arguments = {n: pyfuncitem.funcargs[n] for n in pyfuncitem._fixtureinfo.argnames}
+            import_module("asyncio").run(pyfuncitem.obj(**arguments))
+            return True
+
+        @pytest.hookimpl(hookwrapper=True, tryfirst=True)  # type: ignore[untyped-decorator]
+        def pytest_runtest_makereport(self, item: Any, call: Any) -> Iterator[None]:
+            # pytest's own account of a failure is slow to make, and is not shown.
+            item.repr_failure = item._repr_failure_py = lambda *_, **__: ""
+            outcome: Any = yield  # type: ignore[misc]
+            _count(tally, _name_of(item), outcome.get_result(), call.excinfo and call.excinfo.value)
+
+    return Plugin()
+
+
+def _name_of(item: Any) -> str:
+    return str(item.nodeid.partition("::")[2])
+
+
+def _count(tally: Tally, name: str, report: Any, error: Any) -> None:
+    if type(error).__name__ == "FixtureLookupError" and not tally.sources.from_code(error):
+        tally.conclude("no tests", f"{name} needs the fixture {error.argname}, which is not defined")
+    if report.failed:
+        tally.fail(error or AssertionError(str(report.longrepr)), name)
+        tally.record(name, False)
+    elif report.skipped and error is not None and type(error).__name__ in _SKIPS:
+        tally.record_skip(name, error.__context__ if _is_converted(error) else error, None)
+    elif report.when == "call":
+        tally.record(name, True)
+
+
+def _is_converted(error: BaseException) -> bool:
+    """Whether pytest raised this skip in place of unittest's, whose traceback tells the cause."""
+    return type(error.__context__).__name__ == "SkipTest"
