@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Literal, Any
 
 import platformdirs
 
 from overt.errors import InputError, MachineError
-from overt.records import Problem
+from overt.records import Problem, Program
 from overt.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -166,6 +166,7 @@ class PinnedTask(Task):
     data: DataFile
     versions: Mapping[str, DataFile] = {}
     id_field: str = "task_id"
+    _isolation: Literal["shared", "separate"] = "separate"
 
     @property
     def file(self) -> DataFile:
@@ -184,6 +185,9 @@ class PinnedTask(Task):
     @cached_property
     def _problems(self) -> tuple[Problem, ...]:
         return tuple(self.select(self.file.stream(self.settings.data_dir)))
+
+    def _trusted_programs(self, problems: Iterable[Problem]) -> Iterator[tuple[Problem, Program]]:
+        return iter(())
 
     def select(self, rows: Iterable[dict[str, Any]]) -> Iterable[Problem]:
         """Turn the file's rows into problems. Override it to filter, sort or number them."""

@@ -7,6 +7,7 @@ import copy
 import fnmatch
 import importlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -35,6 +36,7 @@ _BUILTIN_MODULES = (
 
 _ENTRY_POINT_GROUP = "overt.tasks"
 _DATA_VARIABLE = "OVERT_DATA_DIR"
+_CLASS_IN_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?")
 _FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
 
 
@@ -64,8 +66,8 @@ def load_tasks(
 ) -> list[Task]:
     """The tasks that `specs` name, each with its settings resolved from `layers`.
 
-    A spec is a name, `name@version`, a pattern, the path of a file in HumanEval's format, several
-    of those with commas between them, or a `Task`, which is copied.
+    A spec is a name, `name@version`, a pattern, the path of a file of problems, `file.py:Class`,
+    several of those with commas between them, or a `Task`, which is copied.
     """
     tasks = find_tasks(specs)
     _refuse_unhonoured(tasks, layers)
@@ -102,11 +104,16 @@ def _expand(spec: object) -> list[Task]:
     if not isinstance(spec, str | os.PathLike):
         return [copy.copy(_validated(spec))]
     text = str(spec)
-    parts = [text] if "," in text and os.path.isfile(text) else text.split(",")  # noqa: PTH113
+    is_a_file = os.path.isfile(text) or os.path.isfile(text.rpartition(":")[0])  # noqa: PTH113
+    parts = [text] if "," in text and is_a_file else text.split(",")
     return [task for part in parts if part.strip() for task in _look_up(part.strip())]
 
 
 def _look_up(spec: str) -> list[Task]:
+    if named := _CLASS_IN_FILE.fullmatch(spec):
+        from overt.tasks.class_file import load_task
+
+        return [_validated(load_task(Path(named["path"]), named["name"]))]
     name, at, version = spec.partition("@")
     builtin = next((task for task in builtin_tasks() if task.name == name), None)
     if task := builtin or _load_plugin(name):

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -58,6 +58,8 @@ class Task(ABC):
     """The task's defaults merged with the user's values. Set when the task is loaded."""
     _language_title: str = ""
     """The language's name in `instruction`, such as C++. Defaults to `language`, capitalized."""
+    _isolation: Literal["shared", "separate"] = "shared"
+    """The default of `isolation`. A built-in task whose values are plain data has "separate"."""
 
     @abstractmethod
     def problems(self) -> Sequence[Problem]:
@@ -201,7 +203,21 @@ class Task(ABC):
         values = {"max_new_tokens": self.max_new_tokens, "timeout": self.timeout} | self._defaults()
         if not chat and (stops := self.stops()):
             values["stop_strings"] = stops
+        if self.language == "python" and self._isolation == "shared":
+            values["isolation"] = "shared"
         return Layer("task", self.name, values)
+
+    def _trusted_programs(self, problems: Iterable[Problem]) -> Iterator[tuple[Problem, Program]]:
+        """Each problem's tests around its prompt's code, for the check before a run starts.
+
+        A task whose tests are known to be sound and to need no library gives none.
+        """
+        for problem in problems:
+            try:
+                program = self.program(problem, self.context(problem))
+            except Exception:  # A task may need a real answer to build its tests.
+                continue
+            yield problem, program
 
     def data_sha256(self) -> str:
         """A hash that changes whenever the problems do."""

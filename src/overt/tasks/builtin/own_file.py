@@ -1,22 +1,20 @@
-"""A user's own benchmark: a JSON Lines file in HumanEval's format."""
+"""A user's own benchmark: a JSON Lines file of prompts and their tests."""
 
-import ast
+import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from overt.errors import InputError
 from overt.files import open_text, read_json, read_json_records
-from overt.records import Problem, Program
-from overt.tasks.builtin.humaneval import HumanEvalFormat
-from overt.tasks.data import sha256_of
-from overt.tasks.extraction.python_source import Statement, parse
-
-_FIELDS = ("task_id", "prompt", "entry_point", "test")
-_FORMAT = f"each line needs {', '.join(_FIELDS)}; canonical_solution is optional"
+from overt.records import Form, Problem, Program
+from overt.tasks.builtin.humaneval import STOP_STRINGS, HumanEvalFormat, trusted_helpers
+from overt.tasks.builtin.own_file_rows import FORMAT, OwnRow, read_row
+from overt.tasks.data import embedded_source, sha256_of
+from overt.tasks.extraction.python import python_answer
+from overt.tasks.extraction.python_source import parse
 
 
 class OwnFile(HumanEvalFormat):
@@ -35,35 +33,96 @@ class OwnFile(HumanEvalFormat):
         self.description = f"The problems of {path}"
 
     def problems(self) -> Sequence[Problem]:
-        return self._problems
+        return tuple(problem for problem, _ in self._read.values())
 
     def data_sha256(self) -> str:
         return sha256_of(self._path)
 
+    def stops(self) -> tuple[str, ...]:
+        """HumanEval's stop strings end a function's body, so they would cut a whole program."""
+        return STOP_STRINGS if self._all_continue else ()
+
+    def context(self, problem: Problem) -> str:
+        row = self._row(problem)
+        return row.given if row.is_prose else row.prompt
+
+    def instruction(self, problem: Problem) -> str:
+        row = self._row(problem)
+        if row.cases is None and (row.entry_point or not row.is_prose):
+            return super().instruction(problem)
+        what = "a Python program that reads standard input" if row.cases else "the Python code"
+        return f"{row.prompt.strip()}\n\nWrite {what}, in a markdown code block."
+
+    def entry_point(self, problem: Problem) -> str | None:
+        return None if self._row(problem).cases else super().entry_point(problem)
+
+    def extract(self, problem: Problem, reply: str) -> str:
+        """With no entry point, the first name that the tests need marks the answer."""
+        needed = [] if self.entry_point(problem) else self._row(problem).needed_names
+        defined = (n for n in needed if re.search(rf"(?m)^\s*(async def|def|class) +{n}\b", reply))
+        if name := next(defined, None):
+            return python_answer(reply, self.context(problem), name)
+        return super().extract(problem, reply)
+
+    def code(self, problem: Problem, text: str, form: Form) -> str:
+        row = self._row(problem)
+        if form in ("solution", "reply"):
+            return super().code(problem, text, form)
+        if row.continues:
+            if form == "continuation" and not self._all_continue:
+                text = re.split("|".join(map(re.escape, STOP_STRINGS)), text)[0]
+            return super().code(problem, text, form)
+        # Even a base model may answer prose with a code block.
+        if "```" in text and parse(text) is None:
+            return self.extract(problem, text)
+        return f"{self.context(problem)}\n{text}".lstrip("\n")
+
     def program(self, problem: Problem, code: str) -> Program:
-        program = super().program(problem, code)
-        if _defines_check(parse(problem.data["test"]) or []):
-            return program
-        return replace(program, tests=problem.data["test"])
+        row = self._row(problem)
+        if row.cases:
+            return Program(
+                code,
+                f"judge_script(run_script, {json.dumps(row.cases)!r}, stop_at_first=False)",
+                setup=embedded_source("apps/judge"),
+                script=True,
+                time_factor=len(row.cases["inputs"]),
+            )
+        setup = trusted_helpers(self.context(problem), row.tests, row.entry_point or "")
+        return Program(code, row.tests, entry_point=self.entry_point(problem), setup=setup)
+
+    def reference(self, problem: Problem) -> str:
+        solution = problem.data.get("canonical_solution")
+        if solution and not self._row(problem).continues:
+            return self.code(problem, solution, "completion")
+        return super().reference(problem)
+
+    def _row(self, problem: Problem) -> OwnRow:
+        return self._read[problem.id][1]
 
     @cached_property
-    def _problems(self) -> tuple[Problem, ...]:
+    def _all_continue(self) -> bool:
+        return all(row.continues for _, row in self._read.values())
+
+    @cached_property
+    def _read(self) -> dict[str, tuple[Problem, OwnRow]]:
         places: dict[str, str] = {}
-        problems = []
-        for place, row in self._rows():
-            if fault := _fault_in(row):
-                raise InputError(f"{self._path}, {place}: {fault[0]}", fault[1])
-            problem = Problem(str(row["task_id"]), row)
+        found = {}
+        for place, data in self._rows():
+            try:
+                row = read_row(data)
+            except InputError as error:
+                raise InputError(f"{self._path}, {place}: {error.message}", error.hint) from None
+            problem = Problem(str(data["task_id"]), data)
             if places.setdefault(problem.id, place) != place:
                 raise InputError(
                     f"{self._path}, {place}: the task_id {problem.id} is already that of "
                     f"{places[problem.id]}",
                     "give each problem an id of its own",
                 )
-            problems.append(problem)
-        if not problems:
-            raise InputError(f"{self._path} holds no problems", _FORMAT)
-        return tuple(problems)
+            found[problem.id] = problem, row
+        if not found:
+            raise InputError(f"{self._path} holds no problems", FORMAT)
+        return found
 
     def _rows(self) -> Iterator[tuple[str, Any]]:
         """Each row with its line or item number, from JSON Lines or from one JSON array."""
@@ -72,38 +131,3 @@ class OwnFile(HumanEvalFormat):
         if is_array:
             return ((f"item {n}", row) for n, row in enumerate(read_json(self._path), start=1))
         return ((f"line {n}", row) for n, row in read_json_records(self._path))
-
-
-def _fault_in(row: Any) -> tuple[str, str] | None:
-    """What is wrong with a row and how to fix it, or None if it is valid."""
-    if not isinstance(row, dict):
-        return "a problem must be a JSON object", _FORMAT
-    if missing := [field for field in _FIELDS if row.get(field) in (None, "")]:
-        is_sample = "completion" in row or "solution" in row
-        fix = f"this looks like a file of samples, not of problems: {_FORMAT}"
-        return f"{', '.join(missing)} missing or empty", fix if is_sample else _FORMAT
-    if type(row["task_id"]) not in (str, int):
-        return "task_id must be text or a whole number", 'write it like "mine/0"'
-    for field in (*_FIELDS[1:], "canonical_solution"):
-        if not isinstance(row.get(field), str | None):
-            return f"{field} must be text", "join its lines into one string"
-    call = parse(f"check({row['entry_point']})")
-    if not call or len(call) > 1:
-        return "entry_point is not a Python name", "give the name of the function to be written"
-    return _fault_in_test(row["test"])
-
-
-def _fault_in_test(test: str) -> tuple[str, str] | None:
-    """Refuse a test with a syntax error or with no check: it would fail or pass every answer."""
-    statements = parse(test)
-    if statements is None:
-        return "test is not valid Python", "run it by itself to see the syntax error"
-    top_level = (s.node for s in statements if not s.is_definition)
-    asserts = any(isinstance(part, ast.Assert) for node in top_level for part in ast.walk(node))
-    if not asserts and not _defines_check(statements):
-        return "test checks nothing", "define check(candidate) in it, or write assert statements"
-    return None
-
-
-def _defines_check(statements: list[Statement]) -> bool:
-    return any(s.is_function and "check" in s.binds for s in statements)

@@ -137,6 +137,7 @@ class Starter(HumanEvalFormat):
     licence = "Apache-2.0"
     credit = "Overt (model-written)"
     max_new_tokens = 96
+    _isolation = "separate"
 
     def problems(self) -> Sequence[Problem]:
         return [_problem(f"starter/{number}", *entry) for number, entry in enumerate(_PROBLEMS)]

@@ -113,7 +113,7 @@ class Candidate(Link):
         names = vars(self._module)
         if not script:
             exec(self._code, names)
-        shared = self.handles.shared = [n for n in classes if isinstance(names.get(n), type)]
+        shared = self.handles.shared = tuple(n for n in classes if isinstance(names.get(n), type))
         # An instance of a shared class can be rebuilt only once the judge has this reply.
         return shared, None if shared or not entry_point else self._look_up(entry_point)
 

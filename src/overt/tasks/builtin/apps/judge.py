@@ -1,6 +1,6 @@
-"""How an APPS answer is judged. This source runs in the sandbox, beside the tests.
+"""Judges an answer by cases, for APPS and users' own files. This source runs in the sandbox.
 
-Unlike the benchmark's own script, it keeps the order of the output and compares whole numbers
+Unlike APPS's own script, it keeps the order of the output and compares whole numbers
 exactly: that script accepts the right lines in any order, and 1000001 for 1000000.
 """
 
@@ -11,36 +11,36 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+# The sandbox defines this for all tests. It is declared here for mypy.
+# ruff: noqa: F821
+_check_cases: Callable[..., None]
+
 _WHOLE_NUMBER = re.compile(r"[+-]?\d+")
 
 
-def judge_script(run: Callable[[str], str], cases: str) -> None:
+def judge_script(run: Callable[[str], str], cases: str, stop_at_first: bool = True) -> None:
     """Give each input to the program on standard input, and compare what it prints."""
-    for number, given, wanted in _cases(cases):
-        printed = run(_as_text(given))
-        if not _same_output(printed, _as_text(wanted)):
-            raise _mismatch(number, given, wanted, printed)
+    texts = [(_as_text(given), _as_text(wanted)) for given, wanted in _cases(cases)]
+    _check_cases(texts, run, _same_output, stop_at_first)
 
 
 def judge_calls(function: Callable[..., Any], cases: str) -> None:
     """Call the function with each input, and compare what it returns."""
-    for number, given, wanted in _cases(cases):
-        returned = function(*map(_with_number_keys, given))
-        # Some sources wrap each expected value in a list.
-        accepted = [wanted, *wanted] if isinstance(wanted, list) and len(wanted) == 1 else [wanted]
-        if _as_json(returned) not in accepted:
-            raise _mismatch(number, given, wanted, returned)
+    _check_cases(_cases(cases), lambda given: function(*map(_with_number_keys, given)), _same_value)
 
 
-def _cases(cases: str) -> list[tuple[int, Any, Any]]:
-    sys.set_int_max_str_digits(0)
+def _cases(cases: str) -> list[tuple[Any, Any]]:
+    # Contests predate Python's limit on an integer's digits. This lifts it for the answer too.
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(0)
     table = json.loads(cases)
-    pairs = zip(table["inputs"], table["outputs"], strict=False)
-    return [(number, given, wanted) for number, (given, wanted) in enumerate(pairs, start=1)]
+    return list(zip(table["inputs"], table["outputs"], strict=False))
 
 
-def _mismatch(number: int, given: Any, wanted: Any, found: Any) -> AssertionError:
-    return AssertionError(f"case {number}: {given!r:.200} gave {found!r:.200}, not {wanted!r:.200}")
+def _same_value(returned: Any, wanted: Any) -> bool:
+    # Some sources wrap each expected value in a list.
+    accepted = [wanted, *wanted] if isinstance(wanted, list) and len(wanted) == 1 else [wanted]
+    return _as_json(returned) in accepted
 
 
 def _as_text(value: Any) -> str:

@@ -14,6 +14,7 @@ brief: Callable[[Any], str]
 call_each: Callable[..., None]
 recorded: Callable[[], Any]
 report_base: Callable[[bool], None]
+_expect_cases: Callable[[int], None]
 
 _FLOAT_TOLERANCE = 1e-6
 _RELATIVE_TOLERANCE = 1e-7
@@ -72,18 +73,24 @@ class Checker:
 
 
 def main(function: Any, rule: str, atol: float) -> None:
-    _judge_part(function, rule, atol)
+    base = recorded()
+    base_results = iter([recorded() for _ in base[0]])
+    plus = recorded()
+    _expect_cases(len(base[0]) + len(plus[0]))
+    _judge_part(function, rule, atol, base, base_results.__next__)
     report_base(True)
-    _judge_part(function, rule, atol)
+    _judge_part(function, rule, atol, plus, recorded)
 
 
-def _judge_part(function: Any, rule: str, atol: float) -> None:
-    inputs, seconds, first_floats = recorded()
+def _judge_part(
+    function: Any, rule: str, atol: float, part: Any, next_result: Callable[[], bytes]
+) -> None:
+    inputs, seconds, first_floats = part
     comparison = Checker(atol)
     accepts = getattr(comparison, rule)
 
     def check(position: int, returned: Any) -> None:
-        pickled = recorded()
+        pickled = next_result()
         if returned.pickled == pickled and rule != "any_root":
             return
         # As in EvalPlus, the default tolerance applies from the first all-float result onwards.

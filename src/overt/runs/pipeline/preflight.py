@@ -1,0 +1,95 @@
+"""Checks before a run starts that a task's tests can run, so that no answer is blamed for them."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+from overt.errors import InputError, MachineError
+from overt.records import Problem, Program
+from overt.runs.pipeline.judging import Scorer
+from overt.sandbox.inside.python.outline import called_name, is_main_guard, mark_tests
+from overt.settings.groups import ScoreSettings
+from overt.tasks.extraction.python_source import parse, parse_prompt
+from overt.tasks.task import Task
+
+_IMPORT_SECONDS = 120.0
+_IMPORTS_EACH = """
+import importlib
+for name in {names!r}:
+    try:
+        importlib.import_module(name)
+    except Exception as error:
+        report_answer(f"{{name}} {{type(error).__name__}}: {{error}}")
+        break
+"""
+_NEEDS_PYTEST = re.compile(r"(?m)^class Test\w*(\(\))?:|^(async )?def test\w*\(\s*\w+\s*[,):]")
+
+
+def check_tests(
+    scorer: Scorer, task: Task, problems: Iterable[Problem], settings: ScoreSettings
+) -> None:
+    """Raise if a problem has no test, or if the interpreter lacks a library that its tests need."""
+    needed: dict[str, str] = {}
+    for problem, program in task._trusted_programs(problems) if task.language == "python" else ():
+        if program.language == "python":
+            for module in _libraries(program, f"{problem.id} of {task.name}"):
+                needed.setdefault(module, problem.id)
+    standard = sys.stdlib_module_names - {"tkinter", "turtle"} if settings.python is None else ()
+    if not (names := [name for name in needed if name.partition(".")[0] not in standard]):
+        return
+    probe = Program("", _IMPORTS_EACH.format(names=names))
+    limits = settings.model_copy(update={"timeout": _IMPORT_SECONDS, "isolation": "shared"})
+    outcome = scorer.submit(probe, limits).result()
+    fix = "install it, or pass --python with an interpreter that has it"
+    if outcome.answer:
+        name, _, reason = outcome.answer.partition(" ")
+        raise MachineError(
+            f"the tests of {needed[name]} in {task.name} need {name}, which cannot be imported "
+            f"({reason})",
+            fix,
+        )
+    if outcome.status != "passed":
+        raise MachineError(
+            f"the tests of {task.name} need {', '.join(names)}, but importing them ended with "
+            f"{outcome.status}: {outcome.output}",
+            "raise --memory_mb, or pass --python with another interpreter",
+        )
+
+
+def _libraries(program: Program, where: str) -> list[str]:
+    """The modules that the tests, the setup and the prompt import. Refuse tests that cannot run."""
+    tests = parse(program.tests)
+    # Tests that hold the answer's text may parse only with a real answer.
+    if tests is None:
+        return []
+    prompt = parse_prompt(program.code)
+    statements = [*(s for s in prompt if s.is_import), *parse_prompt(program.setup), *tests]
+    modules = [name for statement in statements for name in _imported(statement.node)]
+    outline = mark_tests(ast.Module([s.node for s in tests], []), program.tests)
+    has_tests = outline.uncalled or (outline.uncalled_check and program.entry_point)
+    checks_itself = any(isinstance(node, ast.Assert) for s in prompt for node in ast.walk(s.node))
+    if outline.idle and not has_tests and not checks_itself:
+        raise InputError(
+            f"the problem {where} has no test that would run",
+            "write asserts, a unittest class, or functions whose names begin with test",
+        )
+    if outline.uncalled and not outline.statements and not outline.helpers:
+        modules += ["pytest"] if _NEEDS_PYTEST.search(program.tests) else []
+    # A module that the tests name in a string is one that they write or fake.
+    made = {"solution", "__main__", *re.findall(r"""["'/](\w+)(?:\.py["']|["']\s*[]:])""", program.tests)}
+    return [name for name in modules if name.partition(".")[0] not in made]
+
+
+def _imported(node: ast.AST) -> Iterator[str]:
+    """What `node` is sure to import. An import under a condition or in a `try` is optional."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        yield node.module
+    elif isinstance(node, ast.Call) and called_name(node) == "importorskip" and node.args:
+        if isinstance(name := getattr(node.args[0], "value", None), str):
+            yield name
+    elif not isinstance(node, ast.Try | ast.If) or is_main_guard(node):
+        for child in ast.iter_child_nodes(node):
+            yield from _imported(child)
