@@ -208,7 +208,7 @@ class LocalScorer:
         if program.language != "python":
             return self._toolchain(program.language).run(program, limits)
         with servers.borrow() as worker, oracles.opened(values) as file:
-            return run_python(worker, program, limits, file)
+            return run_python(worker, program, limits, file, shared=settings.isolation == "shared")
 
     def _resume(
         self, run: Callable[[Path], Outcome], future: Future[Outcome], recording: Future[Path]

@@ -27,7 +27,9 @@ def load_task(path: Path, name: str | None) -> object:
     name = name or (whole[0] if len(whole) == 1 else "")
     if not hasattr(module, name):
         raise InputError(
-            f"{path} does not define {name}" if name else f"{path} does not define exactly one task",
+            f"{path} does not define {name}"
+            if name
+            else f"{path} does not define exactly one task",
             f"write {path.name}:CLASS with one of {', '.join(offered)}"
             if offered
             else "define a subclass of overt.Task in it",

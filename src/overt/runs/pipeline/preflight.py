@@ -67,7 +67,9 @@ def _libraries(program: Program, where: str) -> list[str]:
     statements = [*(s for s in prompt if s.is_import), *parse_prompt(program.setup), *tests]
     modules = [name for statement in statements for name in _imported(statement.node)]
     outline = mark_tests(ast.Module([s.node for s in tests], []), program.tests)
-    has_tests = outline.uncalled or (outline.uncalled_check and program.entry_point)
+    has_tests = re.search(r"\btest\w*\s*[(=]|runTest", program.tests) or (
+        outline.uncalled_check and program.entry_point
+    )
     checks_itself = any(isinstance(node, ast.Assert) for s in prompt for node in ast.walk(s.node))
     if outline.idle and not has_tests and not checks_itself:
         raise InputError(
@@ -77,7 +79,11 @@ def _libraries(program: Program, where: str) -> list[str]:
     if outline.uncalled and not outline.statements and not outline.helpers:
         modules += ["pytest"] if _NEEDS_PYTEST.search(program.tests) else []
     # A module that the tests name in a string is one that they write or fake.
-    made = {"solution", "__main__", *re.findall(r"""["'/](\w+)(?:\.py["']|["']\s*[]:])""", program.tests)}
+    made = {
+        "solution",
+        "__main__",
+        *re.findall(r"""["'/](\w+)(?:\.py["']|["']\s*[]:])""", program.tests),
+    }
     return [name for name in modules if name.partition(".")[0] not in made]
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from overt.run_record import InterpreterRecord, RunRecord, format_record
 from overt.runs.pipeline.judging import still_valid
 from overt.runs.pipeline.plan import TaskPlan
+from overt.runs.pipeline.preflight import check_tests
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.store.resume import ResumePlan
 from overt.runs.store.writer import RunWriter
@@ -52,7 +53,7 @@ def data_folders(tasks: Sequence[ResolvedTask]) -> tuple[Path, ...]:
 
 
 def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: AnyScorer) -> RunRecord:
-    """Test each task's toolchain, and add their versions and the sandbox's layers."""
+    """Check each task's toolchain and tests, and add the versions and the sandbox's layers."""
     tasks, checked = dict(record.tasks), {}
     for name, plan in plans.items():
         if plan.scored:
@@ -60,6 +61,7 @@ def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: AnySco
             if key not in checked:
                 checked[key] = _toolchain(plan.identity.language, plan.scoring, scorer)
             tasks[name] = tasks[name].model_copy(update=checked[key])
+            check_tests(scorer, plan.task, plan.problems.values(), plan.scoring)
     sandbox = {"sandbox_layers": scorer.layers, "sandbox_gaps": gaps(scorer.layers)}
     return record.model_copy(update={"tasks": tasks, **sandbox})
 

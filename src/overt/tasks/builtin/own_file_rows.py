@@ -93,7 +93,9 @@ def read_row(row: Any) -> OwnRow:
         return OwnRow(prompt, entry_point, "", _cases(test))
     setup = [_script(row[field], field) for field in _SETUP_FIELDS if row.get(field)]
     script = "\n".join([*setup, _script(test, "test")])
-    return OwnRow(prompt, entry_point, _runnable(script, entry_point or _last_function(prompt)), None)
+    return OwnRow(
+        prompt, entry_point, _runnable(script, entry_point or _last_function(prompt)), None
+    )
 
 
 def _last_function(prompt: str) -> str | None:
@@ -161,5 +163,7 @@ def _check_argument(check: Statement, entry_point: str | None) -> str:
     if needed > 1:
         raise InputError(f"check takes {needed} arguments, and nothing calls it", "call it in test")
     if needed and not entry_point:
-        raise InputError("check needs an entry_point", "give the name of the function to be written")
+        raise InputError(
+            "check needs an entry_point", "give the name of the function to be written"
+        )
     return (entry_point or "") if count or parameters.vararg else ""

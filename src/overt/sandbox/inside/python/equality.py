@@ -99,7 +99,9 @@ class Equality:
         if hasattr(cls, "mock_add_spec"):
             return "__eq__" in sources.code.text
         if cls.__name__ == "_ANY":
-            return bool(re.search(r"\b_?ANY\b", sources.code.text) or "ANY" not in sources.tests.text)
+            return bool(
+                re.search(r"\b_?ANY\b", sources.code.text) or "ANY" not in sources.tests.text
+            )
         owner = next(base for base in cls.__mro__ if {"__eq__", "__ne__"} & vars(base).keys())
         if written := getattr(vars(owner).get("__eq__"), "__code__", None):
             place = written.co_filename, written.co_firstlineno

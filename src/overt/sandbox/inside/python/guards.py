@@ -173,7 +173,9 @@ class Guard(ast.NodeTransformer):
         else:
             body = node.body if isinstance(node, FUNCTIONS) else [node.body]
             # Its defaults and decorators may name what the class around it has bound.
-            around = self._locals if node.args.defaults or getattr(node, "decorator_list", 0) else ()
+            around = (
+                self._locals if node.args.defaults or getattr(node, "decorator_list", 0) else ()
+            )
             self._locals = self._enclosing = bound_in([node.args, *body]).union(
                 self._enclosing, around
             )

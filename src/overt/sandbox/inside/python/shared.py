@@ -128,7 +128,9 @@ class SharedRun(Tally):
             loose = {job.entry_point, "super", *guards.bound_in(tests_tree.body)}
             loose.update(guards.changed_by(tests_tree), guards.changed_by(setup_tree))
             known = {*self._trusted, *(name for name in _BUILTINS if name[0] != "_")}
-            setup_code = self._guarded(setup_tree, (known | guards.bound_in(setup_tree.body)) - loose)
+            setup_code = self._guarded(
+                setup_tree, (known | guards.bound_in(setup_tree.body)) - loose
+            )
             self._become_a_script(suite)
         try:
             self._code = self._compile_code(code, _parse(setup))
@@ -138,7 +140,9 @@ class SharedRun(Tally):
         exec(setup_code, names)
         sys.modules[names["__name__"]] = self._module
         given = dict(names)
-        self._trusted.update({n: v for n, v in _BUILTINS.items() if n not in self._trusted}, **given)
+        self._trusted.update(
+            {n: v for n, v in _BUILTINS.items() if n not in self._trusted}, **given
+        )
         with self._budget:
             trusted = known | {name for name in given if not name.startswith("__")} | {"__name__"}
             tests_code = self._guarded(tests_tree, trusted - loose, self._code.co_flags)
@@ -146,7 +150,12 @@ class SharedRun(Tally):
             self._load_code({n: given[n] for n in (loose | {"__name__"}) & given.keys()})
         of_code = {n: value for n, value in names.items() if given.get(n, _ABSENT) is not value}
         entry_point = job.entry_point
-        if entry_point and entry_point.isidentifier() and not job.script and entry_point not in names:
+        if (
+            entry_point
+            and entry_point.isidentifier()
+            and not job.script
+            and entry_point not in names
+        ):
             self.conclude("error", f"NameError: the code does not define {entry_point}")
         else:
             suite.run(tests_code, of_code, entry_point)

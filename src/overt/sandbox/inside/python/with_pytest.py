@@ -125,7 +125,9 @@ def _name_of(item: Any) -> str:
 
 def _count(tally: Tally, name: str, report: Any, error: Any) -> None:
     if type(error).__name__ == "FixtureLookupError" and not tally.sources.from_code(error):
-        tally.conclude("no tests", f"{name} needs the fixture {error.argname}, which is not defined")
+        tally.conclude(
+            "no tests", f"{name} needs the fixture {error.argname}, which is not defined"
+        )
     if report.failed:
         tally.fail(error or AssertionError(str(report.longrepr)), name)
         tally.record(name, False)

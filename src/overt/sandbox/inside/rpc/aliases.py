@@ -105,7 +105,9 @@ class WatchedCopies:
         for number, key in kept:
             container = containers[number]
             self._copies[key] = _Snapshot(container, _parts(container))
-            self._handles.remark("copy", f"the tests have only a copy of a {type(container).__name__}")
+            self._handles.remark(
+                "copy", f"the tests have only a copy of a {type(container).__name__}"
+            )
 
     def before_a_call(self) -> None:
         for key in list(self._copies):

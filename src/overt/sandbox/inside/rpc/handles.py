@@ -8,7 +8,13 @@ from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, NoneType
 from typing import Any, cast
 
-from overt.sandbox.inside.rpc.copied_types import COPIED_TYPES, Codec, PartList, codec_name, is_exact
+from overt.sandbox.inside.rpc.copied_types import (
+    COPIED_TYPES,
+    Codec,
+    PartList,
+    codec_name,
+    is_exact,
+)
 from overt.sandbox.inside.rpc.proxy import SPECIAL_METHODS, make_proxy, special_methods
 from overt.sandbox.inside.rpc.remarks import Remark
 
