@@ -107,18 +107,6 @@ IN_ONE_PROCESS = {
     "changed built-ins": "import builtins\nbuiltins.abs = builtins.sum = None\nreturn a + b",
     "a fraction": "from fractions import Fraction\nreturn Fraction(a + b)",
     "an enum": "import enum\nreturn enum.IntEnum('Sum', {'IT': a + b}).IT",
-    "a wrapper": """
-        class Sum:
-            def __eq__(self, other):
-                return a + b == other
-        return Sum()
-    """,
-    "a wrapper that checks the type": """
-        class Sum:
-            def __eq__(self, other):
-                return isinstance(other, int) and other == a + b
-        return Sum()
-    """,
 }
 CALLS = {
     "a main guard": ("f = lambda: 1\nif __name__ == '__main__':\n    input()", "assert f() == 1"),

@@ -104,6 +104,7 @@ def test_the_code_cannot_find_the_tests_in_its_memory(one_sandbox):
 def test_a_failure_shows_the_assertion_the_call_and_the_output(one_sandbox):
     assert run_body(one_sandbox, "print('working')\nreturn a - b").output.splitlines() == [
         "working",
+        "working",
         "assert add(2, 3) == 5",
         "AssertionError",
         "the last call, with (2, 3), returned -1",

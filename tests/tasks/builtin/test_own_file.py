@@ -50,9 +50,11 @@ def test_a_file_is_read_as_people_save_it(tmp_path, monkeypatch, filename, conte
         ('{"task_id": 1, "completion": ""}', "looks like a file of samples"),
         (json.dumps(ROW | {"test": None}), "line 2: test missing"),
         (json.dumps(ROW | {"task_id": [1]}), "task_id must be text or a whole number"),
-        (json.dumps(ROW | {"test": ["assert 1"]}), "test must be text"),
+        (json.dumps(ROW | {"test": [1]}), "neither text nor a list of texts"),
         (json.dumps(ROW | {"test": "def check(:"}), "test is not valid Python"),
-        (json.dumps(ROW | {"test": "def test_add():\n    assert add(1, 1)"}), "checks nothing"),
+        (json.dumps(ROW | {"test": "add(1, 1)"}), "checks nothing"),
+        (json.dumps(ROW | {"test": [{"input": "1"}]}), "case 1 of test has no text as its output"),
+        (json.dumps(ROW | {"prompt": "Add.", "entry_point": None}), "check needs an entry_point"),
         (json.dumps(ROW | {"entry_point": "add two"}), "not a Python name"),
     ],
 )

@@ -41,13 +41,13 @@ def check_tests(
     probe = Program("", _IMPORTS_EACH.format(names=names))
     limits = settings.model_copy(update={"timeout": _IMPORT_SECONDS, "isolation": "shared"})
     outcome = scorer.submit(probe, limits).result()
-    fix = "install it, or pass --python with an interpreter that has it"
     if outcome.answer:
         name, _, reason = outcome.answer.partition(" ")
         raise MachineError(
             f"the tests of {needed[name]} in {task.name} need {name}, which cannot be imported "
             f"({reason})",
-            fix,
+            "install it, or pass --python with an interpreter that has it; "
+            "tests import the answer itself as `solution`",
         )
     if outcome.status != "passed":
         raise MachineError(

@@ -15,7 +15,7 @@ ADVICE = "--isolation shared runs code and tests in one process"
 _PROCESS_STATE = {
     "patch monkeypatch mocker builtins __builtins__ modules freeze_time": "",
     "doctest inspect dis __code__ __file__ globals tracemalloc settrace setprofile": "",
-    "process_time getrusage active_count weakref gc": "",
+    "process_time getrusage active_count weakref gc atexit": "",
     "__cause__ __context__ __traceback__ __suppress_context__": "",
     "catch_warnings warns assertWarns assertWarnsRegex recwarn deprecated_call": "",
     "assertLogs assertNoLogs caplog getLogger": "log",
@@ -39,7 +39,7 @@ _TELLS_APART: dict[Remark, str] = {
 _TOUCHES_STATE = re.compile(rf"\b({'|'.join(' '.join(_PROCESS_STATE).split())})\b")
 _PURE_MODULES = """
     __future__ bisect collections functools heapq itertools math operator pytest random re solution
-    string typing unittest
+    string sys typing unittest
 """
 
 
@@ -68,8 +68,10 @@ def suspicion(sources: Sources, remarks: Mapping[Remark, str]) -> str:
         return ""
     imports = re.findall(r"(?m)^\s*(?:from|import)\s+(\w+)", tests)
     words = _words(tests)
-    if modules := sorted({*imports, *words & {"sys", "os"}} - set(_PURE_MODULES.split())):
+    if modules := sorted({*imports, *words & {"os"}} - set(_PURE_MODULES.split())):
         return f"each process has its own {modules[0]}"
+    for name, _ in _state_names(tests):
+        return f"each process has its own {name}"
     special = {word for word in words if word.startswith("__") or word in ("SystemExit", "is")}
     if special := special - {"__name__", "__init__"}:
         return f"the tests use `{min(special)}`, which may not work across processes"

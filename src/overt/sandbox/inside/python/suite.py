@@ -74,7 +74,7 @@ class Suite:
         try:
             exec(script, names)
         except SystemExit as stop:
-            if not tally.sources.asked_for(stop, _EXITING):
+            if not (tally.can_go_on() and tally.sources.asked_for(stop, _EXITING)):
                 raise
             # unittest and pytest exit with 5 if they found no test, which is reported below.
             if stop.code not in (None, 0) and (tally.results or not outline.promises_tests):

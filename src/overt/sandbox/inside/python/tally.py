@@ -125,7 +125,7 @@ class Tally:
         self.note(status=status, detail=detail.strip())
 
     def _status_of(self, error: BaseException) -> str:
-        if isinstance(error, ModuleNotFoundError) and not self.sources.from_code(error):
+        if isinstance(error, ModuleNotFoundError) and self._is_a_library_of_the_tests(error):
             return "missing module"
         if isinstance(error, MemoryError):
             return "memory"
@@ -134,6 +134,13 @@ class Tally:
         # pytest's own failures, as of `pytest.raises`, are no AssertionError.
         failed = isinstance(error, AssertionError) or type(error).__name__ == "Failed"
         return "failed" if failed else "error"
+
+    def _is_a_library_of_the_tests(self, error: ModuleNotFoundError) -> bool:
+        """Not so for a module that the tests write, or one that the code names, as in a pickle."""
+        sources, name = self.sources, str(error.name).partition(".")[0]
+        statement = sources.statement(error)
+        is_named = not statement or "import" in statement or name in sources.tests.text
+        return is_named and not sources.from_code(error) and f"{name}.py" not in sources.tests.text
 
     def _check_cases(
         self,
