@@ -47,6 +47,14 @@ class InterpreterRecord(_Record):
         ]
 
 
+class FailedReference(_Record):
+    """Why a problem's own solution failed on the machine that scored the run."""
+
+    reason: str
+    expected: bool
+    """False if it passes in a sound environment."""
+
+
 class TaskRecord(_Record):
     """One task of a run."""
 
@@ -70,10 +78,20 @@ class TaskRecord(_Record):
     """Samples for each problem; None for imported samples, whose counts may be uneven."""
     broken_references: dict[str, str] = {}
     """The problems whose own solution fails, with the reason."""
+    failed_references: dict[str, FailedReference] = {}
+    """By problem, the failures of the check that some tasks make before they score."""
+    groups: dict[str, dict[str, tuple[str, ...]]] = {}
+    """For each way to split the score, such as by library, the problems of each group."""
+    notes: tuple[str, ...] = ()
+    """What must be said with the score."""
     toolchain: str | None = None
     interpreter: InterpreterRecord | None = None
     settings: dict[str, StoredEntry] = {}
     """The settings that differ between this run's tasks."""
+
+
+OF_SCORER = ("toolchain", "interpreter", "failed_references")
+"""The fields of a `TaskRecord` that are found out when the scorer starts."""
 
 
 class RunRecord(_Record):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from overt.analysis.intervals import Estimate, PairedScore
+from overt.errors import some_of
 from overt.run_record import RunRecord
 
 LEFT_OVER = "changes that act only together, those not tried, and the luck of sampling"
@@ -57,6 +58,18 @@ def estimates_of(task: Mapping[str, Any]) -> dict[str, Estimate]:
     return {name: Estimate(scores[name], *interval) for name, interval in intervals.items()}
 
 
+def group_scores(task: Mapping[str, Any]) -> dict[str, dict[str, tuple[Estimate, int]]]:
+    """Under headings such as `by library`, each group's pass@1 and number of problems."""
+    return {
+        key.replace("_", " "): {
+            name: (estimates_of(group)["pass@1"], group["problems"])
+            for name, group in groups.items()
+        }
+        for key, groups in task.items()
+        if key.startswith("by_")
+    }
+
+
 def extent(task: Mapping[str, Any]) -> str:
     """The size of a task's run, in words: `10 of 164 problems, 20 samples each`."""
     problems = counted(task["problems"], "problem")
@@ -86,7 +99,35 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
             "The benchmark's own solution or tests are broken on "
             f"{counted(len(broken), 'problem')}: {named}."
         )
-    return found + limits_reached(task)
+    return [*found, *_failed_references(task), *task.get("notes", ()), *limits_reached(task)]
+
+
+def describe_failed_references(failed: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Name the problems whose reference failed: first any that should have passed."""
+    found = []
+    if odd := [f"{id} ({each['reason']})" for id, each in failed.items() if not each["expected"]]:
+        found.append(
+            "The environment may be broken, which lowers the score. The reference solution should "
+            f"pass, but fails here, on {counted(len(odd), 'problem')}: {some_of(odd, 5)}."
+        )
+    by_reason: dict[str, list[str]] = {}
+    for id, each in failed.items():
+        if each["expected"]:
+            by_reason.setdefault(each["reason"], []).append(id)
+    if known := [f"{', '.join(ids)} ({reason})" for reason, ids in by_reason.items()]:
+        count = counted(sum(map(len, by_reason.values())), "problem")
+        found.append(f"The reference solution cannot pass here on {count}: {'; '.join(known)}.")
+    return found
+
+
+def _failed_references(task: Mapping[str, Any]) -> list[str]:
+    found = describe_failed_references(task.get("failed_references", {}))
+    if rest := task.get("without_failed_references"):
+        found.append(
+            f"Those problems stay in the score. On the other {rest['problems']:,}, pass@1 is "
+            f"{percent(rest['pass@1'])}."
+        )
+    return found
 
 
 def _unfinished_reasoning(task: Mapping[str, Any]) -> list[str]:

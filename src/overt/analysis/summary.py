@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
-from overt.analysis.intervals import estimate
+from overt.analysis.intervals import Estimate, estimate
 from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
 from overt.analysis.tally import STATUSES, TOKEN_KINDS, TaskTally, tally
 from overt.records import Completion, FinishReason, Verdict
@@ -61,7 +61,7 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
     finished = scored if scoring else generated
     summary: dict[str, Any] = {"problems": len(problems), "samples": sum(wanted)}
     if scored == sum(wanted) > 0:
-        summary |= _scores(task)
+        summary |= _scores(task) | _partial_scores(task)
     elif scored:
         summary["provisional"] = {"problems": len(task.scored_problems()), **_scores(task)}
     return summary | {
@@ -79,6 +79,9 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
         "tokens": _token_totals([task.tokens]),
         **_length_limits(record.settings_of(task.record.name), task),
         "broken_references": [p for p in task.record.broken_references if p in task.problems],
+        **task.record.model_dump(
+            mode="json", include={"failed_references", "notes"}, exclude_defaults=True
+        ),
     }
 
 
@@ -109,9 +112,37 @@ def _scores(task: TaskTally) -> dict[str, Any]:
     }
     reasons = {f"pass@{k}": why_unavailable(counts, k) for k in _EXPECTED_K}
     return {
+        **_with_intervals(estimates),
+        "unavailable": {name: reason for name, reason in reasons.items() if reason},
+    }
+
+
+def _partial_scores(task: TaskTally) -> dict[str, Any]:
+    """The scores of each group of problems, and of the problems whose reference passed."""
+    record = task.record
+    if not (record.groups or record.failed_references):
+        return {}
+    fewest = min(problem.counts.samples for problem in task.problems.values())
+    scores = problem_scores(task, usual_ks(fewest))
+
+    def over(ids: Sequence[str]) -> dict[str, Any]:
+        estimates = {name: estimate([each[id] for id in ids]) for name, each in scores.items()}
+        return {"problems": len(ids), **_with_intervals(estimates)}
+
+    found: dict[str, Any] = {
+        f"by_{kind}": {group: over(ids) for group, ids in groups.items()}
+        for kind, groups in record.groups.items()
+    }
+    passable = [id for id in task.problems if id not in record.failed_references]
+    if 0 < len(passable) < len(task.problems):
+        found["without_failed_references"] = over(passable)
+    return found
+
+
+def _with_intervals(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+    return {
         **{name: found.value for name, found in estimates.items()},
         "intervals": {name: [found.low, found.high] for name, found in estimates.items()},
-        "unavailable": {name: reason for name, reason in reasons.items() if reason},
     }
 
 

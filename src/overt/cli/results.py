@@ -6,7 +6,15 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from overt.analysis.formatting import cautions, counted, estimates_of, extent, percent, score_label
+from overt.analysis.formatting import (
+    cautions,
+    counted,
+    estimates_of,
+    extent,
+    group_scores,
+    percent,
+    score_label,
+)
 from overt.runs.store.run import REPORT, SUMMARY, Run
 
 _WIDTH = 100
@@ -42,7 +50,7 @@ def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def _task(name: str, task: Mapping[str, Any]) -> str:
-    rows = aligned(_score_rows(task) + _count_rows(task), "  ")
+    rows = aligned(_score_rows(task) + _group_rows(task) + _count_rows(task), "  ")
     return "\n".join([f"{name}: {extent(task)}", *rows, *map(paragraph, cautions(task))])
 
 
@@ -62,6 +70,17 @@ def _score_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows.append((score_label(name), text))
     unavailable = list(task.get("unavailable", {}).items()) if several else []
     return rows + [(name, f"unavailable: {reason}") for name, reason in unavailable[:1]]
+
+
+def _group_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
+    rows = []
+    for heading, groups in group_scores(task).items():
+        table = [
+            (name, percent(score.value).rjust(6), f"({counted(problems, 'problem')})")
+            for name, (score, problems) in groups.items()
+        ]
+        rows += [("" if n else heading, line) for n, line in enumerate(aligned(table))]
+    return rows
 
 
 def _count_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:

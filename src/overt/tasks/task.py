@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -60,6 +60,8 @@ class Task(ABC):
     """The language's name in `instruction`, such as C++. Defaults to `language`, capitalized."""
     _isolation: Literal["shared", "separate"] = "shared"
     """The default of `isolation`. A built-in task whose values are plain data has "separate"."""
+    _group_order: tuple[str, ...] = ()
+    """The order in which `_groups` are shown. Others follow, as they first appear."""
 
     @abstractmethod
     def problems(self) -> Sequence[Problem]:
@@ -218,6 +220,14 @@ class Task(ABC):
             except Exception:  # A task may need a real answer to build its tests.
                 continue
             yield problem, program
+
+    def _groups(self, problem: Problem) -> Mapping[str, str]:
+        """The groups that get a score of their own, such as `{"library": "Pandas"}`."""
+        return {}
+
+    def _notes(self, problems: Collection[Problem]) -> Sequence[str]:
+        """Sentences to show with a score over `problems`."""
+        return ()
 
     def data_sha256(self) -> str:
         """A hash that changes whenever the problems do."""

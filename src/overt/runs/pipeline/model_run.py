@@ -8,7 +8,7 @@ from functools import partial
 
 from overt.backends.protocol import Backend, SamplesLeft
 from overt.models.spec import ModelSpec
-from overt.run_record import RunRecord
+from overt.run_record import OF_SCORER, RunRecord
 from overt.runs.cluster.backend import ClusterBackend
 from overt.runs.cluster.connection import connect
 from overt.runs.cluster.local import local_cluster
@@ -88,8 +88,8 @@ class _ModelRun:
         for name, plan in self.plans.items():
             reported = self.generators[name].describe()
             task = plan.with_entries(reported.entries).record(plan.run.n_samples)
-            toolchain = record.tasks[name].toolchain if name in record.tasks else None
-            tasks.append(task.model_copy(update={"toolchain": toolchain}))
+            found = record.tasks.get(name, task)
+            tasks.append(task.model_copy(update={key: getattr(found, key) for key in OF_SCORER}))
             libraries |= reported.libraries
         return with_tasks(record.model_copy(update={"libraries": libraries}), tasks)
 

@@ -64,7 +64,19 @@ class TaskPlan(ResolvedTask):
     def record(self, n_samples: int | None) -> TaskRecord:
         """The task as `run.json` stores it."""
         extent = {"problem_ids": tuple(self.problems), "n_samples": n_samples}
-        return self.identity.model_copy(update={**extent, "settings": dict(self.entries)})
+        told = {"groups": self._groups(), "notes": tuple(self.task._notes(self.problems.values()))}
+        return self.identity.model_copy(update={**extent, **told, "settings": dict(self.entries)})
+
+    def _groups(self) -> dict[str, dict[str, tuple[str, ...]]]:
+        found: dict[str, dict[str, list[str]]] = {}
+        for problem in self.problems.values():
+            for kind, group in self.task._groups(problem).items():
+                groups = found.setdefault(kind, {name: [] for name in self.task._group_order})
+                groups.setdefault(group, []).append(problem.id)
+        return {
+            kind: {group: tuple(ids) for group, ids in groups.items() if ids}
+            for kind, groups in found.items()
+        }
 
 
 def plan_task(

@@ -7,7 +7,7 @@ from itertools import product
 from overt.checkpoints.memory_files import IN_MEMORY
 from overt.errors import InputError, some_of
 from overt.records import RenderedPrompt, SampleId
-from overt.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.run_record import OF_SCORER, ModelRecord, RunRecord, TaskRecord
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
 from overt.settings.declarations import Effect
 from overt.settings.groups import RunSettings, ScoreSettings, TaskSettings, declared, effect_of
@@ -167,7 +167,7 @@ def _with_scoring_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
     """Keep the stored limits and toolchain, as a command that only generates keeps the verdicts."""
     limits = {name: entry for name, entry in old.settings.items() if effect_of(name) == "score"}
     settings = {**new.settings, **limits}
-    tools = {"toolchain": old.toolchain, "interpreter": old.interpreter}
+    tools = {key: getattr(old, key) for key in OF_SCORER}
     return new.model_copy(update={"settings": settings, **tools})
 
 
