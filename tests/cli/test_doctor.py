@@ -46,3 +46,16 @@ def test_a_misspelt_language_gets_a_suggestion(overt_cli):
     result = overt_cli("doctor", "rusty")
     assert result.code == 2
     assert "did you mean rust?" in result.err
+
+
+def test_a_driver_without_torch_gets_the_install_command(overt_cli, monkeypatch, tmp_path):
+    (tmp_path / "nvidia-smi").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("overt.cli.doctor._version", lambda _: None)
+    (card,) = json.loads(overt_cli("doctor", "python", "--json").out)["gpu"]
+    assert not card["ok"] and "pip install '.[torch]'" in card["fix"]
+
+
+def test_it_checks_the_interpreter_that_it_is_given(overt_cli, tmp_path):
+    result = overt_cli("doctor", "python", "--python", tmp_path / "absent")
+    assert result.code != 0 and "absent" in result.out + result.err

@@ -2,15 +2,21 @@
 
 import argparse
 import json
+import os
 import re
+import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
 
+from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError, MachineError, OvertError, suggestion
 from overt.sandbox.languages import LANGUAGES
 from overt.sandbox.scorer import LocalScorer, survey
+from overt.settings.base import pick
+from overt.settings.groups import ScoreSettings
 
 _LANGUAGES = ("python", *LANGUAGES)
 _WIDTH = max(map(len, _LANGUAGES))
@@ -31,13 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Check only these toolchains, and exit with 1 if one does not work",
     )
     parser.add_argument("--json", action="store_true", help="Print the findings as JSON")
+    add_settings(parser, [ScoreSettings], only=("sandbox", "python"))
 
 
 def run(args: argparse.Namespace) -> None:
     named = [_known(name) for name in args.languages]
+    settings = pick(ScoreSettings, [typed_layer(args)])
     sections = {
-        "sandbox": [Finding(p.name, p.active, p.reason) for p in survey()],
-        "toolchains": _toolchains(named or _LANGUAGES),
+        "sandbox": [Finding(p.name, p.active, p.reason) for p in survey(settings)],
+        "toolchains": _toolchains(named or _LANGUAGES, settings),
+        "gpu": _gpu(),
         "extras": _extras(),
     }
     found: dict[str, dict[str, Finding]] = {}
@@ -64,13 +73,27 @@ def _known(language: str) -> str:
     return language
 
 
-def _toolchains(languages: Sequence[str]) -> Iterator[Finding]:
-    with LocalScorer() as sandbox:
+def _toolchains(languages: Sequence[str], settings: ScoreSettings) -> Iterator[Finding]:
+    with LocalScorer(settings) as sandbox:
         for language in languages:
             try:
                 yield Finding(language, True, sandbox.check(language))
             except OvertError as error:
                 yield Finding(language, False, error.message, error.hint)
+
+
+def _gpu() -> Iterator[Finding]:
+    """The cards and their kernels. Importing torch is slow, so that waits for a sign of a driver."""
+    driver = Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi")
+    if not driver and os.environ.get("TRITON_INTERPRET") != "1":
+        yield Finding("card", False, "no NVIDIA driver found")
+    elif not (_version("torch") and _version("transformers")):
+        fix = "pip install '.[torch]' in Overt's checkout"
+        yield Finding("card", False, "there is an NVIDIA driver, but no torch to use it", fix)
+    else:
+        from overt.backends.torch.cuda.survey import survey_cards
+
+        yield from (Finding(*finding) for finding in survey_cards())
 
 
 def _extras() -> Iterator[Finding]:

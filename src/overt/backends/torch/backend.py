@@ -3,7 +3,8 @@
 import gc
 import logging
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -11,12 +12,14 @@ import torch
 
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import decode
+from overt.backends.engine.runner import Runner
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.engine.transformers_calls import quiet
 from overt.backends.protocol import Description, Job, Rendered
 from overt.backends.torch.arrays import TorchArrays
 from overt.backends.torch.continuous.cpu_weights import pack_layers
 from overt.backends.torch.continuous.runner import SlotRunner
+from overt.backends.torch.cuda.path import CudaPath, ModelTraits, gpu_facts, is_meant_for
 from overt.backends.torch.loading.loader import Loader
 from overt.backends.torch.memory import limits_for
 from overt.backends.torch.padded.batches import GeneralPath
@@ -28,7 +31,7 @@ from overt.records import Completion, Prompt
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
-from overt.settings.loading import LoadSettings
+from overt.settings.loading import LoadSettings, precision_named
 
 _log = logging.getLogger(__name__)
 
@@ -49,30 +52,24 @@ class TorchBackend:
         self._lock = threading.RLock()
         self._model: Any = None
         self._padded: PaddedModel | None = None
+        self._device = str(self._loader.entries["device"].value)
+        self._own_precision = precision_named(self._loader.config.dtype)
+        self._cuda = self._cuda_path()
+        self._jobs = 0
 
     def load(self) -> None:
-        with self._lock, quiet:
-            if self._model is not None:
-                return
-            model = self._loader.load()
-            if not self._obstacle and not fast_path_agrees(model):
-                self._obstacle = "a model that fails the fast path's check"
-                _log.warning("the fast path gives this model other logits; the general one runs")
-            # Hooks, quantisers and unmerged adapters read the weights, so those cannot be packed.
-            managed = hasattr(model, "hf_device_map") or hasattr(model, "hf_quantizer")
-            if self._obstacle:
-                self._probed(model)
-            elif model.dtype == torch.float32 and not managed and not self._loader.borrowed:
-                pack_layers(model)
-            self._model = model
+        with self._loaded():
+            pass
 
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         path, reason = self._path(config)
+        cuda = self._cuda if path == "fast" else None
         entries = {
             **self._loader.entries,
             **self._tokenizer.describe(config, decoding),
             "decoding_path": Entry(path, note=reason),
-            "batch_invariant": batch_invariance(self._loader, path),
+            "batch_invariant": batch_invariance(self._loader, path, cuda.checked if cuda else None),
+            **gpu_facts(self._device, cuda),
         }
         names = ["torch", "transformers", "tokenizers", *(["peft"] if self._loader.adapter else [])]
         return Description(entries, {name: version(name) for name in names})
@@ -84,35 +81,107 @@ class TorchBackend:
 
     def generate(self, job: Job) -> Generator[Completion, None, None]:
         self._tokenizer.describe(job.config, job.decoding)
-        with self._lock:
-            self.load()
-            model = self._model
-            path, _ = self._path(job.config)
-            padded = None if path == "fast" else self._probed(model)
-        decoder = Decoder(job, self._tokenizer, TorchArrays())
-        if padded is None:
-            limits = limits_for(model, job.decoding.batch_size)
-            # Logits processors work in place, which an inference tensor allows only in this mode.
-            inferring = torch.inference_mode()(decode)
-            runner = SlotRunner(model, self._lock)
-            invariant = batch_invariance(self._loader, path).value
-            yield from inferring(job, decoder, runner, limits, invariant=invariant)
-        elif path == "beams":
-            yield from beam_search(padded, job, decoder, self._lock)
-        else:
-            yield from GeneralPath(padded, job, decoder).run(self._lock)
+        with self._loaded() as model:
+            with self._lock:
+                path, _ = self._path(job.config)
+                padded = None if path == "fast" else self._probed(model)
+            if padded is None:
+                # Logits processors work in place, which an inference tensor allows only in this mode.
+                yield from torch.inference_mode()(self._continuous)(job, model)
+                return
+            decoder = Decoder(job, self._tokenizer, TorchArrays())
+            if path == "beams":
+                yield from beam_search(padded, job, decoder, self._lock)
+            else:
+                yield from GeneralPath(padded, job, decoder).run(self._lock)
 
     def close(self) -> None:
         with self._lock:
             loaded = self._model is not None
             self._model = self._padded = None
-        if loaded:  # A model has reference cycles, and the next one may need its memory.
-            gc.collect()
+            if loaded and self._cuda:
+                self._cuda.stop()
+            elif loaded:  # A model has reference cycles, and the next one may need its memory.
+                gc.collect()
+
+    def _continuous(self, job: Job, model: Any) -> Generator[Completion, None, None]:
+        invariant = self.describe(job.config, job.decoding).entries["batch_invariant"].value
+        with ExitStack() as stack:
+            runner: Runner
+            if self._cuda:
+                runner, limits, arrays = stack.enter_context(
+                    self._cuda.job(job.decoding.batch_size)
+                )
+            else:
+                runner, arrays = SlotRunner(model, self._lock), TorchArrays()
+                limits = limits_for(model, job.decoding.batch_size)
+            decoder = Decoder(job, self._tokenizer, arrays)
+            yield from decode(job, decoder, runner, limits, invariant=invariant)
+
+    @contextmanager
+    def _loaded(self) -> Iterator[Any]:
+        """The model, ready to run.
+
+        A borrowed one is let go after its last job, since the CUDA runner holds the addresses of
+        its weights and most of the card's memory.
+        """
+        with self._lock:
+            if self._model is None:
+                with quiet:
+                    self._model = self._load()
+            model, self._jobs = self._model, self._jobs + 1
+        try:
+            yield model
+        finally:
+            with self._lock:
+                self._jobs -= 1
+                if self._cuda and self._loader.borrowed and not self._jobs:
+                    self.close()
+
+    def _load(self) -> Any:
+        model = self._loader.load()
+        self._advise_on_precision(model)
+        if len({weight.device for weight in model.parameters()}) > 1:
+            self._cuda = None  # Its KV cache and its graphs are on one card.
+        if self._cuda:
+            self._cuda.start(model, self._lock)
+            return model
+        if not self._obstacle and not fast_path_agrees(model):
+            self._obstacle = "a model that fails the fast path's check"
+            _log.warning("the fast path gives this model other logits; the general one runs")
+        # Hooks, quantisers and unmerged adapters read the weights, so those cannot be packed.
+        managed = hasattr(model, "hf_device_map") or hasattr(model, "hf_quantizer")
+        if self._obstacle:
+            self._probed(model)
+        elif model.dtype == torch.float32 and not managed and not self._loader.borrowed:
+            pack_layers(model)
+        return model
+
+    def _advise_on_precision(self, model: Any) -> None:
+        by_default = self._loader.entries["precision"].source == "default"
+        halves = self._own_precision in ("bfloat16", "float16") and not self._loader.quantised
+        if by_default and halves and (self._cuda or self._device != "cpu"):
+            _log.info(
+                "The precision is float32, the default. --precision auto would run in %s, the "
+                "checkpoint's own: that saves %.1f GB of weights and half of the KV cache, and "
+                "lets the GPU use its much faster 16-bit arithmetic.",
+                self._own_precision,
+                sum(weight.nbytes for weight in model.parameters()) / 2e9,
+            )
+
+    def _cuda_path(self) -> CudaPath | None:
+        loader = self._loader
+        if self._obstacle or not is_meant_for(self._device):
+            return None
+        irregular = bool(loader.quantised or loader.has_experts)
+        traits = ModelTraits(irregular, loader.borrowed, self._tokenizer.context)
+        return CudaPath(self._device, loader.entries["precision"].value, traits)
 
     def _path(self, config: GenerationSettings) -> tuple[str, str]:
         if config.num_beams > 1:
             return "beams", "transformers' beam search, one prompt at a time"
-        if reason := self._obstacle or ("guidance_scale" if config.guidance_scale != 1 else None):
+        obstacle = self._cuda.obstacle if self._cuda else self._obstacle
+        if reason := obstacle or ("guidance_scale" if config.guidance_scale != 1 else None):
             return "general", f"padded batches, because of {reason}"
         return "fast", "continuous batches"
 

@@ -1,0 +1,1 @@
+"""Generation on a GPU, with a random model of a real shape."""

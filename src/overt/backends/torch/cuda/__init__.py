@@ -1,0 +1,1 @@
+"""The fast path on NVIDIA cards: a fixed KV cache, batch-invariant Triton kernels, CUDA graphs."""

@@ -1,0 +1,136 @@
+"""One forward pass through transformers' own modules, with our attention, products and norms."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from overt.backends.torch.continuous.attention import attending
+from overt.backends.torch.continuous.options import AttentionOptions
+from overt.backends.torch.cuda import products, rowwise
+from overt.backends.torch.cuda.attention import LayerShape
+from overt.backends.torch.cuda.device import exact_products
+from overt.backends.torch.cuda.fusion import fused_forwards, replaced
+from overt.backends.torch.cuda.graphs import HostWatch
+from overt.backends.torch.cuda.products import Product, ProductShape
+
+States = tuple[Tensor, Tensor, Tensor]
+
+
+class AttentionLayer(NamedTuple):
+    shape: LayerShape
+    options: AttentionOptions
+
+
+class _InvariantSums(TorchFunctionMode):
+    """Takes over the torch functions whose order of summation depends on the number of rows.
+
+    It acts on this thread alone. `layer_norm` is left to torch, which gives each row one block.
+    """
+
+    def __init__(self, linear: Product) -> None:
+        super().__init__()
+        self._linear = linear
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.functional.linear and len(args) > 1:
+            return self._linear(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"))
+        if func is torch.addmm and not kwargs and args[0].ndim == 1:  # GPT-2's layers
+            return self._linear(args[1], args[2].T, args[0])
+        if func is Tensor.mean or func is torch.mean:
+            named = {**dict(zip(("dim", "keepdim"), args[1:], strict=False)), **kwargs}
+            if named == {"dim": -1, "keepdim": True}:
+                return rowwise.mean(args[0])
+        return func(*args, **kwargs)
+
+
+class ModelForward:
+    """Runs `model` on a step's tokens. The model is changed only for the length of a call.
+
+    Args:
+        invariant: Whether products and means are ours. If not, they are cuBLAS's and torch's.
+        fuse: Whether common modules get faster forward methods.
+        join: Whether those may rearrange the weights.
+    """
+
+    def __init__(self, model: Any, *, invariant: bool, fuse: bool, join: bool) -> None:
+        self._model = model
+        self._invariant = invariant
+        self.layers: dict[object, AttentionLayer] = {}
+        """The attention layers, as a first pass showed them."""
+        self.product_shapes: set[ProductShape] = set()
+        self._attend: Callable[[object, States], Tensor] = self._nothing
+        self._fused: Mapping[nn.Module, Any] = {}
+        nothing = torch.zeros(16, dtype=torch.int64, device=model.device)
+        self._run(nothing, nothing, nothing, self._note_layer, None)  # May fill caches.
+        with HostWatch() as watch:
+            self._run(nothing, nothing, nothing, self._note_layer, None)
+        self.needs_host: bool = watch.needs_host
+        if fuse:
+            self._fused = fused_forwards(model, lambda *call: self._attend(*call), join=join)
+        self.logits = self._run(nothing, nothing, nothing, self._note_layer, self._note_product)[:0]
+        """No rows of logits: their width and their type."""
+
+    def __call__(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        wanted: Tensor,
+        attend: Callable[[object, States], Tensor],
+    ) -> Tensor:
+        """The logits of the `wanted` tokens. `attend` gets each layer with its states."""
+        self._attend = attend
+        try:
+            return self._run(
+                tokens, positions, wanted, lambda *call: attend(*call[:2]), products.linear
+            )
+        finally:
+            self._attend = self._nothing
+
+    def _run(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        wanted: Tensor,
+        attention: Callable[[object, States, AttentionOptions], Tensor],
+        linear: Product | None,
+    ) -> Tensor:
+        with ExitStack() as stack:
+            one_pass = self._invariant and linear is not None
+            stack.enter_context(exact_products(tokens.device, one_pass=one_pass))
+            stack.enter_context(attending(self._model, attention, positions))
+            stack.enter_context(replaced(self._fused))
+            if self._invariant and linear:
+                stack.enter_context(_InvariantSums(linear))
+            output = self._model(
+                input_ids=tokens[None],
+                position_ids=positions[None],
+                logits_to_keep=wanted,
+                use_cache=False,
+                return_dict=True,
+            )
+        logits: Tensor = output.logits[0]
+        return logits
+
+    def _note_layer(self, layer: object, states: States, options: AttentionOptions) -> Tensor:
+        (_, heads, key), (_, key_heads, value) = states[0].shape, states[2].shape
+        self.layers[layer] = AttentionLayer(LayerShape(heads, key_heads, key, value), options)
+        return self._nothing(layer, states)
+
+    def _note_product(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        self.product_shapes.add(ProductShape.of(weight, bias))
+        return products.linear(x, weight, bias)
+
+    @staticmethod
+    def _nothing(layer: object, states: States) -> Tensor:
+        return states[0].new_zeros(*states[0].shape[:2], states[2].shape[2])

@@ -1,0 +1,160 @@
+"""Starts the CUDA runner behind its check, and reports what runs. It imports without Triton."""
+
+import gc
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from overt.backends.engine.runner import BatchLimits, Runner
+from overt.backends.engine.transformers_calls import summary
+from overt.backends.torch.arrays import TorchArrays
+from overt.backends.torch.cuda.device import INTERPRETED, working_on
+from overt.errors import MachineError
+from overt.settings.layers import Entry
+
+if TYPE_CHECKING:
+    from overt.backends.torch.cuda.runner import SharedExecutor
+
+KERNELS = "overt 1"
+"""Names the kernel set in a run's record. Raise it with any change to the bits of a result."""
+
+_log = logging.getLogger(__name__)
+
+_CHECKED = "checked on this model and card when the weights load"
+
+
+def is_meant_for(device: str) -> bool:
+    """Whether the fast path on `device` is the CUDA runner's."""
+    return device.startswith("cuda") or (INTERPRETED and device == "cpu")
+
+
+def gpu_facts(device: str, running: "CudaPath | None") -> dict[str, Entry]:
+    """The card and the kernel set. `running` is None where torch's own kernels run."""
+    if not is_meant_for(device):
+        return {}
+    card = "none" if device == "cpu" else torch.cuda.get_device_name(device)
+    return {"gpu": Entry(card), "kernels": Entry(kernel_set() if running else "torch")}
+
+
+def machine_obstacle(device: str) -> str | None:
+    """Why the kernels cannot run on `device`, as far as that shows without running them."""
+    if torch.version.hip:
+        return "a card that is not NVIDIA's"
+    if torch.__version__ < "2.10":  # It compares as a version.
+        return "a torch older than 2.10"
+    if device != "cpu" and torch.cuda.get_device_capability(device) < (8, 0):
+        return "a card older than Ampere"
+    try:
+        import_module("triton")
+    except ImportError:
+        return "a missing Triton"
+    return None
+
+
+def kernel_set() -> str:
+    triton = import_module("triton").__version__
+    return f"{KERNELS}, Triton {triton}{', interpreted' if INTERPRETED else ''}"
+
+
+@dataclass(frozen=True)
+class ModelTraits:
+    """What decides how far the CUDA runner can speed a model up."""
+
+    irregular: bool
+    """It has experts or quantised weights, which wait for the host and which round by batch."""
+    borrowed: bool
+    context: int | None
+
+
+class CudaPath:
+    """The CUDA runner of one model. Before `start`, it reports what is expected to run."""
+
+    def __init__(self, device: str, precision: str, traits: ModelTraits) -> None:
+        self._device, self._traits = device, traits
+        self._invariant = precision != "float32" and not traits.irregular
+        self.obstacle = machine_obstacle(device)
+        """Why the runner cannot run, if it cannot."""
+        self.checked = Entry(True, note=_CHECKED) if self._invariant else None
+        """The fact `batch_invariant`, where it rests on the check."""
+        self.shared: SharedExecutor | None = None
+
+    @contextmanager
+    def job(self, batch_size: int | None) -> Iterator[tuple[Runner, BatchLimits, TorchArrays]]:
+        """What the decoding loop needs for one job, after a successful `start`."""
+        from overt.backends.torch.cuda.arrays import TritonArrays
+
+        assert self.shared
+        with self.shared.runner() as runner:
+            yield runner, self.shared.limits(batch_size), TritonArrays()
+
+    def start(self, model: Any, lock: AbstractContextManager[Any]) -> None:
+        """Set `shared`, or else `obstacle`. Anything short of full speed is announced."""
+        self.shared, self.obstacle = None, machine_obstacle(self._device)
+        if not self.obstacle and (failure := self._attempt(model, lock, plain=False)):
+            _log.warning("the CUDA runner failed (%s); trying without graphs and fusion", failure)
+            if failure := self._attempt(model, lock, plain=True):
+                self.obstacle = f"a failure of the CUDA runner ({failure})"
+        if self.obstacle:
+            _log.warning(
+                "the fast GPU kernels are off because of %s. The general path runs: it is many "
+                "times slower, and batching can change a text",
+                self.obstacle,
+            )
+
+    def stop(self) -> None:
+        """Give the cache and the graphs back to the card, once no job uses them."""
+        self.shared = None
+        gc.collect()
+        if self._device != "cpu":
+            torch.cuda.empty_cache()
+
+    def _attempt(self, model: Any, lock: AbstractContextManager[Any], *, plain: bool) -> str | None:
+        failure: str | None
+        try:
+            with working_on(model.device):
+                failure = self._build_and_check(model, lock, plain)
+        except Exception as error:  # Compilers, drivers and models raise every kind.
+            _log.debug("the CUDA runner failed", exc_info=True)
+            failure = summary(error)
+        if failure:
+            try:
+                self.stop()
+                torch.zeros(1, device=model.device).item()
+            except RuntimeError as error:  # After some faults, CUDA refuses all further work.
+                raise MachineError(
+                    f"the CUDA runner failed, and left the card unusable to this process: {failure}",
+                    """take the general path with --automodel_kwargs '{"attn_implementation": "sdpa"}'""",
+                ) from error
+        return failure
+
+    def _build_and_check(
+        self, model: Any, lock: AbstractContextManager[Any], plain: bool
+    ) -> str | None:
+        from overt.backends.torch.cuda import check, executor, runner
+
+        prompt, owned = check.check_prompt(model, self._traits.context), not self._traits.borrowed
+        own = check.own_logits(model, prompt)
+        graphs = not plain and not self._traits.irregular
+        speedups = executor.Speedups(self._invariant, graphs, fuse=not plain, owned=owned)
+        shared = runner.SharedExecutor(executor.Executor(model, speedups), lock)
+        with shared.runner() as one:
+            ways = check.RunnerCheck(shared, one, prompt)
+            if not ways.agrees_with(own, model.dtype):
+                return "its logits are not transformers'"
+            if self._invariant:
+                self.checked = _invariance(ways.variance(every_size=owned))
+        self.shared = shared
+        return None
+
+
+def _invariance(variance: str | None) -> Entry:
+    if variance is None:
+        return Entry(True, note=_CHECKED)
+    note = f"on this card, the logits changed {variance}"
+    _log.warning("batching can change a text: %s", note)
+    return Entry(False, note=note)
