@@ -154,6 +154,8 @@ def _side(entry: Entry | None) -> Side:
 def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
     if not (a.settings[name].active or b.settings[name].active):
         return "none", "inactive in both"
+    if name == "protocol":
+        return _through_parts(a, b)
     if name == "seed" and not (a.value("do_sample") or b.value("do_sample")):
         return "none", "neither run samples"
     if name == "revision" and a.run.model == b.run.model:
@@ -171,6 +173,20 @@ def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
     if reported or name in ("device", "base_url", "sandbox", "trust_remote_code"):
         return "environment", ""
     return effect_of(name), ""
+
+
+def _through_parts(a: Setup, b: Setup) -> tuple[Bearing, str]:
+    """The bearing of another protocol, which is that of the settings that it changes."""
+    bearings = {
+        name: _bearing(name, a, b)[0]
+        for name, old in a.settings.items()
+        if name != "protocol" and (new := b.settings.get(name)) and old.value != new.value
+        if "protocol" in (old.source, new.source)
+    }
+    parts = [name for name, bearing in bearings.items() if bearing != "none"]
+    if not parts:
+        return "none", "it changes no value that counts"
+    return min(bearings.values(), key=list(BEARINGS).index), f"through {', '.join(parts)}"
 
 
 def _tasks(a: Setup, b: Setup) -> Iterator[Difference]:

@@ -13,6 +13,8 @@ _MODEL = ("model", "model commit", "model fingerprint")
 _TASK = ("data version", "data sha256", "task")
 _ADAPTER = ("peft_model", *ADAPTER_FACTS)
 _FOR_CHAT = ("chat_template_kwargs", "template_date", "reasoning_effort", "thinking_budget")
+_OF_FORM = ("prompt_template", "examples", "prefill", "stop_strings")
+"""What a protocol words for a base or a chat model, so that it is not tried on the other."""
 _BUDGET = ("max_new_tokens", "max_length")
 
 _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
@@ -25,6 +27,7 @@ _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     (("min_new_tokens", "min_length"), ()),
     (("chat",), ("chat_template", "system_prompt", *_FOR_CHAT)),
     (("prompt",), ("instruction_tokens",)),
+    (("prompt_template",), ("examples",)),
 )
 """Rows of leaders and followers. If a leader differs, its whole row is tried as one change,
 because the followers mean nothing without it."""
@@ -65,7 +68,8 @@ class Factor:
 
 def factors(found: Sequence[Difference], a: Setup, b: Setup) -> list[Factor]:
     """The changes worth trying, given all the differences `found` between `a` and `b`."""
-    left = {difference.name: difference for difference in found}
+    # A protocol is tried by its parts, which are differences of their own.
+    left = {difference.name: difference for difference in found if difference.name != "protocol"}
     groups = []
     if "samples" in left:
         # Nothing can be generated again, so whatever shaped B's texts comes with them.
@@ -100,13 +104,15 @@ def _take(left: dict[str, Difference], names: Sequence[str]) -> list[Difference]
 
 
 def _implied(leader: str, left: dict[str, Difference]) -> list[str]:
-    """The settings that differ only because a task or a server reacted to `leader`."""
+    """The settings that differ only because a task, protocol or server reacted to `leader`."""
     sources = {name: {d.a.source, d.b.source} for name, d in left.items()}
     if leader == "backend":
         return [name for name in left if "server" in sources[name]]
     if leader in ("chat", "prompt"):
         settled = [name for name in ("stop_strings", "max_new_tokens") if name in left]
-        return [name for name in settled if sources[name] <= {"task", "default"}]
+        implied = [name for name in settled if sources[name] <= {"task", "default"}]
+        of_form = [name for name in _OF_FORM if name in left and leader == "chat"]
+        return implied + [n for n in of_form if sources[n] <= {"task", "default", "protocol"}]
     return []
 
 

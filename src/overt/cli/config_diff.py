@@ -1,21 +1,29 @@
-"""`overt config diff`: the generation settings in which two configs differ."""
+"""`overt config diff`: the settings in which two generation configs or protocols differ."""
 
 import argparse
 import json
 from pathlib import Path
 
 from overt.checkpoints.model_files import open_model_files
+from overt.cli.options import add_settings, typed_layer
 from overt.cli.results import aligned
 from overt.config.choosing import MODEL_DEFAULT, NONE, PRESETS, generation_layers
 from overt.config.generation_config import is_config_file
 from overt.errors import InputError
-from overt.settings.base import resolve
-from overt.settings.generation import GenerationSettings
+from overt.files import read_config_file
+from overt.settings.base import pick
+from overt.settings.groups import GROUPS, DecodeSettings, TaskSettings, declared
 from overt.settings.layers import Entry, Layer, show
+from overt.tasks.protocols.layers import protocol_layers
+from overt.tasks.protocols.protocol import published_protocols
+
+_PROTOCOL_KEYS = {*declared([TaskSettings]), "base", "chat", "for_tasks", "system_prompt"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", help="A model, MODEL@REVISION, a file, a preset or none")
+    parser.add_argument(
+        "a", metavar="A", help="A model, MODEL@REVISION, a file, a preset, a protocol or none"
+    )
     parser.add_argument("b", metavar="B", nargs="?", help="The same")
     parser.add_argument(
         "--model",
@@ -24,11 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--subfolder", default="", help="The folder inside each model")
     parser.add_argument("--json", action="store_true", help="Print JSON")
+    add_settings(parser, [DecodeSettings], only=["chat"])
 
 
 def run(args: argparse.Namespace) -> None:
     sides = _sides(args)
-    a, b = (resolve(GenerationSettings, layers).explain() for _, layers in sides)
+    a, b = (_entries(layers) for _, layers in sides)
     differences = {name: (a[name], b[name]) for name in a if a[name].value != b[name].value}
     labels = [label for label, _ in sides]
     if args.json:
@@ -41,17 +50,43 @@ def run(args: argparse.Namespace) -> None:
         print(f"{labels[0]} and {labels[1]} have the same settings")
 
 
+def _entries(layers: list[Layer]) -> dict[str, Entry]:
+    return {name: e for group in GROUPS for name, e in pick(group, layers).explain().items()}
+
+
 def _sides(args: argparse.Namespace) -> list[tuple[str, list[Layer]]]:
+    typed = typed_layer(args)
+    protocols = {
+        word: list(protocol_layers(None, [Layer("argument", "", {"protocol": word}), typed]).layers)
+        for word in (args.a, args.b)
+        if word and _is_protocol(word)
+    }
+    if typed.values and not protocols:
+        raise InputError("--chat chooses a protocol's form, and neither is a protocol", "remove it")
     if args.model is not None:
         files = open_model_files(*_name_and_revision(args.model), args.subfolder)
-        first = (args.model, MODEL_DEFAULT) if args.b is None else (args.a, args.a)
-        last = args.a if args.b is None else args.b
-        return [(label, generation_layers(files, c)) for label, c in (first, (last, last))]
+        own = generation_layers(files, MODEL_DEFAULT) if protocols or args.b is None else []
+        sides = [
+            (
+                word,
+                [*own, *protocols[word]] if word in protocols else generation_layers(files, word),
+            )
+            for word in (args.a, args.b)
+            if word is not None
+        ]
+        return [(args.model, own), *sides] if args.b is None else sides
     if args.b is None:
         raise InputError("there is only one config to compare", "name a second, or pass --model")
     if args.subfolder and _is_config(args.a) and _is_config(args.b):
         raise InputError("--subfolder is for a model, and neither config is one", "remove it")
-    return [(word, _layers(word, args.subfolder)) for word in (args.a, args.b)]
+    return [(w, protocols.get(w) or _layers(w, args.subfolder)) for w in (args.a, args.b)]
+
+
+def _is_protocol(word: str) -> bool:
+    """Whether `word` names one, or a file with a key that no generation config has."""
+    if word in published_protocols():
+        return True
+    return Path(word).is_file() and bool(read_config_file(Path(word)).keys() & _PROTOCOL_KEYS)
 
 
 def _is_config(word: str) -> bool:
@@ -75,4 +110,5 @@ def _name_and_revision(word: str) -> tuple[str, str | None]:
 
 def _cell(entry: Entry) -> str:
     inactive = "" if entry.active else ", inactive"
-    return f"{show(entry.value)} ({entry.origin or entry.source}{inactive})"
+    where = f"protocol {entry.origin}" if entry.source == "protocol" else entry.origin
+    return f"{show(entry.value)} ({where or entry.source}{inactive})"

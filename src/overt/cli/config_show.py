@@ -17,6 +17,7 @@ from overt.settings.groups import GROUPS
 from overt.settings.layers import Entry
 from overt.settings.loading import SERVERS
 from overt.settings.table import format_settings, split_shared
+from overt.tasks.protocols.layers import protocol_layers
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ def run(args: argparse.Namespace) -> None:
     typed = options.typed_layer(args)
     spec = specify(args.name or args.model, args.generation_config, [typed])
     tasks = resolve_tasks(spec, args.tasks, [typed]) if args.tasks else []
-    generation = tasks[0].generation if tasks and tasks[0].generation else spec.resolve()
+    protocol = () if tasks else protocol_layers(None, [typed]).layers
+    generation = tasks[0].generation if tasks and tasks[0].generation else spec.resolve(*protocol)
     if tasks:
         shared, own = split_shared(
             {
@@ -45,10 +47,8 @@ def run(args: argparse.Namespace) -> None:
             }
         )
     else:
-        shared, own = (
-            {**generation.entries, **_from_template(spec, generation), **typed_entries(typed)},
-            {},
-        )
+        given = typed_entries([*protocol, typed])
+        shared, own = {**generation.entries, **_from_template(spec, generation), **given}, {}
     request = example_request(spec.name, spec.load, generation.config, generation.decoding)
     if args.json:
         told = {

@@ -82,7 +82,7 @@ def _takes_truth(declaration: Declaration) -> bool:
 
 def _items(declaration: Declaration, text: str) -> list[Any]:
     """Parse a list, given as JSON or with commas. A stop string is never split at commas."""
-    holds_text = declaration.kind == tuple[str, ...]
+    holds_text = declaration.kind in (tuple[str, ...], tuple[str | int, ...])
     start = "".join(text.split())[:2]
     if start in ('["', "['", "[]") or (start[:1] == "[" and not holds_text):
         return list(parse_json(text, f"--{declaration.name}"))

@@ -1,4 +1,4 @@
-"""`overt tasks`: list the tasks, or show one with a rendered prompt."""
+"""`overt tasks`: list the tasks and protocols, or show a task with a rendered prompt."""
 
 import argparse
 import json
@@ -10,15 +10,19 @@ from typing import Any
 from overt.checkpoints.model_files import open_model_files
 from overt.cli.options import add_settings, typed_layer
 from overt.cli.results import aligned
+from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
-from overt.models.spec import ModelSpec
-from overt.records import Problem
+from overt.models.spec import ModelSpec, ResolvedGeneration
+from overt.records import Problem, Prompt
 from overt.runs.pipeline.resolve import resolve_tasks
-from overt.settings.base import declarations
+from overt.settings.base import declarations, pick
 from overt.settings.groups import DecodeSettings, TaskSettings
-from overt.settings.layers import Layer, show
+from overt.settings.layers import Layer, in_order, show
 from overt.settings.loading import LoadSettings
 from overt.tasks.data import PinnedTask
+from overt.tasks.protocols.layers import protocol_layers
+from overt.tasks.protocols.prompts import fields_of, prompt_for
+from overt.tasks.protocols.protocol import load_protocol, published_protocols
 from overt.tasks.registry import builtin_tasks, find_tasks, plugin_names
 from overt.tasks.task import Task
 
@@ -48,6 +52,9 @@ def run(args: argparse.Namespace) -> None:
             "name it, as in: overt tasks humaneval --problem 3",
         )
     print(json.dumps([_facts(task) for task in tasks], indent=2) if args.json else _table(tasks))
+    if not (args.json or args.task):
+        rows = [(name, load_protocol(name).description) for name in published_protocols()]
+        print("", *aligned([("protocol", "what it reproduces"), *rows]), sep="\n")
 
 
 def _all_tasks() -> list[Task]:
@@ -85,6 +92,7 @@ def _facts(task: Task) -> dict[str, Any]:
         "data_versions": task.data_versions(),
         "prompt_settings": [name for name in declarations(TaskSettings) if task.honours(name)],
         "prompt_formats": task.prompt_formats,
+        "protocols": [name for name in published_protocols() if load_protocol(name).suits(task)],
     }
     if isinstance(task, PinnedTask):
         facts |= {"file": task.file.path, "url": task.file.url, "sha256": task.file.sha256}
@@ -97,15 +105,19 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
     spec = ModelSpec(files.name, files, LoadSettings(), (), (layer,)) if files else None
     [resolved] = resolve_tasks(spec, [chosen], [layer])
     task, chat = resolved.task, resolved.chat
-    needs = {
-        name: getattr(task.settings, name, value) for name, value in task.layer(chat).values.items()
-    }
+    layers = in_order([task.layer(chat), *protocol_layers(task, [layer]).layers])
+    values = {name: value for each in layers for name, value in each.values.items()}
+    needs = {name: getattr(task.settings, name, value) for name, value in values.items()}
     if not args.json:
         # These come first, so that they are seen even if the data is out of reach.
         print(_lines(_facts(task) | needs), flush=True)
     problem = _problem(task, args.problem)
-    prompt = task.render(problem, chat)
-    counts = {"problems": len(task.problems()), "broken_references": dict(task.broken_references)}
+    prompt = _whole(prompt_for(task, problem, chat), layers)
+    counts = {
+        "problems": len(task.problems()),
+        "fields": fields_of(task),
+        "broken_references": dict(task.broken_references),
+    }
     if args.json:
         rendered = prompt if isinstance(prompt, str) else [asdict(turn) for turn in prompt]
         told = {"settings": needs, **counts, "problem_id": problem.id, "prompt": rendered}
@@ -121,6 +133,14 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
         print(f"\nThe {what} of {problem.id}, which ends {ending} a newline:\n\n{text}")
 
 
+def _whole(prompt: Prompt, layers: Sequence[Layer]) -> Prompt:
+    """Add the prefix and the system prompt that a protocol sets, as a run does."""
+    decoding = pick(DecodeSettings, layers)
+    return ResolvedGeneration(LoadSettings(), pick(GenerationConfig, layers), decoding, {}).finish(
+        prompt
+    )
+
+
 def _problem(task: Task, problem_id: str | None) -> Problem:
     first = next(iter(task.problems()), None)
     problem = first if problem_id is None else task.find(problem_id)
@@ -134,9 +154,9 @@ def _problem(task: Task, problem_id: str | None) -> Problem:
 
 def _lines(facts: dict[str, Any]) -> str:
     def worded(name: str, value: Any) -> str:
-        if isinstance(value, list | tuple) and name != "stop_strings":
-            return ", ".join(value)
-        return value if isinstance(value, str) else show(value)
+        if isinstance(value, list | tuple) and name not in ("stop_strings", "examples"):
+            return ", ".join(map(str, value))
+        return value if isinstance(value, str) and "\n" not in value else show(value)
 
     told = {name: value for name, value in facts.items() if value not in (None, "", (), [])}
-    return "\n".join(f"{name:<19}{worded(name, value)}" for name, value in told.items())
+    return "\n".join(f"{name:<18} {worded(name, value)}" for name, value in told.items())

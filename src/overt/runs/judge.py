@@ -14,6 +14,7 @@ from overt.runs.pipeline.resolve import resolve_tasks
 from overt.runs.pipeline.start import data_folders
 from overt.sandbox.warm import WarmScorer, listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
+from overt.tasks.protocols.answers import code_of
 
 log = logging.getLogger(__name__)
 
@@ -148,12 +149,12 @@ class Judge:
     def _code(self, problem: Problem, sample: Sample, place: str) -> str | None:
         """The code of the answer. None for a reply that holds only reasoning."""
         if isinstance(sample, str) and not self._chat:
-            return self._task.code(problem, sample, "completion")
+            return code_of(self._task, problem, sample, "completion")
         reply, reasoned = (sample, False) if isinstance(sample, str) else _last_reply(sample, place)
         parts = split_reasoning(reply)
         if (reasoned or parts.reasoning is not None) and not parts.answer.strip():
             return None
-        return self._task.code(problem, parts.answer, "reply")
+        return code_of(self._task, problem, parts.answer, "reply")
 
     def _credit(self, verdict: Verdict) -> float:
         if verdict.status == "passed":

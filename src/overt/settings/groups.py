@@ -1,5 +1,6 @@
 """The four small groups of settings, and the list of all six."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date
 from typing import Any, Literal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 from overt.settings.base import Settings, declarations
 from overt.settings.declarations import Declaration, Effect, Range, Scope, setting
 from overt.settings.generation import GenerationSettings
-from overt.settings.layers import Layer, show
+from overt.settings.layers import HIDDEN, Layer, show
 from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, Resolution, raise_faults, unknown_keys
 
@@ -82,6 +83,29 @@ class TaskSettings(Settings):
         effect="none",
         scopes=("machine",),
     )
+    protocol: str | None = setting(
+        None,
+        "A published protocol's name, or a YAML, TOML or JSON file of settings",
+        effect="none",  # The values that it gives are settings of their own.
+        example="evalplus",
+    )
+    prompt_template: str | None = setting(
+        None,
+        "Jinja over the problem's fields, in place of the task's prompt",
+        example="Complete this function: {{ prompt }}",
+    )
+    prefill: str | None = setting(
+        None, "The start of the model's reply, in Jinja too", example="Here is the code:"
+    )
+    examples: tuple[dict[str, Any], ...] | None = setting(
+        None,
+        "Worked examples for prompt_template; unset, the task's own, if it has any",
+        example=[{"question": "1 + 1", "answer": "2"}],
+        shape="a list of JSON objects",
+    )
+    extractor: Literal["default", "evalplus", "bigcodebench", "livecodebench", "ds1000"] = setting(
+        "default", "The rule that finds the code in a reply", effect="score"
+    )
     strip_prompt: bool = setting(False, "Remove the white space around a prompt")
     prompt: str | None = setting(None, "The instruction format of a task that has several")
     instruction_tokens: tuple[str, ...] = setting(
@@ -103,6 +127,7 @@ class TaskSettings(Settings):
 
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
+        _reconcile_template(resolution)
         for name in ("instruction_tokens", "fim_tokens"):
             # One text with commas is how bigcode-evaluation-harness spells the three.
             if len(resolution[name]) == 1 and resolution[name][0].count(",") == 2:
@@ -115,10 +140,46 @@ class TaskSettings(Settings):
                 )
 
 
+def _reconcile_template(settings: Resolution) -> None:
+    template, rank = settings["prompt_template"] or "", settings.rank("prompt_template")
+    if template and settings["strip_prompt"] and settings.rank("strip_prompt") < rank:
+        note = "a template is sent as it is written"
+        settings.derive("strip_prompt", False, cause="prompt_template", note=note)
+    if template and settings["prompt"] and settings.by_user("prompt"):
+        settings.refuse(
+            "prompt and prompt_template each say how to frame a problem",
+            ["prompt", "prompt_template"],
+            "leave out one of them",
+        )
+    if not settings["examples"]:
+        return
+    if HIDDEN in show(settings["examples"]):
+        settings.refuse(
+            "examples has a key that is named like a secret, such as token, and is never stored",
+            ["examples"],
+            "give that key another name",
+        )
+    if not re.search(r"\bexamples\b", f"{template} {settings['prefill']}"):
+        settings.annotate("examples", "no template uses them", active=False)
+        if settings.by_user("examples") and settings.rank("examples") >= rank:
+            settings.refuse(
+                "examples is set, but no template uses it",
+                ["examples"],
+                "write {% for example in examples %}...{% endfor %} in prompt_template",
+            )
+
+
 class RunSettings(Settings):
     """How much of a benchmark is run, and where. None of these changes a sample."""
 
     n_samples: int = setting(1, "Samples for each problem", Range(at_least=1), effect="extent")
+    problems: tuple[str | int, ...] = setting(
+        (),
+        "Take only the problems with these ids",
+        effect="extent",
+        example=["HumanEval/0", "HumanEval/7"],
+        shape="a list of problem ids",
+    )
     limit: int | None = setting(
         None, "Take only this many problems", Range(at_least=1), effect="extent", example=10
     )
@@ -201,7 +262,7 @@ def in_scope(*scopes: Scope) -> tuple[str, ...]:
 
 SCORING_NAMES = (
     *declared([TaskSettings, ScoreSettings]),
-    *("chat", "limit", "limit_start", "scheduler"),
+    *("chat", "problems", "limit", "limit_start", "scheduler"),
 )
 """The settings of `overt score`, which runs no model."""
 

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypeAlias, get_args
 
-Source: TypeAlias = Literal["default", "model", "task", "environment", "file", "argument", "server"]
+Source: TypeAlias = Literal[
+    "default", "model", "task", "protocol", "environment", "file", "argument", "server"
+]
 """Lowest first. `server` marks what an inference server decides by itself."""
 
 LEGACY = "a release without this setting"
@@ -30,7 +32,8 @@ class Layer:
     """The file, preset, task or variable that holds the values; empty for arguments."""
     values: Mapping[str, Any] = field(repr=False)
     shipped: bool = False
-    """The values came with a model, so a sampling value among them does not turn sampling on."""
+    """The values came with a model or from a stored run. So a sampling value among them does not
+    turn sampling on, and a protocol that they name is not read."""
     used: bool = True
     """False for values that are only shown, such as legacy keys beside a generation config."""
     kept: Mapping[str, Any] = field(default_factory=dict, repr=False)

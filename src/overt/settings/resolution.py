@@ -62,7 +62,7 @@ class Resolution:
 
     def by_user(self, name: str) -> bool:
         rank = self._ranks[name]
-        chosen = rank >= 0 and self._layers[rank].source in ("file", "argument")
+        chosen = rank >= 0 and self._layers[rank].source in ("protocol", "file", "argument")
         return chosen and not self._layers[rank].shipped
 
     def is_neutral(self, name: str) -> bool:

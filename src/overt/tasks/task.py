@@ -19,6 +19,11 @@ from overt.tasks.extraction.blocks import pick_block
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.ids import ProblemIndex
 
+_FOR_EVERY_TASK = (
+    *("data_dir", "protocol", "prompt_template", "prefill", "examples", "extractor"),
+    "strip_prompt",
+)
+
 
 class Task(ABC):
     """A benchmark. A subclass must define `name`, `problems`, `prompt` and `program`.
@@ -56,6 +61,10 @@ class Task(ABC):
     """The `--tasks` value that loads this task again. Defaults to its name and data version."""
     settings: TaskSettings = TaskSettings()
     """The task's defaults merged with the user's values. Set when the task is loaded."""
+    _protocol: str = ""
+    """The published protocol that gives the task's defaults, without its sampling settings."""
+    _renderings: dict[str, dict[str, str | ConfigError]]
+    """For each template of `settings`, what it gives for each problem."""
     _language_title: str = ""
     """The language's name in `instruction`, such as C++. Defaults to `language`, capitalized."""
     _isolation: Literal["shared", "separate"] = "shared"
@@ -144,6 +153,10 @@ class Task(ABC):
         context = self.context(problem)
         return (self._as_sent(context) if form == "continuation" else context) + text
 
+    def _examples(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
+        """The worked examples that a template gets if the setting `examples` is unset."""
+        return ()
+
     def _as_sent(self, text: str) -> str:
         return text.strip() if self.settings.strip_prompt else text
 
@@ -179,11 +192,12 @@ class Task(ABC):
         """Whether the task setting named `setting`, such as `fim_tokens`, affects this task."""
         if setting == "prompt":
             return bool(self.prompt_formats)
-        return setting in ("data_dir", "strip_prompt", *self.takes)
+        return setting in (*_FOR_EVERY_TASK, *self.takes)
 
     def configure(self, layers: Sequence[Layer], files: ModelFiles | None) -> None:
         """Resolve `settings` from the user's `layers`. `files` are the model's, if it has any."""
         self.settings = pick(TaskSettings, [Layer("task", self.name, self._defaults()), *layers])
+        self._renderings = {}
         if self.prompt_formats and self.settings.prompt not in self.prompt_formats:
             raise ConfigError(
                 f"{self.name} has no prompt format called {self.settings.prompt}",

@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 TRIAL_SETTINGS = in_scope("machine", "permission")
 """What the user may set for the trials: where they run, and with which rights."""
 
+_SCORING = (*declared([ScoreSettings]), "extractor")
+
 
 @dataclass(frozen=True)
 class _Stored:
@@ -162,7 +164,7 @@ class _TaskStudy:
     def _scoring(self, factor: Factor, setup: Setup, donor: _Stored) -> _Trial:
         # The texts continue the donor's prompts, so they are read under its prompt settings.
         kept = {k: v for k, v in donor.setup.settings.items() if k in declared([TaskSettings])}
-        limits = {k: v for k, v in setup.settings.items() if k in declared([ScoreSettings])}
+        limits = {k: v for k, v in setup.settings.items() if k in _SCORING}
         task = setup.task
         if task.data_sha256 == donor.setup.task.data_sha256 and factor.changes_texts:
             task = donor.setup.task
@@ -195,6 +197,7 @@ class _TaskStudy:
         entries = inherited(setup, typed.values, dropped=declared([RunSettings]))
         # The values of a task are pinned too, because the trial may run another task.
         values = {name: entry.value for name, entry in entries.items()} | extent
+        values["extractor"] = setup.value("extractor")  # Unset, it would be that of the texts' run.
         name = f"{self._comparison.task_a}-{factor.name}-{self._study.digest}"
         return RunRequest(
             [setup.task.spec],

@@ -23,6 +23,9 @@ from overt.settings.generation import GenerationSettings
 from overt.settings.groups import declared, in_scope
 from overt.settings.layers import Layer, stored_layers
 from overt.settings.loading import SERVERS
+from overt.tasks.protocols.layers import without_protocol
+from overt.tasks.registry import find_tasks
+from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +50,15 @@ def repeat(
     typed = {name: value for layer in request.layers for name, value in layer.values.items()}
     spellings = [original.name] if model is None else [os.fspath(model), str(Path(model).resolve())]
     dropped = _dropped(like, typed, original.name not in spellings, choice)
-    for layers, names in _alike_tasks(like, typed, dropped):
+    found = find_tasks(request.tasks) if request.tasks else []
+    named = {task.name for task in found}
+    other_tasks = not named <= like.record.tasks.keys()
+    for layers, names in _alike_tasks(like, typed, dropped, named):
         tasks = [like.record.tasks[name] for name in names]
-        specs = request.tasks or [task.spec for task in tasks]
+        specs: list[str | Task] = [task for task in found if other_tasks or task.name in names]
+        specs = specs or [task.spec for task in tasks]
         part = replace(request, tasks=specs, layers=[*layers, *request.layers])
-        if "limit" not in typed and "limit_start" not in typed:
+        if not typed.keys() & {"problems", "limit", "limit_start"}:
             part = replace(part, problem_ids={task.name: task.problem_ids for task in tasks})
         chosen = None if choice is MODEL_DEFAULT else choice
         if model is None:
@@ -59,7 +66,7 @@ def repeat(
         else:
             spec = specify(model, chosen, part.layers, token)
         run_model(spec, part.resolve(spec), part)
-        if request.tasks:
+        if other_tasks:
             break
     return Run(request.folder())
 
@@ -87,6 +94,8 @@ def repetition(original: Run, again: Run) -> str:
 def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Choice) -> set[str]:
     """The recorded settings that belong to something the user has replaced."""
     dropped = set(in_scope("model") if other_model else ())
+    if "problems" in typed:
+        dropped |= {"limit", "limit_start"}
     if choice is not MODEL_DEFAULT:
         dropped |= set(declared([GenerationSettings]))
     backend = like.record.settings.get("backend")
@@ -104,13 +113,24 @@ def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Cho
 
 
 def _alike_tasks(
-    like: Run, typed: Mapping[str, Any], dropped: Collection[str]
+    like: Run, typed: Mapping[str, Any], dropped: Collection[str], named: set[str]
 ) -> list[tuple[list[Layer], list[str]]]:
-    """Group the run's tasks by their layers, as a task that was added later may have others."""
+    """Group the run's tasks by their layers, as a protocol or a later command may give others.
+
+    If the user `named` some of the run's tasks, only those count.
+    """
+    other_tasks = not named <= like.record.tasks.keys()
     groups: list[tuple[list[Layer], list[str]]] = []
-    for name in like.record.tasks:
-        entries = inherited(Setup.of(like.record, name), typed, dropped)
-        layers = stored_layers(entries, str(like.path / RECORD))
+    for name in (n for n in like.record.tasks if other_tasks or not named or n in named):
+        setup, origin = Setup.of(like.record, name), str(like.path / RECORD)
+        entries = inherited(setup, typed, dropped)
+        other_form = typed.get("chat", setup.value("chat")) != setup.value("chat")
+        if "protocol" in typed or other_form or other_tasks:
+            # The stored values are those of one protocol for one task and form, so it is read anew.
+            again = Layer("file", origin, {"protocol": setup.value("protocol")})
+            layers = [*stored_layers(without_protocol(entries), origin), again]
+        else:
+            layers = stored_layers(entries, origin)
         if all(layers != other for other, _ in groups):
             groups.append((layers, []))
         next(names for other, names in groups if other == layers).append(name)

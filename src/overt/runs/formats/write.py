@@ -9,6 +9,7 @@ from overt.records import Completion, Problem
 from overt.runs.store.replies import StoredReplies
 from overt.runs.store.run import Run
 from overt.tasks.extraction.python_source import parse
+from overt.tasks.protocols.answers import code_of, is_plain
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")
@@ -23,7 +24,7 @@ def human_eval_lines(run: Run, task: Task) -> Iterator[str]:
         )
     for problem, samples in _samples(run, task):
         for sample in samples:
-            code = task.code(problem, sample.text, sample.form)
+            code = code_of(task, problem, sample.text, sample.form)
             yield _line(sample, completion=_after(task.context(problem), code))
 
 
@@ -31,7 +32,7 @@ def evalplus_lines(run: Run, task: Task) -> Iterator[str]:
     """JSON Lines in which `solution` is the whole program."""
     for problem, samples in _samples(run, task):
         for sample in samples:
-            yield _line(sample, solution=task.code(problem, sample.text, sample.form))
+            yield _line(sample, solution=code_of(task, problem, sample.text, sample.form))
 
 
 def bigcode_lines(run: Run, task: Task) -> Iterator[str]:
@@ -46,7 +47,7 @@ def bigcode_lines(run: Run, task: Task) -> Iterator[str]:
             "finish the run, or pass --format evalplus",
         )
     for number, (problem, completions) in enumerate(samples):
-        texts = [task.to_bigcode(problem, sample.text, sample.form) for sample in completions]
+        texts = [_for_bigcode(task, problem, sample) for sample in completions]
         yield (",\n" if number else "[\n") + json.dumps(texts)
     yield "\n]\n"
 
@@ -77,6 +78,12 @@ def _samples(run: Run, task: Task) -> list[tuple[Problem, list[Completion]]]:
     if stored < (wanted := len(record.problem_ids) * (record.n_samples or 0)):
         logger.warning("%s is unfinished: it has %d of %d samples", run.path, stored, wanted)
     return ordered
+
+
+def _for_bigcode(task: Task, problem: Problem, sample: Completion) -> str:
+    if is_plain(task):
+        return task.to_bigcode(problem, sample.text, sample.form)
+    return task.to_bigcode(problem, code_of(task, problem, sample.text, sample.form), "solution")
 
 
 def _after(prompt: str, code: str) -> str:

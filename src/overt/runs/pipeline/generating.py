@@ -17,6 +17,7 @@ from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
 from overt.settings.layers import Entry, Layer, as_json
 from overt.settings.loading import SERVERS
+from overt.tasks.protocols.prompts import prompt_for
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class TaskGenerator:
         self._config, self._decoding = generation.config, generation.decoding
         self._samples = range(plan.run.n_samples)
         self._prompts = {
-            id: generation.finish(plan.task.render(problem, plan.chat))
+            id: generation.finish(prompt_for(plan.task, problem, plan.chat))
             for id, problem in plan.problems.items()
         }
         self._kept: dict[str, Entry] = {}

@@ -16,6 +16,7 @@ from overt.runs.store.replies import StoredReplies
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.writer import RunWriter, StoredVerdict
 from overt.settings.groups import ScoreSettings
+from overt.tasks.protocols.answers import code_of
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ class Judging:
             return
         plan = self._plans[completion.task]
         problem = plan.problems[completion.problem_id]
-        code = plan.task.code(problem, completion.text, completion.form)
+        code = code_of(plan.task, problem, completion.text, completion.form)
         future, sha256 = self._submit_once(completion.task, problem.id, code)
         if future in self._waiting:
             self._waiting[future].append((completion.id, code, sha256))
@@ -148,7 +149,7 @@ def _judged_as(plan: TaskPlan, completion: Completion) -> tuple[str, str]:
     if _outcome_without_program(completion):
         return "", ""
     problem = plan.problems[completion.problem_id]
-    code = plan.task.code(problem, completion.text, completion.form)
+    code = code_of(plan.task, problem, completion.text, completion.form)
     return code, _sha256(plan.task.program(problem, code))
 
 

@@ -10,11 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from overt.errors import InputError
+from overt.errors import InputError, some_of
 from overt.records import Completion, Problem, SampleId
 from overt.run_record import RunRecord, TaskRecord
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
-from overt.settings.layers import Layer
+from overt.runs.store.run import RECORD, Run
+from overt.settings.layers import Entry, Layer
+from overt.tasks.protocols.layers import named_protocol
 from overt.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -44,7 +46,16 @@ class RunRequest:
     """Samples to store as they are, because this run would generate the very same ones."""
 
     def resolve(self, spec: "ModelSpec | None" = None) -> list[ResolvedTask]:
-        return resolve_tasks(spec, self.tasks, self.layers)
+        resumed = self._begun() if spec and named_protocol(self.layers) else {}
+        return resolve_tasks(spec, self.tasks, self.layers, resumed=resumed)
+
+    def _begun(self) -> dict[str, dict[str, Entry]]:
+        """The stored settings of each task that has samples in the output folder."""
+        if self.output is None or not (self.output / RECORD).is_file():
+            return {}
+        run = Run(self.output)
+        begun = {completion.task for completion in run.completions()}
+        return {name: run.record.settings_of(name) for name in run.record.tasks if name in begun}
 
     def folder(self) -> Path:
         return self.output or Path("runs", datetime.now().strftime("%Y%m%d-%H%M%S-%f"))
@@ -86,17 +97,38 @@ def plan_task(
     task = resolved.task
     problems, start = task.problems(), resolved.run.limit_start
     asked = set(request.problem_ids.get(task.name, ()))
-    if not asked and start >= len(problems):
+    offered = problems if asked or not resolved.run.problems else _named(resolved)
+    if not asked and start >= len(offered):
+        among = " among those that are named" if resolved.run.problems else ""
         raise InputError(
-            f"limit_start is {start}, but {task.name} has only {len(problems)} problems",
-            f"pass a --limit_start below {len(problems)}",
+            f"limit_start is {start}, but {task.name} has only {len(offered)} problems{among}",
+            f"pass a --limit_start below {len(offered)}",
         )
-    asked = asked or {problem.id for problem in problems[start:][: resolved.run.limit]}
+    asked = asked or {problem.id for problem in offered[start:][: resolved.run.limit]}
     held = {sample.problem_id for sample in completed if sample.task == task.name} - asked
     if held:
         log.info("The output folder holds %d more problems of %s; they stay.", len(held), task.name)
     chosen = {p.id: p for p in problems if p.id in asked or p.id in held}
     return TaskPlan(**vars(resolved), identity=task.record(), problems=chosen)
+
+
+def _named(resolved: ResolvedTask) -> list[Problem]:
+    """The task's problems that `problems` names. An id may also be for another of the tasks."""
+    task, ids = resolved.task, resolved.run.problems
+    tasks = resolved.companions or [task]
+    look = f"the ids of {task.name} look like {task.problems()[0].id}"
+    if unknown := [repr(id) for id in ids if not any(each.find(id) for each in tasks)]:
+        names = " or ".join(each.name for each in tasks)
+        raise InputError(
+            f"problems names {some_of(unknown)}, which {names} does not have",
+            f"separate ids with commas; {look}",
+        )
+    found = {problem.id for problem in map(task.find, ids) if problem}
+    if not found:
+        raise InputError(
+            f"problems names no problem of {task.name}", f"add one, or leave out that task; {look}"
+        )
+    return [problem for problem in task.problems() if problem.id in found]
 
 
 def task_choices(tasks: TaskChoice | Sequence[TaskChoice] | None) -> list[str | Task]:

@@ -6,7 +6,7 @@ after this one get the record, and never the layers.
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Self
 
@@ -23,7 +23,10 @@ from overt.settings.groups import (
 )
 from overt.settings.layers import Entry, Layer
 from overt.settings.loading import SERVERS, LoadSettings
-from overt.tasks.registry import load_tasks
+from overt.tasks.protocols.answers import check_extractor
+from overt.tasks.protocols.layers import protocol_layers
+from overt.tasks.protocols.prompts import check_templates
+from overt.tasks.registry import find_tasks, load_tasks
 from overt.tasks.task import Task
 
 if TYPE_CHECKING:  # Scoring needs no backend, and starts sooner without importing one.
@@ -43,6 +46,8 @@ class ResolvedTask:
     scoring: ScoreSettings
     entries: Mapping[str, Entry]
     """Every value with its source, as it is shown and stored."""
+    companions: Sequence[Task] = field(default=(), kw_only=True)
+    """All tasks of the same command, among which `problems` chooses."""
 
     @property
     def chat(self) -> bool:
@@ -58,21 +63,40 @@ def resolve_tasks(
     choices: Sequence[str | Task],
     layers: Sequence[Layer],
     stored: Mapping[str, Sequence[Layer]] | None = None,
+    resumed: Mapping[str, Mapping[str, Entry]] | None = None,
 ) -> list[ResolvedTask]:
     """Resolve every setting of the tasks `choices`, without reading weights or benchmark data.
 
-    `spec` is None for scoring. `stored` holds, by task name, the layers of an earlier run.
+    `spec` is None for scoring. `stored` holds, by task name, the layers of a run whose texts are
+    scored, and `resumed` the settings of a run that goes on.
     """
     if not choices:
         raise InputError("no task was given", "pass --tasks; overt tasks lists them")
-    chat = pick(DecodeSettings, spec.user_layers if spec else layers).explain()["chat"]
-    run = pick(RunSettings, layers)
+    found, stored, resumed = find_tasks(choices), stored or {}, resumed or {}
+    models_chat = [layer.only(["chat"]) for layer in spec.user_layers] if spec else []
+    protocols = {
+        task.name: protocol_layers(
+            task,
+            [*stored.get(task.name, ()), *layers, *models_chat],
+            resumed.get(task.name),
+            generating=spec is not None,
+            texts_stored=task.name in stored,
+        )
+        for task in found
+    }
+    own = {name: [*stored.get(name, ()), *each.layers] for name, each in protocols.items()}
+    tasks = load_tasks(found, layers, spec.files if spec else None, own)
     resolved = []
-    for task in load_tasks(choices, layers, spec.files if spec else None, stored):
+    for task in tasks:
+        check_templates(task)
+        check_extractor(task)
+        protocol, given = protocols[task.name], [*own[task.name], *layers]
+        chat = pick(DecodeSettings, [*given, *models_chat]).explain()["chat"]
         needs = _task_layer(task, chat.value)
-        scoring = pick(ScoreSettings, [needs, *(stored or {}).get(task.name, ()), *layers])
+        run, scoring = pick(RunSettings, given), pick(ScoreSettings, [needs, *given])
         entries = {**run.explain(), **task.settings.explain(), **scoring.explain()}
-        generation = spec.resolve(needs) if spec else None
+        entries |= protocol.entries
+        generation = spec.resolve(needs, *protocol.layers) if spec else None
         if generation:
             entries = {**generation.entries, **entries}
             unused = dict.fromkeys(generation.warn_without_chat(), "chat is false")
@@ -81,14 +105,15 @@ def resolve_tasks(
         else:
             shown = (*SCORING_NAMES, "generation_only")
             entries = {"chat": chat} | {name: e for name, e in entries.items() if name in shown}
-        resolved.append(ResolvedTask(task, generation, run, scoring, MappingProxyType(entries)))
+        frozen = MappingProxyType(entries)
+        resolved.append(ResolvedTask(task, generation, run, scoring, frozen, companions=tasks))
     return resolved
 
 
-def typed_entries(layer: Layer) -> dict[str, Entry]:
-    """The prompt, run and scoring settings that `layer` sets, for a command with no task."""
-    groups = (pick(group, [layer]) for group in (TaskSettings, RunSettings, ScoreSettings))
-    return {n: e for group in groups for n, e in group.explain().items() if n in layer.values}
+def typed_entries(layers: Sequence[Layer]) -> dict[str, Entry]:
+    """The prompt, run and scoring settings that `layers` set, for a command with no task."""
+    groups = (pick(group, layers) for group in (TaskSettings, RunSettings, ScoreSettings))
+    return {n: e for group in groups for n, e in group.explain().items() if e.source != "default"}
 
 
 def check_runnable(resolved: ResolvedTask) -> None:

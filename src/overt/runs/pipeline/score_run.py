@@ -82,7 +82,7 @@ def _with_samples(plan: TaskPlan, counts: Mapping[tuple[str, str], int]) -> Task
     if not found:
         raise InputError(
             f"there is no sample for any of the {len(plan.problems)} chosen problems of {name}",
-            "check --tasks, --limit and --limit_start",
+            "check --tasks, --problems, --limit and --limit_start",
         )
     if missing := [id for id in plan.problems if id not in found]:
         log.warning("%s: the score is partial. There is no sample for %s", name, some_of(missing))
@@ -101,7 +101,7 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
         names = {name for choice in request.tasks for name in str(choice).split(",")}
         choices = [] if names == stored.keys() else request.tasks
         tasks = resolve_stored(run, choices, request.layers, keep_limits=True)
-        limited = tasks[0].run.limit or tasks[0].run.limit_start
+        limited = tasks[0].run.problems or tasks[0].run.limit or tasks[0].run.limit_start
         if limited or {each.task.name for each in tasks} != stored.keys():
             raise InputError(
                 f"{path} is scored in place only as a whole, for {', '.join(stored)}",

@@ -19,6 +19,7 @@ from overt.runs.pipeline.stored_tasks import resolve_stored, task_of, with_histo
 from overt.runs.store.replies import StoredReplies
 from overt.runs.store.run import COMPLETIONS, Run
 from overt.settings.layers import Entry
+from overt.tasks.protocols.answers import code_of
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -117,7 +118,8 @@ def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> It
             )
         moved = replace(completion, task=new.name, problem_id=counterpart.id)
         if completion.form == "continuation":
-            code = old.code(problems[completion.problem_id], completion.text, completion.form)
+            problem, extractor = problems[completion.problem_id], new.settings.extractor
+            code = code_of(old, problem, completion.text, completion.form, extractor)
             moved = replace(moved, text=code, form="solution")
         yield moved
 

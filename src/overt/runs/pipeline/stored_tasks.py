@@ -9,9 +9,13 @@ from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.run import Run
 from overt.settings.groups import ScoreSettings, TaskSettings, declared, effect_of, in_scope
 from overt.settings.layers import Entry, Layer, show, stored_layers
+from overt.tasks.protocols.layers import named_protocol, without_protocol
+from overt.tasks.registry import find_tasks
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
+
+_READING = ("chat", "prefill", "examples", "extractor")
 
 
 def resolve_stored(
@@ -22,16 +26,23 @@ def resolve_stored(
     Each of the run's own tasks keeps the prompt settings that its texts were written under. With
     `keep_limits` it keeps its limits too, unless `layers` set others.
     """
-    kept = set(declared([TaskSettings]))
+    kept = {*declared([TaskSettings]), "chat"}
     if keep_limits:
         limits = (name for name in declared([ScoreSettings]) if effect_of(name) == "score")
         kept |= set(limits) - set(in_scope("permission"))
+    kept -= {name for layer in layers for name in layer.values if effect_of(name) == "score"}
     own_layers = {}
     for name in run.record.tasks:
         entries = usable_here(run.record.settings_of(name))
+        if named_protocol(layers):
+            others = without_protocol(entries)
+            entries = {k: e for k, e in entries.items() if k in others or effect_of(k) != "score"}
         own_layers[name] = [layer.only(kept) for layer in stored_layers(entries)]
     if choices:
-        return resolve_tasks(None, choices, layers, own_layers)
+        # Another task that is given these replies reads them in the same way.
+        reading = [layer.only(_READING) for layer in next(iter(own_layers.values()))]
+        found = find_tasks(choices)
+        return resolve_tasks(None, found, layers, {t.name: reading for t in found} | own_layers)
     tasks = resolve_tasks(None, [t.spec for t in run.record.tasks.values()], layers, own_layers)
     for resolved in tasks:
         _check_data(run, resolved.task)
@@ -64,7 +75,9 @@ def with_history(resolved: ResolvedTask, run: Run, origin: str) -> ResolvedTask:
             _check_written_with(run, name, stored[name], resolved, origin)
             kept.add(name)
     # These stay as stored, unless this command gives its own.
-    for names in (("limit", "limit_start"), ("scheduler",), ("data_dir",)):
+    if resolved.entries["protocol"].value in (None, stored["protocol"].value):
+        kept.add("protocol")
+    for names in (("problems", "limit", "limit_start"), ("scheduler",), ("data_dir",)):
         if not any(resolved.entries[name].value for name in names):
             kept.update(names)
     return resolved.with_entries({name: e for name, e in stored.items() if name in kept})

@@ -1,0 +1,165 @@
+"""The layers that protocols give a task: that of its own default, and that of the user's choice."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from overt.errors import ConfigError
+from overt.settings.base import pick
+from overt.settings.generation_rules import SAMPLING_SETTINGS
+from overt.settings.groups import DecodeSettings, ScoreSettings, TaskSettings, declared, effect_of
+from overt.settings.layers import LEGACY, Entry, Layer, in_order
+from overt.tasks.protocols.protocol import Protocol, full_name, load_protocol, published_protocols
+from overt.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+_SAMPLING = (*SAMPLING_SETTINGS, "do_sample", "n_samples")
+
+
+@dataclass(frozen=True)
+class ProtocolLayers:
+    """What protocols add to the settings of one task."""
+
+    layers: tuple[Layer, ...]
+    entries: Mapping[str, Entry]
+    """The setting `protocol` as it is recorded, if the user named one."""
+
+
+def protocol_layers(
+    task: Task | None,
+    layers: Sequence[Layer],
+    resumed: Mapping[str, Entry] | None = None,
+    *,
+    generating: bool = True,
+    texts_stored: bool = False,
+) -> ProtocolLayers:
+    """The layers of the task's default protocol, and of the one that `layers` name.
+
+    Args:
+        task: The task, which need not be configured. None leaves out what is set by task.
+        layers: The user's layers, and those of a stored run.
+        resumed: The task's settings in the run that is being resumed.
+        generating: Whether prompts are needed, so that a missing form is an error.
+        texts_stored: Whether a stored run is scored, whose texts no protocol can change.
+    """
+    entry = _named_entry(layers)
+    named: list[Layer] = []
+    if entry and resumed and (kept := _as_begun(entry, resumed)):
+        named, entry = [kept], replace(entry, note=resumed["protocol"].note)
+    elif entry:
+        protocol = load_protocol(entry.value)
+        named = [_named_layer(protocol, task, layers, generating, texts_stored)]
+        if protocol.name not in published_protocols():
+            entry = replace(entry, note=protocol.fingerprint)
+    own = []
+    if task and task._protocol:
+        given = [*named, *layers]
+        own = [_default_layer(task, _is_chat(given))]
+        if generating and not any(layer.values.get("prompt_template") for layer in given):
+            _check_form(load_protocol(task._protocol), task, _is_chat(given))
+    entries = {"protocol": replace(entry, value=full_name(entry.value))} if entry else {}
+    return ProtocolLayers((*own, *named), entries)
+
+
+def named_protocol(layers: Sequence[Layer]) -> str | None:
+    """The protocol that the user names. One in a stored run's layers is not read again."""
+    entry = _named_entry(layers)
+    return entry.value if entry else None
+
+
+def without_protocol(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """A stored run's settings without those that would stand in the way of another protocol."""
+    limits = declared([ScoreSettings])
+    return {
+        name: entry
+        for name, entry in entries.items()
+        if entry.source != "protocol" and (entry.origin != LEGACY or name in limits)
+    }
+
+
+def _named_entry(layers: Sequence[Layer]) -> Entry | None:
+    naming = [la.only(["protocol"]) for la in in_order(layers) if not la.shipped]
+    entry = pick(TaskSettings, naming).explain()["protocol"]
+    return entry if entry.value else None
+
+
+def _is_chat(layers: Sequence[Layer]) -> bool:
+    return pick(DecodeSettings, [layer.only(["chat"]) for layer in layers]).chat
+
+
+def _default_layer(task: Task, chat: bool) -> Layer:
+    """The task's protocol as values of the task, decoded greedily."""
+    values = load_protocol(task._protocol).layer(task, chat).values
+    kept = {name: value for name, value in values.items() if name not in _SAMPLING}
+    return Layer("task", task.name, kept | {"do_sample": False})
+
+
+def _named_layer(
+    protocol: Protocol,
+    task: Task | None,
+    layers: Sequence[Layer],
+    generating: bool,
+    texts_stored: bool,
+) -> Layer:
+    if task and not protocol.suits(task):
+        raise ConfigError(
+            f"the protocol {protocol.name} does not suit {task.name}: "
+            f"it is for {', '.join(protocol.tasks)}",
+            f"leave out --protocol; `overt tasks {task.name}` lists those that suit it",
+        )
+    asked = Layer("protocol", protocol.name, {"chat": protocol.asks_for_chat(task)})
+    chat = _is_chat([asked, *layers])
+    if generating:
+        _check_form(protocol, task, chat)
+    layer = protocol.layer(task, chat)
+    for name in sorted(layer.values.keys() & declared([TaskSettings]).keys()):
+        if task and not task.honours(name):
+            raise ConfigError(
+                f"the protocol {protocol.name} sets {name}, which has no effect on {task.name}",
+                "remove it, or move it under for_tasks",
+            )
+    if not texts_stored:
+        return layer
+    layer = layer.only(name for name in layer.values if effect_of(name) == "score")
+    log.info(
+        "The texts are written already, so %s gives only: %s.",
+        protocol.name,
+        ", ".join(layer.values) or "its name",
+    )
+    return layer
+
+
+def _check_form(protocol: Protocol, task: Task | None, chat: bool) -> None:
+    if not protocol.has_form(task, chat):
+        raise ConfigError(
+            f"the protocol {protocol.name} has no prompt for a base model"
+            + (f" on {task.name}" if task else ""),
+            "pass --chat",
+        )
+
+
+def _as_begun(entry: Entry, stored: Mapping[str, Entry]) -> Layer | None:
+    """The values that a resumed run got from the user's file, if that has changed or gone."""
+    name, was = full_name(entry.value), stored["protocol"]
+    if name != was.value or name in published_protocols():
+        return None
+    try:
+        if load_protocol(name).fingerprint == was.note:
+            return None
+        fate = "has changed"
+    except ConfigError:
+        fate = "can no longer be read"
+    log.warning(
+        "%s %s since this run began, so the run goes on with the values that it stored. "
+        "To apply a changed protocol, pass another --output",
+        name,
+        fate,
+    )
+    values = {
+        key: setter.value
+        for key, each in stored.items()
+        for setter in (*each.unused, each)
+        if setter.source == "protocol"
+    }
+    return Layer("protocol", name, values, shipped=True)

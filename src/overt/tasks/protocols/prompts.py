@@ -1,0 +1,106 @@
+"""A problem's prompt under the settings `prompt_template`, `examples` and `prefill`."""
+
+import logging
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from overt.errors import ConfigError
+from overt.records import Message, Problem, Prompt
+from overt.settings.layers import as_json
+from overt.tasks.protocols.templates import Template
+from overt.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def _examples(task: Task, problem: Problem) -> Any:
+    given = task.settings.examples
+    return task._examples(problem) if given is None else as_json(given)
+
+
+_FROM_TASK: dict[str, Callable[[Task, Problem], Any]] = {
+    "task_id": lambda task, problem: problem.id,
+    "language": lambda task, problem: task.language,
+    "prompt": lambda task, problem: task.prompt(problem),
+    "instruction": lambda task, problem: task.instruction(problem),
+    "entry_point": lambda task, problem: task.entry_point(problem),
+    "examples": _examples,
+}
+"""The fields that every problem has. One of the same name in its row of data wins."""
+
+
+def prompt_for(task: Task, problem: Problem, chat: bool) -> Prompt:
+    """The prompt that the backend gets, before any prefix and system prompt."""
+    if task.settings.prompt_template:
+        text = task._as_sent(_rendered(task, "prompt_template", problem))
+        prompt: Prompt = (Message("user", text),) if chat else text
+    else:
+        prompt = task.render(problem, chat)
+    if not (prefill := prefill_for(task, problem)):
+        return prompt
+    if isinstance(prompt, str) and not chat:
+        return prompt + prefill
+    turns = (Message("user", prompt),) if isinstance(prompt, str) else prompt
+    return (*turns, Message("assistant", prefill))
+
+
+def prefill_for(task: Task, problem: Problem) -> str:
+    """The start of the answer, which a completion's text does not repeat."""
+    return _rendered(task, "prefill", problem) if task.settings.prefill else ""
+
+
+def fields_of(task: Task) -> list[str]:
+    """The names that a template can use on `task`."""
+    own = (str(name) for problem in task.problems() for name in problem.data)
+    return list(dict.fromkeys([*own, *_FROM_TASK]))
+
+
+def check_templates(task: Task) -> None:
+    """Refuse what is wrong with the task's templates, as far as that shows without its data."""
+    for setting in ("prompt_template", "prefill"):
+        source = getattr(task.settings, setting) or ""
+        Template(source, setting)
+        if "\n" not in source and "\\n" in re.sub(r"\{[{%].*?[}%]\}", "", source[:2000]):
+            log.warning(
+                "%s holds a backslash and an n, which are sent as they are. "
+                "For a newline in a shell, write $'...\\n...'",
+                setting,
+            )
+    source = task.settings.prompt_template
+    if not source or Template(source, "prompt_template").has_markup:
+        return
+    if os.path.isfile(source):  # noqa: PTH113
+        raise ConfigError(
+            f"prompt_template is the path {source}, but it must be the template itself",
+            f'pass --prompt_template "$(cat {source})", or write it into a --protocol file',
+        )
+    if field := re.search(r"\{(\w+)\}", source):
+        raise ConfigError(
+            f"prompt_template holds {field[0]}, which is no field in Jinja",
+            f"write {{{{ {field[1]} }}}}",
+        )
+    if not Template(task.settings.prefill or "", "prefill").names:
+        log.warning("prompt_template uses no field, so every problem gets the same prompt")
+
+
+def _rendered(task: Task, setting: str, problem: Problem) -> str:
+    """Renders all of the task's problems on the first call, since each call starts a process."""
+    if setting not in task._renderings:
+        template, problems = Template(getattr(task.settings, setting), setting), task.problems()
+        rows = [_values(task, each, template.names) for each in problems]
+        texts = template.render_all(rows, fields_of(task))
+        task._renderings[setting] = dict(zip((each.id for each in problems), texts, strict=True))
+    text = task._renderings[setting][problem.id]
+    if isinstance(text, ConfigError):
+        raise ConfigError(f"{task.name}, problem {problem.id}: {text.message}", text.hint)
+    return text
+
+
+def _values(task: Task, problem: Problem, names: set[str]) -> dict[str, Any]:
+    own = {name for name in names if name in problem.data}
+    if task.settings.examples is not None:
+        own.discard("examples")
+    values = {name: _FROM_TASK[name](task, problem) for name in _FROM_TASK.keys() & names - own}
+    return values | {name: problem.data[name] for name in own}
