@@ -13,7 +13,7 @@ from tests.support.stored_runs import stored_run
 
 def parser_of(command):
     parser = Parser(prog=f"overt {command}")
-    importlib.import_module(f"overt.cli.{command.replace(' ', '_')}").add_arguments(parser)
+    importlib.import_module(f"overt.cli.{command.replace(' ', '.')}").add_arguments(parser)
     return parser
 
 

@@ -36,7 +36,7 @@ def python_names():
 def flags():
     for command in COMMANDS:
         parser = Parser(add_help=False)
-        importlib.import_module(f"overt.cli.{command.replace(' ', '_')}").add_arguments(parser)
+        importlib.import_module(f"overt.cli.{command.replace(' ', '.')}").add_arguments(parser)
         yield f"overt {command}", set(parser._option_string_actions)
 
 

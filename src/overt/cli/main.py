@@ -81,7 +81,7 @@ def _dispatch(words: list[str]) -> None:
         guess = suggestion(name, COMMANDS)
         hint = f"did you mean overt {guess}?" if guess else "overt --help lists the commands"
         raise InputError(f"{name} is not a command", hint)
-    command = importlib.import_module(f"overt.cli.{name.replace(' ', '_')}")
+    command = importlib.import_module(f"overt.cli.{name.replace(' ', '.')}")
     parser = Parser(prog=f"overt {name}", description=COMMANDS[name] + ".")
     command.add_arguments(parser)
     parser.add_argument("--debug", action="store_true", help="Show the traceback of an error")

@@ -1,0 +1,1 @@
+"""The `overt env` commands."""
