@@ -75,6 +75,7 @@ class Completion:
             did not reason. If the reasoning never ended, `text` is empty.
         reasoning_tokens: How many of `completion_tokens` were reasoning, if known.
         served_by: What a server's reply said of its "model", "provider" and "fingerprint".
+        turn: Which try of the sample this is, counted from 1. Only `turns` gives more than one.
     """
 
     task: str
@@ -90,6 +91,7 @@ class Completion:
     reasoning: str | None = None
     reasoning_tokens: int | None = None
     served_by: Mapping[str, str] | None = field(default=None, compare=False)
+    turn: int = 1
 
     @property
     def id(self) -> SampleId:
@@ -178,6 +180,25 @@ class Verdict:
     @property
     def id(self) -> SampleId:
         return SampleId(self.task, self.problem_id, self.sample)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EarlierTry(Completion):
+    """A line of `turns.jsonl`: a completion that another followed, with its `Verdict`'s fields."""
+
+    status: Status
+    output: str = ""
+    cpu_seconds: float = 0.0
+    base_passed: bool | None = None
+    answer: str | None = None
+    code: str = ""
+    tests_passed: int | None = None
+    tests_total: int | None = None
+    program_sha256: str = ""
+    feedback: str = ""
+    """What the model was told of this try. It was not shown `output`."""
+    next_prompt: str = ""
+    """The exact text that the model was given for the next try."""
 
 
 @dataclass(frozen=True)

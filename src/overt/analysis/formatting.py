@@ -77,16 +77,25 @@ def extent(task: Mapping[str, Any]) -> str:
         problems = f"{task['problems']:,} of {counted(task['total_problems'], 'problem')}"
     fewest, most = task["samples_per_problem"]["min"], task["samples_per_problem"]["max"]
     samples = counted(most, "sample") if fewest == most else f"{fewest:,} to {most:,} samples"
-    return f"{problems}, {samples} each"
+    turns = f", up to {task['turns']:,} turns" if "turns" in task else ""
+    return f"{problems}, {samples} each{turns}"
 
 
 def cautions(task: Mapping[str, Any]) -> list[str]:
     """What a reader must know before quoting the score in a task's summary."""
     found = []
     if task["pending"]:
+        counting = "and not counted as wrong"
+        if task.get("to_retry"):
+            counting = f"of which {task['to_retry']:,} have failed so far and will try again"
         found.append(
             f"Unfinished: {task['pending']:,} of {counted(task['samples'], 'sample')} pending, "
-            "and not counted as wrong. The same command again resumes the run."
+            f"{counting}. The same command again resumes the run."
+        )
+    if task.get("outgrown"):
+        found.append(
+            f"{counted(task['outgrown'], 'conversation')} outgrew the context, and ended early as "
+            "failed, with the status context. A conversation is never cut."
         )
     if task["partial"] and task["scored"]:
         found.append(

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from overt.analysis.intervals import Estimate, estimate
-from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
+from overt.analysis.passk import Counts, pass_at_k, problem_pass_at_k, usual_ks, why_unavailable
 from overt.analysis.tally import STATUSES, TOKEN_KINDS, TaskTally, tally
-from overt.records import Completion, FinishReason, Verdict
+from overt.records import Completion, EarlierTry, FinishReason, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.settings.layers import Entry
 
@@ -17,14 +17,17 @@ _EXPECTED_K = (5, 10, 100)
 
 
 def summarize(
-    record: RunRecord, completions: Iterable[Completion], verdicts: Iterable[Verdict]
+    record: RunRecord,
+    completions: Iterable[Completion],
+    verdicts: Iterable[Verdict],
+    earlier_tries: Iterable[EarlierTry] = (),
 ) -> dict[str, Any]:
     """Scores and counts for each task.
 
     While a sample is pending its task has no `pass@1`, so that no script can take an unfinished
     score for the real one. The scores of the finished samples are then under `provisional`.
     """
-    tasks = tally(record, completions, verdicts)
+    tasks = tally(record, completions, verdicts, earlier_tries)
     summaries = {name: summarize_task(record, task) for name, task in tasks.items()}
     tokens = _token_totals([task.tokens for task in tasks.values()])
     return {"format": FORMAT, "tasks": summaries, "tokens": tokens}
@@ -58,10 +61,13 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
     wanted = [task.wanted(problem) for problem in problems]
     generated = sum(problem.generated_bits.bit_count() for problem in problems)
     scored = task.statuses.total()
-    finished = scored if scoring else generated
+    to_retry = sum(problem.to_retry for problem in problems)
+    finished = scored - to_retry if scoring else generated
     summary: dict[str, Any] = {"problems": len(problems), "samples": sum(wanted)}
-    if scored == sum(wanted) > 0:
-        summary |= _scores(task) | _partial_scores(task)
+    if task.turns > 1:
+        summary |= {"turns": task.turns, "to_retry": to_retry, "outgrown": task.outgrown}
+    if scored - to_retry == sum(wanted) > 0:
+        summary |= _scores(task) | _partial_scores(task) | _scores_by_turn(task)
     elif scored:
         summary["provisional"] = {"problems": len(task.scored_problems()), **_scores(task)}
     return summary | {
@@ -115,6 +121,17 @@ def _scores(task: TaskTally) -> dict[str, Any]:
         **_with_intervals(estimates),
         "unavailable": {name: reason for name, reason in reasons.items() if reason},
     }
+
+
+def _scores_by_turn(task: TaskTally) -> dict[str, Any]:
+    """For each turn, the pass@1 of a run that ends after it."""
+
+    def after(turn: int) -> float:
+        problems = task.problems.values()
+        return pass_at_k([Counts(p.counts.samples, p.passed_after(turn)) for p in problems], 1)
+
+    turns = range(1, task.turns + 1)
+    return {"pass@1_by_turn": list(map(after, turns))} if task.turns > 1 else {}
 
 
 def _partial_scores(task: TaskTally) -> dict[str, Any]:

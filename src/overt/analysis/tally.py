@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, get_args
+from typing import Protocol, Self, get_args
 
 from overt.analysis.passk import Counts
 from overt.reasoning import may_hold_reasoning, ran_out_reasoning
-from overt.records import Completion, RenderedPrompt, Status, Verdict
+from overt.records import Completion, EarlierTry, RenderedPrompt, Status, Verdict
 from overt.run_record import RunRecord, TaskRecord
 
 STATUSES: tuple[str, ...] = get_args(Status)
@@ -30,6 +30,8 @@ class RunData(Protocol):
 
     def prompts(self) -> Iterable[RenderedPrompt]: ...
 
+    def _earlier_tries(self) -> Iterable[EarlierTry]: ...
+
 
 @dataclass
 class _Votes:
@@ -48,6 +50,17 @@ class ProblemTally:
     base_passed: int = 0
     statuses: Counter[str] = field(default_factory=Counter)
     votes: dict[str, _Votes] = field(default_factory=dict)
+    last_turn: dict[int, int] = field(default_factory=dict)
+    """By sample number, the turn of its completion, if that is not the first."""
+    passed_earlier: Counter[int] = field(default_factory=Counter)
+    """By turn, the earlier tries that pass. Only scoring them again can give any."""
+    to_retry: int = 0
+    """How many of the scored samples have failed and will get another try."""
+
+    def passed_after(self, turn: int) -> int:
+        """How many samples would have passed, had the run ended after `turn`."""
+        later = sum(self.passed_bits >> n & 1 for n, last in self.last_turn.items() if last > turn)
+        return self.passed - later + self.passed_earlier[turn]
 
     @property
     def passed(self) -> int:
@@ -76,8 +89,12 @@ class ProblemTally:
 class TaskTally:
     """Counts one task's samples, skipping duplicates and those that its record does not list."""
 
-    def __init__(self, record: TaskRecord) -> None:
-        self.record = record
+    def __init__(self, record: TaskRecord, turns: int = 1, *, retries: bool = False) -> None:
+        self.record, self.turns = record, turns
+        self._retries = retries
+        """Whether failed samples go on to `turns` tries, as they do not in a scored copy."""
+        self.outgrown = 0
+        """How many samples ended early, because their conversation did not fit the context."""
         self.problems = {problem_id: ProblemTally() for problem_id in record.problem_ids}
         self.finish_reasons: Counter[str] = Counter()
         self.tokens: Counter[str] = Counter()
@@ -85,6 +102,11 @@ class TaskTally:
         self.ran_out_reasoning: Counter[str] = Counter()
         """By finish reason, the samples that ended before their answer began."""
         self.has_base = False
+
+    @classmethod
+    def of(cls, run: RunRecord, task: str) -> Self:
+        turns = run.settings_of(task).get("turns")
+        return cls(run.tasks[task], turns.value if turns else 1, retries=run.kind == "run")
 
     @property
     def statuses(self) -> Counter[str]:
@@ -96,7 +118,9 @@ class TaskTally:
 
     def is_finished(self, problem_id: str) -> bool:
         problem = self.problems.get(problem_id)
-        return problem is not None and problem.counts.samples == self.wanted(problem)
+        if problem is None or problem.to_retry:
+            return False
+        return problem.counts.samples == self.wanted(problem)
 
     def scored_problems(self) -> dict[str, ProblemTally]:
         return {name: problem for name, problem in self.problems.items() if problem.scored_bits}
@@ -113,6 +137,21 @@ class TaskTally:
         if completion.finish_reason:
             self.finish_reasons[completion.finish_reason] += 1
             self.ran_out_reasoning[completion.finish_reason] += ran_out_reasoning(completion)
+        if completion.turn > 1:
+            problem.last_turn[completion.sample] = completion.turn
+        self._count_tokens(completion)
+        return True
+
+    def add_earlier_try(self, earlier: EarlierTry) -> bool:
+        """Count `earlier` if a counted completion replaced it, and say whether it counted."""
+        problem = self.problems.get(earlier.problem_id)
+        if problem is None or earlier.turn >= problem.last_turn.get(earlier.sample, 1):
+            return False
+        problem.passed_earlier[earlier.turn] += earlier.status == "passed"
+        self._count_tokens(earlier)
+        return True
+
+    def _count_tokens(self, completion: Completion) -> None:
         counts = completion.prompt_tokens, completion.completion_tokens, completion.reasoning_tokens
         # The first releases stored a reply whole, so its reasoning was never counted.
         whole = completion.form == "reply" and may_hold_reasoning(completion.text)
@@ -121,7 +160,6 @@ class TaskTally:
         self.tokens.update(
             {k: n for k, n in zip(TOKEN_KINDS, counts, strict=True) if n is not None}
         )
-        return True
 
     def add_verdict(self, verdict: Verdict) -> bool:
         """Count `verdict` if its completion has been counted, and say whether it counted."""
@@ -137,6 +175,9 @@ class TaskTally:
         problem.base_passed += passed or bool(verdict.base_passed)
         self.has_base |= verdict.base_passed is not None
         problem.statuses[verdict.status] += 1
+        turn = problem.last_turn.get(verdict.sample, 1)
+        problem.to_retry += self._retries and gets_another_try(verdict.status, turn, self.turns)
+        self.outgrown += turn > 1 and verdict.status == "context"
         if self.record.metric == "majority" and verdict.answer is not None:
             problem.vote(verdict.answer, verdict.sample, passed)
         return True
@@ -145,19 +186,30 @@ class TaskTally:
         return sample >= 0 and (self.record.n_samples is None or sample < self.record.n_samples)
 
 
+def gets_another_try(status: Status, turn: int, turns: int) -> bool:
+    """Whether a try that ended so in `turn` is followed by another, in a run of `turns`."""
+    return turn < turns and status not in ("passed", "context")
+
+
 def tally(
-    record: RunRecord, completions: Iterable[Completion], verdicts: Iterable[Verdict]
+    record: RunRecord,
+    completions: Iterable[Completion],
+    verdicts: Iterable[Verdict],
+    earlier_tries: Iterable[EarlierTry] = (),
 ) -> dict[str, TaskTally]:
     """Each task's tally, by name."""
-    tasks = {name: TaskTally(task) for name, task in record.tasks.items()}
+    tasks = {name: TaskTally.of(record, name) for name in record.tasks}
     for completion in completions:
         if completion.task in tasks:
             tasks[completion.task].add_completion(completion)
     for verdict in verdicts:
         if verdict.task in tasks:
             tasks[verdict.task].add_verdict(verdict)
+    for earlier in earlier_tries:
+        if earlier.task in tasks:
+            tasks[earlier.task].add_earlier_try(earlier)
     return tasks
 
 
 def tallies_of(run: RunData) -> dict[str, TaskTally]:
-    return tally(run.record, run.completions(), run.verdicts())
+    return tally(run.record, run.completions(), run.verdicts(), run._earlier_tries())

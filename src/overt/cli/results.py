@@ -50,7 +50,9 @@ def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def _task(name: str, task: Mapping[str, Any]) -> str:
-    rows = aligned(_score_rows(task) + _group_rows(task) + _count_rows(task), "  ")
+    rows = aligned(
+        [*_score_rows(task), *_turn_rows(task), *_group_rows(task), *_count_rows(task)], "  "
+    )
     return "\n".join([f"{name}: {extent(task)}", *rows, *map(paragraph, cautions(task))])
 
 
@@ -72,6 +74,11 @@ def _score_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
     return rows + [(name, f"unavailable: {reason}") for name, reason in unavailable[:1]]
 
 
+def _turn_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
+    scores = enumerate(task.get("pass@1_by_turn", ()), 1)
+    return [(f"after turn {turn}", percent(score)) for turn, score in scores]
+
+
 def _group_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
     rows = []
     for heading, groups in group_scores(task).items():
@@ -85,8 +92,8 @@ def _group_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 def _count_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
     statuses = dict(task["statuses"])
-    if task["pending"]:
-        statuses["pending"] = task["pending"]
+    if unscored := task["pending"] - task.get("to_retry", 0):
+        statuses["pending"] = unscored
     finishes = task["finish_reasons"]
     if finishes:
         finishes = {**finishes, "length": finishes.get("length", 0)}

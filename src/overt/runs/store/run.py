@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from overt.analysis.summary import summarize
 from overt.errors import InputError
-from overt.records import Completion, RenderedPrompt, Verdict
+from overt.records import Completion, EarlierTry, RenderedPrompt, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.runs.store.journal import Journal
 
@@ -18,6 +18,7 @@ RECORD = "run.json"
 PROMPTS = "prompts.jsonl"
 COMPLETIONS = "completions.jsonl"
 VERDICTS = "verdicts.jsonl"
+TURNS = "turns.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 
@@ -41,7 +42,7 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The scores, as in `summary.json`, counted from the samples that are stored now."""
-        return summarize(self.record, self.completions(), self.verdicts())
+        return summarize(self.record, self.completions(), self.verdicts(), self._earlier_tries())
 
     def prompts(self) -> Iterator[RenderedPrompt]:
         return iter(Journal(self.path / PROMPTS, RenderedPrompt))
@@ -52,11 +53,25 @@ class Run:
     def verdicts(self) -> Iterator[Verdict]:
         return iter(Journal(self.path / VERDICTS, Verdict))
 
+    def _earlier_tries(self) -> Iterator[EarlierTry]:
+        """The tries before each sample's completion, each once and a sample's in their order."""
+        if (self.path / TURNS).exists():
+            yield from before(self.completions(), Journal(self.path / TURNS, EarlierTry))
+
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+
+def before(completions: Iterable[Completion], tries: Iterable[EarlierTry]) -> Iterator[EarlierTry]:
+    """The `tries` that one of `completions` has replaced. A killed run may have stored others."""
+    replaced = {each.id: set(range(1, each.turn)) for each in completions if each.turn > 1}
+    for each in tries:
+        if each.turn in (turns := replaced.get(each.id, set())):
+            turns.remove(each.turn)
+            yield each
 
 
 def _read_record(folder: Path) -> RunRecord:
