@@ -14,7 +14,7 @@ from pathlib import Path
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
 from huggingface_hub.file_download import REGEX_COMMIT_HASH, repo_folder_name
-from huggingface_hub.utils import httpx  # httpx or httpx2, whichever this version uses
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]  # httpx or httpx2
 
 from overt.errors import InputError, MachineError, OvertError
 from overt.files import read_json, write_atomic

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 TURN_END = "with the end of a chat turn"
 """The origin of end tokens that go beyond those of the model's generation config."""
+_CHAT_ONLY = ("system_prompt", "chat_template", "template_date")
 _NEED_CHAT = ("chat_template_kwargs", "reasoning_effort", "thinking_budget")
 
 
@@ -68,7 +69,7 @@ class ResolvedGeneration:
                 f"\n  set by: {self.decoding.explain()[refused].where}",
                 "pass --chat, or remove it",
             )
-        unused = [n for n in ("system_prompt", "chat_template", "template_date") if n in given]
+        unused = [name for name in _CHAT_ONLY if name in given]
         for name in unused:
             log.warning("%s has no effect on a plain text prompt; pass --chat to apply it", name)
         return unused

@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Literal, Self
 
+from overt.backends.engine.arrays import Ints
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
 from overt.backends.protocol import Job
 from overt.backends.stops import find_stop, safe_length
@@ -126,7 +127,7 @@ class ReplyReader:
         """The token that must come next, while `thinking_budget` closes the reasoning."""
         return self._closing[0] if self._closing else None
 
-    def read(self, generated: Sequence[int]) -> bool:
+    def read(self, generated: Ints | Sequence[int]) -> bool:
         """Catch up with all the tokens `generated` so far. True if a stop string has come."""
         for token in generated[self._transcript.tokens :]:
             self._transcript.add(int(token))
@@ -154,8 +155,9 @@ class ReplyReader:
                 thoughts += (more,)
                 before = self._transcript.tokens_before
                 tokens += before(self._start + len(more)) - before(self._start)
-        reasoning = "\n\n".join(filter(None, map(str.strip, thoughts)))
-        return (self._visible(answer), *((reasoning, tokens) if thoughts else (None, None)))
+        if not thoughts:
+            return self._visible(answer), None, None
+        return self._visible(answer), "\n\n".join(filter(None, map(str.strip, thoughts))), tokens
 
     def new_piece(self, *, final: bool) -> str:
         """The answer's text since the last call, holding back what a later token could change."""

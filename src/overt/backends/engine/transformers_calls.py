@@ -110,7 +110,7 @@ def no_memory(error: BaseException) -> MachineError:
 def _is_download_failure(error: BaseException | None) -> bool:
     """Whether a download failed. transformers raises the same `OSError` for a missing file."""
     from huggingface_hub.errors import LocalEntryNotFoundError
-    from huggingface_hub.utils import httpx
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     while error is not None:
         status = getattr(getattr(error, "response", None), "status_code", 0)

@@ -83,7 +83,8 @@ class Anthropic(Dialect):
 
     def join(self, events: list[Json]) -> Json:
         answer: Json = {}
-        blocks, usage = [], {}
+        usage: Json = {}
+        blocks = []
         for event in events:
             kind = event.get("type")
             if kind == "message_start":

@@ -173,7 +173,7 @@ class ServerBackend:
     def _single_tokens(self, texts: Iterable[str]) -> dict[str, int]:
         """Those of `texts` that are one token and may be special, each with its id."""
         likely = filter(_LIKE_A_SPECIAL_TOKEN.fullmatch, texts)
-        return {text: ids[0] for text in likely if len(ids := self._tokens_of(text) or ()) == 1}
+        return {text: ids[0] for text in likely if len(ids := self._tokens_of(text) or []) == 1}
 
     def _shared_call(self, job: Job, chat: bool) -> tuple[Call, Refusals]:
         """What the calls of `job` share, either for its conversations or for its plain texts."""

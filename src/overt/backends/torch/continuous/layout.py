@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from overt.backends.engine.arrays import spans
+from overt.backends.engine.arrays import Ints, spans
 from overt.backends.engine.runner import ModelStep
 from overt.backends.engine.slots import Slots
 
@@ -29,7 +29,7 @@ class AttentionBlock(NamedTuple):
 
 
 class _Segment(NamedTuple):
-    slots: Slots
+    slots: Ints
     """Those of the whole row so far. The last `size` are for the segment's tokens to fill."""
     size: int
 
@@ -65,9 +65,7 @@ class Layout:
             start += segment.size
 
 
-def _first_visible(
-    positions: NDArray[np.int64], window: int | None, chunk: int | None
-) -> NDArray[np.int64]:
+def _first_visible(positions: Ints, window: int | None, chunk: int | None) -> Ints:
     """The position of the first key that each token sees."""
     if chunk:
         return positions - positions % chunk
