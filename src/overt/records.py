@@ -3,7 +3,7 @@
 Problem -> Request -> Completion -> Program -> Verdict
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -129,6 +129,18 @@ class Program:
     script: bool = False
     time_factor: float = 1.0
     oracle: "Program | None" = None
+
+
+@dataclass(frozen=True)
+class ProgramWithCases(Program):
+    """A program whose cases are too large for the text of its tests.
+
+    The tests get the number of cases from `recorded()`, and then each case. `recorded(True)` starts
+    again. All cases together get the time limit of one for each, whatever `time_factor` is.
+    """
+
+    cases: Iterable[object] = ()
+    """It is hashable, can be iterated again, and has a `repr` that changes with its content."""
 
 
 Status: TypeAlias = Literal[

@@ -67,6 +67,8 @@ class TaskRecord(_Record):
     """Raised whenever a prompt or a test changes."""
     data_version: str | None = None
     data_sha256: str
+    edition: str | None = None
+    """Which set of problems this is, such as `release v6, dates from 2025-02-01`."""
     language: str = "python"
     metric: Literal["pass", "majority", "none"] = "pass"
     """`pass` is pass@k. `majority` adds a vote among the samples. `none` is not scored."""
@@ -133,6 +135,7 @@ def format_record(record: RunRecord) -> str:
     parts = [format_model(record.model.name, record.model.commit)] if record.model else []
     for task in record.tasks.values():
         data = f", data {task.data_version}" if task.data_version else ""
+        data = f", {task.edition}" if task.edition else data
         parts.append(
             f"Task {task.name}, version {task.version}{data}: "
             f"{len(task.problem_ids)} of {task.total_problems} problems"

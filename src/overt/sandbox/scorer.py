@@ -6,13 +6,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from overt.errors import MachineError
-from overt.records import Outcome, Program
+from overt.records import Outcome, Program, ProgramWithCases
 from overt.sandbox import oracles, selftest
+from overt.sandbox.case_files import CaseFile
 from overt.sandbox.cores import usable_cores
 from overt.sandbox.inside.messages import ClearFolder, ResourceLimits
 from overt.sandbox.interpreter import (
@@ -66,6 +68,7 @@ class LocalScorer:
         self._toolchains: dict[str, Toolchain] = {}
         self._toolchain_locks: dict[str, threading.Lock] = {}
         self.workers = self._settings.workers or usable_cores()
+        self._case_file = lru_cache(self.workers)(CaseFile)
         self.protections: list[Protection] = []
 
     def __enter__(self) -> Self:
@@ -88,6 +91,7 @@ class LocalScorer:
         self._threads.shutdown()
         for servers in self._pools.values():
             servers.close()
+        self._case_file.cache_clear()
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -207,8 +211,17 @@ class LocalScorer:
         limits = ResourceLimits(settings.timeout, settings.memory_mb)
         if program.language != "python":
             return self._toolchain(program.language).run(program, limits)
+        shared = settings.isolation == "shared"
+        if isinstance(program, ProgramWithCases):
+            with self._lock:
+                cases = self._case_file(program.cases)
+            stored, count = cases.written()
+            # Rounded up, since only programs with equal limits reuse a server's processes.
+            program = replace(program, time_factor=2 ** (count | 7).bit_length())
+            with servers.borrow() as worker:
+                return run_python(worker, program, limits, stored, shared=shared)
         with servers.borrow() as worker, oracles.opened(values) as file:
-            return run_python(worker, program, limits, file, shared=settings.isolation == "shared")
+            return run_python(worker, program, limits, file, shared=shared)
 
     def _resume(
         self, run: Callable[[Path], Outcome], future: Future[Outcome], recording: Future[Path]

@@ -12,6 +12,8 @@ from overt.settings.layers import HIDDEN, Layer, show
 from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, Resolution, raise_faults, unknown_keys
 
+DIFFICULTIES = ("easy", "medium", "hard")
+
 
 class DecodeSettings(Settings):
     """How prompts go in and text comes out. Each call of `generate` may change these."""
@@ -63,15 +65,23 @@ class DecodeSettings(Settings):
 
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
-        if (day := resolution["template_date"]) is not None:
-            try:
-                resolution.respell("template_date", date.fromisoformat(day).isoformat())
-            except ValueError:
-                resolution.refuse(
-                    f"template_date is {show(day)}, which is not a date",
-                    ["template_date"],
-                    "write the year, the month and the day, as in 2025-03-04",
-                )
+        _reconcile_date(resolution, "template_date")
+
+
+def _reconcile_date(settings: Resolution, name: str) -> bool:
+    """Give a date one spelling, or refuse it. Returns whether the setting now holds a date."""
+    if (day := settings[name]) is None:
+        return False
+    try:
+        settings.respell(name, date.fromisoformat(day).isoformat())
+    except ValueError:
+        settings.refuse(
+            f"{name} is {show(day)}, which is not a date",
+            [name],
+            "write the year, the month and the day, as in 2025-03-04",
+        )
+        return False
+    return True
 
 
 class TaskSettings(Settings):
@@ -124,10 +134,24 @@ class TaskSettings(Settings):
     load_data_path: str | None = setting(
         None, "The descriptions that humanevalexplainsynthesize starts from"
     )
+    start_date: str | None = setting(
+        None, "Take only problems from this day on", effect="extent", example="2024-08-01"
+    )
+    end_date: str | None = setting(
+        None, "Take only problems up to the end of this day", effect="extent", example="2025-05-01"
+    )
+    difficulty: tuple[str, ...] = setting(
+        (),
+        "Take only problems of these levels: easy, medium, hard",
+        effect="extent",
+        example=["medium", "hard"],
+        shape="a list of levels",
+    )
 
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
         _reconcile_template(resolution)
+        _reconcile_selection(resolution)
         for name in ("instruction_tokens", "fim_tokens"):
             # One text with commas is how bigcode-evaluation-harness spells the three.
             if len(resolution[name]) == 1 and resolution[name][0].count(",") == 2:
@@ -138,6 +162,26 @@ class TaskSettings(Settings):
                     [name],
                     "separate them with commas, or give a JSON list; a text may be empty",
                 )
+
+
+def _reconcile_selection(settings: Resolution) -> None:
+    has_start, has_end = (_reconcile_date(settings, name) for name in ("start_date", "end_date"))
+    if has_start and has_end and settings["start_date"] > settings["end_date"]:
+        settings.refuse(
+            f"start_date is {settings['start_date']}, which is after end_date, "
+            f"{settings['end_date']}",
+            ["start_date", "end_date"],
+            "swap them",
+        )
+    levels = set(",".join(settings["difficulty"]).lower().replace(",", " ").split())
+    if unknown := sorted(levels.difference(DIFFICULTIES)):
+        settings.refuse(
+            f"difficulty has {show(unknown[0])}, which is no level",
+            ["difficulty"],
+            f"choose among {', '.join(DIFFICULTIES)}",
+        )
+    elif settings["difficulty"]:
+        settings.respell("difficulty", tuple(filter(levels.__contains__, DIFFICULTIES)))
 
 
 def _reconcile_template(settings: Resolution) -> None:

@@ -29,6 +29,7 @@ _BUILTIN_MODULES = (
     "cruxeval",
     "quixbugs",
     "apps.task",
+    "livecodebench.task",
     "multipl_e.task",
     "humanevalpack.task",
 )

@@ -71,6 +71,8 @@ class Task(ABC):
     """The default of `isolation`. A built-in task whose values are plain data has "separate"."""
     _group_order: tuple[str, ...] = ()
     """The order in which `_groups` are shown. Others follow, as they first appear."""
+    _left_out: Collection[str] = ()
+    """The ids of the benchmark's problems that `settings` keep out of `problems`."""
 
     @abstractmethod
     def problems(self) -> Sequence[Problem]:
@@ -239,6 +241,10 @@ class Task(ABC):
         """The groups that get a score of their own, such as `{"library": "Pandas"}`."""
         return {}
 
+    def _edition(self) -> str | None:
+        """Which set of problems this is, for a benchmark whose name leaves that open."""
+        return None
+
     def _notes(self, problems: Collection[Problem]) -> Sequence[str]:
         """Sentences to show with a score over `problems`."""
         return ()
@@ -258,6 +264,7 @@ class Task(ABC):
             version=self.version,
             data_version=self.data_version,
             data_sha256=self.data_sha256(),
+            edition=self._edition(),
             language=self.language,
             metric=self.metric,
             total_problems=len(self._index),

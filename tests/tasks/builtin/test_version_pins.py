@@ -8,6 +8,7 @@ Replace a stored hash only if no score can change: for a new prompt format, or n
 
 import hashlib
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -18,8 +19,12 @@ from overt.tasks.builtin.apps.task import _IMPORTS
 from overt.tasks.builtin.evalplus.rules import RULES, SHAPES
 from overt.tasks.builtin.humanevalpack.languages import _GO_PACKAGES
 from overt.tasks.builtin.infilling import _FIM_TOKENS
+from overt.tasks.builtin.livecodebench import task as livecodebench
+from overt.tasks.builtin.livecodebench.index import index_of
+from overt.tasks.builtin.livecodebench.releases import SHARDS
 from overt.tasks.data import DataFile, PinnedTask
 from overt.tasks.registry import builtin_tasks
+from tests.support.livecodebench import as_json, row, write_rows
 from tests.support.scoring_tasks import load
 from tests.support.syntax_trees import syntax_tree
 
@@ -81,9 +86,9 @@ def made_up_rows(task):
             inputs = {"base_input": [[1]], "plus_input": [[2]], "atol": 0.5}
             return [PYTHON_ROW | inputs | {"task_id": id} for id in ids]
         case "mbpp":
-            row = {"text": "Add.", "code": "def g(): ...\ndef f(): ...", "test_setup_code": "a = 1"}
+            own = {"text": "Add.", "code": "def g(): ...\ndef f(): ...", "test_setup_code": "a = 1"}
             tests = {"test_list": ["assert set(f(a))", "assert f(2)"]}
-            return [row | tests | {"task_id": id} for id in (10, 11, 510, 511)]
+            return [own | tests | {"task_id": id} for id in (10, 11, 510, 511)]
         case "gsm8k":
             return [{"question": "How many?", "answer": "Add.\n#### 1,000"}]
         case "gsm-hard":
@@ -119,6 +124,13 @@ def made_up_rows(task):
     pytest.fail(f"add rows for {task.name} to made_up_rows")
 
 
+def made_up_release(release, folder):
+    """Two problems, under the hash that the real release has."""
+    private = {"private_test_cases": as_json([("3", "4")])}
+    index = index_of(write_rows(folder, [row("a", **private), row("1", function="f", **private)]))
+    return {SHARDS[release]: replace(index, sha256=digest(SHARDS[release]))}
+
+
 def prompt_settings(task):
     """The default settings, then each other way to build the task's prompt."""
     if task.honours("fim_tokens"):
@@ -139,6 +151,8 @@ def program_facts(program):
     facts = {name: value for name, value in vars(program).items() if value}
     if program.language == "python":
         facts |= {name: source_digest(facts.get(name, "")) for name in ("tests", "setup")}
+    if "cases" in facts:
+        facts["cases"] = list(program.cases)
     return facts | ({"oracle": program_facts(program.oracle)} if program.oracle else {})
 
 
@@ -175,11 +189,14 @@ def fingerprint(spec):
 
 
 @pytest.mark.parametrize("spec", SPECS)
-def test_a_changed_task_needs_a_new_version(spec, monkeypatch):
+def test_a_changed_task_needs_a_new_version(spec, monkeypatch, tmp_path):
     monkeypatch.delenv("OVERT_DATA_DIR", raising=False)
     task = load(spec)
     if isinstance(task, PinnedTask):
         monkeypatch.setattr(DataFile, "stream", lambda *_: iter(made_up_rows(task)))
+    if isinstance(task, livecodebench.LiveCodeBench):
+        files = made_up_release(task.data_version, tmp_path)
+        monkeypatch.setattr(livecodebench, "release_files", lambda *_: files)
     found = fingerprint(spec)
     assert PINS.get(spec, {}).get(str(task.version)) == found, (
         f"{spec} is new or has changed. If version {task.version} has a pin, increase the task's "

@@ -39,9 +39,12 @@ def read_rows(
         if not isinstance(row, Mapping):
             raise InputError(f"{place}: {show(row)[:40]} is not a JSON object", _EXAMPLE)
         problem_id = _problem_id(row, place)
-        texts, form = _texts(row, chat, place)
+        has_replies = chat and not _holds_only_code(row)
+        if chat and not has_replies:
+            notices.setdefault("holds code_list without replies, so that is scored as code")
+        texts, form = _texts(row, has_replies, place)
         owners = _owners(problem_id, _tasks_for(row, tasks, place), place)
-        if not owners:
+        if not owners and not any(problem_id in task._left_out for task in tasks):
             unknown.setdefault(problem_id, where)
         prompt = row.get("prompt")
         for task, problem in owners:
@@ -107,6 +110,14 @@ def _problem_id(row: Row, place: str) -> str:
     if isinstance(given, bool) or not isinstance(given, str | Integral):
         raise InputError(f"{place}: {field} is {show(given)[:40]}, which is no id", _EXAMPLE)
     return str(given)
+
+
+def _holds_only_code(row: Row) -> bool:
+    """LiveCodeBench's grader repeats the code under `output_list` if it was given no replies."""
+    code, field = row.get("code_list"), _first_field(row, _REPLY_FIELDS)
+    if not isinstance(code, list) or any("```" in str(text) for text in code):
+        return False
+    return field is None or (any(code) and isinstance(row[field], list) and row[field] == code)
 
 
 def _texts(row: Row, chat: bool, place: str) -> tuple[list[str], Form]:

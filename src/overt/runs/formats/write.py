@@ -1,18 +1,25 @@
-"""A run's samples in the formats of human-eval, EvalPlus and bigcode-evaluation-harness."""
+"""A run's samples in the formats of human-eval, EvalPlus, LiveCodeBench and bigcode's harness."""
 
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from overt.errors import InputError
-from overt.records import Completion, Problem
+from overt.records import Completion, Problem, Verdict
 from overt.runs.store.replies import StoredReplies
 from overt.runs.store.run import Run
+from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.extraction.python_source import parse
 from overt.tasks.protocols.answers import code_of, is_plain
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")
+
+_PROBLEM_FIELDS = (
+    "question_title", "question_content", "platform", "question_id", "contest_id",
+    "contest_date", "starter_code", "difficulty",
+)  # fmt: skip
 
 
 def human_eval_lines(run: Run, task: Task) -> Iterator[str]:
@@ -52,10 +59,45 @@ def bigcode_lines(run: Run, task: Task) -> Iterator[str]:
     yield "\n]\n"
 
 
+def livecodebench_lines(run: Run, task: Task) -> Iterator[str]:
+    """The authors' list of samples. With the verdicts of all tests, it is their file of results."""
+    if not isinstance(task, LiveCodeBench):
+        raise InputError(
+            f"LiveCodeBench's format is for its own problems, and {run.path} holds {task.name}",
+            "pass --format evalplus for whole programs",
+        )
+    samples = _samples(run, task)
+    verdicts = {v.id: v for v in run.verdicts() if task.private and v.task == task.name}
+    graded = all(sample.id in verdicts for _, each in samples for sample in each)
+    if not graded:
+        why = "not all samples have a verdict" if task.private else "only the public tests ran"
+        logger.info("The file has no graded_list, because %s.", why)
+    for number, (problem, completions) in enumerate(samples):
+        row = {field: problem.data[field] for field in _PROBLEM_FIELDS}
+        row["output_list"] = [sample.text for sample in completions]
+        row["code_list"] = [code_of(task, problem, c.text, c.form) for c in completions]
+        if graded:
+            row |= _grades(task, problem, [verdicts[sample.id] for sample in completions])
+        yield (",\n" if number else "[\n") + json.dumps(row)
+    yield "\n]\n"
+
+
+def _grades(task: LiveCodeBench, problem: Problem, verdicts: list[Verdict]) -> Mapping[str, Any]:
+    passed = [verdict.status == "passed" for verdict in verdicts]
+    metadata = [
+        json.dumps({"execution time": verdict.cpu_seconds})
+        if verdict.status == "passed"
+        else task._failure(problem, verdict).metadata()
+        for verdict in verdicts
+    ]
+    return {"graded_list": passed, "pass@1": sum(passed) / len(passed), "metadata": metadata}
+
+
 SAMPLE_FORMATS: dict[str, Callable[[Run, Task], Iterator[str]]] = {
     "human-eval": human_eval_lines,
     "evalplus": evalplus_lines,
     "bigcode": bigcode_lines,
+    "livecodebench": livecodebench_lines,
 }
 
 

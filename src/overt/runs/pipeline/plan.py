@@ -105,8 +105,14 @@ def plan_task(
             f"pass a --limit_start below {len(offered)}",
         )
     asked = asked or {problem.id for problem in offered[start:][: resolved.run.limit]}
-    held = {sample.problem_id for sample in completed if sample.task == task.name} - asked
-    if held:
+    held = {sample.problem_id for sample in completed if sample.task == task.name}
+    if outside := sorted(held.intersection(task._left_out)):
+        raise InputError(
+            f"the output folder holds samples of {task.name} that are outside {task._edition()}: "
+            f"{some_of(outside)}",
+            "repeat the stored dates and difficulty, widen them, or pass another --output",
+        )
+    if held := held - asked:
         log.info("The output folder holds %d more problems of %s; they stay.", len(held), task.name)
     chosen = {p.id: p for p in problems if p.id in asked or p.id in held}
     return TaskPlan(**vars(resolved), identity=task.record(), problems=chosen)
@@ -117,6 +123,11 @@ def _named(resolved: ResolvedTask) -> list[Problem]:
     task, ids = resolved.task, resolved.run.problems
     tasks = resolved.companions or [task]
     look = f"the ids of {task.name} look like {task.problems()[0].id}"
+    if outside := [str(id) for id in ids if str(id) in task._left_out]:
+        raise InputError(
+            f"problems names {some_of(outside)}, outside {task._edition()}",
+            "widen the dates or the difficulty",
+        )
     if unknown := [repr(id) for id in ids if not any(each.find(id) for each in tasks)]:
         names = " or ".join(each.name for each in tasks)
         raise InputError(

@@ -110,6 +110,8 @@ def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> It
     """Give the samples of `old` to `new`, as whole programs, since its prompts may differ."""
     problems = {problem.id: problem for problem in old.problems()}
     for completion in completions:
+        if completion.problem_id in new._left_out:
+            continue
         counterpart = new.find(completion.problem_id)
         if counterpart is None or old.language != new.language:
             raise InputError(

@@ -48,7 +48,7 @@ class Candidate(Link):
             "captured": self._captured,
             "queue": self._queue,
             "drain": self._drain,
-            "run script": lambda text: run_script(self._code, text, self._seconds),
+            "run script": lambda *how: run_script(self._code, self._seconds, *how),
         }
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
 

@@ -1,5 +1,6 @@
 """The process that writes the report. It runs the tests itself, unless the isolation is shared."""
 
+import io
 import marshal
 import os
 import pickle
@@ -19,12 +20,33 @@ from overt.sandbox.inside.python.separate import SeparateRun
 from overt.sandbox.inside.rpc.link import Link
 
 _HARMLESS = """
-    bisect collections collections.abc copy functools heapq itertools math operator pickle random re
-    string typing
+    bisect collections collections.abc copy functools heapq itertools json math operator pickle
+    random re string typing
 """
 HARMLESS_MODULES = _HARMLESS.split()
 """Imported before the fork. A judge is reused only if its tests imported no other module."""
 _SECONDS_FOR_REUSE, _KILOBYTES_FOR_REUSE = 1, 32 * 1024
+
+
+class _OwnPosition(io.RawIOBase):
+    """Reads a file whose descriptor other judges hold too, and so leaves its position alone."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd, self._position = fd, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        size = os.preadv(self._fd, [buffer], self._position)
+        self._position += size
+        return size
 
 
 class _Relay(Link):
@@ -34,7 +56,7 @@ class _Relay(Link):
         super().__init__({})
         self._report = report
         self._helpers = helpers
-        self.operations = {"recorded": lambda _: pickle.dumps(helpers["recorded"]())}
+        self.operations = {"recorded": lambda again: pickle.dumps(helpers["recorded"](again))}
 
     def run(self, job: PythonJob) -> None:
         try:
@@ -77,7 +99,7 @@ def _judge(job: PythonJob, report: Report, incoming: int, outgoing: int, *values
     """Judge one program, and return whether it cannot have changed this process."""
     helpers: dict[str, Callable[..., Any]] = {}
     for fd in values:
-        helpers["recorded"] = partial(pickle.load, open(fd, "rb", closefd=False))  # noqa: SIM115
+        helpers["recorded"] = partial(_next_value, io.BufferedReader(_OwnPosition(fd)))
         helpers["record"] = partial(_append, fd)
     if job.shared:
         relay = _Relay(report, helpers)
@@ -99,6 +121,12 @@ def _confirm_missing_module(report: Report) -> None:
         name = str(report.facts.get("module")).partition(".")[0]
         if name in sys.builtin_module_names or PathFinder.find_spec(name):
             report.add({"status": "error"})
+
+
+def _next_value(values: io.BufferedReader, again: bool = False) -> Any:
+    if again:
+        values.seek(0)
+    return pickle.load(values)
 
 
 def _append(values_fd: int, value: Any) -> None:

@@ -1,4 +1,4 @@
-"""Runs the code as a script: in a fresh process, with real files as standard input and output."""
+"""Runs the code as a script: in a fresh process, with a real file or pipe as standard input."""
 # Importing pathlib would make every fork slower.
 # ruff: noqa: PTH108
 
@@ -15,20 +15,30 @@ from overt.sandbox.inside.messages import MEMORY_STATUS
 from overt.sandbox.inside.python.timer import CallTimer
 
 
-def run_script(code: CodeType, text: str, seconds: float) -> tuple[int, str]:
-    """Run `code` with `text` on standard input. Return its exit status and what it printed."""
+def run_script(
+    code: CodeType, seconds: float, text: str, piped: bool, before: str
+) -> tuple[int, str]:
+    """Run `code` with `text` on standard input. Return its exit status and what it printed.
+
+    The input is a pipe if `piped`, and else a file. The source `before` runs ahead of `code`.
+    """
     flush(sys.__stdout__, sys.__stderr__)
-    with _scratch_file() as stdin, _scratch_file() as stdout:
-        stdin.write(text.encode(errors="replace"))
-        stdin.seek(0)
+    given = text.encode(errors="replace")
+    stdin, feeding = os.pipe() if piped else (_file_of(given), None)
+    with _scratch_file() as stdout:
         if not (child := os.fork()):
             try:
-                os.dup2(stdin.fileno(), 0)
+                if feeding:
+                    os.close(feeding)
+                os.dup2(stdin, 0)
                 os.dup2(stdout.fileno(), 1)
                 CallTimer().start(seconds)
-                os._exit(_as_main(code))
+                os._exit(_as_main(code, before))
             finally:
                 os._exit(1)
+        os.close(stdin)
+        if feeding:
+            _feed(feeding, memoryview(given))
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         stdout.seek(0)
         return status, stdout.read().decode(errors="replace")
@@ -70,13 +80,30 @@ def _scratch_file() -> io.BufferedRandom:
     return file
 
 
-def _as_main(code: CodeType) -> int:
+def _file_of(content: bytes) -> int:
+    with _scratch_file() as file:
+        file.write(content)
+        file.flush()
+        file.raw.seek(0)
+        return os.dup(file.fileno())
+
+
+def _feed(pipe: int, rest: memoryview) -> None:
+    with suppress(BrokenPipeError):  # A script need not read all of its input.
+        while rest:
+            rest = rest[os.write(pipe, rest) :]
+    os.close(pipe)
+
+
+def _as_main(code: CodeType, before: str) -> int:
     main = main_module()
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # type: ignore[misc]  # noqa: SIM115
     sys.stdout = sys.__stdout__
     random.seed(0)
     status = 0
     try:
+        if before:
+            exec(before, {})
         exec(code, vars(main))
     except SystemExit as stop:
         status = exit_status(stop)

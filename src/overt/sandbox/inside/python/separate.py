@@ -251,8 +251,8 @@ class SeparateRun(Link, Tally):
             if item := Link.ask(self, "drain", function, each=accept_plain):
                 accept(Returned(partial(getitem, item, 0), item[1], None))
 
-    def _run_script(self, stdin: str) -> str:
-        status, output = self.ask("run script", stdin)
+    def _run_script(self, stdin: str, piped: bool = False, before: str = "") -> str:
+        status, output = self.ask("run script", stdin, piped, before)
         return self.script_output(status, output, self._job.seconds_per_call)
 
     def _describe_last_call(self) -> str:

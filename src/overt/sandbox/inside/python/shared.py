@@ -161,7 +161,7 @@ class SharedRun(Tally):
             suite.run(tests_code, of_code, entry_point)
 
     def _become_a_script(self, suite: Suite) -> None:
-        """Give the program what `python program.py` would: its file, and its folder to import from."""
+        """Give the program what `python program.py` would: a file, and a folder to import from."""
         with open(self._path, "w", errors="replace") as file:  # noqa: PTH123
             file.write("\n".join(source.text for source in self.sources))
         sys.path.insert(0, self._path.rpartition("/")[0])
@@ -193,12 +193,13 @@ class SharedRun(Tally):
         _BUILTINS.update(before)
         self._names.update(kept)
 
-    def _run_script(self, stdin: str) -> str:
+    def _run_script(self, stdin: str, piped: bool = False, before: str = "") -> str:
         seconds = self._job.seconds_per_call
-        return self.script_output(*script.run_script(self._code, stdin, seconds), seconds)
+        ending = script.run_script(self._code, seconds, stdin, piped, before)
+        return self.script_output(*ending, seconds)
 
-    def _recorded(self) -> Any:
-        return pickle.loads(self._link.ask("recorded", None))
+    def _recorded(self, again: bool = False) -> Any:
+        return pickle.loads(self._link.ask("recorded", again))
 
     def _call_each(
         self,

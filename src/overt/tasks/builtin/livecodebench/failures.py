@@ -1,0 +1,72 @@
+"""What went wrong on a sample's first failing case, for feedback and for the authors' files."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+from overt.records import Verdict
+
+_HALF = 150
+_CASE = re.compile(r"(?m)^case (\d+)\ninput: .*\nexpected: .*(?:\noutput: (.*))?$")
+_ERROR = re.compile(r"(?m)^[\w.]*(?:Error|Exception|Iteration)\b.*")
+_SCRIPT_FAILED = "RuntimeError: the program ended with status"
+_CODES = {"wrong": -2, "timeout": -3, "error": -4}
+_MESSAGES = {"wrong": "Wrong Answer", "timeout": "Time Limit Exceeded", "error": "Runtime Error"}
+
+
+@dataclass(frozen=True)
+class CaseFailure:
+    """Each text is written and shortened as the authors' grader does it."""
+
+    kind: Literal["wrong", "timeout", "error"]
+    error: str = ""
+    """The exception's last line, or the limit that was reached. It may quote the input."""
+    input: str | None = None
+    """None if no case ran, as after a syntax error."""
+    expected: str | None = None
+    output: str | None = None
+    """Known only for a wrong answer."""
+    public: bool = True
+
+    def metadata(self) -> str:
+        """The sample's entry under `metadata` in the authors' result files."""
+        told = {"output": self.output, "inputs": self.input, "expected": self.expected}
+        told["error"] = self.error or None
+        kind = {"error_code": _CODES[self.kind], "error_message": _MESSAGES[self.kind]}
+        return json.dumps({key: text for key, text in told.items() if text is not None} | kind)
+
+
+def first_failure(
+    verdict: Verdict, cases: Iterable[tuple[str, str]], public: int, functional: bool
+) -> CaseFailure:
+    """Explain a verdict that is no pass. The first `public` of `cases` are the public ones."""
+    # What the program printed comes first, so the last match is the judge's own.
+    found = next(reversed(list(_CASE.finditer(verdict.output))), None)
+    number = verdict.tests_passed or 0
+    if found and int(found[1]) != number + 1:
+        found = None
+    told = verdict.output[: found.start()] if found else verdict.output
+    errors = [line for line in _ERROR.findall(told) if not line.startswith(_SCRIPT_FAILED)]
+    last_line = told.strip().rpartition("\n")[2]
+    error = errors[-1] if errors and verdict.status != "timeout" else last_line
+    kind: Literal["timeout", "error"] = "timeout" if verdict.status == "timeout" else "error"
+    case = next(islice(cases, number, None), None) if found else None
+    if found is None or case is None:
+        return CaseFailure(kind, error)
+    given, expected = case
+    if functional:
+        given = str([json.loads(line) for line in given.split("\n")])
+        expected = str(json.loads(expected))
+    given, expected, is_public = _shortened(given), _shortened(expected), number < public
+    if found[2] is None or verdict.status != "failed":
+        return CaseFailure(kind, error, given, expected, None, is_public)
+    output = _shortened(ast.literal_eval(found[2]))
+    return CaseFailure("wrong", "", given, expected, output, is_public)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 2 * _HALF else f"{text[:_HALF]}...(truncated) ...{text[-_HALF:]}"

@@ -1,0 +1,124 @@
+"""Compares an answer's outputs as LiveCodeBench's grader does. This source runs in the sandbox."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+# The sandbox defines these for the tests. They are declared here for mypy.
+# ruff: noqa: F821
+_check_cases: Callable[..., None]
+recorded: Callable[..., Any]
+
+_ReadCases = Callable[[], tuple[int, Iterable[tuple[str, str]]]]
+"""Gives the number of cases, and from the first on each one's input and expected output."""
+
+_USUAL_DIGITS, _MOST_DIGITS = 4300, 50_000
+_MOCK_OF_STDIN = """
+import sys, types
+text = sys.stdin.buffer.read().decode()
+lines = iter(text.split("\\n"))
+sys.stdin = types.SimpleNamespace(
+    read=lambda *_: text,
+    readline=lambda *_: next(lines),
+    readlines=lambda *_: text.split("\\n"),
+    buffer=types.SimpleNamespace(read=lambda *_: text.encode()),
+)
+"""
+"""How the authors' grader gives input: lines lack their ends, and `read` always gives it all."""
+
+
+class _PassesWithTheMock(BaseException):
+    """Ends the checking of cases, which an `Exception` would turn into a failure."""
+
+
+class _CaseStream:
+    """The cases for `_check_cases`, read one at a time."""
+
+    def __init__(self, cases: _ReadCases) -> None:
+        self._count, self._cases = cases()
+        self.wanted = ""
+        """The expected output of the case that is being run."""
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        for case in self._cases:
+            self.wanted = case[1]
+            yield case
+
+
+def _recorded_cases() -> tuple[int, Iterable[tuple[str, str]]]:
+    count = recorded(True)
+    return count, (recorded() for _ in range(count))
+
+
+def _check(cases: _ReadCases, wrong_output: Callable[[str, str], str | None]) -> None:
+    """`wrong_output` runs an input, and gives None if the output is the expected one."""
+    if not (stream := _CaseStream(cases)):
+        raise RuntimeError("the problem has no public test, so no answer can pass")
+    _check_cases(
+        stream, lambda given: wrong_output(given, stream.wanted), lambda wrong, _: wrong is None
+    )
+
+
+def _judge_script(run: Callable[..., str], cases: _ReadCases, piped: bool, try_mock: bool) -> None:
+    """A script that fails passes after all, if it passes every case with the authors' mock."""
+
+    def passes_with_the_mock(case: tuple[str, str]) -> bool:
+        try:
+            return _same_output(run(case[0], piped, _MOCK_OF_STDIN), case[1])
+        except (RuntimeError, MemoryError):
+            return False
+
+    def second_try(*case: Any) -> None:
+        if try_mock and passes_with_the_mock(case) and all(map(passes_with_the_mock, cases()[1])):
+            raise _PassesWithTheMock
+
+    def wrong_output(given: str, wanted: str) -> str | None:
+        try:
+            if _same_output(printed := run(given, piped), wanted):
+                return None
+        except RuntimeError:
+            second_try(given, wanted)
+            raise
+        second_try(given, wanted)
+        return printed
+
+    try:
+        _check(cases, wrong_output)
+    except _PassesWithTheMock:
+        return
+
+
+def _judge_calls(call: Callable[[str], Any], cases: _ReadCases) -> None:
+    def wrong_output(given: str, wanted: str) -> str | None:
+        if len(wanted) > _USUAL_DIGITS:
+            import sys
+
+            getattr(sys, "set_int_max_str_digits", int)(_MOST_DIGITS)
+        returned = call(given)
+        return None if json.loads(wanted) == returned else str(returned)
+
+    _check(cases, wrong_output)
+
+
+def _same_output(printed: str, wanted: str) -> bool:
+    printed, wanted = printed.strip(), wanted.strip()
+    if printed == wanted:
+        return True
+    if printed.count("\n") != wanted.count("\n"):
+        return False
+    return all(map(_same_line, printed.split("\n"), wanted.split("\n")))
+
+
+def _same_line(line: str, wanted: str) -> bool:
+    """Whether both are the same text, or the same numbers however they are written."""
+    if line.strip() == wanted.strip():
+        return True
+    from decimal import Decimal
+
+    try:
+        return list(map(Decimal, line.split())) == list(map(Decimal, wanted.split()))
+    except ArithmeticError:
+        return False
