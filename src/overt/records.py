@@ -194,6 +194,16 @@ class Verdict:
         return SampleId(self.task, self.problem_id, self.sample)
 
 
+@dataclass(frozen=True)
+class StoredVerdict(Verdict):
+    """A line of `verdicts.jsonl`."""
+
+    program_sha256: str = ""
+    """Identifies the code and the tests that ran. The first release did not store it."""
+    program_code: str = ""
+    """What the line numbers in `output` refer to, if the task moved the lines of `code`."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class EarlierTry(Completion):
     """A line of `turns.jsonl`: a completion that another followed, with its `Verdict`'s fields."""
@@ -207,6 +217,7 @@ class EarlierTry(Completion):
     tests_passed: int | None = None
     tests_total: int | None = None
     program_sha256: str = ""
+    program_code: str = ""
     feedback: str = ""
     """What the model was told of this try. It was not shown `output`."""
     next_prompt: str = ""

@@ -13,14 +13,14 @@ from overt.errors import InputError
 from overt.files import open_atomic
 from overt.runs.formats.write import SAMPLE_FORMATS
 from overt.runs.pipeline.stored_tasks import task_of
-from overt.runs.store.run import COMPLETIONS, PROMPTS, RECORD, SUMMARY, VERDICTS, Run
+from overt.runs.store.run import COMPLETIONS, PROBLEMS, PROMPTS, RECORD, SUMMARY, VERDICTS, Run
 from overt.settings.groups import TaskSettings
 
 log = logging.getLogger(__name__)
 
 _SCORE_TABLES = {"markdown": markdown_table, "csv": csv_table}
 _PROBLEM_TABLE = "problems-csv"
-_RUN_FILES = (RECORD, PROMPTS, COMPLETIONS, VERDICTS, SUMMARY)
+_RUN_FILES = (RECORD, PROMPTS, PROBLEMS, COMPLETIONS, VERDICTS, SUMMARY)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

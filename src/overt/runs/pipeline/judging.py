@@ -7,14 +7,14 @@ from concurrent.futures import Future
 from dataclasses import fields
 from functools import lru_cache
 from queue import SimpleQueue
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from overt.errors import some_of
-from overt.records import Completion, Outcome, Program, SampleId
+from overt.records import Completion, Outcome, Program, SampleId, StoredVerdict
 from overt.runs.pipeline.plan import Progress, TaskPlan
 from overt.runs.store.replies import StoredReplies
 from overt.runs.store.sample_set import SampleSet
-from overt.runs.store.writer import RunWriter, StoredVerdict
+from overt.runs.store.writer import RunWriter
 from overt.settings.groups import ScoreSettings
 from overt.tasks.protocols.answers import code_of
 
@@ -38,6 +38,14 @@ class Scorer(Protocol):
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]: ...
 
 
+class _Submitted(NamedTuple):
+    """What a verdict records of its program."""
+
+    code: str = ""
+    sha256: str = ""
+    program_code: str = ""
+
+
 class Judging:
     """Keeps a scorer busy with a bounded number of programs. Only the calling thread writes."""
 
@@ -50,7 +58,7 @@ class Judging:
         self._progress = progress
         shared = all(plan.scoring.share_programs for plan in plans.values())
         self._submit_once = lru_cache(_REMEMBERED_PROGRAMS if shared else 0)(self._submit)
-        self._waiting: dict[Future[Outcome], list[tuple[SampleId, str, str]]] = {}
+        self._waiting: dict[Future[Outcome], list[tuple[SampleId, _Submitted]]] = {}
         self._finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
         self._done = self._total = 0
 
@@ -83,25 +91,26 @@ class Judging:
 
     def _start(self, completion: Completion) -> None:
         if outcome := _outcome_without_program(completion):
-            self._store(completion.id, "", "", outcome)
+            self._store(completion.id, _Submitted(), outcome)
             return
         plan = self._plans[completion.task]
         problem = plan.problems[completion.problem_id]
         code = code_of(plan.task, problem, completion.text, completion.form)
-        future, sha256 = self._submit_once(completion.task, problem.id, code)
+        future, submitted = self._submit_once(completion.task, problem.id, code)
         if future in self._waiting:
-            self._waiting[future].append((completion.id, code, sha256))
+            self._waiting[future].append((completion.id, submitted))
         else:
-            self._store(completion.id, code, sha256, future.result())
+            self._store(completion.id, submitted, future.result())
 
-    def _submit(self, task: str, problem_id: str, code: str) -> tuple[Future[Outcome], str]:
-        """Start a program. Returns its outcome to come, and its hash."""
+    def _submit(self, task: str, problem_id: str, code: str) -> tuple[Future[Outcome], _Submitted]:
+        """Start a program. Returns its outcome to come, and what to store with it."""
         plan = self._plans[task]
         program = plan.task.program(plan.problems[problem_id], code)
         future = self._scorer.submit(program, plan.scoring)
         self._waiting[future] = []
         future.add_done_callback(self._finished.put)
-        return future, _sha256(program)
+        moved = "" if program.code.startswith(code) else program.code
+        return future, _Submitted(code, _sha256(program), moved)
 
     def _store_next(self) -> None:
         future = self._finished.get()
@@ -109,8 +118,14 @@ class Judging:
         for waiting in self._waiting.pop(future):
             self._store(*waiting, outcome)
 
-    def _store(self, sample: SampleId, code: str, sha256: str, outcome: Outcome) -> None:
-        verdict = StoredVerdict(*sample, **vars(outcome), code=code, program_sha256=sha256)
+    def _store(self, sample: SampleId, submitted: _Submitted, outcome: Outcome) -> None:
+        verdict = StoredVerdict(
+            *sample,
+            **vars(outcome),
+            code=submitted.code,
+            program_sha256=submitted.sha256,
+            program_code="" if outcome.status == "passed" else submitted.program_code,
+        )
         self._writer.add_verdict(verdict)
         self._done += 1
         if self._total:

@@ -2,11 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from overt.errors import InputError, some_of
+from overt.errors import InputError, OvertError, some_of
+from overt.records import RenderedPrompt
 from overt.runs.formats.layouts import sample_files
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
@@ -21,7 +23,7 @@ from overt.runs.pipeline.start import begin, open_scorer, with_scorer
 from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import RECORD, Run
-from overt.runs.store.writer import open_run
+from overt.runs.store.writer import RunWriter, open_run
 
 log = logging.getLogger(__name__)
 
@@ -69,8 +71,24 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
             )
             if source.prompts:
                 writer.set_prompts(plans, source.prompts)
+            _store_task_prompts(writer, plans)
             Judging(scorer, plans, writer, request.progress).finish()
     return Run(writer.path)
+
+
+def _store_task_prompts(writer: RunWriter, plans: Mapping[str, TaskPlan]) -> None:
+    """Give the report each problem's text, for the tasks whose real prompts are not stored."""
+    known = {prompt.task for prompt in Run(writer.path).prompts()}
+    if lacking := {name: plan for name, plan in plans.items() if name not in known}:
+        writer.set_task_prompts(lacking, (p for each in lacking.values() for p in _prompts(each)))
+
+
+def _prompts(plan: TaskPlan) -> Iterator[RenderedPrompt]:
+    with suppress(OvertError):  # A prompt may need what scoring does not, such as `fim_tokens`.
+        for problem in plan.problems.values():
+            prompt = plan.task.render(problem, plan.chat)
+            parts = [prompt] if isinstance(prompt, str) else [turn.content for turn in prompt]
+            yield RenderedPrompt(plan.task.name, problem.id, "\n\n".join(parts))
 
 
 def _with_samples(plan: TaskPlan, counts: Mapping[tuple[str, str], int]) -> TaskPlan:
@@ -114,5 +132,6 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
         record = with_tasks(run.record, records)
         with open_scorer(tasks) as scorer:
             begin(writer, writer.plan_resume(with_scorer(record, plans, scorer)), plans)
+            _store_task_prompts(writer, plans)
             Judging(scorer, plans, writer, request.progress).finish()
     return Run(path)

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 
 from overt.analysis.summary import summarize
 from overt.errors import InputError
-from overt.records import Completion, EarlierTry, RenderedPrompt, Verdict
+from overt.records import Completion, EarlierTry, RenderedPrompt, StoredVerdict, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.runs.store.journal import Journal
 
 RECORD = "run.json"
 PROMPTS = "prompts.jsonl"
+PROBLEMS = "problems.jsonl"
 COMPLETIONS = "completions.jsonl"
 VERDICTS = "verdicts.jsonl"
 TURNS = "turns.jsonl"
@@ -52,6 +53,13 @@ class Run:
 
     def verdicts(self) -> Iterator[Verdict]:
         return iter(Journal(self.path / VERDICTS, Verdict))
+
+    def _stored_verdicts(self) -> Iterator[StoredVerdict]:
+        return iter(Journal(self.path / VERDICTS, StoredVerdict))
+
+    def _task_prompts(self) -> Iterator[RenderedPrompt]:
+        """The tasks' own prompts, which are stored for samples that were made elsewhere."""
+        return iter(Journal(self.path / PROBLEMS, RenderedPrompt))
 
     def _earlier_tries(self) -> Iterator[EarlierTry]:
         """The tries before each sample's completion, each once and a sample's in their order."""

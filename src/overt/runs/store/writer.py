@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +12,21 @@ from filelock import FileLock, Timeout
 
 from overt.errors import InputError, OvertError, some_of
 from overt.files import write_atomic
-from overt.records import Completion, RenderedPrompt, Verdict
+from overt.records import Completion, RenderedPrompt, StoredVerdict
 from overt.run_record import RunRecord
 from overt.runs.store.journal import Journal, writing
 from overt.runs.store.report import write_report
 from overt.runs.store.resume import ResumePlan, plan_resume
-from overt.runs.store.run import COMPLETIONS, PROMPTS, RECORD, REPORT, SUMMARY, VERDICTS, Run
+from overt.runs.store.run import (
+    COMPLETIONS,
+    PROBLEMS,
+    PROMPTS,
+    RECORD,
+    REPORT,
+    SUMMARY,
+    VERDICTS,
+    Run,
+)
 from overt.runs.store.sample_set import SampleSet
 
 log = logging.getLogger(__name__)
@@ -26,14 +34,6 @@ log = logging.getLogger(__name__)
 _LOCK = ".lock"
 _DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"
 """What an atomic write leaves behind when its process is killed."""
-
-
-@dataclass(frozen=True)
-class StoredVerdict(Verdict):
-    """A line of `verdicts.jsonl`."""
-
-    program_sha256: str = ""
-    """Identifies the code and the tests that ran. The first release did not store it."""
 
 
 R = TypeVar("R", Completion, StoredVerdict)
@@ -79,6 +79,11 @@ class RunWriter:
     def set_prompts(self, tasks: Collection[str], prompts: Iterable[RenderedPrompt]) -> None:
         """Store the prompts of `tasks`, beside those of the run's other tasks."""
         self._prompts.replace(chain((p for p in self._prompts if p.task not in tasks), prompts))
+
+    def set_task_prompts(self, tasks: Collection[str], prompts: Iterable[RenderedPrompt]) -> None:
+        """Store how `tasks` word their problems, for samples whose real prompts are unknown."""
+        journal = Journal(self.path / PROBLEMS, RenderedPrompt)
+        journal.replace(chain((p for p in journal if p.task not in tasks), prompts))
 
     def import_completions(self, completions: Iterable[Completion]) -> None:
         """Store the completions that the folder lacks, in one atomic write."""
