@@ -42,6 +42,11 @@ class Cluster:
         self._watcher = threading.Thread(target=self._watch, name="overt-cluster", daemon=True)
         self._watcher.start()
 
+    @property
+    def lost(self) -> bool:
+        """Whether the scheduler, or the last worker of a local cluster, is gone for good."""
+        return self._error is not None
+
     def submit(self, call: "partial[T]", on: str | None = None) -> Future[T]:
         """Start a function of the `worker` module: on the worker `on`, unless that one is lost."""
         place = {"workers": [on], "allow_other_workers": True, "priority": 1} if on else {}

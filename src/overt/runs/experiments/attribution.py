@@ -3,7 +3,9 @@
 import hashlib
 import json
 import logging
+from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from overt.analysis.comparison import (
@@ -20,8 +22,10 @@ from overt.analysis.formatting import counted
 from overt.analysis.tally import TaskTally, tallies_of
 from overt.errors import InputError
 from overt.runs.experiments.recorded_settings import inherited, specify_again
+from overt.runs.pipeline.announcing import without_repeats
 from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import Progress, RunRequest
+from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.score_run import score_samples
 from overt.runs.store.journal import writing
 from overt.runs.store.run import Run
@@ -35,6 +39,7 @@ from overt.settings.groups import (
     in_scope,
 )
 from overt.settings.layers import Layer
+from overt.settings.loading import LoadSettings
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +75,11 @@ class _Trial:
     to_score: int
 
     @property
+    def weights(self) -> str:
+        """Equal for the trials that can share a loaded model."""
+        return repr([self.setup.run.model, *map(self.setup.value, declared([LoadSettings]))])
+
+    @property
     def work(self) -> str:
         if self.texts_from is None:
             return f"generate {counted(self.to_generate, 'sample')} and score {self.to_score:,}"
@@ -88,7 +98,7 @@ class Study:
         # A path such as `.` has no name to put the trials beside.
         first, second = (p.resolve() if p.name in ("", "..") else p for p in (a.path, b.path))
         self.output = output or first.with_name(f"{first.name}-vs-{second.name}")
-        self.typed, self.digest = typed, _digest(a, b)
+        self.typed, self.digest, self.resources = typed, _digest(a, b), Resources()
         old, new = tallies_of(a), tallies_of(b)
         self._tasks = [
             _TaskStudy(_Stored(a, old[t.task_a]), _Stored(b, new[t.task_b]), t, self)
@@ -113,7 +123,15 @@ class Study:
         if any(trial.request for task in self._tasks for trial in task.trials):
             with writing(self.output):
                 self.output.mkdir(parents=True, exist_ok=True)
-        return replace(self._comparison, tasks=[task.run(progress) for task in self._tasks])
+        # Trials that load a model alike run in a row, so that it is loaded once.
+        by_weights: dict[str, list[tuple[_TaskStudy, _Trial]]] = {}
+        for task in self._tasks:
+            for trial in task.trials:
+                by_weights.setdefault(trial.weights, []).append((task, trial))
+        with closing(self.resources), without_repeats():
+            for task, trial in chain(*by_weights.values()):
+                task.run(trial, progress)
+        return replace(self._comparison, tasks=[task.conclude() for task in self._tasks])
 
 
 class _TaskStudy:
@@ -122,9 +140,13 @@ class _TaskStudy:
         self._problems = shared_problems(a.tally, b.tally)
         self._factors = factors(comparison.differences, a.setup, b.setup)
         self.trials = [self._plan(factor) for factor in self._factors]
+        self._causes: dict[str, Cause] = {}
 
-    def run(self, progress: Progress) -> TaskComparison:
-        causes = [self._try(trial, progress) for trial in self.trials]
+    def run(self, trial: _Trial, progress: Progress) -> None:
+        self._causes[trial.factor.name] = self._try(trial, progress)
+
+    def conclude(self) -> TaskComparison:
+        causes = [self._causes[factor.name] for factor in self._factors]
         causes.sort(key=lambda c: -abs(c.scores["pass@1"].difference) if c.scores else 1)
         left_over = {
             name: total.difference - sum(c.scores[name].difference for c in causes if c.scores)
@@ -199,10 +221,13 @@ class _TaskStudy:
         values = {name: entry.value for name, entry in entries.items()} | extent
         values["extractor"] = setup.value("extractor")  # Unset, it would be that of the texts' run.
         name = f"{self._comparison.task_a}-{factor.name}-{self._study.digest}"
+        layer = Layer("file", f"trial of {factor.name}", values, shipped=True)
+        # Trials share a loaded model, which reports one origin for its settings.
+        loading = replace(layer.only(declared([LoadSettings])), origin="the compared runs")
         return RunRequest(
             [setup.task.spec],
             self._study.output / "".join(c if c.isalnum() or c in "-_" else "_" for c in name),
-            [Layer("file", f"trial of {factor.name}", values, shipped=True), typed],
+            [layer, loading, typed],
             problem_ids={setup.task.name: self._problems},
         )
 
@@ -230,7 +255,7 @@ class _TaskStudy:
         else:
             assert model, "only runs of a model are generated again"
             spec = specify_again(model, None, request.layers)
-            run = run_model(spec, request.resolve(spec), request)
+            run = run_model(spec, request.resolve(spec), request, resources=self._study.resources)
             _check_adapter(trial.setup, Setup.of(run.record, trial.setup.task.name))
         done = _Stored(run, tallies_of(run)[trial.setup.task.name])
         if not all(map(done.tally.is_finished, self._problems)):

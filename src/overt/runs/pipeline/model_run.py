@@ -5,24 +5,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 from overt.backends.protocol import Backend, SamplesLeft
 from overt.models.spec import ModelSpec
+from overt.records import RenderedPrompt
 from overt.run_record import OF_SCORER, RunRecord
-from overt.runs.cluster.backend import ClusterBackend
-from overt.runs.cluster.connection import connect
-from overt.runs.cluster.local import local_cluster
 from overt.runs.pipeline.generating import TaskGenerator, announce_model_file
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.learning import Learning
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
+from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import begin, open_scorer, with_scorer
 from overt.runs.store.resume import check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
-from overt.settings.loading import SERVERS
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +33,11 @@ def run_model(
     tasks: Sequence[ResolvedTask],
     request: RunRequest,
     loaded: Backend | None = None,
+    resources: Resources | None = None,
 ) -> Run:
     """Generate and score `tasks`, with the backend `loaded` if the user has one open.
 
+    A series of runs passes the same `resources` to each, so that a model is loaded once.
     Everything that can be refused is refused before weights are read or a file is changed.
     """
     for resolved in tasks:
@@ -44,21 +45,10 @@ def run_model(
     settings = tasks[0].run
     with open_run(request.folder()) as writer, ExitStack() as stack:
         plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
-        address = settings.scheduler
-        cluster = None if address is None else stack.enter_context(connect(address))
-        if settings.devices:
-            own = stack.enter_context(local_cluster(settings.devices))
-            backend: Backend = ClusterBackend(own, spec)
-        # The driver asks a server itself, so that keys stay here and `max_requests` holds.
-        elif cluster and spec.load.backend not in SERVERS:
-            backend = ClusterBackend(cluster, spec)
-        else:
-            backend = loaded or stack.enter_context(closing(spec.open()))
-        generators = {name: TaskGenerator(p, backend, writer.earlier) for name, p in plans.items()}
-        run = _ModelRun(
-            request, plans, backend, generators, writer, Learning(backend, plans, writer)
-        )
-        record = run.described(blank_record("run").model_copy(update={"model": spec.record()}))
+        resources = resources or stack.enter_context(closing(Resources()))
+        cluster, backend = resources.scheduler(settings), resources.backend(spec, settings, loaded)
+        run = _ModelRun.of(request, plans, backend, writer)
+        record = run.first_record(spec)
         judging = None
         if not settings.generation_only and any(plan.scored for plan in plans.values()):
             scorer = stack.enter_context(open_scorer(tasks, cluster))
@@ -73,6 +63,20 @@ def run_model(
     return Run(writer.path)
 
 
+def check_model_run(
+    spec: ModelSpec, request: RunRequest, resources: Resources, writer: RunWriter
+) -> dict[str, TaskPlan]:
+    """Raise what `run_model` would refuse, the scorer aside. Reads no weights, writes nothing."""
+    tasks = request.resolve(spec)
+    for resolved in tasks:
+        check_runnable(resolved)
+    plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
+    run = _ModelRun.of(request, plans, resources.backend(spec, tasks[0].run), writer)
+    writer.plan_resume(run.first_record(spec))
+    run.checked_prompts()
+    return plans
+
+
 @dataclass(frozen=True)
 class _ModelRun:
     request: RunRequest
@@ -81,6 +85,16 @@ class _ModelRun:
     generators: Mapping[str, TaskGenerator]
     writer: RunWriter
     learning: Learning
+
+    @classmethod
+    def of(
+        cls, request: RunRequest, plans: Mapping[str, TaskPlan], backend: Backend, writer: RunWriter
+    ) -> Self:
+        generators = {name: TaskGenerator(p, backend, writer.earlier) for name, p in plans.items()}
+        return cls(request, plans, backend, generators, writer, Learning(backend, plans, writer))
+
+    def first_record(self, spec: ModelSpec) -> RunRecord:
+        return self.described(blank_record("run").model_copy(update={"model": spec.record()}))
 
     def described(self, record: RunRecord) -> RunRecord:
         """`record` with the tasks' settings, as the backend describes them now."""
@@ -93,11 +107,15 @@ class _ModelRun:
             libraries |= reported.libraries
         return with_tasks(record.model_copy(update={"libraries": libraries}), tasks)
 
-    def begin(self, record: RunRecord) -> None:
-        resume = self.writer.plan_resume(record)
+    def checked_prompts(self) -> list[RenderedPrompt]:
+        """The exact prompts, unless one differs from that of a stored sample."""
         prompts = [p for each in self.generators.values() for p in each.rendered_prompts()]
         if self.writer.earlier:
             check_prompts(self.writer.earlier.prompts(), prompts, self.writer.completed)
+        return prompts
+
+    def begin(self, record: RunRecord) -> None:
+        resume, prompts = self.writer.plan_resume(record), self.checked_prompts()
         begin(self.writer, resume, self.plans)
         self.writer.set_prompts(self.generators, prompts)
         if self.request.reuse:

@@ -6,7 +6,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from overt.run_record import InterpreterRecord, RunRecord, format_record
+from overt.run_record import InterpreterRecord, RunRecord
+from overt.runs.pipeline.announcing import announce
 from overt.runs.pipeline.judging import still_valid
 from overt.runs.pipeline.plan import TaskPlan
 from overt.runs.pipeline.preflight import check_tests
@@ -90,7 +91,7 @@ def _joined(found: Sequence[Interpreter]) -> InterpreterRecord:
 
 def begin(writer: RunWriter, resume: ResumePlan, plans: Mapping[str, TaskPlan]) -> None:
     """Show every setting, drop the verdicts that no longer hold, and store the record."""
-    log.info("%s", format_record(resume.record))
+    announce(resume.record)
     if resume.record.sandbox_layers:
         log.info("Sandbox: %s", ", ".join(resume.record.sandbox_layers))
     if resume.record.sandbox_gaps:

@@ -1,0 +1,79 @@
+"""`Resources`: the cluster and the model that runs use, kept open from one run to the next."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
+from typing import Generic, TypeVar
+
+from overt.backends.protocol import Backend
+from overt.models.spec import ModelSpec
+from overt.runs.cluster.backend import ClusterBackend
+from overt.runs.cluster.connection import Cluster, connect
+from overt.runs.cluster.local import local_cluster
+from overt.settings.groups import RunSettings
+from overt.settings.loading import SERVERS
+
+T = TypeVar("T")
+
+
+class _Kept(Generic[T]):
+    """Keeps one thing open, until one with another key is asked for."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._key: object = None
+        self.current: T | None = None
+
+    def get(self, key: object, opening: Callable[[], AbstractContextManager[T]]) -> T:
+        if self.current is None or key != self._key:
+            self.close()  # First, as the next one may need its memory.
+            self._key, self.current = key, self._stack.enter_context(opening())
+        return self.current
+
+    def close(self) -> None:
+        self.current = None
+        self._stack.close()
+
+
+class Resources:
+    """Opens what a run asks for. Runs that follow each other with the same model load it once."""
+
+    def __init__(self) -> None:
+        self._cluster: _Kept[Cluster] = _Kept()
+        self._backend: _Kept[Backend] = _Kept()
+
+    def scheduler(self, settings: RunSettings) -> Cluster | None:
+        """The connection to the user's own cluster, if `settings` name one."""
+        address = settings.scheduler
+        return None if address is None else self._connected(address, lambda: connect(address))
+
+    def backend(
+        self, spec: ModelSpec, settings: RunSettings, loaded: Backend | None = None
+    ) -> Backend:
+        """What generates: a cluster's workers, the user's `loaded` backend, or one opened here."""
+        if devices := settings.devices:
+            self._backend.close()
+            return ClusterBackend(self._connected(devices, lambda: local_cluster(devices)), spec)
+        cluster = self.scheduler(settings)
+        # The driver asks a server itself, so that keys stay here and `max_requests` holds.
+        if cluster and spec.load.backend not in SERVERS:
+            return ClusterBackend(cluster, spec)
+        if loaded:
+            return loaded
+        if cluster is None:
+            self._cluster.close()
+        # A backend reports the sources of its settings too, so those must agree as well.
+        key = spec.files, spec.record(), spec.load, spec.load.explain()
+        return self._backend.get(key, lambda: closing(spec.open()))
+
+    def close(self) -> None:
+        try:
+            self._backend.close()
+        finally:
+            self._cluster.close()
+
+    def _connected(
+        self, key: object, opening: Callable[[], AbstractContextManager[Cluster]]
+    ) -> Cluster:
+        if self._cluster.current and self._cluster.current.lost:
+            self._cluster.close()
+        return self._cluster.get(key, opening)
