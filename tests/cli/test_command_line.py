@@ -34,7 +34,7 @@ def test_each_command_has_help(overt_cli, command):
 
 
 def test_every_setting_is_a_flag_of_run(overt_cli):
-    flags = set(overt_cli("run", "--help").out.split())
+    flags = set(overt_cli("run", "--help-all").out.split())
     assert [name for name in declared() if f"--{name}" not in flags] == []
 
 

@@ -200,7 +200,7 @@ def test_the_table_lists_what_was_set_and_folds_the_rest():
         "temperature 0.6 model (generation_config.json); inactive: do_sample is false",
     ]
     assert all(name in table for name in declarations(GenerationConfig))
-    assert len(table.splitlines()) < 15
+    assert len(table.splitlines()) < 20
 
 
 def test_pydantics_copy_is_checked_and_traced_like_an_override():

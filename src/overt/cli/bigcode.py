@@ -45,6 +45,18 @@ _SETTLED = {
     "max_length_generation": "max_length",
 }
 
+EXAMPLES = ("overt bigcode --model MODEL --tasks humaneval --allow_code_execution",)
+COMMON = (
+    *("model", "tasks", "n_samples", "temperature", "max_length_generation"),
+    *(
+        "limit",
+        "allow_code_execution",
+        "generation_only",
+        "save_generations",
+        "load_generations_path",
+    ),
+)
+
 
 def add_arguments(parser: Parser) -> None:
     add_flags(parser)

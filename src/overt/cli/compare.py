@@ -22,6 +22,12 @@ from overt.settings.groups import GROUPS
 
 _MOST_NAMED = 30
 
+EXAMPLES = (
+    "overt compare runs/a runs/b --report a-vs-b.html",
+    "overt compare runs/a runs/b --attribute",
+)
+COMMON = ("devices",)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", type=Path, metavar="A", help="A run folder")
@@ -31,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--attribute",
         action="store_true",
-        help="Run A again with each difference changed alone; the flags below are for those trials",
+        help="Run A again with each difference changed alone, in trials that take --devices",
     )
     parser.add_argument("--dry_run", action="store_true", help="Only say how much work that is")
     options.add_output_option(parser, "Where trials are kept (default: A-vs-B beside A)")

@@ -15,6 +15,15 @@ from overt.settings.groups import RunSettings
 _JSON_FIELDS = ("sample", "text", "finish_reason", "prompt_tokens", "completion_tokens")
 _REASONING_FIELDS = ("reasoning", "reasoning_tokens")
 
+EXAMPLES = (
+    'overt generate --model MODEL "def add(a, b):" --max_new_tokens 32',
+    "overt generate --model MODEL --chat --temperature 0.8 < question.txt",
+)
+COMMON = (
+    *("chat", "system_prompt", "max_new_tokens", "temperature", "top_p"),
+    *("n_samples", "seed", "base_url"),
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", nargs="?", metavar="PROMPT", help="Left out or -, stdin is read")

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 import overt
 from overt.cli.parser import Parser
 from overt.cli.terminal import escaped_output
-from overt.errors import InputError, OvertError, suggestion
+from overt.errors import InputError, OvertError, did_you_mean, suggestions
 from overt.log import describe
 
 COMMANDS = {
@@ -23,12 +23,12 @@ COMMANDS = {
     "generate": "Complete one prompt",
     "config show": "Show every setting with its source, without loading weights",
     "config save": "Store a generation config",
-    "config diff": "Compare two generation configs",
+    "config diff": "Compare two generation configs or protocols",
     "config migrate": "Move generation keys out of config.json",
     "compare": "Say whether two runs differ by more than noise, and why",
     "report": "Write a run or a comparison as one HTML page",
     "export": "Write a run in another tool's format, or as a table",
-    "tasks": "List the tasks, or show a prompt",
+    "tasks": "List the tasks and protocols, or show a prompt",
     "env build": "Build the pinned environment in which a benchmark's tests run",
     "env list": "List those environments, and whether each is built",
     "doctor": "Check the sandbox, the toolchains and the extras",
@@ -73,16 +73,21 @@ def _dispatch(words: list[str]) -> None:
         print(f"overt {overt.__version__}")
         return
     length = 2 if words[:1] in (["config"], ["env"]) else 1
-    if words[length - 1 : length] in ([], ["-h"], ["--help"], ["help"]):
+    if words[length - 1 : length] in ([], ["-h"], ["--help"], ["--help-all"], ["help"]):
         print(_overview())
         return
     name = " ".join(words[:length])
     if name not in COMMANDS:
-        guess = suggestion(name, COMMANDS)
-        hint = f"did you mean overt {guess}?" if guess else "overt --help lists the commands"
+        guesses = [f"overt {guess}" for guess in suggestions(name, COMMANDS)]
+        hint = did_you_mean(guesses) or "overt --help lists the commands"
         raise InputError(f"{name} is not a command", hint)
     command = importlib.import_module(f"overt.cli.{name.replace(' ', '.')}")
-    parser = Parser(prog=f"overt {name}", description=COMMANDS[name] + ".")
+    parser = Parser(
+        prog=f"overt {name}",
+        description=COMMANDS[name] + ".",
+        examples=getattr(command, "EXAMPLES", ()),
+        common=getattr(command, "COMMON", ()),
+    )
     command.add_arguments(parser)
     parser.add_argument("--debug", action="store_true", help="Show the traceback of an error")
     command.run(parser.parse(words[length:]))

@@ -1,13 +1,15 @@
-"""argparse with Overt's errors, dashes for underscores, and a warning for repeated flags."""
+"""argparse with Overt's errors and help, dashes for underscores, and a warning for repeats."""
 
 import argparse
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from overt.errors import InputError, suggestion
+from overt.errors import InputError, did_you_mean
+from overt.settings.groups import declared
 from overt.settings.layers import show
+from overt.settings.other_names import meant
 
 log = logging.getLogger(__name__)
 
@@ -15,30 +17,56 @@ TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0":
 _VALUES = {*TRUTH, "never"}
 SWITCH = "true|false"
 """The metavar of a flag that means true when it stands alone."""
+_HELP_ALL = "--help-all"
 _MAY_BE_SECRET = re.compile(r"_(url|kwargs|key_env|headers)\b|://|@")
 """Matches the flags and the values that may hold a token or a password."""
 
 
 class Parser(argparse.ArgumentParser):
-    """A flag is never guessed from its first letters: `--temp` is an error with a suggestion."""
+    """A flag is never guessed from its first letters: `--temp` is an error with a suggestion.
 
-    def __init__(self, **options: Any) -> None:
+    The help starts with `examples`. If there are `common` flags, `--help` leaves out the other
+    flags of the named sections, and `--help-all` shows them.
+    """
+
+    def __init__(
+        self, examples: Sequence[str] = (), common: Sequence[str] = (), **options: Any
+    ) -> None:
         super().__init__(allow_abbrev=False, **options)
+        self._examples, self._common = examples, common
         self._typed: dict[str, list[tuple[str, Any]]] = {}
         self.unabbreviated: set[str] = set()
         """With `allow_abbrev`, the flags that must still be typed in full."""
+        if self.add_help:
+            shown = "Show every flag" if common else argparse.SUPPRESS
+            self.add_argument(_HELP_ALL, action=_HelpAll, help=shown)
+            self.unabbreviated.add(_HELP_ALL)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(message, f"see {self.prog} --help")
 
-    def format_help(self) -> str:
+    def format_help(self, everything: bool = False) -> str:
         """The help, with a one-line usage, since a hundred flags in brackets help nobody."""
-        if self.usage is None:
-            formatter = self._get_formatter()
-            needed = [a for a in self._actions if a.required or not a.option_strings]
-            formatter.add_usage(None, needed, [], prefix="")
-            self.usage = f"{formatter.format_help().strip()} [flags]"
-        return super().format_help()
+        needed = [_placeholder(a) for a in self._actions if a.required or not a.option_strings]
+        parts = [" ".join(["usage:", self.prog, *needed, "[flags]"]), str(self.description)]
+        if self._examples:
+            parts.append("\n  ".join(["examples:", *self._examples]))
+        sections = {group.title: group._group_actions for group in self._action_groups}
+        if everything or not self._common:
+            return "\n\n".join([*parts, self._flag_help(sections)])
+        own = [*self._positionals._group_actions, *self._optionals._group_actions]
+        shown = [action for action in own if action.dest not in ("help", "help_all", "debug")]
+        shown += [self._option_string_actions[f"--{name}"] for name in self._common]
+        rest = f"{self.prog} {_HELP_ALL} lists every flag.\n"
+        return "\n\n".join([*parts, self._flag_help({"common flags": shown}).rstrip(), rest])
+
+    def _flag_help(self, sections: Mapping[str | None, Sequence[argparse.Action]]) -> str:
+        formatter = argparse.HelpFormatter(self.prog, max_help_position=26)
+        for title, actions in sections.items():
+            formatter.start_section(title)
+            formatter.add_arguments(actions)
+            formatter.end_section()
+        return formatter.format_help()
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Parse `words`. Of a repeated flag the last value wins, with a warning if they differ."""
@@ -84,16 +112,35 @@ class Parser(argparse.ArgumentParser):
         flag = "--" + typed[2:].replace("-", "_")
         if typed in flags:
             return typed
-        if flag in flags:
-            return flag
+        if known := next((f for f in (flag, flag.replace("_", "-")) if f in flags), None):
+            return known
         longer = sorted(f for f in flags.keys() - self.unabbreviated if f.startswith(flag))
         if self.allow_abbrev and longer:
             if len({flags[f] for f in longer}) > 1:
                 self.error(f"{typed} is ambiguous: it could be {', '.join(longer)}")
             return longer[0]
-        guess = suggestion(flag[2:], (known.lstrip("-") for known in flags if len(known) > 2))
-        hint = f"did you mean --{guess}?" if guess else f"see {self.prog} --help"
-        raise InputError(f"{typed} is not a flag of {self.prog}", hint)
+        raise InputError(f"{typed} is not a flag of {self.prog}", self._hint(typed[2:]))
+
+    def _hint(self, word: str) -> str:
+        """Other commands' settings count too, so that one is not taken for a flag of this one."""
+        own = {flag[2:] for flag in self._option_string_actions if flag.startswith("--")}
+        guesses = meant(word, own | declared().keys())
+        if here := [f"--{name}" for name in guesses if name in own]:
+            return did_you_mean(here)
+        see = f"see {self.prog} {_HELP_ALL if self._common else '--help'}"
+        return f"--{guesses[0]} is for overt run; {see}" if len(guesses) == 1 else see
+
+
+class _HelpAll(argparse._HelpAction):
+    def __call__(self, parser: Any, *_: Any, **__: Any) -> NoReturn:
+        print(parser.format_help(everything=True), end="")
+        raise SystemExit(0)
+
+
+def _placeholder(action: argparse.Action) -> str:
+    """A positional argument or a required flag, as the usage line writes it."""
+    name = " ".join([*action.option_strings[-1:], str(action.metavar or action.dest.upper())])
+    return {"?": f"[{name}]", "*": f"[{name}...]", "+": f"{name}..."}.get(str(action.nargs), name)
 
 
 def _warn_if_different(repeats: Sequence[tuple[str, Any]]) -> None:

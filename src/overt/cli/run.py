@@ -12,13 +12,27 @@ from overt.runs.pipeline.plan import RunRequest
 from overt.runs.store.run import Run
 from overt.settings.groups import GROUPS
 
+EXAMPLES = (
+    "overt run --model MODEL --tasks humaneval --chat --output runs/greedy",
+    "overt run --like runs/greedy --temperature 0.8 --n_samples 10",
+    "overt run --model MODEL --tasks mbppplus --chat --protocol evalplus",
+    "overt run --model MODEL --tasks mbpp --chat --base_url http://localhost:8000",
+)
+COMMON = (
+    *("chat", "protocol", "n_samples", "temperature", "max_new_tokens"),
+    *("limit", "base_url", "precision"),
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="A folder, a Hub id, or a model's name on a server")
     options.add_tasks_option(parser)
     options.add_output_option(parser)
     parser.add_argument(
-        "--like", type=Path, metavar="DIR", help="Repeat that run, with the other flags on top"
+        "--like",
+        type=Path,
+        metavar="RUN",
+        help="Repeat that run, given by its folder or its run.json, with the other flags on top",
     )
     options.add_config_option(parser)
     options.add_settings(parser, GROUPS)

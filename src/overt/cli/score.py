@@ -10,6 +10,17 @@ from overt.runs.pipeline.plan import RunRequest
 from overt.runs.pipeline.score_run import score_samples
 from overt.settings.groups import GROUPS, SCORING_NAMES
 
+EXAMPLES = (
+    "overt score samples.jsonl --tasks humanevalplus --output runs/mine",
+    "overt score replies.jsonl --tasks mbpp --chat",
+    "overt score runs/mine --timeout 10",
+    "overt score --references --tasks humaneval",
+)
+COMMON = (
+    *("chat", "protocol", "extractor", "problems", "limit"),
+    *("timeout", "workers"),
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -17,8 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         type=Path,
         metavar="FILE",
-        help="Samples of human-eval, EvalPlus or the bigcode harness; or a run folder, "
-        "which is scored in place unless --output names another",
+        help="Samples of human-eval, EvalPlus (also its results or its folder), the bigcode "
+        "harness, lm-evaluation-harness, MultiPL-E (a folder), CRUXEval, LiveCodeBench, "
+        "BigCodeBench or DS-1000, or Inspect's JSON log; or a run folder, which is scored in place "
+        "unless --output names another",
     )
     parser.add_argument(
         "--references", action="store_true", help="Score the benchmark's own solutions"

@@ -28,6 +28,13 @@ from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
+EXAMPLES = (
+    "overt tasks",
+    "overt tasks humaneval --problem 3",
+    "overt tasks mbppplus --chat --protocol evalplus",
+)
+COMMON = ("chat", "protocol", "prompt_template", "prefill")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(

@@ -34,7 +34,7 @@ class _Escaping:
 def escaped_output(prints_data: bool) -> Iterator[None]:
     """Escape all that is printed, but leave data exact on its way to a file or another program."""
     with ExitStack() as stack:
-        stack.enter_context(redirect_stderr(_Escaping(sys.stderr)))  # type: ignore[type-var]
+        stack.enter_context(redirect_stderr(_Escaping(sys.stderr)))
         if sys.stdout.isatty() or not prints_data:
-            stack.enter_context(redirect_stdout(_Escaping(sys.stdout)))  # type: ignore[type-var]
+            stack.enter_context(redirect_stdout(_Escaping(sys.stdout)))
         yield

@@ -5,32 +5,19 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from overt.errors import suggestion, within_edits
 from overt.settings.groups import declared
 from overt.settings.layers import show
+from overt.settings.other_names import letters, overts_name
 from overt.settings.resolution import Fault, raise_faults
 from overt.settings.transformers_keys import SETTINGS
 
 logger = logging.getLogger("overt.config")
 
-_OTHER_TOOLS_NAMES = {
-    "max_new_tokens": (
-        *("max_tokens", "max_completion_tokens", "max_output_tokens", "max_gen_toks"),
-        *("max_gen_len", "n_predict", "num_predict"),
-    ),
-    "max_length": ("max_length_generation",),
-    "min_new_tokens": ("min_tokens",),
-    "stop_strings": ("stop", "stop_sequences", "stop_words", "until"),
-    "eos_token_id": ("stop_token_ids", "end_token_id", "eos_token"),
-    "repetition_penalty": ("repeat_penalty", "rep_pen"),
-    "sequence_bias": ("logit_bias",),
-    "num_beams": ("beam_width", "beam_size"),
-    "num_return_sequences": ("n",),
-}
-
 _NO_TYPO = re.compile(
     r"[_#/$].*"  # A comment, or a setting that was commented out.
     r"|top_[an]|min_k|max_num_tokens|model_type|patch_size|skip_prompt|speed|trust_remote_code"
-    r"|([bes]o[a-z]|cls|end|pred|sep)_token_id|(eos|bos|pad)_token"
+    r"|stream|([bes]o[a-z]|cls|end|pred|sep)_token_id|(eos|bos|pad)_token"
 )
 """Keys that real models and tools use, although they resemble the name of a setting."""
 
@@ -58,38 +45,23 @@ def _near_miss(key: str) -> str | None:
 
     One typo is allowed, and two in a name of ten letters or more.
     """
-    typed, names = _letters(key), {_letters(name): name for name in declared()}
+    typed, names = letters(key), {letters(name): name for name in declared()}
     for typos in range(3):
-        for letters, name in names.items():
-            if (typos < 2 or len(letters) >= 10) and _within_edits(typed, letters, typos):
-                return name
+        for spelt, name in names.items():
+            if (typos < 2 or len(spelt) >= 10) and within_edits(typed, spelt, typos):
+                return suggestion(key, declared()) or name
     # Only a cut inside a word, as in `temp`. Whole words, as in `stop`, are often another tool's.
     for name in SETTINGS:
-        if len(typed) >= 4 and _letters(name).startswith(typed):
+        if len(typed) >= 4 and letters(name).startswith(typed):
             return name if re.match("_?".join(typed) + "[a-z]", name) else None
     return None
-
-
-def _letters(key: str) -> str:
-    return re.sub(r"[\W_]", "", key.lower())
-
-
-def _within_edits(a: str, b: str, edits: int) -> bool:
-    """Whether that many insertions, deletions, replacements or swaps turn `a` into `b`."""
-    if a == b or not edits or abs(len(a) - len(b)) > edits:
-        return a == b
-    while a[:1] == b[:1]:
-        a, b = a[1:], b[1:]
-    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:]), (a[1::-1] + a[2:], b)]
-    return any(_within_edits(*rest, edits - 1) for rest in rests)
 
 
 def _likely_fix(key: str, value: Any) -> str:
     if isinstance(value, Mapping) and (nested := _nested_settings(value)):
         return f"move {', '.join(nested)} to the top level"
-    for name, others in _OTHER_TOOLS_NAMES.items():
-        if _letters(key) in map(_letters, others):
-            return f"Overt calls it {name}"
+    if name := overts_name(key, SETTINGS):
+        return f"Overt calls it {name}"
     if key in declared():
         return _fix(key, key)
     guess = None if _NO_TYPO.fullmatch(key) else _near_miss(key)

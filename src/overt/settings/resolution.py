@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from overt.errors import ConfigError, suggestion
+from overt.errors import ConfigError, did_you_mean
 from overt.settings.declarations import Declaration
 from overt.settings.layers import Entry, Layer, Unused, as_json, show
+from overt.settings.other_names import meant
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ def unknown_keys(layer: Layer, known: Iterable[str]) -> list[Fault]:
     faults = []
     for key in layer.values:
         if key not in names:
-            guess = suggestion(str(key), names)
-            fix = f"did you mean {guess}?" if guess else "remove it; overt run --help lists them"
+            fix = did_you_mean(meant(str(key), names))
+            fix = fix or "remove it; overt run --help-all lists them"
             faults.append(Fault(f"{key} is not a setting", layer.origin or "an argument", fix))
     return faults
 

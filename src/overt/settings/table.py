@@ -1,12 +1,41 @@
 """The settings table as plain text, for the log and the command line."""
 
+import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from overt.settings.layers import Entry, show
 
 _WIDTH = 100
 _VALUE_COLUMN = 22
+_SOURCE_ORDER = (
+    "argument",
+    "file",
+    "environment",
+    "protocol",
+    "task",
+    "model",
+    "server",
+    "default",
+)
+_TOPICS = {
+    "length": r"^(max|min)_(length|new_tokens)$|^stop_strings$",
+    "sampling": r"^(do_sample|temperature|seed|num_return_sequences)$",
+    "filters": r"^top_|_p$|_cutoff$|^guidance_scale$|_logits$|_invalid_values$",
+    "beams": r"^(num_beams|length_penalty|early_stopping)$",
+    "penalties": r"_penalty$|_ngram_size$|^sequence_bias$",
+    "tokens": r"_token_id$|_ids$|(suppress|special)_tokens$|tokenization",
+    "chat": r"^chat|^(template_date|reasoning_effort|thinking_budget|system_prompt)$",
+    "prompts": r"prompt|^pre(fix|fill)$|_tokens$|^(protocol|examples|extractor|load_data_path)$",
+    "server": r"^(base_url|served_model_name|api_key_env|stream|max_retries)$|^extra_|request",
+    "model": r"model|^(backend|revision|subfolder|precision|device|trust_remote_code)$",
+    "problems": r"^(problems|difficulty|data_dir)$|^limit|_date$",
+    "running": r"^(n_samples|turns|generation_only|scheduler|devices|batch_size|share_rows)$",
+    "scoring": r"^(timeout|memory_mb|isolation|python|sandbox|workers|share_programs)$",
+}
+"""A default stands under the first topic whose pattern is found in its name, else under other."""
+_NEUTRAL_TOPICS = ("filters", "beams", "penalties")
+"""Their defaults, such as a penalty of 1.0, change nothing."""
 
 
 def split_shared(
@@ -22,26 +51,51 @@ def split_shared(
 
 
 def format_settings(entries: Mapping[str, Entry]) -> str:
-    """List each value that was set on a line with its source, then the defaults in a block."""
-    listed = {name: entry for name, entry in entries.items() if _is_notable(entry)}
-    name_width = max(map(len, listed), default=0)
+    """Every value, with what is in force first.
+
+    A value that was set has a line with its source, the highest source first. The defaults follow
+    in blocks: those that do something, then the rest by topic.
+    """
+    listed = sorted(((name, e) for name, e in entries.items() if _is_notable(e)), key=_place)
+    name_width = max((len(name) for name, _ in listed), default=0)
     lines = [
         f"  {name:<{name_width}}  {show(entry.value):<{_VALUE_COLUMN}}  {_remarks(entry)}"
-        for name, entry in listed.items()
+        for name, entry in listed
     ]
-    folded = " ".join(
-        f"{name}={show(entry.value)}" for name, entry in entries.items() if name not in listed
-    )
-    if folded:
-        lines += textwrap.wrap(
-            folded,
-            _WIDTH,
-            initial_indent="  default: ",
-            subsequent_indent="    ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+    in_force: list[str] = []
+    off: dict[str, list[str]] = {topic: [] for topic in (*_TOPICS, "other")}
+    for name, entry in entries.items():
+        if not _is_notable(entry):
+            topic = next((t for t, names in _TOPICS.items() if re.search(names, name)), "other")
+            block = off[topic] if _is_off(entry, topic) else in_force
+            block.append(f"{name}={show(entry.value)}")
+    lines += _wrapped(in_force, "  default, in force: ", "    ")
+    if any(off.values()):
+        lines.append("  default, unset or without effect:")
+    for topic, values in off.items():
+        lines += _wrapped(values, f"    {topic:<11}", " " * 15)
     return "\n".join(lines)
+
+
+def _place(row: tuple[str, Entry]) -> tuple[bool, int]:
+    _, entry = row
+    return not entry.active, _SOURCE_ORDER.index(entry.source)
+
+
+def _is_off(entry: Entry, topic: str) -> bool:
+    unset = entry.value is False or entry.value in (None, "", [], {})
+    return unset or not entry.active or topic in _NEUTRAL_TOPICS
+
+
+def _wrapped(values: Sequence[str], first: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        " ".join(values),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _is_notable(entry: Entry) -> bool:

@@ -13,6 +13,9 @@ from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.layers import Layer
 
+EXAMPLES = ("overt config save ./my-model --name creative --temperature 0.8 --top_p 0.95",)
+COMMON = ("push_to_hub", "temperature", "top_p", "max_new_tokens", "stop_strings")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="FOLDER", help="With --push_to_hub, an id on the Hub")

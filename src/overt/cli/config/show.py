@@ -21,6 +21,12 @@ from overt.tasks.protocols.layers import protocol_layers
 
 log = logging.getLogger(__name__)
 
+EXAMPLES = (
+    "overt config show MODEL",
+    "overt config show MODEL --tasks humaneval --chat --temperature 0.2",
+)
+COMMON = ("chat", "protocol", "temperature", "max_new_tokens", "revision")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="MODEL", help="A folder or a Hub id")

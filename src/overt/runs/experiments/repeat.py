@@ -78,11 +78,11 @@ def repetition(original: Run, again: Run) -> str:
         before, after = _digests(original.completions(), old), _digests(again.completions(), new)
         shared = before.keys() & after.keys()
         same = sum(before[sample] == after[sample] for sample in shared)
-        lines.append(
-            f"{new}: {same:,} of {counted(len(shared), 'sample')} identical to those of "
-            f"{original.path}"
-        )
-        if extra := len(after) - len(shared):
+        identical = f"{same:,} of {counted(len(shared), 'sample')} identical to those of"
+        lines.append(f"{new}: {identical} {original.path}")
+        if not before:
+            lines[-1] = f"{new}: the folder of that {RECORD} holds no sample to compare"
+        elif extra := len(after) - len(shared):
             lines[-1] += f", which lacks the other {extra:,}"
         found = differences(Setup.of(original.record, old), Setup.of(again.record, new))
         found += filter(None, [prompt_difference(original, old, again, new)])

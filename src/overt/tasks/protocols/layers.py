@@ -156,10 +156,6 @@ def _as_begun(entry: Entry, stored: Mapping[str, Entry]) -> Layer | None:
         name,
         fate,
     )
-    values = {
-        key: setter.value
-        for key, each in stored.items()
-        for setter in (*each.unused, each)
-        if setter.source == "protocol"
-    }
+    values = {key: u.value for key, e in stored.items() for u in e.unused if u.source == "protocol"}
+    values |= {key: e.value for key, e in stored.items() if e.source == "protocol"}
     return Layer("protocol", name, values, shipped=True)
