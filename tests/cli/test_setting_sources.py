@@ -108,10 +108,10 @@ def test_a_flag_beats_a_file_which_beats_the_model(traced):
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_wrong_value_is_refused_with_its_source(overt_cli, scripted, source, command):
-    result = overt_cli(*COMMANDS[command], *put(source, "top_p", 7))
+    result = overt_cli(*COMMANDS[command], *put(source, "min_p", 7))
     origin = FILES[source][3] if source in FILES else "an argument"
     assert (result.code, scripted.loads, Path("run").exists()) == (2, 0, False)
-    assert "top_p is 7" in result.err and f"set by: {origin}" in result.err
+    assert "min_p is 7" in result.err and f"set by: {origin}" in result.err
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from overt.checkpoints.model_files import ModelFiles
-from overt.errors import ConfigError, InputError, suggestion
+from overt.errors import ConfigError, InputError, did_you_mean, suggestions
 from overt.settings.base import declarations
 from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
@@ -126,10 +126,10 @@ def _look_up(spec: str) -> list[Task]:
     names = task_names()
     if matches := [known for known in names if fnmatch.fnmatchcase(known, name)]:
         return [task for match in matches for task in _look_up(match + at + version)]
-    guess = suggestion(name, names)
+    guess = did_you_mean(suggestions(name, names))
     raise InputError(
         f"there is no task called {name}",
-        f"did you mean {guess}? `overt tasks` lists them all"
+        f"{guess} `overt tasks` lists them all"
         if guess
         else "`overt tasks` lists them; a file of your own is given by its path",
     )

@@ -32,11 +32,11 @@ class Run:
     [v.problem_id for v in run.verdicts() if v.status == "passed"]
 
     Args:
-        path: The `output` folder of `evaluate` or `score`.
+        path: The `output` folder of `evaluate` or `score`, or the `run.json` in it.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = folder_of(Path(path))
         self.record = _read_record(self.path)
         """The content of `run.json`."""
 
@@ -82,8 +82,18 @@ def before(completions: Iterable[Completion], tries: Iterable[EarlierTry]) -> It
             yield each
 
 
+def folder_of(path: Path) -> Path:
+    """`path`, or its folder if it is a run's record."""
+    return path.parent if path.name == RECORD and path.is_file() else path
+
+
 def _read_record(folder: Path) -> RunRecord:
     path = folder / RECORD
+    if folder.is_file():
+        raise InputError(
+            f"{folder} is not a run: it is a file",
+            f"give the --output folder of overt run or score, or its record, named {RECORD}",
+        )
     if not path.is_file():
         cause = f"it has no {RECORD}" if folder.exists() else "there is no such folder"
         raise InputError(
