@@ -86,7 +86,7 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
         **_length_limits(record.settings_of(task.record.name), task),
         "broken_references": [p for p in task.record.broken_references if p in task.problems],
         **task.record.model_dump(
-            mode="json", include={"failed_references", "notes"}, exclude_defaults=True
+            mode="json", include={"edition", "failed_references", "notes"}, exclude_defaults=True
         ),
     }
 
