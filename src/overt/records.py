@@ -49,6 +49,7 @@ class Request:
     problem_id: str
     prompt: Prompt
     samples: tuple[int, ...]
+    turn: int = 1
 
 
 FinishReason: TypeAlias = Literal["stop", "eos", "length", "context"]

@@ -172,7 +172,15 @@ def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
     reported = name not in declared() and name != "decoding_path" and effect_of(name) == "none"
     if reported or name in ("device", "base_url", "sandbox", "trust_remote_code"):
         return "environment", ""
+    if effect_of(name) == "score" and verdicts_shape_texts(a, b):
+        return "text", "with turns, a verdict decides what follows"
     return effect_of(name), ""
+
+
+def verdicts_shape_texts(a: Setup, b: Setup) -> bool:
+    """Whether both runs generated their samples, and either gave feedback on its verdicts."""
+    generated = a.run.kind == b.run.kind == "run"
+    return generated and max(a.value("turns"), b.value("turns")) > 1
 
 
 def _through_parts(a: Setup, b: Setup) -> tuple[Bearing, str]:

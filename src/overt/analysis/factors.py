@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from overt.analysis.differences import Difference, Setup, Side
+from overt.analysis.differences import Difference, Setup, Side, verdicts_shape_texts
 from overt.records import Completion
 from overt.settings.generation_rules import BEAM_SETTINGS, SAMPLING_SETTINGS
-from overt.settings.groups import ADAPTER_FACTS, declared, in_scope
+from overt.settings.groups import ADAPTER_FACTS, TURN_SETTINGS, declared, in_scope
 from overt.settings.layers import show
 
 _MODEL = ("model", "model commit", "model fingerprint")
@@ -26,6 +26,7 @@ _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     (_BUDGET, ()),
     (("min_new_tokens", "min_length"), ()),
     (("chat",), ("chat_template", "system_prompt", *_FOR_CHAT)),
+    (("turns",), ("feedback",)),
     (("prompt",), ("instruction_tokens",)),
     (("prompt_template",), ("examples",)),
 )
@@ -81,14 +82,19 @@ def factors(found: Sequence[Difference], a: Setup, b: Setup) -> list[Factor]:
     alone = [d for d in left.values() if d.name in declared() and d.bearing in ("text", "score")]
     groups += [[difference] for difference in alone]
     made = [Factor(group, group[0].bearing == "text") for group in groups]
-    return made + _task_factor(left, made)
+    return made + _task_factor(left, made, verdicts_shape_texts(a, b))
 
 
 def outlasts_change(completion: Completion, factor: Factor, changed: Setup) -> bool:
     """Whether one of A's samples is sure to come out the same under `factor`.
 
-    A token budget cannot touch a sample that ended by itself before reaching it.
+    A token budget cannot touch a sample that ended by itself before reaching it. Nor can
+    `turns` touch a first try.
     """
+    if completion.turn > 1:
+        return False
+    if factor.names <= set(TURN_SETTINGS):
+        return True
     looks_ahead = changed.value("num_beams") != 1 or changed.value("forced_eos_token_id")
     if looks_ahead or not factor.names <= set(_BUDGET):
         return False
@@ -116,13 +122,15 @@ def _implied(leader: str, left: dict[str, Difference]) -> list[str]:
     return []
 
 
-def _task_factor(left: dict[str, Difference], others: Sequence[Factor]) -> list[Factor]:
+def _task_factor(
+    left: dict[str, Difference], others: Sequence[Factor], gives_feedback: bool
+) -> list[Factor]:
     """The change of task or data, unless the task's own settings are factors already."""
     found = [left[name] for name in _TASK if name in left]
     brought = any(d.a.source == d.b.source == "task" for f in others for d in f.differences)
     if not found or (found[0].name == "task" and brought):
         return []
-    factor = Factor(found, changes_texts="rendered prompt" in left)
+    factor = Factor(found, changes_texts=gives_feedback or "rendered prompt" in left)
     return [replace(factor, differences=found[::-1]) if "task" in left else factor]
 
 

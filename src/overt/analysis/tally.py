@@ -176,7 +176,8 @@ class TaskTally:
         self.has_base |= verdict.base_passed is not None
         problem.statuses[verdict.status] += 1
         turn = problem.last_turn.get(verdict.sample, 1)
-        problem.to_retry += self._retries and gets_another_try(verdict.status, turn, self.turns)
+        if self._retries:
+            problem.to_retry += gets_another_try(self.record, verdict, turn, self.turns)
         self.outgrown += turn > 1 and verdict.status == "context"
         if self.record.metric == "majority" and verdict.answer is not None:
             problem.vote(verdict.answer, verdict.sample, passed)
@@ -186,9 +187,13 @@ class TaskTally:
         return sample >= 0 and (self.record.n_samples is None or sample < self.record.n_samples)
 
 
-def gets_another_try(status: Status, turn: int, turns: int) -> bool:
-    """Whether a try that ended so in `turn` is followed by another, in a run of `turns`."""
-    return turn < turns and status not in ("passed", "context")
+def gets_another_try(task: TaskRecord, verdict: Verdict, turn: int, turns: int) -> bool:
+    """Whether the try that got `verdict` in `turn` is followed by another, in a run of `turns`.
+
+    Where the reference fails too, the fault is the machine's, and no feedback would be true.
+    """
+    is_over = verdict.status in ("passed", "context") or turn >= turns
+    return not is_over and verdict.problem_id not in task.failed_references
 
 
 def tally(

@@ -91,9 +91,10 @@ class Learner(Protocol):
         """Whether `describe` would say something new since the last call."""
 
 
-def sample_seed(seed: int, sample: SampleId) -> int:
-    """The 63-bit seed of one sample's own random generator."""
-    digest = hashlib.sha256(json.dumps([seed, *sample]).encode()).digest()
+def sample_seed(seed: int, sample: SampleId, turn: int = 1) -> int:
+    """The 63-bit seed of one sample's own random generator. Each `turn` has its own."""
+    key = [seed, *sample] if turn == 1 else [seed, *sample, turn]
+    digest = hashlib.sha256(json.dumps(key).encode()).digest()
     return int.from_bytes(digest[:8], "big") >> 1
 
 

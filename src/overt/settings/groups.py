@@ -214,9 +214,17 @@ def _reconcile_template(settings: Resolution) -> None:
 
 
 class RunSettings(Settings):
-    """How much of a benchmark is run, and where. None of these changes a sample."""
+    """How much of a benchmark is run, and where. None of these changes a sample's first try."""
 
     n_samples: int = setting(1, "Samples for each problem", Range(at_least=1), effect="extent")
+    turns: int = setting(
+        1,
+        "Tries for each sample; a failed try gets the test's feedback",
+        Range(at_least=1, at_most=100),
+    )
+    feedback: Literal["default", "full", "livecodebench"] = setting(
+        "default", "What a failed try is told; only default never shows a hidden test"
+    )
     problems: tuple[str | int, ...] = setting(
         (),
         "Take only the problems with these ids",
@@ -243,6 +251,11 @@ class RunSettings(Settings):
         shape="a list of devices",
         scopes=("permission",),
     )
+
+    @classmethod
+    def _reconcile(cls, resolution: Resolution) -> None:
+        if resolution["turns"] == 1 and not resolution.is_neutral("feedback"):
+            resolution.annotate("feedback", "turns is 1", active=False)
 
 
 class ScoreSettings(Settings):
@@ -309,6 +322,9 @@ SCORING_NAMES = (
     *("chat", "problems", "limit", "limit_start", "scheduler"),
 )
 """The settings of `overt score`, which runs no model."""
+
+TURN_SETTINGS = ("turns", "feedback")
+"""The settings that change only the tries after a sample's first."""
 
 ADAPTER_FACTS = ("peft_commit", "peft_fingerprint")
 """The reported facts that tell two adapters of the same name apart."""

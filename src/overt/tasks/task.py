@@ -17,6 +17,7 @@ from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
 from overt.tasks.extraction.blocks import pick_block
 from overt.tasks.extraction.python import python_answer
+from overt.tasks.feedback.shown_tests import examples_program
 from overt.tasks.ids import ProblemIndex
 
 _FOR_EVERY_TASK = (
@@ -236,6 +237,11 @@ class Task(ABC):
             except Exception:  # A task may need a real answer to build its tests.
                 continue
             yield problem, program
+
+    def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program | None:
+        """Python `code` with only the tests that `prompt` shows. Its output becomes feedback."""
+        tests = self.program(problem, code).tests
+        return examples_program(code, prompt, self.entry_point(problem), tests)
 
     def _groups(self, problem: Problem) -> Mapping[str, str]:
         """The groups that get a score of their own, such as `{"library": "Pandas"}`."""

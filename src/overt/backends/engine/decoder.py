@@ -100,7 +100,7 @@ class Decoder:
             return np.zeros(0, np.int64)
         first = self.rows.add(owner)
         rows = [first] if share else [first, *(self.rows.fork(first) for _ in numbers[1:])]
-        seeds = [sample_seed(seed, _sample_id(request, number)) for number in numbers]
+        seeds = [sample_seed(seed, _sample_id(request, n), request.turn) for n in numbers]
         started = [rows * len(numbers) if share else rows, numbers, seeds]
         self._samples = np.concatenate([self._samples, np.array(started, np.int64)], 1)
         return np.array(rows)

@@ -206,7 +206,7 @@ class ServerBackend:
         if budget is None or budget < 1:
             return Completion(*sample_id, "", "context", rendered.tokens, 0)
         call, refusals = shared(not isinstance(request.prompt, str))
-        seed = server_seed(job.decoding.seed, sample_id)
+        seed = server_seed(job.decoding.seed, sample_id, request.turn)
         call = replace(call, prompt=request.prompt, rendered=rendered, seed=seed, budget=budget)
         route, body = self._dialect.request(call)
 

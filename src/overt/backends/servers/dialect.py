@@ -179,9 +179,9 @@ def dialect_of(server: str) -> Dialect:
     return dialect
 
 
-def server_seed(seed: int, sample: SampleId) -> int:
+def server_seed(seed: int, sample: SampleId, turn: int = 1) -> int:
     """A sample's seed in 31 bits. Servers take a signed 32-bit seed; negative means random."""
-    return sample_seed(seed, sample) % 2**31
+    return sample_seed(seed, sample, turn) % 2**31
 
 
 def prompt_field(prompt: Prompt) -> Json:

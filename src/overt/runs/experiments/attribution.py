@@ -32,6 +32,7 @@ from overt.runs.store.run import Run
 from overt.settings.groups import (
     ADAPTER_FACTS,
     SCORING_NAMES,
+    TURN_SETTINGS,
     RunSettings,
     ScoreSettings,
     TaskSettings,
@@ -216,7 +217,8 @@ class _TaskStudy:
         )
 
     def _request(self, factor: Factor, setup: Setup, typed: Layer, **extent: int) -> RunRequest:
-        entries = inherited(setup, typed.values, dropped=declared([RunSettings]))
+        dropped = declared([RunSettings]).keys() - TURN_SETTINGS
+        entries = inherited(setup, typed.values, dropped)
         # The values of a task are pinned too, because the trial may run another task.
         values = {name: entry.value for name, entry in entries.items()} | extent
         values["extractor"] = setup.value("extractor")  # Unset, it would be that of the texts' run.

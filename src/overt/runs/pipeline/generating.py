@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta
 from overt.backends.protocol import Backend, Description, Job
 from overt.errors import some_of
 from overt.models.spec import TURN_END
-from overt.records import Completion, Form, RenderedPrompt, Request, SampleId
+from overt.records import Completion, Form, Prompt, RenderedPrompt, Request, SampleId
 from overt.runs.pipeline.plan import TaskPlan
 from overt.runs.store.run import Run
 from overt.settings.base import S, declarations, layers_of, resolve
@@ -33,6 +33,7 @@ class TaskGenerator:
         assert generation, "only a model's run generates"
         self._backend, self._task = backend, plan.task.name
         self._config, self._decoding = generation.config, generation.decoding
+        self._generation = generation
         self._samples = range(plan.run.n_samples)
         self._prompts = {
             id: generation.finish(prompt_for(plan.task, problem, plan.chat))
@@ -93,6 +94,16 @@ class TaskGenerator:
                 some_of(unfit),
             )
         return [RenderedPrompt(self._task, id, prompt.text) for id, prompt in rendered.items()]
+
+    def finish(self, prompt: Prompt) -> Prompt:
+        """A later turn's `prompt` with the prefix, and the system prompt unless it has its own."""
+        if isinstance(prompt, str) or prompt[0].role != "system":
+            return self._generation.finish(prompt)
+        without = self._generation.decoding.override(system_prompt=None)
+        return replace(self._generation, decoding=without).finish(prompt)
+
+    def render(self, prompt: Prompt) -> str:
+        return self._backend.render(prompt, self._config, self._decoding).text
 
     def pending(self, completed: Collection[SampleId]) -> list[Request]:
         """A request for each problem that still lacks samples."""

@@ -21,7 +21,7 @@ from overt.tasks.protocols.answers import code_of
 log = logging.getLogger(__name__)
 
 _REMEMBERED_PROGRAMS = 8192
-_QUEUED_PER_WORKER = 8
+QUEUED_PER_WORKER = 8
 
 
 class Scorer(Protocol):
@@ -75,7 +75,7 @@ class Judging:
         self._total = sum(sample.task in self._plans for sample in self._writer.completed)
         self._progress("scoring", self._done, self._total)
         self._drain()
-        for completion in _stored_completions(self._writer):
+        for completion in stored_completions(self._writer):
             if completion.task in self._plans and completion.id not in self._writer.judged:
                 while self._is_full():
                     self._store_next()
@@ -83,7 +83,7 @@ class Judging:
         self._drain()
 
     def _is_full(self) -> bool:
-        return len(self._waiting) >= _QUEUED_PER_WORKER * self._scorer.workers
+        return len(self._waiting) >= QUEUED_PER_WORKER * self._scorer.workers
 
     def _drain(self) -> None:
         while self._waiting:
@@ -142,13 +142,13 @@ def still_valid(
     # Hashes are kept in place of the programs, so that a large run needs little memory.
     judged = {hash((v.id, v.code, v.program_sha256)) for v in writer.verdicts}
     valid, changed = SampleSet(), []
-    for completion in _stored_completions(writer):
+    for completion in stored_completions(writer):
         sample = completion.id
         if sample not in writer.judged or sample.task in rescore:
             continue
         plan = plans.get(sample.task)
         if plan and sample.problem_id in plan.problems:
-            code, sha256 = _judged_as(plan, completion)
+            code, sha256 = judged_as(plan, completion)
             # A verdict with no hash is compared by its code. The task's version covers its tests.
             if not judged & {hash((sample, code, sha256)), hash((sample, code, ""))}:
                 changed.append(f"{sample.problem_id} sample {sample.sample}")
@@ -159,7 +159,7 @@ def still_valid(
     return valid
 
 
-def _judged_as(plan: TaskPlan, completion: Completion) -> tuple[str, str]:
+def judged_as(plan: TaskPlan, completion: Completion) -> tuple[str, str]:
     """The code that `completion` makes, and the hash of its program."""
     if _outcome_without_program(completion):
         return "", ""
@@ -168,7 +168,7 @@ def _judged_as(plan: TaskPlan, completion: Completion) -> tuple[str, str]:
     return code, _sha256(plan.task.program(problem, code))
 
 
-def _stored_completions(writer: RunWriter) -> Iterator[Completion]:
+def stored_completions(writer: RunWriter) -> Iterator[Completion]:
     if writer.earlier is None:
         return iter(writer.completions)
     replies = StoredReplies(writer.earlier.record, writer.earlier.prompts())

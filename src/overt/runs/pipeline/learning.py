@@ -30,5 +30,5 @@ class Learning:
     def store(self, describe: Callable[[], RunRecord]) -> None:
         """Store any news. Raises if the settings of earlier samples no longer hold."""
         if self._learner and self._learner.has_news():
-            resume = plan_resume(self._earlier, describe(), self._completed_before)
+            resume = plan_resume(self._earlier, describe(), self._completed_before, generating=True)
             self._writer.set_record(resume.record)

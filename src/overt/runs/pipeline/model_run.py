@@ -11,10 +11,12 @@ from overt.backends.protocol import Backend, SamplesLeft
 from overt.models.spec import ModelSpec
 from overt.records import RenderedPrompt
 from overt.run_record import OF_SCORER, RunRecord
+from overt.runs.pipeline.episodes import Episodes, check_held_turns
 from overt.runs.pipeline.generating import TaskGenerator, announce_model_file
-from overt.runs.pipeline.judging import Judging
+from overt.runs.pipeline.judging import Judging, Scorer
 from overt.runs.pipeline.learning import Learning
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
+from overt.runs.pipeline.rejudging import check_feedback_holds
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import begin, open_scorer, with_scorer
@@ -49,15 +51,16 @@ def run_model(
         cluster, backend = resources.scheduler(settings), resources.backend(spec, settings, loaded)
         run = _ModelRun.of(request, plans, backend, writer)
         record = run.first_record(spec)
-        judging = None
+        scorer = judging = None
         if not settings.generation_only and any(plan.scored for plan in plans.values()):
             scorer = stack.enter_context(open_scorer(tasks, cluster))
             record = with_scorer(record, plans, scorer)
             judging = Judging(scorer, plans, writer, request.progress)
-        run.begin(record)
+        run.begin(record, scorer)
         left = run.generate(record, judging if cluster or _has_spare_cores(record) else None)
-        if judging:
+        if scorer and judging:
             judging.finish()
+            left = run.episodes(record, scorer, judging).run() or left
         if left:
             raise left
     return Run(writer.path)
@@ -74,10 +77,11 @@ def check_model_run(
     run = _ModelRun.of(request, plans, resources.backend(spec, tasks[0].run), writer)
     writer.plan_resume(run.first_record(spec))
     run.checked_prompts()
+    check_held_turns(writer, plans)
     return plans
 
 
-@dataclass(frozen=True)
+@dataclass
 class _ModelRun:
     request: RunRequest
     plans: Mapping[str, TaskPlan]
@@ -85,6 +89,7 @@ class _ModelRun:
     generators: Mapping[str, TaskGenerator]
     writer: RunWriter
     learning: Learning
+    is_loaded: bool = False
 
     @classmethod
     def of(
@@ -114,13 +119,34 @@ class _ModelRun:
             check_prompts(self.writer.earlier.prompts(), prompts, self.writer.completed)
         return prompts
 
-    def begin(self, record: RunRecord) -> None:
+    def begin(self, record: RunRecord, scorer: Scorer | None) -> None:
         resume, prompts = self.writer.plan_resume(record), self.checked_prompts()
+        check_held_turns(self.writer, self.plans)
+        if scorer:
+            check_feedback_holds(self.writer, scorer, self.plans, resume.rescore)
         begin(self.writer, resume, self.plans)
+        self.writer.forget_broken_conversations(self.plans)
         self.writer.set_prompts(self.generators, prompts)
         if self.request.reuse:
             self.writer.import_completions(self.request.reuse)
         announce_model_file(self.plans.values())
+
+    def load(self, record: RunRecord) -> None:
+        if self.is_loaded:
+            return
+        self.backend.load()
+        # With its weights, a backend may find that it has to take another decoding path.
+        resume = self.writer.plan_resume(self.described(record), generating=True)
+        self.writer.set_record(resume.record)
+        for caution in resume.cautions:
+            log.warning("the remaining samples may differ from an unbroken run's: %s", caution)
+        self.is_loaded = True
+
+    def episodes(self, record: RunRecord, scorer: Scorer, judging: Judging) -> Episodes:
+        load = partial(self.load, record)
+        learn = partial(self.learning.store, partial(self.described, record))
+        parts = (self.plans, self.generators, self.writer, scorer, judging, self.request.progress)
+        return Episodes(record, *parts, load, learn)
 
     def generate(self, record: RunRecord, judging: Judging | None) -> SamplesLeft | None:
         """Generate the missing samples.
@@ -131,12 +157,7 @@ class _ModelRun:
         pending = {name: each.pending(writer.completed) for name, each in self.generators.items()}
         if not any(pending.values()):
             return None
-        self.backend.load()
-        # With its weights, a backend may find that it has to take another decoding path.
-        resume = writer.plan_resume(self.described(record))
-        writer.set_record(resume.record)
-        for caution in resume.cautions:
-            log.warning("the remaining samples may differ from an unbroken run's: %s", caution)
+        self.load(record)
         done = sum(sample.task in self.generators for sample in writer.completed)
         total = done + sum(len(request.samples) for each in pending.values() for request in each)
         progress("generating", done, total)

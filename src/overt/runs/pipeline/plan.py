@@ -15,6 +15,7 @@ from overt.records import Completion, Problem, SampleId
 from overt.run_record import RunRecord, TaskRecord
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.run import RECORD, Run
+from overt.settings.groups import TURN_SETTINGS
 from overt.settings.layers import Entry, Layer
 from overt.tasks.protocols.layers import named_protocol
 from overt.tasks.task import Task
@@ -75,8 +76,23 @@ class TaskPlan(ResolvedTask):
     def record(self, n_samples: int | None) -> TaskRecord:
         """The task as `run.json` stores it."""
         extent = {"problem_ids": tuple(self.problems), "n_samples": n_samples}
-        told = {"groups": self._groups(), "notes": tuple(self.task._notes(self.problems.values()))}
+        told = {
+            "groups": self._groups(),
+            "notes": (*self.task._notes(self.problems.values()), *self._turn_notes()),
+        }
         return self.identity.model_copy(update={**extent, **told, "settings": dict(self.entries)})
+
+    def _turn_notes(self) -> list[str]:
+        turns, feedback = (self.entries.get(name, Entry(1)).value for name in TURN_SETTINGS)
+        if turns == 1:
+            return []
+        told = "was told so, but saw no hidden test"
+        if feedback != "default":
+            told = "was shown the failing test, which may be a hidden (private) one"
+        return [
+            f"Each sample had up to {turns} tries, and its last is scored. A failed try {told}. "
+            "Only the score after turn 1 compares with that of a run without turns."
+        ]
 
     def _groups(self) -> dict[str, dict[str, tuple[str, ...]]]:
         found: dict[str, dict[str, list[str]]] = {}

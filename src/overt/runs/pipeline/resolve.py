@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Self
 
-from overt.errors import InputError
+from overt.errors import ConfigError, InputError
 from overt.settings.base import pick
 from overt.settings.groups import (
     SCORING_NAMES,
@@ -121,12 +121,34 @@ def check_runnable(resolved: ResolvedTask) -> None:
     assert resolved.generation, "only a model's run is checked"
     _check_devices(resolved.generation.load, resolved.run)
     resolved.generation.check(resolved.run.n_samples)
+    _check_turns(resolved)
     count = resolved.entries["num_return_sequences"]
     if count.value != 1 and count.source == "argument":
         raise InputError(
             f"num_return_sequences is {count.value}, but a run counts its samples by n_samples",
             f"pass --n_samples {count.value} instead",
         )
+
+
+def _check_turns(resolved: ResolvedTask) -> None:
+    task, run, turns = resolved.task, resolved.run, resolved.entries["turns"]
+    if run.turns == 1:
+        return
+    one = "--turns 1"
+    if run.generation_only:
+        why, fix = (
+            "generation_only runs no test that could give feedback",
+            f"remove it, or pass {one}",
+        )
+    elif task.metric == "none":
+        why, fix = f"{task.name} has no tests to give feedback", f"pass {one}"
+    elif not resolved.chat:
+        why, fix = "only a conversation can hold feedback", f"pass --chat, or {one}"
+    elif run.feedback == "livecodebench" and task.benchmark != "livecodebench":
+        why, fix = f"the feedback livecodebench does not suit {task.name}", "pass --feedback full"
+    else:
+        return
+    raise ConfigError(f"turns is {run.turns}, but {why}\n  set by: {turns.where}", fix)
 
 
 def _task_layer(task: Task, chat: bool) -> Layer:

@@ -12,6 +12,7 @@ from overt.records import RenderedPrompt
 from overt.runs.formats.layouts import sample_files
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
+from overt.runs.pipeline.rejudging import check_feedback_holds, judge_tries_again
 from overt.runs.pipeline.sources import (
     SampleSource,
     collection_source,
@@ -69,6 +70,7 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
             writer.import_completions(
                 c for c in source.completions() if c.problem_id in plans[c.task].problems
             )
+            judge_tries_again(writer, scorer, plans, source.earlier_tries)
             if source.prompts:
                 writer.set_prompts(plans, source.prompts)
             _store_task_prompts(writer, plans)
@@ -131,7 +133,12 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
         records = (plans[name].record(task.n_samples) for name, task in stored.items())
         record = with_tasks(run.record, records)
         with open_scorer(tasks) as scorer:
-            begin(writer, writer.plan_resume(with_scorer(record, plans, scorer)), plans)
+            resume = writer.plan_resume(with_scorer(record, plans, scorer))
+            if run.record.kind == "run":
+                check_feedback_holds(writer, scorer, plans, resume.rescore)
+            begin(writer, resume, plans)
+            if run.record.kind != "run":
+                judge_tries_again(writer, scorer, plans, lambda: writer.tries)
             _store_task_prompts(writer, plans)
             Judging(scorer, plans, writer, request.progress).finish()
     return Run(path)

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 
 from overt.errors import InputError
 from overt.files import file_error
-from overt.records import Completion, RenderedPrompt
+from overt.records import Completion, EarlierTry, RenderedPrompt
 from overt.run_record import RunRecord
 from overt.runs.formats.read import ROWS, read_samples
 from overt.runs.pipeline.plan import RunRequest, blank_record
@@ -24,6 +25,8 @@ from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
+C = TypeVar("C", bound=Completion)
+
 
 @dataclass(frozen=True)
 class SampleSource:
@@ -35,6 +38,7 @@ class SampleSource:
     completions: Callable[[], Iterable[Completion]]
     """Reads the samples from the start on each call, so that they are never all in memory."""
     prompts: Sequence[RenderedPrompt] = ()
+    earlier_tries: Callable[[], Iterable[EarlierTry]] = tuple
 
 
 def file_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSource:
@@ -81,18 +85,23 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
 
     replies = StoredReplies(stored, run.prompts())
 
-    def completions() -> Iterator[Completion]:
+    def for_tasks(read: Callable[[], Iterable[C]]) -> Iterator[C]:
         for task in (each.task for each in tasks):
-            own = (replies.apart(c) for c in run.completions() if c.task == origin[task.name])
+            own = (c for c in read() if c.task == origin[task.name])
             author = authors.get(task.name)
             yield from _carried_over(own, author, task) if author else own
+
+    def completions() -> Iterator[Completion]:
+        return for_tasks(lambda: map(replies.apart, run.completions()))
 
     record = _record_of(run.path, run.path / COMPLETIONS)
     libraries = {**stored.libraries, **record.libraries}
     record = record.model_copy(update={"model": stored.model, "libraries": libraries})
     prompts = [p for p in run.prompts() if origin.get(p.task) == p.task]
     described = [with_history(each, run, origin[each.task.name]) for each in tasks]
-    return SampleSource(record, described, completions, prompts)
+    return SampleSource(
+        record, described, completions, prompts, lambda: for_tasks(run._earlier_tries)
+    )
 
 
 def _origin_of(task: Task, run: Run) -> str:
@@ -106,7 +115,7 @@ def _origin_of(task: Task, run: Run) -> str:
     return next(iter(run.record.tasks))
 
 
-def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> Iterator[Completion]:
+def _carried_over(completions: Iterable[C], old: Task, new: Task) -> Iterator[C]:
     """Give the samples of `old` to `new`, as whole programs, since its prompts may differ."""
     problems = {problem.id: problem for problem in old.problems()}
     for completion in completions:

@@ -10,7 +10,14 @@ from overt.records import RenderedPrompt, SampleId
 from overt.run_record import OF_SCORER, ModelRecord, RunRecord, TaskRecord
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
 from overt.settings.declarations import Effect
-from overt.settings.groups import RunSettings, ScoreSettings, TaskSettings, declared, effect_of
+from overt.settings.groups import (
+    TURN_SETTINGS,
+    RunSettings,
+    ScoreSettings,
+    TaskSettings,
+    declared,
+    effect_of,
+)
 from overt.settings.layers import LEGACY, Entry, show
 from overt.settings.table import split_shared
 
@@ -42,9 +49,16 @@ def _whole_task(record: RunRecord, name: str) -> TaskRecord:
 
 
 def plan_resume(
-    stored: RunRecord | None, wanted: RunRecord, completed: Collection[SampleId]
+    stored: RunRecord | None,
+    wanted: RunRecord,
+    completed: Collection[SampleId],
+    *,
+    generating: bool = False,
 ) -> ResumePlan:
-    """Join `wanted` to `stored`, or refuse to mix samples that do not belong together."""
+    """Join `wanted` to `stored`, or refuse to mix samples that do not belong together.
+
+    While the model is `generating`, a task with `turns` may get tries although it lacks no sample.
+    """
     if stored is None or not completed:
         return ResumePlan(wanted, {})
     _check_origin(stored, wanted)
@@ -57,7 +71,8 @@ def plan_resume(
             # A copy of a run's samples is identified by their hash, whatever settings wrote them.
             copied = wanted.kind == "score" and wanted.model is not None
             _check_task(old, new, completed, same_texts=copied)
-            if _is_complete(new, completed):
+            retries = generating and new.settings["turns"].value > 1
+            if _is_complete(new, completed) and not retries:
                 new = _as_it_was_made(old, new)
             else:
                 cautions += _cautions(old.settings, new.settings) if wanted.kind == "run" else []
@@ -250,6 +265,8 @@ def _changes(old: Mapping[str, Entry], new: Mapping[str, Entry], effect: Effect)
         left_to_server = was.origin == LEGACY and now.source == "server" and now.value is None
         # The stored prompts show which date such a run's template saw; see `check_prompts`.
         undated = was.origin == LEGACY and name == "template_date"
+        # These may change while the folder holds only first tries; see `check_held_turns`.
+        counts = counts and name not in TURN_SETTINGS
         if counts and was.value != now.value and not (left_to_server or undated):
             changes.append(
                 f"{name} was {show(was.value)}, and is {show(now.value)} from {now.where}"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -12,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from overt.errors import InputError, OvertError, some_of
 from overt.files import write_atomic
-from overt.records import Completion, RenderedPrompt, StoredVerdict
+from overt.records import Completion, EarlierTry, RenderedPrompt, StoredVerdict
 from overt.run_record import RunRecord
 from overt.runs.store.journal import Journal, writing
 from overt.runs.store.report import write_report
@@ -24,14 +25,18 @@ from overt.runs.store.run import (
     RECORD,
     REPORT,
     SUMMARY,
+    TURNS,
     VERDICTS,
     Run,
+    before,
 )
 from overt.runs.store.sample_set import SampleSet
 
 log = logging.getLogger(__name__)
 
 _LOCK = ".lock"
+_RETRIES = "retries.jsonl"
+"""The completions of a later turn, until `RunWriter.end_turn` puts them in their place."""
 _DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"
 """What an atomic write leaves behind when its process is killed."""
 
@@ -40,7 +45,7 @@ R = TypeVar("R", Completion, StoredVerdict)
 
 
 class RunWriter:
-    """Writes to a locked run folder. Get one from `open_run`. It changes nothing until `begin`."""
+    """Writes to a locked run folder. Get one from `open_run`. It loses nothing until `begin`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -49,13 +54,16 @@ class RunWriter:
         self._prompts = Journal(path / PROMPTS, RenderedPrompt)
         self.completions = Journal(path / COMPLETIONS, Completion)
         self.verdicts = Journal(path / VERDICTS, StoredVerdict)
+        self.tries = Journal(path / TURNS, EarlierTry)
+        self._retries = Journal(path / _RETRIES, Completion)
         self.completed = SampleSet(completion.id for completion in self.completions)
         self.judged = SampleSet(verdict.id for verdict in self.verdicts)
         self.begun = False
 
-    def plan_resume(self, wanted: RunRecord) -> ResumePlan:
+    def plan_resume(self, wanted: RunRecord, *, generating: bool = False) -> ResumePlan:
         """Check `wanted` against the run that the folder holds, and join the two."""
-        return plan_resume(self.earlier.record if self.earlier else None, wanted, self.completed)
+        stored = self.earlier.record if self.earlier else None
+        return plan_resume(stored, wanted, self.completed, generating=generating)
 
     def begin(self, record: RunRecord, judged: SampleSet) -> None:
         """Store `record`, and keep the verdicts of the samples in `judged` alone."""
@@ -99,6 +107,42 @@ class RunWriter:
         self.verdicts.append(verdict)
         self.judged.add(verdict.id)
 
+    def add_retry(self, earlier: EarlierTry, completion: Completion) -> None:
+        """Store a sample's next try. Until `end_turn`, readers see the `earlier` one."""
+        self.tries.append(earlier)
+        self._retries.append(completion)
+
+    def set_tries(self, tasks: Collection[str], tries: Iterable[EarlierTry]) -> None:
+        """Store the earlier tries of `tasks`, beside those of the run's other tasks."""
+        self.tries.replace(chain((t for t in self.tries if t.task not in tasks), tries))
+
+    def end_turn(self) -> None:
+        """Replace each retried sample's completion. It can be repeated after any crash."""
+        if retries := {completion.id: completion for completion in self._retries}:
+            self.judged -= SampleSet(retries)
+            _keep_once(self.verdicts, self.judged)
+            self.completions.replace(retries.get(old.id, old) for old in self.completions)
+        if self.tries.path.exists():
+            self.tries.mend()
+            kept = sum(1 for _ in before(self.completions, self.tries))
+            if kept < sum(1 for _ in self.tries):
+                self.tries.replace(before(self.completions, self.tries))
+        with writing(self.path):
+            self._retries.path.unlink(missing_ok=True)
+
+    def forget_broken_conversations(self, tasks: Collection[str]) -> None:
+        """Drop the samples of `tasks` that lack an earlier try, so that they are made again."""
+        held = Counter(each.id for each in self.tries)
+        broken = [c.id for c in self.completions if c.task in tasks and held[c.id] < c.turn - 1]
+        if broken:
+            names = [f"{sample.problem_id} sample {sample.sample}" for sample in broken]
+            log.warning("%s lacks a try of %s, which starts again", TURNS, some_of(names))
+            self.completed -= SampleSet(broken)
+            self.judged -= SampleSet(broken)
+            _keep_once(self.verdicts, self.judged)
+            _keep_once(self.completions, self.completed)
+            self.end_turn()
+
     def conclude(self) -> None:
         """Write the summary and the report of what is stored."""
         run = Run(self.path)
@@ -117,11 +161,13 @@ def open_run(path: Path) -> Iterator[RunWriter]:
             path.mkdir(parents=True, exist_ok=True)
             _acquire(lock, path)
         writer = RunWriter(path)
+        writer.end_turn()
         try:
             yield writer
         except (OvertError, KeyboardInterrupt):
             if writer.begun:
                 with suppress(OvertError):  # The first fault is the one to report.
+                    writer.end_turn()
                     writer.conclude()
                 log.info("All that was finished is stored in %s; the same command goes on.", path)
             raise

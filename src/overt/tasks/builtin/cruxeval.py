@@ -199,6 +199,9 @@ class CruxEval(PinnedTask):
     def bigcode_reference(self, problem: Problem) -> list[str]:
         return [problem.data[field] for field in ("code", "input", "output")]
 
+    def _shown_program(self, problem: Problem, code: str, prompt: str) -> None:
+        """An answer is no program, and the prompt's asserts are about other functions."""
+
 
 class InputPrediction(CruxEval):
     name = "cruxeval-input"

@@ -15,6 +15,7 @@ from overt.tasks.builtin.own_file_rows import FORMAT, OwnRow, read_row
 from overt.tasks.data import embedded_source, sha256_of
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.extraction.python_source import parse
+from overt.tasks.feedback.shown_tests import shown_cases, syntax_check
 
 
 class OwnFile(HumanEvalFormat):
@@ -80,15 +81,15 @@ class OwnFile(HumanEvalFormat):
     def program(self, problem: Problem, code: str) -> Program:
         row = self._row(problem)
         if row.cases:
-            return Program(
-                code,
-                f"judge_script(run_script, {json.dumps(row.cases)!r}, stop_at_first=False)",
-                setup=embedded_source("apps/judge"),
-                script=True,
-                time_factor=len(row.cases["inputs"]),
-            )
+            return _script_program(code, row.cases)
         setup = trusted_helpers(self.context(problem), row.tests, row.entry_point or "")
         return Program(code, row.tests, entry_point=self.entry_point(problem), setup=setup)
+
+    def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program | None:
+        if (cases := self._row(problem).cases) is None:
+            return super()._shown_program(problem, code, prompt)
+        shown = shown_cases(cases, prompt)
+        return _script_program(code, shown) if shown["inputs"] else syntax_check(code)
 
     def reference(self, problem: Problem) -> str:
         solution = problem.data.get("canonical_solution")
@@ -131,3 +132,13 @@ class OwnFile(HumanEvalFormat):
         if is_array:
             return ((f"item {n}", row) for n, row in enumerate(read_json(self._path), start=1))
         return ((f"line {n}", row) for n, row in read_json_records(self._path))
+
+
+def _script_program(code: str, cases: dict[str, list[str]]) -> Program:
+    return Program(
+        code,
+        f"judge_script(run_script, {json.dumps(cases)!r}, stop_at_first=False)",
+        setup=embedded_source("apps/judge"),
+        script=True,
+        time_factor=len(cases["inputs"]),
+    )

@@ -50,8 +50,9 @@ def beam_search(
             continue
         for search in sorted({sample // beams for sample in request.samples}):
             first = SampleId(request.task, request.problem_id, search * beams)
+            seed = sample_seed(job.decoding.seed, first, request.turn)
             with lock:
-                ranked = _search(padded, job.config, owner, sample_seed(job.decoding.seed, first))
+                ranked = _search(padded, job.config, owner, seed)
             for sample in (s for s in request.samples if s // beams == search):
                 # The decoder ends a beam where the search did, before any padding.
                 yield from decoder.replay(

@@ -1,5 +1,6 @@
 """APPS: contest problems that read standard input, and problems that define a function."""
 
+import json
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -12,6 +13,7 @@ from overt.tasks.builtin.apps.data import SPLITS, as_problem, read_folders, unpa
 from overt.tasks.data import PinnedTask, embedded_source
 from overt.tasks.extraction.blocks import without_reasoning
 from overt.tasks.extraction.python import python_answer
+from overt.tasks.feedback.shown_tests import examples_program, shown_cases, syntax_check
 from overt.tasks.task import Task
 
 _TEST_SIZES = {"introductory": 1000, "interview": 3000, "competition": 1000}
@@ -132,6 +134,15 @@ class Apps(PinnedTask):
             script=not function,
             time_factor=min(problem.data["case_count"], _MAX_TIME_FACTOR),
         )
+
+    def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program | None:
+        if problem.data["function"]:
+            whole = self.program(problem, code).code
+            return examples_program(whole, prompt, problem.data["function"], "")
+        cases = shown_cases(json.loads(problem.data["cases"], parse_int=str), prompt)
+        shown = {"cases": json.dumps(cases), "case_count": len(cases["inputs"])}
+        narrowed = Problem(problem.id, {**problem.data, **shown})
+        return self.program(narrowed, code) if cases["inputs"] else syntax_check(code)
 
     def reference(self, problem: Problem) -> str:
         return str(problem.data["solution"])

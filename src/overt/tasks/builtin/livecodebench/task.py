@@ -23,6 +23,7 @@ from overt.tasks.builtin.livecodebench.private_tests import ProblemCases
 from overt.tasks.builtin.livecodebench.releases import SHARDS, Shard, release_files
 from overt.tasks.data import DataFile, embedded_source, github
 from overt.tasks.extraction.python import python_answer
+from overt.tasks.feedback.shown_tests import syntax_check
 from overt.tasks.task import Task
 
 _COMMIT = "28fef95ea8c9f7a547c8329f2cd3d32b92c1fa24"
@@ -182,6 +183,10 @@ class LiveCodeBench(Task):
         cases = _public_cases(problem)
         parts = _program_parts(problem, code, f"lambda: ({len(cases)}, {cases!r})")
         return Program(**parts, time_factor=max(len(cases) + 1, _LEAST_TIME_FACTOR))
+
+    def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program:
+        has_examples = _public_cases(problem)
+        return self._public_program(problem, code) if has_examples else syntax_check(code)
 
     def _trusted_programs(self, problems: Iterable[Problem]) -> Iterator[tuple[Problem, Program]]:
         return iter(())

@@ -1,0 +1,138 @@
+"""Words the feedback on a failed try, and builds the conversation for the next."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from overt.reasoning import split_reasoning
+from overt.records import EarlierTry, Message, Outcome, Problem, Program, Prompt, Status
+from overt.tasks.feedback.redaction import compiler_errors, python_error
+from overt.tasks.feedback.shown_tests import NO_TESTS
+from overt.tasks.protocols.prompts import prefill_for, prompt_for
+from overt.tasks.task import Task
+
+_AGAIN = "Find the mistake, and give the whole corrected answer in the format that was asked for."
+_NO_ANSWER = "(no answer)"
+"""Stands for an empty reply, which some servers refuse in a conversation."""
+_ENDINGS: dict[Status, str] = {
+    "failed": "gave a wrong result",
+    "error": "raised an error",
+    "timeout": "took too long",
+    "memory": "ran out of memory",
+    "output": "printed too much",
+    "exited": "exited early",
+}
+_VARYING = re.compile(r" at 0x[0-9a-f]+|(?<![\w)\]])(?:/[\w.-]+)+/(?=\w+\.\w+)")
+"""Addresses and folders, which would make one run's feedback differ from another's."""
+_NOT_FOR_THE_MODEL = re.compile(r"(?m)^.*(?:--isolation|node:internal).*\n?")
+
+
+@dataclass(frozen=True)
+class FailedTry:
+    """A failed try, and what may be said about it."""
+
+    task: Task
+    problem: Problem
+    earlier: EarlierTry
+    compiled_file: str | None = None
+    """The name under which the task's language is compiled, if it is."""
+
+    def shown_program(self) -> Program | None:
+        """The answer with no hidden test, so that all of its output may be shown."""
+        task, code = self.task, self.earlier.code
+        if not code.strip() or self.compiled_file:
+            return None
+        if task.language == "python":
+            program = task._shown_program(self.problem, code, self._prompt)
+            only_loads = program is not None and program.tests == NO_TESTS
+            return (
+                None if only_loads and self.earlier.status not in ("syntax", "error") else program
+            )
+        if self.earlier.status != "syntax":
+            return None
+        closes = task.program(self.problem, code).tests.lstrip().startswith("}")
+        return Program(code, "}" if closes else "", task.language)
+
+    def feedback(self, shown: Outcome | None) -> str:
+        """The default feedback. `shown` is the outcome of `shown_program`, if there is one."""
+        if shown and (told := self._on_shown_tests(shown)):
+            return self._framed(*told)
+        earlier, detail = self.earlier, ""
+        if earlier.status == "syntax" and self.compiled_file:
+            program = self.task.program(self.problem, earlier.code)
+            if not (detail := compiler_errors(earlier.output, program, self.compiled_file)):
+                what = "does not compile with the tests. Check its names, types and brackets"
+                return self._framed(what, "")
+        elif earlier.status == "error" and self.task.language == "python":
+            detail = python_error(earlier.output, earlier.code, self._prompt)
+        return self._framed(_ending(earlier.status, "a hidden test"), detail)
+
+    def full_feedback(self) -> str:
+        """The verdict's whole output, which may show a hidden test."""
+        return self._framed(_ending(self.earlier.status, "a test"), self.earlier.output)
+
+    def _on_shown_tests(self, shown: Outcome) -> tuple[str, str] | None:
+        """What went wrong without the hidden tests, unless their absence may be the cause."""
+        what = _ending(shown.status, "an example from the problem")
+        real, lines = (
+            set(_steady(self.earlier.output).split("\n")),
+            _steady(shown.output).split("\n"),
+        )
+        if self.task.language != "python":
+            same = "\n".join(line for line in lines if line in real)
+            return (what, same) if shown.status == "syntax" else None
+        program = self.shown_program()
+        if program and program.tests == NO_TESTS:
+            what = "does not compile" if shown.status == "syntax" else "raised an error"
+        elif shown.status in ("timeout", "memory", "output"):
+            return what, ""  # How far the program came differs from run to run.
+        elif shown.status not in ("passed", "syntax") and "NameError" not in shown.output:
+            return what, shown.output
+        is_real = shown.status in ("syntax", "error") and lines[-1] in real
+        return (what, shown.output) if is_real else None
+
+    def _framed(self, what: str, detail: str) -> str:
+        detail = _steady(detail)
+        parts = [f"Your code {what}:\n\n```\n{detail}\n```" if detail else f"Your code {what}."]
+        if not (self.earlier.code.strip() and self.earlier.text.strip()):
+            parts = ["Your reply held no code."]
+        if self.earlier.finish_reason in ("length", "context"):
+            parts.append("The reply was cut off at the length limit, so keep the next one shorter.")
+        return "\n\n".join([*parts, _AGAIN])
+
+    @property
+    def _prompt(self) -> str:
+        return "\n".join(each.content for each in _question(self.task, self.problem))
+
+
+def conversation(task: Task, problem: Problem, tries: Sequence[EarlierTry]) -> Prompt:
+    """The problem, then each try without its reasoning, and the feedback on it."""
+    messages, prefill = _question(task, problem), prefill_for(task, problem)
+    for each in tries:
+        reply = (split_reasoning(prefill).answer if prefill else "") + each.text
+        if len(re.findall(r"(?m)^\s*```", reply)) % 2 and each.finish_reason == "stop":
+            reply = reply.removesuffix("\n") + "\n```"  # A stop string took the closing fence.
+        messages += [Message("assistant", reply if reply.strip() else _NO_ANSWER)]
+        messages += [Message("user", each.feedback)]
+    return with_prefill(task, problem, messages)
+
+
+def with_prefill(task: Task, problem: Problem, messages: Sequence[Message]) -> Prompt:
+    prefill = prefill_for(task, problem)
+    return (*messages, Message("assistant", prefill)) if prefill else tuple(messages)
+
+
+def _question(task: Task, problem: Problem) -> list[Message]:
+    """The first turn's messages, without a prefill."""
+    prompt = prompt_for(task, problem, chat=True)
+    if isinstance(prompt, str):
+        return [Message("user", prompt)]
+    return list(prompt[:-1] if prefill_for(task, problem) else prompt)
+
+
+def _ending(status: Status, tests: str) -> str:
+    return f"{_ENDINGS[status]} on {tests}" if status in _ENDINGS else "does not compile"
+
+
+def _steady(output: str) -> str:
+    return _NOT_FOR_THE_MODEL.sub("", _VARYING.sub("", output)).strip()
