@@ -16,7 +16,7 @@ Summarized: TypeAlias = tuple[str, RunRecord, Mapping[str, Any]]
 
 _COLUMNS = (
     "run", "model", "task", "metric", "score", "low", "high",
-    "problems", "total_problems", "samples", "pending", "out_of_tokens", "timeouts",
+    "problems", "total_problems", "samples", "pending", "out_of_tokens", "timeouts", "edition",
 )  # fmt: skip
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
@@ -27,7 +27,7 @@ def csv_table(runs: Iterable[Summarized]) -> str:
 
     A task with pending samples, or with none scored, has one row without a score.
     """
-    return _csv([_COLUMNS, *([row.get(column) for column in _COLUMNS] for row in _rows(runs))])
+    return csv_text([_COLUMNS, *([row.get(column) for column in _COLUMNS] for row in _rows(runs))])
 
 
 def markdown_table(runs: Iterable[Summarized]) -> str:
@@ -44,7 +44,8 @@ def markdown_table(runs: Iterable[Summarized]) -> str:
         problems = f"{row['problems']:,}"
         if row["partial"]:
             problems += f" of {row['total_problems']:,}"
-        names = [_markdown_text(row[column]) for column in ("run", "model", "task")]
+        task = f"{row['task']} ({row['edition']})" if "edition" in row else row["task"]
+        names = map(markdown_text, (row["run"], row["model"], task))
         lines.append("| " + " | ".join([*names, *score, problems, f"{row['samples']:,}"]) + " |")
     return "\n".join(lines) + "\n"
 
@@ -59,7 +60,7 @@ def problems_csv(
             counts = [problem.statuses[status] for status in STATUSES]
             samples = task.wanted(problem)
             rows.append((name, problem_id, samples, *counts, samples - sum(counts)))
-    return _csv(rows)
+    return csv_text(rows)
 
 
 def _rows(runs: Iterable[Summarized]) -> Iterator[dict[str, Any]]:
@@ -80,7 +81,7 @@ def _rows(runs: Iterable[Summarized]) -> Iterator[dict[str, Any]]:
                 yield row
 
 
-def _csv(rows: Iterable[Sequence[object]]) -> str:
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     # Quote all text, since a spreadsheet in some locales also splits cells at semicolons.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -93,5 +94,5 @@ def _escape_formula(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", str(_escape_formula(" ".join(text.split()))))

@@ -19,6 +19,7 @@ from overt.log import describe
 
 COMMANDS = {
     "run": "Generate a model's samples for a benchmark, and score them",
+    "sweep": "Run a grid of models and settings into one folder of runs",
     "score": "Score samples that were made elsewhere",
     "generate": "Complete one prompt",
     "config show": "Show every setting with its source, without loading weights",
@@ -26,6 +27,7 @@ COMMANDS = {
     "config diff": "Compare two generation configs or protocols",
     "config migrate": "Move generation keys out of config.json",
     "compare": "Say whether two runs differ by more than noise, and why",
+    "table": "Put runs side by side in Markdown, LaTeX, CSV or HTML",
     "report": "Write a run or a comparison as one HTML page",
     "export": "Write a run in another tool's format, or as a table",
     "tasks": "List the tasks and protocols, or show a prompt",
@@ -35,7 +37,7 @@ COMMANDS = {
     "bigcode": "Take the flags of bigcode-evaluation-harness, and write its files",
 }
 
-_PRINT_DATA = ("generate", "export")
+_PRINT_DATA = ("generate", "export", "table")
 _BAD_INPUT, _FAULT, _INTERRUPTED = 2, 1, 130
 
 

@@ -5,11 +5,14 @@ from pathlib import Path
 
 from overt.analysis.comparison import compare_runs
 from overt.runs.store.report import check_page_path, write_comparison, write_report
-from overt.runs.store.run import Run
+from overt.runs.store.run import REPORT, Run
+from overt.runs.store.sweep_folder import is_sweep, write_sweep_page
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="A run folder, finished or not")
+    parser.add_argument(
+        "folder", type=Path, metavar="DIR", help="A run or a sweep, finished or not"
+    )
     parser.add_argument(
         "other", type=Path, nargs="?", metavar="OTHER", help="A run folder to compare it with"
     )
@@ -24,6 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.output:
         check_page_path(args.output)
+    if args.other is None and is_sweep(args.folder):
+        write_sweep_page(args.folder, args.output)
+        print(args.output or args.folder / REPORT)
+        return
     first = Run(args.folder)
     if args.other is None:
         print(write_report(first, args.output))

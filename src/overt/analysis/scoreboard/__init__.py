@@ -1,0 +1,1 @@
+"""`overt table`: several runs side by side, with what differs between them."""

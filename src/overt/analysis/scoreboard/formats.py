@@ -1,0 +1,154 @@
+"""A board as Markdown, LaTeX or CSV. Names are escaped, so that they stay text in each."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from overt.analysis.formatting import percent
+from overt.analysis.scoreboard.board import Board, Mark, ScoreCell
+from overt.analysis.scoreboard.labels import Label
+from overt.analysis.tables import csv_text, markdown_text
+from overt.printable import printable
+
+SIGNS: Mapping[Mark, str] = {"tied": "†", "unranked": "‡"}
+
+_LEGEND: Mapping[Mark, str] = {
+    "best": "Bold: the best.",
+    "tied": "†: a paired test cannot tell it from the best (p ≥ 0.05).",
+    "unranked": "‡: other problems or data, so it is not ranked.",
+}
+_LATEX_SIGNS: Mapping[Mark, str] = {"tied": r"$^\dagger$", "unranked": r"$^\ddagger$"}
+_LATEX = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    # After a row's end, [ and * would be read as its options. The others would form ligatures.
+    **{sign: f"{{{sign}}}" for sign in "[]*!?"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
+    "Ø": r"\O{}",
+    "ł": r"\l{}",
+    "æ": r"\ae{}",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+
+
+def legend(board: Board) -> str:
+    """How to read the cells, with only the marks that occur."""
+    marks = (text for mark, text in _LEGEND.items() if mark in board.marks)
+    return " ".join(["Scores in percent, with 95% intervals.", *marks])
+
+
+def figures(cell: ScoreCell) -> list[str]:
+    """The score and the two ends of its interval, in percent."""
+    return [percent(share).removesuffix("%") for share in cell.score or ()]
+
+
+def as_markdown(board: Board) -> str:
+    grid = board.grid()
+
+    def text(label: Label) -> str:
+        return markdown_text(printable(label)) if isinstance(label, str) else str(label)
+
+    header = [*map(text, grid.headings), *map(text, grid.titles)]
+    body = [[*map(text, labels), *map(_markdown_cell, cells)] for labels, cells in grid.lines]
+    widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
+    left = len(grid.headings)
+    rule = ["-" * (width - 1) + ("-" if n < left else ":") for n, width in enumerate(widths)]
+
+    def line(cells: Sequence[str]) -> str:
+        padded = (
+            c.ljust(widths[n]) if n < left else c.rjust(widths[n]) for n, c in enumerate(cells)
+        )
+        return f"| {' | '.join(padded)} |"
+
+    remarks = [f"- {text(remark)}" for remark in _remarks(board)]
+    parts = [map(line, [header, rule, *body]), [legend(board)], remarks]
+    return "\n\n".join(filter(None, map("\n".join, parts))) + "\n"
+
+
+def _markdown_cell(cell: ScoreCell) -> str:
+    if not cell.score:
+        return cell.gap
+    value, low, high = figures(cell)
+    value = f"**{value}**" if cell.mark == "best" else value + SIGNS.get(cell.mark, "")
+    return f"{value} [{low}, {high}]"
+
+
+def as_latex(board: Board) -> str:
+    """A `tabular` for the user's own float, under comments that hold the text for a caption."""
+    grid = board.grid()
+    comments = [r"Needs \usepackage{booktabs}.", legend(board), *_remarks(board)]
+    lines = [
+        # TeX would read ^^M, even in a comment, as a character of its own.
+        *(f"% {' '.join(printable(text).split()).replace('^^', '^ ^')}" for text in comments),
+        rf"\begin{{tabular}}{{{'l' * len(grid.headings)}{'r' * len(grid.titles)}}}",
+        r"\toprule",
+        _latex_line(map(_latex_text, [*grid.headings, *grid.titles])),
+        r"\midrule",
+        *(
+            _latex_line([*map(_latex_text, labels), *map(_latex_cell, cells)])
+            for labels, cells in grid.lines
+        ),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_cell(cell: ScoreCell) -> str:
+    if not cell.score:
+        return cell.gap or "--"
+    value, low, high = figures(cell)
+    sign = _LATEX_SIGNS.get(cell.mark, "")
+    value = rf"\textbf{{{value}}}" if cell.mark == "best" else value + sign
+    return rf"{value} {{\scriptsize [{low}, {high}]}}"
+
+
+def _latex_text(label: Label) -> str:
+    text = unicodedata.normalize("NFC", " ".join(str(label).split()))
+    return re.sub(r"([-',])(?=\1)", r"\1{}", "".join(map(_latex_character, text)))
+
+
+def _latex_character(character: str) -> str:
+    """Only what pdfLaTeX sets without a package. Any other character is named by its number."""
+    if character in _LATEX:
+        return _LATEX[character]
+    if character.isascii() and character.isprintable():
+        return character
+    letter, *accents = unicodedata.normalize("NFD", character)
+    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
+        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
+    return f"{{[U+{ord(character):04X}]}}"
+
+
+def as_csv(board: Board) -> str:
+    """Each score as a share of 1, followed by the ends of its interval and its mark."""
+    grid = board.grid()
+    parts = ("", " low", " high", " mark")
+    rows: list[Sequence[object]] = [[*grid.headings, *(t + p for t in grid.titles for p in parts)]]
+    for labels, cells in grid.lines:
+        values = ((*(cell.score or ("", "", "")), cell.mark or cell.gap) for cell in cells)
+        rows.append([*labels, *(value for each in values for value in each)])
+    return csv_text(rows)
+
+
+def _remarks(board: Board) -> list[str]:
+    return [*(f"Warning: {text}" for text in board.warnings), *board.notes]
+
+
+TEXT_FORMATS: Mapping[str, Callable[[Board], str]] = {
+    "markdown": as_markdown,
+    "latex": as_latex,
+    "csv": as_csv,
+}

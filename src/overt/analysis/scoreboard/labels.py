@@ -1,0 +1,164 @@
+"""The columns that say which run a row is: its folder, its model, and the settings that differ."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, TypeAlias
+
+from overt.analysis.formatting import subject
+from overt.analysis.scoreboard.listed import ListedRun, Variation
+from overt.errors import InputError, did_you_mean, suggestions
+from overt.settings.groups import declared
+from overt.settings.layers import Entry, show
+
+Label: TypeAlias = str | int | float
+
+RUN, MODEL, TASKS = "run", "model", "tasks"
+_SPELLINGS = {"runs": RUN, "name": RUN, "models": MODEL, "task": TASKS}
+_PATHS = (RUN, MODEL, "peft_model", "protocol", "generation_config")
+_MOST_SETTINGS = 4
+_LONGEST = 40
+
+
+@dataclass(frozen=True)
+class Row:
+    """One run, or several that have the same labels and each hold other tasks."""
+
+    labels: Mapping[str, Label]
+    runs: Sequence[ListedRun]
+
+    @property
+    def title(self) -> str:
+        """A short name for use in a sentence."""
+        if RUN in self.labels:
+            return str(self.labels[RUN])
+        return describe(self.labels)
+
+    def holder(self, task: str) -> ListedRun | None:
+        return next((run for run in self.runs if task in run.tallies), None)
+
+
+def describe(labels: Mapping[str, Label]) -> str:
+    """Labels as a phrase: `step-100 temperature=0.2`."""
+    return " ".join(f"{v}" if k in (RUN, MODEL) else f"{k}={v}" for k, v in labels.items())
+
+
+def natural_order(label: Label) -> tuple[bool, float, list[tuple[str, float]]]:
+    """A sort key that puts numbers first, and `step-200` before `step-1000`."""
+    if not isinstance(label, str):
+        return False, label, []
+    return True, 0, [(text, float(n or 0)) for text, n in re.findall(r"(\D*)(\d*)", label.lower())]
+
+
+def parse_headings(names: Iterable[str], runs: Sequence[ListedRun]) -> list[str]:
+    """The names given as `--rows`, in their usual spelling."""
+    known = {RUN, MODEL, TASKS, *declared(), *(name for run in runs for name in run.varied)}
+    headings = [_SPELLINGS.get(name, name) for name in (n.replace("-", "_") for n in names)]
+    for name in headings:
+        if name not in known:
+            raise InputError(
+                f"the rows cannot be named by {name}, which is not a setting",
+                did_you_mean(suggestions(name, known))
+                or "pass run, model, tasks or a setting's name",
+            )
+    return list(dict.fromkeys(headings))
+
+
+def usual_headings(runs: Sequence[ListedRun], found: Sequence[Variation]) -> list[str]:
+    """For a sweep, what it varies. For other runs, their names and what the user set otherwise."""
+    varied = list(dict.fromkeys(name for run in runs for name in run.varied if name != TASKS))
+    if all(run.varied for run in runs):
+        other_model = any(each.name == MODEL for each in found) or not varied
+        return list(dict.fromkeys([*([MODEL] if other_model else []), *varied]))
+    chosen = list(dict.fromkeys(each.name for each in found if _was_chosen(each)))
+    named = any(run.run and run.run.record.model for run in runs)
+    return [RUN, *([MODEL] if named else []), *chosen[:_MOST_SETTINGS]]
+
+
+def _was_chosen(variation: Variation) -> bool:
+    """Whether it is a setting that a user gave, can change a result, and is short."""
+    name = variation.name
+    if name not in declared() or variation.bearing not in ("text", "score"):
+        return False
+    entries = [run.setup(variation.task).settings.get(name, Entry(None)) for run in variation.sides]
+    # A value with a note follows from another, as `do_sample` does from a temperature.
+    given = any(entry.source in ("file", "argument") and not entry.note for entry in entries)
+    return given and (name in _PATHS or all(len(show(e.value)) <= _LONGEST for e in entries))
+
+
+def make_rows(runs: Sequence[ListedRun], headings: Sequence[str]) -> tuple[list[Row], list[str]]:
+    """The rows, and a note for each label that is cut short.
+
+    If the headings do not tell two runs of one task apart, the runs' names are added.
+    """
+    notes: list[str] = []
+    columns = {name: _column(name, runs, notes) for name in headings}
+    grouped: dict[tuple[Label, ...], list[ListedRun]] = {}
+    for run, labels in zip(runs, zip(*columns.values(), strict=True), strict=True):
+        grouped.setdefault(labels, []).append(run)
+    tasks = ([task for run in group for task in run.tallies] for group in grouped.values())
+    if RUN not in headings and any(len(each) > len(set(each)) for each in tasks):
+        return make_rows(runs, [*headings, RUN])
+    rows = [Row(dict(zip(headings, key, strict=True)), group) for key, group in grouped.items()]
+    return rows, notes
+
+
+def _column(name: str, runs: Sequence[ListedRun], notes: list[str]) -> list[Label]:
+    labels = _models(runs) if name == MODEL else [_label(name, run) for run in runs]
+    if name in _PATHS:
+        return _without_shared_folder(labels)
+    long = dict.fromkeys(each for each in labels if len(str(each)) > _LONGEST)
+    short = {label: f"({n}) {str(label)[: _LONGEST // 2]}..." for n, label in enumerate(long, 1)}
+    notes += [f"{name} ({n}) is {label}" for n, label in enumerate(long, 1)]
+    return [short.get(label, label) for label in labels]
+
+
+def _models(runs: Sequence[ListedRun]) -> list[Label]:
+    """A cell that has no run yet takes the name that its model has in another cell."""
+    known = {each.varied.get(MODEL): subject(each.run.record) for each in runs if each.run}
+    return [
+        subject(each.run.record) if each.run else known.get(given, given or "")
+        for each in runs
+        for given in [each.varied.get(MODEL)]
+    ]
+
+
+def _label(name: str, listed: ListedRun) -> Label:
+    if name == RUN:
+        return listed.name
+    if name in listed.varied:
+        return as_label(listed.varied[name])
+    entries = (listed.setup(task).settings.get(name) for task in listed.tallies)
+    labels = list(dict.fromkeys(_entry_label(name, entry) for entry in entries))
+    return labels[0] if len(labels) == 1 else " / ".join(map(str, labels))
+
+
+def _entry_label(name: str, entry: Entry | None) -> Label:
+    if entry is None:
+        return "not recorded"
+    if not entry.active:
+        return "greedy" if name == "temperature" else "unused"
+    return as_label(entry.value)
+
+
+def as_label(value: Any) -> Label:
+    """A number or plain text as it is, and anything else as JSON, which shows white space."""
+    if value is None:
+        return "unset"
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    if isinstance(value, str) and value and value.isprintable() and value == value.strip():
+        return value
+    return show(value)
+
+
+def _without_shared_folder(labels: Sequence[Label]) -> list[Label]:
+    """Drop the folder that all absolute paths share, unless two labels would then be the same."""
+    paths = {each: PurePath(each) for each in labels if isinstance(each, str) and each[:1] == "/"}
+    if not paths:
+        return list(labels)
+    shared = os.path.commonpath([path.parent for path in paths.values()])
+    short = [str(paths[each].relative_to(shared)) if each in paths else each for each in labels]
+    return short if len(set(short)) == len(set(labels)) else list(labels)

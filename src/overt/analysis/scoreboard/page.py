@@ -1,0 +1,27 @@
+"""A board as one HTML page, with its plots."""
+
+from collections.abc import Mapping
+
+from overt.analysis.report.pages import _render as render_page
+from overt.analysis.scoreboard.board import Board
+from overt.analysis.scoreboard.formats import SIGNS, figures, legend
+from overt.analysis.scoreboard.listed import ListedRun
+from overt.analysis.scoreboard.plots import plots
+
+
+def board_page(board: Board, title: str, links: Mapping[ListedRun, str] | None = None) -> str:
+    """The page. `links` holds the address of each run's own report."""
+    links = links or {}
+    holders = ([row.holder(column.task) for column in board.columns] for row in board.rows)
+    addresses = [[links.get(run) if run else None for run in line] for line in holders]
+    return render_page(
+        "table.html",
+        title=title,
+        board=board,
+        grid=board.grid(),
+        addresses=list(zip(*addresses, strict=True)) if board.tasks_as_rows else addresses,
+        sections=[(column, list(plots(board, column))) for column in board.columns],
+        legend=legend(board),
+        figures=figures,
+        signs=SIGNS,
+    )

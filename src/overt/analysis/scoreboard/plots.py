@@ -1,0 +1,183 @@
+"""The numbers behind a board's plots. Positions are shares of an axis; a template draws them."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil, floor, log10
+
+from overt.analysis.intervals import Estimate
+from overt.analysis.scoreboard.board import Board, ScoreCell, ScoreColumn
+from overt.analysis.scoreboard.labels import RUN, Label, Row, describe, natural_order
+
+_MOST_SERIES = 8
+_AXIS_CHARACTERS = 44
+"""How many characters of a tick's label fit along the axis."""
+_LONGEST_TICK = 16
+_MARGIN = 0.07
+_LOGARITHMIC_FROM = 16
+"""The ratio of the largest value to the smallest from which an axis may be logarithmic."""
+
+
+@dataclass(frozen=True)
+class PlotPoint:
+    """A score at a position along the axis."""
+
+    x: float
+    score: Estimate
+    name: str
+
+
+@dataclass(frozen=True)
+class PlotSeries:
+    """The rows that differ only in what the axis shows."""
+
+    name: str
+    points: Sequence[PlotPoint]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Scores against one quantity."""
+
+    quantity: str
+    axis_title: str
+    ticks: Sequence[tuple[float, str]]
+    levels: Sequence[float]
+    """The scores that get a grid line, lowest first."""
+    series: Sequence[PlotSeries]
+    left_out: int
+    """How many series with lower scores are not drawn."""
+    tilted: bool = False
+    """Whether the ticks' labels are too long to stand side by side."""
+
+
+def plots(board: Board, column: ScoreColumn) -> Iterator[Plot]:
+    """The score against each label that varies, and then against the tokens spent."""
+    scored = [(row, cell) for row, cell in zip(board.rows, column.cells, strict=True) if cell.score]
+    varying = [n for n in board.rows[0].labels if len({row.labels[n] for row, _ in scored}) > 1]
+    axes = [name for name in varying if name != RUN] or varying
+    # A run's name would make each row a series of its own, so it is used only where it must be.
+    if len({tuple(row.labels[name] for name in axes) for row, _ in scored}) < len(scored):
+        axes = varying
+    for name in axes:
+        yield _against_label(name, [other for other in axes if other != name], scored)
+    spent = [(row, cell) for row, cell in scored if cell.tokens is not None]
+    if len(spent) > 1:
+        yield _against_tokens(axes[:1], spent)
+
+
+def _against_label(
+    name: str, others: Sequence[str], scored: Sequence[tuple[Row, ScoreCell]]
+) -> Plot:
+    labels = sorted({row.labels[name] for row, _ in scored}, key=natural_order)
+    stem, numbers = _as_numbers(labels)
+    if numbers:
+        place, logarithmic = _scale(list(numbers.values()))
+        positions = {label: place(number) for label, number in numbers.items()}
+        texts = {label: _number(number) for label, number in numbers.items()}
+        title = f"{name}{f': {stem}' if stem else ''}{', log scale' if logarithmic else ''}"
+        tilted, ticks = False, _thinned([(positions[each], texts[each]) for each in labels])
+    else:
+        positions = {label: (n + 0.5) / len(labels) for n, label in enumerate(labels)}
+        title, texts = name, _tick_texts(labels)
+        tilted = max(len(text) + 2 for text in texts.values()) * len(labels) > _AXIS_CHARACTERS
+        ticks = [(positions[each], texts[each]) for each in labels[:: ceil(len(labels) / 12)]]
+    series, left_out = _series(others, [(positions[r.labels[name]], r, c) for r, c in scored])
+    return Plot(name, title, ticks, _levels(series), series, left_out, tilted)
+
+
+def _against_tokens(grouping: Sequence[str], spent: Sequence[tuple[Row, ScoreCell]]) -> Plot:
+    tokens = [cell.tokens or 0.0 for _, cell in spent]
+    ends = _round_steps(0, max(*tokens, 1))
+    placed = [(_between(n, 0, ends[-1]), *each) for n, each in zip(tokens, spent, strict=True)]
+    series, left_out = _series(grouping, placed)
+    if left_out:  # Too many to tell by colour.
+        series, left_out = _series([], placed)
+    ticks = _thinned([(_between(n, 0, ends[-1]), _number(n)) for n in ends])
+    title = "tokens generated for a problem"
+    return Plot("tokens spent", title, ticks, _levels(series), series, left_out)
+
+
+def _series(
+    grouping: Sequence[str], placed: Sequence[tuple[float, Row, ScoreCell]]
+) -> tuple[list[PlotSeries], int]:
+    """The best few series in their natural order, and how many others there are."""
+    groups: dict[tuple[Label, ...], list[PlotPoint]] = {}
+    for x, row, cell in sorted(placed, key=lambda each: each[0]):
+        assert cell.score
+        point = PlotPoint(x, cell.score, describe(row.labels))
+        groups.setdefault(tuple(row.labels[name] for name in grouping), []).append(point)
+    best = sorted(groups, key=lambda key: -max(p.score.value for p in groups[key]))[:_MOST_SERIES]
+    best.sort(key=lambda key: list(map(natural_order, key)))
+    series = [PlotSeries(describe(dict(zip(grouping, k, strict=True))), groups[k]) for k in best]
+    return series, len(groups) - len(best)
+
+
+def _as_numbers(labels: Sequence[Label]) -> tuple[str, Mapping[Label, float]]:
+    """Each label's number, if all are numbers or differ in one, as `step-200` and `step-1000` do.
+
+    The first result is then the text around that number, as `step-N`.
+    """
+    if not any(isinstance(label, str) for label in labels):
+        return "", {label: float(label) for label in labels}
+    parts = [re.split(r"([0-9]{1,15})", str(label)) for label in labels]
+    if len({len(each) for each in parts}) == 1:
+        differing = [n for n, each in enumerate(zip(*parts, strict=True)) if len(set(each)) > 1]
+        if len(differing) == 1 and (at := differing[0]) % 2:
+            before, after = "".join(parts[0][:at]), "".join(parts[0][at + 1 :])
+            numbers = {label: float(p[at]) for label, p in zip(labels, parts, strict=True)}
+            if len(set(numbers.values())) == len(labels) and not re.search(r"\d\.$", before):
+                return _cut(f"{before}N{after}", 30), numbers
+    return "", {}
+
+
+def _scale(numbers: Sequence[float]) -> tuple[Callable[[float], float], bool]:
+    """A function from a number to its position, and whether that is logarithmic."""
+    low, high = min(numbers), max(numbers)
+    crowded = sorted(numbers)[len(numbers) // 2] < low + (high - low) / 3
+    if low > 0 and high / low >= _LOGARITHMIC_FROM and crowded:
+        return lambda number: _between(log10(number), log10(low), log10(high)), True
+    return lambda number: _between(number, low, high), False
+
+
+def _between(number: float, low: float, high: float) -> float:
+    return _MARGIN + (1 - 2 * _MARGIN) * (number - low) / (high - low)
+
+
+def _thinned(ticks: Sequence[tuple[float, str]]) -> list[tuple[float, str]]:
+    """Leave out each tick whose label would touch the one before."""
+    kept = list(ticks[:1])
+    for x, text in ticks[1:]:
+        if (x - kept[-1][0]) * _AXIS_CHARACTERS >= (len(text) + len(kept[-1][1])) / 2 + 1:
+            kept.append((x, text))
+    return kept
+
+
+def _tick_texts(labels: Sequence[Label]) -> dict[Label, str]:
+    """The labels, and if any is long, without the words that they all begin with."""
+    texts = [str(label) for label in labels]
+    ends = [found.end() for found in re.finditer(r"[-/_ ]", texts[0])]
+    shared = [n for n in ends if all(t[n:] and t.startswith(texts[0][:n]) for t in texts)]
+    start = shared[-1] if shared and max(map(len, texts)) > _LONGEST_TICK else 0
+    return {label: _cut(str(label)[start:], _LONGEST_TICK) for label in labels}
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-length // 2 :]}"
+
+
+def _number(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:g}"
+
+
+def _levels(series: Sequence[PlotSeries]) -> list[float]:
+    scores = [point.score for each in series for point in each.points]
+    return _round_steps(min(s.low for s in scores), max(s.high for s in scores))
+
+
+def _round_steps(low: float, high: float) -> list[float]:
+    """A few evenly spaced round numbers that reach from `low` or below to `high` or above."""
+    rough = (high - low) / 5
+    unit = 10.0 ** floor(log10(rough))
+    step = next(size * unit for size in (1, 2, 5, 10) if size * unit >= rough)
+    return [n * step for n in range(floor(low / step), ceil(round(high / step, 9)) + 1)]

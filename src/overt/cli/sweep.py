@@ -1,0 +1,60 @@
+"""`overt sweep`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from overt.analysis.formatting import percent
+from overt.analysis.scoreboard.formats import as_markdown
+from overt.cli import options
+from overt.cli.progress import show_progress
+from overt.runs.experiments.sweep import Sweep
+from overt.runs.store.run import REPORT, Run
+from overt.runs.store.sweep_folder import write_sweep_page
+from overt.settings.groups import GROUPS
+
+EXAMPLES = (
+    "overt sweep grid.yaml --output runs/grid",
+    "overt sweep grid.yaml --limit 5 --output runs/trial",
+    "overt sweep grid.yaml --devices all --output runs/grid",
+)
+COMMON = ("n_samples", "limit", "devices", "scheduler")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="Settings in YAML, TOML or JSON. Each one that holds a list under grid: is varied",
+    )
+    options.add_output_option(
+        parser,
+        "The folder of runs, which the same command resumes (default: runs/ and FILE's name)",
+    )
+    parser.add_argument("--model", help="The model, in place of the file's")
+    options.add_tasks_option(parser)
+    options.add_settings(parser, GROUPS)
+
+
+def run(args: argparse.Namespace) -> None:
+    output = args.output or Path("runs", args.file.stem)
+    named = {name: value for name in ("model", "tasks") if (value := getattr(args, name))}
+    sweep = Sweep(args.file, named | options.typed_settings(args), output)
+    try:
+        with show_progress() as progress:
+            sweep.run(progress, _print_scores)
+    except KeyboardInterrupt:
+        if sweep.begun:
+            write_sweep_page(output)
+        raise
+    print(file=sys.stderr)
+    print(as_markdown(write_sweep_page(output)), end="", flush=True)
+    print(f"Stored in {output}; open {output / REPORT}", file=sys.stderr)
+    sweep.raise_failures()
+
+
+def _print_scores(result: Run) -> None:
+    for name, task in result.summary["tasks"].items():
+        if "pass@1" in task:
+            print(f"{name}: pass@1 {percent(task['pass@1'])}", file=sys.stderr)

@@ -1,0 +1,238 @@
+"""`Sweep`: checks every cell of a grid, then runs them model by model."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from overt.analysis.formatting import counted
+from overt.config.choosing import MODEL_DEFAULT
+from overt.errors import InputError, MachineError, OvertError, some_of
+from overt.models.spec import ModelSpec, specify
+from overt.runs.experiments.cell_folders import Entries, assign_folders
+from overt.runs.experiments.grid import GridCell, identity, read_grid
+from overt.runs.pipeline.announcing import without_repeats
+from overt.runs.pipeline.model_run import check_model_run, run_model
+from overt.runs.pipeline.plan import Phase, Progress, RunRequest, TaskPlan, blank_record
+from overt.runs.pipeline.resolve import resolve_tasks
+from overt.runs.pipeline.resources import Resources
+from overt.runs.pipeline.start import open_scorer, with_scorer
+from overt.runs.store.resume import with_tasks
+from overt.runs.store.run import Run
+from overt.runs.store.sweep_folder import SweepRecord, locked, stored_sweep, write_sweep
+from overt.runs.store.writer import RunWriter
+from overt.settings.groups import declared
+from overt.settings.layers import Entry
+from overt.settings.loading import LoadSettings
+from overt.settings.table import split_shared
+
+log = logging.getLogger(__name__)
+
+_MOST_ERRORS = 5
+
+
+class Sweep:
+    """The grid in `file`, with the settings `typed` on top, run into the folder `output`."""
+
+    def __init__(self, file: Path, typed: Mapping[str, Any], output: Path) -> None:
+        self._file, self._output = file, output
+        self._cells = read_grid(file, typed)
+        self._folders: dict[GridCell, str] = {}
+        self._specs: dict[str, ModelSpec | OvertError] = {}
+        self._resources = Resources()
+        self._checked_scorers: set[object] = set()
+        self.begun = False
+        """Whether every cell has passed its check, so that the folder lists them."""
+        self.failures: dict[str, Exception] = {}
+        """By folder, the errors of the cells that did not finish."""
+
+    def run(self, progress: Progress, on_finished: Callable[[Run], None]) -> None:
+        """Run what is missing of each cell. If one fails, the rest go on; see `failures`."""
+        stored_sweep(self._output, self._file)  # Refuses a wrong folder before a lock is put in it.
+        with locked(self._output), closing(self._resources), without_repeats():
+            stored = stored_sweep(self._output, self._file)
+            record = assign_folders(self._cells, stored, self._output, self._resolved)
+            self._folders = {c: r.folder for c, r in zip(self._cells, record.cells, strict=True)}
+            cells, counts = _by_model(self._cells), _GridProgress(progress)
+            self._check(cells, counts)
+            if dropped := [cell.folder for cell in record.dropped]:
+                log.info("No longer in the grid, and left as they are: %s.", some_of(dropped, 5))
+            write_sweep(self._output, record)
+            self.begun = True
+            for number, cell in enumerate(cells, 1):
+                place = f"Cell {number} of {len(cells)}, {counts.describe()}"
+                log.info("\n%s: %s", place, self._folders[cell])
+                if run := self._try(cell, partial(counts.report, cell)):
+                    on_finished(run)
+                else:
+                    write_sweep(self._output, self._with_failures(record))
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            by_cell = {folder: _headline(error) for folder, error in self.failures.items()}
+            raise MachineError(
+                f"{len(by_cell)} of {counted(len(self._cells), 'cell')} failed{_listed(by_cell)}",
+                "remove the cause; the same command then runs only what is missing",
+            )
+
+    def _check(self, cells: Sequence[GridCell], counts: "_GridProgress") -> None:
+        log.info("Checking %s.", counted(len(cells), "cell"))
+        errors: dict[str, OvertError] = {}
+        alike: dict[str, list[str]] = {}
+        for cell in cells:
+            try:
+                spec, request = self._spec(cell), self._request(cell)
+                writer = RunWriter(request.folder())
+                plans = check_model_run(spec, request, self._resources, writer)
+                self._check_scorer(plans)
+            except OvertError as error:
+                errors[self._folders[cell]] = error
+                continue
+            counts.expect(cell, plans, writer)
+            alike.setdefault(_in_force(spec, plans), []).append(self._folders[cell])
+        if errors:
+            is_input = any(isinstance(error, InputError) for error in errors.values())
+            raise (InputError if is_input else MachineError)(
+                f"{len(errors)} of {counted(len(cells), 'cell')} cannot run, so none was started"
+                + _listed({folder: str(error) for folder, error in errors.items()})
+            )
+        for same in [folders for folders in alike.values() if len(folders) > 1][:_MOST_ERRORS]:
+            log.warning("these cells differ in no setting that is in force: %s", some_of(same, 4))
+
+    def _check_scorer(self, plans: Mapping[str, TaskPlan]) -> None:
+        """Check the sandbox, the toolchains and the tests, once for all cells that share them."""
+        tasks = [plan for plan in plans.values() if plan.scored and not plan.run.generation_only]
+        key = tuple((p.task.spec, p.scoring, p.run.scheduler, *p.problems) for p in tasks)
+        if tasks and key not in self._checked_scorers:
+            record = with_tasks(blank_record("run"), (plan.record(None) for plan in plans.values()))
+            with open_scorer(tasks, self._resources.scheduler(tasks[0].run)) as scorer:
+                with_scorer(record, plans, scorer)
+            self._checked_scorers.add(key)
+
+    def _try(self, cell: GridCell, progress: Progress) -> Run | None:
+        try:
+            spec, request = self._spec(cell), replace(self._request(cell), progress=progress)
+            return run_model(spec, request.resolve(spec), request, resources=self._resources)
+        except Exception as error:
+            folder = self._folders[cell]
+            known = isinstance(error, OvertError)
+            log.warning("%s failed: %s", folder, error if known else _headline(error))
+            # Its traceback would keep the model in memory beside the next one.
+            error.__cause__ = error.__context__ = None
+            self.failures[folder] = error.with_traceback(None)
+        if not known:  # It may have left the model or the cluster in any state.
+            self._resources.close()
+        return None
+
+    def _spec(self, cell: GridCell) -> ModelSpec:
+        """The cell's model. Each is looked up once, so all its cells get the same commit."""
+        choice = cell.get("generation_config")
+        key = identity([_weights(cell), choice])
+        if key not in self._specs:
+            try:
+                chosen = MODEL_DEFAULT if choice is None else choice
+                self._specs[key] = specify(cell.get("model"), chosen, cell.layers)
+            except OvertError as error:
+                self._specs[key] = error
+        if isinstance(found := self._specs[key], OvertError):
+            raise found
+        return replace(found, user_layers=tuple(cell.layers))
+
+    def _resolved(self, cell: GridCell) -> Entries:
+        """The cell's settings. Empty if it has a fault, which the check reports."""
+        try:
+            spec = self._spec(cell)
+            tasks = resolve_tasks(spec, cell.get("tasks"), cell.layers)
+        except OvertError:
+            return {}
+        shared, _ = split_shared({each.task.name: each.entries for each in tasks})
+        return shared | {"model": Entry(spec.record().name)}
+
+    def _request(self, cell: GridCell) -> RunRequest:
+        return RunRequest(cell.get("tasks"), self._output / self._folders[cell], cell.layers)
+
+    def _with_failures(self, record: SweepRecord) -> SweepRecord:
+        cells = (
+            cell.model_copy(update={"failure": _headline(error)})
+            if (error := self.failures.get(cell.folder))
+            else cell
+            for cell in record.cells
+        )
+        return record.model_copy(update={"cells": tuple(cells)})
+
+
+class _GridProgress:
+    """Adds each cell's progress to that of all the others."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._of_cell: dict[tuple[GridCell, Phase], tuple[int, int]] = {}
+        self._done: Counter[Phase] = Counter()
+        self._total: Counter[Phase] = Counter()
+
+    def expect(self, cell: GridCell, plans: Mapping[str, TaskPlan], writer: RunWriter) -> None:
+        sizes = {name: len(plan.problems) * plan.run.n_samples for name, plan in plans.items()}
+        scored = [name for name, p in plans.items() if p.scored and not p.run.generation_only]
+        generated = sum(sample.task in sizes for sample in writer.completed)
+        judged = sum(sample.task in scored for sample in writer.judged)
+        self._set(cell, "generating", generated, sum(sizes.values()))
+        self._set(cell, "scoring", judged, sum(sizes[name] for name in scored))
+
+    def report(self, cell: GridCell, phase: Phase, done: int, total: int) -> None:
+        if (done, total) != self._of_cell[cell, phase] or done < total:
+            self._set(cell, phase, done, total)
+            self._progress(phase, self._done[phase], self._total[phase])
+
+    def describe(self) -> str:
+        return f"{self._done['generating']:,} of {self._total['generating']:,} samples generated"
+
+    def _set(self, cell: GridCell, phase: Phase, done: int, total: int) -> None:
+        done_before, total_before = self._of_cell.get((cell, phase), (0, 0))
+        self._of_cell[cell, phase] = done, total
+        self._done[phase] += done - done_before
+        self._total[phase] += total - total_before
+
+
+def _weights(cell: GridCell) -> str:
+    """Equal for the cells that can share a loaded model."""
+    names = ("model", "devices", "scheduler", *declared([LoadSettings]))
+    return identity([cell.get(name) for name in names])
+
+
+def _by_model(cells: Sequence[GridCell]) -> list[GridCell]:
+    groups: dict[str, list[GridCell]] = {}
+    for cell in cells:
+        groups.setdefault(_weights(cell), []).append(cell)
+    return [cell for group in groups.values() for cell in group]
+
+
+def _in_force(spec: ModelSpec, plans: Mapping[str, TaskPlan]) -> str:
+    """Equal for the cells that would do the very same work."""
+    values: list[object] = [spec.name]
+    for plan in plans.values():
+        unused = () if plan.entries["do_sample"].value else ("seed",)
+        active = {k: e.value for k, e in plan.entries.items() if e.active and k not in unused}
+        values += [plan.task.spec, active]
+    return identity(values)
+
+
+def _headline(error: Exception) -> str:
+    text = error.message if isinstance(error, OvertError) else f"{type(error).__name__}: {error}"
+    return text.partition("\n")[0]
+
+
+def _listed(messages: Mapping[str, str]) -> str:
+    """Each different message, under the cells that it is about."""
+    folders: dict[str, list[str]] = {}
+    for folder, message in messages.items():
+        folders.setdefault(message, []).append(folder)
+    told = [
+        f"\n{some_of(each, 3)}:\n  " + message.replace("\n", "\n  ")
+        for message, each in folders.items()
+    ]
+    more = len(told) - _MOST_ERRORS
+    return "".join(told[:_MOST_ERRORS]) + (f"\nand {counted(more, 'other error')}" * (more > 0))

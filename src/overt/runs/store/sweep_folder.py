@@ -1,0 +1,144 @@
+"""A sweep's folder: one ordinary run for each cell, and `sweep.json`, which lists them."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from overt.analysis.scoreboard.board import Board, make_board
+from overt.analysis.scoreboard.labels import natural_order
+from overt.analysis.scoreboard.listed import ListedRun
+from overt.analysis.scoreboard.page import board_page
+from overt.errors import InputError, some_of
+from overt.files import read_json, write_atomic
+from overt.run_record import FORMAT
+from overt.runs.store.journal import writing
+from overt.runs.store.run import RECORD, REPORT, Run
+
+SWEEP = "sweep.json"
+_LOCK = ".lock"
+
+
+class CellRecord(BaseModel):
+    """One cell of a grid. Its values are as the settings table shows them, without secrets."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    folder: str = Field(pattern=r"^\w[\w.,=+-]*$")
+    varied: dict[str, Any]
+    fixed: dict[str, Any]
+    failure: str = ""
+    """Why the last attempt did not finish it."""
+
+
+class SweepRecord(BaseModel):
+    """The content of `sweep.json`."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    format: int = FORMAT
+    cells: tuple[CellRecord, ...]
+    dropped: tuple[CellRecord, ...] = ()
+    """Cells that have a run, but that the grid no longer holds."""
+
+
+def is_sweep(folder: Path) -> bool:
+    return (folder / SWEEP).is_file()
+
+
+def read_sweep(folder: Path) -> SweepRecord:
+    try:
+        record = SweepRecord.model_validate(read_json(folder / SWEEP))
+    except ValidationError:
+        raise InputError(
+            f"{folder / SWEEP} is not the list of cells that overt sweep writes under that name",
+            "restore or rename that file, or choose another folder",
+        ) from None
+    if record.format > FORMAT:
+        raise InputError(f"{folder} has format {record.format}, a later one", "upgrade Overt")
+    return record
+
+
+def write_sweep(folder: Path, record: SweepRecord) -> None:
+    write_atomic(folder / SWEEP, json.dumps(record.model_dump(), indent=2) + "\n")
+
+
+def stored_sweep(folder: Path, beside: Path) -> SweepRecord:
+    """What the output `folder` holds so far. A new one may hold only the sweep's file, `beside`."""
+    fix = "pass a new or empty folder as --output"
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"the output {folder} is a file", fix)
+    if is_sweep(folder):
+        return read_sweep(folder)
+    others = (p for p in folder.glob("[!.]*") if p.resolve() != beside.resolve())
+    if names := sorted(path.name for path in others):
+        raise InputError(f"the output {folder} holds something else: {some_of(names)}", fix)
+    return SweepRecord(cells=())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other sweeps out of `folder`. If this made it, and nothing began, it is removed."""
+    created, lock = not folder.exists(), FileLock(folder / _LOCK, blocking=False)
+    try:
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError(
+                    f"another sweep is writing to {folder}",
+                    "wait for it to end, or pass another --output",
+                ) from None
+        yield
+    finally:
+        if lock.is_locked and created and not is_sweep(folder):
+            (folder / _LOCK).unlink(missing_ok=True)
+            folder.rmdir()
+        lock.release()
+
+
+def write_sweep_page(folder: Path, path: Path | None = None) -> Board:
+    """Write the page of the sweep in `folder` to `path`, or else into that folder."""
+    cells = {run: cell for cell, run in _cells(folder)}
+    links = {run: f"{quote(cell.folder)}/{REPORT}" for run, cell in cells.items() if not path}
+    board = make_board(list(cells))
+    write_atomic(path or folder / REPORT, board_page(board, folder.resolve().name, links))
+    return board
+
+
+def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
+    """The runs that `paths` name, each once: a run, a sweep's cells, or the runs in a folder."""
+    found: dict[Path, ListedRun] = {}
+    for path in paths:
+        if is_sweep(path):
+            named = [(path / cell.folder, run) for cell, run in _cells(path)]
+        elif path.name in (SWEEP, REPORT) and is_sweep(path.parent) and len(paths) > 1:
+            continue  # The shell has expanded `sweep/*`.
+        else:
+            named = [(each, ListedRun(_name(each), Run(each))) for each in _run_folders(path)]
+        for folder, run in named:
+            found.setdefault(folder.resolve(), run)
+    return list(found.values())
+
+
+def _cells(folder: Path) -> Iterator[tuple[CellRecord, ListedRun]]:
+    for cell in read_sweep(folder).cells:
+        path = folder / cell.folder
+        run = Run(path) if (path / RECORD).is_file() else None
+        yield cell, ListedRun(_name(path), run, cell.varied, cell.failure)
+
+
+def _run_folders(path: Path) -> Collection[Path]:
+    inside = [] if (path / RECORD).exists() else [p.parent for p in path.glob(f"*/{RECORD}")]
+    return sorted(inside, key=lambda each: natural_order(each.name)) or [path]
+
+
+def _name(path: Path) -> str:
+    """An absolute path, from which the table drops the folder that all its rows share."""
+    return str(path.resolve() if path.name in ("", "..") else path.absolute())
