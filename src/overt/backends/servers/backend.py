@@ -37,6 +37,7 @@ from overt.settings.loading import LoadSettings
 
 logger = logging.getLogger(__name__)
 
+_NO_ROOM = re.compile(r"(?i)context[ _](length|window|limit|size)|is too long|input token count")
 _LIKE_A_SPECIAL_TOKEN = re.compile(r"<.+?>|\[.+?\]")
 _SOURCES = {"model": "model", "provider": "provider", "fingerprint": "system_fingerprint"}
 
@@ -221,7 +222,9 @@ class ServerBackend:
                 reply = self._dialect.reply(call, answer, self._connection.ask)
                 done = finished(sample_id, reply, call, self._served_by(answer))
         except RequestFailed as failure:
-            if not self._dialect.prompt_is_too_long(failure.detail):
+            # A first prompt may fit with a smaller budget, which a run's later turns cannot change.
+            outgrown = request.turn > 1 and _NO_ROOM.search(failure.detail)
+            if not (outgrown or self._dialect.prompt_is_too_long(failure.detail)):
                 raise
             logger.warning("problem %s does not fit: %s", request.problem_id, failure.detail)
             return Completion(*sample_id, "", "context", rendered.tokens, 0)
