@@ -109,7 +109,7 @@ def main() -> None:
         _, verdicts = bench.ours("livecodebench-public", "--timeout", str(SLOW_SECONDS))
         quick = [row for row, v in zip(rows, verdicts, strict=True) if v["status"] != "timeout"]
         print(f"{len(quick)} of {len(rows)} samples are quick; {args.workers} workers\n")
-        print("| Private cases | Overt, confined | The authors' grader | Ratio | Verdicts that differ |")
+        print("| Private cases | Overt, confined | The authors' grader | Ratio | Verdicts differ |")
         print("|--:|--:|--:|--:|---|")
         for name, private in (("livecodebench-public", 0), ("livecodebench", args.private)):
             bench.write(quick, codes, private)

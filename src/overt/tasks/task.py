@@ -17,7 +17,7 @@ from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
 from overt.tasks.extraction.blocks import pick_block
 from overt.tasks.extraction.python import python_answer
-from overt.tasks.feedback.shown_tests import examples_program
+from overt.tasks.feedback.shown_tests import shown_part
 from overt.tasks.ids import ProblemIndex
 
 _FOR_EVERY_TASK = (
@@ -240,8 +240,7 @@ class Task(ABC):
 
     def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program | None:
         """Python `code` with only the tests that `prompt` shows. Its output becomes feedback."""
-        tests = self.program(problem, code).tests
-        return examples_program(code, prompt, self.entry_point(problem), tests)
+        return shown_part(self.program(problem, code), code, prompt, self.entry_point(problem))
 
     def _groups(self, problem: Problem) -> Mapping[str, str]:
         """The groups that get a score of their own, such as `{"library": "Pandas"}`."""

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 
 from overt.analysis.formatting import counted
 from overt.analysis.tally import gets_another_try
@@ -160,12 +161,12 @@ class Episodes:
         elif plan.run.feedback == "full":
             told = [each.full_feedback() for each in tries]
         else:
-            programs = [each.shown_program() for each in tries]
-            distinct = list(dict.fromkeys(filter(None, programs)))
+            pairs = [(each.shown_program(), each.reference_program()) for each in tries]
+            distinct = list(dict.fromkeys(filter(None, chain.from_iterable(pairs))))
             outcomes: dict[Program | None, Outcome] = dict(
                 zip(distinct, run_all(self.scorer, plan, distinct), strict=True)
             )
-            told = [each.feedback(outcomes.get(p)) for each, p in zip(tries, programs, strict=True)]
+            told = [t.feedback(*map(outcomes.get, p)) for t, p in zip(tries, pairs, strict=True)]
         return (replace(each, feedback=text) for each, text in zip(failed, told, strict=True))
 
 

@@ -109,8 +109,7 @@ class Judging:
         future = self._scorer.submit(program, plan.scoring)
         self._waiting[future] = []
         future.add_done_callback(self._finished.put)
-        moved = "" if program.code.startswith(code) else program.code
-        return future, _Submitted(code, _sha256(program), moved)
+        return future, _Submitted(code, _sha256(program), moved_code(program, code))
 
     def _store_next(self) -> None:
         future = self._finished.get()
@@ -166,6 +165,11 @@ def judged_as(plan: TaskPlan, completion: Completion) -> tuple[str, str]:
     problem = plan.problems[completion.problem_id]
     code = code_of(plan.task, problem, completion.text, completion.form)
     return code, _sha256(plan.task.program(problem, code))
+
+
+def moved_code(program: Program, code: str) -> str:
+    """What a verdict stores as `program_code`."""
+    return "" if program.code.startswith(code) else program.code
 
 
 def stored_completions(writer: RunWriter) -> Iterator[Completion]:

@@ -8,7 +8,7 @@ from itertools import tee
 
 from overt.errors import InputError, some_of
 from overt.records import EarlierTry, Outcome, Program
-from overt.runs.pipeline.judging import QUEUED_PER_WORKER, Scorer, judged_as
+from overt.runs.pipeline.judging import QUEUED_PER_WORKER, Scorer, judged_as, moved_code
 from overt.runs.pipeline.plan import TaskPlan
 from overt.runs.store.writer import RunWriter
 
@@ -43,7 +43,8 @@ def _judged(scorer: Scorer, plan: TaskPlan, tries: Iterable[EarlierTry]) -> Iter
     outcomes = run_all(scorer, plan, programs)
     for each, code, sha256 in second:
         outcome = vars(next(outcomes)) if sha256 else {}
-        yield replace(each, **outcome, code=code, program_sha256=sha256)
+        moved = moved_code(plan.task.program(plan.problems[each.problem_id], code), code)
+        yield replace(each, **outcome, code=code, program_sha256=sha256, program_code=moved)
 
 
 def check_feedback_holds(

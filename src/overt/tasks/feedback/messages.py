@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from overt.errors import InputError
 from overt.reasoning import split_reasoning
 from overt.records import EarlierTry, Message, Outcome, Problem, Program, Prompt, Status
 from overt.tasks.feedback.redaction import compiler_errors, python_error
@@ -53,9 +54,19 @@ class FailedTry:
         closes = task.program(self.problem, code).tests.lstrip().startswith("}")
         return Program(code, "}" if closes else "", task.language)
 
-    def feedback(self, shown: Outcome | None) -> str:
-        """The default feedback. `shown` is the outcome of `shown_program`, if there is one."""
-        if shown and (told := self._on_shown_tests(shown)):
+    def reference_program(self) -> Program | None:
+        """The reference with the shown tests. If it fails them, the prompt's examples are wrong."""
+        try:
+            code = self.task.reference(self.problem) if self.task.language == "python" else ""
+        except InputError:
+            return None
+        program = self.task._shown_program(self.problem, code, self._prompt) if code else None
+        return program if program and program.tests != NO_TESTS else None
+
+    def feedback(self, shown: Outcome | None, reference: Outcome | None) -> str:
+        """The default feedback. It takes the outcomes of the two programs, where they exist."""
+        misleads = reference and reference.status != "passed" and self.earlier.status != "syntax"
+        if shown and not misleads and (told := self._on_shown_tests(shown)):
             return self._framed(*told)
         earlier, detail = self.earlier, ""
         if earlier.status == "syntax" and self.compiled_file:

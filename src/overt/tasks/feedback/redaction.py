@@ -22,7 +22,7 @@ _TYPES = {
     if isinstance(value, type)
 }
 _RAISED = re.compile(r"(?m)^(\w+)(?:: (.*))?$")
-_FRAME = re.compile(r"(?m)^(?:line \d+, in \S+: | +File .*, line \d+.*\n +)(.+)$")
+_FRAME = re.compile(r"(?m)^(?:line \d+, in \S+: | +File .*, line \d+.*\n ++(?!File ))(.+)$")
 _SCRIPT_FAILED = "the program ended with status"
 _STOCK_MESSAGES = r"""
     (?:list|string|tuple|range object)(?: assignment)? index out of range

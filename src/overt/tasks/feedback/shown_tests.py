@@ -19,9 +19,17 @@ _LABEL = re.compile(
 )
 
 
+def shown_part(whole: Program, code: str, prompt: str, entry_point: str | None) -> Program:
+    """`whole` if `prompt` shows all of its tests, and else `code` with those that it does show."""
+    is_plain = type(whole) is Program and whole.oracle is None and whole.code == code
+    if is_plain and whole.tests.strip() in prompt and whole.setup.strip() in prompt:
+        return whole
+    return examples_program(code, prompt, entry_point, whole.tests)
+
+
 def examples_program(code: str, prompt: str, entry_point: str | None, tests: str) -> Program:
     """`code` with the asserts and example calls in `prompt`. Of `tests`, nothing else is taken."""
-    lines = [line.strip()[:_LONGEST_LINE] for line in prompt.splitlines()]
+    lines = [line.strip().removesuffix('"""')[:_LONGEST_LINE] for line in prompt.splitlines()]
     own_lines = {line.strip() for line in tests.splitlines()}
     found = []
     for line, following in pairwise([*lines, ""]):
@@ -58,9 +66,7 @@ def _example(line: str, following: str) -> list[str]:
 
 def _expression(text: str) -> ast.expr | None:
     nodes = [statement.node for statement in parse(text) or ()]
-    # Three quotes end the docstring, and are no value.
-    is_one = len(nodes) == 1 and not text.startswith(('"""', "'''"))
-    return nodes[0].value if is_one and isinstance(nodes[0], ast.Expr) else None
+    return nodes[0].value if len(nodes) == 1 and isinstance(nodes[0], ast.Expr) else None
 
 
 def _is_literal(node: ast.expr) -> bool:

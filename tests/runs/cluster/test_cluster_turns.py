@@ -1,0 +1,24 @@
+"""`--turns` on real Dask processes."""
+
+import pytest
+
+import overt
+from tests.support.dask_cluster import Desk
+from tests.support.scripted import write_model, write_task
+
+
+@pytest.mark.slow
+def test_turns_equal_those_of_one_process(tmp_path_factory, tmp_path, scripted, overt_cli):
+    task = write_task(tmp_path / "add.jsonl", 2)
+    command = ["run", "--model", write_model(tmp_path / "model"), "--tasks", task, "--turns", 3]
+    command += ["--chat", "--chat_template", "{{ messages }}", "--n_samples", 3, "--temperature", 1]
+    with Desk(tmp_path_factory.mktemp("desk")) as desk:
+        desk.start_scheduler()
+        desk.start_workers(1)
+        result = overt_cli(*command, "--output", tmp_path / "many", "--scheduler", desk.address)
+    assert (result.code, scripted.made) == (0, []), result.err
+    overt_cli(*command, "--output", tmp_path / "one")
+    many, one = overt.Run(tmp_path / "many"), overt.Run(tmp_path / "one")
+    assert (many.summary, set(many.completions())) == (one.summary, set(one.completions()))
+    prompts = [sorted(each.next_prompt for each in run._earlier_tries()) for run in (many, one)]
+    assert (prompts[0], len(prompts[0])) == (prompts[1], 6)
