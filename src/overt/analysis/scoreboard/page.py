@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from overt.analysis.report.pages import _render as render_page
+from overt.analysis.report.pages import render_page
 from overt.analysis.scoreboard.board import Board
 from overt.analysis.scoreboard.formats import SIGNS, figures, legend
 from overt.analysis.scoreboard.listed import ListedRun

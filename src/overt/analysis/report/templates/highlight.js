@@ -25,22 +25,44 @@ const STRING = /"""[^]*?(?:"""|$)|'''[^]*?(?:'''|$)|"(?:\\.|[^"\\\n])*"|'(?:\\.|
 const LONGEST_HIGHLIGHTED = 20000;
 
 // Colours code as it is opened: doing so for every sample beforehand would take minutes.
-function highlighted(code, language) {
-  if (code.length > LONGEST_HIGHLIGHTED) return element("pre", "", code);
+// Yields each piece of the code with its class.
+function* tokens(code, language) {
   const comment = COMMENTS.find(([names]) => names.test(language))[1];
   const words = (language === "python" ? PYTHON_WORDS : OTHER_WORDS).split(/\s+/).join("|");
-  const tokens = new RegExp(
+  const pattern = new RegExp(
     `(?<comment>${comment.source})|(?<string>${STRING.source})` +
       `|(?<number>\\b\\d[\\w.]*)|(?<keyword>\\b(?:${words})\\b)`,
     "g",
   );
-  const pre = element("pre", "");
   let end = 0;
-  for (const match of code.matchAll(tokens)) {
-    const kind = Object.keys(match.groups).find((name) => match.groups[name]);
-    pre.append(code.slice(end, match.index), element("span", kind, match[0]));
+  for (const match of code.length > LONGEST_HIGHLIGHTED ? [] : code.matchAll(pattern)) {
+    yield [code.slice(end, match.index), ""];
+    yield [match[0], Object.keys(match.groups).find((name) => match.groups[name])];
     end = match.index + match[0].length;
   }
-  pre.append(code.slice(end));
+  yield [code.slice(end), ""];
+}
+
+const coloured = ([text, kind]) => (kind ? element("span", kind, text) : text);
+
+function highlighted(code, language) {
+  return element("pre", "", ...Array.from(tokens(code, language), coloured));
+}
+
+// Code with line numbers that start at `first`. The lines in `blamed` are marked.
+function numbered(code, language, first, blamed) {
+  const pre = element("pre", "numbered");
+  let row = null;
+  for (const [text, kind] of tokens(code.replace(/\r\n?/g, "\n"), language)) {
+    for (const piece of text.match(/[^\n]*\n|[^\n]+/g) ?? []) {
+      if (!row) {
+        const number = first++;
+        row = pre.appendChild(element("span", blamed.includes(number) ? "row blamed" : "row"));
+        row.dataset.number = number;
+      }
+      row.append(coloured([piece, kind]));
+      if (piece.endsWith("\n")) row = null;
+    }
+  }
   return pre;
 }

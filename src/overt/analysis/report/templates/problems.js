@@ -1,144 +1,190 @@
-// The lists of problems: filters, and a problem's samples once it is opened.
-const SAMPLES_AT_ONCE = 10;
-const FINISHES = {
-  stop: "ended at a stop string",
-  eos: "ended at an end token",
-  length: "ran out of tokens",
-  context: "did not fit the context",
-};
-
-// A pack is chunks of deflated JSON lines, each the prompt or some fields of one sample.
-async function unpack(pack) {
-  let prompt = null;
-  const samples = [];
-  for (const chunk of pack.split(" ").filter(Boolean)) {
-    const bytes = Uint8Array.from(atob(chunk), (character) => character.charCodeAt(0));
-    const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-    for (const line of (await new Response(stream).text()).split("\n")) {
-      const fields = JSON.parse(line);
-      if ("prompt" in fields) prompt = fields.prompt;
-      else samples[fields.sample] = { status: "unscored", ...samples[fields.sample], ...fields };
-    }
-  }
-  return { prompt, samples: samples.filter(Boolean) };
-}
-
-// Samples that say the same and fared the same are shown once.
-function grouped(samples) {
-  const groups = new Map();
-  for (const sample of samples) {
-    const key = JSON.stringify([sample.status, sample.finish, sample.text, sample.reasoning]);
-    if (!groups.has(key)) groups.set(key, { ...sample, copies: 0 });
-    groups.get(key).copies += 1;
-  }
-  return [...groups.values()];
-}
-
-function sampleView(sample, language) {
-  const facts = [
-    `sample ${sample.sample}` + (sample.copies > 1 ? ` and ${sample.copies - 1} identical` : ""),
-    sample.tokens != null && `${sample.tokens} tokens`,
-    FINISHES[sample.finish],
-    sample.basePassed && sample.status !== "passed" && "passed the base tests",
-    sample.answer != null && `answer ${sample.answer}`,
-  ];
-  const ran = sample.code && sample.code !== sample.text && element(
-    "details", "",
-    element("summary", "muted", "The code that ran"),
-    highlighted(sample.code, language),
-  );
-  const reasoning = sample.reasoning && element(
-    "details", "",
-    element("summary", "muted", "The reasoning"),
-    element("pre", "printed", sample.reasoning),
-  );
-  return element(
-    "div", `sample ${sample.status}`,
-    element("p", "", element("b", "", sample.status), " ",
-      element("span", "muted", facts.filter(Boolean).join(" · "))),
-    reasoning,
-    sample.text ? highlighted(sample.text, language) : element("p", "muted", "The text is empty."),
-    ran,
-    sample.output && element("h4", "", "Error and output"),
-    sample.output && element("pre", "printed", sample.output),
-  );
-}
-
-function promptView(prompt, language) {
-  const view = highlighted(prompt.replace(/\n+$/, ""), language);
-  // A newline at the end can decide a score, so it is made visible.
-  view.append(element("span", "mark", "↵".repeat(prompt.match(/\n*$/)[0].length)));
-  return element("div", "prompt", element("h4", "", "Prompt"), view);
-}
-
-async function sideView(pack, language, tag) {
-  const { prompt, samples } = await unpack(pack.textContent);
-  const matching = samples.filter(
-    (sample) => sample.status === tag || (tag === "truncated" && sample.finish === "length"),
-  );
-  const waiting = grouped(matching.length ? matching : samples);
-  const more = element("button", "");
-  const none = !samples.length && element("p", "muted", "No sample has been generated yet.");
-  const side = element(
-    "div", "side",
-    pack.dataset.heading && element("h3", "", pack.dataset.heading),
-    prompt !== null && promptView(prompt, language),
-    element("div", "", none, more),
-  );
-  more.onclick = () => {
-    more.before(...waiting.splice(0, SAMPLES_AT_ONCE).map((one) => sampleView(one, language)));
-    more.textContent = `Show more (${waiting.length} left)`;
-    more.hidden = !waiting.length;
-  };
-  more.onclick();
-  return side;
-}
-
+// The list of problems: its filters, its search, and the address that records both.
 function connect(section) {
-  const filters = section.querySelector(".filters");
-  const search = filters.querySelector("input");
-  const buttons = filters.querySelectorAll("button");
-  const language = section.dataset.language.split("-")[0];
-  const problems = [...section.querySelectorAll(".problem")];
-  let tag = "";
+  const search = section.querySelector("input[type=search]");
+  const widen = section.querySelector("input[type=checkbox]");
+  const found = section.querySelector(".found");
+  const lists = [...section.querySelectorAll(".list")];
+  const problems = lists.flatMap((list) => [...list.querySelectorAll(".problem")].map((node) => ({
+    node,
+    key: node.dataset.key,
+    task: list.dataset.task,
+    language: list.dataset.language.split("-")[0],
+    tags: node.dataset.tags.split(" "),
+    label: `${node.querySelector(".id").textContent}\n${node.dataset.groups ?? ""}`.toLowerCase(),
+    hint: node.querySelector(".hint").textContent,
+    outputs: [],
+  })));
+  const byKey = new Map(problems.map((problem) => [problem.key, problem]));
+  const chosen = { task: "", show: "" };
+  let opened = new Set();
+  let outputsRead, textsRead, latestFilter;
 
-  async function fill(problem) {
-    const packs = [...problem.querySelectorAll("script")];
-    const sides = await Promise.all(packs.map((pack) => sideView(pack, language, tag)));
-    problem.querySelector(".sides")?.remove();
-    problem.append(element("div", "sides", ...sides));
-  }
+  const wanted = () =>
+    ({ ...chosen, q: search.value.trim().toLowerCase(), everything: widen.checked });
+  const sidesOf = (problem) => Promise.all([...problem.node.querySelectorAll("script")].map(readSide));
 
-  function filter() {
-    const wanted = search.value.trim().toLowerCase();
-    for (const button of buttons) button.setAttribute("aria-pressed", button.dataset.tag === tag);
-    for (const problem of problems) {
-      const tagged = !tag || problem.dataset.tags.split(" ").includes(tag);
-      const named = [".id", ".hint"].some((part) =>
-        problem.querySelector(part).textContent.toLowerCase().includes(wanted));
-      problem.hidden = !(tagged && named);
-      if (problem.open && !problem.hidden) fill(problem);
+  async function readOutputs() {
+    for (const list of lists) {
+      for (const pack of list.querySelectorAll(":scope > script")) {
+        for (const { id, output } of await unpack(pack)) {
+          byKey.get(`${list.dataset.task}:${id}`)?.outputs.push(output);
+        }
+      }
     }
-    section.querySelector(".none").hidden = problems.some((problem) => !problem.hidden);
+    for (const problem of problems) problem.output = problem.outputs.join("\n").toLowerCase();
   }
 
-  for (const problem of problems) problem.ontoggle = () => problem.open && fill(problem);
-  for (const button of buttons) {
+  async function readTexts() {
+    const waiting = [...problems];
+    const work = async () => {
+      for (let problem; (problem = waiting.pop()); ) {
+        problem.texts = (await sidesOf(problem)).flatMap(({ prompt = "", samples }) =>
+          [prompt.toLowerCase(), ...samples.map((sample) => searchable(sample, true))]);
+      }
+    };
+    await Promise.all(Array.from({ length: 16 }, work));
+  }
+
+  // Shows a problem's samples. They are left as they are unless their order has changed.
+  async function fill(problem) {
+    const sides = await (problem.sides ??= sidesOf(problem));
+    if (sides.length > 1) markFlips(sides);
+    const samples = sides.map((side) => ordered(side, problem.tags, wanted()));
+    const order = JSON.stringify(samples.map((list) => list.map((one) => one.sample)));
+    if (order === problem.order) return;
+    problem.order = order;
+    const views = sides.map((side, i) => sideView(problem.key, side, samples[i], problem.language));
+    const groups = problem.node.dataset.groups;
+    problem.node.querySelector(".sides")?.remove();
+    problem.node.append(element("div", "sides", groups && element("p", "muted", groups), ...views));
+  }
+
+  function matches(problem, { q, everything }) {
+    if (!q || problem.label.includes(q) || problem.output.includes(q)) return true;
+    return everything && problem.texts.some((text) => text.includes(q));
+  }
+
+  // The usual hint, unless the search matched another line of the output.
+  function hintFor(problem, q) {
+    if (!q || problem.hint.toLowerCase().includes(q) || !problem.output.includes(q)) return problem.hint;
+    const lines = problem.outputs.flatMap((output) => output.split("\n"));
+    return lines.find((line) => line.toLowerCase().includes(q));
+  }
+
+  async function filter() {
+    const now = (latestFilter = wanted());
+    section.ariaBusy = true;
+    if (now.q) {
+      found.textContent = "Searching…";
+      await (outputsRead ??= readOutputs());
+      if (now.everything) await (textsRead ??= readTexts());
+      if (now !== latestFilter) return;
+    }
+    const ofTask = problems.filter((problem) => !now.task || problem.task === now.task);
+    const matching = ofTask.filter((problem) => matches(problem, now));
+    const tagged = (list, tag) => list.filter((problem) => !tag || problem.tags.includes(tag));
+    const kept = new Set(tagged(matching, now.show));
+    for (const problem of problems) {
+      problem.node.hidden = !kept.has(problem);
+      const [hint, text] = [problem.node.querySelector(".hint"), hintFor(problem, now.q)];
+      if (hint.textContent !== text) hint.textContent = text;
+    }
+    for (const list of lists) list.hidden = !list.querySelector(".problem:not([hidden])");
+    for (const button of section.querySelectorAll(".filters button")) {
+      const isChosen = (button.ariaPressed = button.value === now[button.name]);
+      if (button.name !== "show") continue;
+      button.hidden = !isChosen && !tagged(ofTask, button.value).length;
+      button.lastChild.textContent = tagged(matching, button.value).length.toLocaleString("en");
+    }
+    const count = `${kept.size.toLocaleString("en")} of ${counted(ofTask.length, "problem")}`;
+    found.textContent = kept.size ? count : "No problem matches.";
+    await Promise.all([...kept].filter((problem) => problem.node.open).map(fill));
+    markMatches();
+    if (now === latestFilter) section.ariaBusy = false;
+  }
+
+  // Paints what the search matched in the open problems, and changes no node to do so.
+  function markMatches() {
+    const { q } = wanted();
+    const ranges = [];
+    for (const pre of q ? section.querySelectorAll(".problem[open]:not([hidden]) pre") : []) {
+      const walker = document.createTreeWalker(pre, NodeFilter.SHOW_TEXT);
+      while (walker.nextNode()) {
+        const node = walker.currentNode;
+        const text = node.data.toLowerCase();
+        for (let at = -1; (at = text.indexOf(q, at + 1)) >= 0 && ranges.length < 2000; ) {
+          const ends = { startOffset: at, endOffset: at + q.length };
+          ranges.push(new StaticRange({ startContainer: node, endContainer: node, ...ends }));
+        }
+      }
+    }
+    CSS.highlights?.set("match", new Highlight(...ranges));
+  }
+
+  // The address holds the filters and the open problems. See `page_link` in rows.py.
+  function save() {
+    const fields = { ...chosen, q: search.value, in: widen.checked ? "all" : "" };
+    const address = [...Object.entries(fields), ...[...opened].map((key) => ["open", key])]
+      .filter(([, value]) => value)
+      .map((field) => new URLSearchParams([field]).toString().replace(/%2F|%3A/g, decodeURIComponent))
+      .join("&");
+    const section = location.hash.includes("=") ? "#problems" : location.hash;
+    history.replaceState({ folds: [...folds] }, "", address ? `#${address}` : section || null);
+    history.scrollRestoration = address ? "manual" : "auto";
+  }
+
+  // Shows what the address says. One that names no problem leaves the open ones open.
+  async function follow() {
+    const fields = new URLSearchParams(location.hash.slice(1));
+    const asked = fields.getAll("open").filter((key) => byKey.has(key));
+    chosen.task = lists.some((list) => list.dataset.task === fields.get("task")) ? fields.get("task") : "";
+    chosen.show = fields.get("show") ?? "";
+    search.value = fields.get("q") ?? "";
+    widen.checked = fields.has("in");
+    if (asked.length) opened = new Set(asked);
+    for (const problem of problems) problem.node.open = opened.has(problem.key);
+    const isOurs = location.hash.includes("=");
+    await filter();
+    const last = asked.map((key) => byKey.get(key).node).findLast((node) => !node.hidden);
+    if (isOurs) (last ?? section).scrollIntoView();
+  }
+
+  function change() {
+    save();
+    filter();
+  }
+
+  // Long code is scrolled to the last line that the error names.
+  function showBlamed(node) {
+    for (const pre of node.querySelectorAll(".numbered")) {
+      const row = [...pre.querySelectorAll(".blamed")].at(-1);
+      if (row && !pre.scrollTop) pre.scrollTop = row.offsetTop - pre.clientHeight / 2;
+    }
+  }
+
+  section.addEventListener("toggle", async ({ target }) => {
+    const { key, fold } = target.dataset;
+    if (fold) folds.set(fold, target.open);
+    else opened[target.open ? "add" : "delete"](key);
+    save();
+    if (!target.open) return;
+    await (key && fill(byKey.get(key)));
+    requestAnimationFrame(() => (showBlamed(target), markMatches()));
+  }, true);
+  for (const button of section.querySelectorAll(".filters button")) {
     button.onclick = () => {
-      tag = button.dataset.tag;
-      filter();
+      chosen[button.name] = button.value;
+      change();
     };
   }
-  document.querySelectorAll(`.map[data-list="${section.id}"] i`).forEach((square, index) => {
-    square.onclick = () => {
-      tag = search.value = "";
-      filter();
-      problems[index].open = true;
-      problems[index].scrollIntoView();
-    };
+  search.oninput = widen.onchange = change;
+  // A link to a section of the page changes no filter.
+  window.onhashchange = () => (document.getElementById(location.hash.slice(1)) ? save() : follow());
+  document.addEventListener("click", ({ target }) => {
+    const link = target.closest('a[href*="="]');
+    if (link?.hash === location.hash) follow();
   });
-  search.oninput = filter;
-  filter();
+  follow();
 }
 
-document.querySelectorAll(".problems").forEach(connect);
+document.querySelectorAll("section#problems").forEach(connect);

@@ -1,0 +1,234 @@
+"""The pages as a reader uses them, opened as files in Chromium and in Firefox."""
+
+import shutil
+import subprocess
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pytest
+
+import overt
+from overt.analysis.comparison import Attribution, Cause
+from overt.records import Completion, EarlierTry, RenderedPrompt, Verdict
+from overt.run_record import ModelRecord
+from overt.runs.store.journal import Journal
+from overt.runs.store.report import write_comparison, write_report
+from tests.support.browsers import browser, visit  # noqa: F401
+from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.slow
+
+MARKUP = "</script></pre><!--<script>document.title='ran'</script><img src=x> \"'&amp; {{ 7*7 }}%+#"
+IDS = ".problem .id"
+OPEN = ".problem[open] .id"
+FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
+IN_VIEW = "(top => 0 <= top && top < innerHeight)(document.querySelector(arguments[0]).getBoundingClientRect().top)"  # noqa: E501
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Two tasks. `toy/0` has reasoning and test counts, and `later` is below 60 problems."""
+    ids = [f"toy/{number}" for number in range(60)]
+    completions, verdicts = samples_of(["ppft", "ffff", "llee"] + ["pppp"] * 57)
+    completions[2] = replace(completions[2], reasoning="let me think", reasoning_tokens=3)
+    output = "Error: printed\nassert f() == 1\nAssertionError\nthe last call returned a needle"
+    verdicts[2] = replace(verdicts[2], output=output, tests_passed=3, tests_total=7)
+    record = record_of(ids, 4, temperature=0.8, prefix="x" * 300)
+    later = record_of(["toy/0", "toy/1"], 1, task={"name": "later"})
+    record = record.model_copy(update={"tasks": record.tasks | later.tasks})
+    more, judged = samples_of("pe", "later")
+    path = tmp_path_factory.mktemp("report") / "run"
+    prompts = [RenderedPrompt("toy", id, "def f():\n") for id in ids]
+    return write_report(write_run(path, record, completions + more, verdicts + judged, prompts))
+
+
+def test_filters_and_search_keep_what_is_open_and_so_does_a_reload(report, visit):
+    page = visit(report)
+    assert page.texts(".histogram .truncated") == ["249 to 256 tokens: 2 samples"]
+    page.click(IDS, "toy/0")
+    page.shows(".sample .status", ["failed", "timeout", "passed"])
+    assert page.texts(".sample > summary .muted") == [
+        "sample 2 · 3 of 7 tests passed",
+        "sample 3",
+        "sample 0 and 1 identical",
+    ]
+    assert page.texts(".cause") == ["AssertionError"]
+    assert page.texts(".reasoning pre") == []
+    page.click(".reasoning summary", "Reasoning · 3 tokens")
+    page.shows(".reasoning pre", ["let me think"])
+
+    page.search("let me")
+    assert page.texts(".found") == ["No problem matches."]
+    page.click("label")
+    page.shows(IDS, ["toy/0"])
+    page.click("label")
+    page.search("NEEDLE")
+    for step in (page.settle, lambda: page.click("nav a", "Settings"), page.reload):
+        step()
+        page.shows(".problem > summary .hint", ["the last call returned a needle"])
+        page.shows(".reasoning pre", ["let me think"])
+        page.expect("location.hash", "#q=NEEDLE&open=toy:toy/0")
+    page.expect("CSS.highlights.get('match').size", 1)
+
+    page.search("")
+    page.click("button", "timeout")
+    page.shows(".sample .status", ["timeout", "failed", "passed"])
+    page.click("button", "out of tokens")
+    page.shows(IDS, ["toy/2"])
+
+
+def test_each_task_and_problem_has_a_link(report, visit):
+    page = visit(report)
+    page.click(".tasks a", "2 problems")
+    page.shows(".found", ["2 of 2 problems"])
+    page.expect(IN_VIEW, True, "[data-task=later]")
+    page.click("#task-1 .map .unsolved")
+    page.shows(OPEN, ["toy/1"])
+    page.driver.back()
+    page.shows(".found", ["2 of 2 problems"])
+    page.click("[data-key='later:toy/1'] summary a")
+    page.expect("location.hash", "#open=later:toy/1")
+
+    page = visit(report, "#open=later:toy/1", width=360)
+    page.shows(".sample .status", ["error"])
+    page.expect(IN_VIEW, True, ".sample")
+    assert page.value(FITS)
+    heights = "[...document.querySelectorAll('.id, .tasks th a')].map(n => n.offsetHeight)"
+    assert max(page.value(heights)) < 30, "a name takes more than one line"
+
+
+def test_every_problem_is_printed_and_no_page_is_blank(report, visit):
+    if not shutil.which("pdftotext"):
+        pytest.skip("pdftotext is not on the PATH")
+    pdf = visit(report, "#open=toy:toy/0").pdf()
+    text = subprocess.check_output(["pdftotext", "-", "-"], input=pdf).decode()
+    assert all(sheet.strip() for sheet in text.split("\f")[:-1])
+    assert {f"toy/{number}" for number in range(60)} | {"needle"} <= set(text.split())
+
+
+class Shifted(overt.Task):
+    """The second problem puts lines before the answer, and the third also runs it as a script."""
+
+    name = "shifted"
+
+    def problems(self):
+        return [overt.Problem(id, {}) for id in ("plain", "preamble", "script")]
+
+    def prompt(self, problem):
+        return f"# {problem.id}\n"
+
+    def program(self, problem, code):
+        code = code if problem.id == "plain" else f"import os\nimport re\n\n{code}"
+        if problem.id == "script":
+            return overt.Program(f"{code}\nf()", "run_script('')", script=True)
+        return overt.Program(code, "assert f()", entry_point="f", setup="one = 1\ntwo = 2")
+
+
+@pytest.fixture(scope="module")
+def scored(tmp_path_factory):
+    code = "def f():\r\n    x = [0]\r\n    x.pop()\r\n    x.pop()  # here\r\n"
+    rows = [{"task_id": problem.id, "solution": code} for problem in Shifted().problems()]
+    return [
+        overt.score(
+            rows, tasks=Shifted(), isolation=way, timeout=60, output=tmp_path_factory.mktemp(way)
+        )
+        for way in ("shared", "separate")
+    ]
+
+
+def test_line_numbers_match_the_traceback_in_both_isolations(scored, tmp_path, visit):
+    path = write_comparison(overt.compare(*scored), tmp_path / "both.html")
+    page = visit(path, "#open=shifted:plain&open=shifted:preamble&open=shifted:script")
+    page.shows(".cause", ["IndexError: pop from empty list"] * 6)
+    here = "    x.pop()  # here"
+    assert [row.rstrip() for row in page.texts(".blamed")] == [here] * 4 + [here, "f()"] * 2
+    numbers = page.value("[...document.querySelectorAll('.blamed')].map(r => r.dataset.number)")
+    assert numbers == ["4", "4", "7", "7", "7", "9", "7", "9"]
+    assert all("line 7, in f" in output for output in page.texts(".printed")[2:])
+    page.click(".prompt summary", "The task's prompt")
+    page.shows(".prompt pre", ["# plain"])
+
+
+def test_a_released_folder(tmp_path, visit):
+    run = overt.Run(Path(__file__).parents[2] / "released" / "run-1")
+    page = visit(
+        write_report(run, tmp_path / "old.html"), "#q=returned+False&open=starter:starter/1"
+    )
+    assert page.texts(IDS) == ["starter/1", "starter/2"]
+    page.shows(".sample .status", ["failed", "passed"])
+    assert page.texts(".prompt pre")[0].startswith("def is_even")
+
+
+def test_turns_and_an_older_folders_line_of_imports(tmp_path, visit):
+    (last,), verdicts = samples_of("p")
+    fields = asdict(last) | {"status": "error", "code": "a = 1\nb = c", "feedback": "try again"}
+    first = EarlierTry(**fields, output="line 3, in <module>: b = c\nNameError: no c")
+    run = write_run(tmp_path / "run", record_of(["toy/0"], 1), [replace(last, turn=2)], verdicts)
+    Journal(run.path / "turns.jsonl", EarlierTry).append(first)
+    page = visit(write_report(run), "#q=nameerror&open=toy:toy/0")
+    page.shows(".sample summary .muted", ["sample 0 · turn 2", "turn 1"])
+    page.click(".turn summary", "NameError: no c")
+    page.shows(".feedback", ["try again"])
+    assert page.texts(".blamed[data-number='3']") == ["b = c"]
+
+
+def test_a_comparison_starts_with_the_sample_that_flipped(tmp_path, visit):
+    a = stored_run(tmp_path / "a", ["p" * 30, "f" * 27 + "pfp", "f" * 30])
+    b = stored_run(tmp_path / "b", ["p" * 30, "f" * 27 + "pfe", "f" * 29 + "p"], timeout=5)
+    comparison = overt.compare(a, b)
+    (task,) = comparison.tasks
+    causes = [Cause("timeout", "3 -> 5", task.scores), Cause("model", "", {}, note="it is gone")]
+    tasks = [replace(task, attribution=Attribution(causes, {"pass@1": 0}))]
+    path = write_comparison(replace(comparison, tasks=tasks), tmp_path / "c.html")
+    page = visit(path, width=360)
+    assert any("it is gone" in row and "not tried" in row for row in page.texts("tr"))
+    assert page.texts(IDS) == ["toy/2", "toy/1", "toy/0"]
+    page.click(IDS, "toy/2")
+    page.click(IDS, "toy/1")
+    page.shows(".sample[open] .status", ["failed", "passed", "passed", "error"])
+    assert page.texts(".sample[open] > summary .muted") == ["sample 29"] * 4
+    assert page.texts(".sample .change") == ["flipped"] * 4
+    assert page.value(FITS)
+    page.click(".facts a", "1 gained")
+    page.shows(IDS, ["toy/2"])
+
+
+def test_whatever_a_run_holds_stays_text(tmp_path, visit):
+    text = MARKUP + " é 漢 \u2028 \ud800"
+    task = {"name": MARKUP, "language": MARKUP, "groups": {MARKUP: {MARKUP: [MARKUP]}}}
+    record = record_of(
+        [MARKUP],
+        1,
+        prefix=MARKUP,
+        task=task | {"broken_references": {MARKUP: MARKUP}},
+        run={"model": ModelRecord(name=MARKUP), "libraries": {MARKUP: MARKUP}},
+    )
+    run = write_run(
+        tmp_path / "run",
+        record,
+        [Completion(MARKUP, MARKUP, 0, text)],
+        [Verdict(MARKUP, MARKUP, 0, "error", MARKUP, answer=MARKUP, code=MARKUP)],
+        [RenderedPrompt(MARKUP, MARKUP, MARKUP)],
+    )
+    for path in (write_report(run), write_comparison(overt.compare(run, run), tmp_path / "c.html")):
+        page = visit(path)
+        page.click(".problem summary a")
+        page.click(".written summary")
+        page.shows(".written pre", [text.replace("\ud800", "\ufffd")])
+        assert set(page.texts(".id, .prompt pre, .printed, .numbered")) == {MARKUP}
+        assert page.value("document.querySelectorAll('img, script:not([type])').length") == 1
+        assert page.driver.title.endswith("Overt")
+
+
+def test_samples_cost_the_browser_nothing_until_they_are_opened(tmp_path, visit):
+    completions, verdicts = samples_of(["f" * 200] * 10)
+    completions = [replace(c, text=f"    return {c.sample}\n" * 30) for c in completions]
+    record = record_of([f"toy/{i}" for i in range(10)], 200)
+    page = visit(write_report(write_run(tmp_path / "run", record, completions, verdicts)))
+    assert page.value("document.querySelectorAll('.problem *').length") < 150
+    page.click(IDS, "toy/9")
+    page.click("button", "Show more (180 left)")
+    page.shows(".samples > button", ["Show more (160 left)"])
+    assert len(page.texts(".sample")) == 40
+    assert len(page.texts(".sample pre")) == 1
