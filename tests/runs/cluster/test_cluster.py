@@ -1,6 +1,7 @@
 """Runs on real Dask processes give what a single process gives, whatever is killed meanwhile."""
 
 import json
+import logging
 import shutil
 import sys
 from collections import Counter
@@ -124,6 +125,21 @@ def test_a_worker_with_another_overt_is_refused(cluster, task, tmp_path, monkeyp
     monkeypatch.setattr(worker, "version", lambda: "0.0.1")
     with pytest.raises(MachineError, match=r"but this run uses 0\.0\.1"):
         overt.score(None, task, references=True, output=tmp_path / "a", scheduler=cluster.address)
+
+
+def test_what_the_workers_say_while_loading_is_shown_once(scripted, monkeypatch, caplog):
+    def everywhere(call):
+        results = [call(), call()]
+        caplog.clear()  # Real workers log in their own processes.
+        return results
+
+    scripted.load = lambda: logging.getLogger("overt.backends").warning("100%% of %s", "kernels")
+    monkeypatch.setattr(worker, "_backend", lambda _: scripted)
+    spec = SimpleNamespace(files="files", record=dict, load=SimpleNamespace(peft_model=None))
+    backend.ClusterBackend(SimpleNamespace(everywhere=everywhere), spec).load()
+    assert [(r.levelname, r.getMessage()) for r in caplog.records] == [
+        ("WARNING", "100% of kernels")
+    ]
 
 
 def test_workers_that_would_write_other_texts_are_refused():

@@ -1,5 +1,6 @@
 """`ClusterBackend`: generates on the workers of a cluster, each of which holds the model."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -20,8 +21,12 @@ from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, show
 
+_log = logging.getLogger(__name__)
+
 _ROWS_IN_A_SHARE = 128
 """Samples sent to a worker at once: enough to fill a batch, and few to redo if it is lost."""
+_BATCH_ON_A_CARD = 512
+"""The batch size that a share for a GPU is made for, since a card idles with fewer rows."""
 _SHARES_PER_WORKER = 2
 
 
@@ -34,15 +39,19 @@ class ClusterBackend:
         adapter = open_model_files(name, token=spec.files.token).record() if name else None
         self._cluster = cluster
         self._weights = Weights(spec.files, spec.record(), spec.load, adapter)
+        self._usual_batch: int | None = None
 
     def load(self) -> None:
-        self._cluster.everywhere(partial(worker.load, self._weights))
+        told = self._cluster.everywhere(partial(worker.load, self._weights))
+        for level, notice in dict.fromkeys(notice for each in told for notice in each):
+            _log.log(level, "%s", notice)
 
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         call = partial(worker.describe, self._weights, config, decoding)
         told = self._cluster.everywhere(call)
         _check_alike(told)
         first = told[0]
+        self._usual_batch = _BATCH_ON_A_CARD if "gpu" in first.entries else None
         device = _joined(each.entries["device"].value for each in told)
         libraries = {
             name: _joined(each.libraries[name] for each in told if name in each.libraries)
@@ -62,7 +71,8 @@ class ClusterBackend:
     def generate(self, job: Job) -> Generator[Completion, None, None]:
         """Give each worker one share of the requests at a time, so a fast one takes more."""
         workers = len(self._cluster.workers())
-        waiting = deque(shares(list(job.requests), workers, job.decoding.batch_size))
+        batch_size = job.decoding.batch_size or self._usual_batch
+        waiting = deque(shares(list(job.requests), workers, batch_size))
         busy: dict[Future[Finished], str] = {}
         failure = None
         while busy or (waiting and not failure):

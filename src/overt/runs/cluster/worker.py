@@ -8,11 +8,13 @@ import os
 import pickle
 import re
 import socket
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -97,8 +99,15 @@ def perform(drivers_version: str, call: bytes) -> Any:
     return pickle.loads(call)()
 
 
-def load(weights: Weights) -> None:
-    _backend(weights).load()
+def load(weights: Weights) -> list[tuple[int, str]]:
+    """Load the weights. Returns the level and the text of each notice, for the driver to show."""
+    notices, logger = BufferingHandler(sys.maxsize), logging.getLogger("overt")
+    logger.addHandler(notices)
+    try:
+        _backend(weights).load()
+    finally:
+        logger.removeHandler(notices)
+    return [(record.levelno, record.getMessage()) for record in notices.buffer]
 
 
 def describe(weights: Weights, config: GenerationSettings, decoding: DecodeSettings) -> Description:
