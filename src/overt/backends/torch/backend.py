@@ -19,7 +19,13 @@ from overt.backends.protocol import Description, Job, Rendered
 from overt.backends.torch.arrays import TorchArrays
 from overt.backends.torch.continuous.cpu_weights import pack_layers
 from overt.backends.torch.continuous.runner import SlotRunner
-from overt.backends.torch.cuda.path import CudaPath, ModelTraits, gpu_facts, is_meant_for
+from overt.backends.torch.cuda.path import (
+    CudaPath,
+    ModelTraits,
+    first_device,
+    gpu_facts,
+    is_meant_for,
+)
 from overt.backends.torch.loading.loader import Loader
 from overt.backends.torch.memory import limits_for
 from overt.backends.torch.padded.batches import GeneralPath
@@ -52,7 +58,8 @@ class TorchBackend:
         self._lock = threading.RLock()
         self._model: Any = None
         self._padded: PaddedModel | None = None
-        self._device = str(self._loader.entries["device"].value)
+        device = str(self._loader.entries["device"].value)
+        self._device = first_device(device, self._loader.arguments.get("device_map"))
         self._own_precision = precision_named(self._loader.config.dtype)
         self._cuda = self._cuda_path()
         self._jobs = 0
@@ -86,7 +93,7 @@ class TorchBackend:
                 path, _ = self._path(job.config)
                 padded = None if path == "fast" else self._probed(model)
             if padded is None:
-                # Logits processors work in place, which an inference tensor allows only in this mode.
+                # Logits processors work in place. An inference tensor allows that only here.
                 yield from torch.inference_mode()(self._continuous)(job, model)
                 return
             decoder = Decoder(job, self._tokenizer, TorchArrays())
@@ -141,8 +148,11 @@ class TorchBackend:
     def _load(self) -> Any:
         model = self._loader.load()
         self._advise_on_precision(model)
-        if len({weight.device for weight in model.parameters()}) > 1:
+        if self._cuda and len({weight.device for weight in model.parameters()}) > 1:
             self._cuda = None  # Its KV cache and its graphs are on one card.
+            _log.warning(
+                "the model is spread over several devices, so the fast GPU kernels are off"
+            )
         if self._cuda:
             self._cuda.start(model, self._lock)
             return model

@@ -2,11 +2,15 @@ import pytest
 import torch
 
 from overt.backends.torch.cuda.device import INTERPRETED
+from tests.support.interpreter import prepare_interpreter
+
+if INTERPRETED:
+    prepare_interpreter()
 
 
 @pytest.fixture(params=[pytest.param("cpu"), pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
-    """Where the kernels run. `test_interpreted.py` runs the CPU's cases in a process of their own."""
+    """Where the kernels run. `test_interpreted.py` runs the CPU's cases in another process."""
     if request.param == "cuda" and (INTERPRETED or not torch.cuda.is_available()):
         pytest.skip("needs an NVIDIA card")
     if request.param == "cpu" and not INTERPRETED:

@@ -33,6 +33,7 @@ LAYERS = {
     "phi-2": (LayerShape(32, 32, 80, 80), {}),
     "starcoder": (LayerShape(48, 1, 128, 128), {}),
     "deepseek-v3": (LayerShape(128, 128, 192, 128), {}),
+    "gemma4": (LayerShape(32, 4, 512, 512), {}),
     "gemma2": (LayerShape(16, 8, 256, 256), {"window": 4096, "cap": 50.0}),
 }
 

@@ -119,6 +119,23 @@ def test_jobs_that_compete_for_the_cache_or_run_out_of_memory_lose_nothing(
 
 
 @heavy
+def test_a_small_cache_and_a_failed_prefill_change_no_sample(backend, monkeypatch, caplog):
+    settings = {**SAMPLING, "max_new_tokens": 8, "repetition_penalty": 1.2}
+    expected, plain, steps = tokens_of(backend, PROMPTS, **settings), executor.Executor.run, []
+
+    def fail_once(self, step, *args):
+        steps.append(step.cache_size)
+        if len(steps) == 2:
+            raise torch.OutOfMemoryError
+        return plain(self, step, *args)
+
+    backend._cuda.shared._slots = 34
+    monkeypatch.setattr(executor.Executor, "run", fail_once)
+    assert tokens_of(backend, PROMPTS, **settings) == expected
+    assert max(steps) == 34 and "changes no sample" in warnings_in(caplog)[0]
+
+
+@heavy
 def test_threads_share_one_model(backend):
     expected = tokens_of(backend, PROMPTS, **SAMPLING)
     with ThreadPoolExecutor(3) as pool:
@@ -153,6 +170,7 @@ def with_a_compile_error(monkeypatch):
     def fail(*_):
         raise RuntimeError("ptxas failed")
 
+    monkeypatch.setattr(products, "_chosen", {})
     monkeypatch.setattr(products, "tiled_product", fail)
     return "ptxas failed"
 
@@ -174,6 +192,19 @@ def test_a_failure_leads_to_the_general_path_with_a_warning(backend, fault, monk
     assert cause in found["decoding_path"].note and cause in warnings_in(caplog)[-1]
 
 
+@pytest.mark.parametrize(("settings", "hints"), [({}, 1), ({"precision": "float32"}, 0)])
+def test_only_the_default_precision_gets_a_hint_and_only_once(
+    device, settings, hints, tmp_path, monkeypatch, caplog
+):
+    config = tiny_llama(tmp_path, **SMALL) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"dtype": "bfloat16"}))
+    without_triton(monkeypatch)  # The kernels would only take time.
+    backend = open_torch(tmp_path, device=str(device), **settings)
+    for _ in range(2):
+        tokens_of(backend, ["x ="], max_new_tokens=1)
+    assert sum("--precision auto would run in bfloat16" in m for m in caplog.messages) == hints
+
+
 @heavy
 def test_a_failed_capture_and_a_sum_that_follows_the_batch_are_both_reported(
     backend, monkeypatch, caplog
@@ -187,6 +218,7 @@ def test_a_failed_capture_and_a_sum_that_follows_the_batch_are_both_reported(
     backend.load()
     found = facts(backend)
     assert (found["decoding_path"].value, found["batch_invariant"].value) == ("fast", False)
+    assert "unfused" in found["kernels"].value
     failed, varies = warnings_in(caplog)
     assert "capture failed" in failed and "batching can change a text" in varies
 
@@ -202,7 +234,7 @@ def test_each_architecture_passes_the_check_at_the_first_try(kind, device, half,
     experts = any("expert" in name or "moe" in name for name, _ in model.named_parameters())
     cuda = CudaPath(str(device), name_of(half), ModelTraits(experts, borrowed=False, context=1024))
     cuda.start(model, threading.RLock())
-    assert not [m for m in warnings_in(caplog) if "CUDA runner" in m or "batching" in m]
+    assert not [m for m in warnings_in(caplog) if "CUDA" in m or "batching" in m]
     assert cuda.shared and (experts or cuda.checked.value)
     cuda.stop()
 

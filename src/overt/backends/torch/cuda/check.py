@@ -79,5 +79,5 @@ class RunnerCheck:
         last = len(self._slots) - 1
         step = ModelStep.of(np.tile(self._slots, (rows, 1)), [0] * rows, [self._prompt[-1:]] * rows)
         forks = np.stack([np.zeros(rows - 1, np.int64), np.arange(1, rows)])
-        at_the_end = {"positions": np.full(rows, last), "slots": np.full(rows, last)}
-        return self._runner.run(step._replace(forks=forks, **at_the_end))
+        at = np.full(rows, last)
+        return self._runner.run(step._replace(forks=forks, positions=at, slots=at))

@@ -19,13 +19,13 @@ from overt.backends.torch.cuda.products import choose_products
 
 _log = logging.getLogger(__name__)
 
-SIZES = (16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 448, *range(512, 2049, 128))
+SIZES = [16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 448, *range(512, 2049, 128)]
 """A step is padded to one of these numbers of tokens, so that few graphs serve all steps."""
 FEW_LOGITS = 256
 """A large step that is mostly prompts computes only this many rows of logits."""
 MOST_SLOTS = 1 << 20
 if INTERPRETED:
-    SIZES, FEW_LOGITS, MOST_SLOTS = (4, 16), 4, 1 << 12  # type: ignore[assignment]
+    SIZES, FEW_LOGITS, MOST_SLOTS = [4, 16], 4, 1 << 12
 SPARE_SLOT = 0
 """Padding writes here. No row is given this slot."""
 
@@ -79,8 +79,9 @@ class Executor:
         self._cache: dict[object, list[Tensor]] = {}
         self.slots = self._slots_that_fit()
         self._allocate(self.slots)
-        if self._graphs and speedups.owned:
-            for size in reversed(self.sizes):  # The smaller graphs reuse the largest's memory.
+        if self._graphs:
+            # The largest graph comes first in any case, so that the others reuse its memory.
+            for size in reversed(self.sizes if speedups.owned else self.sizes[-1:]):
                 for logits in dict.fromkeys((size, _logit_rows(size, 1))):
                     self._run_padding(size, logits)
 
@@ -97,7 +98,7 @@ class Executor:
         return self._logits[: len(step.logits)].clone()
 
     def _upload(self, size: int, step: ModelStep, slots: Ints, table: Tensor) -> None:
-        """Copy the step to the graphs' inputs. The copies block, so the host's arrays can be reused."""
+        """Copy the step to the graphs' inputs. The copies block, so `_host` can be reused."""
         self._host[:, :size] = [[0], [0], [SPARE_SLOT], [0]]
         for line, values in zip(
             self._host, (step.tokens, step.positions, slots, step.logits), strict=True

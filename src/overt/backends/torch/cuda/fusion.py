@@ -84,9 +84,8 @@ def _attention(
     *_: Any,
     **__: Any,
 ) -> tuple[Tensor, None]:
-    queries, keys, values = (
-        states[0].unflatten(-1, (-1, module.head_dim)) for states in all_three(hidden_states)
-    )
+    shape = hidden_states.shape[1], -1, module.head_dim
+    queries, keys, values = (states.view(shape) for states in all_three(hidden_states))
     if hasattr(module, "q_norm"):
         queries, keys = module.q_norm(queries), module.k_norm(keys)
     rowwise.rotate(queries, keys, *position_embeddings)
@@ -94,7 +93,7 @@ def _attention(
 
 
 def _projections(layers: Sequence[nn.Linear], join: bool) -> Projections:
-    """The outputs of `layers` for one input. Joined layers keep views, so no weight is held twice."""
+    """The outputs of `layers` for one input. Joined layers keep views of one tensor."""
     plain = all(type(layer) is nn.Linear and "forward" not in vars(layer) for layer in layers)
     if not (join and plain and len({layer.bias is None for layer in layers}) == 1):
         return lambda x: [layer(x) for layer in layers]

@@ -66,15 +66,21 @@ class Graphs:
         cuda, collecting = self._cuda, gc.isenabled()
         graph = cuda.CUDAGraph()
         self._stream.wait_stream(cuda.current_stream())
-        # The stream's context is also what puts the caller's stream back after a failed capture.
-        with cuda.stream(self._stream):
-            function()  # Compiles the kernels, and gives cuBLAS its workspace for this stream.
-            gc.disable()  # Collecting another model's graphs would end the capture.
-            try:
+        try:
+            # The stream's context also puts the caller's stream back after a failed capture.
+            with cuda.stream(self._stream):
+                function()  # Compiles the kernels, and gives cuBLAS its workspace for this stream.
+                gc.disable()  # Collecting another model's graphs would end the capture.
                 with cuda.graph(graph, self._pool, self._stream, "thread_local"):
                     function()
-            finally:
-                if collecting:
-                    gc.enable()
+        except BaseException:
+            # Dropping the failed graph may free cuBLAS's workspace, which the others point to.
+            # torch also refuses a pool that has lost its last graph.
+            self._replays, self._pool = {}, cuda.graph_pool_handle()
+            raise
+        finally:
+            cuda.current_stream().wait_stream(self._stream)
+            if collecting:
+                gc.enable()
         replay: Callable[[], None] = graph.replay
         return replay

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -28,6 +28,14 @@ _log = logging.getLogger(__name__)
 _CHECKED = "checked on this model and card when the weights load"
 
 
+def first_device(device: str, device_map: object) -> str:
+    """The device of the first weights. A `device_map` may name a card as `0` or as `{"": 0}`."""
+    first = next(iter(device_map.values()), None) if isinstance(device_map, Mapping) else device_map
+    if isinstance(first, int):
+        return f"cuda:{first}" if torch.cuda.is_available() else device
+    return str(first) if str(first).startswith("cuda") else device
+
+
 def is_meant_for(device: str) -> bool:
     """Whether the fast path on `device` is the CUDA runner's."""
     return device.startswith("cuda") or (INTERPRETED and device == "cpu")
@@ -38,7 +46,7 @@ def gpu_facts(device: str, running: "CudaPath | None") -> dict[str, Entry]:
     if not is_meant_for(device):
         return {}
     card = "none" if device == "cpu" else torch.cuda.get_device_name(device)
-    return {"gpu": Entry(card), "kernels": Entry(kernel_set() if running else "torch")}
+    return {"gpu": Entry(card), "kernels": Entry(running.kernels if running else "torch")}
 
 
 def machine_obstacle(device: str) -> str | None:
@@ -54,11 +62,6 @@ def machine_obstacle(device: str) -> str | None:
     except ImportError:
         return "a missing Triton"
     return None
-
-
-def kernel_set() -> str:
-    triton = import_module("triton").__version__
-    return f"{KERNELS}, Triton {triton}{', interpreted' if INTERPRETED else ''}"
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,14 @@ class CudaPath:
         self.checked = Entry(True, note=_CHECKED) if self._invariant else None
         """The fact `batch_invariant`, where it rests on the check."""
         self.shared: SharedExecutor | None = None
+        self.plain = False
+        """Whether it runs without graphs and fused layers, because it failed with them."""
+
+    @property
+    def kernels(self) -> str:
+        """The kernel set. Fused layers round less often, so they give other bits."""
+        marks = ", unfused" * self.plain + ", interpreted" * INTERPRETED
+        return f"{KERNELS}, Triton {import_module('triton').__version__}{marks}"
 
     @contextmanager
     def job(self, batch_size: int | None) -> Iterator[tuple[Runner, BatchLimits, TorchArrays]]:
@@ -127,8 +138,9 @@ class CudaPath:
                 torch.zeros(1, device=model.device).item()
             except RuntimeError as error:  # After some faults, CUDA refuses all further work.
                 raise MachineError(
-                    f"the CUDA runner failed, and left the card unusable to this process: {failure}",
-                    """take the general path with --automodel_kwargs '{"attn_implementation": "sdpa"}'""",
+                    f"the CUDA runner failed and left the card unusable to this process: {failure}",
+                    "take the general path with "
+                    """--automodel_kwargs '{"attn_implementation": "sdpa"}'""",
                 ) from error
         return failure
 
@@ -148,7 +160,7 @@ class CudaPath:
                 return "its logits are not transformers'"
             if self._invariant:
                 self.checked = _invariance(ways.variance(every_size=owned))
-        self.shared = shared
+        self.shared, self.plain = shared, plain
         return None
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from triton import cdiv
-from triton.runtime.errors import OutOfResources
+from triton.errors import TritonError
 
 from overt.backends.torch.cuda import layer_kernels as kernels
 from overt.backends.torch.cuda.device import INTERPRETED, seconds_for
@@ -108,8 +108,8 @@ def choose_products(shape: ProductShape, sizes: Iterable[int]) -> None:
             try:
                 if torch.equal(launch(), expected[:size]):
                     timed.append((seconds_for(launch, shape.device), product))
-            except (OutOfResources, RuntimeError):
-                # The tile is too large for this card, or cuBLAS has no one-pass kernel for the shape.
+            except (TritonError, RuntimeError):
+                # The tile does not compile for this card, or cuBLAS has no one-pass kernel.
                 continue
         _chosen[shape, size] = min(timed, key=lambda pair: pair[0], default=(0, reference))[1]
 

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from overt.backends.torch.cuda.device import INTERPRETED
-from overt.backends.torch.cuda.path import CudaPath, ModelTraits, kernel_set
+from overt.backends.torch.cuda.path import CudaPath, ModelTraits
 from overt.errors import MachineError
 
 
@@ -45,9 +45,11 @@ def _try_kernels(device: str, precision: str) -> CardFinding:
     if path.obstacle:
         fix = "they need Ampere or newer, torch 2.10 with its Triton, a C compiler and Python.h"
         return CardFinding(name, False, f"off because of {path.obstacle}", fix)
+    if path.plain:
+        return CardFinding(name, False, "they run, but slowly: without graphs and fused layers")
     if path.checked and not path.checked.value:
         return CardFinding(name, False, f"they run, but {path.checked.note}")
-    return CardFinding(name, True, f"fast and batch-invariant in {precision} ({kernel_set()})")
+    return CardFinding(name, True, f"fast and batch-invariant in {precision} ({path.kernels})")
 
 
 def _small_model() -> Any:
