@@ -103,8 +103,8 @@ class Completion:
 class Program:
     """A candidate's code, and the trusted tests that judge it.
 
-    In Python, `code` and `tests` run in separate processes. The tests see the code's top-level
-    names, except built-in names and those that `setup` defines. They can also call
+    In Python, `isolation` says whether `code` and `tests` share a process. The tests see the code's
+    top-level names, except built-in names and those that `setup` defines. They can also call
     `report_answer(value)` and `report_base(passed)`, which fill in the `Outcome`, and `call_each`,
     which runs a function on many inputs. In other languages the two are joined into one file.
 
@@ -142,6 +142,30 @@ class ProgramWithCases(Program):
 
     cases: Iterable[object] = ()
     """It is hashable, can be iterated again, and has a `repr` that changes with its content."""
+
+
+class PythonNeeds(NamedTuple):
+    """What a Python program needs besides an interpreter. Each set gets fork servers of its own.
+
+    In `variables` and `readable`, `{prefix}` stands for the interpreter's folder.
+    """
+
+    preload: tuple[str, ...] = ()
+    """Modules that a fork server imports once, so that no program pays for them."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """Environment variables, as names and values."""
+    readable: tuple[str, ...] = ()
+    """Folders that the program may read."""
+
+
+@dataclass(frozen=True)
+class LibraryProgram(Program):
+    """A program of a task whose references are checked first.
+
+    That check names any library that is missing, so here it is an error like any other.
+    """
+
+    needs: PythonNeeds = PythonNeeds()  # noqa: RUF009
 
 
 Status: TypeAlias = Literal[

@@ -8,9 +8,9 @@ import pytest
 
 import overt
 from overt.errors import InputError
-from overt.records import Program
+from overt.records import LibraryProgram, Program, PythonNeeds
 from overt.sandbox import oracles
-from overt.sandbox.interpreter import PythonNeeds, find_interpreter
+from overt.sandbox.interpreter import find_interpreter
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from tests.support.interpreters import empty_environment, install
@@ -96,7 +96,7 @@ prefix = sys.prefix
     tests = f"assert facts == (True, 'Agg', 'text') and prefix == {str(python.parents[1])!r}"
     theirs, ours = ScoreSettings(python=str(python), timeout=60), ScoreSettings(timeout=60)
     with LocalScorer() as scorer:
-        assert_passed(scorer.submit(Program(code, tests), theirs, needs).result())
+        assert_passed(scorer.submit(LibraryProgram(code, tests, needs=needs), theirs).result())
         assert "heavy" in scorer.submit(Program(code, tests), ours).result().output
         assert "pytest" in scorer.submit(Program("import pytest", ""), theirs).result().output
 

@@ -10,7 +10,7 @@ from overt.errors import InputError
 from overt.reasoning import opened_by, split_reasoning
 from overt.records import Outcome, Problem, Verdict
 from overt.runs.pipeline.plan import TaskChoice, task_choices
-from overt.runs.pipeline.resolve import resolve_tasks
+from overt.runs.pipeline.resolve import check_environment, resolve_tasks
 from overt.runs.pipeline.start import data_folders
 from overt.sandbox.warm import WarmScorer, listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
@@ -52,6 +52,7 @@ class Judge:
             raise InputError(
                 f"{name} writes text, so it has nothing to score", "choose another task"
             )
+        check_environment(resolved)
         self._task.find("")  # Read the data now, so that a fault in it shows before any training.
         self._scorer = WarmScorer(resolved.scoring, data_folders([resolved]), language)
         isolation = resolved.entries["isolation"]

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from overt.errors import InputError
+from overt.records import PythonNeeds
 from overt.sandbox.inside import layout
 
 _OLDEST = (3, 10)
@@ -41,18 +41,6 @@ import json, overt.sandbox.inside.server, overt.sandbox.inside.layout as layout
 print("\\n{_MARK}" + json.dumps(layout.describe()))
 """
 _SOURCES = str(Path(__file__).parents[2])
-
-
-class PythonNeeds(NamedTuple):
-    """What a task's programs need besides an interpreter. Each gets fork servers of its own."""
-
-    preload: tuple[str, ...] = ()
-    """Modules that a fork server imports once, so that no program pays for them."""
-    variables: tuple[tuple[str, str], ...] = ()
-    """Environment variables, as names and values."""
-    readable: tuple[str, ...] = ()
-    """Folders of data that programs may read."""
-
 
 NO_NEEDS = PythonNeeds()
 

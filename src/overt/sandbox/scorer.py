@@ -3,6 +3,7 @@
 import os
 import platform
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from overt.errors import MachineError
-from overt.records import Outcome, Program, ProgramWithCases
+from overt.records import LibraryProgram, Outcome, Program, ProgramWithCases, PythonNeeds
 from overt.sandbox import oracles, selftest
 from overt.sandbox.case_files import CaseFile
 from overt.sandbox.cores import usable_cores
@@ -20,7 +21,6 @@ from overt.sandbox.inside.messages import ClearFolder, ResourceLimits
 from overt.sandbox.interpreter import (
     NO_NEEDS,
     Interpreter,
-    PythonNeeds,
     find_interpreter,
     inherited_variables,
 )
@@ -38,6 +38,8 @@ from overt.settings.groups import ScoreSettings
 
 if TYPE_CHECKING:
     from overt.sandbox.languages.toolchains import Toolchain
+
+_RECENT_PER_WORKER = 32
 
 
 class LocalScorer:
@@ -64,6 +66,8 @@ class LocalScorer:
         self._lock, self._pools_lock = threading.Lock(), threading.Lock()
         self._pools: dict[tuple[str | None, PythonNeeds], WorkerPool] = {}
         self._closed = False
+        self._recent: deque[WorkerPool] = deque()
+        """The pools of the latest programs that need libraries."""
         self._recordings: dict[tuple[WorkerPool, Program], Future[Path]] = {}
         self._toolchains: dict[str, Toolchain] = {}
         self._toolchain_locks: dict[str, threading.Lock] = {}
@@ -98,15 +102,13 @@ class LocalScorer:
         """The names of the active protections, which `run.json` stores as `sandbox_layers`."""
         return tuple(protection.name for protection in self.protections if protection.active)
 
-    def check(
-        self, language: str, settings: ScoreSettings | None = None, needs: PythonNeeds = NO_NEEDS
-    ) -> str:
+    def check(self, language: str, settings: ScoreSettings | None = None) -> str:
         """Test the toolchain on a right and a wrong program, and describe it for `run.json`.
 
         The description gives its version, and whatever it inherits that can change a verdict.
         """
         if language == "python":
-            servers = self._pool(settings or self._settings, needs)
+            servers = self._pool(settings or self._settings)
             with servers.borrow() as worker:
                 selftest.check_python(worker)
             facts = [f"Python {servers.interpreter.version.split()[0]}"]
@@ -115,26 +117,25 @@ class LocalScorer:
             facts = [self._toolchain(language).installation.version]
         return ", ".join([*facts, *_inherited_limits()])
 
-    def interpreters(
-        self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS
-    ) -> list[Interpreter]:
+    def interpreters(self, settings: ScoreSettings) -> list[Interpreter]:
         """The interpreters that run Python programs with `settings`: one, except on a cluster."""
-        return [self._pool(settings, needs).interpreter]
+        return [self._pool(settings).interpreter]
 
-    def refresh(self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS) -> None:
+    def refresh(self, settings: ScoreSettings) -> None:
         """Start new servers if the interpreter has changed, as it may between a worker's runs."""
-        old, interpreter = self._pool(settings, needs), find_interpreter(settings.python)
+        old, interpreter = self._pool(settings), find_interpreter(settings.python)
         if interpreter != old.interpreter:
-            new = self._tested_pool(interpreter, needs)
+            new = self._tested_pool(interpreter)
             with self._pools_lock:
-                self._pools[settings.python, needs] = new
+                outdated = [self._pools.pop(k) for k in [*self._pools] if k[0] == settings.python]
+                self._pools[settings.python, NO_NEEDS] = new
                 self._servers = new if self._servers is old else self._servers
-            old.close()
+            for servers in outdated:
+                servers.close()
 
-    def submit(
-        self, program: Program, limits: ScoreSettings, needs: PythonNeeds = NO_NEEDS
-    ) -> Future[Outcome]:
+    def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         """Queue a program. If the machine fails, the future raises `MachineError`."""
+        needs = program.needs if isinstance(program, LibraryProgram) else NO_NEEDS
         servers = self._pool(limits, needs) if program.language == "python" else self._servers
         run = partial(self._run, ABANDONED.get(), servers, program, limits)
         if program.oracle is None:
@@ -170,7 +171,7 @@ class LocalScorer:
                 if worker.alive:
                     worker.request(ClearFolder())
 
-    def _pool(self, settings: ScoreSettings, needs: PythonNeeds) -> WorkerPool:
+    def _pool(self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS) -> WorkerPool:
         """The servers for an interpreter, which are started and tested on first use."""
         key = (settings.python, needs)
         if key not in self._pools:
@@ -220,8 +221,20 @@ class LocalScorer:
             program = replace(program, time_factor=2 ** (count | 7).bit_length())
             with servers.borrow() as worker:
                 return run_python(worker, program, limits, stored, shared=shared)
+        if isinstance(program, LibraryProgram):
+            self._shrink_unused(servers)
         with servers.borrow() as worker, oracles.opened(values) as file:
             return run_python(worker, program, limits, file, shared=shared)
+
+    def _shrink_unused(self, used: WorkerPool) -> None:
+        """Shrink a pool that no recent program has used, since its libraries fill much memory."""
+        with self._lock:
+            self._recent.append(used)
+            if len(self._recent) <= _RECENT_PER_WORKER * self.workers:
+                return
+            if (oldest := self._recent.popleft()) in self._recent:
+                return
+        oldest.shrink()
 
     def _resume(
         self, run: Callable[[Path], Outcome], future: Future[Outcome], recording: Future[Path]

@@ -168,6 +168,13 @@ class WorkerPool:
                 if abandoned and abandoned.is_set():
                     worker.interrupt()
 
+    def shrink(self) -> None:
+        """End all idle servers but one."""
+        with self._lock:
+            spare, self._idle = self._idle[:-1], self._idle[-1:]
+        for worker in spare:
+            worker.close()
+
     def interrupt(self) -> None:
         with self._lock:
             self._closing = True

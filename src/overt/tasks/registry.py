@@ -30,6 +30,8 @@ _BUILTIN_MODULES = (
     "quixbugs",
     "apps.task",
     "livecodebench.task",
+    "bigcodebench",
+    "ds1000",
     "multipl_e.task",
     "humanevalpack.task",
 )

@@ -106,6 +106,18 @@ def made_up_rows(task):
                 for level in ("introductory", "interview", "competition")
                 for n, (start, cases) in enumerate([("", script), ("def f(x):\n", calls), ("", {})])
             ]
+        case "bigcodebench":
+            row = {"complete_prompt": "def f():\n", "instruct_prompt": "Write f.", "test": "a = 1"}
+            starts = {12: "", 13: "import seaborn, sklearn.svm\n", 15: "from scipy import stats\n"}
+            return [
+                row | {"task_id": f"BigCodeBench/{n}", "code_prompt": f"{start}def f():\n"}
+                for n, start in starts.items()
+            ]
+        case "ds1000":
+            return [
+                {"metadata": {"problem_id": n}, "prompt": "<code>\n", "code_context": context}
+                for n, context in enumerate(["import torch\n", "def test_string(solution): ..."])
+            ]
         case "multipl-e" if in_python:
             tests = PYTHON_ROW["test"] + "def test_check():\n    check(f)\n"
             return [{"name": "0", "prompt": PYTHON_ROW["prompt"], "tests": tests}]

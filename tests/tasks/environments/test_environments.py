@@ -45,7 +45,7 @@ def test_a_failed_build_is_never_used_and_the_next_one_mends_it(overt_cli, small
     pin(monkeypatch, "six==1.16.0")
     assert overt_cli("env", "build", "small").code == 0
     script = "import six, sys; print(six.__version__, sys.version_info[:2])"
-    told = subprocess.check_output([small.built_python(), "-c", script], text=True)
+    told = subprocess.check_output([small.python, "-c", script], text=True)
     assert told == "1.16.0 (3, 10)\n"
     assert "Building" not in overt_cli("env", "build", "small").err
 
@@ -54,10 +54,10 @@ def test_only_the_current_pins_count_as_built(overt_cli, small, monkeypatch):
     assert "not built" in state(overt_cli)
     small.folder.mkdir(parents=True)
     small.mark_built()
-    assert str(small.built_python()) in state(overt_cli)
+    assert str(small.python) in state(overt_cli)
     pin(monkeypatch, "six==1.17.0")
     with pytest.raises(InputError, match=r"(?s)outdated.*overt env build small"):
-        small.built_python()
+        small.require_built()
 
 
 def test_a_build_that_cannot_succeed_is_refused_before_any_download(overt_cli, small, monkeypatch):

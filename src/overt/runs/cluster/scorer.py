@@ -8,7 +8,7 @@ from pathlib import Path
 from overt.records import Outcome, Program
 from overt.runs.cluster import worker
 from overt.runs.cluster.connection import Cluster
-from overt.sandbox.interpreter import NO_NEEDS, Interpreter, PythonNeeds, anchored
+from overt.sandbox.interpreter import Interpreter, anchored
 from overt.settings.groups import ScoreSettings
 
 
@@ -31,10 +31,8 @@ class ClusterScorer:
     def workers(self) -> int:
         return max(sum(self._cluster.threads.values()), 1)
 
-    def check(
-        self, language: str, settings: ScoreSettings | None = None, needs: PythonNeeds = NO_NEEDS
-    ) -> str:
-        runtime = _runtime(language, settings or self._settings, needs)
+    def check(self, language: str, settings: ScoreSettings | None = None) -> str:
+        runtime = _runtime(language, settings or self._settings)
         if runtime not in self._toolchains:
             call = partial(worker.toolchain, self._box, runtime)
             versions = sorted(set(self._cluster.everywhere(call)))
@@ -42,28 +40,22 @@ class ClusterScorer:
             self._toolchains[runtime] = "; ".join(versions)
         return self._toolchains[runtime]
 
-    def interpreters(
-        self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS
-    ) -> list[Interpreter]:
+    def interpreters(self, settings: ScoreSettings) -> list[Interpreter]:
         """Each different interpreter that a worker has for `settings`."""
-        runtime = _runtime("python", settings, needs)
+        runtime = _runtime("python", settings)
         if runtime not in self._interpreters:
             found = set(self._cluster.everywhere(partial(worker.interpreter, self._box, runtime)))
             self._interpreters[runtime] = sorted(found, key=astuple)
             self._digests[runtime] = tuple(each.digest for each in found)
         return self._interpreters[runtime]
 
-    def submit(
-        self, program: Program, limits: ScoreSettings, needs: PythonNeeds = NO_NEEDS
-    ) -> Future[Outcome]:
-        runtime = _runtime(program.language, limits, needs)
-        toolchain = self.check(program.language, limits, needs)
+    def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
+        runtime = _runtime(program.language, limits)
+        toolchain = self.check(program.language, limits)
         recorded = worker.Recorded(self.layers, toolchain, self._digests.get(runtime, ()))
         call = partial(worker.run, self._box, recorded, runtime, program, limits)
         return self._cluster.submit(call)
 
 
-def _runtime(language: str, settings: ScoreSettings, needs: PythonNeeds) -> worker.Runtime:
-    if language != "python":
-        return worker.Runtime(language, None, NO_NEEDS)
-    return worker.Runtime(language, anchored(settings.python), needs)
+def _runtime(language: str, settings: ScoreSettings) -> worker.Runtime:
+    return worker.Runtime(language, anchored(settings.python) if language == "python" else None)

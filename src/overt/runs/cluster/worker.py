@@ -24,7 +24,7 @@ from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError
 from overt.records import Completion, Outcome, Program, Prompt
 from overt.run_record import ModelRecord
-from overt.sandbox.interpreter import Interpreter, PythonNeeds
+from overt.sandbox.interpreter import Interpreter
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings, ScoreSettings
@@ -61,11 +61,10 @@ class Confinement:
 
 
 class Runtime(NamedTuple):
-    """What is to run a program. The last two matter only to Python."""
+    """What is to run a program. The interpreter matters only to Python."""
 
     language: str
     python: str | None
-    needs: PythonNeeds
 
 
 class Recorded(NamedTuple):
@@ -139,18 +138,18 @@ def toolchain(box: Confinement, runtime: Runtime) -> str:
     """Check the toolchain at the start of a run. An interpreter's packages may have changed."""
     _toolchain.cache_clear()
     if runtime.language == "python":
-        _sandbox(box).refresh(ScoreSettings(python=runtime.python), runtime.needs)
+        _sandbox(box).refresh(ScoreSettings(python=runtime.python))
     return _toolchain(box, runtime)
 
 
 @cache
 def _toolchain(box: Confinement, runtime: Runtime) -> str:
     settings = ScoreSettings(python=runtime.python)
-    return _sandbox(box).check(runtime.language, settings, runtime.needs)
+    return _sandbox(box).check(runtime.language, settings)
 
 
 def interpreter(box: Confinement, runtime: Runtime) -> Interpreter:
-    return _sandbox(box).interpreters(ScoreSettings(python=runtime.python), runtime.needs)[0]
+    return _sandbox(box).interpreters(ScoreSettings(python=runtime.python))[0]
 
 
 def run(
@@ -164,10 +163,10 @@ def run(
         lacks = f"lacks the sandbox layers {', '.join(sorted(missing))}"
         raise MachineError(f"{_this_worker()} {lacks}", _RECORD_IT)
     if recorded.interpreters:
-        (own,) = _sandbox(box).interpreters(limits, runtime.needs)
+        (own,) = _sandbox(box).interpreters(limits)
         if own.digest not in recorded.interpreters:
             raise MachineError(f"{_this_worker()} has other Python packages", _RECORD_IT)
-    return _sandbox(box).submit(program, limits, runtime.needs).result()
+    return _sandbox(box).submit(program, limits).result()
 
 
 def require_same_version(toolchains: Sequence[str]) -> None:

@@ -64,6 +64,8 @@ def plain_rows(records: Records) -> Records:
                     f"sample {number}",
                     _inspect_row(sample) if isinstance(sample, dict) else sample,
                 )
+        elif "code" in record and _at(record, "metadata", "problem_id") is not None:  # DS-1000
+            yield where, {"task_id": record["metadata"]["problem_id"], "completion": record["code"]}
         elif _holds_lists(record.get("eval"), dict):  # EvalPlus's results
             yield from ((where, row) for rows in record["eval"].values() for row in rows)
         elif _holds_lists(by_id := record.get("raw_generations", record), str):  # CRUXEval

@@ -23,6 +23,7 @@ from overt.settings.groups import (
 )
 from overt.settings.layers import Entry, Layer
 from overt.settings.loading import SERVERS, LoadSettings
+from overt.tasks.environments.task import EnvironmentTask
 from overt.tasks.protocols.answers import check_extractor
 from overt.tasks.protocols.layers import protocol_layers
 from overt.tasks.protocols.prompts import check_templates
@@ -96,6 +97,13 @@ def resolve_tasks(
         run, scoring = pick(RunSettings, given), pick(ScoreSettings, [needs, *given])
         entries = {**run.explain(), **task.settings.explain(), **scoring.explain()}
         entries |= protocol.entries
+        if isinstance(task, EnvironmentTask):
+            _check_isolation(task, entries["isolation"])
+            # The path is this machine's, so it is stored with the interpreter and not as a setting.
+            if scoring.python is None:
+                scoring = scoring.model_copy(update={"python": str(task.environment.python)})
+                note = f"the environment {task.environment.name}"
+                entries["python"] = replace(entries["python"], note=note)
         generation = spec.resolve(needs, *protocol.layers) if spec else None
         if generation:
             entries = {**generation.entries, **entries}
@@ -149,6 +157,21 @@ def _check_turns(resolved: ResolvedTask) -> None:
     else:
         return
     raise ConfigError(f"turns is {run.turns}, but {why}\n  set by: {turns.where}", fix)
+
+
+def check_environment(resolved: ResolvedTask) -> None:
+    """Refuse a task whose programs are to run in an environment that this machine has not built."""
+    if isinstance(resolved.task, EnvironmentTask) and resolved.entries["python"].value is None:
+        resolved.task.environment.require_built()
+
+
+def _check_isolation(task: Task, isolation: Entry) -> None:
+    if isolation.value != "shared":
+        raise InputError(
+            f"isolation is {isolation.value} from {isolation.where}, but the tests of {task.name} "
+            "work only in the answer's own process",
+            "pass --isolation shared",
+        )
 
 
 def _task_layer(task: Task, chat: bool) -> Layer:

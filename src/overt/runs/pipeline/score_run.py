@@ -20,7 +20,13 @@ from overt.runs.pipeline.sources import (
     reference_source,
     run_source,
 )
-from overt.runs.pipeline.start import begin, open_scorer, with_scorer
+from overt.runs.pipeline.start import (
+    AnyScorer,
+    begin,
+    open_scorer,
+    with_failed_references,
+    with_scorer,
+)
 from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import RECORD, Run
@@ -74,7 +80,7 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
             if source.prompts:
                 writer.set_prompts(plans, source.prompts)
             _store_task_prompts(writer, plans)
-            Judging(scorer, plans, writer, request.progress).finish()
+            _judge(scorer, plans, writer, request)
     return Run(writer.path)
 
 
@@ -91,6 +97,17 @@ def _prompts(plan: TaskPlan) -> Iterator[RenderedPrompt]:
             prompt = plan.task.render(problem, plan.chat)
             parts = [prompt] if isinstance(prompt, str) else [turn.content for turn in prompt]
             yield RenderedPrompt(plan.task.name, problem.id, "\n\n".join(parts))
+
+
+def _judge(
+    scorer: AnyScorer, plans: Mapping[str, TaskPlan], writer: RunWriter, request: RunRequest
+) -> None:
+    Judging(scorer, plans, writer, request.progress).finish()
+    record = Run(writer.path).record
+    if record.kind == "references":
+        writer.set_record(
+            with_failed_references(record, plans, scorer, lambda c: c.adopt(writer.verdicts))
+        )
 
 
 def _with_samples(plan: TaskPlan, counts: Mapping[tuple[str, str], int]) -> TaskPlan:
@@ -140,5 +157,5 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
             if run.record.kind != "run":
                 judge_tries_again(writer, scorer, plans, lambda: writer.tries)
             _store_task_prompts(writer, plans)
-            Judging(scorer, plans, writer, request.progress).finish()
+            _judge(scorer, plans, writer, request)
     return Run(path)

@@ -1,23 +1,25 @@
 """The steps that `run` and `score` share: start the scorer, then begin or resume the record."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from overt.run_record import InterpreterRecord, RunRecord
+from overt.run_record import FailedReference, InterpreterRecord, RunRecord
 from overt.runs.pipeline.announcing import announce
 from overt.runs.pipeline.judging import still_valid
 from overt.runs.pipeline.plan import TaskPlan
 from overt.runs.pipeline.preflight import check_tests
-from overt.runs.pipeline.resolve import ResolvedTask
+from overt.runs.pipeline.references import ReferenceCheck
+from overt.runs.pipeline.resolve import ResolvedTask, check_environment
 from overt.runs.store.resume import ResumePlan
 from overt.runs.store.writer import RunWriter
 from overt.sandbox.interpreter import Interpreter
 from overt.sandbox.policy.protections import describe_gaps, gaps
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
+from overt.tasks.environments.task import EnvironmentTask
 
 if TYPE_CHECKING:
     from overt.runs.cluster.connection import Cluster
@@ -37,6 +39,8 @@ def open_scorer(
     settings, address = tasks[0].scoring, tasks[0].run.scheduler
     hidden = data_folders(tasks)
     if address is None:
+        for resolved in tasks:
+            check_environment(resolved)
         with LocalScorer(settings, hidden=hidden) as sandbox:
             yield sandbox
         return
@@ -64,7 +68,25 @@ def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: AnySco
             tasks[name] = tasks[name].model_copy(update=checked[key])
             check_tests(scorer, plan.task, plan.problems.values(), plan.scoring)
     sandbox = {"sandbox_layers": scorer.layers, "sandbox_gaps": gaps(scorer.layers)}
-    return record.model_copy(update={"tasks": tasks, **sandbox})
+    record = record.model_copy(update={"tasks": tasks, **sandbox})
+    if record.kind == "references":  # Such a run is itself the check.
+        return record
+    return with_failed_references(record, plans, scorer, lambda check: check.run(scorer))
+
+
+def with_failed_references(
+    record: RunRecord,
+    plans: Mapping[str, TaskPlan],
+    scorer: AnyScorer,
+    find: Callable[[ReferenceCheck], dict[str, FailedReference]],
+) -> RunRecord:
+    """Add the references that fail here, for each task that runs in an environment."""
+    tasks = dict(record.tasks)
+    for name, plan in plans.items():
+        if isinstance(plan.task, EnvironmentTask):
+            check = ReferenceCheck(plan.task, plan, record, scorer.interpreters(plan.scoring))
+            tasks[name] = tasks[name].model_copy(update={"failed_references": find(check)})
+    return record.model_copy(update={"tasks": tasks})
 
 
 def _toolchain(language: str, settings: ScoreSettings, scorer: AnyScorer) -> dict[str, object]:

@@ -146,8 +146,11 @@ def _prepare_interpreter(config: ServerConfig) -> None:
     if config.landlock_abi and config.landlock_abi < RENAME_ABI:
         move_by_copying()
     sys.argv[:] = ["program.py"]
-    for module in (*HARMLESS_MODULES, *config.preload):
+    for module in HARMLESS_MODULES:
         importlib.import_module(module)
+    for module in config.preload:
+        with suppress(Exception):  # A program that imports it then gets the error itself.
+            importlib.import_module(module)
     site.setquit()
     warm_up()
     sys.dont_write_bytecode = True

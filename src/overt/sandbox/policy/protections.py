@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overt.errors import MachineError
+from overt.records import PythonNeeds
 from overt.sandbox.inside.messages import ServerConfig
-from overt.sandbox.interpreter import Interpreter, PythonNeeds
+from overt.sandbox.interpreter import Interpreter
 from overt.sandbox.policy.paths import answers_among, readable_by_python, to_cover
 
 _ALTERNATIVES = (
@@ -85,7 +86,8 @@ def server_config(
     # A mount hides a package more cheaply than Landlock, which would need a rule for every other
     # package, and copies all rules for each program.
     covered = answers_among(interpreter) if policy.namespaces else ()
-    readable = readable_by_python(interpreter, needs.readable, hidden, covered)
+    extra = [path.format(prefix=interpreter.prefix) for path in needs.readable]
+    readable = readable_by_python(interpreter, extra, hidden, covered)
     if policy.namespaces and not abi:
         covered = to_cover(interpreter, readable, hidden)
     return ServerConfig(
@@ -98,7 +100,7 @@ def server_config(
         prefix=interpreter.prefix,
         readable=readable,
         covered=covered,
-        variables=dict(needs.variables),
+        variables={name: text.format(prefix=interpreter.prefix) for name, text in needs.variables},
         preload=needs.preload,
     )
 

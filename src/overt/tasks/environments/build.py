@@ -55,6 +55,8 @@ def _build(environment: PinnedEnvironment) -> None:
     asyncio.run(_install_conda_packages(environment, downloads / "conda"))
     log.info("2/2 Packages from PyPI")
     _install_pins(environment, downloads / "uv")
+    for data in map(folder.joinpath, environment.zipped):
+        shutil.make_archive(str(data), "zip", data.parent, data.name)
     shutil.rmtree(downloads)
     environment.mark_built()
 
@@ -80,7 +82,7 @@ async def _install_conda_packages(environment: PinnedEnvironment, cache: Path) -
         return await rattler.solve([_CHANNEL], specs, gateway, virtual_packages=machine)
 
     try:
-        records = await solve(*environment.programs, "uv")
+        records = await solve(*environment.programs, "uv>=0.11")
         for spec in environment.data:
             name = spec.partition("=")[0]
             records += [record for record in await solve(spec) if record.name.normalized == name]
@@ -91,8 +93,9 @@ async def _install_conda_packages(environment: PinnedEnvironment, cache: Path) -
 
 def _install_pins(environment: PinnedEnvironment, cache: Path) -> None:
     """Install exactly the pins. They are compiled now, since a confined program cannot do that."""
-    command = [environment.folder / "bin" / "uv", "pip", "install", "--python", environment.python]
-    command += ["--no-deps", "--compile-bytecode", "--native-tls", "--cache-dir", cache, "-r", "-"]
+    command: list[str | Path] = [environment.folder / "bin" / "uv", "pip", "install", "-r", "-"]
+    command += ["--python", environment.python, "--cache-dir", cache]
+    command += ["--no-deps", "--compile-bytecode", "--system-certs"]
     # In the environment's folder, uv reads the user's own settings and no project's.
     done = subprocess.run(
         command, input=environment.requirements, text=True, cwd=environment.folder, check=False

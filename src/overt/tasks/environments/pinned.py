@@ -22,6 +22,8 @@ class PinnedEnvironment:
     """conda-forge's packages that are installed with all that they need."""
     data: tuple[str, ...] = ()
     """conda-forge's packages that are installed alone, because what they need is pinned here."""
+    zipped: tuple[str, ...] = ()
+    """Folders of data that a library reads only from a zip file of the same name."""
 
     @property
     def folder(self) -> Path:
@@ -45,14 +47,12 @@ class PinnedEnvironment:
         """Record the pins. It is a build's last step, so an interrupted one is never used."""
         self._marker.write_text(self._pins_sha256, "ascii")
 
-    def built_python(self) -> Path:
-        """The interpreter. Raises if the environment is not ready."""
+    def require_built(self) -> None:
         if (state := self.state) != "built":
             raise InputError(
                 f"the tests need the environment {self.name}, which is {state}",
                 f"run overt env build {self.name} ({self.size}), or name your own with --python",
             )
-        return self.python
 
     @property
     def size(self) -> str:
@@ -65,7 +65,8 @@ class PinnedEnvironment:
     @property
     def _pins_sha256(self) -> str:
         pins = [line for line in self.requirements.splitlines() if not line.startswith("#")]
-        return hashlib.sha256("\n".join([*self.programs, *self.data, *pins]).encode()).hexdigest()
+        parts = [*self.programs, *self.data, *self.zipped, *pins]
+        return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
 BIGCODEBENCH = PinnedEnvironment(
@@ -74,6 +75,7 @@ BIGCODEBENCH = PinnedEnvironment(
     disk_gb=7,
     programs=("python=3.10", "zip", "unzip", "procps-ng"),
     data=("nltk_data=2022.05.27",),
+    zipped=("lib/nltk_data/sentiment/vader_lexicon",),
 )
 DS1000 = PinnedEnvironment("ds1000", download_gb=3.4, disk_gb=7)
 

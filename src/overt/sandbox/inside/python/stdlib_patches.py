@@ -24,6 +24,8 @@ def install(signals: int | None) -> None:
     That is for kernels on which seccomp lets a program signal only itself.
     """
     sys.meta_path.insert(0, _Finder())
+    for name in _AFTER_IMPORT.keys() & sys.modules.keys():  # A preloaded library imported it.
+        _AFTER_IMPORT[name](sys.modules[name])
     if signals is None:
         return
     kill = os.kill
