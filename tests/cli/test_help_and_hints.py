@@ -33,6 +33,7 @@ def test_the_help_is_short_and_its_examples_parse(overt_cli, monkeypatch, comman
     [
         ("generate --prefill", "--prefill is for overt run; see overt generate --help-all"),
         ("generate --prefil", "--prefill is for overt run; see overt generate --help-all"),
+        ("tasks --problems", "did you mean --problem?"),
         ("run --prefil", "did you mean --prefill?"),
         ("run --max-tokens", "did you mean --max_new_tokens?"),
         ("run --n", "did you mean --n_samples?"),

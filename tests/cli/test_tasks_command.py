@@ -4,7 +4,8 @@ from overt.tasks.registry import task_names
 
 
 def test_the_list_gives_each_task_a_version_a_licence_and_a_credit(overt_cli):
-    rows = {line.split()[0]: line for line in overt_cli("tasks").out.splitlines()[1:]}
+    table = overt_cli("tasks").out.partition("\n\n")[0]
+    rows = {line.split()[0]: line for line in table.splitlines()[1:]}
     assert list(rows) == task_names()
     assert " ".join(rows["mbpp"].split()) == "mbpp 1 CC BY 4.0 Austin et al. 2021, Google Research"
 

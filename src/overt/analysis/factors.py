@@ -28,7 +28,7 @@ _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     (("chat",), ("chat_template", "system_prompt", *_FOR_CHAT)),
     (("turns",), ("feedback",)),
     (("prompt",), ("instruction_tokens",)),
-    (("prompt_template",), ("examples",)),
+    (("prompt_template",), ("examples", "strip_prompt")),
 )
 """Rows of leaders and followers. If a leader differs, its whole row is tried as one change,
 because the followers mean nothing without it."""

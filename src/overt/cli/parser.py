@@ -125,8 +125,9 @@ class Parser(argparse.ArgumentParser):
         """Other commands' settings count too, so that one is not taken for a flag of this one."""
         own = {flag[2:] for flag in self._option_string_actions if flag.startswith("--")}
         guesses = meant(word, own | declared().keys())
-        if here := [f"--{name}" for name in guesses if name in own]:
-            return did_you_mean(here)
+        singular = own & {word.removesuffix("s")}
+        if here := [name for name in guesses if name in own] or singular:
+            return did_you_mean([f"--{name}" for name in here])
         see = f"see {self.prog} {_HELP_ALL if self._common else '--help'}"
         return f"--{guesses[0]} is for overt run; {see}" if len(guesses) == 1 else see
 

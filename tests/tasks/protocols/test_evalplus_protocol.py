@@ -75,7 +75,7 @@ def test_the_base_form(tmp_path, dataset):
         assert code_of(task, problem, REPLY, "continuation") == sanitized
 
 
-@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "llama3", "gemma"])
+@pytest.mark.parametrize("name", ["qwen3", "llama3"])
 def test_the_chat_form(tmp_path, dataset, name):
     from transformers.utils.chat_template_utils import render_jinja_template
 

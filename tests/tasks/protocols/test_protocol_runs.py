@@ -65,7 +65,12 @@ def test_a_protocol_ranks_between_the_task_and_a_file(work, tmp_path):
 def test_config_diff_takes_protocols(work):
     work("config diff evalplus evalplus-api --chat --json")
     assert {"prefill", "prompt_template"} < json.loads(work.out)["differences"].keys()
-    assert "768 (protocol evalplus)" in work("config diff --model model evalplus")
+    assert "B: 768 (protocol evalplus)" in work("config diff --model model evalplus")
+
+
+def test_a_template_that_finds_no_examples_gets_a_warning(work):
+    template = "{{ examples | join }}{{ prompt }}"
+    assert "add has none; pass --examples" in work("tasks add.jsonl --prompt_template", template)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,9 @@ def test_a_file_of_settings_is_a_protocol(work, scripted, tmp_path, name, text):
         ("prefill: '{{ prompt.__class__ }}'", "problem add/0: prefill cannot be rendered"),
     ],
 )
-def test_a_bad_protocol_is_refused_before_the_model_loads(work, scripted, tmp_path, text, complaint):
+def test_a_bad_protocol_is_refused_before_the_model_loads(
+    work, scripted, tmp_path, text, complaint
+):
     (tmp_path / "p.yaml").write_text(text)
     assert complaint in work("run NEW --protocol p.yaml --output run", code=2)
     assert scripted.loads == 0
@@ -222,7 +229,7 @@ def test_attribution_names_the_part_that_moved_the_score(work, say):
     moved = {c.name: c.scores["pass@1"].difference for c in task.attribution.causes}
     assert moved.pop("extractor") == pytest.approx(-1 / 3)
     assert {"prefill", "prompt_template", "stop_strings", "max_new_tokens"} <= moved.keys()
-    assert "protocol" not in moved
+    assert not {"protocol", "strip_prompt"} & moved.keys()
     assert not any(moved.values())
 
 

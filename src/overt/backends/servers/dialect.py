@@ -198,7 +198,7 @@ def is_prefilled(prompt: Prompt) -> bool:
 def cannot_continue(why: str, fix: str = "use a backend that can, such as vllm") -> InputError:
     return InputError(
         f"the conversation ends with an assistant message, which cannot be continued: {why}",
-        f"remove that message, or {fix}",
+        f"remove that message (in a run: --prefill ''), or {fix}",
     )
 
 

@@ -17,6 +17,7 @@ from overt.settings.layers import Entry, Layer, show
 from overt.tasks.protocols.layers import protocol_layers
 from overt.tasks.protocols.protocol import published_protocols
 
+_WIDEST_CELL = 70
 _PROTOCOL_KEYS = {*declared([TaskSettings]), "base", "chat", "for_tasks", "system_prompt"}
 
 
@@ -44,10 +45,18 @@ def run(args: argparse.Namespace) -> None:
         pairs = {name: {"a": x.to_json(), "b": y.to_json()} for name, (x, y) in differences.items()}
         print(json.dumps({"a": labels[0], "b": labels[1], "differences": pairs}, indent=2))
     elif differences:
-        rows = [[name, *map(_cell, pair)] for name, pair in differences.items()]
-        print(*aligned([["setting", *labels], *rows]), sep="\n")
+        print(*_lines(labels, differences), sep="\n")
     else:
         print(f"{labels[0]} and {labels[1]} have the same settings")
+
+
+def _lines(labels: list[str], differences: dict[str, tuple[Entry, Entry]]) -> list[str]:
+    """A column for each side, or a line for each if a value, such as a template, is long."""
+    cells = {name: list(map(_cell, pair)) for name, pair in differences.items()}
+    if all(len(cell) <= _WIDEST_CELL for pair in cells.values() for cell in pair):
+        return aligned([["setting", *labels], *([name, *pair] for name, pair in cells.items())])
+    rows = [row for name, (a, b) in cells.items() for row in ([name, f"A: {a}"], ["", f"B: {b}"])]
+    return [f"A: {labels[0]}", f"B: {labels[1]}", *aligned(rows, "  ")]
 
 
 def _entries(layers: list[Layer]) -> dict[str, Entry]:

@@ -91,6 +91,9 @@ def _rendered(task: Task, setting: str, problem: Problem) -> str:
         template, problems = Template(getattr(task.settings, setting), setting), task.problems()
         rows = [_values(task, each, template.names) for each in problems]
         texts = template.render_all(rows, fields_of(task))
+        unset = "examples" in template.names and task.settings.examples is None
+        if unset and not any(row["examples"] for row in rows):
+            log.warning("%s uses examples, but %s has none; pass --examples", setting, task.name)
         task._renderings[setting] = dict(zip((each.id for each in problems), texts, strict=True))
     text = task._renderings[setting][problem.id]
     if isinstance(text, ConfigError):
