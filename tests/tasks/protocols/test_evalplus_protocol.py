@@ -1,6 +1,7 @@
 """The protocols `evalplus` and `evalplus-api`, byte for byte against the evalplus package."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -52,7 +53,7 @@ def theirs(tmp_path, dataset, task, direct):
     rows = {problem.id: problem.data for problem in task.problems()}
     codegen.get_human_eval_plus = codegen.get_mbpp_plus = lambda version: rows
     path = codegen.run_codegen("model", dataset, root=str(tmp_path), greedy=True)
-    with open(path) as lines:
+    with Path(path).open() as lines:
         seen.solutions = [json.loads(line)["solution"] for line in lines]
     return seen
 
