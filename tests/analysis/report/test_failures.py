@@ -50,10 +50,25 @@ def test_a_limit_is_the_cause_whatever_was_printed():
 @pytest.mark.parametrize(
     ("language", "tool", "code", "cause"),
     [
-        ("js", "node", "console.log('Error: printed'); null.x", "TypeError: Cannot read prop"),
-        ("js", "node", "console.log('Error: printed'); throw new Error('real')", "Error: real"),
-        ("rb", "ruby", "puts 'Error: printed'; $stdout.flush; 1 / 0", "(ZeroDivisionError)"),
-        ("pl", "perl", "print STDERR 'Error: printed', $/; die 'real';", "real at main.pl line 1"),
+        (
+            "javascript",
+            "node",
+            "console.log('Error: printed'); null.x",
+            "TypeError: Cannot read prop",
+        ),
+        (
+            "javascript",
+            "node",
+            "console.log('Error: printed'); throw new Error('real')",
+            "Error: real",
+        ),
+        ("ruby", "ruby", "puts 'Error: printed'; $stdout.flush; 1 / 0", "(ZeroDivisionError)"),
+        (
+            "perl",
+            "perl",
+            "print STDERR 'Error: printed', $/; die 'real';",
+            "real at main.pl line 1",
+        ),
     ],
 )
 def test_other_languages(language, tool, code, cause):
