@@ -132,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
             f"/api/models/{_REPO}/discussions": self._discussions,
             f"/api/models/{_REPO}/preupload/(.+)": self._preupload,
             f"/api/models/{_REPO}/commit/(.+)": self._commit,
-            f"/{_REPO}/resolve/([^/]+)/(.+)": self._resolve,
+            "/((?:datasets/)?[^/]+/[^/]+)/resolve/([^/]+)/(.+)": self._resolve,
         }
         for pattern, route in routes.items():
             if match := re.fullmatch(pattern, path):

@@ -164,6 +164,11 @@ def _compare_task(run_a: RunData, a: TaskTally, run_b: RunData, b: TaskTally) ->
     task_a, task_b, problems = a.record.name, b.record.name, shared_problems(a, b)
     setups = Setup.of(run_a.record, task_a), Setup.of(run_b.record, task_b)
     found, notes = differences(*setups), _left_out("A", a, b) + _left_out("B", b, a)
+    notes += [
+        f"{side} is {task.record.edition}: {counted(len(task.problems), 'problem')}."
+        for side, task in (("A", a), ("B", b))
+        if task.record.edition
+    ]
     if (fact := batch_invariance(*setups)) and not fact.value:
         notes.append(f"Even with equal settings, {fact.note}.")
     if prompt := prompt_difference(run_a, task_a, run_b, task_b):
