@@ -40,6 +40,13 @@ _DEEP_TOML_KEY = (
 _TOO_DEEP = f"nested more deeply than the limit of {MAX_DEPTH} levels"
 _WRONG_FILE = "check that this is the right file"
 _FIX_JSON = "correct or complete it; JSON has no comments, single quotes, True or trailing commas"
+_FIX_YAML = {
+    "unhashable key|mapping values|did not find expected|expected <block end>": (
+        "check the indentation, and quote any text that starts with { or holds a colon; "
+        "text of several lines goes after |"
+    ),
+    "cannot start any token": "indent with spaces, not tabs; quote text that starts with a symbol",
+}
 _BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
 _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
 
@@ -232,7 +239,9 @@ def read_config_file(path: Path) -> dict[str, Any]:
     try:
         content = (parse or parse_json)(read_text(path, max_size=MAX_CONFIG), str(path))
     except InputError as error:
-        raise ConfigError(error.message, error.hint) from None
+        unnamed = suffix not in SUFFIXES and error.hint == _FIX_JSON
+        rename = "name the file .yaml or .toml if it is one of those; else " if unnamed else ""
+        raise ConfigError(error.message, rename + error.hint) from None
     if not isinstance(content, dict):
         raise ConfigError(
             f"{path} does not hold settings by name", 'write them as in {"temperature": 0.2}'
@@ -282,7 +291,9 @@ def _parse_yaml(text: str, label: str) -> Any:
         content = yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{label}, line {line}: {error.problem}", "correct the YAML") from None
+        fixes = (fix for words, fix in _FIX_YAML.items() if re.search(words, str(error.problem)))
+        fix = next(fixes, "correct the YAML")
+        raise InputError(f"{label}, line {line}: {error.problem}", fix) from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{label} is not valid YAML: {error}", "correct it") from None
     return {} if content is None else content

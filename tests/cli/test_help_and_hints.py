@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import shlex
+from functools import partial
 
 import pytest
 
@@ -24,8 +25,15 @@ def test_the_help_is_short_and_its_examples_parse(overt_cli, monkeypatch, comman
     assert short == whole or "--help-all" in short
     parser = Parser()
     importlib.import_module(f"overt.cli.{command.replace(' ', '.')}").add_arguments(parser)
-    for example in re.findall(rf"^  overt {command} ([^<\n]*)", short, re.M):
+    examples = re.findall(rf"^  overt {command}\b([^<\n]*)", short, re.M)
+    assert examples
+    for example in examples:
         parser.parse(shlex.split(example))
+
+
+def test_help_is_a_command_too_and_the_usage_marks_what_is_optional(overt_cli):
+    assert overt_cli("help", "config", "diff").out.startswith("usage: overt config diff A [B] ")
+    assert overt_cli("help").out == overt_cli("--help").out
 
 
 @pytest.mark.parametrize(
@@ -43,6 +51,12 @@ def test_the_help_is_short_and_its_examples_parse(overt_cli, monkeypatch, comman
         ("run --beams", "did you mean --num_beams?"),
         ("run --cutoff", "did you mean --epsilon_cutoff or --eta_cutoff?"),
         *((f"run --{flag}", "see overt run --help-all") for flag in ("top_n", "max_p", "resume")),
+        ("run --problems 3 7", "repeat the flag for each item: --problems 3 --problems 7"),
+        ("run --tasks a b", "repeat the flag for each item: --tasks a --tasks b"),
+        (
+            "tasks livecodebench-repair",
+            "pass --protocol livecodebench-repair with one of: livecodebench, livecodebench-public",
+        ),
         ("diff", "did you mean overt config diff?"),
         ("train", "overt --help lists the commands"),
     ],
@@ -93,3 +107,30 @@ def test_a_runs_record_stands_for_its_folder(overt_cli, scripted, tmp_path, monk
     assert "holds no sample to compare" in overt_cli(*like, "run.json").out
     (tmp_path / "run.json").rename("paper.json")
     assert "named run.json" in overt_cli(*like, "paper.json").err
+
+
+def test_python_names_the_way_to_choose_a_generation_config(scripted, tmp_path):
+    folder = write_model(tmp_path / "model")
+    model, config = overt.Model.from_pretrained(folder), {"top_k": 3}
+    for call in (
+        partial(overt.Model.from_pretrained, folder),
+        partial(overt.evaluate, folder, "starter"),
+        partial(overt.evaluate, model, "starter"),
+        partial(model.generate, "a"),
+    ):
+        with pytest.raises(overt.ConfigError, match=r"did you mean generation_config\?"):
+            call(generate_config=config)
+    with pytest.raises(AttributeError, match="pass generation_config= to generate"):
+        model.generation_config = overt.GenerationConfig(**config)
+    with pytest.raises(ValueError, match="pass top_k to generate"):
+        model.generation_config.top_k = 3
+
+
+def test_a_series_of_runs_shows_the_defaults_once(overt_cli, scripted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_model(tmp_path / "model"), write_task(tmp_path / "add.jsonl", 1)
+    grid = {"model": "model", "tasks": "add.jsonl", "grid": {"max_new_tokens": [5, 6, 7]}}
+    (tmp_path / "grid.json").write_text(json.dumps(grid))
+    told = overt_cli("sweep", "grid.json", "--generation_only", "--output", "grid").err
+    assert (told.count("num_beams=1"), told.count("as shown in full above")) == (1, 2)
+    assert re.findall(r"^  max_new_tokens +(\d)", told, re.M) == ["5", "6", "7"]

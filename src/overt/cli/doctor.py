@@ -21,6 +21,11 @@ from overt.settings.groups import ScoreSettings
 _LANGUAGES = ("python", *LANGUAGES)
 _WIDTH = max(map(len, _LANGUAGES))
 
+EXAMPLES = (
+    "overt doctor",
+    "overt doctor js cpp",
+)
+
 
 class Finding(NamedTuple):
     name: str
@@ -83,7 +88,7 @@ def _toolchains(languages: Sequence[str], settings: ScoreSettings) -> Iterator[F
 
 
 def _gpu() -> Iterator[Finding]:
-    """The cards and their kernels. Importing torch is slow, so that waits for a sign of a driver."""
+    """The cards and their kernels. Importing torch is slow, so it waits for a sign of a driver."""
     driver = Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi")
     if not driver and os.environ.get("TRITON_INTERPRET") != "1":
         yield Finding("card", False, "no NVIDIA driver found")

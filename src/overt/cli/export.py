@@ -22,6 +22,11 @@ _SCORE_TABLES = {"markdown": markdown_table, "csv": csv_table}
 _PROBLEM_TABLE = "problems-csv"
 _RUN_FILES = (RECORD, PROMPTS, PROBLEMS, COMPLETIONS, VERDICTS, SUMMARY)
 
+EXAMPLES = (
+    "overt export runs/a --format evalplus --output samples.jsonl",
+    "overt export runs/a runs/b --format csv",
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", metavar="DIR", nargs="+", help="A run folder; several for scores")

@@ -71,6 +71,8 @@ def _exit_code(words: list[str]) -> int:
 def _dispatch(words: list[str]) -> None:
     if words[:1] == ["--debug"]:
         words = words[1:]
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
     if words[:1] == ["--version"]:
         print(f"overt {overt.__version__}")
         return

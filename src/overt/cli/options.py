@@ -87,7 +87,10 @@ def _items(declaration: Declaration, text: str) -> list[Any]:
     if start in ('["', "['", "[]") or (start[:1] == "[" and not holds_text):
         return list(parse_json(text, f"--{declaration.name}"))
     if declaration.name != "stop_strings":
-        return [item if holds_text else _number(item) for item in text.split(",")]
+        items = text.split(",")
+        if declaration.name == "problems":
+            return [item.strip() for item in items if item.strip()] or items
+        return [item if holds_text else _number(item) for item in items]
     if "\\n" in text:
         log.warning(
             "the stop string %s holds a backslash and an n. For a newline, pass JSON: '[\"%s\"]'",

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -71,12 +72,21 @@ class Parser(argparse.ArgumentParser):
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Parse `words`. Of a repeated flag the last value wins, with a warning if they differ."""
         self._typed = {}
-        args, left = self.parse_known_intermixed_args(self._normalised(words))
+        normal = self._normalised(words)
+        args, left = self.parse_known_intermixed_args(normal)
         if left:
-            raise InputError(f"{left[0]!r} was not expected here", f"see {self.prog} --help")
+            raise InputError(f"{left[0]!r} was not expected here", self._stray(normal, left[0]))
         for repeats in self._typed.values():
             _warn_if_different(repeats)
         return args
+
+    def _stray(self, words: Sequence[str], word: str) -> str:
+        """The fix for a word that nothing takes: often the second item of a list."""
+        for flag, first, second in zip(words, words[1:], words[2:], strict=False):
+            action = self._option_string_actions.get(flag)
+            if second == word and isinstance(action, argparse._AppendAction):
+                return f"repeat the flag for each item: {shlex.join([flag, first, flag, word])}"
+        return f"see {self.prog} --help"
 
     def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
         """Record each flag's value. argparse calls this for every use, however it was spelt."""
@@ -141,7 +151,9 @@ class _HelpAll(argparse._HelpAction):
 def _placeholder(action: argparse.Action) -> str:
     """A positional argument or a required flag, as the usage line writes it."""
     name = " ".join([*action.option_strings[-1:], str(action.metavar or action.dest.upper())])
-    return {"?": f"[{name}]", "*": f"[{name}...]", "+": f"{name}..."}.get(str(action.nargs), name)
+    # While it reads the flags, argparse moves a positional argument's nargs to save_nargs.
+    count = str(getattr(action, "save_nargs", action.nargs))
+    return {"?": f"[{name}]", "*": f"[{name}...]", "+": f"{name}..."}.get(count, name)
 
 
 def _warn_if_different(repeats: Sequence[tuple[str, Any]]) -> None:

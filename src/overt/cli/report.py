@@ -8,6 +8,11 @@ from overt.runs.store.report import check_page_path, write_comparison, write_rep
 from overt.runs.store.run import REPORT, Run
 from overt.runs.store.sweep_folder import is_sweep, write_sweep_page
 
+EXAMPLES = (
+    "overt report runs/a",
+    "overt report runs/a runs/b --output a-vs-b.html",
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(

@@ -14,8 +14,10 @@ from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
 from overt.models.spec import ModelSpec, ResolvedGeneration
 from overt.records import Problem, Prompt
+from overt.runs.pipeline.announcing import without_repeats
 from overt.runs.pipeline.resolve import resolve_tasks
 from overt.settings.base import declarations, pick
+from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings, TaskSettings
 from overt.settings.layers import Layer, in_order, show
 from overt.settings.loading import LoadSettings
@@ -43,7 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--problem", metavar="ID", help="Whose prompt to show (default: the first)")
     parser.add_argument("--model", help="Whose tokenizer gives the fill-in-the-middle tokens")
     parser.add_argument("--json", action="store_true", help="Print JSON")
-    add_settings(parser, [DecodeSettings], only=["chat"])
+    add_settings(parser, [DecodeSettings], only=["chat", "system_prompt"])
+    add_settings(parser, [GenerationSettings], only=["prefix"])
     add_settings(parser, [TaskSettings])
 
 
@@ -51,7 +54,8 @@ def run(args: argparse.Namespace) -> None:
     tasks = find_tasks([args.task]) if args.task else _all_tasks()
     layer = typed_layer(args)
     if len(tasks) == 1:
-        _show(tasks[0], layer, args)
+        with without_repeats():
+            _show(tasks[0], layer, args)
         return
     if args.problem or args.model or layer.values.keys() - {"data_dir"}:
         raise InputError(
@@ -114,12 +118,13 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
     task, chat = resolved.task, resolved.chat
     layers = in_order([task.layer(chat), *protocol_layers(task, [layer]).layers])
     values = {name: value for each in layers for name, value in each.values.items()}
+    values |= layer.only(values).values
     needs = {name: getattr(task.settings, name, value) for name, value in values.items()}
     if not args.json:
         # These come first, so that they are seen even if the data is out of reach.
         print(_lines(_facts(task) | needs), flush=True)
     problem = _problem(task, args.problem)
-    prompt = _whole(prompt_for(task, problem, chat), layers)
+    prompt = _whole(prompt_for(task, problem, chat), [*layers, layer])
     counts = {
         "problems": len(task.problems()),
         "fields": fields_of(task),
@@ -141,11 +146,11 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
 
 
 def _whole(prompt: Prompt, layers: Sequence[Layer]) -> Prompt:
-    """Add the prefix and the system prompt that a protocol sets, as a run does."""
-    decoding = pick(DecodeSettings, layers)
-    return ResolvedGeneration(LoadSettings(), pick(GenerationConfig, layers), decoding, {}).finish(
-        prompt
-    )
+    """Add the prefix and the system prompt, as a run does."""
+    config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
+    generation = ResolvedGeneration(LoadSettings(), config, decoding, {})
+    generation.warn_without_chat()
+    return generation.finish(prompt)
 
 
 def _problem(task: Task, problem_id: str | None) -> Problem:

@@ -16,6 +16,7 @@ from overt.errors import ConfigError, InputError, did_you_mean, suggestions
 from overt.settings.base import declarations
 from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
+from overt.tasks.protocols.protocol import load_protocol, published_protocols
 from overt.tasks.task import Task
 
 _BUILTIN_MODULES = (
@@ -129,6 +130,11 @@ def _look_up(spec: str) -> list[Task]:
     if matches := [known for known in names if fnmatch.fnmatchcase(known, name)]:
         return [task for match in matches for task in _look_up(match + at + version)]
     guess = did_you_mean(suggestions(name, names))
+    if not guess and name in published_protocols():
+        raise InputError(
+            f"{name} is a protocol, not a task",
+            f"pass --protocol {name} with one of: {load_protocol(name).suited}",
+        )
     raise InputError(
         f"there is no task called {name}",
         f"{guess} `overt tasks` lists them all"
@@ -156,7 +162,8 @@ def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
         if typed and not any(task.honours(name) for task in tasks):
             raise ConfigError(
                 f"{name} has no effect on {', '.join(task.name for task in tasks)}",
-                f"leave out --{name}; `overt tasks NAME` shows the settings that a task takes",
+                f"leave out --{name}; `overt tasks NAME` shows the settings that a task takes"
+                + (". A prompt of your own goes in --prompt_template" if name == "prompt" else ""),
             )
 
 

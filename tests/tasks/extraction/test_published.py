@@ -8,6 +8,7 @@ import random
 import pytest
 
 from overt.tasks.extraction import longest_python, published
+from overt.tasks.registry import load_tasks
 from tests.support.evalplus_package import evalplus_module
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid")
@@ -46,12 +47,20 @@ def test_evalplus_agrees_with_its_package_on_real_replies(data_dir):
         for path in sorted(folder.glob("qwencoder480b-chat/*.jsonl"))
         for row in rows(path)
     ]
-    problems = {row["task_id"]: row for row in rows(data_dir / "humaneval/HumanEval.jsonl.gz")}
-    for row in rows(folder / "starcoder2-15b-instruct/humaneval.jsonl"):
-        problem = problems[row["task_id"]]
-        replies.append((problem["prompt"] + "\n" + row["completion"], problem["entry_point"]))
-    assert len(replies) == 725
-    for reply, name in replies[::STEP]:
+    for name in ("humaneval", "mbpp"):
+        [task] = load_tasks([f"{name}plus"], [])
+        for row in rows(folder / f"starcoder2-15b-instruct/{name}.jsonl"):
+            if problem := task.find(row["task_id"]):
+                text = f"{problem.data['prompt']}\n{row['completion']}"
+                replies.append((text, problem.data["entry_point"]))
+    harness = folder / "bigcode-harness-maxtext"
+    for name in ("humaneval", "mbpp"):
+        [task] = load_tasks([name], [])
+        samples = json.loads((harness / f"{name}/generations_{name}.json").read_text())
+        for problem, texts in zip(task.problems(), samples, strict=True):
+            replies += [(text, task.entry_point(problem)) for text in texts]
+    assert len(replies) == 1767
+    for reply, name in replies[:: STEP * 2 - 1]:
         assert published.evalplus(reply, name) == theirs.sanitize(reply, name), reply
 
 

@@ -68,6 +68,30 @@ def test_config_diff_takes_protocols(work):
     assert "B: 768 (protocol evalplus)" in work("config diff --model model evalplus")
 
 
+def test_config_diff_says_what_it_leaves_out_and_takes_a_task(work, tmp_path):
+    (tmp_path / "p.yaml").write_text("protocol: evalplus\nfor_tasks: {mbpp: {seed: 7}}")
+    told = work("config diff evalplus p.yaml")
+    assert all(words in told for words in ("same settings", "Pass --chat", "Pass --tasks"))
+    told = work("config diff evalplus p.yaml --chat --tasks mbpp")
+    assert "seed 0 (default)" in told.replace("A: ", "")
+    assert "Pass --" not in told
+    assert "neither is one" in work("config diff greedy none --tasks mbpp", code=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("stop_strings: ['\\ndef']", 'write "\\ndef", with double quotes'),
+        ("prefill: “def”", "prefill stands in curly quotes"),
+        ("for_tasks: {Add: {seed: 1}}", "for_tasks names Add, so it does not hold for add"),
+    ],
+)
+def test_a_slip_that_is_still_valid_gets_one_warning(work, tmp_path, text, warning):
+    (tmp_path / "p.yaml").write_text(text)
+    assert work("run NEW --protocol p.yaml --generation_only").count(warning) == 1
+    assert work("tasks add.jsonl --protocol p.yaml").count(warning) == 1
+
+
 def test_a_template_that_finds_no_examples_gets_a_warning(work):
     template = "{{ examples | join }}{{ prompt }}"
     assert "add has none; pass --examples" in work("tasks add.jsonl --prompt_template", template)
@@ -77,6 +101,7 @@ def test_a_template_that_finds_no_examples_gets_a_warning(work):
     ("name", "text"),
     [
         ("p.yaml", "\ufefftemperature: 0.2\r\nn_samples: 2\r\nchat:\r\n  system_prompt: Hi\r\n"),
+        ("p.yml", "tasks: mbpp, add\ntemperature: 2e-1\nn_samples: 2\nsystem_prompt: Hi"),
         ("p.toml", 'temperature = 0.2\nn_samples = 2\n[chat]\nsystem_prompt = "Hi"'),
         ("p.json", '{"temperature": 0.2, "n_samples": 2, "chat": true, "system_prompt": "Hi"}'),
     ],
@@ -99,6 +124,11 @@ def test_a_file_of_settings_is_a_protocol(work, scripted, tmp_path, name, text):
         ("sandbox: none", "a protocol cannot set sandbox"),
         ("trust_remote_code: true", "a protocol cannot set trust_remote_code"),
         ("tasks: [mbpp]", "does not suit add: it is for mbpp"),
+        ("name: mine", "fix: remove it"),
+        ("prompt_template: {{ prompt }}", "quote any text that starts with {"),
+        ("prompt_template: Task: {{ prompt }}", "or holds a colon"),
+        ("prompt_template: ### Task {{ prompt }}", "# starts a comment"),
+        ("chat:\n\tprefill: a", "indent with spaces"),
         ("fim_tokens: [a, b, c]", "has no effect on add"),
         ("base: false", "pass --chat"),
         ("for_tasks: [a]", "for_tasks is"),
@@ -122,6 +152,7 @@ def test_a_bad_protocol_is_refused_before_the_model_loads(
 
 def test_a_wrong_name_task_or_language_is_refused(work):
     assert "did you mean evalplus?" in work("run NEW --protocol evalplsu", code=2)
+    assert "goes in --prompt_template" in work("run NEW --prompt {{prompt}}", code=2)
     show = "config show model --tasks"
     assert "does not suit cruxeval" in work(f"{show} cruxeval* --protocol evalplus", code=2)
     assert "reads only Python" in work(f"{show} multiple-js --extractor evalplus", code=2)
@@ -225,6 +256,7 @@ def test_attribution_names_the_part_that_moved_the_score(work, say):
     work("run NEW --chat --extractor livecodebench --output a")
     work("run NEW --chat --protocol evalplus --output b")
     assert "through" in work("compare a b")
+    assert work("compare a b --attribute").count("num_beams=1") == 1
     [task] = overt.compare("a", "b", attribute=True).tasks
     moved = {c.name: c.scores["pass@1"].difference for c in task.attribution.causes}
     assert moved.pop("extractor") == pytest.approx(-1 / 3)
@@ -250,10 +282,13 @@ def test_the_tasks_command_lists_protocols_and_shows_their_prompts(work, tmp_pat
     assert [turn["role"] for turn in shown["prompt"]] == ["system", "user", "assistant"]
     assert "Add 2." in shown["prompt"][1]["content"]
     assert "evalplus" in shown["protocols"]
+    work("tasks add.jsonl --protocol p.yaml --chat --system_prompt Mine --prefix So: --json")
+    system, user, _ = json.loads(work.out)["prompt"]
+    assert (system["content"], user["content"][:9]) == ("Mine", "So:Please")
 
 
 def test_problems_are_picked_by_id(work):
-    assert "Partial: this score covers 2 of" in work("run NEW --problems add/2,0,2 --output run")
+    assert "Partial: this score covers 2 of" in work("run NEW --problems add/2,0,2, --output run")
     assert Run("run").record.tasks["add"].problem_ids == ("add/0", "add/2")
     work("run --like run --problems 1 --generation_only --output other")
     assert Run("other").record.tasks["add"].problem_ids == ("add/1",)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from pathlib import Path
 
 from overt.checkpoints.model_files import open_model_files
@@ -9,16 +10,26 @@ from overt.cli.options import add_settings, typed_layer
 from overt.cli.results import aligned
 from overt.config.choosing import MODEL_DEFAULT, NONE, PRESETS, generation_layers
 from overt.config.generation_config import is_config_file
-from overt.errors import InputError
+from overt.errors import InputError, did_you_mean, suggestions
 from overt.files import read_config_file
 from overt.settings.base import pick
 from overt.settings.groups import GROUPS, DecodeSettings, TaskSettings, declared
 from overt.settings.layers import Entry, Layer, show
 from overt.tasks.protocols.layers import protocol_layers
-from overt.tasks.protocols.protocol import published_protocols
+from overt.tasks.protocols.protocol import load_protocol, published_protocols
+from overt.tasks.registry import find_tasks
+from overt.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 _WIDEST_CELL = 70
 _PROTOCOL_KEYS = {*declared([TaskSettings]), "base", "chat", "for_tasks", "system_prompt"}
+
+EXAMPLES = (
+    "overt config diff MODEL bigcode",
+    "overt config diff --model MODEL creative careful",
+    "overt config diff evalplus mine.yaml --chat --tasks mbppplus",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--subfolder", default="", help="The folder inside each model")
     parser.add_argument("--json", action="store_true", help="Print JSON")
+    parser.add_argument("--tasks", metavar="TASK", help="Compare protocols as this task gets them")
     add_settings(parser, [DecodeSettings], only=["chat"])
 
 
@@ -48,6 +60,31 @@ def run(args: argparse.Namespace) -> None:
         print(*_lines(labels, differences), sep="\n")
     else:
         print(f"{labels[0]} and {labels[1]} have the same settings")
+    _say_what_is_left_out(args)
+
+
+def _say_what_is_left_out(args: argparse.Namespace) -> None:
+    """A protocol's chat form and its settings by task are compared only on request."""
+    keys: set[str] = set()
+    for word in _protocols(args):
+        protocol = load_protocol(word)
+        for each in filter(None, [protocol, protocol.parent]):
+            keys |= {key for key, value in each.content.items() if isinstance(value, dict)}
+    if "chat" in keys and not typed_layer(args).values:
+        log.info("Pass --chat to compare the chat forms.")
+    if "for_tasks" in keys and not args.tasks:
+        log.info("Pass --tasks to include what a protocol sets for one task alone.")
+
+
+def _protocols(args: argparse.Namespace) -> list[str]:
+    return [word for word in (args.a, args.b) if word and _is_protocol(word)]
+
+
+def _task(name: str | None) -> Task | None:
+    found = find_tasks([name]) if name else []
+    if len(found) > 1:
+        raise InputError(f"{name} names {len(found)} tasks", "compare for one task at a time")
+    return found[0] if found else None
 
 
 def _lines(labels: list[str], differences: dict[str, tuple[Entry, Entry]]) -> list[str]:
@@ -64,14 +101,14 @@ def _entries(layers: list[Layer]) -> dict[str, Entry]:
 
 
 def _sides(args: argparse.Namespace) -> list[tuple[str, list[Layer]]]:
-    typed = typed_layer(args)
+    typed, task = typed_layer(args), _task(args.tasks)
     protocols = {
-        word: list(protocol_layers(None, [Layer("argument", "", {"protocol": word}), typed]).layers)
-        for word in (args.a, args.b)
-        if word and _is_protocol(word)
+        word: list(protocol_layers(task, [Layer("argument", "", {"protocol": word}), typed]).layers)
+        for word in _protocols(args)
     }
-    if typed.values and not protocols:
-        raise InputError("--chat chooses a protocol's form, and neither is a protocol", "remove it")
+    if (typed.values or task) and not protocols:
+        flag = "--tasks" if task else "--chat"
+        raise InputError(f"{flag} chooses a part of a protocol, and neither is one", "remove it")
     if args.model is not None:
         files = open_model_files(*_name_and_revision(args.model), args.subfolder)
         own = generation_layers(files, MODEL_DEFAULT) if protocols or args.b is None else []
@@ -109,7 +146,11 @@ def _layers(word: str, subfolder: str) -> list[Layer]:
         raise InputError(
             f"{word} is a run", "overt compare lists the settings in which runs differ"
         )
-    return generation_layers(open_model_files(*_name_and_revision(word), subfolder))
+    try:
+        return generation_layers(open_model_files(*_name_and_revision(word), subfolder))
+    except InputError as error:
+        guess = did_you_mean(suggestions(word, [*published_protocols(), *PRESETS]))
+        raise InputError(error.message, guess or error.hint) from None
 
 
 def _name_and_revision(word: str) -> tuple[str, str | None]:

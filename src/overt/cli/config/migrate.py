@@ -7,6 +7,11 @@ from overt.checkpoints.model_files import open_model_files
 from overt.config.migration import Migration, plan_migration
 from overt.errors import InputError, MachineError, OvertError
 
+EXAMPLES = (
+    "overt config migrate ./my-model",
+    "overt config migrate ./my-model --write",
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", metavar="MODEL", nargs="+", help="Folders, or ids on the Hub")

@@ -5,6 +5,8 @@ import argparse
 from overt.tasks.environments.build import build
 from overt.tasks.environments.pinned import ENVIRONMENTS, environment_named
 
+EXAMPLES = ("overt env build bigcodebench",)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help=" or ".join(ENVIRONMENTS))

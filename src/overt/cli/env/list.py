@@ -4,6 +4,8 @@ import argparse
 
 from overt.tasks.environments.pinned import ENVIRONMENTS
 
+EXAMPLES = ("overt env list",)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command has no flags of its own."""

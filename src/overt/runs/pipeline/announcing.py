@@ -12,13 +12,13 @@ from overt.settings.table import format_settings, split_shared
 log = logging.getLogger(__name__)
 
 _shown: ContextVar[list[RunRecord] | None] = ContextVar("shown", default=None)
-"""Within `without_repeats`, the records whose settings were logged in full."""
+"""Within `without_repeats`, holds the record whose settings were logged in full."""
 
 
 def announce(record: RunRecord) -> None:
     """Log every setting, or within `without_repeats` those that differ from the first run's."""
     shown = _shown.get()
-    first = next((each for each in shown or () if each.kind == record.kind), None)
+    first = shown[0] if shown else None
     if shown is not None and first is None:
         shown.append(record)
     log.info("%s", _format_changes(first, record) if first else format_record(record))

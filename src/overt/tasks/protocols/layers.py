@@ -104,14 +104,15 @@ def _named_layer(
 ) -> Layer:
     if task and not protocol.suits(task):
         raise ConfigError(
-            f"the protocol {protocol.name} does not suit {task.name}: "
-            f"it is for {', '.join(protocol.tasks)}",
+            f"the protocol {protocol.name} does not suit {task.name}: it is for {protocol.suited}",
             f"leave out --protocol; `overt tasks {task.name}` lists those that suit it",
         )
     asked = Layer("protocol", protocol.name, {"chat": protocol.asks_for_chat(task)})
     chat = _is_chat([asked, *layers])
     if generating:
         _check_form(protocol, task, chat)
+    for doubt in protocol.doubts(task, chat):
+        log.warning("%s: %s", protocol.name, doubt)
     layer = protocol.layer(task, chat)
     for name in sorted(layer.values.keys() & declared([TaskSettings]).keys()):
         if task and not task.honours(name):

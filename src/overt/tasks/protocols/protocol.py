@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from overt.errors import ConfigError, suggestion
+from overt.errors import ConfigError, suggestion, within_edits
 from overt.files import read_config_file
 from overt.settings.groups import declared, in_scope
 from overt.settings.layers import Layer, show
@@ -41,7 +42,12 @@ class Protocol:
     def tasks(self) -> list[str]:
         """Patterns for the tasks that it suits."""
         patterns = self.content.get("tasks", self.parent.tasks if self.parent else ["*"])
-        return [patterns] if isinstance(patterns, str) else list(patterns)
+        return re.split(r"\s*,\s*", patterns) if isinstance(patterns, str) else list(patterns)
+
+    @property
+    def suited(self) -> str:
+        """The tasks that it suits, in words."""
+        return ", ".join("a task of your own" if t == _OWN_TASKS else t for t in self.tasks)
 
     @property
     def fingerprint(self) -> str:
@@ -67,6 +73,23 @@ class Protocol:
             if isinstance(form := part.get(_FORMS[chat]), Mapping):
                 values |= form
         return Layer("protocol", self.name, values)
+
+    def doubts(self, task: Task | None, chat: bool) -> Iterator[str]:
+        """What is valid in the file, but probably not what its writer meant."""
+        values = self.layer(task, chat).values
+        stops = values.get("stop_strings") or ()
+        for stop in [stops] if isinstance(stops, str) else stops:
+            if "\\n" in stop:
+                yield (
+                    f"the stop string {stop} holds a backslash and an n. "
+                    f'For a newline, write "{stop}", with double quotes and one backslash'
+                )
+        for key, value in values.items():
+            if isinstance(value, str) and value.startswith("“") and value.endswith("”"):
+                yield f"{key} stands in curly quotes, which are sent with it. Use straight ones"
+        for pattern in map(str, self.content.get("for_tasks", {})):
+            if task and not _matches(task, pattern) and _misspells(pattern, task):
+                yield f"for_tasks names {pattern}, so it does not hold for {task.name}"
 
     def _parts(self, task: Task | None) -> Iterator[Mapping[str, Any]]:
         """The parts of the file that hold for `task`, lowest first."""
@@ -123,6 +146,11 @@ def _matches(task: Task, pattern: str) -> bool:
     return fnmatchcase(task.name, pattern)
 
 
+def _misspells(pattern: str, task: Task) -> bool:
+    """Only a name without a hyphen, since those with one differ by as little as -js and -ts."""
+    return "-" not in task.name and within_edits(pattern.lower(), task.name.lower(), 1)
+
+
 def _settings_in(part: Mapping[str, Any]) -> dict[str, Any]:
     """`part` without its forms. `chat` is a setting if it is true or false, and else a form."""
     forms = ("base",) if isinstance(part.get("chat"), bool) else _FORMS
@@ -167,10 +195,14 @@ def _setting_faults(
     known = declared()
     barred = {*declared([LoadSettings]), *in_scope("permission", "machine")}
     barred |= {"protocol", "generation_only"}
-    yield from unknown_keys(Layer("protocol", name, values), [*known, *headings])
+    unbarred = Layer("protocol", name, values).only(values.keys() - barred)
+    yield from unknown_keys(unbarred, [*known.keys() - barred, *headings])
     for key, value in values.items():
         if key in barred:
             yield Fault(f"a protocol cannot set {key}", name, f"remove it, and pass --{key}")
+        elif value is None and key in ("prompt_template", "prefill"):
+            fix = 'quote its text, since # starts a comment; "" turns it off'
+            yield Fault(f"{key} has no value", name, fix)
         elif key in known:
             try:
                 known[key].check(value)
