@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -165,6 +166,13 @@ def test_rows_join_a_models_tasks_and_never_hide_a_run_or_a_difference(make, ove
     assert [row["run"] for row in rows] == ["a", "d"]
     (row,) = rows_of(overt_cli("table", a, c, "--rows", "tasks,model", "--format", "csv"))
     assert (row["task"], row["org/model"], row["org/other"]) == ("toy", "1.0", "0.0")
+
+
+def test_a_released_run_has_its_stored_score(cases, overt_cli):
+    run = cases.parent / "released" / "run-1"
+    (row,) = rows_of(overt_cli("table", run, "--format", "csv"))
+    for name, task in json.loads((run / "summary.json").read_text())["tasks"].items():
+        assert float(row[f"{name} pass@1"]) == task["pass@1"]
 
 
 def test_a_folder_of_runs_is_in_natural_order(make, overt_cli, tmp_path):

@@ -2,15 +2,20 @@ import csv
 import io
 import json
 import os
+import re
 from contextlib import nullcontext
 from pathlib import Path
+from urllib.parse import unquote
 
+import numpy as np
 import pytest
 from filelock import FileLock
+from safetensors.numpy import save_file
 
 import overt
 from overt.errors import MachineError
 from overt.sandbox.scorer import LocalScorer
+from tests.support.dask_cluster import Desk
 from tests.support.scripted import ScriptedBackend, write_model, write_task
 from tests.support.stand_ins import OpenAIStandIn
 from tests.support.tiny_models import tiny_llama
@@ -41,6 +46,12 @@ class Models:
         return backend
 
 
+def checkpoint(path):
+    path.mkdir(parents=True)
+    save_file({"w": np.ones(99)}, write_model(path) / "model.safetensors", {"format": "pt"})
+    return path
+
+
 @pytest.fixture(scope="module")
 def sandbox():
     with LocalScorer() as shared:
@@ -58,7 +69,7 @@ def work(tmp_path, monkeypatch):
 def models(work, monkeypatch, sandbox):
     shared = nullcontext(sandbox)
     monkeypatch.setattr("overt.runs.pipeline.start.LocalScorer", lambda *_, **__: shared)
-    write_model(work / "a"), write_model(work / "b")
+    checkpoint(work / "a"), checkpoint(work / "b")
     opened = Models()
     monkeypatch.setattr("overt.models.spec.open_backend", opened.open)
     return opened
@@ -138,7 +149,10 @@ def test_it_goes_on_past_a_failed_cell_and_says_so(models, sweep, overt_cli, fau
     assert "error: 2 of 4 cells failed\ntemperature=0.2,model=a, temperature=0.8," in result.err
     marks = [(row["model"], row["add pass@1 mark"]) for row in table(overt_cli, "out")]
     assert marks == [("a", "failed"), ("b", "best")] * 2
-    assert "out of memory" in Path("out/report.html").read_text()
+    page = Path("out/report.html").read_text()
+    assert "out of memory" in page
+    links = re.findall(r'href="(.+?/report.html)"', page)
+    assert [Path("out", unquote(link)).is_file() for link in links] == [True] * 4
     models.faults.clear(), models.made.clear()
     assert (sweep(TWO_BY_TWO).code, len(models.made)) == (0, 2)
     assert "out of memory" not in Path("out/report.html").read_text()
@@ -177,6 +191,8 @@ def test_an_interrupt_ends_the_whole_sweep_and_leaves_its_page(models, sweep, ov
         (BASE + "grid: [{seed: 1}]", "has no grid of settings"),
         (BASE + "output: x\ngrid: {seed: [0]}", "pass --output instead"),
         ("grid: {model: [a]}", "names no tasks"),
+        ("tasks: add.jsonl\ngrid: {model: step-*}", "no folder matches that"),
+        ("tasks: add.jsonl\nmodel: a*\ngrid: {seed: [0]}", "move the setting under grid"),
         (BASE + "grid: {seed: %s, top_k: %s}" % (([*range(999)],) * 2), "has 998,001 cells"),
         (BASE + "grid: {extra_headers: [{key: s3cret}, {key: s3cret2}]}", "differ only in secrets"),
         (BASE + "extra_headers: [{key: s3cret}]\ngrid: {seed: [0]}", "must be a JSON object"),
@@ -189,6 +205,45 @@ def test_every_cell_is_checked_before_the_first_starts(models, sweep, text, said
     assert said in result.err
     assert "s3cret" not in result.err
     assert (models.loaded, Path("out").exists()) == ([], False)
+
+
+def test_a_checkpoint_that_is_not_whole_is_found_before_the_first_cell(models, sweep, work):
+    whole = (work / "a/model.safetensors").read_bytes()
+    index = json.dumps({"weight_map": {"v": "1.safetensors", "w": "2.safetensors"}}).encode()
+    shard = {"model.safetensors.index.json": index, "1.safetensors": whole}
+    folders = {
+        "bare": {},
+        "cut": {"model.safetensors": whole[:-1]},
+        "pointer": {"model.safetensors": b"version https://git-lfs.github.com/spec/v1"},
+        "gap": shard,
+        "gap-cut": shard | {"2.safetensors": b""},
+        "sharded": shard | {"2.safetensors": whole},
+        "pickled": {"pytorch_model.bin": b"x"},
+    }
+    for name, files in folders.items():
+        write_model(work / name)
+        for file, content in files.items():
+            (work / name / file).write_bytes(content)
+    result = sweep(f"tasks: add.jsonl\ngrid: {{model: {['a', *folders]}}}")
+    assert (result.code, models.loaded) == (2, [])
+    assert re.findall(r"(?m)^  /.*/test_\w+/(.*)", result.err) == [
+        "bare holds no weights",
+        "cut/model.safetensors is cut short or damaged",
+        "pointer/model.safetensors is cut short or damaged",
+        "gap lacks 2.safetensors",
+        "gap-cut/2.safetensors is cut short or damaged",
+    ]
+    assert "5 of 8 cells cannot run" in result.err
+
+
+def test_a_pattern_finds_the_checkpoints_and_later_the_new_ones(models, sweep, overt_cli, work):
+    text = "tasks: add.jsonl\ngeneration_only: true\ngrid:\n  model: lr[3]/step-*"
+    checkpoint(work / "lr[3]/step-1000"), checkpoint(work / "lr[3]/step-200")
+    (work / "lr[3]/step-200.log").touch()
+    assert (sweep(text).code, models.loaded) == (0, ["step-200", "step-1000"])
+    checkpoint(work / "lr[3]/step-600")
+    assert (sweep(text).code, models.loaded[2:]) == (0, ["step-600"])
+    assert [row["model"][5:] for row in table(overt_cli, "out")] == ["200", "600", "1000"]
 
 
 @pytest.mark.parametrize(
@@ -222,11 +277,10 @@ def test_cells_that_differ_only_in_their_task_share_a_row(models, sweep, overt_c
 
 
 def test_a_path_is_beside_the_file_or_in_the_working_folder(models, sweep, work):
-    (work / "far").mkdir()
-    write_model(work / "far" / "c")
+    checkpoint(work / "far" / "c")
     text = "tasks: add.jsonl\ngrid: {model: [a, c]}"
     assert (sweep(text, file="far/grid.yaml").code, models.loaded) == (0, ["a", "c"])
-    write_model(work / "far" / "a")
+    checkpoint(work / "far" / "a")
     assert "exists both beside the file and in" in sweep(text, file="far/grid.yaml").err
 
 
@@ -261,6 +315,29 @@ def test_the_trials_of_an_attribution_share_a_loaded_model(models, overt_cli):
     result = overt_cli("compare", "x", "y", "--attribute")
     assert "takes 2 trials" in result.err
     assert (models.loaded, result.err.count("top_h=")) == (["a"], 1)
+
+
+@pytest.mark.slow
+def test_each_cell_sends_a_server_its_own_model_and_settings(work, sweep):
+    fixed = "tasks: add.jsonl\nlimit: 1\nbackend: openai\ngeneration_config: none\n"
+    grid = "grid: {model: [small, large], max_new_tokens: [1, 99]}"
+    with OpenAIStandIn() as server:
+        result = sweep(fixed + grid, "--base_url", server.url, "--generation_only")
+    assert result.code == 0, result.err
+    sent = [(body["model"], body["max_tokens"]) for body in server.bodies]
+    assert sent == [("small", 1), ("small", 99), ("large", 1), ("large", 99)]
+
+
+@pytest.mark.slow
+def test_a_schedulers_worker_runs_every_cell(models, sweep, overt_cli, tmp_path_factory):
+    with Desk(tmp_path_factory.mktemp("desk")) as desk:
+        desk.start_scheduler()
+        desk.start_workers(1)
+        result = sweep(TWO_BY_TWO, "--scheduler", desk.address)
+    assert (result.code, models.loaded) == (0, []), result.err
+    assert len(desk.notes("generated")) == 8
+    assert len(desk.notes("opened")) == 4  # Each model once for its check, and once to run.
+    assert [row["add pass@1"] for row in table(overt_cli, "out")] == ["0.5"] * 4
 
 
 @pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="it starts workers with torch")

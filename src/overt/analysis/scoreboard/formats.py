@@ -17,7 +17,8 @@ _LEGEND: Mapping[Mark, str] = {
     "tied": "†: a paired test cannot tell it from the best (p ≥ 0.05).",
     "unranked": "‡: other problems or data, so it is not ranked.",
 }
-_LATEX_SIGNS: Mapping[Mark, str] = {"tied": r"$^\dagger$", "unranked": r"$^\ddagger$"}
+_LATEX_SIGNS: Mapping[Mark, str] = {"tied": r"\rlap{$^\dagger$}", "unranked": r"\rlap{$^\ddagger$}"}
+_LATEX_USE = r"Needs \usepackage{booktabs}. \newcommand{\overtinterval}[2]{} hides the intervals."
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     # After a row's end, [ and * would be read as its options. The others would form ligatures.
@@ -84,13 +85,17 @@ def _markdown_cell(cell: ScoreCell) -> str:
 def as_latex(board: Board) -> str:
     """A `tabular` for the user's own float, under comments that hold the text for a caption."""
     grid = board.grid()
-    comments = [r"Needs \usepackage{booktabs}.", legend(board), *_remarks(board)]
+    comments = [_LATEX_USE, legend(board), *_remarks(board)]
+    # A score and its interval each have a column, so that the digits of the scores line up.
+    columns = "l" * len(grid.headings) + "r@{}l" * len(grid.titles)
+    titles = (rf"\multicolumn{{2}}{{c}}{{{_latex_text(title)}}}" for title in grid.titles)
     lines = [
         # TeX would read ^^M, even in a comment, as a character of its own.
         *(f"% {' '.join(printable(text).split()).replace('^^', '^ ^')}" for text in comments),
-        rf"\begin{{tabular}}{{{'l' * len(grid.headings)}{'r' * len(grid.titles)}}}",
+        r"\providecommand{\overtinterval}[2]{\hspace{.6em}{\scriptsize[#1, #2]}}%",
+        rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
-        _latex_line(map(_latex_text, [*grid.headings, *grid.titles])),
+        _latex_line([*map(_latex_text, grid.headings), *titles]),
         r"\midrule",
         *(
             _latex_line([*map(_latex_text, labels), *map(_latex_cell, cells)])
@@ -108,11 +113,11 @@ def _latex_line(cells: Iterable[str]) -> str:
 
 def _latex_cell(cell: ScoreCell) -> str:
     if not cell.score:
-        return cell.gap or "--"
+        return rf"\multicolumn{{2}}{{c}}{{{cell.gap or '--'}}}"
     value, low, high = figures(cell)
     sign = _LATEX_SIGNS.get(cell.mark, "")
     value = rf"\textbf{{{value}}}" if cell.mark == "best" else value + sign
-    return rf"{value} {{\scriptsize [{low}, {high}]}}"
+    return rf"{value} & \overtinterval{{{low}}}{{{high}}}"
 
 
 def _latex_text(label: Label) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from overt.analysis.passk import why_unavailable
+from overt.analysis.scoreboard.listed import ListedRun
 from overt.analysis.summary import problem_scores
 from overt.analysis.tally import TaskTally
 from overt.errors import InputError
@@ -34,6 +35,13 @@ class Metric:
 
 
 PASS_AT_1 = Metric("pass@1", 1)
+
+
+def usual_metrics(runs: Iterable[ListedRun]) -> list[Metric]:
+    """pass@1, and the largest of pass@5, pass@10 and pass@100 that all of `runs` can give."""
+    counts = (task.record.n_samples or 1 for run in runs for task in run.tallies.values())
+    fewest = min(counts, default=1)
+    return [PASS_AT_1, *[Metric(f"pass@{k}", k) for k in (5, 10, 100) if k <= fewest][-1:]]
 
 
 def parse_metrics(names: Iterable[str]) -> list[Metric]:

@@ -47,6 +47,8 @@ class Plot:
     series: Sequence[PlotSeries]
     left_out: int
     """How many series with lower scores are not drawn."""
+    joined: bool = False
+    """Whether a line joins the points of a series."""
     tilted: bool = False
     """Whether the ticks' labels are too long to stand side by side."""
 
@@ -83,7 +85,9 @@ def _against_label(
         tilted = max(len(text) + 2 for text in texts.values()) * len(labels) > _AXIS_CHARACTERS
         ticks = [(positions[each], texts[each]) for each in labels[:: ceil(len(labels) / 12)]]
     series, left_out = _series(others, [(positions[r.labels[name]], r, c) for r, c in scored])
-    return Plot(name, title, ticks, _levels(series), series, left_out, tilted)
+    # Names have no order, so a line through them only serves to tell series apart.
+    joined = bool(numbers) or len(series) > 1
+    return Plot(name, title, ticks, _levels(series), series, left_out, joined, tilted)
 
 
 def _against_tokens(grouping: Sequence[str], spent: Sequence[tuple[Row, ScoreCell]]) -> Plot:

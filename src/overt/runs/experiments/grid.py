@@ -1,5 +1,6 @@
 """Reads a sweep's file into its cells."""
 
+import glob
 import json
 import logging
 import os
@@ -11,6 +12,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from overt.analysis.scoreboard.labels import natural_order
 from overt.errors import ConfigError
 from overt.files import SUFFIXES, read_config_file
 from overt.settings.declarations import Declaration
@@ -70,9 +72,11 @@ def read_grid(path: Path, typed: Mapping[str, Any]) -> list[GridCell]:
         )
     lists = {k: v if isinstance(v, list) else [v] for k, v in _by_name(grid, path).items()}
     _check_keys(lists, path)
-    raise_faults(list(_grid_faults(lists, content, typed, str(path))))
     # A server knows a model by the name that it was given, even if that is a folder's.
     on_server = any(each.get("base_url") for each in (content, typed, lists))
+    for name in {"peft_model", *(() if on_server else ("model",))} & lists.keys():
+        lists[name] = [each for value in lists[name] for each in _expanded(name, value, path)]
+    raise_faults(list(_grid_faults(lists, content, typed, str(path))))
     reader, flags = _ValueReader(path, on_server), _ValueReader(None, on_server)
     fixed = {name: reader.read(name, v) for name, v in content.items() if name not in typed}
     given = {name: flags.read(name, value) for name, value in typed.items()}
@@ -82,6 +86,21 @@ def read_grid(path: Path, typed: Mapping[str, Any]) -> list[GridCell]:
     base, top = _layer(str(path), fixed), _layer("", given)
     cells = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
     return [GridCell(c, fixed | given, (base, top, _layer(f"{path}, grid", c))) for c in cells]
+
+
+def _expanded(name: str, value: Any, file: Path) -> list[Any]:
+    """The folders that a pattern such as `checkpoints/step-*` matches, or else `value` alone."""
+    if not isinstance(value, str) or "*" not in value:
+        return [value]
+    # Only * is special, as brackets occur in the names of folders.
+    pattern = "*".join(map(glob.escape, os.path.expanduser(value).rstrip("/").split("*")))  # noqa: PTH111
+    matches = (glob.glob(f"{pattern}/", root_dir=place) for place in (file.parent, Path()))  # noqa: PTH207
+    if not (found := {match.rstrip("/") for each in matches for match in each}):
+        raise ConfigError(
+            f"{name} is {value} in {file}, but no folder matches that",
+            "correct the pattern; it is looked up beside the file and in the working folder",
+        )
+    return sorted(found, key=natural_order)
 
 
 def _layer(origin: str, values: Mapping[str, GivenValue]) -> Layer:
@@ -173,6 +192,8 @@ class _ValueReader:
             message = f"{name} is {show(shown_as(value))[:100]}, but it must be {rule}"
             self._refuse(message, _advice(name, declaration, value, in_grid))
             return GivenValue(None, None)
+        if name in ("model", "peft_model") and "*" in value and not in_grid and self._file:
+            self._refuse(f"{name} is the pattern {value}", "move the setting under grid:")
         if name == "tasks":
             parts = [part for spec in value for part in self._split(spec)]
             return GivenValue([self._task(part) for part in parts], ",".join(parts))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from overt.analysis.formatting import counted
+from overt.checkpoints.weight_files import require_whole_weights
 from overt.config.choosing import MODEL_DEFAULT
 from overt.errors import InputError, MachineError, OvertError, some_of
 from overt.models.spec import ModelSpec, specify
@@ -88,6 +89,7 @@ class Sweep:
                 spec, request = self._spec(cell), self._request(cell)
                 writer = RunWriter(request.folder())
                 plans = check_model_run(spec, request, self._resources, writer)
+                _check_weights(spec)
                 self._check_scorer(plans)
             except OvertError as error:
                 errors[self._folders[cell]] = error
@@ -195,6 +197,13 @@ class _GridProgress:
         self._of_cell[cell, phase] = done, total
         self._done[phase] += done - done_before
         self._total[phase] += total - total_before
+
+
+def _check_weights(spec: ModelSpec) -> None:
+    """A single run finds faulty weights at once. A sweep would come to them only hours later."""
+    load = spec.load
+    if spec.files and load.backend == "torch" and "gguf_file" not in load.automodel_kwargs:
+        require_whole_weights(spec.files)
 
 
 def _weights(cell: GridCell) -> str:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from overt.analysis.scoreboard.board import Board, make_board
 from overt.analysis.scoreboard.labels import natural_order
 from overt.analysis.scoreboard.listed import ListedRun
+from overt.analysis.scoreboard.metrics import usual_metrics
 from overt.analysis.scoreboard.page import board_page
 from overt.errors import InputError, some_of
 from overt.files import read_json, write_atomic
@@ -107,7 +108,7 @@ def write_sweep_page(folder: Path, path: Path | None = None) -> Board:
     """Write the page of the sweep in `folder` to `path`, or else into that folder."""
     cells = {run: cell for cell, run in _cells(folder)}
     links = {run: f"{quote(cell.folder)}/{REPORT}" for run, cell in cells.items() if not path}
-    board = make_board(list(cells))
+    board = make_board(list(cells), usual_metrics(list(cells)))
     write_atomic(path or folder / REPORT, board_page(board, folder.resolve().name, links))
     return board
 
