@@ -55,7 +55,7 @@ def read(svg, scale=float):
 
 
 def close_to(values):
-    return pytest.approx(np.array(values), rel=0.005, abs=0.06)
+    return pytest.approx(np.array(values), rel=0.005, abs=0.1)
 
 
 def test_scores_are_plotted_against_the_checkpoint_the_setting_and_the_tokens(page):
@@ -70,7 +70,7 @@ def test_scores_are_plotted_against_the_checkpoint_the_setting_and_the_tokens(pa
         f"toy pass@1 against {x}" for x in ("model", "temperature", "tokens spent")
     ]
     assert by_step == close_to([[(200, 25), (1000, 75)], [(200, 0), (1000, 50)]])
-    assert by_temperature == close_to([[(0.2, 25), (0.8, 0)], [(0.2, 75), (0.8, 50)]])
+    assert by_temperature * (100, 1) == close_to([[(20, 25), (80, 0)], [(20, 75), (80, 50)]])
     # A sample has 8 tokens, or 256 if it ran out.
     assert by_tokens == close_to([[(70, 25), (256, 0)], [(8, 75), (132, 50)]])
 

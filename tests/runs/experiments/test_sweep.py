@@ -17,7 +17,7 @@ from overt.errors import MachineError
 from overt.sandbox.scorer import LocalScorer
 from tests.support.dask_cluster import Desk
 from tests.support.scripted import ScriptedBackend, write_model, write_task
-from tests.support.stand_ins import OpenAIStandIn
+from tests.support.stand_ins import MODEL, OpenAIStandIn, VllmStandIn
 from tests.support.tiny_models import tiny_llama
 
 BASE = "tasks: add.jsonl\nmodel: a\n"
@@ -107,6 +107,7 @@ def test_a_grid_becomes_ordinary_runs_and_loads_each_model_once(models, sweep, o
     assert "scoring 16/16" in result.err
     assert result.out == overt_cli("table", "out").out
     assert len(table(overt_cli, *Path("out").glob("[!.]*"))) == 4
+    assert "out is not a run: it is a sweep" in overt_cli("run", "--like", "out").err
     alone = overt.evaluate("b", "add.jsonl", temperature=0.8, n_samples=2, output="alone")
     cell = overt.Run("out/temperature=0.8,model=b")
     assert list(cell.completions()) == list(alone.completions())
@@ -118,11 +119,10 @@ def test_a_grid_becomes_ordinary_runs_and_loads_each_model_once(models, sweep, o
 def test_a_grown_grid_runs_only_what_is_new(models, sweep, overt_cli):
     def generates(text):
         models.made.clear()
-        assert sweep(text).code == 0
+        assert sweep(text, "--generation_only").code == 0
         return len(models.made) // 2
 
-    assert generates(BASE + "grid: {temperature: [0.2]}") == 1
-    assert generates(BASE + "grid: {temperature: [0.8, 2e-1]}") == 1
+    assert generates(BASE + "grid: {temperature: [0.8, 2e-1]}") == 2
     assert generates(TWO_BY_TWO) == 2
     models.loaded.clear()
     assert generates("tasks: add.jsonl\ngrid: {model: [b/, ./a], temperature: [0.8, 0.2]}") == 0
@@ -152,7 +152,7 @@ def test_it_goes_on_past_a_failed_cell_and_says_so(models, sweep, overt_cli, fau
     page = Path("out/report.html").read_text()
     assert "out of memory" in page
     links = re.findall(r'href="(.+?/report.html)"', page)
-    assert [Path("out", unquote(link)).is_file() for link in links] == [True] * 4
+    assert {Path("out", unquote(link)) for link in links} == set(Path("out").glob("*/report.html"))
     models.faults.clear(), models.made.clear()
     assert (sweep(TWO_BY_TWO).code, len(models.made)) == (0, 2)
     assert "out of memory" not in Path("out/report.html").read_text()
@@ -318,14 +318,16 @@ def test_the_trials_of_an_attribution_share_a_loaded_model(models, overt_cli):
 
 
 @pytest.mark.slow
-def test_each_cell_sends_a_server_its_own_model_and_settings(work, sweep):
-    fixed = "tasks: add.jsonl\nlimit: 1\nbackend: openai\ngeneration_config: none\n"
-    grid = "grid: {model: [small, large], max_new_tokens: [1, 99]}"
-    with OpenAIStandIn() as server:
-        result = sweep(fixed + grid, "--base_url", server.url, "--generation_only")
+def test_a_server_is_asked_about_every_cell_and_gets_each_ones_settings(work, sweep):
+    fixed = "tasks: add.jsonl\nlimit: 1\ngeneration_config: none\ngeneration_only: true\n"
+    with VllmStandIn() as server:
+        flags = "--backend", "vllm", "--base_url", server.url
+        wrong = sweep(f"{fixed}grid: {{model: [{MODEL}, typo]}}", *flags)
+        assert (wrong.code, server.bodies) == (1, [])
+        assert "1 of 2 cells cannot run, so none was started\nmodel=typo" in wrong.err
+        result = sweep(f"{fixed}grid: {{max_new_tokens: [1, 9]}}", "--model", MODEL, *flags)
     assert result.code == 0, result.err
-    sent = [(body["model"], body["max_tokens"]) for body in server.bodies]
-    assert sent == [("small", 1), ("small", 99), ("large", 1), ("large", 99)]
+    assert [body["max_tokens"] for body in server.bodies] == [1, 9]
 
 
 @pytest.mark.slow

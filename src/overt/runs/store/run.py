@@ -22,6 +22,7 @@ VERDICTS = "verdicts.jsonl"
 TURNS = "turns.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+SWEEP = "sweep.json"
 
 
 class Run:
@@ -93,6 +94,11 @@ def _read_record(folder: Path) -> RunRecord:
         raise InputError(
             f"{folder} is not a run: it is a file",
             f"give the --output folder of overt run or score, or its record, named {RECORD}",
+        )
+    if (folder / SWEEP).is_file() and not path.is_file():
+        raise InputError(
+            f"{folder} is not a run: it is a sweep",
+            f"give one of the folders in it; overt table {folder} shows them all",
         )
     if not path.is_file():
         cause = f"it has no {RECORD}" if folder.exists() else "there is no such folder"

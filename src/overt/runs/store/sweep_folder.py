@@ -19,9 +19,8 @@ from overt.errors import InputError, some_of
 from overt.files import read_json, write_atomic
 from overt.run_record import FORMAT
 from overt.runs.store.journal import writing
-from overt.runs.store.run import RECORD, REPORT, Run
+from overt.runs.store.run import RECORD, REPORT, SWEEP, Run
 
-SWEEP = "sweep.json"
 _LOCK = ".lock"
 
 
@@ -107,7 +106,9 @@ def locked(folder: Path) -> Iterator[None]:
 def write_sweep_page(folder: Path, path: Path | None = None) -> Board:
     """Write the page of the sweep in `folder` to `path`, or else into that folder."""
     cells = {run: cell for cell, run in _cells(folder)}
-    links = {run: f"{quote(cell.folder)}/{REPORT}" for run, cell in cells.items() if not path}
+    # A page that is written elsewhere gets no links, as they are relative.
+    pages = {} if path else {run: f"{cell.folder}/{REPORT}" for run, cell in cells.items()}
+    links = {run: quote(page) for run, page in pages.items() if (folder / page).is_file()}
     board = make_board(list(cells), usual_metrics(list(cells)))
     write_atomic(path or folder / REPORT, board_page(board, folder.resolve().name, links))
     return board
