@@ -6,7 +6,7 @@ import stat
 import struct
 from collections.abc import Iterable
 
-from overt.sandbox.inside.process.libc import call
+from overt.sandbox.inside.process.libc import call, last_error, prepared
 
 _CREATE, _ADD_RULE, RESTRICT = 444, 445, 446  # the same on x86-64 and arm64
 _EXECUTE, _WRITE, _READ, _LIST = 1, 2, 4, 8
@@ -51,6 +51,7 @@ class Ruleset:
 
     def __init__(self, version: int, folder: str, readable: Iterable[str]) -> None:
         self.fd = _create(version)
+        self._restrict = prepared("syscall", RESTRICT, self.fd, 0)
         self._allow(folder, _file_rights(version) & ~_MAKE_DEVICES)
         self._allow(os.devnull, _READ | _WRITE)
         for path in readable:
@@ -70,4 +71,5 @@ class Ruleset:
             os.close(fd)
 
     def apply(self) -> None:
-        call("syscall", RESTRICT, self.fd, 0)
+        if self._restrict() < 0:
+            raise last_error("landlock_restrict_self")

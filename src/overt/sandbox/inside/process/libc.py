@@ -2,9 +2,12 @@
 
 import ctypes
 import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_fork = ctypes.PyDLL(None, use_errno=True).fork
+_libc_with_gil = ctypes.PyDLL(None, use_errno=True)
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
@@ -12,14 +15,19 @@ def call(function: str, *arguments: int | bytes | None) -> int:
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
     result: int = getattr(_libc, function)(*words)
     if result < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, f"{function}: {os.strerror(number)}")
+        raise last_error(function)
     return result
 
 
-def bare_fork() -> int:
-    """Call libc's fork, skipping Python's at-fork work, which a single thread does not need."""
-    child: int = _fork()
-    if child < 0:
-        raise OSError(f"fork: {os.strerror(ctypes.get_errno())}")
-    return child
+def prepared(function: str, *arguments: int) -> Callable[..., int]:
+    """A libc function with its first arguments, which returns a negative number if it fails.
+
+    It runs no Python code, and so writes to few of the pages that a fork shares.
+    """
+    words: list[Any] = [ctypes.c_long(value) for value in arguments]
+    return partial(getattr(_libc_with_gil, function), *words)
+
+
+def last_error(function: str) -> OSError:
+    number = ctypes.get_errno()
+    return OSError(number, f"{function}: {os.strerror(number)}")

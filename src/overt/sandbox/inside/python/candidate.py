@@ -1,13 +1,15 @@
 """The process that runs a candidate's code. Unless it is shared, it never holds the tests."""
 
 import io
+import marshal
 import os
 import pickle
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from types import ModuleType
+from os import getpid
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.messages import MEMORY_STATUS, PythonJob
@@ -30,8 +32,8 @@ class Candidate(Link):
 
     def __init__(self) -> None:
         self._module = sys.modules["candidate"] = ModuleType("candidate")
-        super().__init__(vars(self._module))
-        self._pid = 0
+        super().__init__(vars(self._module), pickle.loads)
+        self._pid = getpid()
         self._streams = (sys.stdout, sys.stderr)
         self._timer = CallTimer()
         self._seconds = 0.0
@@ -52,12 +54,8 @@ class Candidate(Link):
         }
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
 
-    def connect(self, incoming: int, outgoing: int) -> None:
-        self._pid = os.getpid()
-        super().connect(incoming, outgoing)
-
-    def serve(self, incoming: int, outgoing: int) -> NoReturn:
-        self.connect(incoming, outgoing)
+    def serve(self) -> NoReturn:
+        self._pid = getpid()
         try:
             while True:
                 self.answer(self.receive()[1])
@@ -79,10 +77,10 @@ class Candidate(Link):
         if self._time_each_call:
             self._timer.start(self._seconds)
         try:
-            return super().perform(operation, arguments)
+            return self.operations[operation](*arguments)
         finally:
             flush(*self._streams)
-            if os.getpid() != self._pid:  # A process that the code forked must not answer too.
+            if getpid() != self._pid:  # A process that the code forked must not answer too.
                 os._exit(0)
 
     def remarks_on(self, containers: dict[int, Any]) -> Any:
@@ -92,27 +90,33 @@ class Candidate(Link):
 
     def _load(
         self,
-        source: str,
+        source: str | bytes,
         script: bool,
         seconds: float,
         time_each_call: bool,
         classes: list[str],
         entry_point: str | None,
     ) -> Any:
-        """Compile and run the code.
+        """Run the code, which the judge may have compiled already.
 
-        Return a syntax error's text, or else the `classes` that it defines and its entry point.
+        Return a syntax error's text, or else the `classes` that it defines and its entry point:
+        the handle of a function, or what `_look_up` gives.
         """
         self._seconds, self._time_each_call = seconds, time_each_call
         if time_each_call:
             self._timer.start(seconds)
         try:
-            self._code = compile(source, CODE_FILE, "exec", dont_inherit=True)
+            if isinstance(source, bytes):
+                self._code = marshal.loads(source)
+            else:
+                self._code = compile(source, CODE_FILE, "exec", dont_inherit=True)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             return describe_refusal(error)
         names = vars(self._module)
         if not script:
             exec(self._code, names)
+        if not classes and type(function := names.get(entry_point or "")) is FunctionType:
+            return (), self.handles.export(function)
         shared = self.handles.shared = tuple(n for n in classes if isinstance(names.get(n), type))
         # An instance of a shared class can be rebuilt only once the judge has this reply.
         return shared, None if shared or not entry_point else self._look_up(entry_point)

@@ -1,68 +1,101 @@
 """Forks a candidate's process for each program. It never sees a program's code itself.
 
-Copy-on-write after the fork is most of what a short program costs. So all setup that can be shared,
-above all loading the seccomp filter, is done here once.
+Copy-on-write after the fork is most of what a short program costs, in this process too. So all
+setup that can be shared is done here once, and the loop touches as few objects as it can.
 """
 
+import ctypes
+import gc
 import os
 import random
-import signal
 import socket
 import struct
+from os import close, dup2, kill, read, write
+from signal import SIGKILL
+from time import process_time
+from typing import NamedTuple
 
 from overt.sandbox.inside.messages import receive_files
 from overt.sandbox.inside.process.confinement import LINUX, adopt_orphans, die_with_parent
-from overt.sandbox.inside.process.launcher import Launcher, close_all_but, print_to
-from overt.sandbox.inside.process.libc import bare_fork
+from overt.sandbox.inside.process.launcher import Launcher, close_all_but
+from overt.sandbox.inside.process.libc import last_error, prepared
 from overt.sandbox.inside.python import stdlib_patches
 from overt.sandbox.inside.python.candidate import Candidate
 
-ENDING = struct.Struct("id??")
-"""The candidate's wait status and CPU time; whether the judge lives on; `_has_no_children()`."""
-_CHILDREN_OF_ANY_KIND = 0x40000000
+_ANY_CHILD = os.WEXITED | os.WNOHANG | os.WNOWAIT | 0x40000000 if LINUX else 0
+_SECONDS_FOR_REUSE = 5.0
+"""This process is replaced after so much CPU time, long before it reaches its RLIMIT_CPU."""
+_RAW_ENDING = struct.Struct("i??llll112x")
+"""A wait status, two flags, and a `struct rusage`, which begins with the user and system times."""
+_JUDGE_STAYS, _REUSABLE, _USAGE = 4, 5, 8
+
+
+class Ending(NamedTuple):
+    """How a candidate's process ended."""
+
+    returncode: int
+    cpu_seconds: float
+    judge_stays: bool
+    reusable: bool
+    """Whether the parent can serve another program: above all, no process was left behind."""
+
+
+def receive_ending(channel: socket.socket) -> Ending | None:
+    """The parent's next message, or None if it has died."""
+    try:
+        status, stays, reusable, *times = _RAW_ENDING.unpack(channel.recv(_RAW_ENDING.size))
+    except (ConnectionError, struct.error):
+        return None
+    # On macOS, microseconds fill only half of their field.
+    seconds = times[0] + times[2] + ((times[1] + times[3]) & 0xFFFFFFFF) / 1e6
+    return Ending(os.waitstatus_to_exitcode(status), seconds, stays, reusable)
 
 
 def main(launcher: Launcher, channel: socket.socket, finished: int, signals: int) -> None:
     """Fork a candidate for each request. Kill it when the judge writes to `finished` or exits."""
-    guards = launcher.guards
-    own = [channel.fileno(), finished, launcher.faults_end]
+    guards, server = launcher.guards, channel.fileno()
+    own = [server, finished, launcher.faults_end]
     adopt_orphans()
     if guards:
         guards.restrict_syscalls()
         own += guards.fds
         stdlib_patches.install(None if guards.signals_scoped else signals)
     close_all_but([*own, signals])
+    confine = guards.restrict_access if guards else die_with_parent
     candidate = Candidate()
     random.seed(0)
+    # libc's fork skips Python's at-fork work, which a single thread does not need.
+    fork, wait4, waitid = prepared("fork"), prepared("wait4"), prepared("waitid", 0, 0, 0)
+    ending = bytearray(_RAW_ENDING.size)
+    status, usage = (ctypes.byref(ctypes.c_char.from_buffer(ending, at)) for at in (0, _USAGE))
+    sigkill, connected = int(SIGKILL), None
+    gc.freeze()
     while fds := receive_files(channel):
-        if not (child := bare_fork()):
-            if guards:
-                guards.restrict_access()
-            else:
-                die_with_parent()
-            print_to(fds[0])
+        output, requests, replies = fds
+        if fds != connected:  # The numbers are the same each time, so this is done once.
+            candidate.connect(requests, replies)
+            connected = fds
+        if not (child := fork()):
+            confine()
+            dup2(output, 1)
+            dup2(output, 2)
+            close(output)
             for fd in own:
-                os.close(fd)
-            candidate.serve(fds[1], fds[2])
+                close(fd)
+            candidate.serve()
+        if child < 0:
+            raise last_error("fork")
         for fd in fds:
-            os.close(fd)
-        judge_stays = os.read(finished, 1)
-        os.kill(child, signal.SIGKILL)
-        _, status, use = os.wait4(child, 0)
-        ending = ENDING.pack(status, use.ru_utime + use.ru_stime, judge_stays, _has_no_children())
+            close(fd)
+        ending[_JUDGE_STAYS] = len(read(finished, 1))
+        kill(child, sigkill)
+        if wait4(child, status, 0, usage) < 0:
+            raise last_error("wait4")
+        # Any orphan is by now a child of this process, and waitid fails only if there is none.
+        ending[_REUSABLE] = LINUX and waitid(_ANY_CHILD) < 0 and process_time() < _SECONDS_FOR_REUSE
         try:
-            channel.send(ending)
+            write(server, ending)
         except OSError:
             break
     # The server has died, so nobody else will end what the candidate started.
-    os.killpg(os.getpid(), signal.SIGKILL)
-
-
-def _has_no_children() -> bool:
-    """Whether the candidate left no process behind. Any orphan is by now a child of this one."""
-    if LINUX:
-        try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _CHILDREN_OF_ANY_KIND)
-        except ChildProcessError:
-            return True
-    return False
+    os.killpg(os.getpid(), SIGKILL)

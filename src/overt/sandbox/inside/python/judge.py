@@ -25,7 +25,7 @@ _HARMLESS = """
 """
 HARMLESS_MODULES = _HARMLESS.split()
 """Imported before the fork. A judge is reused only if its tests imported no other module."""
-_SECONDS_FOR_REUSE, _KILOBYTES_FOR_REUSE = 1, 32 * 1024
+SECONDS_FOR_REUSE, _KILOBYTES_FOR_REUSE = 4, 32 * 1024
 
 
 class _OwnPosition(io.RawIOBase):
@@ -86,7 +86,7 @@ def main(channel: socket.socket, finished: int, job: int, report: int) -> NoRetu
         is_clean = _judge(PythonJob(*marshal.loads(read_file(job))), Report(report), *fds[1:])
         use = resource.getrusage(resource.RUSAGE_SELF)
         is_worn = (
-            use.ru_utime + use.ru_stime >= _SECONDS_FOR_REUSE
+            use.ru_utime + use.ru_stime >= SECONDS_FOR_REUSE
             or use.ru_maxrss >= _KILOBYTES_FOR_REUSE
         )
         if is_worn or not is_clean or len(sys.modules) != modules:

@@ -65,8 +65,10 @@ def shut_down() -> None:
 
 def flush(*streams: Any) -> None:
     for stream in streams:
-        with suppress(Exception):
+        try:  # noqa: SIM105  It runs after every call, and `suppress` is slower.
             stream.flush()
+        except Exception:
+            pass
 
 
 def _folder() -> str:

@@ -11,13 +11,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from operator import getitem
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.messages import PythonJob
 from overt.sandbox.inside.python import doubts
 from overt.sandbox.inside.python.failure_text import Source, Sources, brief
 from overt.sandbox.inside.python.outline import SUITE, Outline, mark_tests
+from overt.sandbox.inside.python.precompile import precompiled
 from overt.sandbox.inside.python.report import Report
 from overt.sandbox.inside.python.script import main_module
 from overt.sandbox.inside.python.suite import Suite
@@ -26,7 +27,7 @@ from overt.sandbox.inside.rpc.aliases import WatchedCopies
 from overt.sandbox.inside.rpc.codec import CallCodec, load_plain
 from overt.sandbox.inside.rpc.handles import CODE_FILE
 from overt.sandbox.inside.rpc.link import Link
-from overt.sandbox.inside.rpc.proxy import OPERATIONS
+from overt.sandbox.inside.rpc.proxy import OPERATIONS, special_methods
 from overt.sandbox.inside.rpc.remarks import KINDS
 
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
@@ -73,8 +74,9 @@ class SeparateRun(Link, Tally):
         try:
             tests, outline = _compiled_tests(job.tests)
             suite = self._names[SUITE] = Suite(self, self._module, outline)
+            code = precompiled(job.code, CODE_FILE) or job.code
             exec(_compiled_setup(job.setup), self._namespace)
-            if (of_code := self._load()) is not None:
+            if (of_code := self._load(code)) is not None:
                 suite.run(tests, of_code, job.entry_point)
         except BaseException as error:
             self.fail(error)
@@ -157,14 +159,14 @@ class SeparateRun(Link, Tally):
         self.conclude(status, f"the code's answer could not be read: {brief(error)}")
         self.leave()
 
-    def _load(self) -> dict[str, Any] | None:
+    def _load(self, code: str | bytes) -> dict[str, Any] | None:
         """Have the candidate run its code. Return its entry point, or None if the run is over."""
         job = self._job
         name = job.entry_point if (job.entry_point or "").isidentifier() else None
         name = None if job.script else name
         classes = [n for n in _CLASS.findall(f"{job.setup}\n{job.tests}") if n != job.entry_point]
         timing = (job.seconds_per_call, job.time_each_call)
-        answer = self.ask("load", job.code, job.script, *timing, classes, name)
+        answer = self.ask("load", code, job.script, *timing, classes, name)
         if isinstance(answer, str):
             self.conclude("syntax", answer)
             return None
@@ -174,6 +176,8 @@ class SeparateRun(Link, Tally):
             self.handles.remark("object", f"each process has its own {min(self.handles.shared)}")
         if not name:
             return {}
+        if type(found) is int:
+            found = [self.handles.proxy_for([found, "function", special_methods(FunctionType)])]
         if not (found := found or self.ask("look up", name)):
             self.conclude("error", f"NameError: the code does not define {name}")
             return None

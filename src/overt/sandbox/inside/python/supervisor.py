@@ -16,17 +16,15 @@ from overt.sandbox.inside.process.watch import Watchdog
 from overt.sandbox.inside.python import candidate_parent, judge
 from overt.sandbox.inside.python.stdlib_patches import SIGNAL
 
-_JUDGE_EXTRA_SECONDS = 6
+_JUDGE_EXTRA_SECONDS = 5 + judge.SECONDS_FOR_REUSE
 """The tests have their own allowance, so that their work is not charged to the candidate."""
-_MOST_PROGRAMS = 500
-"""The candidates' parent is replaced after this many, long before it reaches its RLIMIT_CPU."""
 
 
 class Supervisor:
     def __init__(self, launcher: Launcher, limits: ResourceLimits, files: list[int]) -> None:
         """Start both processes. `files` are the job and the report. `close` closes `launcher`."""
         self.limits = limits
-        self.programs_left = _MOST_PROGRAMS
+        self.programs_left = True
         self._launcher = launcher
         with ExitStack() as own, ExitStack() as theirs:
             own.callback(launcher.close)
@@ -50,24 +48,27 @@ class Supervisor:
 
     def run(self, watch: Watchdog, values_fd: int | None) -> ProcessResult:
         """Judge the job in the job file."""
-        left, self.programs_left = self.programs_left - 1, 0
+        self.programs_left = False
         self._send_pipes(watch.output_end, values_fd)
         readers = {self._to_parent.fileno(): lambda: True, self._signals: self._relay_signal}
         in_time = watch.follow([self._parent, self._judge], readers, self._parent.leader)
         if not in_time:
             self._parent.end()
             return watch.result(-signal.SIGKILL, self._parent.other_seconds)
-        status, cpu_seconds, judge_stays, no_children = self._ending()
+        ending = candidate_parent.receive_ending(self._to_parent)
+        self._launcher.check()
+        if not ending:
+            raise OSError("the programs' parent process was killed")
+        returncode, cpu_seconds, judge_stays, reusable = ending
         signal_waiting = select.select([self._signals], [], [], 0)[0]
-        if judge_stays and no_children and not (self._parent.priority_lowered or signal_waiting):
-            self.programs_left = left
+        if judge_stays and reusable and not (self._parent.priority_lowered or signal_waiting):
+            self.programs_left = True
         else:
             self._parent.end()
         if not judge_stays:
             self._judge.end()
             if self._judge.returncode == -signal.SIGKILL:
                 raise OSError("the tests' process was killed, perhaps for lack of memory")
-        returncode = os.waitstatus_to_exitcode(status)
         return watch.result(returncode, cpu_seconds + self._parent.other_seconds)
 
     def _send_pipes(self, output: int, values_fd: int | None) -> None:
@@ -77,15 +78,6 @@ class Supervisor:
             values_fds = [] if values_fd is None else [values_fd]
             send_files(self._to_parent, [output, requests[0], replies[1]])
             send_files(self._to_judge, [output, replies[0], requests[1], *values_fds])
-
-    def _ending(self) -> tuple[int, float, bool, bool]:
-        ending = b""
-        with suppress(ConnectionError):
-            ending = self._to_parent.recv(candidate_parent.ENDING.size)
-        self._launcher.check()
-        if not ending:
-            raise OSError("the programs' parent process was killed")
-        return candidate_parent.ENDING.unpack(ending)
 
     def _relay_signal(self) -> None:
         """Send a signal on the candidate's behalf, if the target is one of its own processes."""

@@ -5,6 +5,8 @@ import sys
 from typing import Any
 
 from overt.sandbox.inside.python.candidate import Candidate
+from overt.sandbox.inside.python.precompile import precompiled
+from overt.sandbox.inside.rpc.handles import CODE_FILE
 from overt.sandbox.inside.rpc.link import Link
 
 _CODE = """
@@ -42,8 +44,8 @@ def warm_up() -> None:
         candidate.connect(requests[0], replies[1])
         judge = _FakeJudge(candidate)
         judge.connect(replies[0], requests[1])
-        _, (function, _) = judge.ask("load", _CODE, False, 1.0, False, [], "f")
-        function([2, 1], "a b")
+        _, handle = judge.ask("load", precompiled(_CODE, CODE_FILE), False, 1.0, False, [], "f")
+        judge.handles.proxy_for([handle, "function", "call"])([2, 1], "a b")
     for fd in (*requests, *replies):
         os.close(fd)
     del sys.modules["candidate"]

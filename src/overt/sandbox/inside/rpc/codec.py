@@ -1,21 +1,21 @@
 """Encodes a request and its reply: as pickles if all is plain data, else as an object graph.
 
 Most calls take and return plain data and mutate nothing, and a pickle is far cheaper. If only the
-reply needs a graph, both sides number the arguments by the memo of the request's pickle.
+reply needs a graph, both sides number the arguments in the order of `containers_in`.
 """
 
 import io
 import pickle
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from functools import cached_property
+from pickle import dumps
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.rpc.graph import Graph
+from overt.sandbox.inside.rpc.graph import ATOMS, Graph
 from overt.sandbox.inside.rpc.handles import HandleTable
 
-_MUTABLE = frozenset({list, dict, set, bytearray})
-_CONTAINERS = _MUTABLE | {tuple, frozenset}
+_CONTAINERS = frozenset({list, dict, tuple})
+"""A set is not among them, because only a graph preserves its order."""
 
 
 class NotPlain(Exception):
@@ -34,43 +34,48 @@ class _PlainUnpickler(pickle.Unpickler):
         raise NotPlain
 
 
-def _dump(value: Any) -> tuple[bytes, Any]:
-    """The pickle, and the pickler's memo of the objects in it."""
+def dump_plain(value: Any) -> bytes:
     buffer = io.BytesIO()
-    pickler = _PlainPickler(buffer, 5)
     try:
-        pickler.dump(value)
+        _PlainPickler(buffer, 5).dump(value)
     except RecursionError:
         raise NotPlain from None
-    return buffer.getvalue(), pickler.memo
-
-
-def _dump_in_order(value: Any) -> tuple[bytes, dict[int, tuple[int, Any]]]:
-    """Like `_dump`, but raise `NotPlain` for a set, whose order only a graph preserves."""
-    pickled, memo = _dump(value)
-    objects = memo.copy()
-    if any(type(member) is set for _, member in objects.values()):
-        raise NotPlain
-    return pickled, objects
-
-
-def dump_plain(value: Any) -> bytes:
-    return _dump(value)[0]
+    return buffer.getvalue()
 
 
 def load_plain(pickled: bytes) -> Any:
     return _PlainUnpickler(io.BytesIO(pickled)).load()
 
 
+def containers_in(values: tuple[Any, ...]) -> dict[int, Any]:
+    """The containers in `values` by their ids, outer ones first. Raise `NotPlain` for others."""
+    found: dict[int, Any] = {}
+    waiting: list[Any] = [values]
+    for container in waiting:
+        members = [*container, *container.values()] if type(container) is dict else container
+        if ATOMS.issuperset(map(type, members)):
+            continue
+        for member in members:
+            if (kind := type(member)) not in _CONTAINERS:
+                if kind not in ATOMS:
+                    raise NotPlain
+            elif id(member) not in found and (member or kind is not tuple):
+                found[id(member)] = member
+                waiting.append(member)
+    return found
+
+
 class CallCodec:
     """Encodes one call. On the wire, a pickled message is a list and a graph is a tuple."""
 
-    def __init__(self, handles: HandleTable) -> None:
+    def __init__(self, handles: HandleTable, load: Callable[[bytes], Any]) -> None:
         self._handles = handles
+        self._load = load
         self._pickled = b""
-        self._memo: Any = None
-        self._given: list[Any] | None = None
-        self._reply_memo: Any = None
+        """The request, if it is plain. `_given` are then its containers."""
+        self._given: dict[int, Any] = {}
+        self._reply: tuple[Any, ...] = ()
+        """Holds the reply, if it is plain."""
 
     @cached_property
     def _graph(self) -> Graph:
@@ -79,11 +84,11 @@ class CallCodec:
     def pack_request(self, arguments: tuple[Any, ...]) -> Any:
         """Encode the arguments. The first may be a proxy, such as the function to call."""
         handle = self._handles.foreign_handle(arguments[0])
+        rest = arguments if handle is None else arguments[1:]
         try:
-            pickled, self._memo = _dump_in_order(arguments if handle is None else arguments[1:])
-        except NotPlain:
+            self._given, self._pickled = containers_in(rest), dumps(rest, 5)
+        except (NotPlain, RecursionError):
             return self._graph.pack(arguments)
-        self._pickled = pickled
         return [handle, self._pickled]
 
     def unpack_request(self, packed: Any) -> Any:
@@ -92,47 +97,37 @@ class CallCodec:
             self._graph.snapshot()
             return arguments
         handle, self._pickled = packed
-        unpickler = _PlainUnpickler(io.BytesIO(self._pickled))
-        self._arguments = unpickler.load()
-        self._memo = unpickler.memo
+        self._arguments = self._load(self._pickled)
+        self._given = containers_in(self._arguments)
         return self._arguments if handle is None else (self._handles.own(handle), *self._arguments)
 
     def pack_reply(self, value: Any) -> Any:
         if self._pickled:
-            given = self._given = _containers(self._memo.copy().values())
-            with suppress(NotPlain):
-                pickled, memo = _dump_in_order(value)
-                is_new = memo.keys().isdisjoint(map(id, given))
-                if is_new and dump_plain(self._arguments) == self._pickled:
-                    self._reply_memo = memo
+            try:
+                if self._given.keys().isdisjoint(containers_in((value,))) and self._is_unchanged():
+                    pickled, self._reply = dumps(value, 5), (value,)
                     return [pickled]
-            self._graph.adopt(given, changed=True)
+            except (NotPlain, RecursionError):
+                pass
+            self._graph.adopt(self._given.values(), changed=True)
         return self._graph.pack(value)
 
     def unpack_reply(self, packed: Any) -> Any:
         if type(packed) is list:
-            unpickler = _PlainUnpickler(io.BytesIO(packed[0]))
-            value, self._reply_memo = unpickler.load(), unpickler.memo
-            return value
+            self._reply = (self._load(packed[0]),)
+            return self._reply[0]
         if self._pickled:
-            self._graph.adopt(_containers(_in_order(self._memo)), changed=False)
+            self._graph.adopt(self._given.values(), changed=False)
         return self._graph.unpack(packed)
 
     def containers(self) -> dict[int, Any]:
         """The mutable containers that crossed in this call, numbered alike on both sides."""
-        if self._reply_memo is None:
+        if not self._reply:
             return self._graph.containers()
-        if self._given is None:  # This side asked.
-            values = [*_in_order(self._memo), *self._reply_memo.copy().values()]
-        else:
-            values = [*self._given, *_in_order(self._reply_memo)]
-        return dict(enumerate(value for value in values if type(value) in _MUTABLE))
+        values = [*self._given.values(), *containers_in(self._reply).values()]
+        return {number: value for number, value in enumerate(values) if type(value) is not tuple}
 
-
-def _in_order(memo: dict[int, tuple[int, Any]]) -> list[Any]:
-    """The objects in a pickler's memo, in the order of the unpickler's."""
-    return [value for _, value in sorted(memo.values())]
-
-
-def _containers(values: Iterable[Any]) -> list[Any]:
-    return [value for value in values if type(value) in _CONTAINERS]
+    def _is_unchanged(self) -> bool:
+        if containers_in(self._arguments).keys() != self._given.keys():
+            return False
+        return dumps(self._arguments, 5) == self._pickled

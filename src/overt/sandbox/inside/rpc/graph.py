@@ -5,6 +5,7 @@ can be one of the arguments, and the caller sees changes to an argument. Nothing
 list or a tree may be of any depth.
 """
 
+from collections.abc import Iterable
 from operator import is_
 from types import NoneType
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 from overt.sandbox.inside.rpc.copied_types import COPIED_TYPES, PartList
 from overt.sandbox.inside.rpc.handles import HandleTable
 
-_ATOMS = frozenset({NoneType, bool, int, float, str, bytes})
+ATOMS = frozenset({NoneType, bool, int, float, str, bytes})
 
 Node: TypeAlias = tuple[str, Any, list[Any]]
 """A codec's name, the header, and the parts: each an atom, or a 1-tuple of a node's number."""
@@ -34,7 +35,7 @@ class Graph:
             if self._handles.codecs[name].fill:
                 self._watched[number] = self._parts(number)
 
-    def adopt(self, values: list[Any], changed: bool) -> None:
+    def adopt(self, values: Iterable[Any], changed: bool) -> None:
         """Number containers that were sent in a pickle. If `changed`, `pack` sends them back."""
         for number, value in enumerate(values):
             name = f"builtins.{type(value).__name__}"
@@ -82,9 +83,9 @@ class Graph:
         self._numbers[id(value)] = number
 
     def _references(self, parts: PartList, pending: list[int]) -> list[Any]:
-        if _ATOMS.issuperset(map(type, parts)):
+        if ATOMS.issuperset(map(type, parts)):
             return parts
-        return [part if type(part) in _ATOMS else (self._number(part, pending),) for part in parts]
+        return [part if type(part) in ATOMS else (self._number(part, pending),) for part in parts]
 
     def _number(self, value: Any, pending: list[int]) -> int:
         if id(value) not in self._numbers:

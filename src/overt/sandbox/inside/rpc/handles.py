@@ -42,7 +42,7 @@ class HandleTable:
         self._foreign: dict[int, Any] = {}
         self._foreign_handles: dict[int, int] = {}
         self.codecs = COPIED_TYPES | {
-            "mine": Codec(self._proxy_parts, self._make_proxy),
+            "mine": Codec(self._proxy_parts, self.proxy_for),
             "yours": Codec(lambda v: [self._foreign_handles[id(v)]], lambda p: self.own(p[0])),
             "data type": Codec(lambda cls: [cls.__name__], lambda parts: _DATA_TYPES[parts[0]]),
             "shared class": Codec(lambda cls: [cls.__name__], lambda p: self._shared_class(p[0])),
@@ -102,7 +102,8 @@ class HandleTable:
     def _make_instance(self, name: str) -> Any:
         return object.__new__(self._shared_class(name))
 
-    def _handle(self, value: Any) -> int:
+    def export(self, value: Any) -> int:
+        """The handle by which the peer refers to `value`."""
         if id(value) not in self._handles:
             self._handles[id(value)] = len(self.exported)
             self.exported.append(value)
@@ -115,7 +116,7 @@ class HandleTable:
         return self._foreign[handle]
 
     def _proxy_parts(self, value: Any) -> PartList:
-        cls = type(value)
+        cls: Any = type(value)
         text = f"a {cls.__name__} stays in its process, and the other has only a proxy"
         if cls in (FunctionType, MethodType, ModuleType):
             if self._namespace.get("__name__") == "__main__":
@@ -123,14 +124,14 @@ class HandleTable:
         else:
             is_own = all(base.__module__ in _OWN_CLASSES for base in cls.__mro__[:-1])
             self.remark("object" if is_own or callable(value) else "stand-in", text)
-        return [self._handle(value), cls.__name__, special_methods(cls)]
+        return [self.export(value), cls.__name__, special_methods(cls)]
 
-    def _make_proxy(self, parts: PartList) -> Any:
+    def proxy_for(self, parts: PartList) -> Any:
         return self._for_handle(parts[0], lambda: make_proxy(self, *parts[1:]))
 
     def _error_class_parts(self, cls: type) -> PartList:
         bases = [base for base in cls.__bases__ if issubclass(base, Exception)]
-        return [self._handle(cls), cls.__module__, cls.__name__, *bases]
+        return [self.export(cls), cls.__module__, cls.__name__, *bases]
 
     def _make_error_class(self, parts: PartList) -> Any:
         """Rebuild an exception class: the standard library's, which tests can catch, or a stub."""

@@ -3,11 +3,11 @@
 import io
 from _thread import RLock
 from collections.abc import Callable, Mapping
-from functools import partial
 from os import write
+from pickle import dumps
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.rpc.codec import CallCodec, dump_plain, load_plain
+from overt.sandbox.inside.rpc.codec import CallCodec, load_plain
 from overt.sandbox.inside.rpc.handles import HandleTable
 
 
@@ -16,7 +16,11 @@ class Link:
 
     operations: Mapping[str, Callable[..., Any]]
 
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(
+        self, namespace: dict[str, Any], load: Callable[[bytes], Any] = load_plain
+    ) -> None:
+        """`load` reads the other end's pickles. The default does not trust them."""
+        self._load_pickle = load
         self._lock = RLock()
         self.traffic = 0
         """The bytes that have crossed, in either direction."""
@@ -33,7 +37,7 @@ class Link:
     def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
         """Run `operation` in the other process. `each` gets the items that it streams back."""
         with self._lock:
-            codec = CallCodec(self.handles)
+            codec = CallCodec(self.handles, self._load_pickle)
             self.send("ask", (operation, codec.pack_request(arguments)))
             while True:
                 what, content = self.receive()
@@ -43,7 +47,13 @@ class Link:
                     each(content)
                 else:
                     break
-            value = self._unpack(partial(self._read_reply, codec), content)
+            try:
+                packed, remarks = content
+                value = codec.unpack_reply(packed)
+                if remarks:
+                    self.take_remarks(remarks, codec)
+            except Exception as error:
+                self.broken(error)
         if what == "return":
             return value
         if not isinstance(value, Exception):
@@ -64,29 +74,26 @@ class Link:
     def take_remarks(self, remarks: Any, codec: CallCodec) -> None:
         """Read what the other process added to its reply."""
 
-    def _read_reply(self, codec: CallCodec, content: Any) -> Any:
-        packed, remarks = content
-        value = codec.unpack_reply(packed)
-        if remarks:
-            self.take_remarks(remarks, codec)
-        return value
-
     def _serve(self, request: Any) -> tuple[str, Any, dict[int, Any]]:
-        codec = CallCodec(self.handles)
-        operation, packed = request
-        arguments = self._unpack(codec.unpack_request, packed)
+        codec = CallCodec(self.handles, self._load_pickle)
         try:
-            what, value = "return", self.perform(operation, arguments)
+            operation, packed = request
+            arguments = codec.unpack_request(packed)
         except Exception as error:
-            what, value = "raise", error
-        return what, codec.pack_reply(value), codec.containers()
+            self.broken(error)
+        try:
+            value = self.perform(operation, arguments)
+        except Exception as error:
+            # Packed here: in a variable, the error would keep this frame and its containers alive.
+            return "raise", codec.pack_reply(error), codec.containers()
+        return "return", codec.pack_reply(value), codec.containers()
 
     def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
         return self.operations[operation](*arguments)
 
     def send(self, what: str, content: Any) -> None:
-        body = dump_plain((what, content))
-        frame = memoryview(len(body).to_bytes(8, "big") + body)
+        body = dumps((what, content), 5)
+        frame = len(body).to_bytes(8, "big") + body
         self.traffic += len(body)
         try:
             while frame:
@@ -101,13 +108,7 @@ class Link:
             body = self._incoming.read(size)
             if not body or len(body) < size:
                 raise EOFError
-            what, content = load_plain(body)
+            what, content = self._load_pickle(body)
         except Exception as error:
             self.broken(error)
         return what, content
-
-    def _unpack(self, unpack: Callable[[Any], Any], packed: Any) -> Any:
-        try:
-            return unpack(packed)
-        except Exception as error:
-            self.broken(error)

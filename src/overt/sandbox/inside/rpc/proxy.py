@@ -34,7 +34,8 @@ _FORWARDED: dict[str, Callable[..., Any]] = {
     "instancecheck": lambda cls, value: isinstance(value, cls),
     "subclasscheck": lambda cls, other: issubclass(other, cls),
 }
-OPERATIONS = _FORWARDED | {
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    **_FORWARDED,
     "call": lambda target, arguments, keywords: target(*arguments, **keywords),
     "getattr": getattr,
     "setattr": setattr,
