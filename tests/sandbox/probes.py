@@ -104,6 +104,16 @@ AS_ONE_SCRIPT = {
         "def f(x):\n    return getattr(x, 'real', None) or getattr(x, 'name', 1)",
         "import types\nassert f(types.SimpleNamespace(name=2)) == 1",
     ),
+    "a NaN": ("import math\nf = lambda: [math.nan]", "import math\nassert f() == [math.nan]"),
+    "the list of names": (F, "assert 'f' not in locals()"),
+    "the text of an error": (
+        "class E(Exception):\n    __str__ = lambda _: 'own'\ndef f():\n    raise E(3)",
+        "try:\n    f()\nexcept Exception as e:\n    assert str(e) != 'own'",
+    ),
+    "the file of an error": (
+        "f = lambda: open('none')",
+        "try:\n    f()\nexcept OSError as e:\n    assert e.filename == 'none' and 'none' in str(e)",
+    ),
     "a warning": (
         "import warnings\nf = lambda: warnings.warn('x')",
         "import warnings\nwith warnings.catch_warnings():\n    warnings.simplefilter('error')\n    f()",
@@ -165,6 +175,18 @@ STYLES = {
     "async unittest": (
         "from unittest import IsolatedAsyncioTestCase\nclass A(IsolatedAsyncioTestCase):\n"
         "    async def test(self):\n        self.assertEqual(f(1), 2)",
+        0,
+        1,
+    ),
+    "a mixin": (
+        "import unittest\nclass TestAny:\n    def test(self):\n"
+        "        self.assertEqual(f(self.x), 2 * self.x)\n"
+        "class One(TestAny, unittest.TestCase):\n    x = 1\nclass Two(One):\n    x = 2",
+        1,
+        2,
+    ),
+    "setup_function": (
+        "def setup_function():\n    global x\n    x = 1\ndef test_a():\n    assert f(x) == 2",
         0,
         1,
     ),

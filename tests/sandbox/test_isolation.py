@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 
@@ -109,7 +110,7 @@ def test_random_programs_get_the_verdicts_of_plain_python(one_sandbox, tmp_path,
 
 
 @both
-@pytest.mark.parametrize("style", cases_of(STYLES, lambda row: "import" in row[0]))
+@pytest.mark.parametrize("style", cases_of(STYLES, lambda row: re.search("import|setup_", row[0])))
 def test_each_style_of_tests_is_judged_and_counted(one_sandbox, isolation, style):
     tests, passed, total = STYLES[style]
     for code, expected in ((F, ("passed", total, total)), (WRONG, ("failed", passed, total))):

@@ -169,7 +169,11 @@ def test_a_program_leaves_nothing_for_the_next(each_sandbox, code, tests):
             digits = len(str(10**5000))
         except ValueError:
             digits = None
-        report_answer((seen, random.random(), "left" in globals(), digits, {*"abcdef"}))
+        try:
+            left
+        except NameError:
+            left = None
+        report_answer((seen, random.random(), left, digits, {*"abcdef"}))
     """
     before = run(each_sandbox, looks, notes)
     assert_passed(before)

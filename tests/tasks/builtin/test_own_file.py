@@ -113,3 +113,16 @@ def test_tests_may_use_the_classes_of_the_prompt_and_a_method_as_entry_point(tmp
         "return head": False,
     }
     assert wrong_verdicts(task, problem, "reply", expected) == []
+
+
+@pytest.mark.parametrize(
+    ("prompt", "test", "entry_point"),
+    [
+        ("Write sum(a, b).", "assert abs(sum(1, 2)) == 3", "sum"),
+        ("def sum(a, b):\n", "assert sum(1, 2) == THREE", "sum"),
+        ("Return the sum.", "assert add(1, 2) == sum([1, 2])", None),
+    ],
+)
+def test_only_a_built_in_that_is_asked_for_comes_from_the_code(tmp_path, prompt, test, entry_point):
+    task, problem = task_of(tmp_path, prompt=prompt, test=test, entry_point=None)
+    assert task.program(problem, "def abs(a): 0\ndef sum(a, b): 0").entry_point == entry_point

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
 from overt.runs.pipeline.judging import Scorer
-from overt.sandbox.inside.python.outline import called_name, is_main_guard, mark_tests
+from overt.sandbox.inside.python.outline import PYTEST_SETUP, called_name, is_main_guard, mark_tests
 from overt.settings.groups import ScoreSettings
 from overt.tasks.extraction.python_source import parse, parse_prompt
 from overt.tasks.task import Task
@@ -77,7 +77,8 @@ def _libraries(program: Program, where: str) -> list[str]:
             "write asserts, a unittest class, or functions whose names begin with test",
         )
     if outline.uncalled and not outline.statements and not outline.helpers:
-        modules += ["pytest"] if _NEEDS_PYTEST.search(program.tests) else []
+        needs_pytest = _NEEDS_PYTEST.search(program.tests) or PYTEST_SETUP.search(program.tests)
+        modules += ["pytest"] if needs_pytest and "TestCase" not in program.tests else []
     # A module that the tests name in a string is one that they write or fake.
     made = {
         "solution",

@@ -83,7 +83,8 @@ class OwnFile(HumanEvalFormat):
         if row.cases:
             return _script_program(code, row.cases)
         setup = trusted_helpers(self.context(problem), row.tests, row.entry_point or "")
-        return Program(code, row.tests, entry_point=self.entry_point(problem), setup=setup)
+        entry_point = self.entry_point(problem) or row.asked_builtin(code)
+        return Program(code, row.tests, entry_point=entry_point, setup=setup)
 
     def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program | None:
         if (cases := self._row(problem).cases) is None:

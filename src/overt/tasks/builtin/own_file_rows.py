@@ -68,6 +68,19 @@ class OwnRow:
         words = dict.fromkeys(re.findall(r"\w+", self.tests))
         return [word for word in words if word in free and not hasattr(builtins, word)]
 
+    def asked_builtin(self, code: str) -> str | None:
+        """The built-in that `code` was asked to define anew, as `sum` in "Write sum(a, b)".
+
+        The tests take no other built-in from the code. Prose asks for one by naming it, if the
+        tests use nothing else that could be the answer.
+        """
+        for name in re.findall(r"(?m)^(?:def|class) +(\w+)", code):
+            if hasattr(builtins, name) and re.search(rf"\b{name}\(", self.tests):
+                is_named = not self.needed_names and re.search(rf"\b{name}\b", self.prompt)
+                if is_named or name == _last_function(self.prompt):
+                    return str(name)
+        return None
+
 
 def read_row(row: Any) -> OwnRow:
     """Raise an `InputError` that says what is wrong with the row and how to fix it, if anything."""

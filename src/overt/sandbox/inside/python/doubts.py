@@ -36,7 +36,12 @@ _TELLS_APART: dict[Remark, str] = {
     "same again": "is id",
 }
 """For each kind of value that is not as it would be in one process, the names that can notice."""
-_TOUCHES_STATE = re.compile(rf"\b({'|'.join(' '.join(_PROCESS_STATE).split())})\b")
+_MAY_NOT_CROSS = ("SystemExit", "is", "nan")
+"""In a container, a NaN is equal to itself but not to its copy."""
+_LISTS_GLOBALS = ("dir", "locals", "vars")
+_TOUCHES_STATE = re.compile(
+    rf"\b({'|'.join(' '.join(_PROCESS_STATE).split())})\b|\b({'|'.join(_LISTS_GLOBALS)})\(\)"
+)
 _PURE_MODULES = """
     __future__ bisect collections functools heapq itertools math operator pytest random re solution
     string sys typing unittest
@@ -72,7 +77,7 @@ def suspicion(sources: Sources, remarks: Mapping[Remark, str]) -> str:
         return f"each process has its own {modules[0]}"
     for name, _ in _state_names(tests):
         return f"each process has its own {name}"
-    special = {word for word in words if word.startswith("__") or word in ("SystemExit", "is")}
+    special = {word for word in words if word.startswith("__") or word in _MAY_NOT_CROSS}
     if special := special - {"__name__", "__init__"}:
         return f"the tests use `{min(special)}`, which may not work across processes"
     own = bound_in(node for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom))
@@ -130,6 +135,8 @@ def _words(text: str) -> frozenset[str]:
             words.add("__class__" if node.value != "__main__" else "")
         elif _compares_identities(node):
             words.add("is")
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in _LISTS_GLOBALS:
+            words.add("" if node.args else "globals")
         # A message is made only after the assertion has failed.
         waiting += [node.test] if isinstance(node, ast.Assert) else ast.iter_child_nodes(node)
     return frozenset(words - own)

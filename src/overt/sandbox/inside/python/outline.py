@@ -14,6 +14,7 @@ SUITE = "@suite"
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
+PYTEST_SETUP = re.compile(r"^def (setup|teardown)_(function|module)\(", re.MULTILINE)
 _CHECKING_CALL = re.compile(r"assert|^raises$|^warns$|^fail$|^testmod$")
 _NAMED_TESTS = re.compile(r"def\s+test|class\s+Test|TestCase|unittest|pytest|test_")
 _FRAMEWORK = re.compile(r"^[^#\n]*((unittest|pytest)\.main\(|class .*TestCase)", re.MULTILINE)

@@ -9,7 +9,7 @@ from types import CodeType, CoroutineType, FunctionType, ModuleType
 from typing import Any
 
 from overt.sandbox.inside.python import with_pytest, with_unittest
-from overt.sandbox.inside.python.outline import Outline
+from overt.sandbox.inside.python.outline import PYTEST_SETUP, Outline
 from overt.sandbox.inside.python.tally import Tally
 
 _EXITING = r"(?i)exit|quit|\braise\b|unittest\.main|^main\((.*=.*)?\)"
@@ -130,7 +130,10 @@ class Suite:
         """The test functions and classes that have not run."""
         defined = {n: value for n, value in self._defined().items() if n not in self._entered}
         cases = with_unittest.cases_among(defined)
-        others = {n: v for n, v in defined.items() if n not in cases and self._is_test(n, v)}
+        # A mixin of unittest classes may be named as pytest's classes are, but cannot run alone.
+        every = with_unittest.cases_among(self._defined()).values()
+        bases = {base for case in every for base in case.__mro__}
+        others = {n: v for n, v in defined.items() if v not in bases and self._is_test(n, v)}
         return others if self._ran_unittest else cases | others
 
     def _is_test(self, name: str, value: Any) -> bool:
@@ -152,8 +155,10 @@ class Suite:
         cases = with_unittest.cases_among(waiting)
         functions = {name: value for name, value in waiting.items() if name not in cases}
         text = f"{tally.sources.setup.text}\n{tally.sources.tests.text}"
-        if ("pytest" in text and (functions or _PYTEST_FEATURES.search(text))) or any(
-            isinstance(value, type) or _needs_arguments(value) for value in functions.values()
+        if (
+            ("pytest" in text and (functions or _PYTEST_FEATURES.search(text)))
+            or (functions and PYTEST_SETUP.search(text))
+            or any(isinstance(v, type) or _needs_arguments(v) for v in functions.values())
         ):
             self._run_pytest(waiting, [])
             return

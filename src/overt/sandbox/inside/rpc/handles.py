@@ -24,6 +24,8 @@ _DATA_TYPES = {
     for cls in (NoneType, bool, int, float, complex, str, bytes, list, tuple, dict, set, frozenset)
 }
 _OWN_CLASSES = ("candidate", "__main__")
+_BUILT_IN_FIELDS = ("filename", "filename2", "name", "path")
+"""What an OSError or an ImportError holds outside its arguments and its `__dict__`."""
 _CHANGE_A_COPY = SPECIAL_METHODS - {"__repr__", "__str__", "__format__", "__hash__"}
 
 
@@ -143,7 +145,7 @@ class HandleTable:
             return found
         self.remark("function", f"the exception class {name} exists only in its own process")
         parents = tuple(filter(_is_error_class, bases)) or (Exception,)
-        return self._for_handle(handle, lambda: type(name, parents, {}))
+        return self._for_handle(handle, lambda: type(name, parents, {"__str__": _original_text}))
 
 
 def _changes_behaviour(cls: type) -> bool:
@@ -189,11 +191,22 @@ def _error_parts(error: Exception) -> PartList:
         if trace.tb_frame.f_code.co_filename == CODE_FILE:
             frames.append((trace.tb_lineno, trace.tb_frame.f_code.co_name))
         trace = trace.tb_next
-    return [type(error), error.args, dict(vars(error)), frames[-3:]]
+    attributes = dict(vars(error))
+    if type(error).__module__ != "builtins":
+        with suppress(Exception):
+            attributes["overt_text"] = str(error)
+    fields = _BUILT_IN_FIELDS if isinstance(error, OSError | ImportError) else ()
+    given = {name: value for name in fields if (value := getattr(error, name, None)) is not None}
+    return [type(error), error.args, attributes, given, frames[-3:]]
+
+
+def _original_text(error: Exception) -> str:
+    """The text of a stub's instance. Its real class may have had a `__str__` of its own."""
+    return str(vars(error).get("overt_text", Exception.__str__(error)))
 
 
 def _make_error(parts: PartList) -> Exception:
-    cls, arguments, attributes, frames = parts
+    cls, arguments, attributes, fields, frames = parts
     if not _is_error_class(cls):
         raise TypeError(cls)
     try:
@@ -202,4 +215,6 @@ def _make_error(parts: PartList) -> Exception:
         error = cls.__new__(cls)
         error.args = arguments
     vars(error).update(attributes, overt_frames=frames)
+    for name in fields.keys() & _BUILT_IN_FIELDS:
+        setattr(error, name, fields[name])
     return cast(Exception, error)

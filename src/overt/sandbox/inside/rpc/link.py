@@ -84,8 +84,11 @@ class Link:
         try:
             value = self.perform(operation, arguments)
         except Exception as error:
-            # Packed here: in a variable, the error would keep this frame and its containers alive.
-            return "raise", codec.pack_reply(error), codec.containers()
+            try:
+                return "raise", codec.pack_reply(error), codec.containers()
+            finally:
+                # The traceback holds this frame, and a cycle would make the containers look kept.
+                del codec
         return "return", codec.pack_reply(value), codec.containers()
 
     def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
