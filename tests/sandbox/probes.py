@@ -92,7 +92,7 @@ AS_ONE_SCRIPT = {
         "a = f(1)\nf(2)\nassert a == [1]",
     ),
     "a kept argument": (
-        "class L:\n    def __init__(s, a):\n        s.a = a\n    def add(s):\n        s.a.append(1)",
+        "class L:\n    def __init__(s, a):\n        s.a = a\n    def add(s):\n        s.a += [1]",
         "a = []\nL(a).add()\nassert a == []",
     ),
     "a changed source": (CLASS, "a = [1]\np = P(a)\na.append(2)\nassert p.x == [1]"),
@@ -112,11 +112,11 @@ AS_ONE_SCRIPT = {
     ),
     "the file of an error": (
         "f = lambda: open('none')",
-        "try:\n    f()\nexcept OSError as e:\n    assert e.filename == 'none' and 'none' in str(e)",
+        "try:\n    f()\nexcept OSError as e:\n    assert e.filename == 'none'",
     ),
     "a warning": (
         "import warnings\nf = lambda: warnings.warn('x')",
-        "import warnings\nwith warnings.catch_warnings():\n    warnings.simplefilter('error')\n    f()",
+        "import warnings as w\nwith w.catch_warnings():\n    w.simplefilter('error')\n    f()",
     ),
 }
 

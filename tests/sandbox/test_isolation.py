@@ -180,7 +180,7 @@ if __name__ == "__main__":
 
 
 def test_shared_limits_each_call_and_child_but_not_the_tests_imports(one_sandbox):
-    spin = "import time\ndef f(s):\n    s += time.process_time()\n    while time.process_time() < s: 0\n"
+    spin = "from time import process_time as t\ndef f(s):\n    s += t()\n    while t() < s: 0\n"
     slow_module = f"open('slow.py', 'w').write({spin + 'f(0.3)'!r})\nimport slow\nassert slow"
     fork = "import os\nif not os.fork():\n    f(0.3)\n    os._exit(0)\nos.wait()"
     for tests, factor, status in (

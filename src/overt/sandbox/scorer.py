@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from overt.errors import MachineError
 from overt.records import LibraryProgram, Outcome, Program, ProgramWithCases, PythonNeeds
@@ -72,7 +72,7 @@ class LocalScorer:
         self._toolchains: dict[str, Toolchain] = {}
         self._toolchain_locks: dict[str, threading.Lock] = {}
         self.workers = self._settings.workers or usable_cores()
-        self._case_file = lru_cache(self.workers)(CaseFile)
+        self._case_file: Any = lru_cache(self.workers)(CaseFile)
         self.protections: list[Protection] = []
 
     def __enter__(self) -> Self:

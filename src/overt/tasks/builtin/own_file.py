@@ -98,6 +98,10 @@ class OwnFile(HumanEvalFormat):
             return self.code(problem, solution, "completion")
         return super().reference(problem)
 
+    def bigcode_reference(self, problem: Problem) -> str:
+        """That harness puts a newline before the tests."""
+        return f"\n{super().bigcode_reference(problem)}"
+
     def _row(self, problem: Problem) -> OwnRow:
         return self._read[problem.id][1]
 

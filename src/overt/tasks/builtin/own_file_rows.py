@@ -126,7 +126,7 @@ def _script(value: Any, field: str) -> str:
 
 def _cases(test: Any) -> dict[str, list[str]]:
     if isinstance(test, dict) and "inputs" in test:
-        inputs, outputs = test["inputs"], test.get("outputs")
+        inputs, outputs = test["inputs"], test.get("outputs", ())
         are_lists = isinstance(inputs, list) and isinstance(outputs, list)
         if not (are_lists and inputs and len(inputs) == len(outputs)):
             raise InputError("test needs as many outputs as inputs, and at least one", _TEST_FORMS)

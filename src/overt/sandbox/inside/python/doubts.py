@@ -120,7 +120,7 @@ def _words(text: str) -> frozenset[str]:
         waiting: list[ast.AST] = [ast.parse(text)]
     except (SyntaxError, ValueError):
         return frozenset()
-    words, own = set(), set()
+    words, own = set[str](), set[str]()
     while waiting:
         node = waiting.pop()
         if _is_harmless(node):
@@ -143,7 +143,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 def _is_harmless(node: ast.AST) -> bool:
-    """Whether `node` captures standard output, starts pytest, or takes a name out of the globals."""
+    """Whether `node` captures standard output, starts a framework, or removes a global name."""
     if not isinstance(node, ast.Call):
         return isinstance(node, ast.Constant) and not isinstance(node.value, str)
     first = getattr(node.args[0], "value", None) if node.args else None

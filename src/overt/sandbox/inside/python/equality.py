@@ -12,11 +12,11 @@ from typing import Any
 from overt.sandbox.inside.python.failure_text import Sources
 
 # A private copy, since the tests may patch a built-in while they compare.
-__builtins__ = dict(vars(builtins))
+__builtins__ = dict(vars(builtins))  # type: ignore[assignment]
 
 _ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
-_UNLIKE_PAIRS = (
+_UNLIKE_PAIRS: tuple[tuple[Any, Any], ...] = (
     (object(), object()),
     (982451653, -715827883),
     (9.82e87, -7.15e43),

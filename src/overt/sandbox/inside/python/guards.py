@@ -26,7 +26,12 @@ TRUSTED, EQUALITY, BUDGET, RUN = "@trusted", "@equality", "@budget", "@run"
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _COMPARING_CALL = re.compile(r"(?i)equal|^_*eq_*$|^assert_?in$|^assert_?that$")
 _PATCHING_CALL = re.compile(r"^(patch|object|dict|multiple|setattr|setitem|update)$")
-_COMPARISONS = {ast.Eq: "equal", ast.NotEq: "differ", ast.In: "among", ast.NotIn: "among"}
+_COMPARISONS: dict[type, str] = {
+    ast.Eq: "equal",
+    ast.NotEq: "differ",
+    ast.In: "among",
+    ast.NotIn: "among",
+}
 
 
 def prepare_code(tree: ast.Module, setup: ast.Module) -> None:

@@ -125,7 +125,7 @@ class SharedRun(Tally):
             setup_tree, tests_tree = _parse(setup), _parse(tests)
             suite = Suite(self, self._module, mark_tests(tests_tree, tests.text), self._budget)
             # Names that the tests themselves rebind or patch cannot be read from a table.
-            loose = {job.entry_point, "super", *guards.bound_in(tests_tree.body)}
+            loose = {job.entry_point or "", "super", *guards.bound_in(tests_tree.body)}
             loose.update(guards.changed_by(tests_tree), guards.changed_by(setup_tree))
             known = {*self._trusted, *(name for name in _BUILTINS if name[0] != "_")}
             setup_code = self._guarded(
@@ -172,15 +172,16 @@ class SharedRun(Tally):
         _BUILTINS[guards.EQUALITY] = self._equality
 
     def _compile_code(self, code: Source, setup: ast.Module) -> CodeType:
-        source: Any = code.text
-        if not self._job.script and (setup.body or "__name__" in source):
+        source: str | ast.Module = code.text
+        if not self._job.script and (setup.body or "__name__" in code.text):
             guards.prepare_code(source := _parse(code), setup)
-        return compile(source, self._path, "exec", dont_inherit=True)  # type: ignore[no-any-return]
+        return compile(source, self._path, "exec", dont_inherit=True)
 
     def _guarded(self, tree: ast.Module, trusted: set[Any], flags: int = 0) -> CodeType:
-        tree = guards.Guard(trusted, self._job.time_each_call).visit(tree)
+        guards.Guard(trusted, self._job.time_each_call).visit(tree)
         flags &= __future__.annotations.compiler_flag
-        return compile(tree, self._path, "exec", flags, dont_inherit=True)
+        code: CodeType = compile(tree, self._path, "exec", flags, dont_inherit=True)
+        return code
 
     def _load_code(self, kept: dict[str, Any]) -> None:
         """Run the code's top level. Then restore the built-ins, and the setup's names in `kept`."""

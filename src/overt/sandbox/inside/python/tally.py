@@ -57,8 +57,8 @@ class Tally:
         """What all tests may call without importing it."""
         return {
             "brief": brief,
-            "report_answer": lambda value: self.status or self.note(answer=str(value)),
-            "report_base": lambda passed: self.status or self.note(base_passed=passed),
+            "report_answer": lambda value: None if self.status else self.note(answer=str(value)),
+            "report_base": lambda passed: None if self.status else self.note(base_passed=passed),
             "_check_cases": self._check_cases,
             "_expect_cases": lambda count: self.expect("cases", count),
         }

@@ -113,7 +113,7 @@ def _plugin(
         def pytest_runtest_makereport(self, item: Any, call: Any) -> Iterator[None]:
             # pytest's own account of a failure is slow to make, and is not shown.
             item.repr_failure = item._repr_failure_py = lambda *_, **__: ""
-            outcome: Any = yield  # type: ignore[misc]
+            outcome: Any = yield
             _count(tally, _name_of(item), outcome.get_result(), call.excinfo and call.excinfo.value)
 
     return Plugin()

@@ -64,7 +64,7 @@ class KeptContainers:
         return found
 
     def changed(self, keys: list[int]) -> str:
-        """Forget all but `keys`. Return the type of one that has changed since it crossed, or ""."""
+        """Forget all but `keys`. Return the type of one that changed after it crossed, or ""."""
         self._kept = {key: self._kept[key] for key in keys}
         changed = (kept.container for kept in self._kept.values() if kept.has_changed())
         return next((type(container).__name__ for container in changed), "")

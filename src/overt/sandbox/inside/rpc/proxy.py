@@ -46,9 +46,12 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 """What one process may ask the other to do with an object."""
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
+_OTHERS = """
+    contains neg pos abs invert round enter exit await aiter anext aenter aexit missing fspath bytes
+    complex lt le gt ge
+"""
 _REFUSED = [
-    *"contains neg pos abs invert round enter exit await aiter anext aenter aexit".split(),
-    *"missing fspath bytes complex lt le gt ge".split(),
+    *_OTHERS.split(),
     *(f"{side}{name}" for name in _ARITHMETIC.split() for side in ("", "r", "i")),
 ]
 """Forwarding most of these would show the code an expected value, or let it swallow a failure."""
