@@ -9,6 +9,7 @@ import gzip
 import json
 import os
 import tempfile
+import traceback
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -16,6 +17,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.gpu import stand_in, trials
+from overt.backends.torch.cuda.device import INTERPRETED
+from tests.support.interpreter import prepare_interpreter
 
 
 class Benchmark:
@@ -26,13 +29,14 @@ class Benchmark:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         # Triton's interpreter cannot multiply matrices of bfloat16.
         self.dtype = torch.bfloat16 if self.device == "cuda" else torch.float16
-        self.problems, self.samples, self.new_tokens = (1, 3, 4) if tiny else (164, 20, 512)
+        self.problems, self.samples, self.new_tokens = (1, 2, 3) if tiny else (164, 20, 512)
         self.long_prompts, self.long_tokens = (2, 4) if tiny else (64, 8000)
         self.model, self._outputs = work / shape, (runs / str(number) for number in count())
         data = Path(os.environ["OVERT_DATA_DIR"]) / "humaneval/HumanEval.jsonl.gz"
         lines = gzip.decompress(data.read_bytes()).splitlines()
         prompts = [json.loads(line)["prompt"].strip() for line in lines]
-        self.prompts = prompts[: self.problems]
+        self.first = 23 if tiny else 0  # The interpreter is slow, and that prompt is short.
+        self.prompts = prompts[self.first : self.first + self.problems]
         if not (self.model / "tokenizer.json").exists():
             stand_in.write(shape, prompts, self.model, self.device, self.dtype)
             torch.cuda.empty_cache()
@@ -89,7 +93,7 @@ class Benchmark:
 
     def _run(self, flags, *, problems=None, new_tokens=None, output=None, **options):
         flags = [*flags, "--limit", problems or self.problems, "--precision", "auto"]
-        flags += ["--max_new_tokens", new_tokens or self.new_tokens]
+        flags += ["--limit_start", self.first, "--max_new_tokens", new_tokens or self.new_tokens]
         return trials.overt_run(self.model, output or next(self._outputs), flags, **options)
 
     def _generate(self, batches, **settings):
@@ -98,7 +102,8 @@ class Benchmark:
 
     def _line(self, title, trial, *, cache_reads=False):
         ratio = trial.seconds / trials.limit(self.model, trial, cache_reads=cache_reads)
-        return title, f"{trial.loading:.1f}", *_timed(trial), f"{ratio:.2f} times the limit"
+        result = f"{ratio:.2f} times the limit ({trial.checked})"
+        return title, f"{trial.loading:.1f}", *_timed(trial), result
 
 
 def _timed(trial):
@@ -126,8 +131,10 @@ def main():
     args = parser.parse_args()
     if not os.environ.get("OVERT_DATA_DIR"):
         parser.error("set OVERT_DATA_DIR to a folder with humaneval/HumanEval.jsonl.gz")
-    if not torch.cuda.is_available() and args.shape != "tiny":
+    if not torch.cuda.is_available() and not (INTERPRETED and args.shape == "tiny"):
         parser.error("torch finds no card; rehearse with TRITON_INTERPRET=1 and --shape tiny")
+    if INTERPRETED:
+        prepare_interpreter()
     with tempfile.TemporaryDirectory() as runs:
         benchmark = Benchmark(args.shape, args.work, Path(runs))
         card = torch.cuda.get_device_name() if torch.cuda.is_available() else "Triton's interpreter"
@@ -136,9 +143,20 @@ def main():
             "| Workload | Loading and compiling, s | Generating, s | Tokens | Tokens/s | Result |"
         )
         print("|---" * 6 + "|")
-        for row in args.rows:
-            for line in getattr(benchmark, row)():
-                print(f"| {' | '.join(line)} |", flush=True)
+        measured = [_print_row(benchmark, row) for row in args.rows]
+    raise SystemExit(not all(measured))
+
+
+def _print_row(benchmark, row):
+    """Whether the row was measured. One that fails leaves the card to the others."""
+    try:
+        for line in getattr(benchmark, row)():
+            print(f"| {' | '.join(line)} |", flush=True)
+    except Exception as error:
+        traceback.print_exc()
+        print(f"| {row} | | | | | Failed with a {type(error).__name__} |", flush=True)
+        return False
+    return True
 
 
 if __name__ == "__main__":

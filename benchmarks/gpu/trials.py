@@ -1,7 +1,6 @@
 """Times `overt run` and transformers' `generate`, and computes the limit of a run."""
 
 import gc
-import json
 import sys
 import time
 from contextlib import ExitStack, redirect_stdout
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from overt import Run
 from overt.backends.torch.backend import TorchBackend
 from overt.backends.torch.continuous.kernels import without_cudnn
 from overt.backends.torch.cuda import executor
@@ -19,6 +19,7 @@ from overt.cli.main import main
 
 FLOPS = 790e12
 """What an H100 or H200 reaches in large bfloat16 products."""
+_INTERRUPTED = 130
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Trial:
     """From then until the command ends."""
     tokens: int = 0
     texts: dict = field(default_factory=dict)
+    checked: str = ""
+    """The kernels that ran, and what the load-time check found."""
     steps: list = field(default_factory=list)
     """For each step: tokens computed, rows of logits, and keys that its rows hold."""
 
@@ -73,20 +76,24 @@ def overt_run(model, output, flags, *, slots=None, invariant=True, interrupt_at=
             variant = lambda _, *rest, **named: speedups(False, *rest, **named)  # noqa: E731
             stack.enter_context(patch.object(executor, "Speedups", variant))
         code = main([*map(str, command), "--output", str(output)])
-    if code and interrupt_at is None:
-        raise SystemExit(f"overt run ended with {code}")
+    if code == _INTERRUPTED and len(trial.steps) != interrupt_at:
+        raise KeyboardInterrupt
+    if code not in (0, _INTERRUPTED):
+        raise RuntimeError(f"overt run ended with {code}")
     if not trial.steps:
-        raise SystemExit("the CUDA runner did not run; the warning above says why")
+        raise RuntimeError("the CUDA runner did not run; the warning above says why")
     trial.seconds = time.perf_counter() - loaded_at[0]
-    for path in output.rglob("completions.jsonl"):
-        for row in map(json.loads, path.read_text().splitlines()):
-            trial.texts[row["problem_id"], row["sample"]] = row["text"]
-            trial.tokens += row["completion_tokens"]
+    stored = Run(output)
+    facts = stored.record.settings_of("humaneval")
+    trial.checked = f"{facts['kernels'].value}; batch_invariant: {facts['batch_invariant'].value}"
+    for completion in stored.completions():
+        trial.texts[completion.problem_id, completion.sample] = completion.text
+        trial.tokens += completion.completion_tokens
     return trial
 
 
 def limit(model, trial, *, cache_reads=False):
-    """The least seconds for the steps of `trial`: each takes its arithmetic's or its reads' time."""
+    """The least seconds for `trial`: each step takes its arithmetic's or its reads' time."""
     config = AutoConfig.from_pretrained(model)
     width, layers = config.hidden_size, config.num_hidden_layers
     keys_and_values = 2 * config.num_key_value_heads * width // config.num_attention_heads
