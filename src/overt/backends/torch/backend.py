@@ -170,7 +170,7 @@ class TorchBackend:
     def _advise_on_precision(self, model: Any) -> None:
         by_default = self._loader.entries["precision"].source == "default"
         halves = self._own_precision in ("bfloat16", "float16") and not self._loader.quantised
-        if by_default and halves and (self._cuda or self._device != "cpu"):
+        if by_default and halves and (self._cuda or model.device.type not in ("cpu", "meta")):
             _log.info(
                 "The precision is float32, the default. --precision auto would run in %s, the "
                 "checkpoint's own: that saves %.1f GB of weights and half of the KV cache, and "

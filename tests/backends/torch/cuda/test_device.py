@@ -6,7 +6,7 @@ import torch
 
 from overt.backends.torch.cuda.device import exact_products
 from overt.backends.torch.cuda.graphs import Graphs, HostWatch
-from overt.backends.torch.cuda.path import first_device
+from overt.backends.torch.cuda.path import first_device, is_meant_for
 
 MATMUL = torch.backends.cuda.matmul
 
@@ -119,6 +119,12 @@ def test_graphs_work_after_one_ran_out_of_memory_in_its_capture():
         ("a map", {"": "cpu"}, "a map"),
     ],
 )
-def test_a_card_is_found_however_device_map_names_it(device, device_map, first, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+def test_a_card_is_found_however_device_map_names_it(device, device_map, first):
     assert first_device(device, device_map) == first
+
+
+def test_only_a_card_that_is_there_gets_the_runner(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    names = "cuda", "cuda:1", "cuda:2", "cuda1", "mps"
+    assert list(filter(is_meant_for, names)) == ["cuda", "cuda:1"]

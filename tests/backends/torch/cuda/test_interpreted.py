@@ -1,4 +1,4 @@
-"""Runs this folder's tests under Triton's interpreter, which must be on before Triton is imported."""
+"""Runs this folder's tests under Triton's interpreter, which is chosen as Triton is imported."""
 
 import os
 import subprocess

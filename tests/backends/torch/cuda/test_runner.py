@@ -13,7 +13,7 @@ import torch
 pytest.importorskip("triton")
 
 import overt
-from overt.backends.torch.cuda import executor, graphs, products, rowwise
+from overt.backends.torch.cuda import check, executor, graphs, products, rowwise
 from overt.backends.torch.cuda.path import CudaPath, ModelTraits
 from overt.backends.torch.paths import FAST_MODEL_TYPES
 from tests.backends.torch.test_architectures import FAST, GPT_SHAPE
@@ -180,8 +180,19 @@ def with_wrong_logits(monkeypatch):
     return "its logits are not transformers'"
 
 
+def with_a_wrong_softmax(monkeypatch):
+    monkeypatch.setattr(check, "total_weight", lambda *call: rowwise.total_weight(*call) * 1.01)
+    return "its softmax is not torch's"
+
+
 @pytest.mark.parametrize(
-    "fault", [without_triton, with_a_compile_error, pytest.param(with_wrong_logits, marks=heavy)]
+    "fault",
+    [
+        without_triton,
+        with_a_compile_error,
+        pytest.param(with_wrong_logits, marks=heavy),
+        pytest.param(with_a_wrong_softmax, marks=heavy),
+    ],
 )
 def test_a_failure_leads_to_the_general_path_with_a_warning(backend, fault, monkeypatch, caplog):
     cause = fault(monkeypatch)

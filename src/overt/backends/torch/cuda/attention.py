@@ -20,7 +20,7 @@ _PROGRAMS = 4 if INTERPRETED else 512
 """Programs to launch at least: twice what a large card runs at once."""
 _UNLIMITED = 1 << 30
 _EXACT = {"enable_fp_fusion": False}
-"""The compiler may not fuse a product with a sum, which it would do in one kernel and not another."""
+"""Forbids fusing a product with a sum, which the compiler does in one kernel and not another."""
 
 
 class LayerShape(NamedTuple):
@@ -44,7 +44,7 @@ def _block(size: int) -> int:
 
 
 class TiledAttention:
-    """Attention for steps of up to `most_tokens` tokens. `plan` a step, then call it for each layer.
+    """Attention for steps of up to `most_tokens` tokens. `plan` a step, then call it per layer.
 
     Args:
         shapes: Those of the layers.
@@ -97,7 +97,7 @@ class TiledAttention:
     def __call__(
         self, queries: Tensor, cache: Sequence[Tensor], options: AttentionOptions
     ) -> Tensor:
-        """The result for `queries`, [tokens, heads, size], whose own keys are in `cache` already."""
+        """The result for `queries`, [tokens, heads, size], whose own keys are in `cache`."""
         queries, (keys, values) = _dense_heads(queries), cache
         (tokens, heads, key), (_, key_heads, value) = queries.shape, values.shape
         out = queries.new_empty(tokens, heads, value)
@@ -132,7 +132,7 @@ class TiledAttention:
                 CAPPED=bool(options.cap),
                 PARTS=parts,
                 num_warps=8 if lines * _block(value) * keys.element_size() > 16384 else 4,
-                # Keys are loaded through the table, so it takes two more stages for one more buffer.
+                # Keys are loaded through the table, so one more buffer takes two more stages.
                 num_stages=5 if lines == 16 else 3,
                 **_EXACT,
             )

@@ -11,6 +11,7 @@ from overt.backends.engine.runner import ModelStep
 from overt.backends.torch.continuous.kernels import without_cudnn
 from overt.backends.torch.cuda.attention import SPLIT
 from overt.backends.torch.cuda.device import exact_products, working_on
+from overt.backends.torch.cuda.rowwise import total_weight
 from overt.backends.torch.cuda.runner import CudaRunner, SharedExecutor
 from overt.backends.torch.paths import agree
 
@@ -54,6 +55,12 @@ class RunnerCheck:
             agree(alone, own[-1:], dtype) or agree(alone, self._last, dtype)
         )
 
+    def sampler_agrees(self) -> bool:
+        """Whether the sampler's kernel gives torch's softmax totals, for both types of logits."""
+        exact = self._last.double().softmax(-1).amax(-1).reciprocal()
+        totals = (total_weight(logits, 1.0).double() for logits in (self._last, self._last.float()))
+        return all(torch.allclose(total, exact, rtol=1e-3, equal_nan=True) for total in totals)
+
     def variance(self, *, every_size: bool) -> str | None:
         """What changed the bits of the last token's logits, if anything did."""
         if not torch.equal(self._crowd(1), self._last):
@@ -62,6 +69,9 @@ class RunnerCheck:
         for size in sizes:
             if not torch.equal(self._crowd(size), self._last.expand(size, -1)):
                 return f"in a step of {size} rows"
+        # A large step that needs few logits has a graph of its own.
+        if not torch.equal(self._crowd(self._sizes[-1], wanted=1), self._last):
+            return "in a step that is mostly prompts"
         # Other slots in the opposite order, so that nothing is shared, and chunks that end oddly.
         again = self._prefill(self._slots[::-1], min(self._sizes[-1], SPLIT // 2) - 3)
         return None if torch.equal(again, self._whole) else "when a prompt is computed again"
@@ -74,10 +84,13 @@ class RunnerCheck:
             logits.append(self._runner.run(step._replace(logits=wanted)))
         return torch.cat(logits)
 
-    def _crowd(self, rows: int) -> Tensor:
-        """The last token's logits in each of `rows` forks. They all write the same to one slot."""
+    def _crowd(self, rows: int, wanted: int = 0) -> Tensor:
+        """The last token's logits in each of `rows` forks, or in the last `wanted` of them.
+
+        They all write the same keys and values to one slot.
+        """
         last = len(self._slots) - 1
         step = ModelStep.of(np.tile(self._slots, (rows, 1)), [0] * rows, [self._prompt[-1:]] * rows)
         forks = np.stack([np.zeros(rows - 1, np.int64), np.arange(1, rows)])
-        at = np.full(rows, last)
-        return self._runner.run(step._replace(forks=forks, positions=at, slots=at))
+        at, logits = np.full(rows, last), step.logits[-wanted:]
+        return self._runner.run(step._replace(forks=forks, positions=at, slots=at, logits=logits))

@@ -32,13 +32,16 @@ def first_device(device: str, device_map: object) -> str:
     """The device of the first weights. A `device_map` may name a card as `0` or as `{"": 0}`."""
     first = next(iter(device_map.values()), None) if isinstance(device_map, Mapping) else device_map
     if isinstance(first, int):
-        return f"cuda:{first}" if torch.cuda.is_available() else device
+        return f"cuda:{first}"
     return str(first) if str(first).startswith("cuda") else device
 
 
 def is_meant_for(device: str) -> bool:
-    """Whether the fast path on `device` is the CUDA runner's."""
-    return device.startswith("cuda") or (INTERPRETED and device == "cpu")
+    """Whether the fast path on `device` is the CUDA runner's. Loading refuses a missing card."""
+    if not device.startswith("cuda"):
+        return INTERPRETED and device == "cpu"
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return torch.cuda.is_available() and device in ("cuda", *cards)
 
 
 def gpu_facts(device: str, running: "CudaPath | None") -> dict[str, Entry]:
@@ -158,6 +161,8 @@ class CudaPath:
             ways = check.RunnerCheck(shared, one, prompt)
             if not ways.agrees_with(own, model.dtype):
                 return "its logits are not transformers'"
+            if not ways.sampler_agrees():
+                return "its softmax is not torch's"
             if self._invariant:
                 self.checked = _invariance(ways.variance(every_size=owned))
         self.shared, self.plain = shared, plain

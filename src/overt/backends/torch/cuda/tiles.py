@@ -40,7 +40,7 @@ class TileLists(NamedTuple):
 
 
 def plan_tiles(tiling: Tiling, rows: Ints, starts: Ints, counts: Ints) -> TileLists:
-    """The tiles of a step whose segment `i` has `counts[i]` tokens of `rows[i]` from `starts[i]`."""
+    """A step's tiles. Its segment `i` has `counts[i]` tokens of `rows[i]` from `starts[i]` on."""
     segments = np.stack([counts.cumsum() - counts, counts, rows, starts], 1)
     long = counts >= (tiling.wide or np.inf)
     narrow, merges = _split_longest(_cut(segments[~long], tiling.narrow), tiling)
