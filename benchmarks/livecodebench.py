@@ -66,7 +66,12 @@ class GraderBench:
         with log.open("wb") as output:
             began = time.perf_counter()
             process = subprocess.Popen(
-                command, stdout=output, stderr=output, env=environment, cwd=self.scratch
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                cwd=self.scratch,
             )
             _, status, use = os.wait4(process.pid, 0)
         if status:

@@ -38,6 +38,13 @@ SCRIPTS = {
         "passed",
     ),
     "deep": ("def f(n):\n    return n and f(n - 1)\nf(40000)\n" + SUM.format("stdin"), "passed"),
+    "leaves-state": ("sys.t = sum(map(int, stdin), getattr(sys, 't', 0))\nprint(sys.t)", "passed"),
+    "closes-output": ("open(1, 'w').write(str(sum(map(int, stdin))))", "passed"),
+    "hard-exit": ("import os\nprint(sum(map(int, stdin)), flush=True)\nos._exit(0)", "passed"),
+    "nonlocal": (
+        "e = 0\ndef f(n):\n    nonlocal e\n    e += int(n)\n[*map(f, stdin)]\nprint(e)",
+        "passed",
+    ),
     "decimal": ("print(f' {sum(map(int, stdin)):.2f} \\n')", "passed"),
     "no-tolerance": ("print(sum(map(int, stdin)) + 1e-9)", "failed"),
     "extra-line": (SUM.format("stdin") + "\nprint(0)", "failed"),
@@ -71,7 +78,7 @@ FUNCTIONS = {
 @pytest.mark.parametrize("kind", ["scripts", "functions"])
 def test_verdicts(score, tmp_path, kind, isolation):
     programs, cases = {
-        "scripts": (SCRIPTS, ([("1\n2\n", "3\n")], [("10\n20\n30", "60")])),
+        "scripts": (SCRIPTS, ([("1\n2\n", "3\n")], [("10\n20\n30", "60"), ("4", "4")])),
         "functions": (
             FUNCTIONS,
             ([('[1]\n"x"', '[1, "x"]')], [("[1, 2]\n[3]", "[1, 2, [3]]")], "f"),

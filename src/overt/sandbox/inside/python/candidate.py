@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from overt.sandbox.inside.messages import MEMORY_STATUS, PythonJob
 from overt.sandbox.inside.python.failure_text import describe_refusal
 from overt.sandbox.inside.python.script import flush, run_script
+from overt.sandbox.inside.python.script_batch import run_batch
 from overt.sandbox.inside.python.shared import SharedRun
 from overt.sandbox.inside.python.timer import CallTimer
 from overt.sandbox.inside.rpc.aliases import KeptContainers
@@ -51,6 +52,7 @@ class Candidate(Link):
             "queue": self._queue,
             "drain": self._drain,
             "run script": lambda *how: run_script(self._code, self._seconds, *how),
+            "run batch": lambda texts: run_batch(self._code, self._seconds, texts),
         }
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
 

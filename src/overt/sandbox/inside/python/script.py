@@ -25,7 +25,7 @@ def run_script(
     flush(sys.__stdout__, sys.__stderr__)
     given = text.encode(errors="replace")
     stdin, feeding = os.pipe() if piped else (_file_of(given), None)
-    with _scratch_file() as stdout:
+    with scratch_file() as stdout:
         if not (child := os.fork()):
             try:
                 if feeding:
@@ -33,7 +33,7 @@ def run_script(
                 os.dup2(stdin, 0)
                 os.dup2(stdout.fileno(), 1)
                 CallTimer().start(seconds)
-                os._exit(_as_main(code, before))
+                os._exit(as_main(code, before))
             finally:
                 os._exit(1)
         os.close(stdin)
@@ -75,7 +75,7 @@ def _folder() -> str:
     return os.environ.get("TMPDIR", ".")
 
 
-def _scratch_file() -> io.BufferedRandom:
+def scratch_file() -> io.BufferedRandom:
     path = f"{_folder()}/.{os.urandom(8).hex()}"
     file = io.BufferedRandom(io.FileIO(path, "x+"))
     os.unlink(path)
@@ -83,7 +83,7 @@ def _scratch_file() -> io.BufferedRandom:
 
 
 def _file_of(content: bytes) -> int:
-    with _scratch_file() as file:
+    with scratch_file() as file:
         file.write(content)
         file.flush()
         file.raw.seek(0)
@@ -97,7 +97,7 @@ def _feed(pipe: int, rest: memoryview) -> None:
     os.close(pipe)
 
 
-def _as_main(code: CodeType, before: str) -> int:
+def as_main(code: CodeType, before: str) -> int:
     main = main_module()
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # type: ignore[misc]  # noqa: SIM115
     sys.stdout = sys.__stdout__

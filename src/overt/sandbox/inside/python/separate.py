@@ -67,6 +67,7 @@ class SeparateRun(Link, Tally):
         self._names.update(
             __import__=self._import, call_each=self._call_each, run_script=self._run_script
         )
+        self._names["_run_batch"] = partial(self.ask, "run batch")
         self._namespace["__builtins__"] = self._names
 
     def run(self) -> None:

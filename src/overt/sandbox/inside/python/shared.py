@@ -21,6 +21,7 @@ from overt.sandbox.inside.python import guards, script
 from overt.sandbox.inside.python.equality import Equality
 from overt.sandbox.inside.python.failure_text import Source, Sources, brief, describe_refusal
 from overt.sandbox.inside.python.outline import SUITE, mark_tests
+from overt.sandbox.inside.python.script_batch import run_batch
 from overt.sandbox.inside.python.suite import Suite
 from overt.sandbox.inside.python.tally import Returned, Tally
 from overt.sandbox.inside.python.timer import Budget
@@ -62,6 +63,9 @@ class SharedRun(Tally):
         self._input = b""
         self._trusted = _Trusted(self._names)
         self._trusted.update(self.helpers(), call_each=self._call_each, run_script=self._run_script)
+        self._trusted["_run_batch"] = lambda texts: run_batch(
+            self._code, job.seconds_per_call, texts
+        )
         if has_values:
             self._trusted.update(recorded=self._recorded)
         self._builtins = dict(_BUILTINS)

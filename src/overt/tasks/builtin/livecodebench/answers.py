@@ -34,6 +34,7 @@ def {name}(text, function=getattr({owner}, {function!r})):
 _MODULE_AS_OWNER = "__import__('types').SimpleNamespace(**globals())"
 _IN_FUNCTION = "def _program():\n    pass\ntry:\n    _program()\nexcept SystemExit:\n    pass"
 _AT_TOP_LEVEL = "try:\n    pass\nexcept SystemExit:\n    pass"
+_FROM_OUTSIDE = "if {0!r} in globals(): {0} = globals()[{0!r}]"
 _NEEDS_TOP_LEVEL = {"globals", "eval", "exec", "pickle", "multiprocessing", "concurrent"}
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (*_IMPORTS, ast.FunctionDef, ast.ClassDef)
@@ -57,8 +58,7 @@ def as_script(code: str) -> str:
     imports = [node for node in tree.body if isinstance(node, _IMPORTS)]
     body = _without_early_guards([node for node in tree.body if not isinstance(node, _IMPORTS)])
     words = set(re.findall(r"\w+", code))
-    names = _global_names(tree, words)
-    forms = [(_IN_FUNCTION, [ast.Global(names)] if names else []), (_AT_TOP_LEVEL, [])]
+    forms = [(_IN_FUNCTION, _declarations(tree, words)), (_AT_TOP_LEVEL, [])]
     for frame, declarations in reversed(forms) if words & _NEEDS_TOP_LEVEL else forms:
         first, *rest = ast.parse(frame).body
         assert isinstance(first, ast.FunctionDef | ast.Try)
@@ -99,23 +99,25 @@ def _public_names(name: str) -> frozenset[str]:
     return frozenset(getattr(module, "__all__", None) or (n for n in vars(module) if n[0] != "_"))
 
 
-def _global_names(tree: ast.Module, words: set[str]) -> list[str]:
-    """The names that functions declare global, and those that a script may read and then rebind.
+def _declarations(tree: ast.Module, words: set[str]) -> list[ast.stmt]:
+    """Statements that let the names in a function's body behave as at top level.
 
-    The second kind is as in `sum = sum(numbers)`, which fails in a function.
+    A name that a function declares global stays so. A name that the script may read and then
+    rebind, as in `sum = sum(numbers)`, starts with its outer value.
     """
-    names: set[str] = set()
-    enclosed: set[str] = set()
+    declared: set[str] = set()
     bound: set[str] = set()
     outer = set(_MODULES).union(*(words & _public_names(module) for module in _MODULES))
     for node in ast.walk(tree):
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            (names if isinstance(node, ast.Global) else enclosed).update(node.names)
+        if isinstance(node, ast.Global):
+            declared.update(node.names)
         elif isinstance(node, ast.alias):
             outer.add(node.asname or node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             bound.add(node.id)
-    return sorted(names | ((outer & bound) - enclosed))
+    lines = [f"global {name}" for name in sorted(declared)]
+    lines += [_FROM_OUTSIDE.format(name) for name in sorted((outer & bound) - declared)]
+    return ast.parse("\n".join(lines)).body
 
 
 def _without_early_guards(body: list[ast.stmt]) -> list[ast.stmt]:

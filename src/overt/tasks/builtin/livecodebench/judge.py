@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, islice, zip_longest
 from typing import Any
 
 # The sandbox defines these for the tests. They are declared here for mypy.
 # ruff: noqa: F821
 _check_cases: Callable[..., None]
+_run_batch: Callable[[list[str]], list[str]]
 recorded: Callable[..., Any]
 
 _ReadCases = Callable[[], tuple[int, Iterable[tuple[str, str]]]]
 """Gives the number of cases, and from the first on each one's input and expected output."""
 
 _USUAL_DIGITS, _MOST_DIGITS = 4300, 50_000
+_BATCH_CASES, _SMALL_CHARACTERS = 64, 60_000
 _MOCK_OF_STDIN = """
 import sys, types
 text = sys.stdin.buffer.read().decode()
@@ -32,20 +35,29 @@ class _PassesWithTheMock(BaseException):
 
 
 class _CaseStream:
-    """The cases for `_check_cases`, read one at a time."""
+    """The cases for `_check_cases`, read one at a time, or small ones a batch at a time."""
 
-    def __init__(self, cases: _ReadCases) -> None:
+    def __init__(self, cases: _ReadCases, batched: bool) -> None:
         self._count, self._cases = cases()
+        self._batched = batched
         self.wanted = ""
-        """The expected output of the case that is being run."""
+        """The expected output of the current case."""
+        self.has_passed = False
+        """Whether the current case has passed in a batch, so that it need not run alone."""
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
-        for case in self._cases:
-            self.wanted = case[1]
-            yield case
+        for small, run in groupby(self._cases, lambda c: sum(map(len, c)) < _SMALL_CHARACTERS):
+            while batch := list(islice(run, _BATCH_CASES if small else 1)):
+                outputs = []
+                if small and self._batched:
+                    outputs = _run_batch([given for given, _ in batch])
+                    self._batched = len(outputs) == len(batch)
+                for (given, self.wanted), printed in zip_longest(batch, outputs):
+                    self.has_passed = printed is not None and _same_output(printed, self.wanted)
+                    yield given, self.wanted
 
 
 def _recorded_cases() -> tuple[int, Iterable[tuple[str, str]]]:
@@ -53,12 +65,14 @@ def _recorded_cases() -> tuple[int, Iterable[tuple[str, str]]]:
     return count, (recorded() for _ in range(count))
 
 
-def _check(cases: _ReadCases, wrong_output: Callable[[str, str], str | None]) -> None:
+def _check(stream: _CaseStream, wrong_output: Callable[[str, str], str | None]) -> None:
     """`wrong_output` runs an input, and gives None if the output is the expected one."""
-    if not (stream := _CaseStream(cases)):
+    if not stream:
         raise RuntimeError("the problem has no public test, so no answer can pass")
     _check_cases(
-        stream, lambda given: wrong_output(given, stream.wanted), lambda wrong, _: wrong is None
+        stream,
+        lambda given: None if stream.has_passed else wrong_output(given, stream.wanted),
+        lambda wrong, _: wrong is None,
     )
 
 
@@ -86,7 +100,7 @@ def _judge_script(run: Callable[..., str], cases: _ReadCases, piped: bool, try_m
         return printed
 
     try:
-        _check(cases, wrong_output)
+        _check(_CaseStream(cases, batched=piped), wrong_output)
     except _PassesWithTheMock:
         return
 
@@ -100,7 +114,7 @@ def _judge_calls(call: Callable[[str], Any], cases: _ReadCases) -> None:
         returned = call(given)
         return None if json.loads(wanted) == returned else str(returned)
 
-    _check(cases, wrong_output)
+    _check(_CaseStream(cases, batched=False), wrong_output)
 
 
 def _same_output(printed: str, wanted: str) -> bool:
