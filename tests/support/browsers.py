@@ -9,7 +9,7 @@ from selenium.common.exceptions import TimeoutException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import WebDriverWait
 
-HANG_SECONDS = 15
+HANG_SECONDS = 60
 """Far more than any step needs, so that a busy machine fails no test."""
 
 BROWSERS = {
@@ -30,6 +30,10 @@ def start(name):
     options.add_argument("--headless")
     if name == "chromium":
         options.add_argument("--no-sandbox")  # It does not start as root otherwise.
+        options.add_argument("--disable-gpu")
+        options.add_argument("--disable-features=SpareRendererForSitePerProcess")
+    else:
+        options.set_preference("dom.ipc.processPrelaunch.enabled", False)
     return driver(options=options, service=service(server))
 
 
@@ -37,15 +41,16 @@ class Page:
     """The browser's one tab. Selectors are CSS, and find only what a reader can see."""
 
     def __init__(self, driver):
-        self.driver, self.complaints = driver, []
+        self.driver, self.complaints, self.visits = driver, [], 0
         driver.script.add_javascript_error_handler(lambda entry: self.complaints.append(entry.text))
 
     def open(self, path, fragment="", width=1200):
-        self.driver.get("about:blank")
+        # With a new query the page loads afresh, and the browser starts no process for it.
+        self.visits += 1
         viewport = {"width": width, "height": 900}
         tab = self.driver.current_window_handle
         self.driver.browsing_context.set_viewport(context=tab, viewport=viewport)
-        self.driver.get(path.as_uri() + fragment)
+        self.driver.get(f"{path.as_uri()}?{self.visits}{fragment}")
         self.settle()
         return self
 
@@ -62,7 +67,7 @@ class Page:
     def expect(self, expression, wanted, *arguments):
         """Wait until the JavaScript `expression` has the value `wanted`."""
         try:
-            wait = WebDriverWait(self.driver, HANG_SECONDS, poll_frequency=0.1)
+            wait = WebDriverWait(self.driver, HANG_SECONDS, poll_frequency=0.2)
             wait.until(lambda _: self.value(expression, *arguments) == wanted or self.complaints)
         except TimeoutException:
             pass

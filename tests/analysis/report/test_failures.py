@@ -46,6 +46,34 @@ def test_a_limit_is_the_cause_whatever_was_printed():
     assert (failure.headline, failure.exception) == ("used more than 0.2 s of CPU time", "")
 
 
+@pytest.mark.parametrize(
+    ("language", "status", "output", "headline"),
+    [
+        (
+            "go",
+            "syntax",
+            "# command-line-arguments_test\n./main_test.go:15:12: undefined: nope\n",
+            "./main_test.go:15:12: undefined: nope",
+        ),
+        (
+            "rust",
+            "error",
+            "thread 'main' (47) panicked at main.rs:8:12:\nindex out of bounds\nexit status 101",
+            "index out of bounds · thread 'main' (47) panicked at main.rs:8:12:",
+        ),
+        (
+            "cpp",
+            "error",
+            "terminate called after throwing an instance of 'x'\n  what():  no\nkilled by signal 6",
+            "no · terminate called after throwing an instance of 'x'",
+        ),
+    ],
+)
+def test_compiled_languages(language, status, output, headline):
+    """The outputs are shortened from those of the real compilers, which take seconds to run."""
+    assert find_failure(status, output, language).headline == headline
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("language", "tool", "code", "cause"),

@@ -168,9 +168,20 @@ def test_turns_and_an_older_folders_line_of_imports(tmp_path, visit):
     Journal(run.path / "turns.jsonl", EarlierTry).append(first)
     page = visit(write_report(run), "#q=nameerror&open=toy:toy/0")
     page.shows(".sample summary .muted", ["sample 0 · turn 2", "turn 1"])
+    assert page.texts(".last-turn") == ["Turn 2, which is scored"]
     page.click(".turn summary", "NameError: no c")
     page.shows(".feedback", ["try again"])
     assert page.texts(".blamed[data-number='3']") == ["b = c"]
+
+
+def test_a_line_past_the_code_is_said_to_be_in_the_tests(tmp_path, visit):
+    completions, (verdict,) = samples_of("e")
+    verdict = replace(verdict, output="TypeError: no\n at f (main.js:2:3)\n at test (main.js:9:1)")
+    record = record_of(["toy/0"], 1, task={"language": "javascript"})
+    run = write_run(tmp_path / "run", record, completions, [verdict])
+    page = visit(write_report(run), "#open=toy:toy/0")
+    page.shows(".blamed", ["    return 'e'"])
+    assert page.texts(".numbered + p") == ["Later lines are the benchmark's tests."]
 
 
 def test_a_comparison_starts_with_the_sample_that_flipped(tmp_path, visit):

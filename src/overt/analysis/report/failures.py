@@ -40,6 +40,8 @@ _IN_OTHER_LANGUAGES = _lines(
 )
 _COMPILER_ERROR = re.compile(r"(?im)^.*error\b.*")
 _NAMES_THE_SOURCE = re.compile(r"(?m)^.*\b(?:[Mm]ain|main_test|Problem)\.\w+\W.*")
+_MESSAGE_FOLLOWS = re.compile(r"thread .* panicked at \S+:$|terminate called after")
+"""Rust and C++ give the message on the next line."""
 _EXCEPTION = re.compile(rf"\b(\w+{_PYTHON_ENDINGS})\b")
 _WHERE = _lines(r"(?:assert\b|self\.assert|case \d+$|the input was )")
 
@@ -58,6 +60,8 @@ def find_failure(status: str, output: str, language: str) -> Failure:
     exception = _EXCEPTION.search(line[:_LONGEST])
     where = _last(_WHERE, output) if status == "failed" and language == "python" else ""
     headline = f"{line} · {where}" if where and where != line else line
+    if _MESSAGE_FOLLOWS.match(line) and (message := _line_after(line, output)):
+        headline = f"{message} · {line}"
     return Failure(line, exception[1] if exception else "", headline.strip()[:_LONGEST])
 
 
@@ -71,12 +75,17 @@ def _cause(status: str, output: str, language: str) -> str:
         # A script runs in a process of its own, which prints its traceback.
         return (line.startswith(_SCRIPT_FAILED) and _last(_AFTER_TRACEBACK, output)) or line
     if status == "syntax":
-        first = _COMPILER_ERROR.search(output)
+        first = _COMPILER_ERROR.search(output) or _NAMES_THE_SOURCE.search(output)
         return first[0] if first else output.partition("\n")[0]
     if thrown := _last(_IN_OTHER_LANGUAGES, output):
         return thrown
     located = _NAMES_THE_SOURCE.search(output)
     return located[0] if located else last_line
+
+
+def _line_after(line: str, output: str) -> str:
+    following = output.rpartition(line)[2].lstrip().partition("\n")[0]
+    return following.removeprefix("what():").strip()
 
 
 def _last(pattern: re.Pattern[str], output: str) -> str:

@@ -112,7 +112,9 @@ function codeView({ code, output, status }, language) {
   // Older folders lack the line of imports that a task put before the code.
   const offset = [0, 1].find(fits);
   const blamed = offset === undefined ? [] : frames.map((frame) => Number(frame[1]));
-  return numbered(code.trimEnd(), language, 1 + (offset ?? 0), blamed);
+  const view = numbered(code.trimEnd(), language, 1 + (offset ?? 0), blamed);
+  const namesTests = language !== "python" && blamed.some((number) => number > lines.length);
+  return [view, namesTests && element("p", "muted", "Later lines are the benchmark's tests.")];
 }
 
 function outputView({ output, cause }) {
@@ -139,7 +141,7 @@ function tryView(key, one, language) {
     one.output && element("h4", "", "Output and error"),
     one.output && outputView(one),
     code && element("h4", "", one.isAdapted ? "The code as the task ran it" : "The code that ran"),
-    code && codeView(one, language),
+    ...(code ? codeView(one, language) : []),
     reasoning && fold(`${key} reasoning`, "reasoning", [joined("Reasoning", size)],
       () => [element("pre", "", reasoning)]),
     text && text !== code && fold(`${key} text`, "written", ["What the model wrote"], written, !code),
@@ -165,7 +167,11 @@ function sampleView(sideKey, sample, language, open) {
   const summary = trySummary(sample, `sample ${sample.sample}${copies}`, turn);
   const earlier = (one) => fold(`${key} turn ${one.turn}`, `turn ${one.status}`,
     trySummary(one, `turn ${one.turn}`), () => tryView(`${key} turn ${one.turn}`, one, language));
-  const content = () => [...sample.tries.map(earlier), ...tryView(key, sample, language)];
+  const content = () => [
+    ...sample.tries.map(earlier),
+    turn && element("p", "last-turn", `Turn ${sample.turn}, which is scored`),
+    ...tryView(key, sample, language),
+  ];
   return fold(key, `sample ${sample.status}`, summary, content, open);
 }
 
