@@ -1,3 +1,5 @@
+import compileall
+import gc
 import io
 import os
 from dataclasses import dataclass
@@ -6,6 +8,18 @@ from pathlib import Path
 import pytest
 
 from tests.support.scripted import ScriptedBackend
+
+
+def pytest_sessionstart(session):
+    """Compile Overt once. Under PYTHONDONTWRITEBYTECODE, each child process would do so again."""
+    compileall.compile_dir(session.config.rootpath / "src", quiet=2)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_imports():
+    """Hide what is already imported from the garbage collector, which runs when a model closes."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -115,7 +115,9 @@ def expected():
     return completions
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 40))]
+)
 def test_any_limits_are_kept_and_change_no_sample(seed, expected):
     choose = random.Random(seed).choice
     limits = BatchLimits(

@@ -14,6 +14,8 @@ from tests.support.decoding import PROMPTS, Oracle, complete, open_torch, path_o
 from tests.support.tiny_models import tiny_bart
 
 BASE = {"max_new_tokens": 14}
+BEAMS = {**BASE, "num_beams": 2}
+SHORT_AND_LONG = [*PROMPTS[:3], "x"]
 BART_LARGE_CNN = {
     "bos_token_id": 1,
     "decoder_start_token_id": 2,
@@ -61,26 +63,30 @@ def processors(oracle):
 @pytest.mark.filterwarnings("ignore:Unfeasible length")
 @pytest.mark.parametrize("name", processors_that_bite([[0] * 3] * 3))
 def test_greedy_processor_equals_transformers(name, processors, fast, general, oracle):
-    prompts, (baseline, processor) = [*PROMPTS[:3], "x"], processors[name]
+    prompts, (baseline, processor) = SHORT_AND_LONG, processors[name]
     expected = oracle.tokens(prompts, **BASE, **baseline, **processor)
     assert expected != tokens_of(fast, prompts, **BASE, **baseline)
     assert tokens_of(fast, prompts, **BASE, **baseline, **processor) == expected
     assert tokens_of(general, prompts, **BASE, **baseline, **processor) == expected
 
 
+@pytest.fixture(scope="module")
+def plain_beams(fast):
+    return tokens_of(fast, SHORT_AND_LONG, **BEAMS)
+
+
 @pytest.mark.filterwarnings("ignore:Unfeasible length")
 @pytest.mark.parametrize("name", processors_that_bite([[0] * 3] * 3))
-def test_each_processor_reaches_a_beam_search(name, fast, oracle):
-    prompts, beams = [*PROMPTS[:3], "x"], {**BASE, "num_beams": 2}
-    baseline, processor = processors_that_bite(tokens_of(fast, prompts, **beams))[name]
-    made = tokens_of(fast, prompts, **beams, **baseline, **processor)
-    assert made != tokens_of(fast, prompts, **beams, **baseline)
-    assert made == oracle.tokens(prompts, **beams, **baseline, **processor)
+def test_each_processor_reaches_a_beam_search(name, plain_beams, fast, oracle):
+    prompts, (baseline, processor) = SHORT_AND_LONG, processors_that_bite(plain_beams)[name]
+    made = tokens_of(fast, prompts, **BEAMS, **baseline, **processor)
+    assert made != (tokens_of(fast, prompts, **BEAMS, **baseline) if baseline else plain_beams)
+    assert made == oracle.tokens(prompts, **BEAMS, **baseline, **processor)
 
 
 @pytest.mark.parametrize("name", SAMPLING_FILTERS)
 def test_each_filter_reaches_beam_sampling(name, fast):
-    beams = {**BASE, "num_beams": 2, "temperature": 2.0}
+    beams = {**BEAMS, "temperature": 2.0}
     narrow = {name: 2 if name == "top_k" else 0.5}
     assert tokens_of(fast, ["x ="], **beams, **narrow) != tokens_of(fast, ["x ="], **beams)
 
@@ -162,8 +168,7 @@ def test_no_value_of_the_models_own_files_reaches_the_output(
     (folder / filename).write_text(json.dumps(json.loads((folder / filename).read_text()) | odd))
     backend = open_torch(folder, automodel_kwargs=loader)
     assert tokens_of(backend, PROMPTS[:2], **BASE) == plain
-    beams = {**BASE, "num_beams": 2}
-    assert tokens_of(backend, PROMPTS[:2], **beams) == oracle.tokens(PROMPTS[:2], **beams)
+    assert tokens_of(backend, PROMPTS[:2], **BEAMS) == oracle.tokens(PROMPTS[:2], **BEAMS)
 
 
 def test_an_id_outside_the_vocabulary_is_named(fast):
