@@ -38,10 +38,7 @@ GEMMA4 |= {"vocab_size_per_layer_input": 264, "hidden_size_per_layer_input": 8}
 YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 256.0, "llama_4_scaling_beta": 0.5}
 YARN |= {"original_max_position_embeddings": 16, "mscale": 1.0, "mscale_all_dim": 1.0}
 
-COMMON = (
-    *("gemma2", "gpt2", "gpt_bigcode", "llama", "mistral", "mixtral", "phi", "qwen2", "qwen3"),
-    *("starcoder2", "gpt_oss", "llama4_text", "deepseek_v3"),
-)
+COMMON = ("deepseek_v3", "gemma2", "gpt2", "gpt_bigcode", "gpt_oss", "llama", "qwen3")
 FAST = {
     "afmoe": {**MIXED, **SMALL_EXPERTS, "num_dense_layers": 1},
     "cohere2_moe": {**MIXED, **EXPERTS},

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -28,12 +29,17 @@ def writing(path: Path) -> Iterator[None]:
         raise file_error("write", str(path), error) from error
 
 
+@cache
+def _adapter_for(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
 class Journal(Generic[R]):
     """One of a run folder's `.jsonl` files. A missing file is an empty one."""
 
     def __init__(self, path: Path, kind: type[R]) -> None:
         self.path = path
-        self._adapter: TypeAdapter[R] = TypeAdapter(kind)
+        self._adapter: TypeAdapter[R] = _adapter_for(kind)
         self._stored = [field.name for field in fields(kind) if field.name not in _NOT_STORED]
 
     def __iter__(self) -> Iterator[R]:
