@@ -21,6 +21,7 @@ from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings, TaskSettings
 from overt.settings.layers import Layer, in_order, show
 from overt.settings.loading import LoadSettings
+from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.data import PinnedTask
 from overt.tasks.protocols.layers import protocol_layers
 from overt.tasks.protocols.prompts import fields_of, prompt_for
@@ -116,6 +117,7 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
     spec = ModelSpec(files.name, files, LoadSettings(), (), (layer,)) if files else None
     [resolved] = resolve_tasks(spec, [chosen], [layer])
     task, chat = resolved.task, resolved.chat
+    task = task._preview() if isinstance(task, LiveCodeBench) else task
     layers = in_order([task.layer(chat), *protocol_layers(task, [layer]).layers])
     values = {name: value for each in layers for name, value in each.values.items()}
     values |= layer.only(values).values

@@ -140,7 +140,8 @@ def made_up_release(release, folder):
     """Two problems, under the hash that the real release has."""
     private = {"private_test_cases": as_json([("3", "4")])}
     index = index_of(write_rows(folder, [row("a", **private), row("1", function="f", **private)]))
-    return {SHARDS[release]: replace(index, sha256=digest(SHARDS[release]))}
+    shard = SHARDS[release]
+    return {shard: replace(index, sha256=digest([shard.name, shard.sha256, shard.public_sha256]))}
 
 
 def prompt_settings(task):

@@ -85,11 +85,18 @@ def hub(problems, tmp_path, monkeypatch):
 def test_a_release_is_downloaded_once(score, hub):
     result = score(PROGRAMS)
     assert result.statuses == {"right": "passed", "wrong": "failed", "raises": "error"}
+    assert f"Downloading test.jsonl of {REPOSITORY} (1253 MB)" in result.err
     assert "differs from the published" not in result.out
     path = f"/datasets/{REPOSITORY}/resolve/{releases._REVISION}/test.jsonl"
     assert [each for each in hub.requests if each[0] == "GET"] == [("GET", path)]
     hub.requests.clear()
     score(PROGRAMS, output="again")
+    assert hub.requests == []
+
+
+def test_offline_nothing_is_asked(score, hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert "HF_HUB_OFFLINE is set" in score(PROGRAMS, code=1).err
     assert hub.requests == []
 
 

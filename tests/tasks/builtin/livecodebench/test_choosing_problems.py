@@ -84,6 +84,6 @@ def test_a_choice_that_cannot_hold_is_refused(score, two_releases, task, flags, 
     ],
 )
 def test_the_real_sets_have_their_published_sizes(overt_cli, data_dir, release, flags, count):
-    result = overt_cli("tasks", f"livecodebench-public{release}", *flags, "--json")
+    result = overt_cli("tasks", f"livecodebench{release}", *flags, "--json")
     assert result.code == 0, result.err
     assert json.loads(result.out)["problems"] == count

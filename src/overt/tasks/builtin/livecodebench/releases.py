@@ -20,6 +20,7 @@ class Shard(NamedTuple):
     """The file of the problems that one release adds to the release before it."""
 
     name: str
+    megabytes: int
     sha256: str
     public_sha256: str
     """The hash of its rows without the private tests, which identifies a copy that lacks them."""
@@ -32,31 +33,37 @@ class Shard(NamedTuple):
 SHARDS = {
     "v1": Shard(
         "test.jsonl",
+        1253,
         "2bd02b38beb48e8c46b5b9987095d999ff38cd8efc255ea5d58974317c48f63f",
         "5cd07d970e3ce57e45bfbb3e163c48eec5609e9b672ef4ea558a0be91fd074dc",
     ),
     "v2": Shard(
         "test2.jsonl",
+        713,
         "095df7c5daf15f882c51a9deb84085cff1e073495a5dbcf95015a564d485f3a3",
         "59d37157277fadfa69c90cae18fa6d41a3b92a6a595bd52e892aec8189ffb5c3",
     ),
     "v3": Shard(
         "test3.jsonl",
+        623,
         "28ed26cc83363ce3f1fe2d5fad9f8393077beb1907b167a31bd3b32f80801b79",
         "d7fcd0554c11f302a78bc227a2cc402ee6f090a0d0f03e78fa0583baa21efb86",
     ),
     "v4": Shard(
         "test4.jsonl",
+        1205,
         "d711138ddaebfcf5f8ec6a4283ee677298c0f5c5d374a235af92aaf0584510da",
         "b26f201ede501c77c26a8d1abc7adca8a018c15d960a7a06fcec2c58680e121b",
     ),
     "v5": Shard(
         "test5.jsonl",
+        558,
         "7f77571c2a6df0c2a72a3277650309f67e01e0008e18117e624633df53f81214",
         "88f15cb55d157712d1270503313d5dabb346792feb198d63b46a2d5cf1c12df0",
     ),
     "v6": Shard(
         "test6.jsonl",
+        134,
         "bb4c364f71921c4495a6ad15abe1a927350b720009f4933e2e71f8af0f6fd1f5",
         "467395675131ab82f7e3c63e3c0ff459e7592aa668e6506a0923de7c9a6e73d0",
     ),
@@ -105,13 +112,20 @@ def _local_copy(shard: Shard, folder: Path, private: bool) -> FileIndex | None:
 
 def _from_hub(shard: Shard, folder: Path | None, private: bool) -> FileIndex:
     """The file in the Hub's cache. It is downloaded first, if it is not there."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     from overt.checkpoints.hub import hub_errors
 
+    path = try_to_load_from_cache(_REPOSITORY, shard.name, revision=_REVISION, repo_type="dataset")
     try:
-        with hub_errors(_REPOSITORY, _REVISION):
-            path = hf_hub_download(_REPOSITORY, shard.name, repo_type="dataset", revision=_REVISION)
+        if not isinstance(path, str):
+            if constants.HF_HUB_OFFLINE:
+                raise MachineError("it is not on this machine, and HF_HUB_OFFLINE is set")
+            log.info("Downloading %s of %s (%d MB)", shard.name, _REPOSITORY, shard.megabytes)
+            with hub_errors(_REPOSITORY, _REVISION):
+                path = hf_hub_download(
+                    _REPOSITORY, shard.name, repo_type="dataset", revision=_REVISION
+                )
     except (InputError, MachineError) as error:
         place = folder / _FOLDERS[0] if folder else f"{_FOLDERS[0]}/ under --data_dir"
         hint = f"put {shard.name} of the Hub's data set {_REPOSITORY} into {place}"

@@ -1,5 +1,6 @@
 """LiveCodeBench: dated contest problems that read standard input or define a function."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -81,6 +82,12 @@ class LiveCodeBench(Task):
     @cached_property
     def _files(self) -> dict[Shard, FileIndex]:
         return release_files(str(self.data_version), self.settings.data_dir, self.private)
+
+    def _preview(self) -> "LiveCodeBench":
+        """This task with the same prompts, which copies without private tests can give too."""
+        preview = copy.copy(self)
+        preview.private = False
+        return preview
 
     def data_sha256(self) -> str:
         hashes = (f.sha256 if self.private else f.public_sha256 for f in self._files.values())
