@@ -158,6 +158,7 @@ def test_it_goes_on_past_a_failed_cell_and_says_so(models, sweep, overt_cli, fau
     assert "out of memory" not in Path("out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_the_whole_sweep_and_leaves_its_page(models, sweep, overt_cli):
     models.faults["a"] = KeyboardInterrupt()
     assert (sweep(TWO_BY_TWO).code, models.loaded, models.held) == (130, ["a"], set())
@@ -236,6 +237,12 @@ def test_a_checkpoint_that_is_not_whole_is_found_before_the_first_cell(models, s
     assert "5 of 8 cells cannot run" in result.err
 
 
+def test_a_long_check_shows_its_progress(models, sweep, monkeypatch):
+    monkeypatch.setattr("overt.runs.experiments.sweep._SECONDS_BETWEEN_LINES", 0)
+    assert "Checked 1 of 2." in sweep(BASE + "grid: {limit_start: [8, 9]}").err
+
+
+@pytest.mark.slow
 def test_a_pattern_finds_the_checkpoints_and_later_the_new_ones(models, sweep, overt_cli, work):
     text = "tasks: add.jsonl\ngeneration_only: true\ngrid:\n  model: lr[3]/step-*"
     checkpoint(work / "lr[3]/step-1000"), checkpoint(work / "lr[3]/step-200")
@@ -246,6 +253,7 @@ def test_a_pattern_finds_the_checkpoints_and_later_the_new_ones(models, sweep, o
     assert [row["model"][5:] for row in table(overt_cli, "out")] == ["200", "600", "1000"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "typed", "expected"),
     [
@@ -276,6 +284,7 @@ def test_cells_that_differ_only_in_their_task_share_a_row(models, sweep, overt_c
     assert scores == [("1", "0.5", "1.0"), ("2", "0.5", "1.0")]
 
 
+@pytest.mark.slow
 def test_a_path_is_beside_the_file_or_in_the_working_folder(models, sweep, work):
     checkpoint(work / "far" / "c")
     text = "tasks: add.jsonl\ngrid: {model: [a, c]}"
@@ -284,6 +293,7 @@ def test_a_path_is_beside_the_file_or_in_the_working_folder(models, sweep, work)
     assert "exists both beside the file and in" in sweep(text, file="far/grid.yaml").err
 
 
+@pytest.mark.slow
 def test_no_secret_is_stored_or_shown(models, sweep):
     fixed = "backend: openai\ngeneration_config: none\nextra_headers: {x-key: s3cret}\n"
     with OpenAIStandIn() as server:

@@ -1,6 +1,7 @@
 """`Sweep`: checks every cell of a grid, then runs them model by model."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -34,6 +35,7 @@ from overt.settings.table import split_shared
 log = logging.getLogger(__name__)
 
 _MOST_ERRORS = 5
+_SECONDS_BETWEEN_LINES = 15
 
 
 class Sweep:
@@ -84,7 +86,11 @@ class Sweep:
         log.info("Checking %s.", counted(len(cells), "cell"))
         errors: dict[str, OvertError] = {}
         alike: dict[str, list[str]] = {}
-        for cell in cells:
+        last_line = time.monotonic()
+        for checked, cell in enumerate(cells):
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                log.info("Checked %d of %d.", checked, len(cells))
+                last_line = time.monotonic()
             try:
                 spec, request = self._spec(cell), self._request(cell)
                 writer = RunWriter(request.folder())
