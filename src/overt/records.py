@@ -156,6 +156,8 @@ class PythonNeeds(NamedTuple):
     """Environment variables, as names and values."""
     readable: tuple[str, ...] = ()
     """Folders that the program may read."""
+    writable: tuple[str, ...] = ()
+    """Folders at which the program also sees its own. That needs namespaces."""
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,19 @@ prefix = sys.prefix
         assert "pytest" in scorer.submit(Program("import pytest", ""), theirs).result().output
 
 
+def test_a_writable_folder_is_the_programs_own_and_starts_empty(tmp_path):
+    (tmp_path / "mine").write_text("kept")
+    code = f"import os\nfound = os.listdir({str(tmp_path)!r})\nopen('{tmp_path}/new', 'w').close()"
+    tests = "assert 'mine' not in found and 'new' not in found and os.path.exists('new')"
+    program = LibraryProgram(code, tests, needs=PythonNeeds(writable=(str(tmp_path),)))
+    with LocalScorer(settings := ScoreSettings(workers=1, isolation="shared")) as scorer:
+        if "namespaces" not in scorer.layers:
+            pytest.skip("there are no user namespaces")
+        for _ in range(2):
+            assert_passed(scorer.submit(program, settings).result())
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("isolation", ["separate", "shared"])
 def test_the_oldest_python_runs_programs(isolation):

@@ -140,6 +140,7 @@ def test_a_program_runs_as_under_the_authors_grader(made_up, python):
         right + "if __name__ == '__main__':\n    1 / 0": "passed",
         right + "assert __name__[2:6] == 'test' and environ is os.environ and sys": "passed",
         right + "assert not os.listdir() and exit is None": "passed",
+        right + "assert open('/proc/self/cmdline').read()": "passed",
         right + "sys.exit(0)": "exited",
         "def other(): return 1": "failed",
         "import absent": "error",

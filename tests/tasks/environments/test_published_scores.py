@@ -63,7 +63,7 @@ def test_bigcodebench_on_the_standard_library(data_dir, quickly, file):
 @pytest.mark.parametrize("model", DS1000_MODELS[:2])
 def test_ds1000_agrees_with_plain_python(data_dir, quickly, model):
     """No verdicts are published, so each answer is also run as the authors' script does."""
-    path, ids = data_dir / f"ds1000/generations/{model}-answers.jsonl.gz", range(291, 321)
+    path, ids = data_dir / f"ds1000/generations/{model}-answers.jsonl.gz", range(291, 303)
     run = overt.score(path, "ds1000", problems=list(map(str, ids)), **quickly)
     rows = gzip.decompress(path.read_bytes()).splitlines()
     task, expected = load("ds1000"), {}

@@ -43,6 +43,8 @@ class ServerConfig(NamedTuple):
     """A second seccomp filter, for signals. Empty if Landlock restricts them."""
     private_folder: str | None
     """Where to mount the folder. None for a server without namespaces."""
+    folder_aliases: tuple[str, ...]
+    """Further places at which to mount it."""
     temporary: str
     import_path: tuple[str, ...]
     prefix: str

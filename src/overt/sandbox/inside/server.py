@@ -46,8 +46,8 @@ class ForkServer:
         os.set_blocking(wakeup, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        private = config.private_folder
-        self._folder = PrivateFolder(private) if private else DiskFolder(config.temporary)
+        private, aliases = config.private_folder, config.folder_aliases
+        self._folder = PrivateFolder(private, aliases) if private else DiskFolder(config.temporary)
         path = self._folder.path
         self._environment = {"HOME": path, "TMPDIR": path, "PATH": "/usr/bin:/bin", "TZ": "UTC"}
         self._supervisor: Supervisor | None = None

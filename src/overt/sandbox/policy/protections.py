@@ -95,6 +95,7 @@ def server_config(
         seccomp_filter=seccomp,
         signals_filter=signals,
         private_folder=_mount_point(readable) if policy.namespaces else None,
+        folder_aliases=tuple(path for path in needs.writable if _can_mount_on(path, readable)),
         temporary=os.path.realpath(tempfile.gettempdir()),
         import_path=interpreter.import_path,
         prefix=interpreter.prefix,
@@ -124,6 +125,12 @@ def _filters(policy: Policy) -> tuple[bytes, bytes]:
 def _mount_point(readable: tuple[str, ...]) -> str:
     """A folder to mount the tmpfs over. /dev/shm comes first, as `multiprocessing` needs it."""
     for folder in (_SHARED_MEMORY, Path("/mnt"), Path("/media"), Path("/srv")):
-        if folder.is_dir() and not any(path.startswith(f"{folder}/") for path in readable):
+        if _can_mount_on(folder, readable):
             return str(folder.resolve())
     raise cannot_confine("there is no folder to mount on")
+
+
+def _can_mount_on(folder: str | Path, readable: tuple[str, ...]) -> bool:
+    """Whether `folder` exists, and holds nothing that a program must read."""
+    real = Path(folder).resolve()
+    return real.is_dir() and not any(path.startswith(f"{real}/") for path in readable)

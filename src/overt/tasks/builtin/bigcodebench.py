@@ -28,7 +28,10 @@ _VERSIONS = {
         "58142744edaf6036387f8761701f1b353432b0ed33f2edec1de8a59e7431ef7a",
     )
 }
-_UNPASSABLE: dict[str, tuple[int, ...]] = {}
+_UNPASSABLE = {
+    "needs the network": "101 176 314 590 1005 1006 1012",
+    "opens a socket": "147 1038 1040",
+}
 
 _VARIABLES = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
 _IN_THE_GRADER = ("unittest", "numpy", "pandas", "matplotlib.pyplot")

@@ -8,7 +8,9 @@ from overt.tasks.data import DataFile, github
 from overt.tasks.environments.pinned import DS1000
 from overt.tasks.environments.task import EnvironmentTask, by_id, imported_by, python_needs
 
-_UNPASSABLE: dict[str, tuple[int, ...]] = {}
+_UNPASSABLE = {
+    "downloads a data set": "519 539 565 566 567 577 598 624 629 650 654 655 656 661 819",
+}
 
 _VARIABLES = {"CUDA_VISIBLE_DEVICES": "-1", "TF_CPP_MIN_LOG_LEVEL": "3"}
 _HEAVY = ("matplotlib.pyplot", "seaborn", "sklearn", "scipy.stats", "torch", "tensorflow")

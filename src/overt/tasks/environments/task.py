@@ -10,8 +10,8 @@ from overt.settings.layers import Layer
 from overt.tasks.data import PinnedTask
 from overt.tasks.environments.pinned import PinnedEnvironment
 
-_MEMORY_MB = 30 * 1024
-"""BigCodeBench's limit. DS-1000 has none."""
+_MEMORY_MB = 8 * 1024
+"""BigCodeBench allows 30 GiB and DS-1000 any amount, which lets one answer exhaust a machine."""
 _IMPORT = re.compile(r"^(?:from (?P<package>[\w.]+) )?import (?P<names>[\w., ]+)", re.M)
 _FONTS = ("/usr/share/fonts", "/usr/local/share/fonts")
 """Matplotlib lists the system's fonts, and fails if it then cannot open one."""
@@ -30,19 +30,20 @@ class EnvironmentTask(PinnedTask):
         return replace(layer, values={**layer.values, "memory_mb": _MEMORY_MB})
 
 
-def by_id(numbers: Mapping[str, Iterable[int]], prefix: str = "") -> dict[str, str]:
+def by_id(numbers: Mapping[str, str], prefix: str = "") -> dict[str, str]:
     """Turn the numbers of the problems for each reason into the reason for each problem's id."""
-    return {f"{prefix}{number}": reason for reason in numbers for number in numbers[reason]}
+    return {prefix + number: reason for reason in numbers for number in numbers[reason].split()}
 
 
 def python_needs(preload: Iterable[str], variables: Mapping[str, str]) -> PythonNeeds:
     """`preload` and `variables`, with the environment's programs and the system's fonts.
 
     /proc is readable, as for the other languages: TensorFlow aborts without it, and psutil fails.
+    Some tests write to a fixed path under /tmp.
     """
     variables = {"PATH": "{prefix}/bin:/usr/bin:/bin", **variables}
-    readable = ("{prefix}/bin", "/proc", *_FONTS)
-    return PythonNeeds(tuple(preload), tuple(variables.items()), readable)
+    readable = ("{prefix}/bin", "{prefix}/share", "/proc", *_FONTS)
+    return PythonNeeds(tuple(preload), tuple(variables.items()), readable, writable=("/tmp",))
 
 
 def imported_by(source: str, modules: Iterable[str]) -> list[str]:

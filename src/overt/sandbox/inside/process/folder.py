@@ -9,7 +9,7 @@ from overt.sandbox.inside.messages import MB
 from overt.sandbox.inside.process.libc import call
 
 _MODE = 0o700
-_NO_SETUID, _NO_DEVICES, _DETACH = 2, 4, 2
+_NO_SETUID, _NO_DEVICES, _BIND, _DETACH = 2, 4, 1 << 12, 2
 _ENTRY_BYTES = 4096
 """Charged for each directory entry, so that empty files count against the quota too."""
 
@@ -17,16 +17,19 @@ _ENTRY_BYTES = 4096
 class PrivateFolder:
     """A tmpfs that is visible only in the server's mount namespace, and disappears with it."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, aliases: tuple[str, ...]) -> None:
+        self.path, self._aliases = path, aliases
         self.create()
 
     def create(self) -> None:
         flags, options = _NO_SETUID | _NO_DEVICES, b"size=2g,nr_inodes=100k,mode=700"
         call("mount", b"tmpfs", os.fsencode(self.path), b"tmpfs", flags, options)
+        for alias in self._aliases:
+            call("mount", os.fsencode(self.path), os.fsencode(alias), None, _BIND, None)
 
     def remove(self) -> None:
-        call("umount2", os.fsencode(self.path), _DETACH)
+        for path in (*self._aliases, self.path):
+            call("umount2", os.fsencode(path), _DETACH)
 
     def used_bytes(self, processes: list[int], enough: int) -> int:
         use = os.statvfs(self.path)
