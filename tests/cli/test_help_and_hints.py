@@ -128,7 +128,8 @@ def test_python_names_the_way_to_choose_a_generation_config(scripted, tmp_path):
 
 def test_a_series_of_runs_shows_the_defaults_once(overt_cli, scripted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_model(tmp_path / "model"), write_task(tmp_path / "add.jsonl", 1)
+    (write_model(tmp_path / "model") / "pytorch_model.bin").write_text("weights")
+    write_task(tmp_path / "add.jsonl", 1)
     grid = {"model": "model", "tasks": "add.jsonl", "grid": {"max_new_tokens": [5, 6, 7]}}
     (tmp_path / "grid.json").write_text(json.dumps(grid))
     told = overt_cli("sweep", "grid.json", "--generation_only", "--output", "grid").err
