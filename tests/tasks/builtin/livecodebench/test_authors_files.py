@@ -19,6 +19,7 @@ def problems(tmp_path):
     return write_rows(tmp_path, map(row, PROGRAMS))
 
 
+@pytest.mark.slow
 def test_a_result_file_is_written_as_the_authors_do_and_read_again(
     score, problems, overt_cli, tmp_path
 ):

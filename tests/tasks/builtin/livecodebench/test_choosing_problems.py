@@ -39,6 +39,7 @@ def test_scores_are_given_by_difficulty(score, two_releases):
     assert ("difficulty easy" in easy.out, "errata" in easy.out) == (True, False)
 
 
+@pytest.mark.slow
 def test_every_view_of_a_result_names_its_release_and_window(
     score, overt_cli, two_releases, tmp_path
 ):

@@ -11,6 +11,7 @@ from base64 import b64encode
 
 import pytest
 
+from overt.errors import InputError
 from overt.settings.layers import Layer
 from overt.tasks.builtin.livecodebench import private_tests
 from overt.tasks.registry import load_tasks
@@ -18,6 +19,12 @@ from tests.support.livecodebench import DOUBLES, as_json, packed, row, write_row
 
 ODD = [('é😀 "\\\n' * 40, "\\\\\\u1234"), ("", "\ud800" + "x" * 300)]
 TEXT = as_json([("5\n", "10\n")])
+
+
+def cases_of(text, folder):
+    write_rows(folder, [row("a", public=[], private_test_cases=text)])
+    [task] = load_tasks(["livecodebench@v1"], [Layer("argument", "", {"data_dir": str(folder)})])
+    return list(task._cases(task.problems()[0]))
 
 
 class MakesAFolder:
@@ -32,11 +39,9 @@ class MakesAFolder:
 def test_cases_equal_what_the_standard_library_reads(tmp_path, monkeypatch, protocol):
     """Pieces of a few bytes put a boundary inside every escape and character."""
     text = as_json(ODD) if protocol is None else packed(pickle.dumps(as_json(ODD), protocol))
-    write_rows(tmp_path, [row("a", public=[], private_test_cases=text)])
-    [task] = load_tasks(["livecodebench@v1"], [Layer("argument", "", {"data_dir": str(tmp_path)})])
     for size in (37, 41, 2**20):
         monkeypatch.setattr(private_tests, "MIB", size)
-        assert list(task._cases(task.problems()[0])) == ODD
+        assert cases_of(text, tmp_path) == ODD
 
 
 @pytest.mark.parametrize("before", [b"", pickle.dumps(TEXT)[:-1] + pickle.POP])
@@ -44,6 +49,7 @@ def test_a_pickle_that_names_a_function_is_refused_and_never_run(score, tmp_path
     pickled = before + pickle.dumps(MakesAFolder(str(tmp_path / "made")), 2)
     write_rows(tmp_path, [row("a", private_test_cases=packed(pickled))])
     assert "something other than one string" in score({"a": DOUBLES}, code=2).err
+    assert not any(path.read_text() for path in tmp_path.glob("out/verdicts.jsonl"))
     assert not (tmp_path / "made").exists()
     pickle.loads(pickled)
     assert (tmp_path / "made").exists()
@@ -65,13 +71,10 @@ HUGE = b"\x80\x04" + pickle.BINUNICODE8 + (2**40).to_bytes(8, "little")
     ],
     ids=lambda value: value[:12],
 )
-def test_bad_private_tests_are_never_the_answers_fault(score, tmp_path, monkeypatch, text, told):
+def test_bad_private_tests_are_refused(tmp_path, monkeypatch, text, told):
     monkeypatch.setattr(private_tests, "MAX_CASE_BYTES", 2**20)
-    write_rows(tmp_path, [row("a", private_test_cases=text)])
-    error = score({"a": DOUBLES}, code=2).err
-    assert "the private tests of a in" in error
-    assert told in error
-    assert not any(path.read_text() for path in tmp_path.glob("out/verdicts.jsonl"))
+    with pytest.raises(InputError, match=f"the private tests of a in .*{told}"):
+        cases_of(text, tmp_path)
 
 
 def test_a_file_without_private_tests_gives_no_leaderboard_score(score, tmp_path):
