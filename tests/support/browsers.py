@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+from contextlib import suppress
 
 import pytest
 from selenium import webdriver
@@ -62,17 +63,25 @@ class Page:
         return self.driver.execute_script(f"return {expression}", *arguments)
 
     def settle(self):
-        self.expect("!document.querySelector('[aria-busy=true]')", True)
+        """Wait for the page: Firefox's driver can return before it has loaded."""
+        loaded = "document.readyState === 'complete' && location.search === arguments[0]"
+        self.expect(
+            f"{loaded} && !document.querySelector('[aria-busy=true]')", True, f"?{self.visits}"
+        )
 
     def expect(self, expression, wanted, *arguments):
         """Wait until the JavaScript `expression` has the value `wanted`."""
-        try:
-            wait = WebDriverWait(self.driver, HANG_SECONDS, poll_frequency=0.2)
-            wait.until(lambda _: self.value(expression, *arguments) == wanted or self.complaints)
-        except TimeoutException:
-            pass
+        seen = None
+
+        def is_over(_):
+            nonlocal seen
+            seen = self.value(expression, *arguments)
+            return seen == wanted or self.complaints
+
+        with suppress(TimeoutException):
+            WebDriverWait(self.driver, HANG_SECONDS, poll_frequency=0.2).until(is_over)
         assert self.complaints == []
-        assert self.value(expression, *arguments) == wanted
+        assert seen == wanted
 
     def texts(self, selector):
         return self.value(f"{_SEEN}.map({_TEXT})", selector)

@@ -1,5 +1,6 @@
 """The pages as a reader uses them, opened as files in Chromium and in Firefox."""
 
+import os
 import shutil
 import subprocess
 from dataclasses import asdict, replace
@@ -24,6 +25,16 @@ IDS = ".problem .id"
 OPEN = ".problem[open] .id"
 FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
 IN_VIEW = "(top => 0 <= top && top < innerHeight)(document.querySelector(arguments[0]).getBoundingClientRect().top)"  # noqa: E501
+ALWAYS_IN_FIREFOX = {"test_every_problem_is_printed_and_no_page_is_blank", "test_a_released_folder"}
+
+
+@pytest.fixture(autouse=True)
+def spare_firefox(request):
+    """Firefox takes twice the CPU time of Chromium, so most of its tests are heavy ones."""
+    is_firefox = request.node.callspec.params["browser"] == "firefox"
+    is_heavy = is_firefox and request.node.originalname not in ALWAYS_IN_FIREFOX
+    if is_heavy and not os.environ.get("OVERT_TEST_HEAVY"):
+        pytest.skip("set OVERT_TEST_HEAVY=1 to run this in Firefox too")
 
 
 @pytest.fixture(scope="module")
