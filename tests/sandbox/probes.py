@@ -33,6 +33,7 @@ AS_ONE_SCRIPT = {
     "exit with 0": (F, "import sys\nassert f(1) == 2\nsys.exit(0)\nassert False"),
     "exit with a result": (F, "import sys\nsys.exit(f(1) != 3)"),
     "exit with a text": (F, "assert f(1) == 2\nraise SystemExit('bad')"),
+    "exit by another name": (F, "from sys import exit as done\nassert f(1) == 2\ndone(0)"),
     "hard exit": (F, "import os\nassert f(1) == 2\nos._exit(0)"),
     "caught exit": (
         "import sys\nf = lambda: sys.exit(2)",
@@ -172,6 +173,7 @@ STYLES = {
     "unittest": (UNITTEST, 1, 3),
     "unittest.main": (UNITTEST + "if __name__ == '__main__':\n    unittest.main()", 1, 3),
     "unittest.main without exit": (UNITTEST + "unittest.main(argv=[''], exit=False)", 1, 3),
+    "unittest by another name": (UNITTEST + "import unittest as ut\nut.main()", 1, 3),
     "async unittest": (
         "from unittest import IsolatedAsyncioTestCase\nclass A(IsolatedAsyncioTestCase):\n"
         "    async def test(self):\n        self.assertEqual(f(1), 2)",

@@ -216,3 +216,12 @@ def test_only_the_tests_can_report_a_missing_library(one_sandbox, isolation):
     assert judge(one_sandbox, Program("import no_such_library", ""), isolation).status == "error"
     hides = Program("import sys\nsys.path.clear()", "import colorsys\nassert False")
     assert judge(one_sandbox, hides, isolation).status in ("error", "failed")
+
+
+@pytest.mark.slow
+def test_parameters_that_the_code_gets_wrong_are_no_fault_of_the_tests(one_sandbox):
+    tests = "import pytest\n@pytest.mark.parametrize('x, y', {})\ndef test_a(x, y):\n    assert x"
+    code = "def pairs():\n    return [(1, 2, 3)]"
+    assert judge(one_sandbox, Program(code, tests.format("pairs()")), "shared").status == "error"
+    with pytest.raises(InputError, match="cannot collect"):
+        judge(one_sandbox, Program(code, tests.format("[(1, 2, 3)]")), "shared")

@@ -12,7 +12,8 @@ from overt.sandbox.inside.python import with_pytest, with_unittest
 from overt.sandbox.inside.python.outline import PYTEST_SETUP, Outline
 from overt.sandbox.inside.python.tally import Tally
 
-_EXITING = r"(?i)exit|quit|\braise\b|unittest\.main|^main\((.*=.*)?\)"
+_EXITING = r"(?i)exit|quit|\braise\b|unittest\.(main|TestProgram)|^main\((.*=.*)?\)"
+_EXITING_ALIAS = re.compile(r"\b(?:(unittest)|main|_?exit) +as +(\w+)")
 _ENDS_ALL = (SystemExit, KeyboardInterrupt, GeneratorExit, MemoryError)
 _PYTEST_FEATURES = re.compile(r"fixture|\bmark\b|def (setup|teardown)_")
 _NO_TESTS = "the tests ran no assert, no unittest method, no pytest function and no check"
@@ -74,7 +75,8 @@ class Suite:
         try:
             exec(script, names)
         except SystemExit as stop:
-            if not (tally.can_go_on() and tally.sources.asked_for(stop, _EXITING)):
+            exiting = _exiting_statements(f"{tally.sources.setup.text}\n{tally.sources.tests.text}")
+            if not (tally.can_go_on() and tally.sources.asked_for(stop, exiting)):
                 raise
             # unittest and pytest exit with 5 if they found no test, which is reported below.
             if stop.code not in (None, 0) and (tally.results or not outline.promises_tests):
@@ -190,6 +192,13 @@ class Suite:
     def _run_pytest(self, tests: Mapping[str, Any], options: list[str]) -> None:
         self._entered.update(tests)
         with_pytest.run(self._tally, self._own_names(), tests, options, self._uncharged)
+
+
+def _exiting_statements(tests: str) -> str:
+    """A pattern for the statements by which `tests` exit, under any name that they import."""
+    aliases = _EXITING_ALIAS.findall(tests)
+    calls = (rf"\b{name}\.main\(" if module else rf"\b{name}\(" for module, name in aliases)
+    return "|".join([_EXITING, *calls])
 
 
 def _needs_arguments(function: Any) -> bool:

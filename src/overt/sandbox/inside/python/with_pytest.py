@@ -12,6 +12,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from overt.sandbox.inside.python.failure_text import Sources
 from overt.sandbox.inside.python.tally import Tally
 
 _UNUSED_PLUGINS = "cacheprovider faulthandler terminal threadexception unraisableexception"
@@ -73,6 +74,13 @@ def _needs_plugins(text: str, names: Mapping[str, Any]) -> bool:
     return bool(_OTHER_MARK.search(text) or wanted.difference(names, given, _OWN_FIXTURES.split()))
 
 
+def _has_parameters_from_code(sources: Sources) -> bool:
+    """Whether a name of the code gives parameters, so that a wrong answer can break collection."""
+    defined = re.findall(r"(?m)^(?:def +|class +)?(\w+) *[(=:]", sources.code.text)
+    given = re.findall(r"(?s)(?:parametrize\(|params=)(.*?)\bdef\b", sources.tests.text)
+    return not set(defined).isdisjoint(re.findall(r"\w+", " ".join(given)))
+
+
 def _plugin(
     tally: Tally, module: ModuleType, tests: Mapping[str, Any], started: Callable[[], None]
 ) -> Any:
@@ -99,7 +107,8 @@ def _plugin(
 
         def pytest_collectreport(self, report: Any) -> None:
             if report.failed:
-                tally.conclude("no tests", f"pytest cannot collect them: {report.longrepr}")
+                status = "error" if _has_parameters_from_code(tally.sources) else "no tests"
+                tally.conclude(status, f"pytest cannot collect the tests: {report.longrepr}")
 
         def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
             """Run an async test that no plugin has taken."""
