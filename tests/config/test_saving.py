@@ -52,6 +52,7 @@ def configs(draw):
         assume(False)
 
 
+@pytest.mark.slow
 @seeded
 @given(configs(), st.sampled_from([None, "named"]))
 def test_save_then_load_is_the_identity(tmp_path_factory, config, name):

@@ -75,6 +75,7 @@ def plain_beams(fast):
     return tokens_of(fast, SHORT_AND_LONG, **BEAMS)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Unfeasible length")
 @pytest.mark.parametrize("name", processors_that_bite([[0] * 3] * 3))
 def test_each_processor_reaches_a_beam_search(name, plain_beams, fast, oracle):

@@ -63,6 +63,7 @@ def test_what_counts_as_the_references_answer(toy, right, wrong):
     assert passes(load("mbppplus"), answers(toy, right, wrong)) == [True, False]
 
 
+@pytest.mark.slow
 def test_each_input_has_the_time_limit():
     """The answer burns `x` seconds of CPU time, whatever the processor's speed."""
     spin = "import time; x += time.process_time()\n    while time.process_time() < x: pass"
