@@ -15,6 +15,10 @@ def pytest_sessionstart(session):
     compileall.compile_dir(session.config.rootpath / "src", quiet=2)
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Triton reports objects that stay frozen as leaks.
+
+
 @pytest.fixture(scope="module", autouse=True)
 def frozen_imports():
     """Hide what is already imported from the garbage collector, which runs when a model closes."""
