@@ -15,10 +15,11 @@ test: .venv/has-dev
 test-slow: .venv/has-dev
 	$(PYTEST) -m slow
 
-# The published results with their slowest problems too. Each test already uses every core.
+# The test files that do more under OVERT_TEST_HEAVY, such as the published results in full.
+# They run in one process, as most already use every core.
 test-heavy: .venv/has-dev
 	@test -n "$$OVERT_DATA_DIR" || { echo "Set OVERT_DATA_DIR to the benchmark files"; exit 1; }
-	OVERT_TEST_HEAVY=1 $(BIN)/python -m pytest tests/tasks/builtin/test_published_results.py
+	OVERT_TEST_HEAVY=1 $(BIN)/python -m pytest $$(grep -rl OVERT_TEST_HEAVY tests --include 'test_*.py')
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
