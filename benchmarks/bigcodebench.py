@@ -4,26 +4,30 @@
 
 Both run in the environment that `overt env build bigcodebench` makes, and each figure is for a
 whole process. The authors' grader comes from PyPI, or from `--checkout`. It confines nothing, so it
-is started without a network. Its `untrusted_check` is called as its `evaluate` does, which saves it
-the import of the packages that it needs only to download and to generate.
+is started without a network and with a /tmp of its own. Its `untrusted_check` is called as its
+`evaluate` does, which saves it the import of what it needs only to download and to generate.
 """
 
 import argparse
 import json
 import os
 import random
+import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from overt.tasks.environments.pinned import BIGCODEBENCH
 from overt.tasks.registry import load_tasks
 
 PEER = "bigcodebench==0.2.5"
 TASK = "bigcodebench-complete"
-NO_NETWORK = ("unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc")
+APART = ("unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "sh", "-c")
+APART += ('mount -t tmpfs tmpfs /tmp && "$@"', "sh")
 THEIR_GRADER = """
 import json, sys
 from concurrent.futures import ProcessPoolExecutor
@@ -40,17 +44,27 @@ json.dump([id for id, status in statuses.items() if status == "pass"], open("pas
 """
 
 
-def timed(scratch: Path, *command: str | Path, **variables: str) -> float:
-    began = time.perf_counter()
+class Seconds(NamedTuple):
+    wall: float
+    cpu: float
+
+
+def now() -> Seconds:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return Seconds(time.perf_counter(), used.ru_utime + used.ru_stime)
+
+
+def timed(scratch: Path, *command: str | Path, **variables: str) -> Seconds:
+    began = now()
     done = subprocess.run(
         command, cwd=scratch, env=os.environ | variables, capture_output=True, text=True
     )
     if done.returncode:
         sys.exit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
-    return time.perf_counter() - began
+    return Seconds(now().wall - began.wall, now().cpu - began.cpu)
 
 
-def ours(scratch: Path, ids: list[str], workers: int) -> tuple[float, set[str]]:
+def ours(scratch: Path, ids: list[str], workers: int) -> tuple[Seconds, set[str]]:
     command = [sys.executable, "-m", "overt", "score", "--references", "--tasks", TASK]
     command += ["--problems", ",".join(ids), "--workers", str(workers), "--output", "run"]
     seconds = timed(scratch, *command)
@@ -58,19 +72,21 @@ def ours(scratch: Path, ids: list[str], workers: int) -> tuple[float, set[str]]:
     return seconds, {each["problem_id"] for each in verdicts if each["status"] == "passed"}
 
 
-def theirs(scratch: Path, checkout: Path | None, workers: int) -> tuple[float, set[str]]:
-    python = BIGCODEBENCH.python
-    if checkout is None:
-        checkout = scratch / "peer"
-        timed(scratch, sys.executable, "-m", "pip", "install", "--no-deps", "-t", checkout, PEER)
+def theirs(scratch: Path, checkout: Path | None, workers: int) -> tuple[Seconds, set[str]]:
+    python, peer = BIGCODEBENCH.python, scratch / "peer"
+    if checkout:
+        shutil.copytree(checkout / "bigcodebench", peer / "bigcodebench")
+    else:
+        timed(scratch, sys.executable, "-m", "pip", "install", "--no-deps", "-t", peer, PEER)
     variables = {
-        "PYTHONPATH": str(checkout.resolve()),
+        "PYTHONPATH": str(peer),
+        "TMPDIR": "/tmp",
         "PATH": f"{python.parent}:/usr/bin:/bin",
-        **dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME"), str(scratch)),
+        **dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(scratch)),
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     }
     timed(scratch, python, "-c", "import matplotlib.pyplot", **variables)  # Caches the fonts.
-    seconds = timed(scratch, *NO_NETWORK, python, "-c", THEIR_GRADER, str(workers), **variables)
+    seconds = timed(scratch, *APART, python, "-c", THEIR_GRADER, str(workers), **variables)
     return seconds, set(json.loads((scratch / "passed.json").read_text()))
 
 
@@ -86,16 +102,19 @@ def main() -> None:
     problems = random.Random(options.seed).sample(task.problems(), options.count)
     problems.sort(key=task.problems().index)
     programs = {p.id: task.program(p, task.reference(p)) for p in problems}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=BIGCODEBENCH.folder.parent) as folder:
         scratch = Path(folder)
         texts = {id: (program.code, program.tests) for id, program in programs.items()}
         (scratch / "programs.json").write_text(json.dumps(texts))
         their_seconds, their_passes = theirs(scratch, options.checkout, options.workers)
         our_seconds, our_passes = ours(scratch, list(programs), options.workers)
-    print(f"| Grader | Time | References that pass, of {options.count} |\n|---|---|---|")
-    print(f"| The authors', unconfined | {their_seconds:.1f} s | {len(their_passes)} |")
-    print(f"| Overt, confined | {our_seconds:.1f} s | {len(our_passes)} |")
-    print(f"\nOvert is {their_seconds / our_seconds:.1f} times as fast.")
+    print(f"| Grader | Wall | CPU | References that pass, of {options.count} |\n|---|---|---|---|")
+    for name, seconds, passes in [
+        ("The authors', unconfined", their_seconds, their_passes),
+        ("Overt, confined", our_seconds, our_passes),
+    ]:
+        print(f"| {name} | {seconds.wall:.1f} s | {seconds.cpu:.1f} s | {len(passes)} |")
+    print(f"\nOvert is {their_seconds.wall / our_seconds.wall:.1f} times as fast.")
     if differing := sorted(their_passes ^ our_passes):
         print(f"The verdicts differ on {', '.join(differing)}.")
 
