@@ -17,8 +17,8 @@ from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
 from overt.tasks.extraction.blocks import pick_block
 from overt.tasks.extraction.python import python_answer
-from overt.tasks.feedback.shown_tests import shown_part
 from overt.tasks.ids import ProblemIndex
+from overt.tasks.shown_tests import shown_part
 
 _FOR_EVERY_TASK = (
     *("data_dir", "protocol", "prompt_template", "prefill", "examples", "extractor"),

@@ -6,7 +6,7 @@ import pytest
 
 from overt.records import Problem
 from overt.tasks.builtin.livecodebench.repair import repair_messages
-from overt.tasks.feedback.shown_tests import NO_TESTS, examples_program, shown_cases
+from overt.tasks.shown_tests import NO_TESTS, examples_program, shown_cases
 from tests.support import livecodebench
 from tests.support.scripted import write_model
 from tests.support.toolchains import needs

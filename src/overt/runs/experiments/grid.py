@@ -4,7 +4,7 @@ import glob
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
@@ -213,6 +213,7 @@ class _ValueReader:
         """The absolute path, if `value` names something beside the file or in `.`."""
         if not isinstance(value, str) or not value or (name == "model" and self._on_server):
             return value
+        exists: Callable[[Path], bool]
         if name == "generation_config" and ("/" in value or value.lower().endswith(SUFFIXES)):
             exists = os.path.exists
         elif name in (*_FOLDERS, *_FILES):

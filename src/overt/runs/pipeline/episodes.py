@@ -142,7 +142,8 @@ class Episodes:
             else:
                 prompt = conversation(task, problem, [*history[each.id], each])
             alike.setdefault((problem.id, generator.finish(prompt)), []).append(each)
-        requests, tries = [], {}
+        requests = []
+        tries: dict[SampleId, EarlierTry] = {}
         for (problem_id, prompt), group in alike.items():
             samples = tuple(each.sample for each in group)
             requests.append(Request(name, problem_id, prompt, samples, turn))

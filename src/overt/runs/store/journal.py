@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -39,7 +39,7 @@ class Journal(Generic[R]):
 
     def __init__(self, path: Path, kind: type[R]) -> None:
         self.path = path
-        self._adapter: TypeAdapter[R] = _adapter_for(kind)
+        self._adapter: TypeAdapter[R] = _adapter_for(cast(type, kind))
         self._stored = [field.name for field in fields(kind) if field.name not in _NOT_STORED]
 
     def __iter__(self) -> Iterator[R]:

@@ -15,7 +15,7 @@ from overt.tasks.builtin.own_file_rows import FORMAT, OwnRow, read_row
 from overt.tasks.data import embedded_source, sha256_of
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.extraction.python_source import parse
-from overt.tasks.feedback.shown_tests import shown_cases, syntax_check
+from overt.tasks.shown_tests import shown_cases, syntax_check
 
 
 class OwnFile(HumanEvalFormat):

@@ -8,8 +8,8 @@ from overt.errors import InputError
 from overt.reasoning import split_reasoning
 from overt.records import EarlierTry, Message, Outcome, Problem, Program, Prompt, Status
 from overt.tasks.feedback.redaction import compiler_errors, python_error
-from overt.tasks.feedback.shown_tests import NO_TESTS
 from overt.tasks.protocols.prompts import prefill_for, prompt_for
+from overt.tasks.shown_tests import NO_TESTS
 from overt.tasks.task import Task
 
 _AGAIN = "Find the mistake, and give the whole corrected answer in the format that was asked for."

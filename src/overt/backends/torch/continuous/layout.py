@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from overt.backends.engine.arrays import Ints, spans
 from overt.backends.engine.runner import ModelStep
-from overt.backends.engine.slots import Slots
 
 _LONG_SEGMENT = 32
 """From this many tokens on, a segment is worth a matrix product of its own."""
@@ -22,7 +21,7 @@ class AttentionBlock(NamedTuple):
     """Consecutive tokens of the step, in groups of equal size. A group reads one row of slots."""
 
     tokens: slice
-    slots: Slots
+    slots: Ints
     """[groups, keys]. Padding repeats a filled slot, as an empty one may hold NaN."""
     visible: NDArray[np.bool_]
     """[groups, tokens of a group, keys]"""
@@ -88,7 +87,7 @@ def _similar_lengths(lengths: Sequence[int]) -> Iterator[slice]:
         yield slice(start, len(lengths))
 
 
-def _single_tokens(tokens: slice, views: Sequence[Slots]) -> AttentionBlock:
+def _single_tokens(tokens: slice, views: Sequence[Ints]) -> AttentionBlock:
     lengths = np.array([len(view) for view in views])
     visible = np.arange(lengths.max()) < lengths[:, None]
     slots = np.full(visible.shape, views[0][0])
@@ -96,7 +95,7 @@ def _single_tokens(tokens: slice, views: Sequence[Slots]) -> AttentionBlock:
     return AttentionBlock(tokens, slots, visible[:, None])
 
 
-def _whole_segment(start: int, segment: _Segment, firsts: NDArray[np.int64]) -> AttentionBlock:
+def _whole_segment(start: int, segment: _Segment, firsts: Ints) -> AttentionBlock:
     positions = _positions(segment)
     first = int(firsts[0])
     keys = np.arange(first, positions.stop)

@@ -13,7 +13,7 @@ from overt.tasks.builtin.apps.data import SPLITS, as_problem, read_folders, unpa
 from overt.tasks.data import PinnedTask, embedded_source
 from overt.tasks.extraction.blocks import without_reasoning
 from overt.tasks.extraction.python import python_answer
-from overt.tasks.feedback.shown_tests import examples_program, shown_cases, syntax_check
+from overt.tasks.shown_tests import examples_program, shown_cases, syntax_check
 from overt.tasks.task import Task
 
 _TEST_SIZES = {"introductory": 1000, "interview": 3000, "competition": 1000}

@@ -6,6 +6,7 @@ A row may be larger than a hundred megabytes, so its private tests are skipped a
 import codecs
 import gzip
 import hashlib
+import io
 import json
 import logging
 import re
@@ -107,7 +108,7 @@ def index_of(path: Path) -> FileIndex:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
-        with path.open("rb", buffering=MIB) as file:
+        with io.BufferedReader(io.FileIO(path), MIB) as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is a damaged gzip file: {error}", _COPY_AGAIN) from None

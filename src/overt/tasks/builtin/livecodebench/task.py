@@ -24,7 +24,7 @@ from overt.tasks.builtin.livecodebench.private_tests import ProblemCases
 from overt.tasks.builtin.livecodebench.releases import SHARDS, Shard, release_files
 from overt.tasks.data import DataFile, embedded_source, github
 from overt.tasks.extraction.python import python_answer
-from overt.tasks.feedback.shown_tests import syntax_check
+from overt.tasks.shown_tests import syntax_check
 from overt.tasks.task import Task
 
 _COMMIT = "28fef95ea8c9f7a547c8329f2cd3d32b92c1fa24"
