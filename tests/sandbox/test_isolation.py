@@ -225,3 +225,10 @@ def test_parameters_that_the_code_gets_wrong_are_no_fault_of_the_tests(one_sandb
     assert judge(one_sandbox, Program(code, tests.format("pairs()")), "shared").status == "error"
     with pytest.raises(InputError, match="cannot collect"):
         judge(one_sandbox, Program(code, tests.format("[(1, 2, 3)]")), "shared")
+
+
+def test_an_error_of_the_code_shows_only_the_code(one_sandbox):
+    script = judge(one_sandbox, Program("[][0]", "run_script('')", script=True), "separate").output
+    assert "IndexError" in script and "script.py" not in script
+    called = judge(one_sandbox, Program("f = lambda x: x[0]", "assert f([])"), "separate").output
+    assert "IndexError" in called and "shared" not in called

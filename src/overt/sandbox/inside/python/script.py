@@ -112,7 +112,9 @@ def as_main(code: CodeType, before: str) -> int:
     except MemoryError:
         return MEMORY_STATUS
     except BaseException as error:
-        sys.excepthook(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+        # Python prints the error's own traceback, which begins with this frame.
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error, error.__traceback__)
         status = 1
     shut_down()
     vars(main).clear()  # Closes the writers that the code opened for itself and never flushed.
