@@ -168,7 +168,7 @@ class Suite:
         tests = with_unittest.load(cases.values()) if cases else None
         tally.expect("named", done + len(functions) + (tests.countTestCases() if tests else 0))
         if tests:
-            tests.run(import_module("unittest").TestResult())
+            with_unittest.run(tests)
         for name, function in functions.items():
             self._run_function(name, function)
 

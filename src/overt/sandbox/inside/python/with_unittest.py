@@ -1,5 +1,6 @@
 """Counts unittest's results, whoever runs the tests. unittest is imported only when it is used."""
 
+import ast
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -22,20 +23,42 @@ def load(cases: Iterable[type]) -> Any:
     return unittest.TestSuite(map(unittest.TestLoader().loadTestsFromTestCase, cases))
 
 
+def run(tests: Any) -> None:
+    """Run cases that the tests left to a framework. No test can see the result, so it binds."""
+    result = import_module("unittest").TestResult()
+    result.binds = True
+    tests.run(result)
+
+
+def _outside_classes(source: str) -> str:
+    statements = (node for node in ast.parse(source).body if not isinstance(node, ast.ClassDef))
+    return "\n".join(map(ast.unparse, statements))
+
+
 def observe(tally: Tally, is_own: Callable[[Any], bool]) -> None:
     """Make every `TestResult` report to `tally` the cases for which `is_own` holds.
 
     So a failure counts even after `unittest.main(exit=False)`, where Python would exit with 0.
-    Only tests that assert something about a result keep the last word on it.
+    Only tests that assert something about a result keep the last word on it. An assertion
+    in a class, such as one on `form.errors`, can be only about a run that a case itself starts.
     """
-    binding = not _JUDGES_RESULTS.search(tally.sources.tests.text)
+    text = tally.sources.tests.text
+    judges_inner = _JUDGES_RESULTS.search(text)
+    judges_outer = judges_inner and _JUDGES_RESULTS.search(_outside_classes(text))
+    running: set[int] = set()
 
-    def failed(name: str, error: Any) -> None:
-        if binding or not issubclass(error[0], Exception):
+    def failed(result: Any, name: str, error: Any) -> None:
+        is_judged = judges_inner if running - {id(result)} else judges_outer
+        if hasattr(result, "binds") or not is_judged or not issubclass(error[0], Exception):
             tally.fail(error[1], name)
         tally.record(name, False)
 
-    def report(method: str, test: Any, *details: Any) -> None:
+    def report(result: Any, method: str, test: Any, *details: Any) -> None:
+        if method == "stopTest":
+            running.discard(id(result))
+            return
+        if method == "startTest":
+            running.add(id(result))
         case = getattr(test, "test_case", test)  # A subtest names its case.
         if not is_own(case):
             return
@@ -47,9 +70,9 @@ def observe(tally: Tally, is_own: Callable[[Any], bool]) -> None:
             tally.record_skip(name, sys.exc_info()[1], None if case is test else True)
         elif method == "addUnexpectedSuccess":
             error = AssertionError("passed, but was expected to fail")
-            failed(name, (AssertionError, error))
+            failed(result, name, (AssertionError, error))
         elif method != "startTest" and details[-1]:
-            failed(name, details[-1])
+            failed(result, name, details[-1])
 
     result = import_module("unittest").TestResult
 
@@ -57,11 +80,11 @@ def observe(tally: Tally, is_own: Callable[[Any], bool]) -> None:
         original = getattr(result, method)
 
         def reporting(self: Any, test: Any, *details: Any) -> None:
-            report(method, test, *details)
+            report(self, method, test, *details)
             original(self, test, *details)
 
         setattr(result, method, reporting)
 
     endings = "Success Failure Error Skip SubTest ExpectedFailure UnexpectedSuccess"
-    for method in ("startTest", *(f"add{ending}" for ending in endings.split())):
+    for method in ("startTest", "stopTest", *(f"add{ending}" for ending in endings.split())):
         wrap(method)
