@@ -304,3 +304,16 @@ def test_each_of_several_tasks_takes_its_own_ids(work, tmp_path):
     assert "names no problem of sum" in work(both, "add/1", code=2)
     work(both, "add/1,sum/2")
     assert [t.problem_ids for t in Run("run").record.tasks.values()] == [("add/1",), ("sum/2",)]
+
+
+@pytest.mark.parametrize(
+    ("flag", "template", "leaked"),
+    [
+        ("--prompt_template", "{{ prompt }}{{ canonical_solution }}", "canonical_solution"),
+        ("--prefill", "{{ test }}", "test"),
+        ("--prompt_template", "# {{ test | length }} characters of tests\n{{ prompt }}", None),
+    ],
+)
+def test_a_template_that_gives_the_answer_away_gets_a_warning(work, flag, template, leaked):
+    told = work("run NEW --generation_only --output run", flag, template)
+    assert told.count(f"{flag[2:]} shows the model {leaked or ''}") == bool(leaked)

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from overt.errors import ConfigError
@@ -29,6 +29,12 @@ _FROM_TASK: dict[str, Callable[[Task, Problem], Any]] = {
     "examples": _examples,
 }
 """The fields that every problem has. One of the same name in its row of data wins."""
+
+_ANSWER_OR_TESTS = re.compile(
+    r"(?!example_|public_)(\w+_)?(solution|reference|answer|target|test|case|output)s?"
+    r"(_list|_code)?|code|input|base_input|plus_input|assertion|code_context"
+)
+"""The names under which benchmarks keep a reference solution, an answer or tests."""
 
 
 def prompt_for(task: Task, problem: Problem, chat: bool) -> Prompt:
@@ -95,10 +101,37 @@ def _rendered(task: Task, setting: str, problem: Problem) -> str:
         if unset and not any(row["examples"] for row in rows):
             log.warning("%s uses examples, but %s has none; pass --examples", setting, task.name)
         task._renderings[setting] = dict(zip((each.id for each in problems), texts, strict=True))
+        if leaked := [name for name in sorted(template.names) if _leaks(task, setting, name)]:
+            log.warning(
+                "%s shows the model %s: a reference solution or tests that the prompt of %s "
+                "leaves out. The score will not compare with those from that prompt",
+                setting,
+                ", ".join(leaked),
+                task.name,
+            )
     text = task._renderings[setting][problem.id]
     if isinstance(text, ConfigError):
         raise ConfigError(f"{task.name}, problem {problem.id}: {text.message}", text.hint)
     return text
+
+
+def _leaks(task: Task, setting: str, field: str) -> bool:
+    """Whether a rendering shows more of an answer or of tests than the task's own prompts do."""
+    for problem in task.problems() if _ANSWER_OR_TESTS.fullmatch(field) else ():
+        text = task._renderings[setting][problem.id]
+        if isinstance(text, str) and field in problem.data:
+            own = task.prompt(problem) + task.instruction(problem)
+            if any(line in text and line not in own for line in _lines(problem.data[field])):
+                return True
+    return False
+
+
+def _lines(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _lines(item)
+    else:
+        yield from map(str.strip, str(value).splitlines())
 
 
 def _values(task: Task, problem: Problem, names: set[str]) -> dict[str, Any]:
