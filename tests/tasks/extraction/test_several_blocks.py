@@ -63,6 +63,14 @@ FIB_REPLIES = {
     "list item": "10. ```python\n    " + FIB.replace("\n", "\n    ") + "\n    ```\n" + blocks("1"),
     "quotation": "> " + blocks(FIB).replace("\n", "\n> "),
     "indented closing fence": f"```python\n{WRONG}\n    ```\nNo:\n{blocks(FIB)}",
+    "the original after": f"{blocks(FIB)}For comparison, the original buggy code:\n{blocks(WRONG)}",
+    "a mistake after": f"{blocks(FIB)}Done. A common mistake is:\n\n{blocks(WRONG)}",
+    "a wrong helper after": blocks(f"{STEP}\n{STEPS}") + f"**Don't do this:**\n{blocks(BAD_STEP)}",
+    "a fix after": f"{blocks(WRONG)}That was the wrong code:\n{blocks(FIB)}",
+    "a fix of the original": f"{blocks(WRONG)}The original code should be:\n{blocks(FIB)}",
+    "only the original": f"The original code:\n{blocks(FIB)}",
+    "indented, no fences": "Here:\n\n    " + FIB.replace("\n", "\n    ") + "\n\nThat is all.",
+    "HTML": f"<pre><code>{FIB}</code></pre>",
     "body with a helper": blocks(STEP, STEPS.partition("\n")[2]),
 }
 

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import takewhile
 
@@ -24,10 +24,22 @@ _LOOKAHEAD = 32
 _ANNOUNCES_ANSWER = re.compile(
     r"\b(?:final|correct(?:ed|ion)?|fix(?:ed)?|revised|updated|instead|complete)\b", re.I
 )
+_ANNOUNCES_MISTAKE = re.compile(
+    r"(?:^|[.!] )[\W_]*+(?:"
+    r"(?:for (?:comparison|reference),? )?(?:here(?: is|'s| was) )?(?:(?:the|an?|your) )?"
+    r"(?:original |buggy |wrong |incorrect )++(?:code|version|function|implementation|solution)"
+    r"(?: was| is| would be)?(?:,? for (?:comparison|reference))?"
+    r"|a common (?:mistake|error|pitfall) (?:is|would be)(?: to write| writing| this)?"
+    r"|(?:do not|don't) (?:write|do|use) this(?:, (?:as |because )?it is wrong)?"
+    r")\W*+\Z",
+    re.I | re.M,
+)
+"""A whole sentence that presents the next block as wrong. One that says more may lead to a fix."""
+_LONGEST_ANNOUNCEMENT = 200
 _READS_INPUT = re.compile(r"stdin|\bcin\b|scanf|System\.in|read_?line|readFileSync|\bgets\b", re.I)
 _PRINTS = re.compile(r"print|cout|puts|echo|write|console\.log", re.I)
-_WRAPPER = r"(?:</?(?:code|answer|solution)>|\[/?(?:PYTHON|ANSWER)\])"
-_WRAPPERS = re.compile(rf"^{_WRAPPER}|(?:{_WRAPPER}|```)$")
+_WRAPPER = r"(?:</?(?:pre|code|answer|solution)>|\[/?(?:PYTHON|ANSWER)\])"
+_WRAPPERS = re.compile(rf"^{_WRAPPER}{{1,2}}|(?:{_WRAPPER}{{1,2}}|```)$")
 
 _ALIASES = (
     {"python", "py", "python3", "py3"},
@@ -70,6 +82,8 @@ class Block:
     """The language tag after the opening fence, in lower case. None for unfenced text."""
     closed: bool = True
     """False if the reply seems to have been cut off inside the block."""
+    disowned: bool = False
+    """Whether the text before it presents it as a mistake, or as the code before a fix."""
 
 
 @lru_cache(maxsize=1)  # Several steps ask for the same reply.
@@ -104,6 +118,10 @@ def split_blocks(reply: str, language: str) -> list[Block]:
         # Models leave out the last fence too. A block announced as the answer counts as whole.
         if not block.closed and _ANNOUNCES_ANSWER.search(text, at, line.end()):
             block = Block(block.text, block.tag)
+        if _ANNOUNCES_MISTAKE.search(
+            text, max(at, line.start() - _LONGEST_ANNOUNCEMENT), line.start()
+        ):
+            block = replace(block, disowned=True)
         blocks += [_unfenced(text[at : line.start()]), block]
         at = end
     blocks.append(_unfenced(text[at:]))
@@ -203,10 +221,14 @@ def candidates(blocks: list[Block], language: str) -> list[Block]:
     """The blocks, in the order in which to look for an answer in `language`.
 
     Closed blocks come before one that was cut off, and those before unfenced text. Among equals
-    the last comes first, because a model that writes two versions means the second.
+    the last comes first, because a model that writes two versions means the second,
+    unless it presents that one as wrong.
     """
-    rising = sorted(blocks, key=lambda b: (b.tag is not None, may_be_in(b, language), b.closed))
-    return rising[::-1]
+
+    def rank(block: Block) -> tuple[bool, ...]:
+        return block.tag is not None, may_be_in(block, language), block.closed, not block.disowned
+
+    return sorted(blocks, key=rank)[::-1]
 
 
 def tagged_first(ranked: list[Block], language: str) -> list[Block]:

@@ -88,7 +88,8 @@ def _assembled(
     corrections = (
         statement
         for block in blocks[at + 1 :]
-        if block.closed and not any(entry_point in s.binds for s in read[block])
+        if block.closed and not block.disowned
+        if not any(entry_point in s.binds for s in read[block])
         for statement in read[block]
     )
     answer = without_demonstrations(statements, entry_point)

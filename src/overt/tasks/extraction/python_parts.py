@@ -1,6 +1,7 @@
 """Decides which statements of a reply belong to the answer: helpers and set-up, not demos."""
 
 import ast
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -18,12 +19,18 @@ from overt.tasks.extraction.python_source import (
 _DEMO_NAMES = frozenset({"print", "input", "exit", "quit", "unittest", "doctest", "pytest"})
 _INTERPRETER_SETTINGS = ("sys.setrecursionlimit(", "sys.set_int_max_str_digits(", "getcontext().")
 
+_INDENTED_CODE = re.compile(r"(?<=[:.]\n\n)(?: {4}.*+(?:\n++|\Z))++")
+"""Markdown's code block without fences, after a sentence."""
+
 
 def statements_of(block: Block) -> list[Statement]:
     """The block's statements, or those that can be salvaged, without any prose."""
     # A space before the first line is an artefact of tokenization, not indentation.
     text = textwrap.dedent(block.text).lstrip(" ")
-    return [s for s in parse(text) or salvage(text) if not is_text(s)]
+    found = parse(text) or salvage(text)
+    if not found and block.tag is None and (indented := _INDENTED_CODE.findall(text)):
+        found = salvage("\n".join(map(textwrap.dedent, indented)))
+    return [s for s in found if not is_text(s)]
 
 
 def is_text(statement: Statement) -> bool:
