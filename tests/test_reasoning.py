@@ -11,6 +11,7 @@ FORMATS = [
     ("<think>\n", "\n</think>\n\n", ""),
     ("\ufeff\n<think>", "</think>", ""),
     ("<seed:think>", "</seed:think>", ""),
+    ("<Thought>", "</Thought>", ""),
     ("[THINK]", "[/THINK]", ""),
     ("◁think▷", "◁/think▷", ""),
     ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>", "<|END_RESPONSE|>"),
@@ -105,3 +106,22 @@ def test_setting_apart_can_be_repeated_and_undone(reply):
     apart = set_apart(Completion("t", "p", 0, reply), "<think>")
     assert set_apart(apart, "<think>") == apart
     assert split_reasoning(whole_reply(apart))[:2] == (apart.text, apart.reasoning)
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing", "end"),
+    [
+        ("Here is my thought process:", "Here is my response:", ""),
+        ("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "[END FINAL RESPONSE]"),
+    ],
+)
+def test_a_sentence_opens_reasoning_only_with_further_evidence(opening, closing, end):
+    def answer(text, prompt="", finish="eos"):
+        return set_apart(Completion("t", "p", 0, text, finish), prompt).text
+
+    plain = f"{opening}\n1. Add them.\n```python\n{CODE}```"
+    assert answer(plain) == plain
+    assert answer(f"{CODE}\n{opening} add.") == f"{CODE}\n{opening} add."
+    assert answer(plain, finish="length") == ""
+    assert answer(plain, prompt=f"Answer after '{closing}'.") == ""
+    assert answer(f"{opening}\n{DRAFT}\n{closing}\n{CODE}{end}") == CODE

@@ -23,13 +23,21 @@ class Marks:
     sign: str
     """A chat template or a vocabulary that holds this text belongs to the family."""
 
+    @property
+    def is_sentence(self) -> bool:
+        """Whether the opening is plain English, which any model may write before its answer."""
+        return self.start.endswith(":")
+
 
 def _pair(start: str, end: str, written: str = "{}") -> Marks:
     opening, closing = (re.compile(re.escape(mark)) for mark in (start, end))
     return Marks(opening, closing, start, written.format(end), end)
 
 
-_TAGS = ("think", "seed:think", "mm:think", "longcat_think", "thinking", "thought", "reasoning")
+_TAGS = (
+    *("think", "seed:think", "mm:think", "longcat_think"),
+    *("thinking", "thought", "Thought", "reasoning"),
+)
 _TO_FINAL = r"<\|channel\|>final(?: ?<\|constrain\|>\w{1,20})?<\|message\|>"
 _TO_USER = r" ?to=user<\|message\|>"
 _ASSISTANT = r"(?:<\|start\|>)?(?:assistant)?"
@@ -42,6 +50,7 @@ FAMILIES = (
     _pair("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
     _pair("<|begin_of_thought|>", "<|end_of_thought|>", "\n\n{}\n\n"),  # OpenThinker
     _pair("Here is my thought process:", "Here is my response:", "\n\n{}\n\n"),  # Granite 3.2
+    _pair("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "\n{}\n"),  # Apriel
     _pair("<|channel>thought", "<channel|>", "\n{}"),  # Gemma
     Marks(  # gpt-oss
         re.compile(rf"{_ASSISTANT}<\|channel\|>(?:analysis|commentary)(?:<\|message\|>)?"),
@@ -96,6 +105,7 @@ ANSWER_ENDS = (
     "<|END_RESPONSE|>",
     "<|END_TEXT|>",
     "<|end_of_solution|>",
+    "[END FINAL RESPONSE]",
     "<|return|>",
     "<|end_message|>",
 )
@@ -104,8 +114,9 @@ _ANSWER_END = re.compile(rf"(?:{'|'.join(map(re.escape, ANSWER_ENDS))})(?:\s|<\|
 _BLANK_LINES = re.compile(r"(?:[ \t]*+\r?\n)*+")
 _SPACE = re.compile(r"[\s\ufeff]*+")
 
-_OPENING = "|".join(f"(?s:{marks.opening.pattern})" for marks in _ALL)
-_CLOSING = "|".join(marks.closing.pattern for marks in _ALL)
+_OPENING = "|".join(f"(?s:{marks.opening.pattern})" for marks in _ALL if not marks.is_sentence)
+# A closing mark counts without its opening, unless it is a sentence too.
+_CLOSING = "|".join(marks.closing.pattern for marks in _ALL if not marks.sign.endswith(":"))
 _CODE_OR_MARK = re.compile(
     # A fenced block that is closed, and a string of several lines.
     r"(?<![`~])(?P<fence>`{3,}+|~{3,}+)[\w+#.-]*+[ \t\r]*+\n"
@@ -186,7 +197,12 @@ def set_apart(completion: Completion, prompt: str = "") -> Completion:
         prompt: The prompt after the chat template, if known. It may have opened the reasoning.
     """
     known = completion.reasoning
-    parts = split_reasoning(completion.text, opened_by(prompt) if known is None else None)
+    text, opened = completion.text, opened_by(prompt) if known is None else None
+    # An opening sentence with no closing mark is reasoning if it was asked for, or was cut off.
+    for marks in FAMILIES if _is_cut_off(completion) else families_for(prompt):
+        if marks.is_sentence and not opened and text.lstrip().startswith(marks.start):
+            text, opened = text.lstrip().removeprefix(marks.start), marks
+    parts = split_reasoning(text, opened)
     reasoning = known if parts.reasoning is None else _joined([known or "", parts.reasoning])
     return replace(completion, text=parts.answer, reasoning=reasoning)
 
@@ -199,8 +215,7 @@ def may_hold_reasoning(reply: str) -> bool:
 def ran_out_reasoning(completion: Completion) -> bool:
     """Whether the length limit or the context ended a sample before its answer began."""
     reasoned = completion.reasoning is not None or bool(completion.reasoning_tokens)
-    cut_off = completion.finish_reason in ("length", "context")
-    return reasoned and cut_off and not completion.text.strip()
+    return reasoned and _is_cut_off(completion) and not completion.text.strip()
 
 
 def whole_reply(completion: Completion) -> str:
@@ -217,11 +232,22 @@ def opened_by(prompt: str) -> Marks | None:
     return next((marks for marks in FAMILIES if tail.endswith(marks.start)), None)
 
 
+def families_for(prompt: str) -> tuple[Marks, ...]:
+    """The marks that may open a reply to `prompt`. A sentence does only if the prompt names it."""
+    return tuple(marks for marks in FAMILIES if not marks.is_sentence or marks.sign in prompt)
+
+
 def find_opening(text: str, at: int) -> tuple[Marks, int] | None:
-    """If reasoning opens at `at`, after any white space: its marks, and where its text begins."""
-    at = _skip(_SPACE, text, at)
+    """If reasoning opens at `at`, after any white space: its marks, and where its text begins.
+
+    A sentence opens it only at the start of the text, and only if its closing mark follows.
+    """
+    start = _skip(_SPACE, text, at)
     for marks in _ALL:
-        if (mark := marks.opening.match(text, at)) and not _NAMED.match(text, mark.end()):
+        mark = marks.opening.match(text, start)
+        if not mark or _NAMED.match(text, mark.end()):
+            continue
+        if not marks.is_sentence or (at == 0 and marks.sign in text):
             return marks, mark.end()
     return None
 
@@ -266,6 +292,10 @@ def _is_mention(text: str, mark: re.Match[str]) -> bool:
     quote = _OPEN_QUOTE.match(before)
     closes = quote and re.search(rf"(?<!{quote['quote']}){quote['quote']}(?![\w`])", after)
     return bool(closes)
+
+
+def _is_cut_off(completion: Completion) -> bool:
+    return completion.finish_reason in ("length", "context")
 
 
 def _line_around(text: str, mark: re.Match[str]) -> tuple[str, str]:

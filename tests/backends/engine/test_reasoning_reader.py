@@ -44,7 +44,8 @@ def ids_of(tokenizer, *texts):
 def test_stop_strings_and_streaming_apply_to_the_answer(tokenizer, marks, opened):
     start = () if opened else (marks.start,)
     tokens = ids_of(tokenizer, *start, THOUGHT, marks.end, ANSWER, "\ndef")
-    eager = reader_for(tokenizer, marks.start * opened, stop_strings=["\ndef"])
+    asked = f"End with {marks.sign} " * marks.is_sentence
+    eager = reader_for(tokenizer, asked + marks.start * opened, stop_strings=["\ndef"])
     lazy = copy.copy(eager)
     stopped, answer, reasoning = [], "", ""
     for count in range(1, len(tokens) + 1):
@@ -99,3 +100,9 @@ def test_a_long_reply_that_never_ends(tokenizer):
     reader, tokens = reader_for(tokenizer, "<think>"), ids_of(tokenizer, "z") * 32_000
     assert not reader.read(tokens)
     assert reader.parts() == ("", "z" * 32_000, 32_000)
+
+
+def test_an_opening_sentence_that_nothing_asked_for_starts_the_answer(tokenizer):
+    reader, text = reader_for(tokenizer), f"Here is my thought process:\n{ANSWER}"
+    reader.read(ids_of(tokenizer, text))
+    assert reader.parts() == (text, None, None)

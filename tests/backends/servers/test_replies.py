@@ -79,9 +79,16 @@ def test_a_streamed_continuation_is_the_plain_one(backend):
     assert (made[0].text, made[0].finish_reason) == ("\n    return a ", "stop")
 
 
-def test_a_draft_in_reasoning_that_the_servers_template_opened_is_no_answer():
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        (Message("user", "Add.<think>\n"),),
+        (Message("user", "Add."), Message("assistant", "<think>\nOkay,")),
+    ],
+)
+def test_a_draft_in_reasoning_that_the_template_or_a_prefill_opened_is_no_answer(prompt):
     with VllmStandIn(Parrot("def draft(): ...")) as server, connect(server.url) as opened:
-        [made] = opened.generate(job([(Message("user", "Add.<think>\n"),)], max_new_tokens=9))
+        [made] = opened.generate(job([prompt], max_new_tokens=9))
     assert (made.text, made.reasoning, made.finish_reason) == ("", "def draft", "length")
 
 

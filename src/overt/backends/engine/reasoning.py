@@ -16,6 +16,7 @@ from overt.reasoning import (
     LONGEST_MARK,
     Marks,
     answer_start,
+    families_for,
     find_closing,
     may_be_quoted,
     split_reasoning,
@@ -98,6 +99,7 @@ class ReplyReader:
         self._tokenizer = tokenizer
         self._stops = job.config.stop_strings
         self._decoding = job.decoding
+        self._families = families_for(prompt.reply.text)
         self._transcript = _Transcript(tokenizer, prompt.ids if prompt.start is prompt.ids else ())
         self._state: Literal["undecided", "reasoning", "answer"] = "undecided"
         self._start = self._searched = 0
@@ -196,7 +198,7 @@ class ReplyReader:
         """Find out whether reasoning or the answer comes next. False if the text is too short."""
         text = self._transcript.since(self._start)
         word = text.lstrip()
-        for marks in FAMILIES:
+        for marks in self._families:
             if word.startswith(marks.start):
                 self._open(marks, self._start + len(text) - len(word) + len(marks.start))
                 return True

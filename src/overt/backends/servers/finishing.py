@@ -5,7 +5,7 @@ from dataclasses import replace
 from overt.backends.servers.dialect import Call, Reply
 from overt.backends.stops import find_stop
 from overt.errors import ServerError
-from overt.reasoning import set_apart
+from overt.reasoning import set_apart, split_reasoning
 from overt.records import Completion, SampleId
 
 
@@ -36,7 +36,7 @@ def finished(
     )
     if call.chat:
         # A server that counts the reasoning has taken it out, even if the prompt opened it.
-        done = set_apart(done, call.rendered.text if reply.reasoning_tokens is None else "")
+        done = set_apart(done, _before_reply(call) if reply.reasoning_tokens is None else "")
     config = call.config
     cut = find_stop(done.text, config.stop_strings)
     if cut is not None:
@@ -45,3 +45,11 @@ def finished(
     if reply.reason == "length" and call.budget < allowed:
         return replace(done, finish_reason="context")
     return done
+
+
+def _before_reply(call: Call) -> str:
+    """The prompt, or the opening mark of a prefill that ends inside its own reasoning."""
+    last = call.prompt[-1]
+    prefill = "" if isinstance(last, str) or last.role != "assistant" else last.content
+    unclosed = split_reasoning(prefill).unclosed
+    return unclosed.start if unclosed else call.rendered.text
