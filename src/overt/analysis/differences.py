@@ -10,7 +10,7 @@ from overt.analysis.tally import RunData
 from overt.errors import some_of
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
-from overt.settings.groups import declared, effect_of
+from overt.settings.groups import ScoreSettings, declared, effect_of
 from overt.settings.layers import Entry, show
 
 Bearing: TypeAlias = Literal["text", "score", "environment", "extent", "none"]
@@ -43,6 +43,11 @@ class Setup:
 
     def value(self, name: str) -> Any:
         return self.settings[name].value if name in self.settings else None
+
+    @property
+    def scored(self) -> bool:
+        """False for a run that has only generated its samples."""
+        return bool(self.run.sandbox_layers) or not self.value("generation_only")
 
 
 @dataclass(frozen=True)
@@ -154,6 +159,8 @@ def _side(entry: Entry | None) -> Side:
 def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
     if not (a.settings[name].active or b.settings[name].active):
         return "none", "inactive in both"
+    if name in declared([ScoreSettings]) and not (a.scored and b.scored):
+        return "none", "a run was not scored"
     if name == "protocol":
         return _through_parts(a, b)
     if name == "seed" and not (a.value("do_sample") or b.value("do_sample")):
@@ -206,6 +213,14 @@ def _tasks(a: Setup, b: Setup) -> Iterator[Difference]:
 
 
 def _machines(a: Setup, b: Setup) -> Iterator[Difference]:
+    if a.scored and b.scored:
+        yield from _scorers(a, b)
+    for name, version in a.run.libraries.items():
+        other = b.run.libraries.get(name, version)
+        yield from _fact(f"{name} version", version, other, "environment")
+
+
+def _scorers(a: Setup, b: Setup) -> Iterator[Difference]:
     yield from _fact("toolchain", a.task.toolchain, b.task.toolchain, "environment")
     if a.task.interpreter and b.task.interpreter:
         found = a.task.interpreter.differences(b.task.interpreter)
@@ -213,6 +228,3 @@ def _machines(a: Setup, b: Setup) -> Iterator[Difference]:
             sides = (some_of([f"{each[0]} {each[side]}" for each in found], 5) for side in (1, 2))
             yield from _fact("programs' packages", next(sides), next(sides), "environment")
     yield from _fact("sandbox layers", a.run.sandbox_layers, b.run.sandbox_layers, "environment")
-    for name, version in a.run.libraries.items():
-        other = b.run.libraries.get(name, version)
-        yield from _fact(f"{name} version", version, other, "environment")

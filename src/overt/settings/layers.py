@@ -107,6 +107,15 @@ def as_json(value: Any) -> Any:
     return as_json(value.to_dict()) if hasattr(value, "to_dict") else str(value)
 
 
+def secrets_in(value: Any, hidden: bool = False) -> list[str]:
+    """The texts in `value` that `as_json` hides."""
+    if isinstance(value, Mapping):
+        return [s for k, v in value.items() for s in secrets_in(v, hidden or _is_secret(k, v))]
+    if isinstance(value, list | tuple):
+        return [secret for item in value for secret in secrets_in(item, hidden)]
+    return [value] if hidden and isinstance(value, str) else []
+
+
 def _is_secret(key: object, value: object) -> bool:
     named_so = _SECRET_KEY.search(str(key)) and not _NOT_SECRET.search(str(key))
     return bool(named_so) and isinstance(value, str | Mapping)

@@ -12,7 +12,7 @@ from overt.runs.experiments import recorded_settings
 from overt.runs.experiments.recorded_settings import inherited
 from overt.settings.layers import Entry, Layer
 from tests.support.scripted import write_model, write_task
-from tests.support.stand_ins import OpenAIStandIn
+from tests.support.stand_ins import OpenAIStandIn, refusal
 from tests.support.stored_runs import record_of, stored_run
 
 
@@ -163,3 +163,26 @@ def test_what_cannot_be_repeated(tmp_path, overt_cli):
     scored = stored_run(tmp_path / "s", "p", run={"kind": "score", "model": None})
     result = overt_cli("run", "--like", scored.path, "--output", tmp_path / "b")
     assert (result.code, "cannot be repeated" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("scored_first", [True, False])
+def test_the_sandbox_is_no_difference_if_a_run_only_generates(first, repeat, scored_first):
+    first(generation_only=not scored_first, limit=1)
+    out = repeat("--generation_only", str(scored_first).lower(), "--timeout", 9).out
+    assert "1 of 1 sample identical" in out
+    assert " was " not in out.partition("identical")[2]
+
+
+def test_secrets_that_are_given_again_are_sent_and_never_shown(repeat, tmp_path):
+    task = write_task(tmp_path / "add.jsonl", 1)
+    secrets = {"extra_headers": {"x-team": "blue-7f3a"}, "extra_body": {"api_key": "red-91c4"}}
+    with OpenAIStandIn() as server:
+        given = {"base_url": server.url, "backend": "openai", "generation_only": True}
+        given["extra_headers"] = secrets["extra_headers"]
+        overt.evaluate("served", tasks=task, output=tmp_path / "a", max_new_tokens=30, **given)
+        server.intercept = lambda seen: refusal(
+            400, f"not for {seen.headers['x-team']} with {seen.body['api_key']}"
+        )
+        result = repeat(*(f"--{name}={json.dumps(value)}" for name, value in secrets.items()))
+    assert "not for <hidden> with <hidden>" in " ".join(result.err.split())
+    assert "goes without" not in result.err

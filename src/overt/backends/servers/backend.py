@@ -32,7 +32,7 @@ from overt.records import Completion, Prompt, Request, SampleId
 from overt.settings.batching import BATCH_INVARIANT, ON_A_SERVER
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
-from overt.settings.layers import Entry
+from overt.settings.layers import Entry, secrets_in
 from overt.settings.loading import LoadSettings
 
 logger = logging.getLogger(__name__)
@@ -179,6 +179,7 @@ class ServerBackend:
     def _shared_call(self, job: Job, chat: bool) -> tuple[Call, Refusals]:
         """What the calls of `job` share, either for its conversations or for its plain texts."""
         config, decoding = job.config, job.decoding
+        self._connection.hide(secrets_in(decoding.extra_body))
         refusals = self._refusals_of(self._checked(config, decoding, chat), chat)
         families = (marks for marks in FAMILIES if chat and self._single_tokens([marks.sign]))
         pieces = (p for m in families for p in _LIKE_A_SPECIAL_TOKEN.findall(m.start + m.end))

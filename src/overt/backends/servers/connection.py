@@ -75,7 +75,8 @@ class Connection:
         self._root, self._settings, self._dialect = root, settings, dialect
         self._key = read_key(settings, key_env)
         self._key_env = settings.api_key_env or key_env
-        self._secrets = secrets_pattern(settings, self._key)
+        self._keys = {self._key or ""}
+        self._secrets = secrets_pattern(settings, self._keys)
         self._slots = threading.BoundedSemaphore(settings.max_requests)
         self._quiet_until = 0.0
         self._wire = Wire(settings, dialect.headers(self._key, settings.base_url or ""))
@@ -129,6 +130,11 @@ class Connection:
             return self._send_once(self._root.removesuffix("/v1") + route, None)
         except RequestFailed:
             return {}
+
+    def hide(self, secrets: list[str]) -> None:
+        """Keep `secrets`, which requests will carry, out of the server's words too."""
+        self._keys = self._keys.union(secrets)
+        self._secrets = secrets_pattern(self._settings, self._keys)
 
     def quoted(self, text: str) -> str:
         """A server's words as one short line without secrets."""

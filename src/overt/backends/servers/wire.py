@@ -167,9 +167,9 @@ def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
     return {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"} if login else {}
 
 
-def secrets_pattern(settings: LoadSettings, key: str | None) -> re.Pattern[str]:
-    """Matches the key, the headers' values and the query's, however a server quotes them."""
-    given = [key or "", *settings.extra_headers.values(), *query_secrets(settings.base_url or "")]
+def secrets_pattern(settings: LoadSettings, keys: set[str]) -> re.Pattern[str]:
+    """Matches `keys`, the headers' values and the query's, however a server quotes them."""
+    given = [*keys, *settings.extra_headers.values(), *query_secrets(settings.base_url or "")]
     plain = {
         text.strip() for value in given for text in (value, unquote(value), unquote_plus(value))
     }

@@ -35,7 +35,7 @@ def inherited(
     if typed.get("devices"):
         skipped.add("device")
     entries = {
-        name: replace(entry, value=_without_secrets(entry.value))
+        name: replace(entry, value=_without_secrets(entry.value, warn=name not in typed))
         for name, entry in usable_here(setup.settings).items()
         if name in known and name not in skipped and entry.source not in ("server", "environment")
         # What the backend chose by itself, such as the device, it may choose afresh.
@@ -89,12 +89,13 @@ def _is_default(name: str, entry: Entry) -> bool:
     return same or name == "modeltype"
 
 
-def _without_secrets(value: Any) -> Any:
+def _without_secrets(value: Any, warn: bool) -> Any:
     if not isinstance(value, dict):
         return value
-    if hidden := [key for key, item in value.items() if item == HIDDEN]:
+    hidden = [key for key, item in value.items() if item == HIDDEN]
+    if hidden and warn:
         log.warning("%s is never stored, so this run goes without it", ", ".join(hidden))
-    return {key: _without_secrets(item) for key, item in value.items() if key not in hidden}
+    return {key: _without_secrets(item, warn) for key, item in value.items() if key not in hidden}
 
 
 def _is_loopback(address: str) -> bool:
