@@ -14,7 +14,9 @@ from overt.runs.pipeline.resolve import check_environment, resolve_tasks
 from overt.runs.pipeline.start import data_folders
 from overt.sandbox.warm import WarmScorer, listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
+from overt.tasks.environments.task import EnvironmentTask
 from overt.tasks.protocols.answers import code_of
+from overt.tasks.protocols.protocol import load_protocol
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,12 @@ class Judge:
             raise InputError(
                 f"{name} writes text, so it has nothing to score", "choose another task"
             )
+        protocol = None if self._task.settings.prompt_template else self._task._protocol
+        if protocol and not load_protocol(protocol).has_form(self._task, self._chat):
+            raise InputError(
+                f"{name} has no prompt for a base model, so its samples are replies",
+                "pass chat=True",
+            )
         check_environment(resolved)
         self._task.find("")  # Read the data now, so that a fault in it shows before any training.
         self._scorer = WarmScorer(resolved.scoring, data_folders([resolved]), language)
@@ -59,8 +67,11 @@ class Judge:
         if language == "python" and isolation.value == "shared" and isolation.source != "argument":
             log.warning(
                 "%s runs code and tests in one process, where a model in training could learn to "
-                'forge a pass; pass isolation="separate" if its values are plain data',
+                "forge a pass; %s",
                 name,
+                "its tests work in no other way, so read some of the samples that pass"
+                if isinstance(self._task, EnvironmentTask)
+                else 'pass isolation="separate" if its values are plain data',
             )
 
     def score(self, problem_ids: Iterable[str | int], samples: Iterable[Sample]) -> list[Verdict]:

@@ -93,6 +93,45 @@ def test_a_missing_environment_is_named_before_any_work(made_up, overt_cli, scri
     assert overt_cli(*run, "--generation_only").code == 0
 
 
+def test_a_refused_prompt_is_named_before_the_references_are_checked(
+    made_up, python, overt_cli, scripted, folder
+):
+    def refuse(*_):
+        raise InputError("this prompt cannot be sent")
+
+    scripted.render = refuse
+    model = write_model(folder / "model")
+    result = overt_cli("run", "--model", model, "--tasks", TASK, "--python", python)
+    assert "cannot be sent" in result.err
+    assert "Checking" not in result.err
+
+
+def test_a_judge_gives_only_advice_that_works(made_up, python, caplog):
+    with pytest.raises(InputError, match="chat=True"):
+        overt.Judge("bigcodebench-instruct", python=str(python))
+    overt.Judge("bigcodebench-instruct", python=str(python), chat=True).close()
+    assert "forge a pass" in caplog.text
+    assert "separate" not in caplog.text
+
+
+@pytest.mark.parametrize("name", [TASK, "ds1000"])
+def test_a_task_has_one_budget(name, overt_cli, folder):
+    result = overt_cli("config", "show", write_model(folder / "model"), "--tasks", name)
+    [row] = [line for line in result.out.splitlines() if "max_new_tokens" in line]
+    assert "unused" not in row
+
+
+@pytest.mark.slow
+def test_exported_samples_keep_their_verdicts(score, overt_cli, folder):
+    def passes(**how):
+        return score("--problems", "0,2", **how)[1]["pass@1"]
+
+    assert passes() == 0.5
+    assert "fix:    pass --format evalplus" in overt_cli("export", "run", "--format", "bigcode").err
+    overt_cli("export", "run", "--format", "human-eval", "--output", "exported.jsonl")
+    assert passes(samples="exported.jsonl") == 0.5
+
+
 def test_separate_isolation_is_refused(overt_cli):
     result = overt_cli("score", "--references", "--tasks", "ds1000", "--isolation", "separate")
     assert "only in the answer's own process" in result.err

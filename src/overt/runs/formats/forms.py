@@ -51,7 +51,9 @@ def _is_whole_python(
     if re.search(rf"^(?:def|class) +{re.escape(name)}\b", text, re.M):
         if form == "solution" or indented:
             return None
-        follows = "from __future__" not in text and parse(task.code(problem, text, form))
+        # BigCodeBench's extractor keeps the first definition, which is the prompt's empty one.
+        must_lead = "from __future__" in text or task.settings.extractor == "bigcodebench"
+        follows = not must_lead and parse(task.code(problem, text, form))
         return None if follows or not defines(text, name) else True
     if indented:
         is_body = not defines(textwrap.dedent(text), name) and task.context(problem).strip()

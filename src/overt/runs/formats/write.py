@@ -48,10 +48,12 @@ def bigcode_lines(run: Run, task: Task) -> Iterator[str]:
     positions = {problem.id: position for position, problem in enumerate(task.problems())}
     first, last = positions[samples[0][0].id], positions[samples[-1][0].id]
     if last - first >= len(samples):
+        chosen = set(run.record.tasks[task.name].problem_ids)
+        unfinished = all(problem.id in chosen for problem in task.problems()[first:last])
         raise InputError(
             f"{run.path} lacks some problems of {task.name} between those it has, "
             "and bigcode's format knows a problem only by its position",
-            "finish the run, or pass --format evalplus",
+            f"{'finish the run, or ' if unfinished else ''}pass --format evalplus",
         )
     for number, (problem, completions) in enumerate(samples):
         texts = [_for_bigcode(task, problem, sample) for sample in completions]

@@ -50,13 +50,14 @@ def run_model(
         resources = resources or stack.enter_context(closing(Resources()))
         cluster, backend = resources.scheduler(settings), resources.backend(spec, settings, loaded)
         run = _ModelRun.of(request, plans, backend, writer)
-        record = run.first_record(spec)
+        # A backend may refuse a prompt. That must show before the long check of the references.
+        record, prompts = run.first_record(spec), run.rendered_prompts()
         scorer = judging = None
         if not settings.generation_only and any(plan.scored for plan in plans.values()):
             scorer = stack.enter_context(open_scorer(tasks, cluster))
             record = with_scorer(record, plans, scorer)
             judging = Judging(scorer, plans, writer, request.progress)
-        run.begin(record, scorer)
+        run.begin(record, prompts, scorer)
         left = run.generate(record, judging if cluster or _has_spare_cores(record) else None)
         if scorer and judging:
             judging.finish()
@@ -76,7 +77,7 @@ def check_model_run(
     plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
     run = _ModelRun.of(request, plans, resources.backend(spec, tasks[0].run), writer)
     writer.plan_resume(run.first_record(spec))
-    run.checked_prompts()
+    run.check_prompts(run.rendered_prompts())
     check_held_turns(writer, plans)
     return plans
 
@@ -112,15 +113,19 @@ class _ModelRun:
             libraries |= reported.libraries
         return with_tasks(record.model_copy(update={"libraries": libraries}), tasks)
 
-    def checked_prompts(self) -> list[RenderedPrompt]:
-        """The exact prompts, unless one differs from that of a stored sample."""
-        prompts = [p for each in self.generators.values() for p in each.rendered_prompts()]
+    def rendered_prompts(self) -> list[RenderedPrompt]:
+        return [p for each in self.generators.values() for p in each.rendered_prompts()]
+
+    def check_prompts(self, prompts: list[RenderedPrompt]) -> None:
+        """Raise if a prompt differs from that of a stored sample."""
         if self.writer.earlier:
             check_prompts(self.writer.earlier.prompts(), prompts, self.writer.completed)
-        return prompts
 
-    def begin(self, record: RunRecord, scorer: Scorer | None) -> None:
-        resume, prompts = self.writer.plan_resume(record), self.checked_prompts()
+    def begin(
+        self, record: RunRecord, prompts: list[RenderedPrompt], scorer: Scorer | None
+    ) -> None:
+        resume = self.writer.plan_resume(record)
+        self.check_prompts(prompts)
         check_held_turns(self.writer, self.plans)
         if scorer:
             check_feedback_holds(self.writer, scorer, self.plans, resume.rescore)

@@ -93,7 +93,7 @@ def resolve_tasks(
         check_extractor(task)
         protocol, given = protocols[task.name], [*own[task.name], *layers]
         chat = pick(DecodeSettings, [*given, *models_chat]).explain()["chat"]
-        needs = _task_layer(task, chat.value)
+        needs = _task_layer(task, chat.value, protocol.layers)
         run, scoring = pick(RunSettings, given), pick(ScoreSettings, [needs, *given])
         entries = {**run.explain(), **task.settings.explain(), **scoring.explain()}
         entries |= protocol.entries
@@ -174,14 +174,18 @@ def _check_isolation(task: Task, isolation: Entry) -> None:
         )
 
 
-def _task_layer(task: Task, chat: bool) -> Layer:
-    """The task's own values. It cannot set those that hold for the whole run."""
+def _task_layer(task: Task, chat: bool, protocols: Sequence[Layer]) -> Layer:
+    """The task's own values, but for those that its default protocol gives.
+
+    It cannot set those that hold for the whole run.
+    """
     layer = task.layer(chat)
     whole_run = {*declared([LoadSettings, RunSettings]), *in_scope("permission")}
     allowed = declared().keys() - whole_run
     for key in sorted(layer.values.keys() - allowed):
         log.warning("the task %s sets %s, which a task cannot set; it is ignored", task.name, key)
-    return layer.only(allowed)
+    replaced = {key for each in protocols if each.source == "task" for key in each.values}
+    return layer.only(allowed - replaced)
 
 
 def _check_devices(load: LoadSettings, run: RunSettings) -> None:
