@@ -43,6 +43,7 @@ def test_three_times_the_length_is_about_three_times_the_work(shape, languages, 
     short, long = reply(shape, 1500), reply(shape, 4500)
     for name in languages or ["python", "python script", "own task"]:
         extract = extractors(languages)[name]
+        extract(short)  # Compiles the regular expressions, unless an earlier test has.
         growth = work(extract, long, monkeypatch) / work(extract, short, monkeypatch)
         assert growth < 1.3 * len(long) / len(short), name
 
