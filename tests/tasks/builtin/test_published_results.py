@@ -50,17 +50,24 @@ class InOneProcess:
 
 
 def judged(task, samples, endless):
-    """Each sample's outcome by its problem's id. The `endless` ones must run out of time."""
+    """Each sample's outcome by its problem's id. The `endless` ones must run out of time.
+
+    They may fail a test first, since the tests after a failure still run.
+    """
     ending = [(problem, code) for problem, code in samples if problem.id not in endless]
     looping = [(problem, code) for problem, code in samples if problem.id in endless]
     stopped = outcomes(task, looping, timeout=2)
-    assert [outcome.status for outcome in stopped] == ["timeout"] * len(looping)
+    for outcome in stopped:
+        assert outcome.status == "timeout" or (
+            outcome.status == "failed" and outcome.cpu_seconds > 2
+        )
     ids = [problem.id for problem, _ in ending + looping]
     return dict(zip(ids, outcomes(task, ending) + stopped, strict=True))
 
 
 @pytest.mark.parametrize(
-    ("name", "published", "endless"), [("humaneval", 40, "HumanEval/25"), ("mbpp", 158, "372")]
+    ("name", "published", "endless"),
+    [("humaneval", 40, {"HumanEval/25"}), ("mbpp", 158, {"160", "372"})],
 )
 def test_the_bigcode_harnesss_samples(data_dir, name, published, endless):
     """No verdicts were published with them, so each is compared with the plain way to run it."""
@@ -70,7 +77,7 @@ def test_the_bigcode_harnesss_samples(data_dir, name, published, endless):
     samples = list(zip(task.problems(), texts, strict=True))
 
     def passed(judge):
-        found = judged(judge, samples, {endless})
+        found = judged(judge, samples, endless)
         return {id for id, outcome in found.items() if outcome.status == "passed"}
 
     found = passed(task)
