@@ -2,6 +2,7 @@ import compileall
 import gc
 import io
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,12 @@ def pytest_sessionstart(session):
 
 def pytest_sessionfinish():
     gc.unfreeze()  # Triton reports objects that stay frozen as leaks.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores Ctrl-C, which some tests send to themselves or a child."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="module", autouse=True)
