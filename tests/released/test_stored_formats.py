@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import overt
+from overt.runs.store.sweep_folder import read_sweep
 
 HERE = Path(__file__).parent
 
@@ -44,6 +45,26 @@ def test_a_run_is_reported_exported_and_scored_again(folder, tmp_path, overt_cli
         v.id: v.status for v in overt.Run(folder).verdicts()
     }
     assert overt_cli("compare", folder, again.path).code == 0
+
+
+def test_a_sweep_with_turns_opens_whole(tmp_path, overt_cli):
+    sweep = shutil.copytree(HERE / "sweep-1", tmp_path / "sweep")
+    stored = json.loads((sweep / "sweep.json").read_text())
+    assert holds(read_sweep(sweep).model_dump(mode="json"), stored)
+    for cell in stored["cells"]:
+        run = overt.Run(folder := sweep / cell["folder"])
+        record = json.loads((folder / "run.json").read_text())
+        assert holds(run.record.model_dump(mode="json"), record)
+        assert holds(run.summary, json.loads((folder / "summary.json").read_text()))
+        readers = {
+            "completions": run.completions,
+            "verdicts": run._stored_verdicts,
+            "turns": run._earlier_tries,
+        }
+        for name, read in readers.items():
+            (found,) = read()
+            assert holds(asdict(found), json.loads((folder / f"{name}.jsonl").read_text()))
+    assert len(overt_cli("table", sweep, "--format", "csv").out.splitlines()) == 3
 
 
 @pytest.mark.slow
