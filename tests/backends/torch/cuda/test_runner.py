@@ -60,10 +60,10 @@ def backend(folder, device, half):
 def test_a_run_records_its_kernels_and_writes_the_same_in_any_batch(
     folder, device, half, overt_cli, tmp_path
 ):
-    def run(name, *flags):
+    def run(name, *flags, samples=3):
         result = overt_cli(
             *("run", "--model", folder, "--tasks", "starter", "--limit", 1, "--generation_only"),
-            *("--n_samples", 3, "--temperature", 0.8, "--top_p", 0.9, "--max_new_tokens", 3),
+            *("--n_samples", samples, "--temperature", 0.8, "--top_p", 0.9, "--max_new_tokens", 3),
             *(
                 "--device",
                 device,
@@ -85,7 +85,7 @@ def test_a_run_records_its_kernels_and_writes_the_same_in_any_batch(
     assert "checked" in settings["batch_invariant"].note
     assert "Triton" in settings["kernels"].value and settings["gpu"].value
     assert len(set(texts.values())) > 1
-    run("resumed", "--n_samples", 1)
+    run("resumed", samples=1)
     assert run("resumed", "--batch_size", 1, "--share_rows", "false")[1] == texts
 
 
@@ -136,10 +136,12 @@ def test_a_small_cache_and_a_failed_prefill_change_no_sample(backend, monkeypatc
 
 
 @heavy
-def test_threads_share_one_model(backend):
-    expected = tokens_of(backend, PROMPTS, **SAMPLING)
+def test_threads_share_one_model(backend, device):
+    # Sampling launches a kernel outside the model's lock, and the interpreter is not thread-safe.
+    settings = SAMPLING if device.type == "cuda" else {"max_new_tokens": 3, "eos_token_id": []}
+    expected = tokens_of(backend, PROMPTS, **settings)
     with ThreadPoolExecutor(3) as pool:
-        results = pool.map(lambda _: tokens_of(backend, PROMPTS, **SAMPLING), range(3))
+        results = pool.map(lambda _: tokens_of(backend, PROMPTS, **settings), range(3))
         assert list(results) == [expected] * 3
 
 
