@@ -122,6 +122,7 @@ def test_a_missing_package_is_the_codes_fault(one_sandbox):
     assert run_body(one_sandbox, "import no_such_package").status == "error"
 
 
+@pytest.mark.slow
 def test_eight_workers_on_one_core_change_no_verdict():
     limits, cores = ScoreSettings(timeout=1, workers=8), os.sched_getaffinity(0)
     program = Program(f"{SPINS}add = lambda a, b: a + b", ADD_TESTS)

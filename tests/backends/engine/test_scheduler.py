@@ -163,6 +163,7 @@ def test_a_prompt_joins_as_soon_as_a_row_leaves():
     assert [step.rows for step in toy.steps] == [2, 2, 2, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_burst_of_forks_waits_its_turn():
     toy, settings = Toy(flat), {"max_new_tokens": 5, "eos_token_id": ()}
     made = run(toy, ["abc"], 300, replace(ROOMY, rows=6, slots=20), **settings)

@@ -175,6 +175,7 @@ def test_the_manual_lists_the_models_of_the_fast_path():
 
 
 @pytest.mark.parametrize("name", GENERAL)
+@pytest.mark.slow
 def test_general_path_equals_transformers_and_samples_alike_in_any_batch(name, tmp_path):
     backend, start = check(GENERAL[name](tmp_path), "general")
     settings = {"temperature": 1.0, "max_new_tokens": 4, **start}

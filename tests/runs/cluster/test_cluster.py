@@ -60,6 +60,7 @@ def lines_in(path):
     return path.read_bytes().count(b"\n") if path.exists() else 0
 
 
+@pytest.mark.slow
 def test_a_run_equals_that_of_one_process(cluster, task, tmp_path, scripted, overt_cli):
     command = ["run", "--model", write_model(tmp_path / "model"), "--tasks", task, *SAMPLING]
     opened, generated = len(cluster.notes("opened")), len(cluster.notes("generated"))
@@ -76,6 +77,7 @@ def test_a_run_equals_that_of_one_process(cluster, task, tmp_path, scripted, ove
     assert sorted(share[1:] for share in shares) == [[f"add/{n}", "3"] for n in range(7)]
 
 
+@pytest.mark.slow
 def test_scoring_happens_on_the_workers(cluster, task, tmp_path, monkeypatch):
     samples = tmp_path / "samples.jsonl"
     bodies = ["return a", "return -1", "raise KeyError", "while True: pass"]
@@ -88,6 +90,7 @@ def test_scoring_happens_on_the_workers(cluster, task, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("on_workers", [False, True])
+@pytest.mark.slow
 def test_the_data_folder_is_hidden_from_programs(cluster, task, tmp_path, on_workers):
     library = Path(pytest.__file__)  # Programs can read it, unless it counts as data.
     row = {"task_id": "add/0", "completion": f"    open({str(library)!r})\n    return a\n"}
@@ -102,6 +105,7 @@ def test_the_data_folder_is_hidden_from_programs(cluster, task, tmp_path, on_wor
     assert passed == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_worker_with_other_model_files_is_refused(cluster, task, tmp_path, monkeypatch):
     monkeypatch.setattr("overt.checkpoints.model_files.fingerprint", lambda _: "only the driver's")
     model = write_model(tmp_path / "model")
@@ -110,6 +114,7 @@ def test_a_worker_with_other_model_files_is_refused(cluster, task, tmp_path, mon
     assert not (tmp_path / "a").exists()
 
 
+@pytest.mark.slow
 def test_a_worker_reloads_an_adapter_that_has_changed(cluster, task, tmp_path):
     model, adapter = write_model(tmp_path / "model"), write_model(tmp_path / "adapter")
     before = len(cluster.notes("opened"))
@@ -121,6 +126,7 @@ def test_a_worker_reloads_an_adapter_that_has_changed(cluster, task, tmp_path):
     assert len(cluster.notes("opened")) - before == 4
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_overt_is_refused(cluster, task, tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "version", lambda: "0.0.1")
     with pytest.raises(MachineError, match=r"but this run uses 0\.0\.1"):

@@ -91,6 +91,7 @@ def test_overlapping_causes_leave_something_over_and_trials_are_kept(run, backen
     assert len(backend.made) == 16
 
 
+@pytest.mark.slow
 def test_trials_outlast_scoring_again_but_not_an_edited_text(run, backend):
     a, b = run("a"), run("b", strip_prompt=False, repetition_penalty=1.2, timeout=5)
     overt.compare(a, b, attribute=True)

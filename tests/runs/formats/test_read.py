@@ -161,6 +161,7 @@ def test_lists_without_prompts_go_by_position(read, caplog):
 
 
 @pytest.mark.parametrize("write", [lines, json.dumps])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(tmp_path, task, write):
     path = tmp_path / "large"
     path.write_text(write([{"task_id": "add/0", "completion": "x" * 5000}] * 1000))

@@ -144,11 +144,13 @@ def test_a_version_managers_shim_is_seen_through(tmp_path, monkeypatch, row):
     assert find_installation("bash", LANGUAGES["bash"]).tools == {"bash": real}
 
 
+@pytest.mark.slow
 def test_the_compilers_time_is_not_the_programs(sandbox, row):
     row(build="bash cc", files={"cc": f"if grep -q slow main.sh; then {spin(1.2)}; fi"})
     assert bash(sandbox, RIGHT + " # slow", timeout=1).status == "passed"
 
 
+@pytest.mark.slow
 def test_code_that_hangs_a_working_compiler_does_not_compile(sandbox, row, monkeypatch):
     monkeypatch.setattr(toolchains, "BUILD_LIMITS", ResourceLimits(cpu_seconds=1, memory_mb=512))
     row(build="bash cc", files={"cc": "if grep -q hang main.sh; then while :; do :; done; fi"})

@@ -193,6 +193,7 @@ def test_the_extractor_sees_a_prefill_that_is_not_stored(work, scripted, say, ex
 
 
 @pytest.mark.parametrize("fate", ["changed", "gone"])
+@pytest.mark.slow
 def test_a_stored_run_outlives_its_protocol_file(work, say, tmp_path, fate):
     file = tmp_path / "p.json"
     values = {"chat": True, "prompt_template": "Go", "prefill": FENCE + "def add", "top_k": 5}
