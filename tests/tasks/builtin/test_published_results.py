@@ -21,6 +21,9 @@ HEAVY = {
 }
 LEFT_OUT = set() if os.environ.get("OVERT_TEST_HEAVY") else HEAVY
 
+FAILS_THEN_LOOPS = "160"
+"""The harness's sample for this MBPP problem fails its first test, and never ends a later one."""
+
 # The three sets below name samples of StarCoder2.
 ENDLESS = {"Mbpp/160", "Mbpp/605", "Mbpp/739", "Mbpp/752"}
 """An endless loop, or 10**12 steps and more on one input, so they time out on any machine."""
@@ -50,24 +53,19 @@ class InOneProcess:
 
 
 def judged(task, samples, endless):
-    """Each sample's outcome by its problem's id. The `endless` ones must run out of time.
-
-    They may fail a test first, since the tests after a failure still run.
-    """
+    """Each sample's outcome by its problem's id. The `endless` ones must run out of time."""
     ending = [(problem, code) for problem, code in samples if problem.id not in endless]
     looping = [(problem, code) for problem, code in samples if problem.id in endless]
     stopped = outcomes(task, looping, timeout=2)
-    for outcome in stopped:
-        assert outcome.status == "timeout" or (
-            outcome.status == "failed" and outcome.cpu_seconds > 2
-        )
+    expected = ["failed" if p.id == FAILS_THEN_LOOPS else "timeout" for p, _ in looping]
+    assert [outcome.status for outcome in stopped] == expected
     ids = [problem.id for problem, _ in ending + looping]
     return dict(zip(ids, outcomes(task, ending) + stopped, strict=True))
 
 
 @pytest.mark.parametrize(
     ("name", "published", "endless"),
-    [("humaneval", 40, {"HumanEval/25"}), ("mbpp", 158, {"160", "372"})],
+    [("humaneval", 40, {"HumanEval/25"}), ("mbpp", 158, {FAILS_THEN_LOOPS, "372"})],
 )
 def test_the_bigcode_harnesss_samples(data_dir, name, published, endless):
     """No verdicts were published with them, so each is compared with the plain way to run it."""
