@@ -9,11 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from huggingface_hub import snapshot_download
-
 from overt.tasks.registry import load_tasks
+from tests.support.gguf import smol_folder
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROOT = Path(__file__).parents[2]
 PEERS = ROOT / ".venv-peers"
 
@@ -57,7 +55,7 @@ def trial(contender, workload, setup=None, *, seeds=1, patience=0):
         **asdict(workload),
         "prompts": [task.render(p, chat=False) for p in task.problems()[: workload.problems]],
         "stops": task.stop_strings,
-        "model": _model_folder(),
+        "model": str(smol_folder()),
         "contender": contender,
         "setup": setup or {},
         "seeds": seeds,
@@ -80,11 +78,6 @@ def best_of(contender, workload, setups):
     for setup in setups:
         best = trial(contender, workload, setup, patience=best.typical if best else 0) or best
     return best
-
-
-@cache
-def _model_folder():
-    return snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
 
 
 @cache

@@ -7,12 +7,18 @@ import gguf
 from safetensors.torch import load_file
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOL_FILES = (
+    *("config.json", "generation_config.json", "model.safetensors"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+)
 
 
 def smol_folder():
-    from huggingface_hub import snapshot_download
+    """Files are fetched by name, as some mirrors of the Hub do not list a repository's files."""
+    from huggingface_hub import hf_hub_download
 
-    return Path(snapshot_download(SMOL, allow_patterns=["*.json", "model.safetensors"]))
+    paths = [hf_hub_download(SMOL, name) for name in SMOL_FILES]
+    return Path(paths[0]).parent
 
 
 def write_gguf(folder, path):
