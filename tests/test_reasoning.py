@@ -2,7 +2,14 @@
 
 import pytest
 
-from overt.reasoning import opened_by, ran_out_reasoning, set_apart, split_reasoning, whole_reply
+from overt.reasoning import (
+    opened_by,
+    ran_out_reasoning,
+    reply_format,
+    set_apart,
+    split_reasoning,
+    whole_reply,
+)
 from overt.records import Completion
 
 DRAFT = "Let's try \"this\":\n```python\ndef add(a, b):\n    return a - b\n```\nThat's wrong."
@@ -89,12 +96,12 @@ def test_a_body_keeps_its_indentation():
 
 def test_reasoning_that_opens_again():
     assert split_reasoning("<think>a</think>b\n<think>c</think>d") == ("b\nd", "a\n\nc", None)
-    assert split_reasoning("<think>a</think>b\n<think>c")[:2] == ("", "a\n\nb\n\nc")
+    assert split_reasoning("<think>a</think>b\n<think>c")[:2] == ("b\n", "a\n\nc")
 
 
 def test_the_prompt_may_open_the_reasoning():
     cut_off = Completion("t", "p", 0, DRAFT, "length")
-    apart = set_apart(cut_off, "assistant:<think>\n")
+    apart = set_apart(cut_off, reply_format("assistant:<think>\n"))
     assert (apart.text, apart.reasoning) == ("", DRAFT)
     assert ran_out_reasoning(apart)
     assert not ran_out_reasoning(cut_off)
@@ -103,8 +110,8 @@ def test_the_prompt_may_open_the_reasoning():
 
 @pytest.mark.parametrize("reply", [f"{DRAFT}</think>{CODE}", f"</think>{CODE}", DRAFT])
 def test_setting_apart_can_be_repeated_and_undone(reply):
-    apart = set_apart(Completion("t", "p", 0, reply), "<think>")
-    assert set_apart(apart, "<think>") == apart
+    apart = set_apart(Completion("t", "p", 0, reply), reply_format("<think>"))
+    assert set_apart(apart, reply_format("<think>")) == apart
     assert split_reasoning(whole_reply(apart))[:2] == (apart.text, apart.reasoning)
 
 
@@ -117,7 +124,7 @@ def test_setting_apart_can_be_repeated_and_undone(reply):
 )
 def test_a_sentence_opens_reasoning_only_with_further_evidence(opening, closing, end):
     def answer(text, prompt="", finish="eos"):
-        return set_apart(Completion("t", "p", 0, text, finish), prompt).text
+        return set_apart(Completion("t", "p", 0, text, finish), reply_format(prompt)).text
 
     plain = f"{opening}\n1. Add them.\n```python\n{CODE}```"
     assert answer(plain) == plain

@@ -52,7 +52,7 @@ class Request:
     turn: int = 1
 
 
-FinishReason: TypeAlias = Literal["stop", "eos", "length", "context"]
+FinishReason: TypeAlias = Literal["stop", "eos", "length", "context", "content_filter"]
 
 Form: TypeAlias = Literal["continuation", "completion", "solution", "reply"]
 """What a sample's text is: a continuation of the prompt as it was sent; a completion of the
@@ -66,7 +66,8 @@ class Completion:
     Args:
         task, problem_id, sample: The task's name, the problem's id and the sample's number.
         text: What the model wrote after any reasoning, cut before any stop string.
-        finish_reason: "stop" string, "eos" token, "length" of the budget, or a full "context".
+        finish_reason: "stop" string, "eos" token, "length" of the budget, a full "context", or a
+            provider's "content_filter".
         prompt_tokens, completion_tokens: How many tokens went in and came out.
         form: Whether `text` is a "continuation", "completion", "solution" or "reply".
         token_ids: The generated ids without a final end token, if known. They are not stored.
@@ -77,6 +78,7 @@ class Completion:
         reasoning_tokens: How many of `completion_tokens` were reasoning, if known.
         served_by: What a server's reply said of its "model", "provider" and "fingerprint".
         turn: Which try of the sample this is, counted from 1. Only `turns` gives more than one.
+        block_reason: What the provider said of a prompt or a reply that it blocked.
     """
 
     task: str
@@ -93,6 +95,7 @@ class Completion:
     reasoning_tokens: int | None = None
     served_by: Mapping[str, str] | None = field(default=None, compare=False)
     turn: int = 1
+    block_reason: str | None = None
 
     @property
     def id(self) -> SampleId:

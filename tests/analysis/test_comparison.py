@@ -103,7 +103,8 @@ def test_every_kind_of_difference_is_listed(runs):
 def test_what_a_backend_reports_has_its_own_bearing(runs):
     def reporting(commit, context, path, kind):
         facts = {"peft_commit": commit, "context_size": context, "decoding_path": path}
-        entries = {name: Entry(value) for name, value in {**facts, "modeltype": kind}.items()}
+        facts |= {"modeltype": kind, "precision": "float32"}
+        entries = {name: Entry(value) for name, value in facts.items()}
         return {"settings": entries}
 
     a, b = reporting("a", 8192, "fast", "causal"), reporting("b", 512, "general", "auto")

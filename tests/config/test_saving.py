@@ -88,10 +88,10 @@ def test_the_highest_layer_that_sets_a_key_wins(tmp_path_factory, legacy, own, c
 def test_a_default_stays_unset_until_it_is_edited(tmp_path):
     path = GenerationConfig(temperature=0.8).save_pretrained(tmp_path)
     saved = json.loads(path.read_text())
-    assert (saved["do_sample"], saved["top_k"], saved["max_new_tokens"]) == (True, 0, 256)
-    assert load(tmp_path).explain()["max_new_tokens"].source == "default"
-    path.write_text(json.dumps(saved | {"max_new_tokens": 9}))
-    assert load(tmp_path).max_new_tokens == 9
+    assert (saved["do_sample"], saved["top_k"], "max_new_tokens" in saved) == (True, 0, False)
+    assert load(tmp_path).explain()["top_k"].source == "default"
+    path.write_text(json.dumps(saved | {"top_k": 9}))
+    assert load(tmp_path).top_k == 9
 
 
 def test_an_emptied_list_stays_set(tmp_path):

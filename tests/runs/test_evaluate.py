@@ -118,7 +118,7 @@ def test_a_finished_run_reads_no_weights(evaluate, scripted):
     [
         ({"temperature": 0.9}, "temperature was 0.2, and is 0.9"),
         ({"seed": 1}, "seed was 0, and is 1"),
-        ({"precision": "bf16"}, 'precision was "float32", and is "bfloat16"'),
+        ({"precision": "bf16"}, 'precision was null, and is "bfloat16"'),
         ({"strip_prompt": False}, "strip_prompt was true, and is false"),
         ({"n_samples": 1}, "holds up to 2 samples"),
     ],

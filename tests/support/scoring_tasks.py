@@ -1,5 +1,6 @@
 """Loading one task, and judging code for it in the real sandbox."""
 
+from overt.reasoning import split_reasoning
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Layer
@@ -28,5 +29,6 @@ def passes(task, samples):
 
 def wrong_verdicts(task, problem, form, expected):
     """The texts among the keys of `expected` that do not get the verdict given there."""
-    found = passes(task, [(problem, task.code(problem, text, form)) for text in expected])
+    answers = (split_reasoning(text).answer if form == "reply" else text for text in expected)
+    found = passes(task, [(problem, task.code(problem, answer, form)) for answer in answers])
     return [text for text, passed in zip(expected, found, strict=True) if passed != expected[text]]

@@ -97,6 +97,11 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
             f"{counted(task['outgrown'], 'conversation')} outgrew the context, and ended early as "
             "failed, with the status context. A conversation is never cut."
         )
+    if blocked := task["finish_reasons"].get("content_filter"):
+        found.append(
+            f"The provider blocked {blocked:,} of {counted(task['generated'], 'sample')}, with the "
+            "finish reason content_filter. Each counts as wrong."
+        )
     if task["partial"] and task["scored"]:
         found.append(
             f"Partial: this score covers {task['problems']:,} of the benchmark's "

@@ -11,7 +11,7 @@ from overt.records import Completion, EarlierTry, FinishReason, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.settings.layers import Entry
 
-_WITH_THINKING_BUDGET = ("torch", "keras", "vllm", "anthropic")
+_WITH_THINKING_BUDGET = ("torch", "jax", "tensorflow", "vllm", "anthropic")
 _EXPECTED_K = (5, 10, 100)
 """Readers expect pass@k for these k, so a summary that lacks one says why."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol, Self, get_args
 
 from overt.analysis.passk import Counts
-from overt.reasoning import may_hold_reasoning, ran_out_reasoning
+from overt.reasoning import ran_out_reasoning
 from overt.records import Completion, EarlierTry, RenderedPrompt, Status, Verdict
 from overt.run_record import RunRecord, TaskRecord
 
@@ -153,9 +153,7 @@ class TaskTally:
 
     def _count_tokens(self, completion: Completion) -> None:
         counts = completion.prompt_tokens, completion.completion_tokens, completion.reasoning_tokens
-        # The first releases stored a reply whole, so its reasoning was never counted.
-        whole = completion.form == "reply" and may_hold_reasoning(completion.text)
-        if completion.reasoning is None and completion.completion_tokens is not None and not whole:
+        if completion.reasoning is None and completion.completion_tokens is not None:
             self.tokens["reasoning"] += 0
         self.tokens.update(
             {k: n for k, n in zip(TOKEN_KINDS, counts, strict=True) if n is not None}

@@ -90,6 +90,9 @@ class Learner(Protocol):
     def has_news(self) -> bool:
         """Whether `describe` would say something new since the last call."""
 
+    def revised(self, completion: Completion, decoding: DecodeSettings) -> Completion:
+        """An earlier chat reply, as it reads with what later ones have shown of the template."""
+
 
 def sample_seed(seed: int, sample: SampleId, turn: int = 1) -> int:
     """The 63-bit seed of one sample's own random generator. Each `turn` has its own."""

@@ -1,5 +1,6 @@
 """Chooses, checks and opens a backend by name. No ML framework is imported until one is opened."""
 
+import os
 from typing import Any
 
 from overt.backends.protocol import Backend
@@ -8,7 +9,7 @@ from overt.backends.servers.extra_body import mark_extra_body, merged
 from overt.backends.support import KERAS, TORCH, TORCH_BEAMS, SupportRules, mark, refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, require_extra
-from overt.settings.addressing import hide_query
+from overt.settings.addressing import hide_query, is_loopback
 from overt.settings.base import Settings, layers_of, resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -17,13 +18,26 @@ from overt.settings.loading import SERVERS, LoadSettings
 
 
 def settle_backend(settings: LoadSettings) -> LoadSettings:
-    """If `settings` has a server's address and no backend, ask the server which it is."""
-    if settings.base_url is None or settings.explain()["backend"].source != "default":
-        return settings
-    from overt.backends.servers.recognition import recognise
+    """Ask a server which backend it needs, if none is named, and choose the key that it gets.
 
-    found = Layer("server", "recognised", {"backend": recognise(settings.base_url, settings)})
-    return resolve(LoadSettings, [*layers_of(settings), found])
+    A server may claim to be anything. So a backend's usual variable is read only if the user named
+    that backend, or if the address is its provider's or, for a self-hosted one, this machine's.
+    """
+    if settings.base_url is None:
+        return settings
+    base_url, is_named = settings.base_url, settings.explain()["backend"].source != "default"
+    if not is_named:
+        from overt.backends.servers.recognition import recognise
+
+        found = Layer("server", "recognised", {"backend": recognise(base_url, settings)})
+        settings = resolve(LoadSettings, [*layers_of(settings), found])
+    dialect = dialect_of(settings.backend)
+    at_home = dialect.is_own_host(base_url) if dialect.own_host else is_loopback(base_url)
+    may_have_key = settings.api_key_env is None and (is_named or at_home)
+    if may_have_key and os.environ.get(dialect.key_env, "").strip():
+        usual = Layer("environment", dialect.key_env, {"api_key_env": dialect.key_env})
+        settings = resolve(LoadSettings, [*layers_of(settings), usual])
+    return settings
 
 
 def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -> Backend:
@@ -37,7 +51,7 @@ def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -
                 f"the {settings.backend} backend needs the address of a server, and has no default",
                 f"start a server with {model}, and pass its address as --base_url",
             )
-        return ServerBackend(dialect_of(settings.backend), model, settings.base_url, settings)
+        return ServerBackend(dialect_of(settings.backend), model, files, settings)
     assert files is not None, "only a server can do without the model's files"
     if settings.backend == "torch":
         require_extra("torch", "torch", "transformers")
@@ -64,8 +78,8 @@ def check_support(backend: str, *groups: Settings) -> dict[str, Entry]:
     config = next((group for group in groups if isinstance(group, GenerationSettings)), None)
     decoding = next((group for group in groups if isinstance(group, DecodeSettings)), None)
     if backend in SERVERS and config and decoding and decoding.extra_body:
-        stream = "stream" in entries and entries["stream"].value
-        call = example_call("<model>", config, decoding, stream)
+        load = next((group for group in groups if isinstance(group, LoadSettings)), LoadSettings())
+        call = example_call("<model>", config, decoding, load)
         entries |= mark_extra_body(dialect_of(backend), call, entries)
     return entries
 
@@ -78,7 +92,7 @@ def example_request(
         return None
     dialect = dialect_of(settings.backend)
     route, body = dialect.request(
-        example_call(settings.served_model_name or model, config, decoding, settings.stream)
+        example_call(settings.served_model_name or model, config, decoding, settings)
     )
     address = hide_query(settings.base_url or "")
     url = dialect.root(address) + route + "".join(address.partition("?")[1:])

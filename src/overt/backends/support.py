@@ -164,6 +164,13 @@ def refuse_unsupported(backend: str, entries: Mapping[str, Entry]) -> None:
     )
 
 
+def decided_by_server(entry: Entry, note: str) -> Entry:
+    """The entry of a setting that the server decides, with any value that was set as unused."""
+    was_set = entry.source not in ("default", "server")
+    given = [Unused(entry.value, entry.source, entry.origin)] * was_set
+    return Entry(None, "server", note=note, unused=(*given, *entry.unused))
+
+
 def _marked(name: str, entry: Entry, rule: SupportRule, *, neutral: bool) -> Entry:
     if not entry.active:
         return entry
@@ -174,8 +181,7 @@ def _marked(name: str, entry: Entry, rule: SupportRule, *, neutral: bool) -> Ent
     if rule.kind == "server":
         # The server has the same model, and so knows the model's own end tokens.
         if neutral or (name == "eos_token_id" and entry.source == "model"):
-            given = [Unused(entry.value, entry.source, entry.origin)] * (entry.source != "default")
-            return Entry(None, "server", note=rule.note, unused=(*given, *entry.unused))
+            return decided_by_server(entry, rule.note)
         return replace(entry, support="unsupported", note=rule.note)
     if neutral or rule.allows(entry.value):
         return replace(entry, support="applied")

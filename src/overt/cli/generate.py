@@ -67,6 +67,8 @@ def run(args: argparse.Namespace) -> None:
             "Raise --max_new_tokens, or pass --thinking_budget.",
             file=sys.stderr,
         )
+    elif blocked := next(filter(None, (each.block_reason for each in completions)), None):
+        print(f"The provider blocked the reply: {blocked}", file=sys.stderr)
     elif any(completion.finish_reason in ("length", "context") for completion in completions):
         print("The text was cut off at the token limit.", file=sys.stderr)
 

@@ -23,6 +23,7 @@ _FINISHES = {
     "eos": "at an end token",
     "length": "ran out of tokens",
     "context": "did not fit the context",
+    "content_filter": "blocked by the provider",
 }
 
 

@@ -153,9 +153,10 @@ def saved_text(config: GenerationSettings, beside: Sequence[Layer], *, as_defaul
 def _defaults_to_state(entries: Mapping[str, Entry], inherited: Iterable[str]) -> dict[str, Any]:
     """The defaults that transformers would not assume by itself.
 
-    Inactive ones are left out, because it warns of a `top_k` without sampling.
+    Inactive ones are left out, because it warns of a `top_k` without sampling. So is the
+    length, which a server would take as a cap on every request.
     """
-    names = {"do_sample", "max_new_tokens", "top_k", *inherited}
+    names = {"do_sample", "top_k", *inherited} - {"max_new_tokens"}
     return {
         name: neutral(name)
         for name, entry in entries.items()

@@ -1,7 +1,9 @@
 """`GenerationConfig`: generation settings that load from and save to a folder or the Hub."""
 
+import json
 import logging
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,8 @@ from overt.errors import ConfigError, InputError, require_extra
 from overt.files import SUFFIXES, AnyPath, read_text, write_atomic
 from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
-from overt.settings.layers import Layer
+from overt.settings.layers import Layer, show
+from overt.settings.transformers_keys import SETTINGS
 
 logger = logging.getLogger("overt.config")
 
@@ -234,7 +237,23 @@ def _text(config: GenerationConfig, name: str | None, beside: ModelFiles, overwr
             f"{beside.label(filename_of(name))} exists, and holds other settings",
             "pass --overwrite to replace it, or choose a new --name",
         )
+    _announce(json.loads(text), StoredConfigs(beside), filename_of(name))
     return text
+
+
+def _announce(content: dict[str, Any], beside: StoredConfigs, filename: str) -> None:
+    """Say what the file will hold, and what the file that it replaces loses."""
+    written = {key: value for key, value in content.items() if key != MARKER}
+    logger.info("Writing %s: %s", filename, _listed(written))
+    with suppress(ConfigError):  # A damaged file has no settings to lose.
+        old = beside.in_file(filename)
+        before = old.content if old else {}
+        if lost := {k: v for k, v in before.items() if k in SETTINGS and written.get(k) != v}:
+            logger.info("That drops from the earlier file: %s", _listed(lost))
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={show(value)}" for key, value in values.items())
 
 
 def _check_name(name: str | None) -> None:

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
-from overt.backends.protocol import Backend, Job
+from overt.backends.protocol import Backend, Job, Learner
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError, require_extra
@@ -145,10 +145,13 @@ class Model:
             **settings: Generation and decoding settings for this call alone.
         """
         layer = arguments(settings, _taken(CALL_GROUPS), "generate")
-        generation = self._spec.choosing(generation_config).resolve(layer)
+        prompts = _prompts(prompt)
+        conversation = not any(isinstance(each, str) for each in prompts)
+        spec = self._spec.choosing(generation_config)
+        generation = spec.resolve(layer, conversation=conversation)
         samples = tuple(range(_sample_count(generation, n_samples, settings)))
         generation.check(len(samples))
-        requests = _requests([generation.finish(p) for p in _prompts(prompt)], samples)
+        requests = _requests([generation.finish(p) for p in prompts], samples)
         if any(map(_is_text, requests)):
             generation.warn_without_chat()
         if on_text and len(requests) * len(samples) != 1:
@@ -160,10 +163,15 @@ class Model:
         with closing(self._backend.generate(job)) as completions:
             made = {(c.problem_id, c.sample): c for c in completions}
         return [
-            replace(made[r.problem_id, s], form="continuation" if _is_text(r) else "reply")
+            made[r.problem_id, s] if _is_text(r) else self._reply(made[r.problem_id, s], job)
             for r in requests
             for s in r.samples
         ]
+
+    def _reply(self, completion: Completion, job: Job) -> Completion:
+        if isinstance(self._backend, Learner):
+            completion = self._backend.revised(completion, job.decoding)
+        return replace(completion, form="reply")
 
     def _check_room(self, requests: Sequence[Request], generation: ResolvedGeneration) -> None:
         rendered = [

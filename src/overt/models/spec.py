@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from overt.backends.chat.files import turn_end_ids
+from overt.backends.chat.files import added_tokens, read_template, turn_end_ids
+from overt.backends.chat.settings import may_reason
 from overt.backends.protocol import Backend
 from overt.backends.registry import check_support, open_backend, settle_backend
+from overt.backends.servers.dialect import dialect_of
 from overt.backends.support import refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
@@ -17,8 +19,9 @@ from overt.errors import ConfigError, InputError, OvertError
 from overt.records import Message, Prompt
 from overt.run_record import ModelRecord
 from overt.settings.base import declarations, pick
+from overt.settings.generation import REASONING_BUDGET, ROOM_TO_REASON
 from overt.settings.groups import DecodeSettings
-from overt.settings.layers import Entry, Layer
+from overt.settings.layers import Entry, Layer, in_order
 from overt.settings.loading import SERVERS, LoadSettings
 
 log = logging.getLogger(__name__)
@@ -26,6 +29,7 @@ log = logging.getLogger(__name__)
 TURN_END = "with the end of a chat turn"
 """The origin of end tokens that go beyond those of the model's generation config."""
 _CHAT_ONLY = ("system_prompt", "chat_template", "template_date")
+_PROMPT_TEXTS = ("prompt_template", "prefill", "prefix")
 _NEED_CHAT = ("chat_template_kwargs", "reasoning_effort", "thinking_budget")
 
 
@@ -110,15 +114,41 @@ class ModelSpec:
     def commit(self) -> str | None:
         return self.files.commit if self.files else None
 
-    def resolve(self, *more: Layer) -> ResolvedGeneration:
-        """Resolve the settings, with `more` layers ranked by their source."""
+    @property
+    def takes_prefill(self) -> bool:
+        return self.load.backend not in SERVERS or dialect_of(self.load.backend).takes_prefill
+
+    @property
+    def from_model(self) -> set[str]:
+        """The settings that the model's own files set, as read now or as a stored run has them."""
+        layers = (*self.config_layers, *self.user_layers)
+        return {name for la in layers if la.source == "model" and la.used for name in la.values}
+
+    def resolve(self, *more: Layer, conversation: bool = False) -> ResolvedGeneration:
+        """Resolve the settings, with `more` layers ranked by their source.
+
+        `conversation` says that the prompts are conversations, even if `chat` is off.
+        """
         layers = [*self.config_layers, *self.user_layers, *more]
-        config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
+        decoding = pick(DecodeSettings, layers)
         if decoding.chat and (ends := self._turn_end_layer(decoding)):
             layers.insert(len(self.config_layers), ends)
-            config = pick(GenerationConfig, layers)
+        if (decoding.chat or conversation) and self.may_reason(layers):
+            layers = _with_room_to_reason(layers)
+        config = pick(GenerationConfig, layers)
         marked = check_support(self.load.backend, self.load, config, decoding)
         return ResolvedGeneration(self.load, config, decoding, marked)
+
+    def may_reason(self, layers: Sequence[Layer]) -> bool:
+        """False if the model's files show that it does not reason in a chat under `layers`."""
+        decoding = pick(DecodeSettings, layers)
+        prompts = [str(la.values.get(name)) for la in layers for name in _PROMPT_TEXTS]
+        try:
+            if self.files and (template := read_template(self.files, decoding)):
+                return may_reason(template, decoding, [*added_tokens(self.files), *prompts])
+        except InputError:  # A template's faults are reported where it is used.
+            pass
+        return self.load.backend in SERVERS
 
     def _turn_end_layer(self, decoding: DecodeSettings) -> Layer | None:
         """The model's end tokens and those that end a chat turn, if its files leave one out."""
@@ -148,6 +178,22 @@ class ModelSpec:
 
     def record(self) -> ModelRecord:
         return self.files.record() if self.files else ModelRecord(name=self.name)
+
+
+def _with_room_to_reason(layers: list[Layer]) -> list[Layer]:
+    """Put the model's own budget, or else a large one, in place of a default or a task's."""
+    setters = [la for la in in_order(layers) if la.used and "max_new_tokens" in la.values]
+    of_task = [la for la in setters if la.source == "task"]
+    if any(la.shipped and la.source != "model" for la in setters):  # A stored run recorded it.
+        return layers
+    if any(la.source == "model" for la in setters):
+        rest = [la.only(la.values.keys() - {"max_new_tokens"}) for la in of_task]
+        unused = [replace(la.only(["max_new_tokens"]), used=False) for la in of_task]
+        return [*(la for la in layers if la not in of_task), *rest, *unused]
+    if len(setters) > len(of_task):
+        return layers
+    room = {"max_new_tokens": REASONING_BUDGET}
+    return [*layers, Layer("task" if of_task else "default", ROOM_TO_REASON, room)]
 
 
 def specify(

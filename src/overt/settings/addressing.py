@@ -1,5 +1,6 @@
 """Checks a server's address and headers, and hides the secrets that they may hold."""
 
+import ipaddress
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -96,3 +97,11 @@ def check_headers(settings: Resolution) -> None:
             continue
         fix = """pass names and values, as in --extra_headers '{"x-team": "blue"}'"""
         settings.refuse(f"extra_headers {fault}", ["extra_headers"], fix)
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        host = urlsplit(address).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

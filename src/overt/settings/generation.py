@@ -7,6 +7,10 @@ from overt.settings.declarations import Range, setting
 from overt.settings.generation_rules import reconcile
 from overt.settings.resolution import Resolution
 
+REASONING_BUDGET = 32_768
+ROOM_TO_REASON = "room to reason"
+"""The origin of `REASONING_BUDGET`, where it replaces a default or a task's `max_new_tokens`."""
+
 _COUNT = Range(at_least=0)
 _POSITIVE_COUNT = Range(at_least=1)
 _POSITIVE = Range(above=0)
@@ -19,7 +23,11 @@ _IDS = "a token id or a list of them"
 class GenerationSettings(Settings):
     """The generation settings alone. The public `GenerationConfig` adds loading and saving."""
 
-    max_new_tokens: int | None = setting(256, "Most tokens to generate", _POSITIVE_COUNT)
+    max_new_tokens: int | None = setting(
+        256,
+        "Most tokens to generate; unset, a task's own, or 32768 in a chat that may reason",
+        _POSITIVE_COUNT,
+    )
     max_length: int | None = setting(
         None, "Most tokens, counting the prompt", _POSITIVE_COUNT, example=512
     )

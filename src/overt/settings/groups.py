@@ -273,6 +273,11 @@ class ScoreSettings(Settings):
         effect="score",
         legacy_value="separate",
     )
+    grader: Literal["default", "authors"] = setting(
+        "default",
+        "default passes every right program; authors judges as the benchmark's own grader",
+        effect="score",
+    )
     python: str | None = setting(
         None,
         "The interpreter that runs programs; unset, the task's environment, else Overt's own",

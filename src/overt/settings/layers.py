@@ -96,6 +96,19 @@ def stored_layers(entries: Mapping[str, Entry], origin: str = "") -> list[Layer]
     return list(in_order(Layer(*key, values, shipped=True) for key, values in grouped.items()))
 
 
+def recorded_defaults(entries: Mapping[str, Entry]) -> list[Layer]:
+    """What a stored run's task chose for its model, which stays even if it would now differ."""
+    names = ["do_sample"]
+    if entries["chat"].value:
+        names += ["max_new_tokens", "prefill", "stop_strings"]
+    chosen = {name: entries[name] for name in names if name in entries}
+    return [
+        Layer("task", entry.origin, {name: entry.value}, shipped=True)
+        for name, entry in chosen.items()
+        if entry.source == "task"
+    ]
+
+
 def as_json(value: Any) -> Any:
     """`value` as plain JSON data, with every token, key and password hidden."""
     if isinstance(value, Mapping):

@@ -16,6 +16,7 @@ SERVERS: tuple[str, ...] = get_args(Server)
 DTYPE_KEYS = ("dtype", "torch_dtype")
 """The keys of `automodel_kwargs` that set `precision`."""
 
+_Precision: TypeAlias = Literal["float32", "bfloat16", "float16", "auto", "fp32", "bf16", "fp16"]
 _PRECISIONS = {
     **dict.fromkeys(("float32", "fp32", "float"), "float32"),
     **dict.fromkeys(("float16", "fp16", "half"), "float16"),
@@ -44,8 +45,10 @@ class LoadSettings(Settings):
     subfolder: str = setting(
         "", "The folder inside the repository that holds the model", scopes=("model",)
     )
-    precision: Literal["float32", "bfloat16", "float16", "auto", "fp32", "bf16", "fp16"] = setting(
-        "float32", "The type of the weights; auto takes the checkpoint's own"
+    precision: _Precision | None = setting(
+        None,
+        "The type of the weights; auto is the checkpoint's own; unset, auto, but float32 on a CPU",
+        example="bfloat16",
     )
     device: str = setting(
         "auto",
@@ -106,7 +109,7 @@ class LoadSettings(Settings):
         5, "Most times that a failed request is sent again", Range(at_least=0), effect="none"
     )
     request_timeout: float = setting(
-        600.0, "Seconds to wait for a server's whole answer", Range(above=0), effect="none"
+        3600.0, "Seconds to wait for a server's whole answer", Range(above=0), effect="none"
     )
 
     @classmethod
@@ -162,7 +165,9 @@ def _check_key_name(settings: Resolution) -> None:
 def _on_a_server(settings: Resolution) -> None:
     for name in _WEIGHT_SETTINGS:
         if name == "precision":
-            chosen = settings[name] != "auto" and settings.entries[name].source == "argument"
+            chosen = (
+                settings[name] not in (None, "auto") and settings.entries[name].source == "argument"
+            )
         else:
             chosen = not settings.is_neutral(name)
         if chosen:
@@ -190,5 +195,7 @@ def _in_this_process(settings: Resolution) -> None:
                 f"remove base_url, or pass --backend with one of {', '.join(SERVERS)}",
             )
         settings.derive("base_url", None, cause="backend", note=f"{backend} uses no server")
+    if settings["precision"] is None:
+        settings.annotate("precision", "float32 on a CPU, and the checkpoint's own on a GPU")
     for name in _SERVER_SETTINGS:
         settings.annotate(name, f"{backend} uses no server", active=False)

@@ -123,7 +123,7 @@ class Task(ABC):
 
         Args:
             problem: The problem that was answered.
-            reply: The model's raw reply, with any reasoning, prose and code fences.
+            reply: The model's reply after its reasoning, with any prose and code fences.
         """
         if self.language == "python":
             return python_answer(reply, self.context(problem), self.entry_point(problem))

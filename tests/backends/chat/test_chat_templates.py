@@ -68,11 +68,11 @@ def test_every_real_template(name):
 
     continued = ours.render([USER, Message("assistant", "```python\ndef f():\n    ")], decoding)
     assert continued.text.endswith("```python\ndef f():\n    ")
-    assert (continued.opened, continued.answering) == (None, True)
+    assert (continued.form.opened, continued.answering) == (None, True)
     thinking = ours.render([USER, Message("assistant", "<think>\nOkay, ")], decoding)
     assert thinking.text.endswith("<think>\nOkay, ")
     assert not thinking.text.removesuffix("<think>\nOkay, ").rstrip().endswith("<think>")
-    assert thinking.opened
+    assert thinking.form.opened
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_last_message_is_continued_as_in_transformers(name):
 )
 def test_who_opens_the_reasoning(name, keys, opened):
     prompt = template(name).render([USER], DecodeSettings(chat_template_kwargs=keys))
-    assert bool(prompt.opened) == opened
+    assert bool(prompt.form.opened) == opened
 
 
 def test_variables_are_shown_without_the_templates_own():

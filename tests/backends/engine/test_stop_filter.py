@@ -2,6 +2,7 @@
 
 import json
 import random
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -32,9 +33,11 @@ KINDS = {
 
 
 def opened(folder, own):
+    """Some of these change code, as the tokenizer of an encoder-decoder model may."""
     own.save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps({"vocab_size": len(own)}))
-    return open_tokenizer(folder)
+    with patch("overt.backends.engine.tokenizer.returns_code", return_value=True):
+        return open_tokenizer(folder)
 
 
 def by_whole_decodes(own, prompt, tokens, stops, skips, cleans):

@@ -132,7 +132,6 @@ def test_null_content_at_the_length_limit_is_one_truncated_sample(backend):
     "body",
     [
         {"choices": [{"text": "    ret", "finish_reason": "abort"}]},
-        {"choices": [{"text": "", "finish_reason": "content_filter"}]},
         {"choices": [{"text": 7, "finish_reason": "stop"}]},
         {"choices": []},
         {"error": {"message": "upstream failed"}},
@@ -190,11 +189,11 @@ def test_a_penalty_that_ollama_would_ignore_is_refused(version, family, refused)
     assert [body["options"]["repeat_penalty"] for body in server.bodies] == [1.1] * (not refused)
 
 
-def test_an_ollama_that_shortens_prompts_is_named(caplog):
+def test_an_ollama_that_shortens_prompts_is_refused():
     with OllamaStandIn() as server, connect(server.url, backend="ollama") as opened:
         server.version = "0.9.6"
-        opened.load()
-    assert "Ollama 0.9.6 shortens a prompt" in caplog.text
+        with pytest.raises(InputError, match=r"Ollama 0\.9\.6 shortens a prompt"):
+            opened.load()
 
 
 def test_ollama_giving_up_on_a_repeated_token_is_a_truncated_sample():

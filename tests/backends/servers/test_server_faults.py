@@ -102,6 +102,7 @@ def test_a_run_scores_all_but_the_rejected_sample_and_the_same_command_finishes_
     tasks = [write_task(tmp_path / "a.jsonl", 3), write_task(tmp_path / "b.jsonl", 2)]
     command = ["run", "--model", MODEL, "--base_url", server.url, "--output", tmp_path / "run"]
     command += ["--tasks", tasks[0], "--tasks", tasks[1], "--max_new_tokens", 32]
+    command += ["--backend", "openai"]
     server.intercept = lambda seen: refusal(400, KEY) if "Add 2" in seen.body["prompt"] else None
     first = overt_cli(*command)
     assert (first.code, "answered 400" in first.err) == (1, True)

@@ -95,7 +95,7 @@ def test_a_description_is_cut_to_the_docstring_and_loses_the_solutions_lines():
     describe = load("explaindescribe-js")
     text = "\n Does return 'a long enough line' always." + " Truly." * 20
     assert describe.code(TOY, text, "continuation") == "Does  always. Truly. Truly. Truly"
-    assert describe.code(TOY, "<think>hm</think> It adds.", "reply") == "It adds."
+    assert describe.code(TOY, " It adds.<|im_end|>", "reply") == "It adds."
     assert describe.metric == "none"
     with pytest.raises(InputError, match="humanevalexplainsynthesize-js"):
         describe.reference(TOY)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from overt.tasks.extraction.blocks import pick_block, without_reasoning
+from overt.tasks.extraction.blocks import pick_block
 from overt.tasks.extraction.python import python_answer
 from tests.support.scoring_tasks import load, wrong_verdicts
 
@@ -121,10 +121,6 @@ def test_another_language_goes_by_the_tag_and_the_name():
     code = "function add(a, b) {\n  return a + b;\n}\n"
     reply = fenced("npm install left-pad right-pad\n", "sh") + fenced(code, "js")
     assert pick_block(reply + fenced("add(1, 2);\n", "js"), "javascript", "add") == code
-
-
-def test_text_around_reasoning_is_kept():
-    assert without_reasoning("<think>a</think>b\n<think>c</think>d") == "b\nd"
 
 
 PIECES = [

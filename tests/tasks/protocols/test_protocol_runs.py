@@ -266,13 +266,13 @@ def test_attribution_names_the_part_that_moved_the_score(work, say):
     assert not any(moved.values())
 
 
-def test_a_tasks_own_protocol_is_greedy_until_it_is_named(work, monkeypatch, tmp_path):
+def test_a_tasks_own_protocol_leaves_sampling_to_the_model(work, monkeypatch, tmp_path):
     monkeypatch.setattr("overt.tasks.builtin.own_file.OwnFile._protocol", "evalplus")
     write_model(tmp_path / "model", do_sample=True)
     work("run NEW --chat --generation_only --output run")
     stored = settings("run")
     assert (stored["prefill"].source, stored["top_p"].source) == ("task", "default")
-    assert not stored["do_sample"].value
+    assert (stored["do_sample"].value, stored["do_sample"].source) == (True, "model")
 
 
 def test_the_tasks_command_lists_protocols_and_shows_their_prompts(work, tmp_path):

@@ -10,7 +10,6 @@ from typing import Any, Protocol, TypeVar
 
 from overt.analysis.report.failures import Failure, find_failure
 from overt.analysis.tally import RunData, TaskTally
-from overt.reasoning import may_hold_reasoning, set_apart
 from overt.records import Completion, EarlierTry, RenderedPrompt, StoredVerdict
 
 MOST_SAMPLES = 50_000
@@ -160,13 +159,9 @@ class TaskContents:
             self.outputs.add(id=verdict.problem_id, output=verdict.output)
 
     def _text_fields(self, completion: Completion) -> dict[str, Any]:
-        # The first releases stored a reply whole, with its reasoning.
-        is_reply = completion.form == "reply"
-        if is_reply and completion.reasoning is None and may_hold_reasoning(completion.text):
-            completion = set_apart(completion, "")
         return {
             "turn": completion.turn,
-            "isReply": is_reply,
+            "isReply": completion.form == "reply",
             "text": self._shortened(completion.text),
             "reasoning": self._shortened(completion.reasoning or ""),
             "finish": completion.finish_reason,

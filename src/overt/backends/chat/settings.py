@@ -11,7 +11,7 @@ from typing import Any
 
 from overt.backends.chat.template import GIVEN_BY_OVERT, ChatTemplate, placeholder, template_values
 from overt.errors import ConfigError, InputError, suggestion
-from overt.reasoning import FAMILIES
+from overt.reasoning import FAMILIES, marks_in
 from overt.records import Message
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -47,12 +47,10 @@ def check_thinking_budget(
     budget, most = decoding.thinking_budget, config.max_new_tokens
     if budget is None:
         return
-    known = "\n".join([template.source, decoding.system_prompt or "", *added_tokens])
-    prompt = template.text([_USER], template_values(decoding)).rstrip()
-    if not any(marks.start in known or marks.sign in known for marks in FAMILIES):
+    if not _has_marks(template, decoding, added_tokens):
         problem = "is set, but the chat template and the tokenizer have no marks for reasoning"
         fix = "remove it; if the model does reason, name its tags in --system_prompt"
-    elif prompt.endswith(tuple(marks.end.strip() for marks in FAMILIES)):
+    elif _switches_reasoning_off(template, decoding):
         problem = "is set, but the chat template switches reasoning off"
         fix = f"remove it, or switch reasoning on with --chat_template_kwargs; {_reads(template)}"
     elif most and budget >= most:
@@ -61,6 +59,21 @@ def check_thinking_budget(
     else:
         return
     raise _refusal(decoding, problem, fix, "thinking_budget")
+
+
+def may_reason(template: ChatTemplate, decoding: DecodeSettings, texts: Iterable[str]) -> bool:
+    """False if the template switches reasoning off, or neither it nor `texts` has a mark for it."""
+    return _has_marks(template, decoding, texts) and not _switches_reasoning_off(template, decoding)
+
+
+def _has_marks(template: ChatTemplate, decoding: DecodeSettings, texts: Iterable[str]) -> bool:
+    return bool(marks_in("\n".join([template.source, decoding.system_prompt or "", *texts])))
+
+
+def _switches_reasoning_off(template: ChatTemplate, decoding: DecodeSettings) -> bool:
+    system = [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
+    prompt = template.text([*system, _USER], template_values(decoding)).rstrip()
+    return prompt.endswith(tuple(marks.end.strip() for marks in FAMILIES))
 
 
 def describe_template(template: ChatTemplate, decoding: DecodeSettings) -> dict[str, Entry]:

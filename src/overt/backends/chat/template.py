@@ -9,7 +9,7 @@ from jinja2 import TemplateSyntaxError
 
 from overt.backends.chat.syntax import compiled, variables_of
 from overt.errors import ConfigError, InputError
-from overt.reasoning import Marks, find_opening, opened_by, split_reasoning
+from overt.reasoning import ReplyFormat, find_opening, reply_format, split_reasoning
 from overt.records import Message
 from overt.settings.groups import DecodeSettings
 
@@ -25,8 +25,7 @@ class ChatPrompt(NamedTuple):
     """A conversation after the template, and the state in which it leaves the reply."""
 
     text: str
-    opened: Marks | None = None
-    """The marks of reasoning that the text leaves open."""
+    form: ReplyFormat
     answering: bool = False
     """Whether the text already holds the start of the answer."""
 
@@ -62,10 +61,10 @@ class ChatTemplate:
         *earlier, last = messages
         if last.role != "assistant" or not earlier:
             text = self._delivered(messages, values)
-            return ChatPrompt(text, opened_by(text))
+            return ChatPrompt(text, reply_format(text, self.source, last.content))
         start = last.content
         text = self._delivered(earlier, values)
-        opened = opened_by(text)
+        opened = reply_format(text, self.source, earlier[-1].content).opened
         if split_reasoning(start).reasoning is None:
             # Templates trim or rewrite a message, so they only get to write what comes before it.
             stand_in = Message("assistant", placeholder(len(earlier)))
@@ -74,8 +73,11 @@ class ChatTemplate:
             text = before if found else text
         elif opened and find_opening(start, 0):
             text = text[: text.rindex(opened.start)]
-        parts = split_reasoning(start, opened_by(text))
-        return ChatPrompt(text + start, parts.unclosed, answering=bool(parts.answer.strip()))
+        form = reply_format(text, self.source, earlier[-1].content)
+        form = form._replace(named=reply_format(text + start, self.source).named)
+        parts = split_reasoning(start, form)
+        answering = bool(parts.answer.strip()) and not parts.unclosed
+        return ChatPrompt(text + start, form._replace(opened=parts.unclosed), answering)
 
     def text(
         self, messages: Sequence[Message], values: Mapping[str, Any], *, reply: bool = True

@@ -3,7 +3,7 @@
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Self
 
 from overt.backends.engine.arrays import Ints
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
@@ -12,19 +12,17 @@ from overt.backends.stops import find_stop, safe_length
 from overt.reasoning import (
     ANSWER_ENDS,
     ANSWER_STARTS,
+    ANY_MARK,
     FAMILIES,
     LONGEST_MARK,
-    Marks,
-    answer_start,
-    families_for,
-    find_closing,
+    ReplySpan,
+    find_spans,
     may_be_quoted,
-    split_reasoning,
+    parts_of,
 )
 
 _UNFINISHED = "\ufffd"
 _LONGEST_CLEAN_UP = len(" n't")
-_STARTS = (*(marks.start for marks in FAMILIES), *ANSWER_STARTS)
 
 
 class _Transcript:
@@ -88,7 +86,7 @@ class _Transcript:
 
 
 class ReplyReader:
-    """Builds one chat reply. It is lazy, and `copy.copy` gives an independent fork.
+    """Builds one chat reply with `find_spans`. It is lazy, and `copy.copy` gives a fork.
 
     Call `read` when a token may complete a stop string, when `due` tokens have been generated, and
     at the end. Stop strings apply to the answer alone.
@@ -99,25 +97,23 @@ class ReplyReader:
         self._tokenizer = tokenizer
         self._stops = job.config.stop_strings
         self._decoding = job.decoding
-        self._families = families_for(prompt.reply.text)
+        self._form, self._answering = prompt.reply.form, prompt.reply.answering
+        usable = (m for m in self._form.families if not m.is_sentence or m in self._form.named)
+        self._starts = (*(marks.start for marks in usable if marks in FAMILIES), *ANSWER_STARTS)
         self._transcript = _Transcript(tokenizer, prompt.ids if prompt.start is prompt.ids else ())
-        self._state: Literal["undecided", "reasoning", "answer"] = "undecided"
-        self._start = self._searched = 0
-        """Where the text of this state begins, and how far it has been searched."""
-        self._marks: Marks | None = None
-        """The marks of the latest reasoning."""
-        self._thoughts: tuple[str, ...] = ()
-        self._thought_tokens = 0
+        self._spans = [ReplySpan(0, 0, self._form.opened)]
+        self._forced_spans: list[ReplySpan] = []
+        """The spans up to the last closing mark that was forced. No later text changes them."""
+        self._forced_to = 0
         self._closing: tuple[int, ...] = ()
         """The tokens that are still to be forced."""
         self._cut: int | None = None
-        self._streamed = self._streamed_length = self._streamed_reasoning = 0
-        self._reasoning_to_stream = ""
-        self.due = 1
+        self._searched = self._streamed = 0
+        self._streamed_answer = self._answer_to_stream = self._reasoning_to_stream = ""
+        self._undecided = False
+        self.due = sys.maxsize
         """The number of generated tokens at which `read` must be called."""
-        if prompt.reply.opened:
-            self._open(prompt.reply.opened, 0)
-            self._advance()
+        self._keep_budget()
 
     def __copy__(self) -> Self:
         fork = object.__new__(type(self))
@@ -134,132 +130,140 @@ class ReplyReader:
         for token in generated[self._transcript.tokens :]:
             self._transcript.add(int(token))
             if self._closing:
-                self._closing = self._closing[1:]
-                self._start = self._transcript.length
-        self._advance()
+                self._closing, self._forced_to = self._closing[1:], self._transcript.length
+        self.due = self._transcript.tokens + 1
+        if not self._closing and self._cut is None:
+            self._follow()
+            self._find_stop()
+            self._keep_budget()
         return self._cut is not None
 
     def parts(self) -> tuple[str, str | None, int | None]:
         """At the end: the answer, the reasoning, and how many tokens were reasoning."""
         if not self._transcript.tokens:
             return "", None, None
-        self._advance(final=True)
-        thoughts, tokens, answer = self._thoughts, self._thought_tokens, ""
-        if self._state == "reasoning":
-            thoughts += (self._transcript.since(self._start),)
-            tokens = self._spent()
-        elif not self._closing:
-            text = self._transcript.since(self._start)
-            text = text if self._cut is None else text[: self._cut - self._start]
-            # Marks may still follow, as when a model closes reasoning that nothing opened.
-            answer, more, _ = split_reasoning(f"<think></think>{text}" if thoughts else text)
-            if more or (more is not None and not thoughts):
-                thoughts += (more,)
-                before = self._transcript.tokens_before
-                tokens += before(self._start + len(more)) - before(self._start)
-        if not thoughts:
-            return self._visible(answer), None, None
-        return self._visible(answer), "\n\n".join(filter(None, map(str.strip, thoughts))), tokens
+        text = self._transcript.since(0)
+        spans = self._forced_spans if self._closing else self._split(text)
+        if not self._closing and self._stops:
+            cuts = ((span, find_stop(text[: span.end], self._stops, span.start)) for span in spans)
+            cut = next((at for span, at in cuts if at is not None and not span.marks), len(text))
+            spans = [s._replace(end=min(s.end, cut)) for s in spans if s.start <= cut]
+        answer, reasoning, _ = parts_of(text, spans)
+        return self._visible(answer), reasoning, None if reasoning is None else self._spent(spans)
 
     def new_piece(self, *, final: bool) -> str:
         """The answer's text since the last call, holding back what a later token could change."""
-        if final:
-            return self.parts()[0][self._streamed_length :]
-        if self._state != "answer":
-            return ""
-        start = max(self._streamed, self._start)
-        text = self._transcript.since(start)[: max(self._transcript.settled - start, 0)]
-        safe = text[: safe_length(text, (*self._stops, *ANSWER_ENDS))]
-        while self._decoding.clean_up_tokenization_spaces and " " in safe[-_LONGEST_CLEAN_UP:]:
-            safe = safe[: safe.rindex(" ")]
-        piece = self._visible(safe)
-        self._streamed = start + len(safe)
-        self._streamed_length += len(piece)
+        if final:  # A late closing mark may show that all which was streamed was reasoning.
+            return self.parts()[0].removeprefix(self._streamed_answer)
+        self._queue(final=False)
+        piece, self._answer_to_stream = self._answer_to_stream, ""
+        self._streamed_answer += piece
         return piece
 
     def new_reasoning(self, *, final: bool = False) -> str:
         """The reasoning's text since the last call, holding back what may be part of a mark."""
-        if self._state == "reasoning":
-            self._queue_reasoning(self._transcript.settled - (0 if final else LONGEST_MARK))
+        self._queue(final=final)
         piece, self._reasoning_to_stream = self._reasoning_to_stream, ""
         return piece
 
-    def _advance(self, *, final: bool = False) -> None:
-        self.due = self._transcript.tokens + 1
-        while not self._closing and self._state != "answer":
-            step = self._decide if self._state == "undecided" else self._reason
-            if not step(final):
-                return
-        if self._state == "answer":
-            self.due = sys.maxsize
-            self._find_stop()
+    def _split(self, text: str) -> list[ReplySpan]:
+        if not self._forced_spans:
+            return find_spans(text, self._form)
+        marks = self._forced_spans[-1].marks
+        assert marks, "only reasoning is closed"
+        _, *later = find_spans(
+            marks.end + text[self._forced_to :], self._form._replace(opened=marks)
+        )
+        at = self._forced_to - len(marks.end)
+        return [*self._forced_spans, *(ReplySpan(s.start + at, s.end + at, s.marks) for s in later)]
 
-    def _decide(self, final: bool) -> bool:
-        """Find out whether reasoning or the answer comes next. False if the text is too short."""
-        text = self._transcript.since(self._start)
-        word = text.lstrip()
-        for marks in self._families:
-            if word.startswith(marks.start):
-                self._open(marks, self._start + len(text) - len(word) + len(marks.start))
-                return True
-        skipped = answer_start(text, 0) if self._marks or word.startswith(ANSWER_STARTS) else 0
-        rest = text[skipped:].lstrip().rstrip(_UNFINISHED)
-        if not final and len(text) < LONGEST_MARK and any(s.startswith(rest) for s in _STARTS):
-            return False
-        self._state = "answer"
-        self._start = self._searched = self._start + skipped
-        return True
-
-    def _reason(self, final: bool) -> bool:
-        """Look for the end of the reasoning, or force it at the budget. False if it goes on."""
-        assert self._marks
-        budget = self._decoding.thinking_budget
-        left = sys.maxsize if budget is None else budget - self._spent()
-        offset = max(self._searched - 3 * LONGEST_MARK, self._start)
-        text = self._transcript.since(offset)
-        mark = find_closing(text, self._marks, max(self._searched - 2 * LONGEST_MARK - offset, 0))
-        self._searched = self._transcript.settled
-        if mark and (final or left <= 0 or not may_be_quoted(text, mark)):
-            self._close(offset + mark.start(), offset + mark.end())
-            return True
-        if left <= 0 and not final:
-            end = self._marks.end
-            # The model may have begun to write the mark by itself.
-            begun = max(_overlap(text, end), _overlap(text, end.lstrip()), key=len)
-            self._close(offset + len(text) - len(begun), offset + len(text))
-            self._closing = self._tokenizer.fragment(end[end.index(begun) + len(begun) :])
-        elif not mark:
-            self.due = min(self._transcript.tokens + left, sys.maxsize)
-        return bool(self._closing)
-
-    def _open(self, marks: Marks, at: int) -> None:
-        self._state, self._marks = "reasoning", marks
-        self._start = self._searched = self._streamed_reasoning = at
-
-    def _close(self, end: int, after: int) -> None:
-        """End the reasoning at `end`. What follows its mark begins at `after`."""
-        before = self._transcript.tokens_before
-        self._queue_reasoning(end)
-        self._thoughts += (self._transcript.since(self._start)[: end - self._start],)
-        self._thought_tokens += before(end) - before(self._start)
-        self._state, self._start = "undecided", after
-
-    def _spent(self) -> int:
-        """The tokens of reasoning so far, while it is open."""
-        transcript = self._transcript
-        return self._thought_tokens + transcript.tokens - transcript.tokens_before(self._start)
+    def _follow(self) -> None:
+        """Bring the spans up to date. Text without a mark only makes the last one longer."""
+        transcript, last = self._transcript, self._spans[-1]
+        recent = transcript.since(max(last.end - 2 * LONGEST_MARK, 0))
+        marks = list(ANY_MARK.finditer(recent))
+        if marks or last.end - last.start < LONGEST_MARK:
+            self._spans = self._split(transcript.since(0))
+        else:
+            self._spans = [*self._spans[:-1], last._replace(end=transcript.length)]
+        last = self._spans[-1]
+        self._undecided = False
+        if not last.marks and last.end - last.start < LONGEST_MARK:
+            begun = transcript.since(last.start).lstrip().rstrip(_UNFINISHED)
+            may_open = not self._answering and _begins(begun, self._starts)
+            self._undecided = may_open or bool(marks and may_be_quoted(recent, marks[-1]))
 
     def _find_stop(self) -> None:
-        if self._stops and self._cut is None:
-            offset = max(self._searched - max(map(len, self._stops)), self._start)
-            found = find_stop(self._transcript.since(offset), self._stops)
-            self._cut = None if found is None else offset + found
-            self._searched = self._transcript.settled
+        if not self._stops or self._undecided:
+            return
+        searched = self._searched - max(map(len, self._stops))
+        for span in (span for span in self._spans if not span.marks and span.end > searched):
+            start = max(searched, span.start)
+            found = find_stop(self._transcript.since(start)[: span.end - start], self._stops)
+            if found is not None:
+                self._cut = start + found
+                return
+        self._searched = self._transcript.settled
 
-    def _queue_reasoning(self, end: int) -> None:
-        if end > (start := self._streamed_reasoning):
-            self._reasoning_to_stream += self._transcript.since(start)[: end - start]
-            self._streamed_reasoning = end
+    def _keep_budget(self) -> None:
+        """Close the reasoning if it has spent `thinking_budget`, or say when it may have."""
+        budget, last = self._decoding.thinking_budget, self._spans[-1]
+        transcript = self._transcript
+        left = sys.maxsize if budget is None else budget - self._spent(self._spans)
+        if self._undecided or (left <= 0 and not transcript.tokens):
+            self.due = transcript.tokens + 1
+        else:
+            self.due = min(transcript.tokens + left, sys.maxsize) if left > 0 else sys.maxsize
+        if left <= 0 and last.marks:
+            text, end = transcript.since(last.start), last.marks.end
+            # The model may have begun to write the mark by itself.
+            begun = max(_overlap(text, end), _overlap(text, end.lstrip()), key=len)
+            self._spans = [*self._spans[:-1], last._replace(end=last.end - len(begun))]
+            self._forced_spans = self._spans
+            self._closing = self._tokenizer.fragment(end[end.index(begun) + len(begun) :])
+            self.due = transcript.tokens + 1
+
+    def _spent(self, spans: Sequence[ReplySpan]) -> int:
+        """How many tokens the reasoning in `spans` has."""
+        transcript = self._transcript
+        before = transcript.tokens_before
+        return sum(
+            (transcript.tokens if span.end == transcript.length else before(span.end))
+            - before(span.start)
+            for span in spans
+            if span.marks
+        )
+
+    def _queue(self, *, final: bool) -> None:
+        """Put the text that no later token can change into the queue of its stream."""
+        for span in self._spans:
+            start, is_last = max(span.start, self._streamed), span is self._spans[-1]
+            end = min(span.end, self._transcript.settled)
+            if end <= start:
+                continue
+            text = self._transcript.since(start)[: end - start]
+            if span.marks:
+                may_grow = is_last or (self._undecided and span is self._spans[-2])
+                text = text[: max(len(text) - LONGEST_MARK, 0)] if may_grow and not final else text
+                self._reasoning_to_stream += text
+            else:
+                text = self._safe(text) if is_last else text
+                self._answer_to_stream += self._visible(text)
+            self._streamed = start + len(text)
+            if self._streamed < end:
+                return
+
+    def _safe(self, text: str) -> str:
+        """The start of a growing answer in which no stop string and no mark can begin."""
+        if self._undecided:
+            return ""
+        safe = text[: safe_length(text, (*self._stops, *ANSWER_ENDS))]
+        tail = len(safe[:-LONGEST_MARK])
+        begun = (at for at in range(tail, len(safe)) if _begins(safe[at:], self._starts))
+        safe = safe[: next(begun, len(safe))]
+        while self._decoding.clean_up_tokenization_spaces and " " in safe[-_LONGEST_CLEAN_UP:]:
+            safe = safe[: safe.rindex(" ")]
+        return safe
 
     def _visible(self, text: str) -> str:
         if self._decoding.skip_special_tokens:
@@ -278,6 +282,10 @@ def _anchor_in(prompt: Sequence[int], tokenizer: Tokenizer) -> tuple[int, ...]:
             if tokenizer.decode(anchor)[:1] not in ("", _UNFINISHED):
                 break
     return anchor
+
+
+def _begins(text: str, marks: Sequence[str]) -> bool:
+    return any(mark.startswith(text) for mark in marks)
 
 
 def _overlap(text: str, mark: str) -> str:

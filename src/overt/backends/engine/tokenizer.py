@@ -11,10 +11,15 @@ from overt.backends.chat.files import template_of, turn_ends
 from overt.backends.chat.settings import check_template, check_thinking_budget, describe_template
 from overt.backends.chat.template import ChatPrompt, ChatTemplate
 from overt.backends.engine.pieces import concatenates
-from overt.backends.engine.transformers_calls import location, reading
+from overt.backends.engine.transformers_calls import LoadingNotices, location, reading
 from overt.backends.protocol import Rendered
 from overt.checkpoints.model_files import ModelFiles
-from overt.checkpoints.tokenizer_loading import load_tokenizer
+from overt.checkpoints.tokenizer_loading import (
+    RETURNS_CODE,
+    changes_code,
+    load_tokenizer,
+    returns_code,
+)
 from overt.errors import ConfigError, InputError
 from overt.records import Message, Prompt
 from overt.settings.generation import GenerationSettings
@@ -64,8 +69,11 @@ class Tokenizer:
 
     def __init__(self, files: ModelFiles, settings: LoadSettings, config: Mapping[str, Any]):
         """`config` is the content of the model's `config.json`, with any overrides."""
-        with reading(f"the tokenizer of {files.name}", "check the model's tokenizer files"):
-            self._inner, self._template_origin = load_tokenizer(files, location(files, settings))
+        notices, hint = LoadingNotices(), "check the model's tokenizer files"
+        with reading(f"the tokenizer of {files.name}", hint), notices.listening():
+            self._inner, self._template_origin, mended = load_tokenizer(
+                files, location(files, settings)
+            )
             marked = (i for i, token in self._inner.added_tokens_decoder.items() if token.special)
             self.special_ids = frozenset({*self._inner.all_special_ids, *marked})
         # Without its files, transformers builds a tokenizer that knows only special tokens.
@@ -76,6 +84,13 @@ class Tokenizer:
         self._name = files.name
         self._lock = threading.Lock()
         self._encoder_decoder = bool(config.get("is_encoder_decoder"))
+        self._facts = notices.entries("tokenizer_warnings")
+        if mended:
+            self._facts["tokenizer"] = Entry("mended", "model", "tokenizer.json", note=mended)
+        if not returns_code(self._inner):
+            if not self._encoder_decoder:  # T5 and its kin are made for prose, which they keep.
+                raise changes_code(files.name)
+            self._facts[RETURNS_CODE] = Entry(False, "model", "tokenizer")
         self._vocabulary: int | None = (config.get("text_config") or config).get("vocab_size")
         self.context = context_size(config)
         self.concatenates = concatenates(self._inner)
@@ -87,7 +102,7 @@ class Tokenizer:
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> dict[str, Entry]:
         """Entries for the context size and chat template. Raises if a setting does not suit."""
         self._check_ids(config)
-        entries = {}
+        entries = dict(self._facts)
         if self.context:
             entries["context_size"] = Entry(self.context, "model", "config.json")
         if decoding.chat:
@@ -193,14 +208,14 @@ class Tokenizer:
 
     def _chat_text(
         self, messages: Sequence[Message], config: GenerationSettings, decoding: DecodeSettings
-    ) -> tuple[str, ChatPrompt | None]:
+    ) -> tuple[str, ChatPrompt]:
         prompt = self._chat(config, decoding).render(messages, decoding)
         if prompt.answering and decoding.thinking_budget is not None:
             raise ConfigError(
                 "thinking_budget is set, but the conversation has begun the answer already",
                 "remove thinking_budget, or the assistant's last message",
             )
-        return prompt.text, None if prompt.answering else prompt
+        return prompt.text, prompt
 
     def _check_ids(self, config: GenerationSettings) -> None:
         named = {

@@ -1,6 +1,8 @@
 """Helpers for calling transformers: locate files, silence its output, and explain errors."""
 
 import errno
+import logging
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +11,14 @@ from typing import Any
 
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError
+from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
 
+log = logging.getLogger(__name__)
+
+_LONGEST_NOTICE = 600
+_SAID_BY_OVERT = re.compile(r"LOAD REPORT|generation flags|fix_mistral_regex|is deprecated")
+"""Overt checks the weights' names, the generation config and Mistral's pattern by itself."""
 _FETCH_ARGUMENTS = (
     *("token", "cache_dir", "local_files_only", "force_download", "proxies", "code_revision"),
 )
@@ -31,7 +39,8 @@ def location(files: ModelFiles, settings: LoadSettings) -> dict[str, Any]:
 class _Quiet:
     """Silences transformers while any thread is inside.
 
-    Its warnings speak of defaults that Overt does not use, and its progress bars garble Overt's.
+    While it generates, its warnings speak of defaults that Overt does not use. Its progress bars
+    garble Overt's. `LoadingNotices` passes on what it says while it loads.
     """
 
     def __init__(self) -> None:
@@ -40,21 +49,21 @@ class _Quiet:
         self._before: tuple[int, Any] = (0, None)
 
     def __enter__(self) -> None:
-        logging = import_module("transformers.utils.logging")
+        theirs = import_module("transformers.utils.logging")
         with self._lock:
             if not self._inside:
-                self._before = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
-                if logging.get_verbosity() == logging.WARNING:
-                    logging.set_verbosity_error()
+                self._before = theirs.get_verbosity(), theirs.set_tqdm_hook(_no_bar)
+                if theirs.get_verbosity() == theirs.WARNING:
+                    theirs.set_verbosity_error()
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
-        logging = import_module("transformers.utils.logging")
+        theirs = import_module("transformers.utils.logging")
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                logging.set_verbosity(self._before[0])
-                logging.set_tqdm_hook(self._before[1])
+                theirs.set_verbosity(self._before[0])
+                theirs.set_tqdm_hook(self._before[1])
 
 
 def _no_bar(factory: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
@@ -62,6 +71,38 @@ def _no_bar(factory: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> 
 
 
 quiet = _Quiet()
+
+
+class LoadingNotices(logging.Handler):
+    """Collects transformers' warnings, which are all that it says of some changes to a model."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._notices: dict[str, None] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        notice = " ".join(record.getMessage().split())[:_LONGEST_NOTICE]
+        if notice not in self._notices and not _SAID_BY_OVERT.search(notice):
+            self._notices[notice] = None
+            log.warning("transformers says: %s", notice)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Take the place of transformers' own handlers. Enter it inside `reading`."""
+        theirs = import_module("transformers.utils.logging").get_logger()
+        before = theirs.level, theirs.handlers, theirs.propagate
+        theirs.handlers, theirs.propagate = [self], False
+        theirs.setLevel(logging.WARNING)
+        # Otherwise only the first model of a sweep would get some of the warnings.
+        theirs.warning_once.cache_clear()
+        try:
+            yield
+        finally:
+            theirs.setLevel(before[0])
+            theirs.handlers, theirs.propagate = before[1:]
+
+    def entries(self, name: str) -> dict[str, Entry]:
+        return {name: Entry(list(self._notices), "model", "transformers")} if self._notices else {}
 
 
 @contextmanager

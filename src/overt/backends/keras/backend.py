@@ -17,11 +17,13 @@ from overt.backends.keras.checkpoint import read_config, staged
 from overt.backends.keras.frameworks import find_device, start_transformers
 from overt.backends.protocol import Description, Job, Rendered
 from overt.checkpoints.model_files import ModelFiles
+from overt.checkpoints.weight_files import chosen_precision
 from overt.errors import MachineError
 from overt.records import Completion, Prompt
 from overt.settings.batching import BATCH_INVARIANT, by_precision
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
+from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
 
 if TYPE_CHECKING:
@@ -40,8 +42,6 @@ class KerasBackend:
         self._settings = settings
         self._config = read_config(files, settings)
         self._tokenizer = Tokenizer(files, settings, self._config)
-        own = str(self._config.get("dtype") or "float32")
-        self._precision = own if settings.precision == "auto" else settings.precision
         self._network: Network | None = None
         self._loading = threading.Lock()
 
@@ -51,7 +51,6 @@ class KerasBackend:
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         asked = {**self._settings.explain(), **decoding.explain()}
         settled = {
-            "precision": self._precision,
             "device": "cpu" if self._device == "cpu:0" else self._device,
             "modeltype": "causal",
             "batch_size": self._most_rows(decoding),
@@ -61,7 +60,8 @@ class KerasBackend:
             for name, value in settled.items()
             if asked[name].value in ("auto", None)
         }
-        entries[BATCH_INVARIANT] = by_precision(self._precision)
+        entries["precision"] = self._precision
+        entries[BATCH_INVARIANT] = by_precision(self._precision.value)
         framework = self._settings.backend
         libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         libraries[framework] = sys.modules[framework].__version__
@@ -102,11 +102,16 @@ class KerasBackend:
             staged(self._files, self._config) as folder,
             reading(what, "check the model's files, or pass --backend torch"),
         ):
-            return Network(folder, self._config, self._precision, device)
+            return Network(folder, self._config, self._precision.value, device)
 
     @cached_property
     def _device(self) -> str:
         return find_device(self._settings.backend, self._settings.device)
+
+    @cached_property
+    def _precision(self) -> Entry:
+        asked, on_cpu = self._settings.explain()["precision"], self._device.startswith("cpu")
+        return chosen_precision(asked, self._files, self._config, on_cpu=on_cpu)
 
     def _most_rows(self, decoding: DecodeSettings) -> int:
         # On a CPU a step takes time in proportion to its rows, so a batch gains nothing.

@@ -1,5 +1,7 @@
 """Anthropic's Messages API."""
 
+import re
+
 from overt.backends.protocol import Rendered
 from overt.backends.servers.dialect import (
     Ask,
@@ -8,38 +10,44 @@ from overt.backends.servers.dialect import (
     Json,
     Reply,
     broken_off,
+    cannot_continue,
     count_at,
+    is_prefilled,
     joined_text,
     prompt_field,
 )
 from overt.backends.support import SupportRule, server_rules
-from overt.errors import InputError
+from overt.errors import ConfigError, InputError
 from overt.records import FinishReason, Prompt
 from overt.settings.groups import DecodeSettings
 
 _API_VERSION = "2023-06-01"
 _REASONS: dict[str, FinishReason] = {
     "end_turn": "eos",
-    "refusal": "eos",
+    "refusal": "content_filter",
     "tool_use": "eos",
     "stop_sequence": "stop",
     "max_tokens": "length",
     "model_context_window_exceeded": "context",
 }
 _PROMPT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_ABOUT_THINKING = re.compile(r"thinking\.(type|enabled|adaptive)|adaptive thinking|budget_tokens")
 _IF_SET = SupportRule("applied", server_fills=True)
 _NO_FIELD = SupportRule("server", "the API has no field for it, so the server decides")
 
 
 class Anthropic(Dialect):
     key_env = "ANTHROPIC_API_KEY"
+    own_host = "api.anthropic.com"
     own_routes = ("/v1/messages",)
     rules = server_rules(
         "chat max_new_tokens do_sample temperature",
         stop_strings=SupportRule("emulated", "the client cuts the answer"),
         top_k=_IF_SET,
         top_p=_IF_SET,
-        reasoning_effort=_IF_SET,
+        reasoning_effort=SupportRule(
+            "applied", "with adaptive thinking, unless thinking_budget is set", server_fills=True
+        ),
         thinking_budget=SupportRule(
             "applied", "the model takes it as a target; 0 switches thinking off", server_fills=True
         ),
@@ -62,6 +70,8 @@ class Anthropic(Dialect):
             body["thinking"] = {"type": "enabled", "budget_tokens": decoding.thinking_budget}
         elif decoding.thinking_budget == 0:
             body["thinking"] = {"type": "disabled"}
+        elif decoding.reasoning_effort is not None:
+            body["thinking"] = {"type": "adaptive"}
         if decoding.reasoning_effort is not None:
             body["output_config"] = {"effort": decoding.reasoning_effort}
         return "/v1/messages", body
@@ -79,6 +89,7 @@ class Anthropic(Dialect):
             count_at(usage, "output_tokens"),
             reasoning=joined_text(blocks, "thinking") if thought else None,
             reasoning_tokens=count_at(usage, "output_tokens_details", "thinking_tokens"),
+            block_reason=_refusal(answer.get("stop_details")) if told == "refusal" else None,
         )
 
     def join(self, events: list[Json]) -> Json:
@@ -106,5 +117,27 @@ class Anthropic(Dialect):
     def prompt_is_too_long(self, refusal: str) -> bool:
         return "prompt is too long" in refusal
 
+    def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
+        if is_prefilled(call.prompt) and "prefill" in refusal:
+            return cannot_continue(refusal, "choose a model that can")
+        name = "reasoning_effort" if call.decoding.thinking_budget is None else "thinking_budget"
+        entry = call.decoding.explain()[name]
+        if entry.value is None or not _ABOUT_THINKING.search(refusal):
+            return None
+        if name == "reasoning_effort":
+            fix = "this model has no adaptive thinking: add --thinking_budget, 0 for no thinking"
+        elif "adaptive" in refusal:
+            fix = "remove thinking_budget, and pass --reasoning_effort, such as high"
+        else:
+            fix = "pass another --thinking_budget, or remove it"
+        message = f"{name} is {entry.value}, which the server refuses: {refusal}"
+        return ConfigError(f"{message}\n  set by: {entry.origin or 'an argument'}", fix)
+
 
 DIALECT = Anthropic()
+
+
+def _refusal(details: object) -> str:
+    told = details if isinstance(details, dict) else {}
+    words = (told.get(key) for key in ("category", "explanation"))
+    return ": ".join(["refusal", *(word for word in words if isinstance(word, str))])

@@ -4,28 +4,39 @@ import logging
 import re
 import threading
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
+from overt.backends.chat.files import read_template
 from overt.backends.chat.settings import check_agreement
 from overt.backends.protocol import Description, Job, Rendered
+from overt.backends.servers.budgets import Budgets
 from overt.backends.servers.connection import Connection, RequestFailed
 from overt.backends.servers.dialect import (
     Call,
     Dialect,
     Json,
+    Reply,
     ServerInfo,
     example_call,
     server_seed,
 )
 from overt.backends.servers.dispatch import dispatch
+from overt.backends.servers.endings import (
+    is_blocked,
+    most_tokens,
+    room_in_context,
+    spent_its_budget,
+)
 from overt.backends.servers.extra_body import merged
 from overt.backends.servers.finishing import finished
 from overt.backends.servers.observations import Observations, Sameness
+from overt.backends.servers.openings import Openings
 from overt.backends.servers.refusals import REFUSED_FIELDS, Refusals
 from overt.backends.servers.templates import template_notes, unread_settings
 from overt.backends.support import SupportRule, mark, refuse_unsupported
+from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError, ServerError
 from overt.reasoning import FAMILIES
 from overt.records import Completion, Prompt, Request, SampleId
@@ -37,19 +48,27 @@ from overt.settings.loading import LoadSettings
 
 logger = logging.getLogger(__name__)
 
-_NO_ROOM = re.compile(r"(?i)context[ _](length|window|limit|size)|is too long|input token count")
 _LIKE_A_SPECIAL_TOKEN = re.compile(r"<.+?>|\[.+?\]")
 _SOURCES = {"model": "model", "provider": "provider", "fingerprint": "system_fingerprint"}
+
+
+class _Rejected(Exception):
+    """A request failed for its prompt or its budget, so leaving out a field would not help."""
+
+    def __init__(self, failure: RequestFailed) -> None:
+        self.failure = failure
 
 
 class ServerBackend:
     """Follows `Backend` and `Learner` of `overt.backends.protocol`. Opening sends no request."""
 
-    def __init__(self, dialect: Dialect, model: str, base_url: str, settings: LoadSettings) -> None:
-        self._dialect, self._settings = dialect, settings
+    def __init__(
+        self, dialect: Dialect, model: str, files: ModelFiles | None, settings: LoadSettings
+    ) -> None:
+        self._dialect, self._files, self._settings = dialect, files, settings
         self._model = settings.served_model_name or model
-        self._root = dialect.root(base_url)
-        self._connection = Connection(self._root, settings, dialect, dialect.key_env)
+        self._root = dialect.root(settings.base_url or "")
+        self._connection = Connection(self._root, settings, dialect)
         self._info: ServerInfo | None = None
         self._lock = threading.Lock()
         self._rendered = lru_cache(maxsize=4096)(self._ask_rendering)
@@ -64,12 +83,16 @@ class ServerBackend:
         self, earlier: Iterable[tuple[GenerationSettings, DecodeSettings, Mapping[str, Entry]]]
     ) -> None:
         self._refusals: dict[tuple[str, bool], Refusals] = {}
-        self._observed = Observations()
+        self._observed, self._budgets = Observations(), Budgets()
+        # A server that renders prompts shows with each whether it opens the reasoning.
+        self._openings = Openings(None if self._dialect.renders else self._files)
         self._kept: dict[str, Entry] = {}
         for config, decoding, stored in earlier:
             known = stored[REFUSED_FIELDS].value if REFUSED_FIELDS in stored else ()
             self._refusals_of(self._checked(config, decoding, decoding.chat), decoding.chat, known)
             self._observed.recall(stored)
+            self._budgets.recall(stored)
+            self._openings.recall(decoding, stored)
             # An earlier release sent this default to vLLM too, but recorded it as the server's.
             skipping = stored["skip_special_tokens"]
             if skipping.source == "server" and decoding.skip_special_tokens:
@@ -80,12 +103,23 @@ class ServerBackend:
         before, self._reported = self._reported, self._learned()
         return before != self._reported
 
+    def revised(self, completion: Completion, decoding: DecodeSettings) -> Completion:
+        return self._openings.revised(decoding, completion)
+
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         info, entries = self._inspected(), self._checked(config, decoding, decoding.chat)
         context = {"context_size": Entry(info.context, "server")} if info.context else {}
         libraries = {self._dialect.name: info.version} if info.version else {}
         learned = self._kept | self._refusals_of(entries, decoding.chat).entries()
-        learned |= self._observed.facts
+        learned |= self._observed.facts | self._observed.overruled(entries)
+        if (fitted := self._budgets.fitted(config, decoding, info)) is not config:
+            budget, sent_as = (
+                fitted.explain()["max_new_tokens"],
+                (entries | learned)["max_new_tokens"],
+            )
+            learned["max_new_tokens"] = replace(budget, note=sent_as.note, support="applied")
+        if decoding.chat:
+            learned |= self._openings.entries(decoding)
         if decoding.chat and self._dialect.renders:
             learned = template_notes(self._rendered, info.template, decoding, entries) | learned
         return Description(
@@ -132,7 +166,7 @@ class ServerBackend:
 
     def _learned(self) -> tuple[object, ...]:
         refused = [(key, r.fields) for key, r in list(self._refusals.items()) if r.fields]
-        return *refused, dict(self._observed.facts)
+        return *refused, dict(self._observed.facts), self._budgets.most, self._openings.count()
 
     def _inspected(self) -> ServerInfo:
         with self._lock:
@@ -184,13 +218,22 @@ class ServerBackend:
         families = (marks for marks in FAMILIES if chat and self._single_tokens([marks.sign]))
         pieces = (p for m in families for p in _LIKE_A_SPECIAL_TOKEN.findall(m.start + m.end))
         call = replace(
-            example_call(self._model, config, decoding, self._settings.stream),
+            example_call(self._model, config, decoding, self._settings),
             stop_tokens=tuple(self._single_tokens(config.stop_strings).values()),
             marks=self._single_tokens(pieces),
             logprobs=job.logprobs,
             info=self._inspected(),
+            template=self._template(decoding) if chat else "",
         )
-        return call, refusals
+        return replace(call, config=self._budgets.fitted(config, decoding, call.info)), refusals
+
+    def _template(self, decoding: DecodeSettings) -> str:
+        """The source of the model's chat template, from the server or else from its files."""
+        source = self._inspected().template
+        with suppress(InputError):  # The server's Jinja may read what Python's does not.
+            if not source and self._files and (own := read_template(self._files, decoding)):
+                source = own.source
+        return source or ""
 
     def _complete(
         self,
@@ -202,33 +245,70 @@ class ServerBackend:
         sample: int,
         ended: threading.Event,
     ) -> Completion:
-        config, sample_id = job.config, SampleId(request.task, request.problem_id, sample)
-        rendered = render(request.prompt)
-        budget = config.max_new_tokens if rendered.room is None else rendered.room
-        if budget is None or budget < 1:
-            return Completion(*sample_id, "", "context", rendered.tokens, 0)
+        sample_id = SampleId(request.task, request.problem_id, sample)
         call, refusals = shared(not isinstance(request.prompt, str))
         seed = server_seed(job.decoding.seed, sample_id, request.turn)
-        call = replace(call, prompt=request.prompt, rendered=rendered, seed=seed, budget=budget)
+        call = replace(call, prompt=request.prompt, rendered=render(request.prompt), seed=seed)
+        room = call.rendered.room
+        while True:
+            config = self._budgets.fitted(call.config, call.decoding, call.info)
+            budget = min(n for n in (room, config.max_new_tokens) if n is not None)
+            if budget < 1:
+                return Completion(*sample_id, "", "context", call.rendered.tokens, 0)
+            call = replace(call, config=config, budget=budget)
+            try:
+                with self._parsing():
+                    return self._ask_for(sample_id, call, refusals, switch, ended)
+            except _Rejected as rejected:
+                failure = rejected.failure
+            if is_blocked(failure):
+                return Completion(*sample_id, "", "content_filter", block_reason=failure.detail)
+            if self._dialect.prompt_is_too_long(failure.detail):
+                room = 0
+            elif (smaller := room_in_context(failure, budget)) is not None:
+                room = smaller
+            else:
+                self._lower_budget(call, failure)
+            if room == 0:
+                logger.warning("problem %s does not fit: %s", request.problem_id, failure.detail)
+
+    def _lower_budget(self, call: Call, failure: RequestFailed) -> None:
+        most = most_tokens(failure, call.budget)
+        if not self._budgets.may_lower(call.config):
+            entry = call.config.explain()["max_new_tokens"]
+            raise ConfigError(
+                f"max_new_tokens is {entry.value}, which the server refuses: {failure.detail}\n"
+                f"  set by: {entry.origin or 'an argument'}",
+                f"pass --max_new_tokens {most}",
+            )
+        with self._lock:
+            if most and most < (self._budgets.most or call.budget + 1):
+                logger.info("The server accepts at most %d new tokens, so that is the limit.", most)
+                self._budgets.most = most
+
+    def _ask_for(
+        self, sample: SampleId, call: Call, refusals: Refusals, switch: Json, ended: threading.Event
+    ) -> Completion:
         route, body = self._dialect.request(call)
 
-        def post(fields: Json) -> Json:
-            return self._connection.send(
-                route, merged(fields | switch, job.decoding.extra_body), ended
-            )
+        def post(fields: Json) -> Json | None:
+            """The server's answer, or None if it reports a spent budget as a failure."""
+            try:
+                whole = merged(fields | switch, call.decoding.extra_body)
+                return self._connection.send(route, whole, ended)
+            except RequestFailed as failure:
+                if spent_its_budget(failure):
+                    return None
+                raise self._cause_of(failure, call) from None
 
-        try:
-            with self._parsing():
-                answer = refusals.send(body, post)
-                reply = self._dialect.reply(call, answer, self._connection.ask)
-                done = finished(sample_id, reply, call, self._served_by(answer))
-        except RequestFailed as failure:
-            # A first prompt may fit with a smaller budget, which a run's later turns cannot change.
-            outgrown = request.turn > 1 and _NO_ROOM.search(failure.detail)
-            if not (outgrown or self._dialect.prompt_is_too_long(failure.detail)):
-                raise
-            logger.warning("problem %s does not fit: %s", request.problem_id, failure.detail)
-            return Completion(*sample_id, "", "context", rendered.tokens, 0)
+        answer = refusals.send(body, post)
+        if answer is None:
+            reply = Reply("", "length", reasoning="", token_ids=(), logprobs=())
+        else:
+            reply = self._dialect.reply(call, answer, self._connection.ask)
+        if reply.block_reason:
+            reply = replace(reply, block_reason=self._connection.quoted(reply.block_reason))
+        done = finished(sample, reply, call, self._served_by(answer or {}))
         if (
             done.reasoning
             and done.reasoning_tokens is None
@@ -237,8 +317,23 @@ class ServerBackend:
             done = replace(done, reasoning_tokens=min(len(ids), done.completion_tokens or len(ids)))
         with self._lock:
             self._observed.note_source(done)
-            self._observed.note_length(done, budget)
+            self._observed.note_length(done, call.budget)
+            if call.chat and call.rendered.tokens is None and reply.reasoning is None:
+                self._openings.note(call.decoding, reply.text)
+                done = self._openings.revised(call.decoding, done)
         return done
+
+    def _cause_of(self, failure: RequestFailed, call: Call) -> Exception:
+        """What to raise for `failure`. Only if that is `failure` itself may a field be to blame."""
+        if failure.status == 400 and (error := self._dialect.explain_refusal(failure.detail, call)):
+            return error
+        rejected = (
+            is_blocked(failure)
+            or self._dialect.prompt_is_too_long(failure.detail)
+            or room_in_context(failure, call.budget) is not None
+            or most_tokens(failure, call.budget)
+        )
+        return _Rejected(failure) if rejected else failure
 
     def _served_by(self, answer: Json) -> dict[str, str] | None:
         told = {key: answer.get(field) for key, field in _SOURCES.items()}

@@ -41,6 +41,8 @@ class RequestFailed(ServerError):
     """What the server said, without secrets."""
     param: str = ""
     """The field that the server blames, if it names one apart from its message."""
+    code: str = ""
+    """The error's name, if the server gives one."""
     pause: float | None = None
     """Seconds that the server asked us to wait."""
     retryable: bool = False
@@ -49,9 +51,9 @@ class RequestFailed(ServerError):
     """Any other request would fail in the same way."""
 
 
-def read_key(settings: LoadSettings, usual_env: str | None = None) -> str | None:
-    """The key in `api_key_env`, or else in the server's usual variable."""
-    key = os.environ.get(settings.api_key_env or usual_env or "", "").strip()
+def read_key(settings: LoadSettings) -> str | None:
+    """The key in the variable that `api_key_env` names."""
+    key = os.environ.get(settings.api_key_env or "", "").strip()
     if settings.api_key_env and not key:
         # The message leaves the name out, in case the user typed the key itself there.
         raise InputError(
@@ -60,7 +62,7 @@ def read_key(settings: LoadSettings, usual_env: str | None = None) -> str | None
         )
     if not (key.isascii() and key.isprintable()):
         raise InputError(
-            f"the key in {settings.api_key_env or usual_env} holds characters that no key has",
+            f"the key in {settings.api_key_env} holds characters that no key has",
             "export the key again",
         )
     return key or None
@@ -69,12 +71,9 @@ def read_key(settings: LoadSettings, usual_env: str | None = None) -> str | None
 class Connection:
     """Sends JSON to the routes under `root`. Safe to use from several threads."""
 
-    def __init__(
-        self, root: str, settings: LoadSettings, dialect: Dialect, key_env: str | None
-    ) -> None:
+    def __init__(self, root: str, settings: LoadSettings, dialect: Dialect) -> None:
         self._root, self._settings, self._dialect = root, settings, dialect
-        self._key = read_key(settings, key_env)
-        self._key_env = settings.api_key_env or key_env
+        self._key = read_key(settings)
         self._keys = {self._key or ""}
         self._secrets = secrets_pattern(settings, self._keys)
         self._slots = threading.BoundedSemaphore(settings.max_requests)
@@ -189,7 +188,8 @@ class Connection:
             f"{url} gave an answer that cannot be used: {self._detail(received)}",
             "check --base_url and --backend, and the server's log",
         )
-        failure.status = received.status
+        failure.status, failure.detail = received.status, self._detail(received)
+        failure.code = str(_error_in(received.text).get("code") or "")
         return failure
 
     def _refusal(self, url: str, received: Received) -> RequestFailed:
@@ -203,8 +203,9 @@ class Connection:
         hint = final_hint or self._hint(status, detail)
         failure = RequestFailed(f"{url} answered {status}: {detail}", hint)
         failure.status, failure.detail, failure.pause = status, detail, pause
-        param = _error_in(received.text).get("param")
-        failure.param = param if isinstance(param, str) else ""
+        error = _error_in(received.text)
+        failure.param = error["param"] if isinstance(error.get("param"), str) else ""
+        failure.code = str(error.get("code") or "")
         failure.fatal = bool(final_hint) or status < 400 or status in (401, 402, 403, 404, 405, 501)
         advice = received.headers.get("x-should-retry", "").lower()
         transient = not failure.fatal and (status in (408, 409, 429) or status >= 500)
@@ -214,11 +215,10 @@ class Connection:
     def _hint(self, status: int, detail: str) -> str:
         if status in (401, 403):
             if self._key:
-                return f"check the key in {self._key_env}, and any --extra_headers"
-            usual = f"{self._key_env}, or in another" if self._key_env else "an environment"
+                return f"check the key in {self._settings.api_key_env}, and any --extra_headers"
             return (
-                f"put the server's key in {usual} variable that --api_key_env names; "
-                "a gateway may need --extra_headers"
+                f"put the server's key in a variable such as {self._dialect.key_env}, and name "
+                "that with --api_key_env; a gateway may need --extra_headers"
             )
         if status < 400:
             return "the server redirects; pass its final address as --base_url"

@@ -7,9 +7,10 @@ in this folder whose `DIALECT` is an instance of its subclass.
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, ClassVar, Protocol, TypeAlias
+from urllib.parse import urlsplit
 
 from overt.backends.protocol import Rendered, sample_seed
 from overt.backends.support import SupportRules
@@ -19,6 +20,7 @@ from overt.settings.base import declarations
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
+from overt.settings.loading import LoadSettings
 
 Json: TypeAlias = dict[str, Any]
 
@@ -62,9 +64,12 @@ class Call:
     """The stop strings that are special tokens, where the server needs their ids."""
     marks: Mapping[str, int] = field(default_factory=dict)
     """The model's reasoning marks that are single tokens, which a server may leave out."""
+    base_url: str = ""
     stream: bool = False
     logprobs: bool = False
     info: ServerInfo = field(default_factory=ServerInfo)
+    template: str = ""
+    """The source of the model's chat template, if it is known."""
 
     @property
     def chat(self) -> bool:
@@ -102,6 +107,7 @@ class Reply:
     reasoning: str | None = None
     """What the server has set apart itself."""
     reasoning_tokens: int | None = None
+    block_reason: str | None = None
 
 
 class Dialect(ABC):
@@ -109,6 +115,8 @@ class Dialect(ABC):
 
     key_env: ClassVar[str]
     """The environment variable that the server's own tools read its key from."""
+    own_host: ClassVar[str | None] = None
+    """The provider's host, which gets the key in `key_env` even if no backend is named."""
     rules: ClassVar[SupportRules]
     """The settings that it applies; see `support.server_rules`. Any other is unsupported."""
     renamed: ClassVar[Mapping[str, str]] = {}
@@ -117,6 +125,8 @@ class Dialect(ABC):
     """Whether it returns the ids of the tokens, and their log-probabilities from the raw logits."""
     renders: ClassVar[bool] = False
     """Whether it shows what its chat template makes of a conversation."""
+    takes_prefill: ClassVar[bool] = False
+    """Whether every model on it can continue an assistant's message."""
 
     own_routes: ClassVar[tuple[str, ...]] = ()
     """Recognises the server, if the address ends with one of these."""
@@ -148,6 +158,10 @@ class Dialect(ABC):
         """The URL that routes are appended to."""
         return PASTED_ROUTE.sub("", base_url.partition("?")[0].rstrip("/")).removesuffix("/v1")
 
+    def is_own_host(self, base_url: str) -> bool:
+        address = urlsplit(base_url)
+        return address.scheme == "https" and address.hostname == self.own_host
+
     def headers(self, key: str | None, base_url: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
@@ -171,6 +185,10 @@ class Dialect(ABC):
     def prompt_is_too_long(self, refusal: str) -> bool:
         """Whether a refusal says that the prompt alone overflows the context."""
         return False
+
+    def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
+        """The error for a refusal that a setting causes, so that every request would get it."""
+        return None
 
 
 def dialect_of(server: str) -> Dialect:
@@ -204,7 +222,7 @@ def cannot_continue(why: str, fix: str = "use a backend that can, such as vllm")
 
 def broken_off(reason: object) -> ServerError:
     """The error for an answer that neither the model nor a limit ended."""
-    named = isinstance(reason, str) and re.fullmatch(r"[\w -]{1,60}", reason)
+    named = isinstance(reason, str) and re.fullmatch(r"[\w :-]{1,60}", reason)
     why = f"for the reason {reason}" if named else "and gave no reason"
     return ServerError(f"the server broke off its answer, {why}", "run the same command again")
 
@@ -228,7 +246,7 @@ def is_before(version: str | None, bound: tuple[int, ...]) -> bool:
 
 
 def example_call(
-    model: str, config: GenerationSettings, decoding: DecodeSettings, stream: bool
+    model: str, config: GenerationSettings, decoding: DecodeSettings, load: LoadSettings
 ) -> Call:
     """The call for a first sample, with words in angle brackets for what the prompt decides."""
     text = f"{config.prefix}<prompt>"
@@ -241,4 +259,5 @@ def example_call(
     # The budget under max_length is known only once a prompt has been counted.
     budget: Any = config.max_new_tokens or f"<{config.max_length} less the prompt's tokens>"
     seed = server_seed(decoding.seed, SampleId("", "0", 0))
-    return Call(model, prompt, Rendered(text), config, decoding, seed, budget, stream=stream)
+    call = Call(model, prompt, Rendered(text), config, decoding, seed, budget)
+    return replace(call, base_url=load.base_url or "", stream=load.stream)

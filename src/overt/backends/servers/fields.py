@@ -25,5 +25,5 @@ SETTING_OF = {
     **{field: name for name, fields in _OTHER_NAMES.items() for field in fields.split()},
 }
 
-SECTIONS = ("options", "output_config", "thinking", "reasoning", "generation_config")
+SECTIONS = ("options", "output_config", "thinking", "reasoning", "generation_config", "provider")
 """The fields that hold an object of further fields."""

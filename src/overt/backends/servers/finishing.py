@@ -5,7 +5,7 @@ from dataclasses import replace
 from overt.backends.servers.dialect import Call, Reply
 from overt.backends.stops import find_stop
 from overt.errors import ServerError
-from overt.reasoning import set_apart, split_reasoning
+from overt.reasoning import ReplyFormat, reply_format, set_apart, split_reasoning
 from overt.records import Completion, SampleId
 
 
@@ -33,23 +33,32 @@ def finished(
         reasoning=reply.reasoning,
         reasoning_tokens=reply.reasoning_tokens,
         served_by=served_by,
+        block_reason=reply.block_reason,
     )
     if call.chat:
+        form = _reply_format(call)
         # A server that counts the reasoning has taken it out, even if the prompt opened it.
-        done = set_apart(done, _before_reply(call) if reply.reasoning_tokens is None else "")
+        counted = reply.reasoning_tokens is not None
+        done = set_apart(done, form._replace(opened=None) if counted else form)
+    if reply.reason == "content_filter":
+        return done
+    is_spent = (reply.completion_tokens or 0) >= call.budget and not done.text.strip()
+    if is_spent and reply.reason == "eos" and (done.reasoning or done.reasoning_tokens):
+        done = replace(done, finish_reason="length")
     config = call.config
     cut = find_stop(done.text, config.stop_strings)
     if cut is not None:
         return replace(done, text=done.text[:cut], finish_reason="stop")
     allowed = config.max_new_tokens or (config.max_length or 0) - (call.rendered.tokens or 0)
-    if reply.reason == "length" and call.budget < allowed:
+    if done.finish_reason == "length" and call.budget < allowed:
         return replace(done, finish_reason="context")
     return done
 
 
-def _before_reply(call: Call) -> str:
-    """The prompt, or the opening mark of a prefill that ends inside its own reasoning."""
+def _reply_format(call: Call) -> ReplyFormat:
     last = call.prompt[-1]
-    prefill = "" if isinstance(last, str) or last.role != "assistant" else last.content
-    unclosed = split_reasoning(prefill).unclosed
-    return unclosed.start if unclosed else call.rendered.text
+    assert not isinstance(last, str), "only a conversation gets a reply"
+    shows_template = call.rendered.tokens is not None
+    form = reply_format(call.rendered.text, call.template, "" if shows_template else last.content)
+    begun = split_reasoning(last.content).unclosed if last.role == "assistant" else None
+    return form._replace(opened=begun or form.opened)

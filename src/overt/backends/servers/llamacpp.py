@@ -32,7 +32,7 @@ class LlamaCpp(Dialect):
     key_env = "LLAMA_API_KEY"
     owned_by = "llamacpp"
     probes = (("/props", "default_generation_settings"),)
-    gives_logprobs = renders = True
+    gives_logprobs = renders = takes_prefill = True
     rules = server_rules(
         "chat max_new_tokens stop_strings seed do_sample temperature top_k top_p min_p typical_p "
         "repetition_penalty suppress_tokens chat_template_kwargs reasoning_effort",

@@ -2,8 +2,11 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
+from overt.backends.support import decided_by_server
 from overt.records import Completion
 from overt.settings.generation import GenerationSettings
 from overt.settings.layers import Entry, show
@@ -12,7 +15,10 @@ logger = logging.getLogger(__name__)
 
 _SERVED_BY, _CAP, _IGNORES = "served_by", "server_max_tokens", "server_ignores_temperature"
 _MOST_NAMES = 20
-_REPEATS_THAT_COUNT = 3
+_FEWEST_PROMPTS, _LEAST_EVIDENCE = 3, 4.0
+_DEEPSEEK_THINKS = "DeepSeek's API ignores it, top_p and the penalties while the model thinks"
+_DEEPSEEK_IGNORES = ("do_sample", "temperature", "top_p", "presence_penalty", "frequency_penalty")
+_DEEPSEEK_EFFORTS = {"medium": "high", "xhigh": "high"}
 _DEEPSEEKS_OWN = re.compile(r"deepseek-(chat|reasoner|(v\d[\d.]*-)?(flash|pro))")
 
 
@@ -46,9 +52,18 @@ class Observations:
             self.facts[_SERVED_BY] = Entry(seen, "server")
         model = (completion.served_by or {}).get("model", "")
         if completion.reasoning and _DEEPSEEKS_OWN.fullmatch(model):
-            self._ignores_temperature(
-                "DeepSeek's API ignores it, and top_p, while the model thinks"
-            )
+            self._ignores_temperature(_DEEPSEEK_THINKS)
+
+    def overruled(self, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+        """Those of `entries` that the server has turned out not to apply, as it has them."""
+        if self.facts.get(_IGNORES, Entry(None)).note != _DEEPSEEK_THINKS:
+            return {}
+        note = "DeepSeek's API ignores it while the model thinks"
+        found = {name: decided_by_server(entries[name], note) for name in _DEEPSEEK_IGNORES}
+        if effort := _DEEPSEEK_EFFORTS.get(entries["reasoning_effort"].value):
+            taken = decided_by_server(entries["reasoning_effort"], "DeepSeek's API takes it so")
+            found["reasoning_effort"] = replace(taken, value=effort)
+        return found
 
     def note_length(self, completion: Completion, budget: int) -> None:
         """Note a reply that ended for its length before `budget`. Counts may differ by one."""
@@ -68,7 +83,11 @@ class Observations:
         self.facts[_CAP] = Entry(count, "server", note=note)
 
     def note_sameness(self, sameness: "Sameness", config: GenerationSettings) -> None:
-        if config.do_sample and config.top_k != 1 and sameness.repeats >= _REPEATS_THAT_COUNT:
+        """Note samples that never differ. A sure model repeats itself at a low temperature."""
+        samples_freely = config.do_sample and config.top_k != 1 and config.top_p >= 0.5
+        evidence = sameness.repeats.total() * config.temperature**2
+        repeated = len(sameness.repeats) >= _FEWEST_PROMPTS and evidence >= _LEAST_EVIDENCE
+        if samples_freely and repeated:
             self._ignores_temperature(
                 f"probably, as all samples of each prompt were identical at {config.temperature}"
             )
@@ -80,10 +99,10 @@ class Observations:
 
 
 class Sameness:
-    """Counts the samples that repeat their prompt's first. One that differs makes the count 0."""
+    """Counts by prompt the samples that repeat its first. One that differs clears the counts."""
 
     def __init__(self) -> None:
-        self.repeats = 0
+        self.repeats: Counter[tuple[str, str]] = Counter()
         self._first: dict[tuple[str, str], int] | None = {}
 
     def add(self, completion: Completion) -> None:
@@ -94,6 +113,6 @@ class Sameness:
         if problem not in self._first:
             self._first[problem] = digest
         elif self._first[problem] == digest:
-            self.repeats += 1
+            self.repeats[problem] += 1
         else:
-            self.repeats, self._first = 0, None
+            self.repeats, self._first = Counter(), None

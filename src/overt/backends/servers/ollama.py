@@ -1,6 +1,5 @@
 """Ollama's own routes. Its /v1 routes put a template around every prompt, and hide most options."""
 
-import logging
 import re
 
 from overt.backends.protocol import Rendered
@@ -21,11 +20,10 @@ from overt.backends.servers.dialect import (
 )
 from overt.backends.servers.llamacpp import COUNTS_THE_PROMPT
 from overt.backends.support import SupportRule, server_rules
+from overt.errors import InputError
 from overt.records import FinishReason, Prompt
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
-
-logger = logging.getLogger(__name__)
 
 _FILTER = SupportRule("applied", "the server decides whether it comes before the temperature")
 _SWITCH = "enable_thinking"
@@ -41,6 +39,7 @@ _UNPENALISED = (
 
 class Ollama(Dialect):
     key_env = "OLLAMA_API_KEY"
+    own_host = "ollama.com"
     own_routes = ("/api/chat", "/api/generate")
     probes = (("/api/tags", "models"), ("/api/version", "version"))
     rules = server_rules(
@@ -127,10 +126,9 @@ class Ollama(Dialect):
             note = "put before a chat without one"
             facts["server_system_prompt"] = Entry(shown["system"], "server", note=note)
         if is_before(version, _KEEPS_PROMPTS_WHOLE):
-            logger.warning(
-                "Ollama %s shortens a prompt that overflows its context, and does not say so. "
-                "Upgrade it, or make sure that OLLAMA_CONTEXT_LENGTH is large enough.",
-                version,
+            raise InputError(
+                f"Ollama {version} shortens a prompt that overflows its context, and does not say",
+                "upgrade it to 0.12.6 or later",
             )
         family = details.get("family", "")
         ignored = {}

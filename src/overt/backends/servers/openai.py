@@ -30,14 +30,18 @@ _NO_FIELD = SupportRule("server", "the API has no field for it, so the server de
 _ENDS = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "tool_calls", "function_call")
 _LIMITS: dict[str, FinishReason] = {
     "length": "length",
-    "max_tokens": "length",
-    "model_length": "context",
+    **dict.fromkeys(("max_tokens", "max_output_tokens", "max_completion_tokens"), "length"),
+    **dict.fromkeys(("model_length", "model_context_window_exceeded"), "context"),
+    **dict.fromkeys(("content_filter", "content_filtered", "sensitive"), "content_filter"),
+    # Gateways pass on Gemini's and Anthropic's own words.
+    **dict.fromkeys(("safety", "recitation", "prohibited_content", "refusal"), "content_filter"),
 }
 _THINKING_PARTS = ("thinking", "reasoning")
 
 
 class OpenAI(Dialect):
     key_env = "OPENAI_API_KEY"
+    own_host = "api.openai.com"
     renamed: ClassVar[Mapping[str, str]] = {"max_tokens": "max_completion_tokens"}
     rules = server_rules(
         "chat max_new_tokens do_sample temperature top_p presence_penalty frequency_penalty",
@@ -66,6 +70,9 @@ class OpenAI(Dialect):
         body = shared_fields(call)
         if call.stops:
             body["stop"] = call.stops[:MOST_STOP_STRINGS]
+        if f".{urlsplit(call.base_url).hostname}".endswith(".openrouter.ai"):
+            # Without this, it may choose a provider that ignores some of the fields.
+            body["provider"] = {"require_parameters": True}
         return route_of(call), body
 
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
@@ -123,21 +130,24 @@ def read_choice(answer: Json, ended: FinishReason) -> Reply:
     """The only choice of an answer. `ended` is its reason, unless it ran out of tokens."""
     choice, usage = answer["choices"][0], answer.get("usage")
     told = choice.get("finish_reason")
-    reason = told.lower() if isinstance(told, str) else ""
+    reason = told.lower().partition(":")[0] if isinstance(told, str) else ""
     if choice.get("error") or reason not in (*_ENDS, *_LIMITS):
         raise broken_off("error" if choice.get("error") else told)
+    blocked = _LIMITS.get(reason) == "content_filter"
     text, reasoning = _texts(
-        choice["message"] if "message" in choice else {"content": choice["text"]}
+        choice.get("message") or {"content": choice.get("text") if blocked else choice["text"]}
     )
     written = count_at(usage, "completion_tokens")
     thought = count_at(usage, "completion_tokens_details", "reasoning_tokens")
     if thought is None:
         thought = count_at(usage, "reasoning_tokens") or None
-    prompt_tokens = count_at(usage, "prompt_tokens")
+    prompt_tokens, total = count_at(usage, "prompt_tokens"), count_at(usage, "total_tokens")
     # Some servers count the reasoning in the total, but not among the completion's tokens.
-    if thought and written is not None:
-        apart = count_at(usage, "total_tokens") == (prompt_tokens or 0) + written + thought
-        written += thought if apart or thought > written else 0
+    rest = total - prompt_tokens - (written or 0) if total and prompt_tokens else 0
+    if rest > 0 and thought in (None, rest) and (written is not None or not text):
+        thought, written = rest, (written or 0) + rest
+    elif thought and written is not None and thought > written:
+        written += thought
     return Reply(
         text,
         _LIMITS.get(reason, ended),
@@ -145,6 +155,7 @@ def read_choice(answer: Json, ended: FinishReason) -> Reply:
         written,
         reasoning=reasoning,
         reasoning_tokens=thought,
+        block_reason=told if blocked else None,
     )
 
 

@@ -15,7 +15,7 @@ def recognise(base_url: str, settings: LoadSettings) -> str:
     A server that lists its models and shows no other sign gets the generic OpenAI dialect.
     Only a key that `api_key_env` names is sent, so no server gets a key meant for another.
     """
-    with closing(Connection("", settings, GENERIC, None)) as connection:
+    with closing(Connection("", settings, GENERIC)) as connection:
         return _by_signs(base_url.partition("?")[0], connection)
 
 
@@ -23,6 +23,8 @@ def _by_signs(base_url: str, connection: Connection) -> str:
     dialects = [dialect_of(name) for name in SERVERS]
     if named := [d for d in dialects if base_url.rstrip("/").endswith(d.own_routes)]:
         return named[0].name
+    if provider := next((d for d in dialects if d.is_own_host(base_url)), None):
+        return provider.name
     models = _get(connection, GENERIC.root(base_url) + "/models").get("data")
     probes = [(dialect, probe) for dialect in dialects for probe in dialect.probes]
     if isinstance(models, list):

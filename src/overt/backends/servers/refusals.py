@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from overt.backends.servers.connection import RequestFailed
 from overt.backends.servers.dialect import Dialect, Json
@@ -18,6 +19,8 @@ from overt.settings.table import format_settings
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 REFUSED_FIELDS = "refused_fields"
 """The stored fact that lists the fields which a run's requests go without."""
 
@@ -25,6 +28,9 @@ _PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 _SERVER_MAY_CHOOSE = ("temperature", "seed", *SAMPLING_FILTERS, *_PENALTIES)
 _OF_REASONING = ("reasoning_effort", "thinking_budget", "chat_template_kwargs")
 _LEFT_OUT = "left out, as the server refuses the field"
+_NO_PROVIDER = "No endpoints found that can handle the requested parameters"
+"""OpenRouter's refusal, which names no field."""
+_LEAST_SUPPORTED_FIRST = (*_PENALTIES, "seed", "stop", "top_p", "temperature")
 _SECONDS_FOR_A_REFUSAL = 0.25
 _SECONDS_AFTER_A_REFUSAL = 10.0
 
@@ -50,7 +56,7 @@ class Refusals:
         fact = Entry(sorted(self.fields), "server")
         return {**self._without(self.fields), REFUSED_FIELDS: fact}
 
-    def send(self, body: Json, post: Callable[[Json], Json]) -> Json:
+    def send(self, body: Json, post: Callable[[Json], T]) -> T:
         """The answer to `body` without the refused fields."""
         if self._first.acquire(blocking=False):
             try:
@@ -62,7 +68,7 @@ class Refusals:
             self._first_is_done.wait(_SECONDS_AFTER_A_REFUSAL)
         return self._send(body, post)
 
-    def _send(self, body: Json, post: Callable[[Json], Json]) -> Json:
+    def _send(self, body: Json, post: Callable[[Json], T]) -> T:
         fields = self.fields
         while True:
             trimmed = _trimmed(body, fields, self._dialect.renamed)
@@ -92,10 +98,15 @@ class Refusals:
 
     def _blamed(self, failure: RequestFailed, body: Json, gone: frozenset[str]) -> str:
         """The field to leave out next. Raises if there is none, or if it must not be left out."""
-        if failure.status not in (400, 422) or self._dialect.prompt_is_too_long(failure.detail):
+        unrouted = failure.status == 404 and _NO_PROVIDER in failure.detail
+        if not unrouted and failure.status not in (400, 422):
             raise failure
         sent = {**body, **body.get("options", {})}
-        named = _named(failure, [f for f in sent if f not in gone and self._may_blame(f, sent[f])])
+        suspects = [f for f in sent if f not in gone and self._may_blame(f, sent[f])]
+        if unrouted:
+            named = [field for field in _LEAST_SUPPORTED_FIRST if field in suspects]
+        else:
+            named = named_fields(failure, suspects)
         faults: list[tuple[str, Entry]] = []
         # Of two fields that do not go together, the temperature is the one to keep.
         for field in sorted(named, key=lambda field: field == "temperature"):
@@ -190,7 +201,7 @@ def _trimmed(body: Json, fields: Collection[str], renamed: Mapping[str, str]) ->
     return kept | {"options": _trimmed(body["options"], fields, {})} if "options" in body else kept
 
 
-def _named(failure: RequestFailed, fields: list[str]) -> list[str]:
+def named_fields(failure: RequestFailed, fields: list[str]) -> list[str]:
     """Those of `fields` that a refusal names, in its order."""
     # A validation error points at its fields, and may go on to quote the whole request.
     places = re.findall(r"""loc["']: *([(\[].*?[)\]])""", failure.detail)

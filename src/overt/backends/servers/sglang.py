@@ -38,7 +38,7 @@ _UNUSABLE_TOKENS = 1
 class Sglang(Dialect):
     key_env = "SGLANG_API_KEY"
     owned_by = "sglang"
-    renders = True
+    renders = takes_prefill = True
     rules = server_rules(
         "chat max_new_tokens min_new_tokens do_sample temperature top_k top_p min_p "
         "presence_penalty frequency_penalty skip_special_tokens "

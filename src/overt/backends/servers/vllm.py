@@ -35,7 +35,7 @@ class Vllm(Dialect):
     key_env = "VLLM_API_KEY"
     owned_by = "vllm"
     weak_probes = (("/version", "version"),)
-    gives_logprobs = renders = True
+    gives_logprobs = renders = takes_prefill = True
     rules = server_rules(
         "chat max_new_tokens min_new_tokens seed do_sample temperature top_k top_p "
         "repetition_penalty presence_penalty frequency_penalty skip_special_tokens "

@@ -37,7 +37,7 @@ from overt.records import Completion, Prompt
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
-from overt.settings.loading import LoadSettings, precision_named
+from overt.settings.loading import LoadSettings
 
 _log = logging.getLogger(__name__)
 
@@ -60,7 +60,6 @@ class TorchBackend:
         self._padded: PaddedModel | None = None
         device = str(self._loader.entries["device"].value)
         self._device = first_device(device, self._loader.arguments.get("device_map"))
-        self._own_precision = precision_named(self._loader.config.dtype)
         self._cuda = self._cuda_path()
         self._jobs = 0
 
@@ -147,7 +146,6 @@ class TorchBackend:
 
     def _load(self) -> Any:
         model = self._loader.load()
-        self._advise_on_precision(model)
         if self._cuda and len({weight.device for weight in model.parameters()}) > 1:
             self._cuda = None  # Its KV cache and its graphs are on one card.
             _log.warning(
@@ -166,18 +164,6 @@ class TorchBackend:
         elif model.dtype == torch.float32 and not managed and not self._loader.borrowed:
             pack_layers(model)
         return model
-
-    def _advise_on_precision(self, model: Any) -> None:
-        by_default = self._loader.entries["precision"].source == "default"
-        halves = self._own_precision in ("bfloat16", "float16") and not self._loader.quantised
-        if by_default and halves and (self._cuda or model.device.type not in ("cpu", "meta")):
-            _log.info(
-                "The precision is float32, the default. --precision auto would run in %s, the "
-                "checkpoint's own: that saves %.1f GB of weights and half of the KV cache, and "
-                "lets the GPU use its much faster 16-bit arithmetic.",
-                self._own_precision,
-                sum(weight.nbytes for weight in model.parameters()) / 2e9,
-            )
 
     def _cuda_path(self) -> CudaPath | None:
         loader = self._loader

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     typed = options.typed_layer(args)
     spec = specify(args.name or args.model, args.generation_config, [typed])
     tasks = resolve_tasks(spec, args.tasks, [typed]) if args.tasks else []
-    protocol = () if tasks else protocol_layers(None, [typed]).layers
+    protocol = () if tasks else protocol_layers(None, [typed], from_model=spec.from_model).layers
     generation = tasks[0].generation if tasks and tasks[0].generation else spec.resolve(*protocol)
     if tasks:
         shared, own = split_shared(

@@ -1,11 +1,9 @@
 """What a new run may take over from a stored record."""
 
-import ipaddress
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
 
 from overt.analysis.differences import Setup
 from overt.checkpoints.memory_files import IN_MEMORY
@@ -16,6 +14,7 @@ from overt.models.spec import ModelSpec, specify
 from overt.run_record import ModelRecord
 from overt.runs.pipeline.stored_tasks import usable_here
 from overt.runs.store.resume import refuse_unknown
+from overt.settings.addressing import is_loopback
 from overt.settings.groups import declared, in_scope
 from overt.settings.layers import HIDDEN, LEGACY, Entry, Layer, as_json
 
@@ -51,7 +50,7 @@ def inherited(
             "pass --trust_remote_code if you trust that model",
         )
     address = entries["base_url"].value if "base_url" in entries else None
-    if address and "base_url" not in typed and not _is_loopback(address):
+    if address and "base_url" not in typed and not is_loopback(address):
         raise InputError(
             f"the recorded run used the server at {address}, "
             "and a record alone cannot send your key there",
@@ -96,11 +95,3 @@ def _without_secrets(value: Any, warn: bool) -> Any:
     if hidden and warn:
         log.warning("%s is never stored, so this run goes without it", ", ".join(hidden))
     return {key: _without_secrets(item, warn) for key, item in value.items() if key not in hidden}
-
-
-def _is_loopback(address: str) -> bool:
-    try:
-        host = urlsplit(address).hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

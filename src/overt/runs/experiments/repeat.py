@@ -21,13 +21,16 @@ from overt.runs.pipeline.plan import RunRequest
 from overt.runs.store.run import RECORD, Run
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import declared, in_scope
-from overt.settings.layers import Layer, stored_layers
+from overt.settings.layers import Layer, recorded_defaults, stored_layers
 from overt.settings.loading import SERVERS
 from overt.tasks.protocols.layers import without_protocol
 from overt.tasks.registry import find_tasks
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
+
+_STEER_REASONING = {"chat_template", "chat_template_kwargs", "reasoning_effort", "system_prompt"}
+"""With another value of one of these, a task may choose another budget and prefill."""
 
 
 def repeat(
@@ -131,6 +134,8 @@ def _alike_tasks(
             layers = [*stored_layers(without_protocol(entries), origin), again]
         else:
             layers = stored_layers(entries, origin)
+            if not (dropped or typed.keys() & _STEER_REASONING):
+                layers += recorded_defaults(setup.settings)
         if all(layers != other for other, _ in groups):
             groups.append((layers, []))
         next(names for other, names in groups if other == layers).append(name)

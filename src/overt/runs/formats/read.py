@@ -6,11 +6,12 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from overt.errors import InputError
 from overt.files import AnyPath
-from overt.reasoning import set_apart
+from overt.reasoning import TemplateEvidence, reply_format, set_apart
 from overt.records import Completion, Problem
 from overt.runs.formats.layouts import Records, records_in
 from overt.runs.formats.rows import read_rows
@@ -36,6 +37,35 @@ def read_samples(
     With `chat`, the texts are chat replies. In a file without ids, `first` is the index of the
     first list's problem. Unknown ids are reported together, after the last sample.
     """
+    unsplit = partial(_read_unsplit, source, tasks, chat, first=first)
+    replies = (sample for sample, _ in unsplit(lambda _: None) if sample.form == "reply")
+    evidence = cache(lambda: TemplateEvidence(c.text for c in replies if c.reasoning is None))
+    drafts = 0
+    for sample, prompt in unsplit(warn):
+        if sample.form != "reply":
+            yield sample
+            continue
+        form = reply_format(prompt)
+        split = set_apart(sample, form)
+        if split.reasoning is None and (opened := evidence().opened_for(sample)):
+            split, drafts = set_apart(sample, form._replace(opened=opened)), drafts + 1
+        yield split
+    if drafts:
+        warn(
+            "the replies close reasoning that they did not open, so their chat template opened it. "
+            f"{drafts:,} never closed it, and so gave no answer"
+        )
+
+
+def _read_unsplit(
+    source: AnyPath | list[object],
+    tasks: Sequence[Task],
+    chat: bool,
+    warn: Callable[[str], object],
+    *,
+    first: int,
+) -> Iterator[tuple[Completion, str]]:
+    """Each sample with its reasoning still in its text, and its prompt if the file holds that."""
     records: Iterator[tuple[str, object]]
     if isinstance(source, list):
         label, records = ROWS, ((f"row {n}", row) for n, row in enumerate(source, 1))
@@ -44,14 +74,15 @@ def read_samples(
     counts: Counter[tuple[str, str]] = Counter()
     head = list(itertools.islice(records, 1))
     rows = itertools.chain(head, records)
+    samples: Iterator[tuple[Completion, str]]
     if head and isinstance(head[0][1], list):
         matchers = [_ProblemMatcher(task, label, first) for task in tasks]
-        samples = _read_lists(rows, label, matchers, chat, warn)
+        samples = zip(_read_lists(rows, label, matchers, chat, warn), itertools.repeat(""))
     else:
         samples = read_rows(rows, label, tasks, chat, warn)
-    for sample in samples:
+    for sample, prompt in samples:
         key = (sample.task, sample.problem_id)
-        yield replace(sample, sample=counts[key])
+        yield replace(sample, sample=counts[key]), prompt
         counts[key] += 1
     if not counts:
         raise InputError(f"{label} holds no samples", "check that this is the right file")
@@ -130,7 +161,7 @@ def _read_lists(
             task, problem = matcher.task, matcher.next_problem(texts)
             for text in texts:
                 if chat:
-                    yield set_apart(Completion(task.name, problem.id, 0, text, form="reply"))
+                    yield Completion(task.name, problem.id, 0, text, form="reply")
                 else:
                     code, form = task.from_bigcode(problem, text)
                     yield Completion(task.name, problem.id, 0, code, form=form)

@@ -7,8 +7,7 @@ from numbers import Integral
 from typing import Any, TypeAlias, get_args
 
 from overt.errors import InputError
-from overt.reasoning import set_apart
-from overt.records import Completion, Form, Problem
+from overt.records import Completion, FinishReason, Form, Problem
 from overt.runs.formats.forms import real_form
 from overt.runs.formats.layouts import ID_FIELDS, Records, plain_rows
 from overt.settings.layers import show
@@ -30,8 +29,11 @@ _IDS_NAMED = 10
 
 def read_rows(
     records: Records, label: str, tasks: Sequence[Task], chat: bool, warn: Callable[[str], object]
-) -> Iterator[Completion]:
-    """The samples of `records`, all numbered 0. Raises at the end if any id belongs to no task."""
+) -> Iterator[tuple[Completion, str]]:
+    """The samples of `records`, all numbered 0, each with its row's prompt.
+
+    Raises at the end if any id belongs to no task.
+    """
     unknown: dict[str, str] = {}
     notices: dict[str, None] = {}
     for where, row in plain_rows(records):
@@ -46,7 +48,7 @@ def read_rows(
         owners = _owners(problem_id, _tasks_for(row, tasks, place), place)
         if not owners and not any(problem_id in task._left_out for task in tasks):
             unknown.setdefault(problem_id, where)
-        prompt = row.get("prompt")
+        prompt, ending = row.get("prompt"), _finish_reason(row) if form == "reply" else None
         for task, problem in owners:
             for text, reasoning in zip(texts, _reasonings(row, len(texts), place), strict=True):
                 real = (
@@ -54,10 +56,9 @@ def read_rows(
                     if "form" in row
                     else real_form(task, problem, text, form, notices.setdefault)
                 )
-                sample = Completion(task.name, problem.id, 0, text, form=real, reasoning=reasoning)
-                if form == "reply":
-                    sample = set_apart(sample, prompt if isinstance(prompt, str) else "")
-                yield sample
+                key = task.name, problem.id, 0
+                sample = Completion(*key, text, ending, form=real, reasoning=reasoning)
+                yield sample, prompt if isinstance(prompt, str) else ""
     if unknown:
         raise _unknown_ids(unknown, label, tasks)
     for notice in notices:
@@ -97,6 +98,12 @@ def _reasonings(row: Row, count: int, place: str) -> list[str | None]:
             "give one for each sample, or one text",
         )
     return [text if isinstance(text, str) and text else None for text in given]
+
+
+def _finish_reason(row: Row) -> FinishReason | None:
+    """How the row's reply ended, if it says so in OpenAI's words or in Overt's."""
+    reason: FinishReason | None = row.get("finish_reason")
+    return reason if reason in ("stop", "eos", "length", "context") else None
 
 
 def _problem_id(row: Row, place: str) -> str:

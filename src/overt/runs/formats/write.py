@@ -7,7 +7,6 @@ from typing import Any
 
 from overt.errors import InputError
 from overt.records import Completion, Problem, Verdict
-from overt.runs.store.replies import StoredReplies
 from overt.runs.store.run import Run
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.extraction.python_source import parse
@@ -106,8 +105,7 @@ SAMPLE_FORMATS: dict[str, Callable[[Run, Task], Iterator[str]]] = {
 def _samples(run: Run, task: Task) -> list[tuple[Problem, list[Completion]]]:
     """The problems that have samples, in the benchmark's order, each with its samples in order."""
     by_problem: dict[str, dict[int, Completion]] = {}
-    replies = StoredReplies(run.record, run.prompts())
-    for completion in map(replies.apart, run.completions()):
+    for completion in run.completions():
         if completion.task == task.name:
             by_problem.setdefault(completion.problem_id, {})[completion.sample] = completion
     record = run.record.tasks[task.name]

@@ -22,7 +22,7 @@ from overt.records import (
 )
 from overt.run_record import RunRecord
 from overt.runs.pipeline.generating import TaskGenerator
-from overt.runs.pipeline.judging import Judging, Scorer, stored_completions
+from overt.runs.pipeline.judging import Judging, Scorer
 from overt.runs.pipeline.plan import Progress, TaskPlan
 from overt.runs.pipeline.rejudging import run_all
 from overt.runs.store.writer import RunWriter
@@ -97,7 +97,7 @@ class Episodes:
         }
         names = [field.name for field in fields(EarlierTry)]
         failed = []
-        for completion in stored_completions(self.writer):
+        for completion in self.writer.completions:
             if completion.turn == turn and completion.id in verdicts:
                 both = vars(completion) | vars(verdicts[completion.id])
                 failed.append(EarlierTry(**{name: both[name] for name in names if name in both}))

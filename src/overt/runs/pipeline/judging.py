@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import fields
 from functools import lru_cache
@@ -12,7 +12,6 @@ from typing import NamedTuple, Protocol
 from overt.errors import some_of
 from overt.records import Completion, Outcome, Program, SampleId, StoredVerdict
 from overt.runs.pipeline.plan import Progress, TaskPlan
-from overt.runs.store.replies import StoredReplies
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.writer import RunWriter
 from overt.settings.groups import ScoreSettings
@@ -47,11 +46,20 @@ class _Submitted(NamedTuple):
 
 
 class Judging:
-    """Keeps a scorer busy with a bounded number of programs. Only the calling thread writes."""
+    """Keeps a scorer busy with a bounded number of programs. Only the calling thread writes.
+
+    `revise` may change stored completions. It is called while no program is running.
+    """
 
     def __init__(
-        self, scorer: Scorer, plans: Mapping[str, TaskPlan], writer: RunWriter, progress: Progress
+        self,
+        scorer: Scorer,
+        plans: Mapping[str, TaskPlan],
+        writer: RunWriter,
+        progress: Progress,
+        revise: Callable[[], None] = lambda: None,
     ) -> None:
+        self._revise = revise
         self._scorer = scorer
         self._plans = {name: plan for name, plan in plans.items() if plan.scored}
         self._writer = writer
@@ -71,11 +79,12 @@ class Judging:
 
     def finish(self) -> None:
         """Judge every stored completion that has no verdict."""
+        self._drain()
+        self._revise()
         self._done = sum(sample.task in self._plans for sample in self._writer.judged)
         self._total = sum(sample.task in self._plans for sample in self._writer.completed)
         self._progress("scoring", self._done, self._total)
-        self._drain()
-        for completion in stored_completions(self._writer):
+        for completion in self._writer.completions:
             if completion.task in self._plans and completion.id not in self._writer.judged:
                 while self._is_full():
                     self._store_next()
@@ -90,7 +99,7 @@ class Judging:
             self._store_next()
 
     def _start(self, completion: Completion) -> None:
-        if outcome := _outcome_without_program(completion):
+        if outcome := outcome_without_program(completion):
             self._store(completion.id, _Submitted(), outcome)
             return
         plan = self._plans[completion.task]
@@ -141,7 +150,7 @@ def still_valid(
     # Hashes are kept in place of the programs, so that a large run needs little memory.
     judged = {hash((v.id, v.code, v.program_sha256)) for v in writer.verdicts}
     valid, changed = SampleSet(), []
-    for completion in stored_completions(writer):
+    for completion in writer.completions:
         sample = completion.id
         if sample not in writer.judged or sample.task in rescore:
             continue
@@ -160,7 +169,7 @@ def still_valid(
 
 def judged_as(plan: TaskPlan, completion: Completion) -> tuple[str, str]:
     """The code that `completion` makes, and the hash of its program."""
-    if _outcome_without_program(completion):
+    if outcome_without_program(completion):
         return "", ""
     problem = plan.problems[completion.problem_id]
     code = code_of(plan.task, problem, completion.text, completion.form)
@@ -172,18 +181,13 @@ def moved_code(program: Program, code: str) -> str:
     return "" if program.code.startswith(code) else program.code
 
 
-def stored_completions(writer: RunWriter) -> Iterator[Completion]:
-    if writer.earlier is None:
-        return iter(writer.completions)
-    replies = StoredReplies(writer.earlier.record, writer.earlier.prompts())
-    return map(replies.apart, writer.completions)
-
-
-def _outcome_without_program(completion: Completion) -> Outcome | None:
+def outcome_without_program(completion: Completion) -> Outcome | None:
     """The outcome of a sample that has no answer. The prompt alone might pass weak tests."""
     unwritten = completion.completion_tokens == 0 and not completion.text
     if completion.finish_reason == "context" and unwritten:
         return Outcome("context", "the prompt left no room to write")
+    if completion.finish_reason == "content_filter":
+        return Outcome("failed", f"the provider blocked the reply: {completion.block_reason}")
     reasoned = completion.reasoning is not None or completion.reasoning_tokens
     if reasoned and not completion.text.strip():
         return Outcome("failed", "the reply has reasoning, but no answer")

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Self
 
 from overt.backends.protocol import Backend, SamplesLeft
+from overt.checkpoints.tokenizer_loading import RETURNS_CODE, changes_code
 from overt.models.spec import ModelSpec
 from overt.records import RenderedPrompt
 from overt.run_record import OF_SCORER, RunRecord
@@ -24,6 +25,7 @@ from overt.runs.store.resume import check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
+from overt.settings.loading import SERVERS
 
 log = logging.getLogger(__name__)
 
@@ -53,15 +55,18 @@ def run_model(
         # A backend may refuse a prompt. That must show before the long check of the references.
         record, prompts = run.first_record(spec), run.rendered_prompts()
         scorer = judging = None
+        revise = run.learning.revise_completions
         if not settings.generation_only and any(plan.scored for plan in plans.values()):
             scorer = stack.enter_context(open_scorer(tasks, cluster))
             record = with_scorer(record, plans, scorer)
-            judging = Judging(scorer, plans, writer, request.progress)
+            judging = Judging(scorer, plans, writer, request.progress, revise)
         run.begin(record, prompts, scorer)
         left = run.generate(record, judging if cluster or _has_spare_cores(record) else None)
         if scorer and judging:
             judging.finish()
             left = run.episodes(record, scorer, judging).run() or left
+        else:
+            revise()
         if left:
             raise left
     return Run(writer.path)
@@ -100,7 +105,10 @@ class _ModelRun:
         return cls(request, plans, backend, generators, writer, Learning(backend, plans, writer))
 
     def first_record(self, spec: ModelSpec) -> RunRecord:
-        return self.described(blank_record("run").model_copy(update={"model": spec.record()}))
+        record = self.described(blank_record("run").model_copy(update={"model": spec.record()}))
+        if RETURNS_CODE in record.settings and any(plan.scored for plan in self.plans.values()):
+            raise changes_code(spec.name)
+        return record
 
     def described(self, record: RunRecord) -> RunRecord:
         """`record` with the tasks' settings, as the backend describes them now."""
@@ -116,16 +124,19 @@ class _ModelRun:
     def rendered_prompts(self) -> list[RenderedPrompt]:
         return [p for each in self.generators.values() for p in each.rendered_prompts()]
 
-    def check_prompts(self, prompts: list[RenderedPrompt]) -> None:
-        """Raise if a prompt differs from that of a stored sample."""
-        if self.writer.earlier:
-            check_prompts(self.writer.earlier.prompts(), prompts, self.writer.completed)
+    def check_prompts(self, prompts: list[RenderedPrompt]) -> list[RenderedPrompt]:
+        """The prompts to store. Raises if one differs from that of a stored sample."""
+        if not self.writer.earlier:
+            return prompts
+        served = any(plan.entries["backend"].value in SERVERS for plan in self.plans.values())
+        stored = self.writer.earlier.prompts()
+        return check_prompts(stored, prompts, self.writer.completed, any_date=served)
 
     def begin(
         self, record: RunRecord, prompts: list[RenderedPrompt], scorer: Scorer | None
     ) -> None:
         resume = self.writer.plan_resume(record)
-        self.check_prompts(prompts)
+        prompts = self.check_prompts(prompts)
         check_held_turns(self.writer, self.plans)
         if scorer:
             check_feedback_holds(self.writer, scorer, self.plans, resume.rescore)

@@ -17,7 +17,6 @@ from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.run import RECORD, Run
 from overt.settings.groups import TURN_SETTINGS
 from overt.settings.layers import Entry, Layer
-from overt.tasks.protocols.layers import named_protocol
 from overt.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class RunRequest:
     """Samples to store as they are, because this run would generate the very same ones."""
 
     def resolve(self, spec: "ModelSpec | None" = None) -> list[ResolvedTask]:
-        resumed = self._begun() if spec and named_protocol(self.layers) else {}
+        resumed = self._begun() if spec else {}
         return resolve_tasks(spec, self.tasks, self.layers, resumed=resumed)
 
     def _begun(self) -> dict[str, dict[str, Entry]]:
@@ -55,8 +54,10 @@ class RunRequest:
         if self.output is None or not (self.output / RECORD).is_file():
             return {}
         run = Run(self.output)
-        begun = {completion.task for completion in run.completions()}
-        return {name: run.record.settings_of(name) for name in run.record.tasks if name in begun}
+        begun = {
+            name for name in run.record.tasks if any(c.task == name for c in run.completions())
+        }
+        return {name: run.record.settings_of(name) for name in begun}
 
     def folder(self) -> Path:
         return self.output or Path("runs", datetime.now().strftime("%Y%m%d-%H%M%S-%f"))

@@ -21,7 +21,7 @@ from overt.settings.groups import (
     declared,
     in_scope,
 )
-from overt.settings.layers import Entry, Layer
+from overt.settings.layers import Entry, Layer, in_order, recorded_defaults
 from overt.settings.loading import SERVERS, LoadSettings
 from overt.tasks.environments.task import EnvironmentTask
 from overt.tasks.protocols.answers import check_extractor
@@ -82,10 +82,17 @@ def resolve_tasks(
             resumed.get(task.name),
             generating=spec is not None,
             texts_stored=task.name in stored,
+            from_model=spec.from_model if spec else (),
         )
         for task in found
     }
-    own = {name: [*stored.get(name, ()), *each.layers] for name, each in protocols.items()}
+    own, added = {}, {}
+    for name, protocol in protocols.items():
+        before = stored.get(name, ())
+        recorded = [layer for layer in (*before, *layers) if layer.source == "task"]
+        recorded += recorded_defaults(resumed[name]) if name in resumed else []
+        added[name] = [*_fitted(protocol.layers, spec, [*layers, *recorded]), *recorded]
+        own[name] = [*before, *added[name]]
     tasks = load_tasks(found, layers, spec.files if spec else None, own)
     resolved = []
     for task in tasks:
@@ -104,7 +111,7 @@ def resolve_tasks(
                 scoring = scoring.model_copy(update={"python": str(task.environment.python)})
                 note = f"the environment {task.environment.name}"
                 entries["python"] = replace(entries["python"], note=note)
-        generation = spec.resolve(needs, *protocol.layers) if spec else None
+        generation = spec.resolve(needs, *added[task.name]) if spec else None
         if generation:
             entries = {**generation.entries, **entries}
             unused = dict.fromkeys(generation.warn_without_chat(), "chat is false")
@@ -116,6 +123,30 @@ def resolve_tasks(
         frozen = MappingProxyType(entries)
         resolved.append(ResolvedTask(task, generation, run, scoring, frozen, companions=tasks))
     return resolved
+
+
+def _fitted(
+    protocols: Sequence[Layer], spec: "ModelSpec | None", layers: Sequence[Layer]
+) -> Sequence[Layer]:
+    """`protocols` without a task's own prefill where that cannot be continued or ends reasoning.
+
+    The task's stop strings go with it, as they are for a reply that starts inside a code block.
+    """
+    setters = [layer for layer in in_order([*protocols, *layers]) if "prefill" in layer.values]
+    if not (spec and setters and setters[-1].values["prefill"] and setters[-1] in protocols):
+        return protocols
+    prefilling, given = setters[-1], [*spec.user_layers, *protocols, *layers]
+    if not pick(DecodeSettings, given).chat:
+        return protocols
+    reasons = spec.may_reason(given)
+    if prefilling.source != "task":
+        if reasons and spec.files:
+            log.warning("the prefill of %s keeps the model from reasoning", prefilling.origin)
+        return protocols
+    if not reasons and spec.takes_prefill:
+        return protocols
+    why = "room to reason" if reasons else f"{spec.load.backend} cannot continue a reply"
+    return [*protocols, Layer("task", why, {"prefill": "", "stop_strings": ()})]
 
 
 def typed_entries(layers: Sequence[Layer]) -> dict[str, Entry]:

@@ -17,7 +17,6 @@ from overt.runs.formats.read import ROWS, read_samples
 from overt.runs.pipeline.plan import RunRequest, blank_record
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.stored_tasks import resolve_stored, task_of, with_history
-from overt.runs.store.replies import StoredReplies
 from overt.runs.store.run import COMPLETIONS, Run
 from overt.settings.layers import Entry
 from overt.tasks.protocols.answers import code_of
@@ -83,25 +82,19 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
         if name != origin[name] or sha256 != stored.tasks[name].data_sha256
     }
 
-    replies = StoredReplies(stored, run.prompts())
-
     def for_tasks(read: Callable[[], Iterable[C]]) -> Iterator[C]:
         for task in (each.task for each in tasks):
             own = (c for c in read() if c.task == origin[task.name])
             author = authors.get(task.name)
             yield from _carried_over(own, author, task) if author else own
 
-    def completions() -> Iterator[Completion]:
-        return for_tasks(lambda: map(replies.apart, run.completions()))
-
+    completions, tries = partial(for_tasks, run.completions), partial(for_tasks, run._earlier_tries)
     record = _record_of(run.path, run.path / COMPLETIONS)
     libraries = {**stored.libraries, **record.libraries}
     record = record.model_copy(update={"model": stored.model, "libraries": libraries})
     prompts = [p for p in run.prompts() if origin.get(p.task) == p.task]
     described = [with_history(each, run, origin[each.task.name]) for each in tasks]
-    return SampleSource(
-        record, described, completions, prompts, lambda: for_tasks(run._earlier_tries)
-    )
+    return SampleSource(record, described, completions, prompts, tries)
 
 
 def _origin_of(task: Task, run: Run) -> str:

@@ -8,7 +8,7 @@ from overt.errors import InputError
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.run import Run
 from overt.settings.groups import ScoreSettings, TaskSettings, declared, effect_of, in_scope
-from overt.settings.layers import Entry, Layer, show, stored_layers
+from overt.settings.layers import Entry, Layer, recorded_defaults, show, stored_layers
 from overt.tasks.protocols.layers import named_protocol, without_protocol
 from overt.tasks.registry import find_tasks
 from overt.tasks.task import Task
@@ -37,7 +37,8 @@ def resolve_stored(
         if named_protocol(layers):
             others = without_protocol(entries)
             entries = {k: e for k, e in entries.items() if k in others or effect_of(k) != "score"}
-        own_layers[name] = [layer.only(kept) for layer in stored_layers(entries)]
+        recorded = [*stored_layers(entries), *recorded_defaults(entries)]
+        own_layers[name] = [layer.only(kept) for layer in recorded]
     if choices:
         # Another task that is given these replies reads them in the same way.
         reading = [layer.only(_READING) for layer in next(iter(own_layers.values()))]

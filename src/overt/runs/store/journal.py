@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import cache
@@ -35,10 +35,19 @@ def _adapter_for(kind: type) -> TypeAdapter[Any]:
 
 
 class Journal(Generic[R]):
-    """One of a run folder's `.jsonl` files. A missing file is an empty one."""
+    """One of a run folder's `.jsonl` files. A missing file is an empty one.
 
-    def __init__(self, path: Path, kind: type[R]) -> None:
+    `upgrade` gets each record that is read, with its line's fields, and returns it in today's form.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        kind: type[R],
+        upgrade: Callable[[R, dict[str, object]], R] = lambda record, _: record,
+    ) -> None:
         self.path = path
+        self._upgrade: Callable[[R, dict[str, object]], R] = upgrade
         self._adapter: TypeAdapter[R] = _adapter_for(cast(type, kind))
         self._stored = [field.name for field in fields(kind) if field.name not in _NOT_STORED]
 
@@ -50,7 +59,8 @@ class Journal(Generic[R]):
             for number, line in enumerate(file, 1):
                 try:
                     if line.strip():
-                        yield self._adapter.validate_python(json.loads(line))
+                        stored = json.loads(line)
+                        yield self._upgrade(self._adapter.validate_python(stored), stored)
                 except (ValueError, ValidationError, RecursionError):
                     if line.endswith(b"\n"):
                         raise InputError(

@@ -1,26 +1,30 @@
-"""Reads stored chat replies with their reasoning set apart, as the first releases did not."""
+"""Sets apart the reasoning in the first release's chat replies, which it stored whole."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
-from overt.reasoning import opened_by, set_apart
+from overt.reasoning import ReplyFormat, opened_by, set_apart
 from overt.records import Completion, RenderedPrompt
 from overt.run_record import RunRecord
 from overt.settings.loading import SERVERS
 
 
-class StoredReplies:
-    """Knows which of a run's prompts opened the reasoning, which a whole reply cannot show."""
+class WholeReplies:
+    """Upgrades a run's completions as they are read. Its prompts are read only if one needs it."""
 
-    def __init__(self, record: RunRecord, prompts: Iterable[RenderedPrompt]) -> None:
-        opened = ((prompt, opened_by(prompt.text)) for prompt in prompts)
-        self._openings = {(p.task, p.problem_id): marks.start for p, marks in opened if marks}
+    def __init__(self, record: RunRecord, prompts: Callable[[], Iterable[RenderedPrompt]]) -> None:
+        self._prompts = prompts
         backend = record.settings.get("backend")
         self._served = backend is not None and backend.value in SERVERS
 
-    def apart(self, completion: Completion) -> Completion:
-        if completion.form != "reply" or completion.reasoning is not None:
+    @cached_property
+    def _formats(self) -> dict[tuple[str, str], ReplyFormat]:
+        return {(p.task, p.problem_id): ReplyFormat(opened_by(p.text)) for p in self._prompts()}
+
+    def __call__(self, completion: Completion, line: dict[str, object]) -> Completion:
+        if completion.form != "reply" or "reasoning" in line:
             return completion
         # A server may have taken the reasoning out of a reply that came to its end.
         is_whole = not self._served or completion.finish_reason in ("length", "context")
-        opening = self._openings.get((completion.task, completion.problem_id), "")
-        return set_apart(completion, opening if is_whole else "")
+        form = self._formats.get((completion.task, completion.problem_id)) if is_whole else None
+        return set_apart(completion, form or ReplyFormat())

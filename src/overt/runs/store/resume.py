@@ -1,5 +1,7 @@
 """Decides whether a command may resume a stored run, and joins their records. Opens no file."""
 
+import logging
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
@@ -21,6 +23,13 @@ from overt.settings.groups import (
 from overt.settings.layers import LEGACY, Entry, show
 from overt.settings.table import split_shared
 
+log = logging.getLogger(__name__)
+
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_DATE = re.compile(
+    rf"(?:[A-Z][a-z]+day,? )?(?:\d\d? {_MONTH} \d{{4}}|{_MONTH} \d\d?, \d{{4}}"
+    r"|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[/.]\d\d?[/.]\d{4})(?:[ T]\d\d:\d\d(?::\d\d)?)?"
+)
 _ELSEWHERE = "pass another --output"
 _KINDS = {"run": "a model's run", "score": "scored samples", "references": "scored references"}
 
@@ -100,19 +109,36 @@ def plan_resume(
 
 
 def check_prompts(
-    stored: Iterable[RenderedPrompt], wanted: Iterable[RenderedPrompt], done: Collection[SampleId]
-) -> None:
-    """Refuse if a problem with stored samples would now get another prompt."""
+    stored: Iterable[RenderedPrompt],
+    wanted: Iterable[RenderedPrompt],
+    done: Collection[SampleId],
+    *,
+    any_date: bool = False,
+) -> list[RenderedPrompt]:
+    """The prompts to store. Refuses if a problem with stored samples would now get another.
+
+    With `any_date`, the date in a prompt may differ, as a server's template reads its own clock.
+    """
     started = {(sample.task, sample.problem_id) for sample in done}
-    texts = {(p.task, p.problem_id): p.text for p in wanted}
+    prompts = {(p.task, p.problem_id): p for p in wanted}
+    redated = False
     for old in stored:
         key = (old.task, old.problem_id)
-        if key in started and texts.get(key, old.text) != old.text:
+        if key not in started or prompts.get(key, old) == old:
+            continue
+        if not any_date or _DATE.sub("", prompts[key].text) != _DATE.sub("", old.text):
             raise InputError(
                 f"cannot resume: the prompt of {old.problem_id} in {old.task} has changed, "
                 "through the chat template or a file that the task reads",
                 _ELSEWHERE,
             )
+        prompts[key], redated = old, True
+    if redated:
+        log.warning(
+            "the server's chat template prints the date, which has changed since this run began. "
+            "The run goes on; each problem keeps the prompt of its first sample in prompts.jsonl"
+        )
+    return list(prompts.values())
 
 
 def _is_complete(task: TaskRecord, completed: Collection[SampleId]) -> bool:

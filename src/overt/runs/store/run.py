@@ -13,6 +13,7 @@ from overt.errors import InputError
 from overt.records import Completion, EarlierTry, RenderedPrompt, StoredVerdict, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.runs.store.journal import Journal
+from overt.runs.store.replies import WholeReplies
 
 RECORD = "run.json"
 PROMPTS = "prompts.jsonl"
@@ -50,7 +51,10 @@ class Run:
         return iter(Journal(self.path / PROMPTS, RenderedPrompt))
 
     def completions(self) -> Iterator[Completion]:
-        return iter(Journal(self.path / COMPLETIONS, Completion))
+        return iter(self._completions())
+
+    def _completions(self) -> Journal[Completion]:
+        return Journal(self.path / COMPLETIONS, Completion, WholeReplies(self.record, self.prompts))
 
     def verdicts(self) -> Iterator[Verdict]:
         return iter(Journal(self.path / VERDICTS, Verdict))

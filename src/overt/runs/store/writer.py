@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -52,7 +52,9 @@ class RunWriter:
         self.earlier = Run(path) if (path / RECORD).exists() else None
         """The run that the folder held when it was opened."""
         self._prompts = Journal(path / PROMPTS, RenderedPrompt)
-        self.completions = Journal(path / COMPLETIONS, Completion)
+        self.completions = (
+            self.earlier._completions() if self.earlier else Journal(path / COMPLETIONS, Completion)
+        )
         self.verdicts = Journal(path / VERDICTS, StoredVerdict)
         self.tries = Journal(path / TURNS, EarlierTry)
         self._retries = Journal(path / _RETRIES, Completion)
@@ -102,6 +104,13 @@ class RunWriter:
     def add_completion(self, completion: Completion) -> None:
         self.completions.append(completion)
         self.completed.add(completion.id)
+
+    def revise_completions(self, revised: Callable[[Completion], Completion]) -> None:
+        """Replace each completion with its `revised` form. One that changes loses its verdict."""
+        if changed := SampleSet(c.id for c in self.completions if revised(c) != c):
+            self.judged -= changed
+            _keep_once(self.verdicts, self.judged)
+            self.completions.replace(map(revised, self.completions))
 
     def add_verdict(self, verdict: StoredVerdict) -> None:
         self.verdicts.append(verdict)

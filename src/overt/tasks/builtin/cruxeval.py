@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from overt.records import Form, Problem, Program
 from overt.tasks.data import DataFile, PinnedTask, github
-from overt.tasks.extraction.blocks import pick_block, without_reasoning
+from overt.tasks.extraction.blocks import normalized, pick_block
 from overt.tasks.extraction.python_source import parse
 
 # CRUXEval's prompts, exactly as Gu et al. 2024 published them (MIT), for each `--prompt`.
@@ -189,7 +189,7 @@ class CruxEval(PinnedTask):
 
     def extract(self, problem: Problem, reply: str) -> str:
         """The last assertion in the last answer tags, or in the whole reply if it has none."""
-        answer = without_reasoning(reply).rpartition("[ANSWER]")[2].partition("[/ANSWER]")[0]
+        answer = normalized(reply).rpartition("[ANSWER]")[2].partition("[/ANSWER]")[0]
         if assertions := list(_ASSERTION.finditer(answer)):
             answer = re.split(r"^\s*```|`+[.\s]*$", answer[assertions[-1].start() :], flags=re.M)[0]
         elif "```" in answer:

@@ -1,12 +1,11 @@
-"""Splits a chat reply in any language into fenced blocks, after removing the reasoning."""
+"""Splits a chat reply in any language into fenced blocks."""
 
 import re
 from bisect import bisect_left
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache
 from itertools import takewhile
 
-from overt.reasoning import split_reasoning
 from overt.tasks.extraction.other_source import PYTHON_OPAQUE, SYNTAX
 
 _END_TOKEN = re.compile(r"(?:<\|\w{1,20}\|>|</s>|<end_of_turn>)\s*\Z")
@@ -86,11 +85,10 @@ class Block:
     """Whether the text before it presents it as a mistake, or as the code before a fix."""
 
 
-@lru_cache(maxsize=1)  # Several steps ask for the same reply.
-def without_reasoning(reply: str) -> str:
-    """Remove the model's reasoning and any final end token. Unclosed reasoning runs to the end."""
+def normalized(reply: str) -> str:
+    """`reply` with plain line ends, and without a final end token."""
     text = reply.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
-    return _END_TOKEN.sub("", split_reasoning(text).answer)
+    return _END_TOKEN.sub("", text)
 
 
 def split_blocks(reply: str, language: str) -> list[Block]:
@@ -99,7 +97,7 @@ def split_blocks(reply: str, language: str) -> list[Block]:
     Empty blocks are left out, and so are all but the last of identical ones. A block without a
     known tag is taken to be in `language`, to tell which of its fences are inside strings.
     """
-    text = without_reasoning(reply) + "\n"
+    text = normalized(reply) + "\n"
     if re.search(r"^> ```\w", text, re.M):
         text = re.sub(r"(?m)^>(?: |$)", "", text)
     fences = list(_LINE_WITH_FENCE.finditer(text))

@@ -8,10 +8,10 @@ from overt.tasks.extraction.blocks import (
     Block,
     candidates,
     may_be_in,
+    normalized,
     pick_block,
     split_blocks,
     tagged_first,
-    without_reasoning,
 )
 from overt.tasks.extraction.python_parts import (
     borrowed,
@@ -37,7 +37,7 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
     """
     given = [s for s in parse_prompt(context) if entry_point not in s.binds and not is_text(s)]
     # A reply that is all code may still hold fences, in a docstring.
-    whole = without_reasoning(reply)
+    whole = normalized(reply)
     blocks = [Block(whole)] if parse(whole) else split_blocks(reply, "python")
     if entry_point is None:
         return script_answer(blocks, given) or _likeliest_block(reply, blocks, context, given)

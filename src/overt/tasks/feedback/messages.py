@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from overt.errors import InputError
-from overt.reasoning import split_reasoning
 from overt.records import EarlierTry, Message, Outcome, Problem, Program, Prompt, Status
 from overt.tasks.feedback.redaction import compiler_errors, python_error
-from overt.tasks.protocols.prompts import prefill_for, prompt_for
+from overt.tasks.protocols.prompts import prefill_for, prefilled_answer, prompt_for
 from overt.tasks.shown_tests import NO_TESTS
 from overt.tasks.task import Task
 
@@ -118,9 +117,9 @@ class FailedTry:
 
 def conversation(task: Task, problem: Problem, tries: Sequence[EarlierTry]) -> Prompt:
     """The problem, then each try without its reasoning, and the feedback on it."""
-    messages, prefill = _question(task, problem), prefill_for(task, problem)
+    messages, start = _question(task, problem), prefilled_answer(task, problem)
     for each in tries:
-        reply = (split_reasoning(prefill).answer if prefill else "") + each.text
+        reply = start + each.text
         if len(re.findall(r"(?m)^\s*```", reply)) % 2 and each.finish_reason == "stop":
             reply = reply.removesuffix("\n") + "\n```"  # A stop string took the closing fence.
         messages += [Message("assistant", reply if reply.strip() else _NO_ANSWER)]

@@ -3,11 +3,10 @@
 import re
 
 from overt.errors import ConfigError
-from overt.reasoning import split_reasoning
 from overt.records import Form, Problem
 from overt.tasks.extraction import published
 from overt.tasks.extraction.python_source import parse
-from overt.tasks.protocols.prompts import prefill_for, prompt_for
+from overt.tasks.protocols.prompts import prefill_for, prefilled_answer, prompt_for
 from overt.tasks.protocols.protocol import load_protocol
 from overt.tasks.task import Task
 
@@ -82,8 +81,7 @@ def _continued(task: Task, problem: Problem, text: str) -> str:
 
 
 def _from_reply(task: Task, problem: Problem, reply: str, extractor: str) -> str:
-    prefill = prefill_for(task, problem)
-    start = split_reasoning(prefill).answer if prefill else ""
+    start = prefilled_answer(task, problem)
     fences, first = list(_FENCE.finditer(start)), _FENCE.search(reply)
     in_block = len(fences) % 2 == 1
     # A reply from elsewhere may be whole, so that it holds its start or opens its own block.

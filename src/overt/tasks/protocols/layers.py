@@ -1,12 +1,13 @@
 """The layers that protocols give a task: that of its own default, and that of the user's choice."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from overt.errors import ConfigError
 from overt.settings.base import pick
-from overt.settings.generation_rules import SAMPLING_SETTINGS
+from overt.settings.generation import GenerationSettings
+from overt.settings.generation_rules import SAMPLING_SETTINGS, SPECIAL_TOKEN_SETTINGS
 from overt.settings.groups import DecodeSettings, ScoreSettings, TaskSettings, declared, effect_of
 from overt.settings.layers import LEGACY, Entry, Layer, in_order
 from overt.tasks.protocols.protocol import Protocol, full_name, load_protocol, published_protocols
@@ -14,7 +15,9 @@ from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-_SAMPLING = (*SAMPLING_SETTINGS, "do_sample", "n_samples")
+_NO_DEFAULTS = (*SAMPLING_SETTINGS, "do_sample", "n_samples", "grader")
+_LEFT_OPEN = (*SPECIAL_TOKEN_SETTINGS, "max_length", "max_new_tokens", "do_sample")
+"""What a published protocol does not switch off: the model's own ids, and what it always sets."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ def protocol_layers(
     *,
     generating: bool = True,
     texts_stored: bool = False,
+    from_model: Collection[str] = (),
 ) -> ProtocolLayers:
     """The layers of the task's default protocol, and of the one that `layers` name.
 
@@ -42,6 +46,7 @@ def protocol_layers(
         resumed: The task's settings in the run that is being resumed.
         generating: Whether prompts are needed, so that a missing form is an error.
         texts_stored: Whether a stored run is scored, whose texts no protocol can change.
+        from_model: The settings that the model's own files set.
     """
     entry = _named_entry(layers)
     named: list[Layer] = []
@@ -50,6 +55,8 @@ def protocol_layers(
     elif entry:
         protocol = load_protocol(entry.value)
         named = [_named_layer(protocol, task, layers, generating, texts_stored)]
+        if protocol.parent or protocol.name in published_protocols():
+            named = [_switching_off(named[0], from_model, resumed or {})]
         if protocol.name not in published_protocols():
             entry = replace(entry, note=protocol.fingerprint)
     own = []
@@ -89,10 +96,10 @@ def _is_chat(layers: Sequence[Layer]) -> bool:
 
 
 def _default_layer(task: Task, chat: bool) -> Layer:
-    """The task's protocol as values of the task, decoded greedily."""
+    """The task's protocol as values of the task. How to sample is left to the model."""
     values = load_protocol(task._protocol).layer(task, chat).values
-    kept = {name: value for name, value in values.items() if name not in _SAMPLING}
-    return Layer("task", task.name, kept | {"do_sample": False})
+    kept = {name: value for name, value in values.items() if name not in _NO_DEFAULTS}
+    return Layer("task", task.name, kept)
 
 
 def _named_layer(
@@ -129,6 +136,20 @@ def _named_layer(
         ", ".join(layer.values) or "its name",
     )
     return layer
+
+
+def _switching_off(layer: Layer, from_model: Collection[str], stored: Mapping[str, Entry]) -> Layer:
+    """A published protocol's `layer`, with the neutral value of all else that the model sets.
+
+    Its authors decode with nothing but what it states. A resumed run keeps what it `stored`.
+    """
+    neutral = {
+        name: declaration.default
+        for name, declaration in declared([GenerationSettings]).items()
+        if name in from_model and name not in _LEFT_OPEN
+        if stored.get(name, Entry(None)).source != "model"
+    }
+    return replace(layer, values={**neutral, **layer.values})
 
 
 def _check_form(protocol: Protocol, task: Task | None, chat: bool) -> None:

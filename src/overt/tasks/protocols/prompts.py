@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from overt.errors import ConfigError
+from overt.reasoning import split_reasoning
 from overt.records import Message, Problem, Prompt
 from overt.settings.layers import as_json
 from overt.tasks.protocols.templates import Template
@@ -55,6 +56,11 @@ def prompt_for(task: Task, problem: Problem, chat: bool) -> Prompt:
 def prefill_for(task: Task, problem: Problem) -> str:
     """The start of the answer, which a completion's text does not repeat."""
     return _rendered(task, "prefill", problem) if task.settings.prefill else ""
+
+
+def prefilled_answer(task: Task, problem: Problem) -> str:
+    """The part of a chat's prefill that belongs to the answer, and not to the reasoning."""
+    return split_reasoning(prefill_for(task, problem)).answer if task.settings.prefill else ""
 
 
 def fields_of(task: Task) -> list[str]:

@@ -5,6 +5,7 @@ const FINISHES = {
   eos: "ended at an end token",
   length: "ran out of tokens",
   context: "did not fit the context",
+  content_filter: "blocked by the provider",
 };
 // How outputs name a line of the code. The second group, if any, quotes that line.
 const SANDBOX_FRAME = /^line (\d+), in \S+: (.*)/gm;

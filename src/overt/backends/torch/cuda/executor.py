@@ -12,8 +12,9 @@ from torch import Tensor
 from overt.backends.engine.arrays import Ints
 from overt.backends.engine.runner import ModelStep
 from overt.backends.torch.cuda.attention import TiledAttention, same_bits_as_plain, store
+from overt.backends.torch.cuda.attention_check import attention_is_right
 from overt.backends.torch.cuda.device import CAPTURE_LOCK, INTERPRETED, exact_products, free_bytes
-from overt.backends.torch.cuda.forward import ModelForward, States
+from overt.backends.torch.cuda.forward import AttentionLayer, ModelForward, States
 from overt.backends.torch.cuda.graphs import Graphs
 from overt.backends.torch.cuda.products import choose_products
 
@@ -97,6 +98,20 @@ class Executor:
         self._launch(size, _logit_rows(size, len(step.logits)))
         return self._logits[: len(step.logits)].clone()
 
+    def attends_rightly(self) -> bool:
+        """Whether each kind of layer gives float32 attention's result. It overwrites the cache."""
+        with exact_products(self.device, one_pass=False):
+            return all(
+                attention_is_right(self._attention, kind, self._cache[layer], self.sizes[-1])
+                for layer, kind in self._kinds().items()
+            )
+
+    def _kinds(self) -> dict[object, AttentionLayer]:
+        """One layer for each shape and set of options."""
+        layers = self._forward.layers
+        kinds = {(shape, *o[:4], o.sinks is None): layer for layer, (shape, o) in layers.items()}
+        return {layer: layers[layer] for layer in kinds.values()}
+
     def _upload(self, size: int, step: ModelStep, slots: Ints, table: Tensor) -> None:
         """Copy the step to the graphs' inputs. The copies block, so `_host` can be reused."""
         self._host[:, :size] = [[0], [0], [SPARE_SLOT], [0]]
@@ -137,9 +152,8 @@ class Executor:
 
     def _fastest_attention(self, invariant: bool) -> TiledAttention:
         """Attention with wide tiles and split rows, as far as they change no bit on this card."""
-        layers = self._forward.layers.values()
-        kinds = {(shape, *o[:4], o.sinks is None): (shape, o) for shape, o in layers}
-        shapes, like = [shape for shape, _ in layers], self._forward.logits.to(self._dtype)
+        kinds = self._kinds()
+        shapes, like = [shape for shape, _ in kinds.values()], self._forward.logits.to(self._dtype)
 
         def harmless(*, wide: bool = False, split: bool = False) -> bool:
             return not invariant or all(

@@ -157,6 +157,8 @@ class CudaPath:
         graphs = not plain and not self._traits.irregular
         speedups = executor.Speedups(self._invariant, graphs, fuse=not plain, owned=owned)
         shared = runner.SharedExecutor(executor.Executor(model, speedups), lock)
+        if not shared.executor.attends_rightly():
+            return "its attention is not torch's"
         with shared.runner() as one:
             ways = check.RunnerCheck(shared, one, prompt)
             if not ways.agrees_with(own, model.dtype):

@@ -16,7 +16,7 @@ from transformers import (
 )
 from transformers.models.auto import modeling_auto
 
-from overt.backends.engine.transformers_calls import location, reading
+from overt.backends.engine.transformers_calls import LoadingNotices, location, reading
 from overt.backends.torch.loading.adapters import Adapter
 from overt.backends.torch.loading.overrides import split_overrides
 from overt.backends.torch.loading.placement import check_quantised_checkpoint, place
@@ -44,27 +44,36 @@ def _is_no_cast_notice(record: logging.LogRecord) -> bool:
     return "inputs will be cast" not in str(record.msg)
 
 
+def _quantization_entry(config: Any) -> Entry:
+    method = (config if isinstance(config, dict) else config.to_dict()).get("quant_method")
+    return Entry(getattr(method, "value", method) or "unnamed", "model", "quantization_config")
+
+
 class Loader:
     """Loads a model. The constructor checks every load setting, and `load` reads the weights."""
 
     borrowed = False
     """Whether the model is the user's own object, whose weights must stay as they are."""
+    _is_unpacked = False
+    """Whether transformers has turned quantised weights into plain ones."""
 
     def __init__(self, files: ModelFiles, settings: LoadSettings) -> None:
         self.files = files.with_adapter(settings.peft_model)
         if "gguf_file" not in settings.automodel_kwargs:
             refuse_other_formats(files.label(), files.paths(), files.read_json("config.json"))
-        self._location = location(files, settings)
+        self._location, self._notices = location(files, settings), LoadingNotices()
         own = self._read_config({}, "check its config.json, or update transformers")
         given, overrides = split_overrides(settings, own)
         hint = "correct --automodel_kwargs"
         self.config = self._read_config(overrides, hint) if overrides else own
         self._checkpoint_config = self.config
         """`config` before an adapter changes the size of the vocabulary."""
-        placed, self.arguments = place(settings, given, own.dtype)
+        placed, self.arguments = place(settings, given, files, own.to_dict())
         check_quantised_checkpoint(self.config, files.name, self.arguments)
         kind = self._kind(settings)
         self.entries = {**placed, "modeltype": kind}
+        if self._quantization:
+            self.entries["quantization"] = _quantization_entry(self._quantization)
         self._auto = _AUTO_CLASSES[kind.value]
         if kind.value == "causal" and self._is_multimodal_only():
             self._auto = AutoModelForImageTextToText
@@ -84,8 +93,12 @@ class Loader:
 
     @property
     def quantised(self) -> bool:
+        return bool(self._quantization) and not self._is_unpacked
+
+    @property
+    def _quantization(self) -> Any:
         shipped = getattr(self.config, "quantization_config", None)
-        return bool(shipped or self.arguments.get("quantization_config"))
+        return shipped or self.arguments.get("quantization_config")
 
     @property
     def has_experts(self) -> bool:
@@ -96,7 +109,8 @@ class Loader:
     def load(self) -> Any:
         """The model, with its adapter, and with none of its own generation settings."""
         name = self.files.name
-        with reading(f"the weights of {name}", "check the model's files and --automodel_kwargs"):
+        hint = "check the model's files and --automodel_kwargs"
+        with reading(f"the weights of {name}", hint), self._notices.listening():
             model, report = self._auto.from_pretrained(
                 name,
                 config=self._checkpoint_config,
@@ -105,6 +119,7 @@ class Loader:
                 **{**self.arguments, **self._location},
             )
         self._check_weights(report)
+        self._note_changes(model)
         if getattr(model, "is_loaded_in_8bit", False):
             _log.warning("8-bit layers round all rows together, so a text can depend on the batch")
             logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_no_cast_notice)
@@ -116,8 +131,18 @@ class Loader:
         model = self.adapter.apply(model) if self.adapter else model
         return model.eval().requires_grad_(False)
 
+    def _note_changes(self, model: Any) -> None:
+        """Record what transformers did to the model, beyond what the settings say."""
+        self.entries |= self._notices.entries("loading_warnings")
+        in_force = getattr(getattr(model, "hf_quantizer", None), "quantization_config", None)
+        if self._quantization and (in_force is None or getattr(in_force, "dequantize", False)):
+            self._is_unpacked, stored = True, self.entries["quantization"]
+            note = f"the {stored.value} weights were unpacked to {self.entries['precision'].value}"
+            self.entries["quantization"] = replace(stored, value=None, note=note)
+            _log.warning("%s, so the model runs without quantisation", note)
+
     def _read_config(self, overrides: dict[str, Any], hint: str) -> Any:
-        with reading(f"the config of {self.files.name}", hint):
+        with reading(f"the config of {self.files.name}", hint), self._notices.listening():
             config = AutoConfig.from_pretrained(self.files.name, **self._location, **overrides)
             if overrides and hasattr(config, "validate"):
                 config.validate()

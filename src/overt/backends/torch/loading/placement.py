@@ -8,21 +8,24 @@ from typing import Any
 import torch
 
 from overt.backends.engine.transformers_calls import reading
+from overt.checkpoints.model_files import ModelFiles
+from overt.checkpoints.weight_files import chosen_precision
 from overt.errors import ConfigError, InputError
 from overt.settings.layers import Entry, show
-from overt.settings.loading import DTYPE_KEYS, LoadSettings, precision_named
+from overt.settings.loading import DTYPE_KEYS, LoadSettings
 
 _SHORTHANDS = ("load_in_8bit", "load_in_4bit")
 
 
 def place(
-    settings: LoadSettings, given: Mapping[str, Any], own_dtype: Any
+    settings: LoadSettings, given: Mapping[str, Any], files: ModelFiles, config: Mapping[str, Any]
 ) -> tuple[dict[str, Entry], dict[str, Any]]:
     """The entries for `precision` and `device`, and the arguments for `from_pretrained`.
 
-    `given` are the user's arguments for the loader. `own_dtype` is the checkpoint's.
+    `given` are the user's arguments for the loader. `config` is the checkpoint's.
     """
-    precision, device = _precision(settings, own_dtype), _device(settings, given)
+    device, asked = _device(settings, given), settings.explain()["precision"]
+    precision = chosen_precision(asked, files, config, on_cpu=device.value == "cpu")
     arguments = {k: v for k, v in given.items() if k not in (*DTYPE_KEYS, *_SHORTHANDS)}
     arguments["dtype"] = getattr(torch, precision.value)
     if given.get("device_map") is None and device.value != "cpu":
@@ -32,15 +35,6 @@ def place(
     if quantization := _quantization(given):
         arguments["quantization_config"] = quantization
     return {"precision": precision, "device": device}, arguments
-
-
-def _precision(settings: LoadSettings, own_dtype: Any) -> Entry:
-    entry = settings.explain()["precision"]
-    if entry.value != "auto":
-        return entry
-    own = precision_named(own_dtype)
-    note = "auto: the checkpoint's own" if own else "auto: the checkpoint names none"
-    return replace(entry, value=own or "float32", note=note)
 
 
 def _device(settings: LoadSettings, given: Mapping[str, Any]) -> Entry:

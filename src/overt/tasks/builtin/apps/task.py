@@ -11,7 +11,6 @@ from overt.records import Problem, Program
 from overt.run_record import TaskRecord
 from overt.tasks.builtin.apps.data import SPLITS, as_problem, read_folders, unpacked
 from overt.tasks.data import PinnedTask, embedded_source
-from overt.tasks.extraction.blocks import without_reasoning
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.shown_tests import examples_program, shown_cases, syntax_check
 from overt.tasks.task import Task
@@ -118,7 +117,7 @@ class Apps(PinnedTask):
 
     def extract(self, problem: Problem, reply: str) -> str:
         function = problem.data["function"]
-        in_class = function and "class Solution" in without_reasoning(reply)
+        in_class = function and "class Solution" in reply
         return python_answer(reply, "", "Solution" if in_class else function)
 
     def program(self, problem: Problem, code: str) -> Program:

@@ -14,7 +14,7 @@ from overt.tasks.builtin.humanevalpack import languages, prompts
 from overt.tasks.builtin.humanevalpack.descriptions import read_descriptions
 from overt.tasks.builtin.humanevalpack.languages import PACK_LANGUAGES, PackLanguage
 from overt.tasks.data import PinnedTask
-from overt.tasks.extraction.blocks import without_reasoning
+from overt.tasks.extraction.blocks import normalized
 from overt.tasks.extraction.other_languages import whole_program
 
 
@@ -163,7 +163,7 @@ class Describe(HumanEvalPack):
 
     def code(self, problem: Problem, text: str, form: Form) -> str:
         """The description: no longer than the docstring, and without lines of the solution."""
-        text = without_reasoning(text) if form == "reply" else text
+        text = normalized(text) if form == "reply" else text
         text = text.strip()[: len(problem.data["docstring"])].rstrip()
         for line in map(str.strip, problem.data["canonical_solution"].split("\n")):
             text = text.replace(line, "") if len(line) > 20 else text

@@ -4,6 +4,7 @@ tasks:
   - livecodebench-public
 
 extractor: livecodebench
+grader: authors
 max_new_tokens: 2000
 n_samples: 10
 temperature: 0.2
