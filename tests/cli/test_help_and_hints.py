@@ -92,7 +92,7 @@ def test_the_table_shows_every_value_once_and_those_in_force_first(overt_cli, tm
     text = overt_cli(*command).out.partition("Settings\n")[2]
     names = [a or b for a, b in re.findall(r"^  (\w+)  | (\w+)=", text, re.M)]
     assert sorted(names) == sorted(json.loads(overt_cli(*command, "--json").out)["settings"])
-    order = ["limit", "max_new_tokens", "temperature", "precision", "num_beams"]
+    order = ["limit", "max_new_tokens", "precision", "temperature", "num_beams"]
     assert [name for name in names if name in order] == order
     assert text.index("seed=0") < text.index("without effect") < text.index("max_requests=")
 

@@ -155,3 +155,28 @@ def test_it_rewards_a_real_grpo_trainer(tmp_path, conversational):
     logged = trainer.state.log_history[0]
     assert 0 < logged["rewards/reward/mean"] == logged["rewards/expected/mean"] < 1
     assert logged["grad_norm"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("template", "reward"), [("deepseek_r1_distill", 0), ("llama3_2", 1)])
+def test_a_real_trainers_template_shows_that_a_draft_is_reasoning(tmp_path, template, reward):
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer
+
+    from tests.support.chat_models import real_template, talking_model
+    from tests.support.scripted import write_task
+
+    draft = "```python\ndef add(a):\n    return a\n```\n"
+    model = str(talking_model(tmp_path / "model", [draft, "But", "wait"], real_template(template)))
+    data = Dataset.from_list(
+        [{"prompt": [{"role": "user", "content": "Add."}], "task_id": "add/0"}]
+    )
+    sizes = {"per_device_train_batch_size": 2, "num_generations": 2, "max_completion_length": 2}
+    quiet = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True, "logging_steps": 1}
+    config = GRPOConfig(
+        str(tmp_path / "out"), max_steps=1, use_cpu=True, bf16=False, top_k=1, **sizes, **quiet
+    )
+    with overt.Judge(write_task(tmp_path / "add.jsonl"), timeout=60) as judge:
+        trainer = GRPOTrainer(model, judge.reward, config, data)
+        trainer.train()
+    assert trainer.state.log_history[0]["rewards/reward/mean"] == reward

@@ -11,6 +11,8 @@ from overt.errors import InputError, MachineError
 from overt.tasks import data
 from overt.tasks.builtin.humaneval import HumanEval
 from overt.tasks.data import DataFile
+from overt.tasks.downloads import HubFile
+from tests.support.hub import stand_in_hub
 from tests.support.scoring_tasks import load
 
 CONTENT = gzip.compress(b'{"task_id": 1}\n\n{"task_id": 2}\n', mtime=0)
@@ -29,8 +31,19 @@ class Handler(SimpleHTTPRequestHandler):
             self.send_header("Content-Length", "1000")
             self.end_headers()
             self.wfile.write(CONTENT[:9])
+        elif self.path == "/flaky":
+            self.send_flaky(len(self.server.asked))
         else:
             super().do_GET()
+
+    def send_flaky(self, attempt):
+        """A refusal, then nine bytes at a time from where the client asks."""
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.send_response(429 if attempt == 1 else 206 if start else 200)
+        self.send_header("Retry-After", "0")
+        self.send_header("Content-Length", 0 if attempt == 1 else len(CONTENT) - start)
+        self.end_headers()
+        self.wfile.write(b"" if attempt == 1 else CONTENT[start : start + 9])
 
     def log_message(self, *_):
         pass
@@ -39,6 +52,7 @@ class Handler(SimpleHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(data, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("overt.tasks.downloads._FIRST_PAUSE", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for name in ("OVERT_DATA_DIR", "HF_HUB_OFFLINE"):
         monkeypatch.delenv(name, raising=False)
@@ -113,11 +127,33 @@ def test_a_data_folder_that_does_not_exist_is_an_error(file, tmp_path):
 @pytest.mark.parametrize(
     ("path", "cause"), [("/missing", "404"), ("/other", "sha256"), ("/torn", "peer closed")]
 )
-def test_a_bad_download_leaves_nothing_and_says_what_to_put_where(file, server, cache, path, cause):
+def test_a_bad_download_is_not_kept_and_says_what_to_put_where(file, server, cache, path, cause):
     with pytest.raises(MachineError, match=cause) as caught:
         replace(file, url=server.url + path).locate(None)
     assert f"save {server.url}{path} as {cache / file.path}" in caught.value.hint
-    assert list((cache / "bench").iterdir()) == []
+    left = [path.name for path in (cache / "bench").iterdir()]
+    assert left == ["rows.jsonl.gz.part"] * (path == "/torn")
+
+
+def test_a_download_is_retried_and_goes_on_in_the_next_command(file, server, caplog, monkeypatch):
+    monkeypatch.setattr("overt.tasks.downloads._SECONDS_BETWEEN_REPORTS", 0)
+    caplog.set_level("INFO", "overt")
+    flaky = replace(file, url=f"{server.url}/flaky")
+    with pytest.raises(MachineError, match="peer closed"):
+        flaky.locate(None)
+    assert list(flaky.stream(None)) == ROWS
+    assert len(server.asked) == 1 + -(-len(CONTENT) // 9)
+    assert "answered 429 Too Many Requests; trying again" in caplog.text
+    assert "bench/rows.jsonl.gz: 0.0 of 0.0 MB" in caplog.text
+
+
+def test_a_file_of_the_hub_comes_through_its_client(file, tmp_path, monkeypatch):
+    with stand_in_hub(monkeypatch, tmp_path) as hub:
+        hub.add("datasets/lab/bench", {}).commits["a" * 40] = {"rows.jsonl.gz": CONTENT}
+        hosted = replace(file, on_hub=(HubFile("lab/bench", "a" * 40, "rows.jsonl.gz"), 1))
+        assert hosted.locate(None).read_bytes() == CONTENT
+        hub.requests.clear()
+        assert (hosted.locate(None).read_bytes(), hub.requests) == (CONTENT, [])
 
 
 def test_without_a_network_the_hint_names_the_data_folder(file, server, tmp_path):

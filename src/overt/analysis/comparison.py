@@ -17,7 +17,7 @@ from overt.analysis.formatting import counted
 from overt.analysis.intervals import PairedScore, paired_score
 from overt.analysis.passk import usual_ks
 from overt.analysis.summary import problem_scores
-from overt.analysis.tally import RunData, TaskTally, tallies_of
+from overt.analysis.tally import FIRST_TURN, RunData, TaskTally, tallies_of
 from overt.errors import InputError
 from overt.run_record import FORMAT, RunRecord, TaskRecord
 from overt.settings.layers import as_json
@@ -153,6 +153,8 @@ def paired_scores(a: TaskTally, b: TaskTally, problems: Sequence[str]) -> dict[s
     """Compare each score that both tasks have on all of `problems`."""
     ks = usual_ks(min(task.problems[name].counts.samples for task in (a, b) for name in problems))
     old, new = problem_scores(a, ks), problem_scores(b, ks)
+    if max(a.turns, b.turns) > 1:
+        old[FIRST_TURN], new[FIRST_TURN] = a.first_turn_scores(), b.first_turn_scores()
     return {
         score: paired_score([old[score][p] for p in problems], [new[score][p] for p in problems])
         for score in old
@@ -171,6 +173,11 @@ def _compare_task(run_a: RunData, a: TaskTally, run_b: RunData, b: TaskTally) ->
     ]
     if (fact := batch_invariance(*setups)) and not fact.value:
         notes.append(f"Even with equal settings, {fact.note}.")
+    if a.turns != b.turns:
+        notes.append(
+            f"A sample had up to {a.turns} {'tries' if a.turns > 1 else 'try'} in A, and up to "
+            f"{b.turns} in B. Only {FIRST_TURN} compares the models on equal terms."
+        )
     if prompt := prompt_difference(run_a, task_a, run_b, task_b):
         found = in_order([*found, prompt])
     return TaskComparison(

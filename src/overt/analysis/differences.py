@@ -44,6 +44,17 @@ class Setup:
     def value(self, name: str) -> Any:
         return self.settings[name].value if name in self.settings else None
 
+    def knows(self, name: str) -> bool:
+        """False for what shaped samples that were made elsewhere, unless the user stated it."""
+        if name not in self.settings:
+            return False
+        is_stated = self.settings[name].source in ("argument", "file")
+        return bool(self.run.model) or is_stated or effect_of(name) != "text"
+
+    @property
+    def turns(self) -> int:
+        return int(self.value("turns") or 1)
+
     @property
     def scored(self) -> bool:
         """False for a run that has only generated its samples."""
@@ -145,7 +156,10 @@ def _settings(a: Setup, b: Setup) -> Iterator[Difference]:
         old, new = a.settings.get(name), b.settings.get(name)
         if name == BATCH_INVARIANT:  # It follows from the others, and decides their bearing.
             continue
-        if old and new and old.value != new.value:
+        if name == "turns" and not (old and new) and a.turns != b.turns:
+            sides = (_side(entry) if entry else Side(1, "one text") for entry in (old, new))
+            yield Difference(name, next(sides), next(sides), "text")
+        elif old and new and old.value != new.value and a.knows(name) and b.knows(name):
             yield Difference(name, _side(old), _side(new), *_bearing(name, a, b))
         elif both_generated and not (old and new):
             note = _OTHER_GPU if name in GPU_FACTS else ""
@@ -187,7 +201,7 @@ def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
 def verdicts_shape_texts(a: Setup, b: Setup) -> bool:
     """Whether both runs generated their samples, and either gave feedback on its verdicts."""
     generated = a.run.kind == b.run.kind == "run"
-    return generated and max(a.value("turns"), b.value("turns")) > 1
+    return generated and max(a.turns, b.turns) > 1
 
 
 def _through_parts(a: Setup, b: Setup) -> tuple[Bearing, str]:
@@ -196,7 +210,7 @@ def _through_parts(a: Setup, b: Setup) -> tuple[Bearing, str]:
         name: _bearing(name, a, b)[0]
         for name, old in a.settings.items()
         if name != "protocol" and (new := b.settings.get(name)) and old.value != new.value
-        if "protocol" in (old.source, new.source)
+        if "protocol" in (old.source, new.source) and a.knows(name) and b.knows(name)
     }
     parts = [name for name, bearing in bearings.items() if bearing != "none"]
     if not parts:

@@ -12,6 +12,7 @@ from overt.records import Completion, EarlierTry, RenderedPrompt, Status, Verdic
 from overt.run_record import RunRecord, TaskRecord
 
 STATUSES: tuple[str, ...] = get_args(Status)
+FIRST_TURN = "pass@1 after turn 1"
 TOKEN_KINDS = ("prompt", "completion", "reasoning")
 
 
@@ -124,6 +125,11 @@ class TaskTally:
 
     def scored_problems(self) -> dict[str, ProblemTally]:
         return {name: problem for name, problem in self.problems.items() if problem.scored_bits}
+
+    def first_turn_scores(self) -> dict[str, float]:
+        """Each scored problem's pass@1, had the run ended after its first turn."""
+        problems = self.scored_problems().items()
+        return {name: each.passed_after(1) / each.counts.samples for name, each in problems}
 
     def add_completion(self, completion: Completion) -> bool:
         """Count `completion`, and say whether it counted."""

@@ -13,7 +13,7 @@ from overt.settings.addressing import hide_query, is_loopback
 from overt.settings.base import Settings, layers_of, resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
-from overt.settings.layers import Entry, Layer, as_json
+from overt.settings.layers import Entry, Layer, as_json, as_public_object
 from overt.settings.loading import SERVERS, LoadSettings
 
 
@@ -96,4 +96,5 @@ def example_request(
     )
     address = hide_query(settings.base_url or "")
     url = dialect.root(address) + route + "".join(address.partition("?")[1:])
-    return {"method": "POST", "url": url, "body": as_json(merged(body, decoding.extra_body))}
+    extra = as_public_object(decoding.extra_body)
+    return {"method": "POST", "url": url, "body": as_json(merged(body, extra))}

@@ -13,14 +13,14 @@ from overt.errors import InputError
 from overt.files import open_atomic
 from overt.runs.formats.write import SAMPLE_FORMATS
 from overt.runs.pipeline.stored_tasks import task_of
-from overt.runs.store.run import COMPLETIONS, PROBLEMS, PROMPTS, RECORD, SUMMARY, VERDICTS, Run
+from overt.runs.store.destinations import check_destination
+from overt.runs.store.run import Run
 from overt.settings.groups import TaskSettings
 
 log = logging.getLogger(__name__)
 
 _SCORE_TABLES = {"markdown": markdown_table, "csv": csv_table}
 _PROBLEM_TABLE = "problems-csv"
-_RUN_FILES = (RECORD, PROMPTS, PROBLEMS, COMPLETIONS, VERDICTS, SUMMARY)
 
 EXAMPLES = (
     "overt export runs/a --format evalplus --output samples.jsonl",
@@ -46,12 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     runs = [Run(path) for path in args.runs]
+    if args.output:
+        check_destination(args.output, runs)
     pieces = _pieces(runs, args)
     if args.output is None:
         sys.stdout.writelines(pieces)
         return
-    if args.output.name in _RUN_FILES and (args.output.parent / RECORD).exists():
-        raise InputError(f"{args.output} is a part of a run", "choose another --output")
     with open_atomic(args.output) as stream:
         if args.output.suffix == ".gz":
             with gzip.open(stream.buffer, "wt", encoding="utf-8", newline="") as packed:

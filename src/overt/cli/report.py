@@ -5,7 +5,7 @@ from pathlib import Path
 
 from overt.analysis.comparison import compare_runs
 from overt.runs.store.report import check_page_path, write_comparison, write_report
-from overt.runs.store.run import REPORT, Run
+from overt.runs.store.run import REPORT, Run, folder_of
 from overt.runs.store.sweep_folder import is_sweep, write_sweep_page
 
 EXAMPLES = (
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.output:
-        check_page_path(args.output)
+        check_page_path(args.output, None if args.other else folder_of(args.folder))
     if args.other is None and is_sweep(args.folder):
         write_sweep_page(args.folder, args.output)
         print(args.output or args.folder / REPORT)

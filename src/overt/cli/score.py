@@ -17,7 +17,7 @@ EXAMPLES = (
     "overt score --references --tasks humaneval",
 )
 COMMON = (
-    *("chat", "protocol", "extractor", "problems", "limit"),
+    *("chat", "protocol", "extractor", "grader", "problems", "limit"),
     *("timeout", "workers"),
 )
 

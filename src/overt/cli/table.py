@@ -13,6 +13,8 @@ from overt.analysis.scoreboard.metrics import parse_metrics
 from overt.analysis.scoreboard.page import board_page
 from overt.errors import InputError
 from overt.files import write_atomic
+from overt.runs.store.destinations import check_destination
+from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import list_runs
 
 log = logging.getLogger(__name__)
@@ -63,6 +65,9 @@ def run(args: argparse.Namespace) -> None:
         )
     format = args.format or _FORMATS.get(suffix[1:], "markdown")
     metrics, runs = parse_metrics(_items(args.metric)), list_runs(args.runs)
+    if args.output:
+        folders = [Run(listed.run.path) for listed in runs if listed.run]
+        check_destination(args.output, folders)
     board = make_board(runs, metrics, parse_headings(_items(args.rows), runs))
     if format == "html":
         text = board_page(board, args.runs[0].resolve().name if len(args.runs) == 1 else "Runs")

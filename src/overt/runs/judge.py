@@ -1,29 +1,25 @@
 """`Judge`: gives verdicts and rewards for a task's samples, and writes no folder."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import starmap
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from overt.errors import InputError
-from overt.reasoning import opened_by, split_reasoning
-from overt.records import Outcome, Problem, Verdict
+from overt.reasoning import ReplyFormat
+from overt.records import Problem, Program, Verdict
+from overt.runs.pipeline.judging import outcome_without_program
 from overt.runs.pipeline.plan import TaskChoice, task_choices
 from overt.runs.pipeline.resolve import check_environment, resolve_tasks
-from overt.runs.pipeline.start import data_folders
-from overt.sandbox.warm import WarmScorer, listed
+from overt.runs.training.isolation import open_for_training
+from overt.runs.training.samples import Sample, completions_of, formats_of
+from overt.sandbox.warm import listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
-from overt.tasks.environments.task import EnvironmentTask
 from overt.tasks.protocols.answers import code_of
 from overt.tasks.protocols.protocol import load_protocol
 
-log = logging.getLogger(__name__)
-
 _SETTINGS = [name for name in SCORING_NAMES if name not in declared([RunSettings])]
-_NO_ANSWER = Outcome("failed", "the reply has reasoning, but no answer")
-
-Sample = str | Sequence[Mapping[str, Any]]
+_EVERY_CASE = "\n_count_every_case()"
 
 
 class Judge:
@@ -35,7 +31,7 @@ class Judge:
         task: A task's name, the path of a task file, or a `Task`.
         partial_credit: Whether `reward` gives the share of tests passed, in place of 1.0 or 0.0.
         **settings: Any setting of `overt score` that says how a sample is judged, such as `chat`,
-            `timeout` or `isolation`.
+            `timeout` or `isolation`, which defaults to "separate".
     """
 
     def __init__(self, task: TaskChoice, *, partial_credit: bool = False, **settings: Any) -> None:
@@ -49,7 +45,7 @@ class Judge:
                 "make a Judge for each",
             )
         self._task, self._chat, self._partial_credit = resolved.task, resolved.chat, partial_credit
-        name, language = self._task.name, self._task.language
+        name = self._task.name
         if self._task.metric == "none":
             raise InputError(
                 f"{name} writes text, so it has nothing to score", "choose another task"
@@ -62,17 +58,7 @@ class Judge:
             )
         check_environment(resolved)
         self._task.find("")  # Read the data now, so that a fault in it shows before any training.
-        self._scorer = WarmScorer(resolved.scoring, data_folders([resolved]), language)
-        isolation = resolved.entries["isolation"]
-        if language == "python" and isolation.value == "shared" and isolation.source != "argument":
-            log.warning(
-                "%s runs code and tests in one process, where a model in training could learn to "
-                "forge a pass; %s",
-                name,
-                "its tests work in no other way, so read some of the samples that pass"
-                if isinstance(self._task, EnvironmentTask)
-                else 'pass isolation="separate" if its values are plain data',
-            )
+        self._scorer = open_for_training(resolved)
 
     def score(self, problem_ids: Iterable[str | int], samples: Iterable[Sample]) -> list[Verdict]:
         """Return a verdict for each sample, in order. A fault of the machine raises.
@@ -84,24 +70,29 @@ class Judge:
             samples: Texts, which with `chat` are replies and otherwise complete the prompt; or
                 conversations, whose last assistant message is the reply.
         """
-        ids, samples = listed(problem_ids, "problem_ids"), listed(samples, "samples")
+        return self._score(listed(problem_ids, "problem_ids"), listed(samples, "samples"), ())
+
+    def _score(
+        self, ids: list[str | int], samples: list[Sample], formats: Sequence[ReplyFormat | None]
+    ) -> list[Verdict]:
         if len(ids) != len(samples):
             raise InputError(
                 f"there are {len(ids)} problem ids, but {len(samples)} samples",
                 "give one id for each sample, repeating it for samples of the same problem",
             )
         problems = [self._problem(given) for given in ids]
+        completions = completions_of(samples, formats, chat=self._chat)
+        unanswered = [outcome_without_program(completion) for completion in completions]
         codes = [
-            self._code(*pair, f"sample {n}")
-            for n, pair in enumerate(zip(problems, samples, strict=True))
+            "" if outcome else code_of(self._task, problem, completion.text, completion.form)
+            for problem, completion, outcome in zip(problems, completions, unanswered, strict=True)
         ]
-        answered = [pair for pair in zip(problems, codes, strict=True) if pair[1] is not None]
-        outcomes = iter(self._scorer.run(starmap(self._task.program, answered)))
+        rows = list(zip(problems, codes, unanswered, strict=True))
+        outcomes = iter(self._scorer.run(self._program(p, c) for p, c, known in rows if not known))
         verdicts, counts = [], Counter[str]()
-        for problem, code in zip(problems, codes, strict=True):
-            outcome = _NO_ANSWER if code is None else next(outcomes)
+        for problem, code, known in rows:
             key = (self._task.name, problem.id, counts[problem.id])
-            verdicts.append(Verdict(*key, **vars(outcome), code=code or ""))
+            verdicts.append(Verdict(*key, **vars(known or next(outcomes)), code=code))
             counts[problem.id] += 1
         return verdicts
 
@@ -117,24 +108,17 @@ class Judge:
         Args:
             completions: Texts or conversations, as for `score`.
             task_id: Each one's problem. The trainer takes it from the data set's column.
-            prompts: Each one's prompt. With `chat`, a text that ends by opening the reasoning
-                shows that a reply which never closes it has no answer.
-            **columns: Whatever else the trainer passes. It is not used.
+            prompts: Each one's prompt. If it opens the reasoning, a reply that never closes that
+                has no answer. For a conversation, the trainer's chat template shows that.
+            **columns: Whatever else the trainer passes.
         """
         if task_id is None:
             raise InputError(
                 f"the reward got no task_id, only {', '.join(['completions', *columns])}",
                 "give the data set a task_id column, and leave remove_unused_columns off",
             )
-        samples = listed(completions, "completions")
-        if self._chat and prompts is not None:
-            for index, prompt in zip(range(len(samples)), prompts, strict=False):
-                opened = opened_by(prompt) if isinstance(prompt, str) else None
-                if opened and isinstance(reply := samples[index], str):
-                    samples[index] = opened.start + reply
-        return [
-            self._credit(verdict) for verdict in self.score(listed(task_id, "task_id"), samples)
-        ]
+        samples, formats = listed(completions, "completions"), formats_of(prompts, columns)
+        return list(map(self._credit, self._score(listed(task_id, "task_id"), samples, formats)))
 
     def close(self) -> None:
         """End all its processes, with any programs that still run."""
@@ -158,15 +142,11 @@ class Judge:
             f"its ids look like {self._task.problems()[0].id}",
         )
 
-    def _code(self, problem: Problem, sample: Sample, place: str) -> str | None:
-        """The code of the answer. None for a reply that holds only reasoning."""
-        if isinstance(sample, str) and not self._chat:
-            return code_of(self._task, problem, sample, "completion")
-        reply, reasoned = (sample, False) if isinstance(sample, str) else _last_reply(sample, place)
-        parts = split_reasoning(reply)
-        if (reasoned or parts.reasoning is not None) and not parts.answer.strip():
-            return None
-        return code_of(self._task, problem, parts.answer, "reply")
+    def _program(self, problem: Problem, code: str) -> Program:
+        program = self._task.program(problem, code)
+        if self._partial_credit and program.language == "python":
+            return replace(program, setup=program.setup + _EVERY_CASE)
+        return program
 
     def _credit(self, verdict: Verdict) -> float:
         if verdict.status == "passed":
@@ -175,19 +155,3 @@ class Judge:
             return 0.0
         # A sample that fails after its last test, as by running out of time, still gets below 1.
         return min(verdict.tests_passed or 0, verdict.tests_total - 1) / verdict.tests_total
-
-
-def _last_reply(conversation: Any, place: str) -> tuple[str, bool]:
-    """The text of the last assistant message, and whether that holds reasoning apart from it."""
-    messages = [conversation] if isinstance(conversation, Mapping) else conversation
-    if isinstance(messages, Sequence) and all(isinstance(m, Mapping) for m in messages):
-        for reply in [m for m in messages if m.get("role") == "assistant"][-1:]:
-            content = reply.get("content") or ""
-            if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
-                content = "".join(part["text"] for part in content if part.get("type") == "text")
-            if isinstance(content, str):
-                return content, any(map(reply.get, ("reasoning_content", "reasoning", "thinking")))
-    raise InputError(
-        f"{place} is {conversation!r:.60}, which is neither text nor a conversation with a reply",
-        'pass a string, or [{"role": "assistant", "content": "..."}]',
-    )

@@ -8,6 +8,7 @@ from overt.errors import InputError, MachineError
 from overt.records import LibraryProgram, Outcome, Program, Status
 from overt.sandbox.inside.messages import (
     MEMORY_STATUS,
+    SHARED_ADVICE,
     ProcessResult,
     PythonJob,
     ResourceLimits,
@@ -18,8 +19,7 @@ from overt.sandbox.worker import Worker
 _PRINTED_CHARACTERS = 1000
 _UNCHARGED_SECONDS = 20
 """The most that a shared program may spend on its tests' imports and on starting a framework."""
-_ADVICE = "--isolation shared runs code and tests in one process"
-_SLOW_CROSSING = f"The cause may be the time that values take between the two processes. {_ADVICE}."
+_SLOW_CROSSING = "The cause may be the time that values take between the two processes"
 
 
 def run_python(
@@ -49,7 +49,7 @@ def run_python(
     _raise_faults(report, program)
     status, detail = _status(result, report, limits)
     if status == "timeout" and report.get("heavy"):
-        detail += f"\n{_SLOW_CROSSING}"
+        detail += f"\n{_SLOW_CROSSING}. {SHARED_ADVICE}."
     printed = result.output[-_PRINTED_CHARACTERS:].strip()
     return Outcome(
         status,
@@ -88,7 +88,7 @@ def _status(
     if result.exceeded:
         return result.exceeded, f"{result.reason}\n{report.get('case', '')}".strip()
     if status is None:
-        return "error", f"the tests' process crashed on a value from the code. {_ADVICE}."
+        return "error", f"the tests' process crashed on a value from the code. {SHARED_ADVICE}."
     if status != "exited":
         return status, detail
     if report.get("ended") and result.returncode == 0:  # As in a handler of `atexit`.

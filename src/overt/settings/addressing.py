@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from overt.settings.layers import HIDDEN, as_json
+from overt.settings.layers import as_json
 from overt.settings.resolution import Resolution
+from overt.settings.secrets import HIDDEN
 
 _PUBLIC_QUERY_KEYS = ("api-version", "api_version")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

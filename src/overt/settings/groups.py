@@ -8,9 +8,10 @@ from typing import Any, Literal
 from overt.settings.base import Settings, declarations
 from overt.settings.declarations import Declaration, Effect, Range, Scope, setting
 from overt.settings.generation import GenerationSettings
-from overt.settings.layers import HIDDEN, Layer, show
+from overt.settings.layers import Layer, as_public_object, show
 from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, Resolution, raise_faults, unknown_keys
+from overt.settings.secrets import HIDDEN
 
 DIFFICULTIES = ("easy", "medium", "hard")
 
@@ -52,6 +53,7 @@ class DecodeSettings(Settings):
         example={"provider": {"order": ["together"]}},
         shape="a JSON object",
         scopes=("backend",),
+        shown_as=as_public_object,
     )
     batch_size: int | None = setting(
         None,
@@ -115,6 +117,11 @@ class TaskSettings(Settings):
     )
     extractor: Literal["default", "evalplus", "bigcodebench", "livecodebench", "ds1000"] = setting(
         "default", "The rule that finds the code in a reply", effect="score"
+    )
+    grader: Literal["default", "authors"] = setting(
+        "default",
+        "default passes every right program; authors judges as the benchmark's own grader",
+        effect="score",
     )
     strip_prompt: bool = setting(False, "Remove the white space around a prompt")
     prompt: str | None = setting(None, "The instruction format of a task that has several")
@@ -272,11 +279,6 @@ class ScoreSettings(Settings):
         "shared runs Python code and its tests in one process; separate in two, against forgery",
         effect="score",
         legacy_value="separate",
-    )
-    grader: Literal["default", "authors"] = setting(
-        "default",
-        "default passes every right program; authors judges as the benchmark's own grader",
-        effect="score",
     )
     python: str | None = setting(
         None,

@@ -1,10 +1,11 @@
 """Where values come from: a `Layer` holds what one source set, an `Entry` what came of it."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypeAlias, get_args
+
+from overt.settings.secrets import HIDDEN, is_secret, without_secrets
 
 Source: TypeAlias = Literal[
     "default", "model", "task", "protocol", "environment", "file", "argument", "server"
@@ -15,12 +16,6 @@ LEGACY = "a release without this setting"
 """The origin of a value that a stored run lacks, and that its release behaved as."""
 
 Support: TypeAlias = Literal["applied", "emulated", "unsupported"]
-
-HIDDEN = "<hidden>"
-_SECRET_KEY = re.compile(
-    r"(^|_)(token|auth_token|access_token|api_?key|secret|password|authorization|proxies)$", re.I
-)
-_NOT_SECRET = re.compile(r"^(bos|eos|pad|unk|sep|cls|mask)_token$|_per_token$")
 
 
 @dataclass(frozen=True)
@@ -112,7 +107,7 @@ def recorded_defaults(entries: Mapping[str, Entry]) -> list[Layer]:
 def as_json(value: Any) -> Any:
     """`value` as plain JSON data, with every token, key and password hidden."""
     if isinstance(value, Mapping):
-        return {str(k): HIDDEN if _is_secret(k, v) else as_json(v) for k, v in value.items()}
+        return {str(k): HIDDEN if is_secret(k, v) else as_json(v) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
     if value is None or isinstance(value, bool | int | float | str):
@@ -120,18 +115,11 @@ def as_json(value: Any) -> Any:
     return as_json(value.to_dict()) if hasattr(value, "to_dict") else str(value)
 
 
-def secrets_in(value: Any, hidden: bool = False) -> list[str]:
-    """The texts in `value` that `as_json` hides."""
-    if isinstance(value, Mapping):
-        return [s for k, v in value.items() for s in secrets_in(v, hidden or _is_secret(k, v))]
-    if isinstance(value, list | tuple):
-        return [secret for item in value for secret in secrets_in(item, hidden)]
-    return [value] if hidden and isinstance(value, str) else []
-
-
-def _is_secret(key: object, value: object) -> bool:
-    named_so = _SECRET_KEY.search(str(key)) and not _NOT_SECRET.search(str(key))
-    return bool(named_so) and isinstance(value, str | Mapping)
+def as_public_object(value: Any) -> Any:
+    """A free-form object as JSON without its likely secrets. What is no object may be one whole."""
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    return without_secrets(as_json(value)) if isinstance(value, Mapping) else HIDDEN
 
 
 def show(value: Any) -> str:

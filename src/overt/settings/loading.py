@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from overt.settings.addressing import check_address, check_headers, hide_headers, hide_query
 from overt.settings.base import Settings
 from overt.settings.declarations import Range, setting
-from overt.settings.layers import Entry, show
+from overt.settings.layers import Entry, as_public_object, show
 from overt.settings.resolution import Resolution
 
 Server: TypeAlias = Literal["llamacpp", "vllm", "sglang", "ollama", "openai", "anthropic"]
@@ -67,6 +67,7 @@ class LoadSettings(Settings):
         "Handed to the model's from_pretrained; a nested object is merged into the model's",
         example={"attn_config": {"attn_impl": "torch"}},
         shape="a JSON object",
+        shown_as=as_public_object,
     )
     peft_model: str | None = setting(None, "A PEFT adapter to load on top: a folder or a Hub id")
     base_url: str | None = setting(

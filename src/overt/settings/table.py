@@ -31,7 +31,7 @@ _TOPICS = {
     "model": r"model|^(backend|revision|subfolder|precision|device|trust_remote_code)$",
     "problems": r"^(problems|difficulty|data_dir)$|^limit|_date$",
     "running": r"^(n_samples|turns|generation_only|scheduler|devices|batch_size|share_rows)$",
-    "scoring": r"^(timeout|memory_mb|isolation|python|sandbox|workers|share_programs)$",
+    "scoring": r"^(timeout|memory_mb|isolation|grader|python|sandbox|workers|share_programs)$",
 }
 """A default stands under the first topic whose pattern is found in its name, else under other."""
 _NEUTRAL_TOPICS = ("filters", "beams", "penalties")

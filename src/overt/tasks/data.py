@@ -8,8 +8,6 @@ import hashlib
 import importlib.util
 import json
 import logging
-import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -18,15 +16,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import platformdirs
+from filelock import FileLock
 
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
+from overt.tasks.downloads import HubFile, download
 from overt.tasks.task import Task
 
 logger = logging.getLogger(__name__)
-
-_MAX_DOWNLOAD_BYTES = 2**31
-_TIMEOUT_SECONDS = 30
 
 
 def github(repository: str, commit: str, path: str) -> str:
@@ -76,6 +73,8 @@ class DataFile:
     sha256: str
     packaged: tuple[str, str] | None = None
     """An importable package that ships the same bytes, and the path inside it."""
+    on_hub: tuple[HubFile, int] | None = None
+    """The file that `url` names and its megabytes, if it is on the Hub."""
 
     def stream(self, data_dir: str | None) -> Iterator[dict[str, Any]]:
         """Read the file's rows one at a time. It is JSON Lines, and may be gzipped."""
@@ -95,7 +94,8 @@ class DataFile:
             return self._checked(folder / self.path)
         # Elsewhere a wrong hash is no error: a name like test.jsonl may be another benchmark's.
         loose = folder / Path(self.path).name if folder else None
-        for path in (loose, self._in_package(), cache_folder() / self.path):
+        from_hub = self.on_hub[0].cached() if self.on_hub else None
+        for path in (loose, self._in_package(), cache_folder() / self.path, from_hub):
             if path and path.is_file():
                 if sha256_of(path) == self.sha256:
                     return path
@@ -122,39 +122,27 @@ class DataFile:
         target = cache_folder() / self.path
         place = folder / self.path if folder else f"{target}, or as {self.path} under --data_dir"
         hint = f"save {self.url} as {place}"
-        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
-            raise MachineError(
-                f"{self.path} is not on this machine, and HF_HUB_OFFLINE is set", hint
-            )
-        import httpx2
-
-        logger.info("downloading %s", self.url)
         try:
+            if self.on_hub:
+                return self._whole(self.on_hub[0].download(self.on_hub[1]))
+            part = target.with_name(f"{target.name}.part")
             target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-                part = Path(scratch, target.name)
-                _fetch(self.url, part)
-                if (found := sha256_of(part)) != self.sha256:
-                    raise OSError(f"what arrived has the sha256 {found}, not {self.sha256}")
-                part.replace(target)
-        except (httpx2.HTTPError, OSError) as error:
+            with FileLock(cache_folder() / f".{self.sha256}.lock"):
+                if not (target.is_file() and sha256_of(target) == self.sha256):
+                    download(self.url, part, self.path)
+                    self._whole(part).replace(target)
+        except MachineError as error:
+            raise MachineError(error.message, hint) from error
+        except OSError as error:
             raise MachineError(f"cannot download {self.path}: {error}", hint) from error
         return target
 
-
-def _fetch(url: str, target: Path) -> None:
-    import httpx2
-
-    with (
-        httpx2.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as response,
-        target.open("wb") as file,
-    ):
-        if not response.is_success:
-            raise OSError(f"the server answered {response.status_code} {response.reason_phrase}")
-        for chunk in response.iter_bytes():
-            if file.tell() > _MAX_DOWNLOAD_BYTES:
-                raise OSError("the server sends more than any benchmark file holds")
-            file.write(chunk)
+    def _whole(self, arrived: Path) -> Path:
+        """`arrived`, if it is this file. Otherwise it is deleted, so that the next try is new."""
+        if (found := sha256_of(arrived)) != self.sha256:
+            arrived.resolve().unlink()
+            raise OSError(f"what arrived has the sha256 {found}, not {self.sha256}")
+        return arrived
 
 
 class PinnedTask(Task):

@@ -157,8 +157,9 @@ def _at_version(task: Task, version: str) -> Task:
 
 def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
     """Raise if the user passed a task setting that none of the chosen tasks uses."""
-    for name in declarations(TaskSettings):
-        typed = any(layer.source == "argument" and layer.values.get(name) for layer in layers)
+    for name, declaration in declarations(TaskSettings).items():
+        values = (layer.values.get(name) for layer in layers if layer.source == "argument")
+        typed = any(value and value != declaration.default for value in values)
         if typed and not any(task.honours(name) for task in tasks):
             raise ConfigError(
                 f"{name} has no effect on {', '.join(task.name for task in tasks)}",

@@ -72,8 +72,6 @@ class Task(ABC):
     """The default of `isolation`. A built-in task whose values are plain data has "separate"."""
     _group_order: tuple[str, ...] = ()
     """The order in which `_groups` are shown. Others follow, as they first appear."""
-    _left_out: Collection[str] = ()
-    """The ids of the benchmark's problems that `settings` keep out of `problems`."""
 
     @abstractmethod
     def problems(self) -> Sequence[Problem]:
@@ -245,6 +243,10 @@ class Task(ABC):
     def _groups(self, problem: Problem) -> Mapping[str, str]:
         """The groups that get a score of their own, such as `{"library": "Pandas"}`."""
         return {}
+
+    def _leaves_out(self, problem_id: str) -> bool:
+        """Whether the benchmark has this problem, but `settings` keep it out of `problems`."""
+        return False
 
     def _edition(self) -> str | None:
         """Which set of problems this is, for a benchmark whose name leaves that open."""

@@ -106,12 +106,12 @@ def test_a_refused_prompt_is_named_before_the_references_are_checked(
     assert "Checking" not in result.err
 
 
-def test_a_judge_gives_only_advice_that_works(made_up, python, caplog):
+def test_a_judge_gives_only_advice_that_works(made_up, python):
     with pytest.raises(InputError, match="chat=True"):
         overt.Judge("bigcodebench-instruct", python=str(python))
-    overt.Judge("bigcodebench-instruct", python=str(python), chat=True).close()
-    assert "forge a pass" in caplog.text
-    assert "separate" not in caplog.text
+    with pytest.raises(InputError, match=r'(?s)forge a pass.*isolation="shared"'):
+        overt.Judge("bigcodebench-instruct", python=str(python), chat=True)
+    overt.Judge("bigcodebench-instruct", python=str(python), chat=True, isolation="shared").close()
 
 
 @pytest.mark.parametrize("name", [TASK, "ds1000"])
@@ -184,7 +184,9 @@ def test_a_program_runs_as_under_the_authors_grader(made_up, python):
         "def other(): return 1": "failed",
         "import absent": "error",
     }
-    with overt.Judge(TASK, python=str(python), workers=1, extractor="default") as judge:
+    with overt.Judge(
+        TASK, python=str(python), workers=1, extractor="default", isolation="shared"
+    ) as judge:
         texts = [f"    pass\n{code}" for code in expected]
         verdicts = judge.score([0] * len(texts), texts)
     assert [verdict.status for verdict in verdicts] == list(expected.values())

@@ -57,7 +57,7 @@ def variations(runs: Sequence[ListedRun], task: str) -> list[Variation]:
         return {
             run: known.get(run, known[first[0]])
             for run, setup in setups
-            if setup.run.model or name in setup.settings or not of_model
+            if setup.run.model or setup.knows(name) or run in known or not of_model
         }
 
     return [Variation(name, task, bearing, all_sides(name)) for name, bearing in bearings.items()]

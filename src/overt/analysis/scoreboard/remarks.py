@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from overt.analysis.differences import Side
-from overt.analysis.formatting import counted
+from overt.analysis.formatting import counted, percent
 from overt.analysis.scoreboard.labels import Row, as_label
 from overt.analysis.scoreboard.listed import ListedRun, Variation
 from overt.analysis.scoreboard.metrics import Metric
-from overt.analysis.tally import TaskTally
+from overt.analysis.tally import FIRST_TURN, TaskTally
 from overt.errors import some_of
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
 from overt.settings.groups import ADAPTER_FACTS, TaskSettings, declared
@@ -61,6 +61,11 @@ class Remarks:
                 self.warn(task, f"not comparable: the rows differ in {kind}: {', '.join(told)}.")
         self.warn_of_rows(task, {t: _partial(each) for t, each in tallies.items()})
         self.warn_of_rows(task, {t: _broken_references(each) for t, each in tallies.items()})
+        self.warn_of_rows(task, {t: _cut_off(each) for t, each in tallies.items()})
+        self.warn_of_rows(task, {t: _blocked(each) for t, each in tallies.items()})
+        first = {title: _first_turn(each) for title, each in tallies.items() if each.turns > 1}
+        for score, titles in _by_value(first).items():
+            self._notes.setdefault(f"in {self._where(titles)}, {score}.", {})[task] = None
         for text in (*self._other_differences(task, found), *_notes_of(tallies.values())):
             self._notes.setdefault(text, {})[task] = None
 
@@ -142,6 +147,25 @@ def _not_drawn(listed: ListedRun, task: str) -> str:
 def _partial(task: TaskTally) -> str:
     held, total = len(task.problems), task.record.total_problems
     return f"the score is partial: it covers {held:,} of {total:,} problems" * (held < total)
+
+
+def _cut_off(task: TaskTally) -> str:
+    count = task.finish_reasons["length"] + task.finish_reasons["context"]
+    told = f"{count:,} of {counted(task.finish_reasons.total(), 'sample')} ran out of tokens"
+    if reasoning := task.ran_out_reasoning.total():
+        told += f" ({reasoning:,} while still reasoning)"
+    return f"{told}, and were cut off" if count else ""
+
+
+def _blocked(task: TaskTally) -> str:
+    count = task.finish_reasons["content_filter"]
+    return f"the provider blocked {counted(count, 'sample')}, counted as wrong" if count else ""
+
+
+def _first_turn(task: TaskTally) -> str:
+    scores = task.first_turn_scores().values()
+    is_finished = all(map(task.is_finished, task.problems))
+    return f"{FIRST_TURN} is {percent(sum(scores) / len(scores))}" if is_finished else ""
 
 
 def _broken_references(task: TaskTally) -> str:

@@ -43,8 +43,9 @@ from overt.records import Completion, Prompt, Request, SampleId
 from overt.settings.batching import BATCH_INVARIANT, ON_A_SERVER
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
-from overt.settings.layers import Entry, secrets_in
+from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
+from overt.settings.secrets import secrets_in
 
 logger = logging.getLogger(__name__)
 

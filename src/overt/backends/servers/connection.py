@@ -23,8 +23,8 @@ from overt.backends.servers.wire import (
     secrets_pattern,
 )
 from overt.errors import InputError, ServerError
-from overt.settings.layers import HIDDEN
 from overt.settings.loading import LoadSettings
+from overt.settings.secrets import HIDDEN
 
 logger = logging.getLogger(__name__)
 

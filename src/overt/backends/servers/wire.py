@@ -17,8 +17,8 @@ import httpx2
 
 from overt.errors import InputError
 from overt.settings.addressing import query_secrets
-from overt.settings.layers import HIDDEN
 from overt.settings.loading import LoadSettings
+from overt.settings.secrets import HIDDEN
 
 _CONNECT_TIMEOUT = 10.0
 _LARGEST_ANSWER = 2**28
@@ -174,7 +174,7 @@ def secrets_pattern(settings: LoadSettings, keys: set[str]) -> re.Pattern[str]:
         text.strip() for value in given for text in (value, unquote(value), unquote_plus(value))
     }
     # A server may quote only the token of "Bearer TOKEN", or one cookie of several.
-    plain |= {part for text in plain for part in re.split(r"[\s;,=]+", text) if len(part) > 6}
+    plain |= {part for text in plain for part in re.split(r"[\s;,=:]+", text) if len(part) > 6}
     spelt = {form for text in plain for form in (text, json.dumps(text)[1:-1]) if form}
     return re.compile(
         "|".join(

@@ -15,6 +15,7 @@ from overt.errors import InputError
 from overt.files import write_atomic
 from overt.records import Problem, Verdict
 from overt.runs.formats.write import bigcode_lines
+from overt.runs.store.destinations import check_destination
 from overt.runs.store.run import Run
 from overt.tasks.task import Task
 
@@ -38,7 +39,7 @@ class Outputs:
         """Refuse, before any work, a file that cannot be written or would replace another."""
         stems = filter(None, [self.generations, self.references])
         paths = [_path_for(stem, task) for stem in stems for task in tasks]
-        taken = {path.resolve() for path in inputs}
+        taken = {path.resolve() for path in (*inputs, *(Path(t.spec) for t in tasks if t.spec))}
         for path in filter(None, [*paths, self.metrics]):
             if path.resolve() in taken:
                 raise InputError(
@@ -46,6 +47,7 @@ class Outputs:
                     "give each of the --save_*_path and --metric_output_path flags its own name",
                 )
             taken.add(path.resolve())
+            check_destination(path)
             _check_writable(path)
 
     def save_samples(self, run: Run, tasks: Sequence[Task]) -> None:

@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 TRIAL_SETTINGS = in_scope("machine", "permission")
 """What the user may set for the trials: where they run, and with which rights."""
 
-_SCORING = (*declared([ScoreSettings]), "extractor")
+_SCORING = (*declared([ScoreSettings]), "extractor", "grader")
 
 
 @dataclass(frozen=True)
@@ -221,7 +221,8 @@ class _TaskStudy:
         entries = inherited(setup, typed.values, dropped)
         # The values of a task are pinned too, because the trial may run another task.
         values = {name: entry.value for name, entry in entries.items()} | extent
-        values["extractor"] = setup.value("extractor")  # Unset, it would be that of the texts' run.
+        # Unset, these would be those of the texts' run.
+        values |= {name: setup.value(name) for name in ("extractor", "grader")}
         name = f"{self._comparison.task_a}-{factor.name}-{self._study.digest}"
         layer = Layer("file", f"trial of {factor.name}", values, shipped=True)
         # Trials share a loaded model, which reports one origin for its settings.

@@ -16,7 +16,8 @@ from overt.runs.pipeline.stored_tasks import usable_here
 from overt.runs.store.resume import refuse_unknown
 from overt.settings.addressing import is_loopback
 from overt.settings.groups import declared, in_scope
-from overt.settings.layers import HIDDEN, LEGACY, Entry, Layer, as_json
+from overt.settings.layers import LEGACY, Entry, Layer, as_json
+from overt.settings.secrets import HIDDEN
 
 log = logging.getLogger(__name__)
 
@@ -88,10 +89,15 @@ def _is_default(name: str, entry: Entry) -> bool:
     return same or name == "modeltype"
 
 
+def _holds_secret(value: Any) -> bool:
+    """A mapping only loses the keys that do, but a text or a list is of no use with a gap."""
+    return not isinstance(value, dict) and HIDDEN in str(value)
+
+
 def _without_secrets(value: Any, warn: bool) -> Any:
     if not isinstance(value, dict):
         return value
-    hidden = [key for key, item in value.items() if item == HIDDEN]
+    hidden = [key for key, item in value.items() if _holds_secret(item)]
     if hidden and warn:
         log.warning("%s is never stored, so this run goes without it", ", ".join(hidden))
     return {key: _without_secrets(item, warn) for key, item in value.items() if key not in hidden}

@@ -46,7 +46,7 @@ def read_rows(
             notices.setdefault("holds code_list without replies, so that is scored as code")
         texts, form = _texts(row, has_replies, place)
         owners = _owners(problem_id, _tasks_for(row, tasks, place), place)
-        if not owners and not any(problem_id in task._left_out for task in tasks):
+        if not owners and not any(task._leaves_out(problem_id) for task in tasks):
             unknown.setdefault(problem_id, where)
         prompt, ending = row.get("prompt"), _finish_reason(row) if form == "reply" else None
         for task, problem in owners:

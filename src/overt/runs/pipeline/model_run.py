@@ -23,6 +23,7 @@ from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import begin, open_scorer, with_scorer
 from overt.runs.store.resume import check_prompts, with_tasks
 from overt.runs.store.run import Run
+from overt.runs.store.sweep_folder import refresh_sweep_page
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
 from overt.settings.loading import SERVERS
@@ -46,7 +47,7 @@ def run_model(
     """
     for resolved in tasks:
         check_runnable(resolved)
-    settings = tasks[0].run
+    settings, is_alone = tasks[0].run, resources is None
     with open_run(request.folder()) as writer, ExitStack() as stack:
         plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
         resources = resources or stack.enter_context(closing(Resources()))
@@ -69,6 +70,8 @@ def run_model(
             revise()
         if left:
             raise left
+    if is_alone:  # A sweep writes its page once, at its end.
+        refresh_sweep_page(writer.path)
     return Run(writer.path)
 
 

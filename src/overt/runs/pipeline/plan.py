@@ -123,7 +123,7 @@ def plan_task(
         )
     asked = asked or {problem.id for problem in offered[start:][: resolved.run.limit]}
     held = {sample.problem_id for sample in completed if sample.task == task.name}
-    if outside := sorted(held.intersection(task._left_out)):
+    if outside := sorted(filter(task._leaves_out, held)):
         raise InputError(
             f"the output folder holds samples of {task.name} that are outside {task._edition()}: "
             f"{some_of(outside)}",
@@ -140,7 +140,7 @@ def _named(resolved: ResolvedTask) -> list[Problem]:
     task, ids = resolved.task, resolved.run.problems
     tasks = resolved.companions or [task]
     look = f"the ids of {task.name} look like {task.problems()[0].id}"
-    if outside := [str(id) for id in ids if str(id) in task._left_out]:
+    if outside := [str(id) for id in ids if task._leaves_out(str(id))]:
         raise InputError(
             f"problems names {some_of(outside)}, outside {task._edition()}",
             "widen the dates or the difficulty",

@@ -29,12 +29,15 @@ _NEEDS_PYTEST = re.compile(r"(?m)^class Test\w*(\(\))?:|^(async )?def test\w*\(\
 def check_tests(
     scorer: Scorer, task: Task, problems: Iterable[Problem], settings: ScoreSettings
 ) -> None:
-    """Raise if a problem has no test, or if the interpreter lacks a library that its tests need."""
+    """Raise if a problem has no test, or if the interpreter lacks a library that it needs."""
     needed: dict[str, str] = {}
     for problem, program in task._trusted_programs(problems) if task.language == "python" else ():
         if program.language == "python":
             for module in _libraries(program, f"{problem.id} of {task.name}"):
-                needed.setdefault(module, problem.id)
+                needed.setdefault(module, f"the tests of {problem.id} in {task.name} need")
+            for module in _reference_libraries(task, problem):
+                who = f"the reference solution of {problem.id} in {task.name}"
+                needed.setdefault(module, f"{who}, like any right answer, may need")
     standard = sys.stdlib_module_names - {"tkinter", "turtle"} if settings.python is None else ()
     if not (names := [name for name in needed if name.partition(".")[0] not in standard]):
         return
@@ -44,8 +47,7 @@ def check_tests(
     if outcome.answer:
         name, _, reason = outcome.answer.partition(" ")
         raise MachineError(
-            f"the tests of {needed[name]} in {task.name} need {name}, which cannot be imported "
-            f"({reason})",
+            f"{needed[name]} {name}, which cannot be imported ({reason})",
             "install it, or pass --python with an interpreter that has it; "
             "tests import the answer itself as `solution`",
         )
@@ -55,6 +57,15 @@ def check_tests(
             f"{outcome.status}: {outcome.output}",
             "raise --memory_mb, or pass --python with another interpreter",
         )
+
+
+def _reference_libraries(task: Task, problem: Problem) -> list[str]:
+    try:
+        code = task.reference(problem)
+    except InputError:
+        return []
+    statements = parse(code) if "import" in code else None
+    return [name for statement in statements or () for name in _imported(statement.node)]
 
 
 def _libraries(program: Program, where: str) -> list[str]:

@@ -30,6 +30,7 @@ from overt.runs.pipeline.start import (
 from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import RECORD, Run
+from overt.runs.store.sweep_folder import refresh_sweep_page
 from overt.runs.store.writer import RunWriter, open_run
 
 log = logging.getLogger(__name__)
@@ -158,4 +159,5 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
                 judge_tries_again(writer, scorer, plans, lambda: writer.tries)
             _store_task_prompts(writer, plans)
             _judge(scorer, plans, writer, request)
+    refresh_sweep_page(path)
     return Run(path)

@@ -112,7 +112,7 @@ def _carried_over(completions: Iterable[C], old: Task, new: Task) -> Iterator[C]
     """Give the samples of `old` to `new`, as whole programs, since its prompts may differ."""
     problems = {problem.id: problem for problem in old.problems()}
     for completion in completions:
-        if completion.problem_id in new._left_out:
+        if new._leaves_out(completion.problem_id):
             continue
         counterpart = new.find(completion.problem_id)
         if counterpart is None or old.language != new.language:

@@ -15,7 +15,7 @@ from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-_READING = ("chat", "prefill", "examples", "extractor")
+_READING = ("chat", "prefill", "examples", "extractor", "grader")
 
 
 def resolve_stored(

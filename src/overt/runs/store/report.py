@@ -6,6 +6,7 @@ from overt.analysis.comparison import Comparison
 from overt.analysis.report.pages import comparison_page, run_page
 from overt.errors import InputError
 from overt.files import write_atomic
+from overt.runs.store.destinations import check_destination
 from overt.runs.store.run import REPORT, Run
 
 
@@ -21,9 +22,10 @@ def write_comparison(comparison: Comparison, path: Path) -> Path:
     return path
 
 
-def check_page_path(path: Path) -> None:
-    """Refuse a path that does not end with .html, so that a page never overwrites results."""
+def check_page_path(path: Path, page_of: Path | None = None) -> None:
+    """Refuse a path that is no HTML file's, or is the page of a folder other than `page_of`."""
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(
             f"{path} is not the name of an HTML file", "pass a file's name that ends with .html"
         )
+    check_destination(path, page_of=page_of)

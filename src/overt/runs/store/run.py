@@ -23,6 +23,9 @@ VERDICTS = "verdicts.jsonl"
 TURNS = "turns.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+RETRIES = "retries.jsonl"
+"""The completions of a later turn, until `RunWriter.end_turn` puts them in their place."""
+RUN_FILES = (RECORD, PROMPTS, PROBLEMS, COMPLETIONS, VERDICTS, TURNS, RETRIES, SUMMARY, REPORT)
 SWEEP = "sweep.json"
 
 

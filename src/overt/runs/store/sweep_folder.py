@@ -1,7 +1,7 @@
 """A sweep's folder: one ordinary run for each cell, and `sweep.json`, which lists them."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -114,16 +114,22 @@ def write_sweep_page(folder: Path, path: Path | None = None) -> Board:
     return board
 
 
+def refresh_sweep_page(cell: Path) -> None:
+    """Write the page of the sweep again, if the run `cell` belongs to one."""
+    if is_sweep(folder := cell.resolve().parent):
+        write_sweep_page(folder)
+
+
 def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
-    """The runs that `paths` name, each once: a run, a sweep's cells, or the runs in a folder."""
+    """The runs that `paths` name, each once: a run, a sweep's cells, or all in a folder."""
     found: dict[Path, ListedRun] = {}
-    for path in paths:
+    for path in (each for given in paths for each in _folders(given)):
         if is_sweep(path):
             named = [(path / cell.folder, run) for cell, run in _cells(path)]
         elif path.name in (SWEEP, REPORT) and is_sweep(path.parent) and len(paths) > 1:
             continue  # The shell has expanded `sweep/*`.
         else:
-            named = [(each, ListedRun(_name(each), Run(each))) for each in _run_folders(path)]
+            named = [(path, ListedRun(_name(path), Run(path)))]
         for folder, run in named:
             found.setdefault(folder.resolve(), run)
     return list(found.values())
@@ -136,9 +142,19 @@ def _cells(folder: Path) -> Iterator[tuple[CellRecord, ListedRun]]:
         yield cell, ListedRun(_name(path), run, cell.varied, cell.failure)
 
 
-def _run_folders(path: Path) -> Collection[Path]:
-    inside = [] if (path / RECORD).exists() else [p.parent for p in path.glob(f"*/{RECORD}")]
-    return sorted(inside, key=lambda each: natural_order(each.name)) or [path]
+def _folders(path: Path) -> list[Path]:
+    """`path` if it is a run or a sweep or holds none, and else those at any depth inside it."""
+
+    def within(folder: Path) -> Iterator[Path]:
+        if (folder / RECORD).exists() or is_sweep(folder):
+            yield folder
+            return
+        for inner in sorted(folder.glob("[!.]*/"), key=lambda each: natural_order(each.name)):
+            # A link is followed only to a run or a sweep, as it may lead in a circle.
+            if not inner.is_symlink() or (inner / RECORD).exists() or is_sweep(inner):
+                yield from within(inner)
+
+    return list(within(path)) or [path]
 
 
 def _name(path: Path) -> str:

@@ -24,6 +24,7 @@ from overt.runs.store.run import (
     PROMPTS,
     RECORD,
     REPORT,
+    RETRIES,
     SUMMARY,
     TURNS,
     VERDICTS,
@@ -35,8 +36,6 @@ from overt.runs.store.sample_set import SampleSet
 log = logging.getLogger(__name__)
 
 _LOCK = ".lock"
-_RETRIES = "retries.jsonl"
-"""The completions of a later turn, until `RunWriter.end_turn` puts them in their place."""
 _DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"
 """What an atomic write leaves behind when its process is killed."""
 
@@ -57,7 +56,7 @@ class RunWriter:
         )
         self.verdicts = Journal(path / VERDICTS, StoredVerdict)
         self.tries = Journal(path / TURNS, EarlierTry)
-        self._retries = Journal(path / _RETRIES, Completion)
+        self._retries = Journal(path / RETRIES, Completion)
         self.completed = SampleSet(completion.id for completion in self.completions)
         self.judged = SampleSet(verdict.id for verdict in self.verdicts)
         self.begun = False

@@ -7,6 +7,7 @@ from array import array
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 MB = 2**20
+SHARED_ADVICE = "--isolation shared runs code and tests in one process"
 MEMORY_STATUS = 111
 """The exit status of a process that ran out of memory."""
 _USUAL_BYTES = 448

@@ -55,7 +55,9 @@ class OwnFile(HumanEvalFormat):
         return f"{row.prompt.strip()}\n\nWrite {what}, in a markdown code block."
 
     def entry_point(self, problem: Problem) -> str | None:
-        return None if self._row(problem).cases else super().entry_point(problem)
+        row = self._row(problem)
+        named = Problem(problem.id, {"entry_point": row.entry_point})
+        return None if row.cases else super().entry_point(named)
 
     def extract(self, problem: Problem, reply: str) -> str:
         """With no entry point, the first name that the tests need marks the answer."""

@@ -9,14 +9,22 @@ from functools import cached_property
 from typing import Any
 
 from overt.errors import InputError
+from overt.tasks.builtin.own_file_cases import (
+    TEST_FORMS,
+    are_calls,
+    call_asserts,
+    named_function,
+    script_cases,
+)
+from overt.tasks.builtin.own_file_tests import able_to_fail
 from overt.tasks.extraction.python_source import Statement, join, parse, salvage
 
 FORMAT = "each line needs task_id, prompt and test; entry_point and canonical_solution are optional"
 
 _TEST_FIELDS = ("test", "tests", "test_list", "test_cases")
 _SETUP_FIELDS = ("test_imports", "test_setup_code")
-_INPUT_KEYS, _OUTPUT_KEYS = ("input", "stdin"), ("output", "stdout", "expected_output", "expected")
-_TEST_FORMS = 'write it as text, a list of asserts, or a list of {"input": ..., "output": ...}'
+_HELPERS = ("call_each", "report_answer", "report_base", "run_script")
+"""The names that the sandbox gives to all tests, beside the built-in ones."""
 _STARTS_AS_CODE = re.compile(
     r"(\s*#.*\n)*\s*((async +)?def +\w+ *\(|class +\w+ *[(:]|import +[\w.]+( +as +\w+)? *[\n,;]"
     r"|from +[\w.]+ +import |@\w|\"\"\"|'''|\w+ *= )"
@@ -28,6 +36,7 @@ _CHECKS = re.compile(r"\b_?(assert|raise|exit|testmod|fail|warns)|\.assert|_asse
 class OwnRow:
     prompt: str
     entry_point: str | None
+    """An expression for what the tests call."""
     tests: str
     """One script. Empty if there are `cases`."""
     cases: dict[str, list[str]] | None
@@ -66,7 +75,7 @@ class OwnRow:
         own = [s for s in statements if getattr(s.node, "module", "") != "solution"]
         free = {name for s in own for name in s.reads}.difference(*(s.binds for s in own))
         words = dict.fromkeys(re.findall(r"\w+", self.tests))
-        return [word for word in words if word in free and not hasattr(builtins, word)]
+        return [word for word in words if word in free and not _is_given(word)]
 
     def asked_builtin(self, code: str) -> str | None:
         """The built-in that `code` was asked to define anew, as `sum` in "Write sum(a, b)".
@@ -75,7 +84,7 @@ class OwnRow:
         tests use nothing else that could be the answer.
         """
         for name in re.findall(r"(?m)^(?:def|class) +(\w+)", code):
-            if hasattr(builtins, name) and re.search(rf"\b{name}\(", self.tests):
+            if _is_given(name) and re.search(rf"\b{name}\(", self.tests):
                 is_named = not self.needed_names and re.search(rf"\b{name}\b", self.prompt)
                 if is_named or name == _last_function(self.prompt):
                     return str(name)
@@ -103,12 +112,31 @@ def read_row(row: Any) -> OwnRow:
             "entry_point is not a Python name", "give the name of the function to be written"
         )
     if isinstance(test, dict) or (isinstance(test, list) and isinstance(test[0], dict)):
-        return OwnRow(prompt, entry_point, "", _cases(test))
+        function = named_function(row, test)
+        if not (function or are_calls(test)):
+            return OwnRow(prompt, entry_point, "", script_cases(test))
+        function = _callee(function or entry_point or _last_function(prompt), row)
+        return OwnRow(prompt, function, call_asserts(test, function), None)
     setup = [_script(row[field], field) for field in _SETUP_FIELDS if row.get(field)]
     script = "\n".join([*setup, _script(test, "test")])
     return OwnRow(
         prompt, entry_point, _runnable(script, entry_point or _last_function(prompt)), None
     )
+
+
+def _is_given(name: str) -> bool:
+    return hasattr(builtins, name) or name in _HELPERS
+
+
+def _callee(name: str | None, row: dict[str, Any]) -> str:
+    """What cases of calls call. LeetCode's problems ask for a method of `Solution`."""
+    if not name or len(parse(f"check({name})") or []) != 1:
+        raise InputError(
+            "the cases of test are calls, but nothing names their function",
+            "add entry_point, with the name of the function to be written",
+        )
+    in_class = "class Solution" in f"{row['prompt']}{row.get('starter_code')}" and "." not in name
+    return f"Solution().{name}" if in_class else name
 
 
 def _last_function(prompt: str) -> str | None:
@@ -119,34 +147,9 @@ def _script(value: Any, field: str) -> str:
     if isinstance(value, str):
         return value if parse(value) is not None else textwrap.dedent(value)
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise InputError(f"{field} is neither text nor a list of texts", _TEST_FORMS)
+        raise InputError(f"{field} is neither text nor a list of texts", TEST_FORMS)
     script = "\n".join(value)
     return script if parse(script) is not None else "\n".join(map(textwrap.dedent, value))
-
-
-def _cases(test: Any) -> dict[str, list[str]]:
-    if isinstance(test, dict) and "inputs" in test:
-        inputs, outputs = test["inputs"], test.get("outputs", ())
-        are_lists = isinstance(inputs, list) and isinstance(outputs, list)
-        if not (are_lists and inputs and len(inputs) == len(outputs)):
-            raise InputError("test needs as many outputs as inputs, and at least one", _TEST_FORMS)
-        test = [{"input": i, "output": o} for i, o in zip(inputs, outputs, strict=True)]
-    numbered = list(enumerate(test if isinstance(test, list) else [test], start=1))
-    return {
-        "inputs": [_case_text(number, case, _INPUT_KEYS) for number, case in numbered],
-        "outputs": [_case_text(number, case, _OUTPUT_KEYS) for number, case in numbered],
-    }
-
-
-def _case_text(number: int, case: Any, keys: tuple[str, ...]) -> str:
-    value = next((case[key] for key in keys if key in case), None) if type(case) is dict else None
-    lines = value if isinstance(value, list) and all(type(v) is str for v in value) else [value]
-    if not all(type(line) in (str, int, float) for line in lines):
-        raise InputError(
-            f"case {number} of test has no text as its {keys[0]}",
-            f"a case is standard input and output; {_TEST_FORMS}",
-        )
-    return "\n".join(map(str, lines)).replace("\r\n", "\n")
 
 
 def _runnable(script: str, entry_point: str | None) -> str:
@@ -156,8 +159,9 @@ def _runnable(script: str, entry_point: str | None) -> str:
         raise InputError("test is not valid Python", "run it by itself to see the syntax error")
     check = next((s for s in reversed(statements) if s.is_function and "check" in s.binds), None)
     if check and not any("check" in s.reads for s in statements if s is not check):
-        return f"{script}\ncheck({_check_argument(check, entry_point)})"
-    if not check and not any(_CHECKS.search(s.text) or _is_a_test(s) for s in statements):
+        script += f"\ncheck({_check_argument(check, entry_point)})"
+    script = able_to_fail(script, entry_point)
+    if not (check or _CHECKS.search(script) or any(map(_is_a_test, statements))):
         raise InputError(
             "test checks nothing",
             "write asserts, check(candidate), a unittest class or pytest functions",

@@ -1,7 +1,9 @@
 """Splits a chat reply in any language into fenced blocks."""
 
+import json
 import re
 from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
@@ -18,6 +20,10 @@ _OPENING_AFTER_PROSE = re.compile(r".*[^`](?P<fence>```)(?P<tag>[\w+#-]++)\s*+")
 _ON_ONE_LINE = re.compile(r"```(?:(?P<tag>python3?|py)[ \t]++)?(?P<code>[^`]++)```")
 _LINE_WITH_FENCE = re.compile(r"^.*?(?:```|~~~).*", re.M)
 _TAGGED_FENCE = re.compile(r"\s*+[`~]++[ \t]*+[\w+#-]++\s*+")
+_INLINE = re.compile(r"`([^`]++)`")
+_FENCE_LINE = re.compile(r"^[ \t]*+```(?P<tag>\w*+)[ \t]*+$", re.M)
+_JSON_OBJECT = re.compile(r'\s*+(?P<object>\{\s*+".*\})\s*+', re.S)
+_CODE_FIELDS = ("code", "solution", "program", "implementation", "completion", "function", "answer")
 _LOOKAHEAD = 32
 """How many lines with a fence are searched for a block's end. The limit keeps the time linear."""
 _ANNOUNCES_ANSWER = re.compile(
@@ -91,13 +97,39 @@ def normalized(reply: str) -> str:
     return _END_TOKEN.sub("", text)
 
 
+def unwrapped(reply: str) -> str:
+    """The normalized reply, or its code if the whole of it is a JSON object that holds some."""
+    text = normalized(reply)
+    with suppress(ValueError, RecursionError):
+        if whole := _JSON_OBJECT.fullmatch(text) or _only_json_block(text):
+            fields = json.loads(whole["object"], strict=False).items()
+            texts = {key.lower(): value for key, value in fields if isinstance(value, str)}
+            named = (texts[key] for word in _CODE_FIELDS for key in texts if word in key)
+            return normalized(next((code for code in named if "(" in code), text))
+    return text
+
+
+def _only_json_block(text: str) -> re.Match[str] | None:
+    fences = list(_FENCE_LINE.finditer(text))
+    if len(fences) != 2 or fences[0]["tag"] != "json":
+        return None
+    return _JSON_OBJECT.fullmatch(text, fences[0].end(), fences[1].start())
+
+
+def inline_code(blocks: list[Block]) -> list[str]:
+    """The texts in single backticks, the last first. A reply with a fenced block gives none."""
+    if any(block.tag is not None for block in blocks):
+        return []
+    return [code for block in blocks for code in _INLINE.findall(block.text)][::-1]
+
+
 def split_blocks(reply: str, language: str) -> list[Block]:
     """The answer's fenced blocks and the text around them, in order.
 
     Empty blocks are left out, and so are all but the last of identical ones. A block without a
     known tag is taken to be in `language`, to tell which of its fences are inside strings.
     """
-    text = normalized(reply) + "\n"
+    text = unwrapped(reply) + "\n"
     if re.search(r"^> ```\w", text, re.M):
         text = re.sub(r"(?m)^>(?: |$)", "", text)
     fences = list(_LINE_WITH_FENCE.finditer(text))
@@ -241,9 +273,14 @@ def pick_block(reply: str, language: str, mentions: str | None = None) -> str:
     Failing that, it is the last block, preferring those that contain the name. One under half the
     length of the longest is then skipped as an excerpt or a usage example.
     """
-    ranked = candidates(split_blocks(reply, language), language)
+    blocks = split_blocks(reply, language)
+    ranked = candidates(blocks, language)
     if not ranked:
         return ""
+    if mentions and language in SYNTAX and not _is_answer(ranked[0].text, language, mentions):
+        inline = (code for code in inline_code(blocks) if _is_answer(code, language, mentions))
+        if code := next(inline, None):
+            return code + "\n"
     for block in ranked if language in SYNTAX else ():
         if may_be_in(block, language) and _is_answer(block.text, language, mentions):
             return block.text + "\n"

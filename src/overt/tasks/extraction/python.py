@@ -7,11 +7,12 @@ from itertools import islice
 from overt.tasks.extraction.blocks import (
     Block,
     candidates,
+    inline_code,
     may_be_in,
-    normalized,
     pick_block,
     split_blocks,
     tagged_first,
+    unwrapped,
 )
 from overt.tasks.extraction.python_parts import (
     borrowed,
@@ -20,6 +21,7 @@ from overt.tasks.extraction.python_parts import (
     statements_of,
     with_corrected_helpers,
     without_demonstrations,
+    without_own_tests,
 )
 from overt.tasks.extraction.python_script import script_answer
 from overt.tasks.extraction.python_source import Statement, join, parse, parse_prompt
@@ -37,7 +39,7 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
     """
     given = [s for s in parse_prompt(context) if entry_point not in s.binds and not is_text(s)]
     # A reply that is all code may still hold fences, in a docstring.
-    whole = normalized(reply)
+    whole = unwrapped(reply)
     blocks = [Block(whole)] if parse(whole) else split_blocks(reply, "python")
     if entry_point is None:
         return script_answer(blocks, given) or _likeliest_block(reply, blocks, context, given)
@@ -59,6 +61,8 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
     chosen = next((block for block in ranked if block in finished), next(iter(defining), None))
     if chosen is not None and chosen in defining:
         return _assembled(read[chosen], given, read, chosen, entry_point)
+    if code := next((code for code in inline_code(blocks) if defines(code, entry_point)), None):
+        return python_answer(code, context, entry_point)
     ranked = tagged_first(ranked, "python")
     bodies = (block for block in ranked if not broken and _may_be_body(block.text))
     for block in islice(bodies, _MAX_BODIES):
@@ -92,7 +96,7 @@ def _assembled(
         if not any(entry_point in s.binds for s in read[block])
         for statement in read[block]
     )
-    answer = without_demonstrations(statements, entry_point)
+    answer = without_demonstrations(without_own_tests(statements, entry_point), entry_point)
     answer = with_corrected_helpers(answer, corrections, entry_point)
     before, after = borrowed(answer, given, earlier, later, entry_point)
     return join([*given, *before, *answer, *after])

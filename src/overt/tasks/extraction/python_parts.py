@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -66,6 +67,33 @@ def without_demonstrations(statements: list[Statement], entry_point: str) -> lis
         if is_demo and statement not in needed:
             demo_names |= statement.binds
     return kept
+
+
+def without_own_tests(statements: list[Statement], entry_point: str) -> list[Statement]:
+    """Drop an import of the answer from a file that it is meant to be saved as, and what follows.
+
+    Of what follows, the answer keeps its own definition and whatever that needs.
+    """
+    whole = "\n".join(s.text for s in statements)
+    first = next((n for n, s in enumerate(statements) if _imports(s, entry_point, whole)), None)
+    rest = [s for s in statements if not _imports(s, entry_point, whole)]
+    if first is None or not any(s.is_definition and entry_point in s.binds for s in rest):
+        return statements
+    needed = set(needed_by([entry_point], rest))
+    return [s for n, s in enumerate(rest) if n < first or s in needed]
+
+
+def _imports(statement: Statement, name: str, text: str) -> bool:
+    """Whether `statement` gets `name` from a module that is not Python's, under that name."""
+    node = statement.node
+    if isinstance(node, ast.ImportFrom):
+        is_standard = str(node.module).partition(".")[0] in sys.stdlib_module_names
+        return not is_standard and any(a.name == name and not a.asname for a in node.names)
+    modules = (a.asname or a.name for a in node.names) if isinstance(node, ast.Import) else ()
+    tested = (
+        rf"(?m)^\s*(assert|self\.assert).*\b{re.escape(module)}\.{name}\(" for module in modules
+    )
+    return any(re.search(pattern, text) for pattern in tested)
 
 
 def with_corrected_helpers(

@@ -10,6 +10,7 @@ pytest.importorskip("triton")
 from overt.backends.torch.continuous.options import AttentionOptions
 from overt.backends.torch.cuda import products, rowwise
 from overt.backends.torch.cuda.attention import SPLIT, LayerShape, TiledAttention, store
+from overt.backends.torch.cuda.attention_check import attention_is_right
 from overt.backends.torch.cuda.products import ProductShape
 
 LENGTH = 2 * SPLIT + 7
@@ -130,3 +131,12 @@ def test_the_softmax_total_skips_banned_tokens(device, half):
     scores[1, :700] = -torch.inf
     exact = ((scores.double() - scores.amax(-1, keepdim=True)) / 0.7).exp().sum(-1)
     assert close(rowwise.total_weight(scores, 0.7), exact)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_the_kernels_pass_their_load_time_check(device, half, layer):
+    shape, options = LAYERS[layer]
+    sinks = random(device, half, shape.heads) if options.get("sinks") else None
+    options = AttentionOptions(0.3, **{**options, "sinks": sinks})
+    attention = TiledAttention([shape], 16, device, wide=True, split=True)
+    assert attention_is_right(attention, (shape, options), shape.new_cache(4096, half, device), 16)

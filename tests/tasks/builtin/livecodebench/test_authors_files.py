@@ -107,7 +107,33 @@ def test_a_download_that_differs_is_refused(score, hub):
 
 
 @pytest.mark.parametrize("status", [404, 503])
-def test_a_failed_download_says_which_file_to_put_where(score, hub, tmp_path, status):
+def test_a_failed_download_says_which_file_to_put_where(score, hub, tmp_path, status, monkeypatch):
+    monkeypatch.setattr("overt.tasks.downloads._FIRST_PAUSE", 0)
     hub.failures["resolve"] = status
     wanted = f"put test.jsonl of the Hub's data set {REPOSITORY} into {tmp_path}/livecodebench"
     assert wanted in score(PROGRAMS, code=1).err
+
+
+def test_a_window_downloads_only_the_files_that_hold_it(overt_cli, hub, tmp_path, monkeypatch):
+    content = json.dumps(row("abc390_a", contest_date="2025-02-02T00:00:00")).encode()
+    pinned = releases.SHARDS["v6"]._replace(sha256=hashlib.sha256(content).hexdigest())
+    monkeypatch.setitem(releases.SHARDS, "v6", pinned)
+    hub.files["test6.jsonl"] = content
+    rows = [{"question_id": id, "code_list": [DOUBLES]} for id in ("abc390_a", "abc301_a", "2727")]
+    (tmp_path / "samples.json").write_text(json.dumps(rows))
+    command = ["score", tmp_path / "samples.json", "--tasks", "livecodebench"]
+    command += ["--data_dir", tmp_path, "--start_date", "2025-02-01", "--output", tmp_path / "out"]
+    result = overt_cli(*command)
+    assert [(v.problem_id, v.status) for v in Run(tmp_path / "out").verdicts()] == [
+        ("abc390_a", "passed")
+    ]
+    assert "1 of the release's 881 problems" in " ".join(result.out.split())
+    assert {path.rpartition("/")[2] for _, path in hub.requests} == {"test6.jsonl"}
+
+
+def test_each_files_count_and_days_are_those_of_its_rows(data_dir):
+    files = releases.release_files("v6", ("0", "9"), str(data_dir), private=False)
+    for shard, index in files.items():
+        days = sorted(each["contest_date"][:10] for each in index.rows)
+        assert (shard.problems, shard.days) == (len(days), (days[0], days[-1]))
+    assert len(files) == 6

@@ -4,8 +4,12 @@ import gzip
 import hashlib
 import json
 import os
+import shutil
+import venv
 from dataclasses import asdict
+from pathlib import Path
 
+import numpy
 import pytest
 
 import overt
@@ -75,3 +79,30 @@ def test_verdicts_are_the_authors_but_for_their_faults(data_dir, tmp_path, name)
     passed |= passing(slow, "slow", timeout=30) if ids & slow else set()
     assert passed >= {id for id in ids if rows[id]["graded_list"][0]}
     assert passed == {id for id in ids if rows[id]["public_list"][0]} | explained
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PASS_ONLY_HERE)
+def test_under_the_protocol_verdicts_are_the_authors(data_dir, tmp_path, name):
+    """Their interpreter has NumPy and no other package."""
+    file = data_dir / "livecodebench" / "generations" / f"{name}.jsonl.gz"
+    with gzip.open(file) as lines:
+        rows = {row["question_id"]: row for row in map(json.loads, lines)}
+    slow = set(NEAR_THE_LIMIT.get(name, "").split())
+    quick = [id for id, row in rows.items() if "Timeout" not in row["metadata"][0]]
+    differing = " ".join(PASS_ONLY_HERE[name].values()).split()
+    ids = set(rows if EVERYTHING else [*quick[::15], *differing]) - slow
+    settings = {"protocol": "livecodebench", "python": numpy_only(tmp_path), "chat": True}
+    run = overt.score(
+        file, "livecodebench-public", problems=sorted(ids), output=tmp_path / "out", **settings
+    )
+    passed = {v.problem_id for v in run.verdicts() if v.status == "passed"}
+    assert passed == {id for id in ids if rows[id]["public_list"][0]}
+
+
+def numpy_only(folder):
+    venv.create(folder / "venv", symlinks=True)
+    [packages] = folder.glob("venv/lib/python*/site-packages")
+    for part in Path(numpy.__file__).parents[1].glob("numpy*"):
+        shutil.copytree(part, packages / part.name)
+    return str(folder / "venv/bin/python")

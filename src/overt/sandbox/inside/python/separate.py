@@ -14,10 +14,10 @@ from operator import getitem
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from overt.sandbox.inside.messages import PythonJob
-from overt.sandbox.inside.python import doubts
+from overt.sandbox.inside.messages import SHARED_ADVICE, PythonJob
 from overt.sandbox.inside.python.failure_text import Source, Sources, brief
 from overt.sandbox.inside.python.outline import SUITE, Outline, mark_tests
+from overt.sandbox.inside.python.patches import Patches
 from overt.sandbox.inside.python.precompile import precompiled
 from overt.sandbox.inside.python.report import Report
 from overt.sandbox.inside.python.script import main_module
@@ -32,6 +32,10 @@ from overt.sandbox.inside.rpc.remarks import KINDS
 
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
 _ATTRIBUTE_OPERATIONS = ("getattr", "setattr", "delattr")
+_STATELESS = {
+    *("__future__", "bisect", "collections", "functools", "heapq", "itertools", "math", "operator"),
+    *("pytest", "re", "solution", "string", "typing", "unittest"),
+}
 _MANY_CALLS, _MANY_BYTES = 2000, 2**20
 
 
@@ -60,6 +64,7 @@ class SeparateRun(Link, Tally):
         self._limits = _interpreter_limits()
         self._copies = WatchedCopies(self.handles, partial(Link.ask, self))
         self._calls = 0
+        self._patches = Patches()
         self._last_call: tuple[Any, ...] = ()
         self._unchecked: deque[bytes] = deque()
         self._names = _Names(vars(builtins), **helpers, **self.helpers())
@@ -104,17 +109,21 @@ class SeparateRun(Link, Tally):
             detail += f"\nthe input was {brief(pickle.loads(self._unchecked[0]))}"
         elif status == "failed" and not by_cases:
             detail += self._describe_last_call()
-        remarks = self.handles.remarks
-        if why := remarks.get("lost") if by_cases else doubts.doubt(self.sources, remarks):
+        if lost := self.handles.remarks.get("lost"):
             self.passed = 0
             self.count(0)
-            return "error", f"{detail}\nThere is no verdict, because {why}. {doubts.ADVICE}."
-        if status != "passed" and not by_cases:
-            is_unknown = status == "error" and "NameError" in detail and self._job.setup
-            why = doubts.suspicion(self.sources, remarks)
-            if why := why or (is_unknown and "the code does not see the setup's names") or "":
-                detail += f"\nThe cause may be that {why}. {doubts.ADVICE}."
+            return "error", f"{detail}\nThere is no verdict, because {lost}. {SHARED_ADVICE}."
+        if status != "passed" and not by_cases and (why := self._suspicion(detail)):
+            detail += f"\nThe cause may be that {why}. {SHARED_ADVICE}."
         return status, detail
+
+    def _suspicion(self, detail: str) -> str:
+        """What this run has shown that could make a failure differ from one in a single process."""
+        if self.handles.remarks:
+            return next(iter(self.handles.remarks.values()))
+        if modules := sorted({name.partition(".")[0] for name in self.imported} - _STATELESS):
+            return f"each process has its own {modules[0]}"
+        return "the code does not see the tests' names" if "NameError" in detail else ""
 
     def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
         if operation == "call":
@@ -190,6 +199,8 @@ class SeparateRun(Link, Tally):
         if self._calls == _MANY_CALLS or (self._calls < _MANY_CALLS and self.traffic > _MANY_BYTES):
             self._calls = _MANY_CALLS
             self.note(heavy=True)
+        if patched := self._patches.in_force():
+            self.handles.remark("lost", f"the tests' change to {patched} does not reach the code")
         if sys.stdout is self._stdout:
             result = super().ask("call", *arguments)
         else:
@@ -203,7 +214,9 @@ class SeparateRun(Link, Tally):
         if name == "solution" and name not in sys.modules:
             solution = sys.modules[name] = ModuleType(name)
             vars(solution).update(__all__=[], __getattr__=self._solution_attribute)
-        return __import__(name, *arguments, **keywords)
+        module = __import__(name, *arguments, **keywords)
+        self._patches.watch()
+        return module
 
     def _solution_attribute(self, name: str) -> Any:
         if name.startswith("__") or not (found := self.ask("look up", name)):
@@ -243,17 +256,26 @@ class SeparateRun(Link, Tally):
         self.expect("cases", max(self.expected.get("cases", 0), self.passed + len(inputs)))
 
         def accept(returned: Returned) -> None:
-            check(len(inputs) - len(self._unchecked), returned)
+            try:
+                check(len(inputs) - len(self._unchecked), returned)
+            except Exception as error:
+                self.fail_case(error)
+            else:
+                self.count()
             self._unchecked.popleft()
-            self.count()
 
         def accept_plain(item: tuple[bytes, float]) -> None:
             accept(Returned(lambda: load_plain(item[0]), item[1], item[0]))
 
         self.ask("queue", inputs, [max(self._job.seconds_per_call, s) for s in seconds])
         while self._unchecked:
-            # The candidate streams its results, so it can be asked nothing else meanwhile.
-            if item := Link.ask(self, "drain", function, each=accept_plain):
+            try:
+                # The candidate streams its results, so it can be asked nothing else meanwhile.
+                item = Link.ask(self, "drain", function, each=accept_plain)
+            except Exception as error:
+                accept(self.raised(error))
+                continue
+            if item:
                 accept(Returned(partial(getitem, item, 0), item[1], None))
 
     def _run_script(self, stdin: str, piped: bool = False, before: str = "") -> str:

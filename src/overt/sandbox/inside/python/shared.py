@@ -129,7 +129,8 @@ class SharedRun(Tally):
             setup_tree, tests_tree = _parse(setup), _parse(tests)
             suite = Suite(self, self._module, mark_tests(tests_tree, tests.text), self._budget)
             # Names that the tests themselves rebind or patch cannot be read from a table.
-            loose = {job.entry_point or "", "super", *guards.bound_in(tests_tree.body)}
+            binding = (node for node in tests_tree.body if not _is_annotation(node))
+            loose = {job.entry_point or "", "super", *guards.bound_in(binding)}
             loose.update(guards.changed_by(tests_tree), guards.changed_by(setup_tree))
             known = {*self._trusted, *(name for name in _BUILTINS if name[0] != "_")}
             setup_code = self._guarded(
@@ -219,12 +220,24 @@ class SharedRun(Tally):
             arguments = pickle.loads(self._input)
             self._budget.restart(allowed)
             began = process_time()
-            result = function(*arguments)
-            took = process_time() - began
-            with self._budget:
-                check(position, Returned(partial(self._equality.screen, result), took, None))
-            self.count()
+            try:
+                value = partial(self._equality.screen, function(*arguments))
+                returned = Returned(value, process_time() - began, None)
+            except Exception as error:
+                returned = self.raised(error)
+            try:
+                with self._budget:
+                    check(position, returned)
+            except Exception as error:
+                self.fail_case(error)
+            else:
+                self.count()
         self._input = b""
+
+
+def _is_annotation(node: ast.stmt) -> bool:
+    """Whether it only declares a name, as tests do for the helpers that they use."""
+    return isinstance(node, ast.AnnAssign) and node.value is None
 
 
 def _parse(source: Source) -> ast.Module:

@@ -34,6 +34,8 @@ class Tally:
         """How many tests there are of each kind, such as "statements"."""
         self.results: dict[str, bool | None] = {}
         """Whether each named test passed. None if it was skipped."""
+        self.counts_every_case = False
+        """Whether cases go on after one has failed, so that the share of passes is known."""
         self._skipped = 0
         self._case = ""
 
@@ -56,11 +58,12 @@ class Tally:
     def helpers(self) -> dict[str, Any]:
         """What all tests may call without importing it."""
         return {
-            "brief": brief,
+            "_brief": brief,
             "report_answer": lambda value: None if self.status else self.note(answer=str(value)),
             "report_base": lambda passed: None if self.status else self.note(base_passed=passed),
             "_check_cases": self._check_cases,
             "_expect_cases": lambda count: self.expect("cases", count),
+            "_count_every_case": lambda: setattr(self, "counts_every_case", True),
         }
 
     def expect(self, kind: str, count: int) -> None:
@@ -70,6 +73,21 @@ class Tally:
     def count(self, passed: int = 1) -> None:
         self.passed += passed
         self.note(passed=self.passed, total=sum(self.expected.values()) - self._skipped)
+
+    def fail_case(self, error: Exception) -> None:
+        """Report a failed case. That ends the tests, unless every case is counted."""
+        if not self.counts_every_case:
+            raise error
+        self.fail(error)
+
+    def raised(self, error: Exception) -> Returned:
+        """The result of a call that raised. It is still checked, as checks read values in order."""
+        self.fail_case(error)
+
+        def value() -> NoReturn:
+            raise error
+
+        return Returned(value, 0, None)
 
     def record(self, name: str, passed: bool | None) -> None:
         """Count a named test. It may be reported again, as for a subtest, and a failure stays."""
@@ -163,7 +181,7 @@ class Tally:
                     raise AssertionError("the output is wrong")
             except Exception as error:
                 self.fail(error)
-                if stop_at_first:
+                if stop_at_first and not self.counts_every_case:
                     raise
             else:
                 self.count()

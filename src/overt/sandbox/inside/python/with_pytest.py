@@ -122,8 +122,11 @@ def _plugin(
         def pytest_runtest_makereport(self, item: Any, call: Any) -> Iterator[None]:
             # pytest's own account of a failure is slow to make, and is not shown.
             item.repr_failure = item._repr_failure_py = lambda *_, **__: ""
+            # Later hooks replace unittest's SkipTest, and so lose who raised it.
+            raised = call.excinfo and call.excinfo.value
             outcome: Any = yield
-            _count(tally, _name_of(item), outcome.get_result(), call.excinfo and call.excinfo.value)
+            error = raised or (call.excinfo and call.excinfo.value)
+            _count(tally, _name_of(item), outcome.get_result(), error)
 
     return Plugin()
 

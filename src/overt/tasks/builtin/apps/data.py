@@ -9,15 +9,21 @@ from overt.errors import InputError
 from overt.files import MIB, read_json, read_text
 from overt.records import Problem
 from overt.tasks.data import DataFile, chosen_folder
+from overt.tasks.downloads import HubFile
 from overt.tasks.extraction.python_source import parse
 
-_HUB = "https://huggingface.co/datasets/codeparrot/apps/resolve"
+_REPOSITORY = "codeparrot/apps"
 _COMMIT = "21e74ddf8de1a21436da12e3e653065c5213e9d1"
 SPLITS = {
-    split: DataFile(f"apps/{split}.jsonl", f"{_HUB}/{_COMMIT}/{split}.jsonl", sha256)
-    for split, sha256 in (
-        ("test", "5b003a65ac40feb47dd5eaec267a767a6fc435bdcfa68ff715fe869f948e760c"),
-        ("train", "45e82ef22ed8e7c0c04d881a21b923e9dd233157896b0b8d5b3493e887499cae"),
+    split: DataFile(
+        f"apps/{split}.jsonl",
+        f"https://huggingface.co/datasets/{_REPOSITORY}/resolve/{_COMMIT}/{split}.jsonl",
+        sha256,
+        on_hub=(HubFile(_REPOSITORY, _COMMIT, f"{split}.jsonl"), megabytes),
+    )
+    for split, megabytes, sha256 in (
+        ("test", 1292, "5b003a65ac40feb47dd5eaec267a767a6fc435bdcfa68ff715fe869f948e760c"),
+        ("train", 107, "45e82ef22ed8e7c0c04d881a21b923e9dd233157896b0b8d5b3493e887499cae"),
     )
 }
 _FILES = {

@@ -10,7 +10,7 @@ from typing import Any
 
 # The sandbox defines these for all tests. They are declared here for mypy.
 # ruff: noqa: F821
-brief: Callable[[Any], str]
+_brief: Callable[[Any], str]
 call_each: Callable[..., None]
 recorded: Callable[[], Any]
 report_base: Callable[[bool], None]
@@ -102,6 +102,6 @@ def _judge_part(
         except (TypeError, ValueError, ArithmeticError):
             right = False
         if not right:
-            raise AssertionError(f"returned {brief(result)}, but the reference {brief(expected)}")
+            raise AssertionError(f"returned {_brief(result)}, but the reference {_brief(expected)}")
 
     call_each(function, inputs, seconds, check)

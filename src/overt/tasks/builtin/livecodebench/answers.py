@@ -34,16 +34,18 @@ def {name}(text, function=getattr({owner}, {function!r})):
 _MODULE_AS_OWNER = "__import__('types').SimpleNamespace(**globals())"
 _IN_FUNCTION = "def _program():\n    pass\ntry:\n    _program()\nexcept SystemExit:\n    pass"
 _AT_TOP_LEVEL = "try:\n    pass\nexcept SystemExit:\n    pass"
+_WITHOUT_THE_MOCK = "not isinstance(__import__('sys').stdin, __import__('types').SimpleNamespace)"
 _FROM_OUTSIDE = "if {0!r} in globals(): {0} = globals()[{0!r}]"
 _NEEDS_TOP_LEVEL = {"globals", "eval", "exec", "pickle", "multiprocessing", "concurrent"}
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (*_IMPORTS, ast.FunctionDef, ast.ClassDef)
 
 
-def as_function(code: str, function: str) -> str:
+def as_function(code: str, function: str, *, keep_future: bool = True) -> str:
     """A module that defines `CALL`. One instance of `Solution` serves all tests."""
     owner = "Solution()" if "class Solution" in code else _MODULE_AS_OWNER
-    return _with_preamble(code) + _CALLER.format(name=CALL, owner=owner, function=function)
+    caller = _CALLER.format(name=CALL, owner=owner, function=function)
+    return with_preamble(code, keep_future=keep_future) + caller
 
 
 def as_script(code: str) -> str:
@@ -56,7 +58,9 @@ def as_script(code: str) -> str:
     if isinstance(tree, SyntaxError):
         return code
     imports = [node for node in tree.body if isinstance(node, _IMPORTS)]
-    body = _without_early_guards([node for node in tree.body if not isinstance(node, _IMPORTS)])
+    body = [node for node in tree.body if not isinstance(node, _IMPORTS)]
+    for guard in _early_guards(body):
+        guard.test = ast.parse(_WITHOUT_THE_MOCK, mode="eval").body
     words = set(re.findall(r"\w+", code))
     forms = [(_IN_FUNCTION, _declarations(tree, words)), (_AT_TOP_LEVEL, [])]
     for frame, declarations in reversed(forms) if words & _NEEDS_TOP_LEVEL else forms:
@@ -68,8 +72,8 @@ def as_script(code: str) -> str:
             symtable.symtable(script, "<answer>", "exec")
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             continue
-        return _with_preamble(script)
-    return _with_preamble(code)
+        return with_preamble(script)
+    return with_preamble(code)
 
 
 def needs_a_file(code: str) -> bool:
@@ -78,17 +82,26 @@ def needs_a_file(code: str) -> bool:
 
 
 def may_rely_on_the_mock(code: str) -> bool:
-    """Whether a script reads in a way that the authors' mock of `sys.stdin` answers otherwise."""
-    return "stdin" in code and bool(re.search(r"\bread(?:lines?)?\b", code))
+    """Whether a script reads in a way that the authors' mock of `sys.stdin` answers otherwise.
+
+    Under the mock, as under their grader, a main guard before the script's end is skipped too.
+    """
+    if "stdin" in code and re.search(r"\bread(?:lines?)?\b", code):
+        return True
+    tree = syntax_tree(code) if "__name__" in code else None
+    return isinstance(tree, ast.Module) and bool(_early_guards(tree.body))
 
 
-def _with_preamble(code: str) -> str:
-    """Prepend the grader's imports. A slow one is left out if `code` has none of its names."""
+def with_preamble(code: str, *, keep_future: bool = True) -> str:
+    """Prepend the grader's imports. A slow one is left out if `code` has none of its names.
+
+    `keep_future` puts them after any import from `__future__`, which must come first.
+    """
     words = set(re.findall(r"\w+", code))
     used = [m for m in _MODULES if m not in _SLOW_MODULES or words & {m, *_public_names(m)}]
     lines = [f"from {module} import *" for module in used]
     preamble = "; ".join([*lines, f"import {', '.join(used[:-2])}", _LIMITS])
-    start = max((future.end() for future in _FUTURE.finditer(code)), default=0)
+    start = max((future.end() for future in _FUTURE.finditer(code) if keep_future), default=0)
     return f"{code[:start]}{preamble}\n{code[start:]}"
 
 
@@ -120,17 +133,15 @@ def _declarations(tree: ast.Module, words: set[str]) -> list[ast.stmt]:
     return ast.parse("\n".join(lines)).body
 
 
-def _without_early_guards(body: list[ast.stmt]) -> list[ast.stmt]:
-    """Drop each `if __name__ == "__main__"` before the last action, as the authors skip those."""
+def _early_guards(body: list[ast.stmt]) -> list[ast.If]:
+    """Each `if __name__ == "__main__"` before the script's last action."""
     actions = [node for node in body if not isinstance(node, _DEFINITIONS) and not _is_text(node)]
-    return [node for node in body if not (_is_main_guard(node) and node is not actions[-1])]
+    return [node for node in actions[:-1] if isinstance(node, ast.If) and is_main_guard(node)]
 
 
-def _is_main_guard(node: ast.stmt) -> bool:
-    match node:
-        case ast.If(
-            ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), _, []
-        ):
+def is_main_guard(node: ast.If) -> bool:
+    match node.test:
+        case ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]):
             return True
     return False
 

@@ -117,6 +117,14 @@ def _judge_calls(call: Callable[[str], Any], cases: _ReadCases) -> None:
     _check(_CaseStream(cases, batched=False), wrong_output)
 
 
+def _judge_printed(call: Callable[[str], str], cases: _ReadCases) -> None:
+    def wrong_output(given: str, wanted: str) -> str | None:
+        printed = str(call(given))
+        return None if _same_output(printed, wanted) else printed
+
+    _check(_CaseStream(cases, batched=False), wrong_output)
+
+
 def _same_output(printed: str, wanted: str) -> bool:
     printed, wanted = printed.strip(), wanted.strip()
     if printed == wanted:

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -18,10 +19,11 @@ from overt.tasks.builtin.livecodebench.answers import (
     may_rely_on_the_mock,
     needs_a_file,
 )
+from overt.tasks.builtin.livecodebench.authors import authors_function, authors_script
 from overt.tasks.builtin.livecodebench.failures import CaseFailure, first_failure
 from overt.tasks.builtin.livecodebench.index import FileIndex, case_texts
 from overt.tasks.builtin.livecodebench.private_tests import ProblemCases
-from overt.tasks.builtin.livecodebench.releases import SHARDS, Shard, release_files
+from overt.tasks.builtin.livecodebench.releases import SHARDS, Shard, release_files, release_shards
 from overt.tasks.data import DataFile, embedded_source, github
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.shown_tests import syntax_check
@@ -51,6 +53,7 @@ _ERRATA = {
     "interactive": "abc337_e abc355_e",
     "wrong tests": "3308 3363 abc350_c arc189_a",
 }
+_ID = re.compile(r"\d+(_[A-Z]\d?)?|a[brg]c\d+_[a-z]+")
 _LEAST_TIME_FACTOR = 8
 """Programs with the same limits reuse the sandbox's processes, and few have more public tests."""
 
@@ -61,7 +64,7 @@ class LiveCodeBench(Task):
     benchmark = "livecodebench"
     max_new_tokens = 2000
     timeout = 6.0
-    takes = ("start_date", "end_date", "difficulty")
+    takes = ("start_date", "end_date", "difficulty", "grader")
     data_version = "v6"
     _protocol = "livecodebench"
     _isolation: Literal["shared", "separate"] = "separate"
@@ -79,9 +82,20 @@ class LiveCodeBench(Task):
     def data_versions(self) -> tuple[str, ...]:
         return tuple(SHARDS)
 
+    @property
+    def _shards(self) -> list[Shard]:
+        return release_shards(str(self.data_version))
+
     @cached_property
     def _files(self) -> dict[Shard, FileIndex]:
-        return release_files(str(self.data_version), self.settings.data_dir, self.private)
+        """The release's files that are in the data folder, or that reach into the window."""
+        settings = self.settings
+        window = settings.start_date or "0", settings.end_date or "9"
+        return release_files(str(self.data_version), window, settings.data_dir, self.private)
+
+    @property
+    def _unread(self) -> list[Shard]:
+        return [shard for shard in self._shards if shard not in self._files]
 
     def _preview(self) -> "LiveCodeBench":
         """This task with the same prompts, which copies without private tests can give too."""
@@ -90,12 +104,13 @@ class LiveCodeBench(Task):
         return preview
 
     def data_sha256(self) -> str:
-        hashes = (f.sha256 if self.private else f.public_sha256 for f in self._files.values())
+        files = (self._files.get(shard, shard) for shard in self._shards)
+        hashes = (file.sha256 if self.private else file.public_sha256 for file in files)
         return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
 
     @cached_property
     def _release(self) -> list[Problem]:
-        """All problems of the release, in the order of the authors' files of samples."""
+        """All problems of its files, in the order of the authors' files of samples."""
         rows = (row for file in self._files.values() for row in file.rows)
         return sorted((Problem(row["question_id"], row) for row in rows), key=lambda p: p.id)
 
@@ -106,16 +121,21 @@ class LiveCodeBench(Task):
     def _problems(self) -> tuple[Problem, ...]:
         problems = tuple(p for p in self._release if self._is_chosen(p))
         if not problems:
-            days = [_day(problem) for problem in self._release]
+            days = [*map(_day, self._release), *(day for s in self._unread for day in s.days)]
             raise InputError(
                 f"{self.name}@{self.data_version} has no problem with {self._choice()}",
                 f"its contests run from {min(days)} to {max(days)}",
             )
         return problems
 
+    def _leaves_out(self, problem_id: str) -> bool:
+        # The ids in a file that was not read are unknown, so any of the right form may be there.
+        exists = problem_id in self._ids or (self._unread and _ID.fullmatch(problem_id))
+        return bool(exists) and self.find(problem_id) is None
+
     @cached_property
-    def _left_out(self) -> frozenset[str]:  # type: ignore[override]
-        return frozenset(p.id for p in self._release).difference(p.id for p in self._problems)
+    def _ids(self) -> frozenset[str]:
+        return frozenset(problem.id for problem in self._release)
 
     def _is_chosen(self, problem: Problem) -> bool:
         settings, day = self.settings, _day(problem)
@@ -125,7 +145,8 @@ class LiveCodeBench(Task):
         )
 
     def _choice(self) -> str:
-        start, end, levels = (getattr(self.settings, name) for name in self.takes)
+        settings = self.settings
+        start, end, levels = settings.start_date, settings.end_date, settings.difficulty
         limits = [f"from {start}" if start else "", f"to {end}" if end else ""]
         dates = f"dates {' '.join(filter(None, limits))}" if start or end else "all dates"
         return f"{dates}, difficulty {' or '.join(levels)}" if levels else dates
@@ -139,9 +160,10 @@ class LiveCodeBench(Task):
 
     def _notes(self, problems: Collection[Problem]) -> Sequence[str]:
         days, ids = [_day(problem) for problem in problems], {problem.id for problem in problems}
+        total = len(self._release) + sum(shard.problems for shard in self._unread)
         notes = [
             f"LiveCodeBench release {self.data_version}, {self._choice()}: {len(ids):,} of the "
-            f"release's {len(self._release):,} problems, with contests from {min(days)} to "
+            f"release's {total:,} problems, with contests from {min(days)} to "
             f"{max(days)}."
         ]
         if not self.private:
@@ -182,13 +204,13 @@ class LiveCodeBench(Task):
     def program(self, problem: Problem, code: str) -> Program:
         if not self.private:
             return self._public_program(problem, code)
-        parts = _program_parts(problem, code, "_recorded_cases")
+        parts = self._program_parts(problem, code, "_recorded_cases")
         return ProgramWithCases(**parts, cases=self._all_cases[problem.id])
 
     def _public_program(self, problem: Problem, code: str) -> Program:
         """`code` with the tests that the prompt shows, and no others."""
         cases = _public_cases(problem)
-        parts = _program_parts(problem, code, f"lambda: ({len(cases)}, {cases!r})")
+        parts = self._program_parts(problem, code, f"lambda: ({len(cases)}, {cases!r})")
         return Program(**parts, time_factor=max(len(cases) + 1, _LEAST_TIME_FACTOR))
 
     def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program:
@@ -219,16 +241,22 @@ class LiveCodeBench(Task):
     def bigcode_reference(self, problem: Problem) -> None:
         return None
 
-
-def _program_parts(problem: Problem, code: str, cases: str) -> dict[str, Any]:
-    """The fields of a `Program`. `cases` is source for the judge's argument of that name."""
-    setup = embedded_source("livecodebench/judge")
-    if function := _function(problem):
-        code, tests = as_function(code, function), f"_judge_calls({CALL}, {cases})"
+    def _program_parts(self, problem: Problem, code: str, cases: str) -> dict[str, Any]:
+        """The fields of a `Program`. `cases` is source for the judge's argument of that name."""
+        setup, as_authors = (
+            embedded_source("livecodebench/judge"),
+            self.settings.grader == "authors",
+        )
+        if function := _function(problem):
+            code = (authors_function if as_authors else as_function)(code, function)
+            tests = f"_judge_calls({CALL}, {cases})"
+        elif as_authors:
+            code, tests = authors_script(code), f"_judge_printed({CALL}, {cases})"
+        else:
+            reading = f"piped={not needs_a_file(code)}, try_mock={may_rely_on_the_mock(code)}"
+            tests = f"_judge_script(run_script, {cases}, {reading})"
+            return {"code": as_script(code), "tests": tests, "setup": setup, "script": True}
         return {"code": code, "tests": tests, "setup": setup, "entry_point": CALL}
-    reading = f"piped={not needs_a_file(code)}, try_mock={may_rely_on_the_mock(code)}"
-    tests = f"_judge_script(run_script, {cases}, {reading})"
-    return {"code": as_script(code), "tests": tests, "setup": setup, "script": True}
 
 
 def _day(problem: Problem) -> str:

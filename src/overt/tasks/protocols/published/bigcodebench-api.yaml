@@ -6,6 +6,8 @@ extractor: bigcodebench
 max_new_tokens: 1280
 temperature: 0
 top_p: 0.95
+prefill: ""
+stop_strings: []
 prompt_template: |
   Please provide a self-contained Python script that solves the following problem in a markdown code block:
   ```

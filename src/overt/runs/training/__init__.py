@@ -1,0 +1,1 @@
+"""The parts of `Judge` that are particular to training: its isolation, and a trainer's samples."""
