@@ -64,7 +64,9 @@ def test_save_then_load_is_the_identity(tmp_path_factory, config, name):
     assert load(folder, name) == load(path) == config
     assert load(load(folder, name).save_pretrained(folder / "again")) == config
     theirs = Theirs.from_pretrained(folder, path.name)
-    assert (theirs.do_sample, theirs.max_new_tokens) == (config.do_sample, config.max_new_tokens)
+    is_set = config.explain()["max_new_tokens"].source != "default"
+    budget = config.max_new_tokens if is_set else None
+    assert (theirs.do_sample, theirs.max_new_tokens) == (config.do_sample, budget)
 
 
 INDEPENDENT = ("repetition_penalty", "no_repeat_ngram_size", "guidance_scale", "pad_token_id")

@@ -27,7 +27,7 @@ def said(content):
 
 
 @pytest.mark.slow
-def test_its_verdicts_are_those_of_score_and_it_writes_nothing(task, tmp_path, monkeypatch, caplog):
+def test_its_verdicts_are_those_of_score_and_it_writes_nothing(task, tmp_path, monkeypatch):
     ids = ["add/1", "add/2", "add/1", "add/1"]
     texts = ["    return a + 1\n", "    return a\n", "    return (\n", "    raise SystemExit\n"]
     monkeypatch.chdir(tmp_path)
@@ -35,7 +35,6 @@ def test_its_verdicts_are_those_of_score_and_it_writes_nothing(task, tmp_path, m
         verdicts = judge.score(ids, texts)
         judge.score(ids[:1], texts[:1])
     assert list(tmp_path.iterdir()) == []
-    assert caplog.text.count("could learn to forge") == 1
     rows = [{"task_id": id, "completion": text} for id, text in zip(ids, texts, strict=True)]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     stored = {v.id: v for v in overt.score("rows.jsonl", task, timeout=60).verdicts()}

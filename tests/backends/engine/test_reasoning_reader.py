@@ -1,12 +1,13 @@
 """Following a reply token by token gives what splitting its whole text gives."""
 
 import copy
+import random
 import re
 
 import pytest
 
 from overt.backends.engine.reasoning import ReplyReader
-from overt.reasoning import FAMILIES
+from overt.reasoning import FAMILIES, reply_format, split_reasoning
 from overt.records import Message
 from tests.support.chat_models import TURNS
 from tests.support.decoding import make_job, open_tokenizer
@@ -106,3 +107,20 @@ def test_an_opening_sentence_that_nothing_asked_for_starts_the_answer(tokenizer)
     reader, text = reader_for(tokenizer), f"Here is my thought process:\n{ANSWER}"
     reader.read(ids_of(tokenizer, text))
     assert reader.parts() == (text, None, None)
+
+
+@pytest.mark.parametrize("opening", ["", "<think>"])
+def test_any_reply_streams_the_parts_that_its_whole_text_has(tokenizer, opening):
+    """A closing mark with no opening is left out, as no stream can take its text back."""
+    chance, form = random.Random(0), reply_format(opening, opening)
+    blocks = ["Sure. ", "x = 1\n", "\n", "```python\ny = '<think>'\n```\n", "z" * 130 + "\n"]
+    blocks += ["\n<think>a</think>", "Now. <THINK>\nb\n</THINK>\n\n", "\n<think> tags go.\n"]
+    for _ in range(150):
+        text = "c</think>" * bool(opening) + "".join(chance.choices(blocks, k=chance.randint(1, 5)))
+        text += chance.choice(["", "\n<think>cut"])
+        reader, tokens, streamed = reader_for(tokenizer, opening), ids_of(tokenizer, text), ""
+        for count in range(1, len(tokens) + 1):
+            reader.read(tokens[:count])
+            streamed += reader.new_piece(final=False)
+        assert reader.parts()[:2] == split_reasoning(text, form)[:2], text
+        assert streamed + reader.new_piece(final=True) == reader.parts()[0], text

@@ -14,6 +14,7 @@ from tests.support.stand_ins import (
     OllamaStandIn,
     OpenAIStandIn,
     Parrot,
+    SglangStandIn,
     VllmStandIn,
     events,
 )
@@ -198,3 +199,20 @@ def test_anthropic_takes_no_plain_text():
     with CHAT_STAND_INS["anthropic"]() as server, connect(f"{server.url}/v1/messages") as opened:  # noqa: SIM117
         with pytest.raises(InputError, match="pass --chat"):
             list(opened.generate(job()))
+
+
+def test_sglang_is_asked_for_marks_that_are_special_tokens():
+    special = {"[THINK]": 1, "[/THINK]": 2, "<|pad|>": 3}
+
+    class Marking(Parrot):
+        def encode(self, prompt):
+            return [special[prompt]] if str(prompt) in special else super().encode(prompt)
+
+    with SglangStandIn(Marking()) as server, connect(server.url) as opened:
+        server.intercept = lambda seen: said(
+            "draftanswer"
+            if seen.body["skip_special_tokens"]
+            else "[THINK]draft[/THINK]answer<|pad|>"
+        )
+        [made] = opened.generate(job([CHAT]))
+    assert (made.reasoning, made.text) == ("draft", "answer")

@@ -249,8 +249,9 @@ class ReplyReader:
             else:
                 text = self._safe(text) if is_last else text
                 self._answer_to_stream += self._visible(text)
-            self._streamed = start + len(text)
-            if self._streamed < end:
+            if text:
+                self._streamed = start + len(text)
+            if start + len(text) < end:
                 return
 
     def _safe(self, text: str) -> str:
@@ -285,7 +286,7 @@ def _anchor_in(prompt: Sequence[int], tokenizer: Tokenizer) -> tuple[int, ...]:
 
 
 def _begins(text: str, marks: Sequence[str]) -> bool:
-    return any(mark.startswith(text) for mark in marks)
+    return any(mark.lower().startswith(text.lower()) for mark in marks)
 
 
 def _overlap(text: str, mark: str) -> str:

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 # Older versions refuse a prompt and a budget that add up to the whole context.
 _UNUSABLE_TOKENS = 1
+_SPECIAL = re.compile(r"<\|\w+\|>")
 
 
 class Sglang(Dialect):
@@ -53,7 +54,10 @@ class Sglang(Dialect):
     )
 
     def request(self, call: Call) -> tuple[str, Json]:
-        return f"/v1{route_of(call)}", engine_fields(call) | _continuation(call.prompt)
+        body = engine_fields(call) | _continuation(call.prompt)
+        if call.marks:  # Without them, a draft could not be told from the answer.
+            body["skip_special_tokens"] = False
+        return f"/v1{route_of(call)}", body
 
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
         cause = answer["choices"][0].get("matched_stop")
@@ -61,7 +65,13 @@ class Sglang(Dialect):
         if cause == "NaN happened":
             raise ServerError("the server computed NaN logits", "see the server's log")
         at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
-        return read_choice(answer, "stop" if at_stop_string else "eos")
+        reply = read_choice(answer, "stop" if at_stop_string else "eos")
+        if not (call.marks and call.decoding.skip_special_tokens):
+            return reply
+        others = set(_SPECIAL.findall(reply.text)).difference(call.marks)
+        for token in (t for t in others if len(self.tokenize(call.model, t, ask) or ()) == 1):
+            reply = replace(reply, text=reply.text.replace(token, ""))
+        return reply
 
     def join(self, events: list[Json]) -> Json:
         return join_chunks(events)

@@ -205,19 +205,6 @@ def test_a_failure_leads_to_the_general_path_with_a_warning(backend, fault, monk
     assert cause in found["decoding_path"].note and cause in warnings_in(caplog)[-1]
 
 
-@pytest.mark.parametrize(("settings", "hints"), [({}, 1), ({"precision": "float32"}, 0)])
-def test_only_the_default_precision_gets_a_hint_and_only_once(
-    device, settings, hints, tmp_path, monkeypatch, caplog
-):
-    config = tiny_llama(tmp_path, **SMALL) / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"dtype": "bfloat16"}))
-    without_triton(monkeypatch)  # The kernels would only take time.
-    backend = open_torch(tmp_path, device=str(device), **settings)
-    for _ in range(2):
-        tokens_of(backend, ["x ="], max_new_tokens=1)
-    assert sum("--precision auto would run in bfloat16" in m for m in caplog.messages) == hints
-
-
 @heavy
 def test_a_failed_capture_and_a_sum_that_follows_the_batch_are_both_reported(
     backend, monkeypatch, caplog

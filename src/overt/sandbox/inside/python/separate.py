@@ -15,9 +15,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.messages import SHARED_ADVICE, PythonJob
+from overt.sandbox.inside.python.crossing import WATCHED_BUILTINS, CrossingWatch
 from overt.sandbox.inside.python.failure_text import Source, Sources, brief
 from overt.sandbox.inside.python.outline import SUITE, Outline, mark_tests
-from overt.sandbox.inside.python.patches import Patches
 from overt.sandbox.inside.python.precompile import precompiled
 from overt.sandbox.inside.python.report import Report
 from overt.sandbox.inside.python.script import main_module
@@ -31,10 +31,12 @@ from overt.sandbox.inside.rpc.proxy import OPERATIONS, special_methods
 from overt.sandbox.inside.rpc.remarks import KINDS
 
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
+_ASSIGNED = re.compile(r"^(\w+) *=", re.MULTILINE)
+_MAY_NOT_CROSS = re.compile(r"\b__(?!init|name|main)[a-z]+__|\bnan\b")
 _ATTRIBUTE_OPERATIONS = ("getattr", "setattr", "delattr")
 _STATELESS = {
     *("__future__", "bisect", "collections", "functools", "heapq", "itertools", "math", "operator"),
-    *("pytest", "re", "solution", "string", "typing", "unittest"),
+    *("pytest", "re", "solution", "string", "sys", "typing", "unittest"),
 }
 _MANY_CALLS, _MANY_BYTES = 2000, 2**20
 
@@ -64,11 +66,13 @@ class SeparateRun(Link, Tally):
         self._limits = _interpreter_limits()
         self._copies = WatchedCopies(self.handles, partial(Link.ask, self))
         self._calls = 0
-        self._patches = Patches()
+        self._crossing = CrossingWatch()
         self._last_call: tuple[Any, ...] = ()
         self._unchecked: deque[bytes] = deque()
         self._names = _Names(vars(builtins), **helpers, **self.helpers())
         self._names.look_up = self._look_up
+        for name in WATCHED_BUILTINS:
+            del self._names[name]
         self._names.update(
             __import__=self._import, call_each=self._call_each, run_script=self._run_script
         )
@@ -109,7 +113,12 @@ class SeparateRun(Link, Tally):
             detail += f"\nthe input was {brief(pickle.loads(self._unchecked[0]))}"
         elif status == "failed" and not by_cases:
             detail += self._describe_last_call()
-        if lost := self.handles.remarks.get("lost"):
+        remarks = self.handles.remarks
+        if (
+            lost := remarks.get("lost")
+            if by_cases
+            else self._crossing.loss(remarks, self._job.tests)
+        ):
             self.passed = 0
             self.count(0)
             return "error", f"{detail}\nThere is no verdict, because {lost}. {SHARED_ADVICE}."
@@ -123,7 +132,13 @@ class SeparateRun(Link, Tally):
             return next(iter(self.handles.remarks.values()))
         if modules := sorted({name.partition(".")[0] for name in self.imported} - _STATELESS):
             return f"each process has its own {modules[0]}"
-        return "the code does not see the tests' names" if "NameError" in detail else ""
+        if special := _MAY_NOT_CROSS.search(detail):
+            return f"{special[0]} may not work across processes"
+        if self.status == "exited" and "SystemExit" in self._job.tests:
+            return "the tests cannot catch an exit of the code's process"
+        assigned = set(_ASSIGNED.findall(self._job.code)) & self._namespace.keys()
+        hidden = "NameError" in detail or assigned - {self._job.entry_point}
+        return "the code does not see the tests' names" if hidden else ""
 
     def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
         if operation == "call":
@@ -199,7 +214,7 @@ class SeparateRun(Link, Tally):
         if self._calls == _MANY_CALLS or (self._calls < _MANY_CALLS and self.traffic > _MANY_BYTES):
             self._calls = _MANY_CALLS
             self.note(heavy=True)
-        if patched := self._patches.in_force():
+        if patched := self._crossing.patched():
             self.handles.remark("lost", f"the tests' change to {patched} does not reach the code")
         if sys.stdout is self._stdout:
             result = super().ask("call", *arguments)
@@ -215,7 +230,7 @@ class SeparateRun(Link, Tally):
             solution = sys.modules[name] = ModuleType(name)
             vars(solution).update(__all__=[], __getattr__=self._solution_attribute)
         module = __import__(name, *arguments, **keywords)
-        self._patches.watch()
+        self._crossing.follow(name)
         return module
 
     def _solution_attribute(self, name: str) -> Any:
@@ -224,6 +239,9 @@ class SeparateRun(Link, Tally):
         return found[0]
 
     def _look_up(self, name: str) -> Any:
+        if name in WATCHED_BUILTINS:
+            self._crossing.builtins.add(name)
+            return self._names.setdefault(name, vars(builtins)[name])
         if not (found := self.ask("look up", name)):
             raise KeyError(name)
         value, module = found
