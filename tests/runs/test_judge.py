@@ -157,8 +157,16 @@ def test_it_rewards_a_real_grpo_trainer(tmp_path, conversational):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("template", "reward"), [("deepseek_r1_distill", 0), ("llama3_2", 1)])
-def test_a_real_trainers_template_shows_that_a_draft_is_reasoning(tmp_path, template, reward):
+@pytest.mark.parametrize(
+    ("template", "first", "reward"),
+    [
+        ("deepseek_r1_distill", "So:\n", 0),
+        ("deepseek_r1_distill", "</think>", 1),
+        ("llama3_2", "So:\n", 1),
+        ("llama3_2", "[THINK]", 0),
+    ],
+)
+def test_a_real_trainer_shows_that_a_draft_is_reasoning(tmp_path, template, first, reward):
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 
@@ -166,7 +174,8 @@ def test_a_real_trainers_template_shows_that_a_draft_is_reasoning(tmp_path, temp
     from tests.support.scripted import write_task
 
     draft = "```python\ndef add(a):\n    return a\n```\n"
-    model = str(talking_model(tmp_path / "model", [draft, "But", "wait"], real_template(template)))
+    pieces, special = [first, draft, "But"], ["[THINK]", "</think>"]
+    model = str(talking_model(tmp_path / "model", pieces, real_template(template), special))
     data = Dataset.from_list(
         [{"prompt": [{"role": "user", "content": "Add."}], "task_id": "add/0"}]
     )

@@ -72,7 +72,8 @@ def _faithful(files: ModelFiles, options: Mapping[str, Any]) -> tuple[Any, str]:
 
     tokenizer = AutoTokenizer.from_pretrained(files.name, **options)
     # transformers suspects some tokenizers that are not Mistral's, and its fix would break those.
-    if vars(tokenizer).get("fix_mistral_regex") is False and "[INST]" in tokenizer.get_vocab():
+    core = getattr(tokenizer, "backend_tokenizer", None)
+    if getattr(core, "fix_mistral_regex", None) is False and "[INST]" in tokenizer.get_vocab():
         fixed = AutoTokenizer.from_pretrained(files.name, **options, fix_mistral_regex=True)
         return fixed, "with fix_mistral_regex, since its file splits words unlike Mistral's own"
     if not returns_code(tokenizer) and files.has("tokenizer.json"):

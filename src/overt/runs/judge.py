@@ -12,7 +12,7 @@ from overt.runs.pipeline.judging import outcome_without_program
 from overt.runs.pipeline.plan import TaskChoice, task_choices
 from overt.runs.pipeline.resolve import check_environment, resolve_tasks
 from overt.runs.training.isolation import open_for_training
-from overt.runs.training.samples import Sample, completions_of, formats_of
+from overt.runs.training.samples import Sample, Trainer, completions_of
 from overt.sandbox.warm import listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
 from overt.tasks.protocols.answers import code_of
@@ -117,7 +117,9 @@ class Judge:
                 f"the reward got no task_id, only {', '.join(['completions', *columns])}",
                 "give the data set a task_id column, and leave remove_unused_columns off",
             )
-        samples, formats = listed(completions, "completions"), formats_of(prompts, columns)
+        trainer = Trainer(columns)
+        samples = trainer.with_marks(listed(completions, "completions"))
+        formats = [] if prompts is None else list(map(trainer.format_of, prompts))
         return list(map(self._credit, self._score(listed(task_id, "task_id"), samples, formats)))
 
     def close(self) -> None:

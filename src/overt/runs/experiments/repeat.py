@@ -134,7 +134,8 @@ def _alike_tasks(
             layers = [*stored_layers(without_protocol(entries), origin), again]
         else:
             layers = stored_layers(entries, origin)
-            if not (dropped or typed.keys() & _STEER_REASONING):
+            same_model = set(dropped) <= {"limit", "limit_start"}
+            if same_model and not typed.keys() & _STEER_REASONING:
                 layers += recorded_defaults(setup.settings)
         if all(layers != other for other, _ in groups):
             groups.append((layers, []))

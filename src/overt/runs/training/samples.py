@@ -1,11 +1,18 @@
 """Turns the texts and conversations that a trainer passes into completions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, TypeAlias
 
 from overt.errors import InputError
-from overt.reasoning import UNKNOWN_FORMAT, ReplyFormat, TemplateEvidence, reply_format, set_apart
+from overt.reasoning import (
+    UNKNOWN_FORMAT,
+    ReplyFormat,
+    TemplateEvidence,
+    marks_in,
+    reply_format,
+    set_apart,
+)
 from overt.records import Completion
 
 Sample: TypeAlias = str | Sequence[Mapping[str, Any]]
@@ -13,26 +20,44 @@ Sample: TypeAlias = str | Sequence[Mapping[str, Any]]
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
-def formats_of(
-    prompts: Iterable[Any] | None, columns: Mapping[str, Any]
-) -> list[ReplyFormat | None]:
-    """What each prompt shows of its reply's reasoning. None where its chat template is unknown."""
-    # TRL passes no tokenizer, but it passes a method of the trainer, which has one.
-    trainer = getattr(columns.get("log_metric"), "__self__", None)
-    tokenizer = getattr(trainer, "processing_class", None)
-    variables = getattr(trainer, "chat_template_kwargs", None) or {}
+class Trainer:
+    """What TRL's arguments to a reward function show of the model's template and tokens."""
 
-    def format_of(prompt: Any) -> ReplyFormat | None:
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        # TRL passes no tokenizer, but it passes a method of the trainer, which has one.
+        trainer = getattr(columns.get("log_metric"), "__self__", None)
+        self._processor = getattr(trainer, "processing_class", None)
+        self._variables = getattr(trainer, "chat_template_kwargs", None) or {}
+        self._token_ids = columns.get("completion_ids")
+
+    def format_of(self, prompt: Any) -> ReplyFormat | None:
+        """What `prompt` shows of its reply's reasoning. None if its chat template is unknown."""
         if isinstance(prompt, str):
             return reply_format(prompt)
-        if tokenizer is None:
+        if self._processor is None:
             return None
-        options = {"tokenize": False, "add_generation_prompt": True, **variables}
-        return reply_format(
-            tokenizer.apply_chat_template(prompt, **options), str(tokenizer.chat_template)
-        )
+        options = {"tokenize": False, "add_generation_prompt": True, **self._variables}
+        text = self._processor.apply_chat_template(prompt, **options)
+        return reply_format(text, str(self._processor.chat_template))
 
-    return [] if prompts is None else list(map(format_of, prompts))
+    def with_marks(self, samples: list[Sample]) -> list[Sample]:
+        """`samples` with any marks that the trainer left out, because they are special tokens."""
+        if self._processor is None or self._token_ids is None:
+            return samples
+        tokenizer = getattr(self._processor, "tokenizer", self._processor)
+        added = tokenizer.added_tokens_decoder.items()
+        special = {id: token.content for id, token in added if token.special}
+        written = "".join(m.start + m.end for m in marks_in(" ".join(special.values())))
+        marks = {id for id, text in special.items() if text in written}
+
+        def restored(sample: Sample, ids: Sequence[int]) -> Sample:
+            if marks.isdisjoint(ids) or not (isinstance(sample, str) or len(sample) == 1):
+                return sample
+            kept = [id for id in ids if id in marks or id not in special]
+            text = tokenizer.decode(kept, clean_up_tokenization_spaces=False)
+            return [{"role": "assistant", "content": text}]
+
+        return list(map(restored, samples, self._token_ids))
 
 
 def completions_of(

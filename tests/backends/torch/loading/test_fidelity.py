@@ -13,6 +13,7 @@ from tests.support.scripted import write_task
 from tests.support.tiny_models import (
     byte_tokenizer,
     tiny_llama,
+    tiny_model,
     tiny_multimodal,
     tiny_t5,
 )
@@ -95,3 +96,34 @@ def test_what_transformers_warns_of_at_loading_is_shown_and_stored(model, overt_
         assert "transformers says: the weights are changed" in result.err
         stored = overt.Run(output).record.settings["loading_warnings"]
         assert stored.value == ["the weights are changed"]
+
+
+@pytest.mark.parametrize("marker", ["[INST]", "<user>"])
+def test_a_mistral_tokenizer_with_the_wrong_pattern_gets_transformers_fix(tmp_path, marker):
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens([marker, *(f"<{number}>" for number in range(100_000))])
+    shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
+    model = tiny_model(tmp_path, "mistral", tokenizer, **shape, **heads)
+    edit(model / "config.json", transformers_version="4.50.0")
+    mended = facts(model).get("tokenizer")
+    assert (mended is not None and "fix_mistral_regex" in mended.note) == (marker == "[INST]")
+
+
+def test_weights_that_transformers_unpacks_are_not_called_quantised(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "head_dim": 16}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "num_experts_per_tok": 1}
+    model = tiny_model(tmp_path, "gpt_oss", num_local_experts=2, **shape, **heads)
+    weights = {n: w.bfloat16() for n, w in load_file(model / "model.safetensors").items()}
+    for name in [name for name in weights if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, _, outputs = weights.pop(name).shape
+        weights[f"{name}_blocks"] = torch.ones(experts, outputs, 1, 16, dtype=torch.uint8)
+        weights[f"{name}_scales"] = torch.full((experts, outputs, 1), 120, dtype=torch.uint8)
+    save_file(weights, model / "model.safetensors", {"format": "pt"})
+    packed = {"quant_method": "mxfp4", "dequantize": True}
+    edit(model / "config.json", dtype=None, quantization_config=packed)
+    found = facts(model, precision="auto")
+    assert found["quantization"].note == "the mxfp4 weights were unpacked to bfloat16"
+    assert "quantised" not in found["batch_invariant"].note
