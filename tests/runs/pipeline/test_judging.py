@@ -101,6 +101,23 @@ def test_changed_tests_are_run_again_though_the_task_kept_its_version(tmp_path):
     assert statuses(tmp_path) == {"only": "failed"}
 
 
+def test_a_higher_task_version_scores_again_and_a_lower_one_is_refused(
+    command, overt_cli, submitted, monkeypatch
+):
+    def stored_version():
+        return overt.Run(command[-1]).record.tasks["add"].version
+
+    overt_cli(*command)
+    monkeypatch.setattr(overt.Task, "version", 2)
+    overt_cli(*command, "--generation_only")
+    assert (stored_version(), len(submitted)) == (1, 3)
+    assert "version was 1, and is 2" in overt_cli("score", command[-1]).err
+    assert (stored_version(), len(submitted)) == (2, 2 * 3)
+    monkeypatch.setattr(overt.Task, "version", 1)
+    with pytest.raises(overt.InputError, match="had version 2, and has 1"):
+        overt.score(command[-1])
+
+
 def test_another_toolchain_scores_every_sample_again(command, overt_cli, submitted, monkeypatch):
     overt_cli(*command)
     monkeypatch.setattr(LocalScorer, "check", lambda *_: "Python 9")

@@ -320,7 +320,8 @@ class ServerBackend:
             self._observed.note_source(done)
             self._observed.note_length(done, call.budget)
             if call.chat and call.rendered.tokens is None and reply.reasoning is None:
-                self._openings.note(call.decoding, reply.text)
+                if done.reasoning is not None:
+                    self._openings.note(call.decoding, reply.text)
                 done = self._openings.revised(call.decoding, done)
         return done
 

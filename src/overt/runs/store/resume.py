@@ -89,6 +89,8 @@ def plan_resume(
             if new.settings["generation_only"].value:
                 new = _with_scoring_of(old, new)
             changes = _changes(old.settings, new.settings, "score")
+            if old.version != new.version:
+                changes.append(f"the task's version was {old.version}, and is {new.version}")
             if old.toolchain and new.toolchain not in (None, old.toolchain):
                 changes.append(f"the toolchain was {old.toolchain}, and is {new.toolchain}")
             if old.interpreter and new.interpreter:
@@ -205,10 +207,10 @@ def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
 
 
 def _with_scoring_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
-    """Keep the stored limits and toolchain, as a command that only generates keeps the verdicts."""
+    """Keep what the stored verdicts depend on, as a command that only generates keeps them."""
     limits = {name: entry for name, entry in old.settings.items() if effect_of(name) == "score"}
     settings = {**new.settings, **limits}
-    tools = {key: getattr(old, key) for key in OF_SCORER}
+    tools = {key: getattr(old, key) for key in (*OF_SCORER, "version")}
     return new.model_copy(update={"settings": settings, **tools})
 
 
@@ -248,7 +250,7 @@ def _check_model(old: ModelRecord, new: ModelRecord) -> None:
 def _check_task(
     old: TaskRecord, new: TaskRecord, completed: Collection[SampleId], *, same_texts: bool
 ) -> None:
-    if old.version != new.version:
+    if old.version > new.version:
         raise InputError(
             f"cannot resume: {old.name} had version {old.version}, and has {new.version}",
             _ELSEWHERE,

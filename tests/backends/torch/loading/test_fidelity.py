@@ -98,6 +98,7 @@ def test_what_transformers_warns_of_at_loading_is_shown_and_stored(model, overt_
         assert stored.value == ["the weights are changed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("marker", ["[INST]", "<user>"])
 def test_a_mistral_tokenizer_with_the_wrong_pattern_gets_transformers_fix(tmp_path, marker):
     tokenizer = byte_tokenizer()

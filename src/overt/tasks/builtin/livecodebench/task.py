@@ -61,6 +61,7 @@ _LEAST_TIME_FACTOR = 8
 class LiveCodeBench(Task):
     licence = "MIT; the statements and tests come from LeetCode, AtCoder and Codeforces"
     credit = "Jain et al. 2024"
+    version = 2
     benchmark = "livecodebench"
     max_new_tokens = 2000
     timeout = 6.0
