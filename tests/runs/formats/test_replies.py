@@ -34,3 +34,10 @@ def test_replies_of_reported_shapes(cases, tmp_path):
 )
 def test_what_one_reply_shows_of_the_template_holds_for_all(cases, tmp_path, rows, expected):
     assert passes(rows, cases, tmp_path) == expected
+
+
+def test_a_reply_that_the_provider_blocked_counts_as_wrong(cases, tmp_path):
+    rows = [{"completion": RIGHT, "finish_reason": end} for end in ("content_filter", "stop")]
+    assert passes(rows, cases, tmp_path) == [False, True]
+    summary = overt.Run(tmp_path).summary["tasks"]["add-task"]
+    assert summary["finish_reasons"]["content_filter"] == 1

@@ -103,7 +103,7 @@ def _reasonings(row: Row, count: int, place: str) -> list[str | None]:
 def _finish_reason(row: Row) -> FinishReason | None:
     """How the row's reply ended, if it says so in OpenAI's words or in Overt's."""
     reason: FinishReason | None = row.get("finish_reason")
-    return reason if reason in ("stop", "eos", "length", "context") else None
+    return reason if reason in get_args(FinishReason) else None
 
 
 def _problem_id(row: Row, place: str) -> str:

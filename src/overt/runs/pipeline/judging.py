@@ -187,7 +187,8 @@ def outcome_without_program(completion: Completion) -> Outcome | None:
     if completion.finish_reason == "context" and unwritten:
         return Outcome("context", "the prompt left no room to write")
     if completion.finish_reason == "content_filter":
-        return Outcome("failed", f"the provider blocked the reply: {completion.block_reason}")
+        why = completion.block_reason or completion.finish_reason
+        return Outcome("failed", f"the provider blocked the reply: {why}")
     reasoned = completion.reasoning is not None or completion.reasoning_tokens
     if reasoned and not completion.text.strip():
         return Outcome("failed", "the reply has reasoning, but no answer")
