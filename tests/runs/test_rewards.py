@@ -57,9 +57,13 @@ def test_a_task_whose_reference_needs_one_process_is_refused(task):
         "with patch.dict(os.environ, A='1'):\n  assert add(1, 2)",
         "import pytest\ndef test(monkeypatch):\n"
         "  monkeypatch.delattr('os.getpid')\n  assert add(1, 2)",
+        "def test(monkeypatch):\n  monkeypatch.setenv('A', '1')\n  assert add(1, 2)",
+        "def test(monkeypatch, tmp_path):\n  monkeypatch.chdir(tmp_path)\n  assert add(1, 2)",
+        "def test(recwarn):\n  add(1, 2)\n  assert not recwarn",
+        "def test(caplog):\n  add(1, 2)\n  assert not caplog.records",
     ],
 )
-def test_a_patch_that_the_answer_cannot_see_gives_no_pass(test):
+def test_what_cannot_reach_the_answer_gives_no_pass(test):
     with overt.Sandbox() as sandbox:
         [outcome] = sandbox.run([overt.Program(ADD, test)])
     assert outcome.status == "error"

@@ -99,6 +99,10 @@ AS_ONE_SCRIPT = {
     "a changed source": (CLASS, "a = [1]\np = P(a)\na.append(2)\nassert p.x == [1]"),
     "one list twice": ("a = []\nf = lambda: a", "assert f() is not f()"),
     "a subclass": ("class f(list): pass", "assert type(f()) is list"),
+    "a subclass under unittest": (
+        "class f(list): pass",
+        "import unittest\nunittest.TestCase().assertIs(f().__class__, list)",
+    ),
     "a false length": ("class f(list):\n    __len__ = lambda _: 1", "assert len(f()) == 0"),
     "not equal": ("class f:\n    __eq__ = lambda _, x: x == 5", "assert f() != 5"),
     "a swallowed refusal": (
@@ -107,6 +111,52 @@ AS_ONE_SCRIPT = {
     ),
     "a NaN": ("import math\nf = lambda: [math.nan]", "import math\nassert f() == [math.nan]"),
     "the list of names": (F, "assert 'f' not in locals()"),
+    "a name in the globals": (F, "if 'f' in globals():\n    assert f(1) == 3"),
+    "a name in dir": (F, "assert 'f' not in dir()"),
+    "a name in vars": (F, "assert 'f' not in vars()"),
+    "a forbidden import": ("import colorsys", "import sys\nassert 'colorsys' not in sys.modules"),
+    "a forbidden function": (
+        "import math\nf = lambda: math.sqrt(4)",
+        "import math\nmath.sqrt = None\nassert f() == 2",
+    ),
+    "a variable": (
+        "import os\nf = lambda: os.getenv('A')",
+        "import os\nos.environ['A'] = '1'\nassert not f()",
+    ),
+    "arguments": (
+        "import sys\nf = lambda: sys.argv",
+        "import sys\nsys.argv = [1]\nassert f() == [1]",
+    ),
+    "another folder": (
+        "import os\nf = lambda: os.path.exists('x')",
+        "import os\nos.makedirs('d/x')\nos.chdir('d')\nassert not f()",
+    ),
+    "silence on stderr": (
+        "import sys\nf = lambda: print(1, file=sys.stderr)",
+        "import contextlib, io\nwith contextlib.redirect_stderr(io.StringIO()) as text:\n    f()\n"
+        "assert not text.getvalue()",
+    ),
+    "a leaked variable": (
+        "import os\nf = lambda: os.environ.update(A='1')",
+        "import os\nf()\nassert 'A' not in os.environ",
+    ),
+    "a leaked precision": (
+        "import decimal\ndef f():\n    decimal.getcontext().prec = 3",
+        "import decimal\nf()\nassert decimal.getcontext().prec == 28",
+    ),
+    "no logs": (
+        "import logging\nf = lambda: logging.warning('x')",
+        "import unittest\nwith unittest.TestCase().assertNoLogs():\n    f()",
+    ),
+    "the cause of an error": (
+        "def f():\n    raise ValueError from KeyError()",
+        "try:\n    f()\nexcept ValueError as e:\n    assert e.__cause__ is None",
+    ),
+    "a trace": (
+        F,
+        "import sys\nseen = []\nsys.settrace(lambda at, *_: seen.append(at.f_code.co_name))\nf(1)\n"
+        "sys.settrace(None)\nassert 'f' not in seen",
+    ),
     "the text of an error": (
         "class E(Exception):\n    __str__ = lambda _: 'own'\ndef f():\n    raise E(3)",
         "try:\n    f()\nexcept Exception as e:\n    assert str(e) != 'own'",

@@ -51,6 +51,13 @@ def test_a_probe_gets_the_verdict_of_plain_python(one_sandbox, tmp_path, case):
     assert_right(one_sandbox, program, passes_in_python(tmp_path, program))
 
 
+def test_what_one_programs_tests_did_costs_the_next_no_verdict(one_sandbox):
+    changing = Program(F, "import math\nmath.e = math.e\nassert f(1) == 2")
+    harmless = Program(F, "import math\nassert f(1) == 2 and 'sqrt' in dir(math) and vars(math)")
+    found = [judge(one_sandbox, each, "separate").status for each in (changing, harmless) * 2]
+    assert found == ["error", "passed"] * 2
+
+
 @pytest.mark.slow
 def test_the_recorded_verdicts(one_sandbox, cases):
     task = load(str(cases / "python-verdicts/task.jsonl"))

@@ -7,7 +7,7 @@ import pickle
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from os import getpid
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
@@ -130,13 +130,10 @@ class Candidate(Link):
         value = vars(self._module)[name]
         return value, value.__name__ if isinstance(value, ModuleType) else None
 
-    def _captured(self, *call: Any) -> tuple[Any, str]:
+    def _captured(self, *call: Any) -> tuple[Any, str, str]:
         """A call's result and what it printed, for tests that have redirected their output."""
-        before, sys.stdout = sys.stdout, (printed := io.StringIO())
-        try:
-            return OPERATIONS["call"](*call), printed.getvalue()
-        finally:
-            sys.stdout = before
+        with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
+            return OPERATIONS["call"](*call), out.getvalue(), errors.getvalue()
 
     def _queue(self, inputs: list[bytes], seconds: list[float]) -> None:
         self._queued = zip(inputs, seconds, strict=True)

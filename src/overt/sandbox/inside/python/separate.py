@@ -62,7 +62,7 @@ class SeparateRun(Link, Tally):
         self.imported: set[str] = set()
         self._job = job
         self._stored = report
-        self._stdout = sys.stdout
+        self._stdout, self._stderr = sys.stdout, sys.stderr
         self._limits = _interpreter_limits()
         self._copies = WatchedCopies(self.handles, partial(Link.ask, self))
         self._calls = 0
@@ -104,6 +104,9 @@ class SeparateRun(Link, Tally):
     def can_go_on(self) -> bool:
         return not self._unchecked
 
+    def before_fixture(self, name: str) -> None:
+        self._crossing.fixture(name)
+
     def explain(self, status: str, detail: str) -> tuple[str, str]:
         if status in ("syntax", "no tests", "missing module"):
             return status, detail
@@ -132,6 +135,8 @@ class SeparateRun(Link, Tally):
             return next(iter(self.handles.remarks.values()))
         if modules := sorted({name.partition(".")[0] for name in self.imported} - _STATELESS):
             return f"each process has its own {modules[0]}"
+        if self._crossing.has_mocked:
+            return "a patch does not reach the code"
         if special := _MAY_NOT_CROSS.search(detail):
             return f"{special[0]} may not work across processes"
         if self.status == "exited" and "SystemExit" in self._job.tests:
@@ -216,11 +221,12 @@ class SeparateRun(Link, Tally):
             self.note(heavy=True)
         if patched := self._crossing.patched():
             self.handles.remark("lost", f"the tests' change to {patched} does not reach the code")
-        if sys.stdout is self._stdout:
+        if sys.stdout is self._stdout and sys.stderr is self._stderr:
             result = super().ask("call", *arguments)
         else:
-            result, printed = super().ask("captured", *arguments)
+            result, printed, warned = super().ask("captured", *arguments)
             sys.stdout.write(printed)
+            sys.stderr.write(warned)
         self._last_call = (*arguments[1:], result)
         return result
 
@@ -230,7 +236,8 @@ class SeparateRun(Link, Tally):
             solution = sys.modules[name] = ModuleType(name)
             vars(solution).update(__all__=[], __getattr__=self._solution_attribute)
         module = __import__(name, *arguments, **keywords)
-        self._crossing.follow(name)
+        for each in (name, name.partition(".")[0]):
+            self._crossing.follow(each)
         return module
 
     def _solution_attribute(self, name: str) -> Any:
@@ -240,8 +247,7 @@ class SeparateRun(Link, Tally):
 
     def _look_up(self, name: str) -> Any:
         if name in WATCHED_BUILTINS:
-            self._crossing.builtins.add(name)
-            return self._names.setdefault(name, vars(builtins)[name])
+            return self._names.setdefault(name, self._crossing.builtin(name))
         if not (found := self.ask("look up", name)):
             raise KeyError(name)
         value, module = found

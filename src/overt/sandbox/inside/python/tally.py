@@ -55,6 +55,9 @@ class Tally:
         """The status and detail to report, with what only this isolation knows."""
         raise NotImplementedError
 
+    def before_fixture(self, name: str) -> None:
+        """Called before pytest makes a fixture."""
+
     def helpers(self) -> dict[str, Any]:
         """What all tests may call without importing it."""
         return {

@@ -110,6 +110,10 @@ def _plugin(
                 status = "error" if _has_parameters_from_code(tally.sources) else "no tests"
                 tally.conclude(status, f"pytest cannot collect the tests: {report.longrepr}")
 
+        @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
+        def pytest_fixture_setup(self, fixturedef: Any) -> None:
+            tally.before_fixture(fixturedef.argname)
+
         def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
             """Run an async test that no plugin has taken."""
             if not import_module("inspect").iscoroutinefunction(pyfuncitem.obj):

@@ -120,7 +120,7 @@ class HandleTable:
     def _proxy_parts(self, value: Any) -> PartList:
         cls: Any = type(value)
         text = f"a {cls.__name__} stays in its process, and the other has only a proxy"
-        if cls in (FunctionType, MethodType, ModuleType):
+        if issubclass(cls, (FunctionType, MethodType, ModuleType)):
             if self._namespace.get("__name__") == "__main__":
                 self.remark("function", text)
         else:
