@@ -36,7 +36,9 @@ def facts(backend):
 
 
 def warnings_in(caplog):
-    return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+    """Overt's own, as transformers also warns about CUDA."""
+    ours = [record for record in caplog.records if record.name.startswith("overt")]
+    return [record.getMessage() for record in ours if record.levelno >= logging.WARNING]
 
 
 @pytest.fixture(scope="module")
