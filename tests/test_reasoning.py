@@ -2,14 +2,9 @@
 
 import pytest
 
-from overt.reasoning import (
-    opened_by,
-    ran_out_reasoning,
-    reply_format,
-    set_apart,
-    split_reasoning,
-    whole_reply,
-)
+from overt.reasoning.completions import ran_out_reasoning, set_apart
+from overt.reasoning.formats import opened_by, reply_format
+from overt.reasoning.splitting import split_reasoning
 from overt.records import Completion
 
 DRAFT = "Let's try \"this\":\n```python\ndef add(a, b):\n    return a - b\n```\nThat's wrong."
@@ -112,7 +107,9 @@ def test_the_prompt_may_open_the_reasoning():
 def test_setting_apart_can_be_repeated_and_undone(reply):
     apart = set_apart(Completion("t", "p", 0, reply), reply_format("<think>"))
     assert set_apart(apart, reply_format("<think>")) == apart
-    assert split_reasoning(whole_reply(apart))[:2] == (apart.text, apart.reasoning)
+    closing = f"\n</think>\n\n{apart.text}" if apart.text else ""
+    whole = f"<think>\n{apart.reasoning}{closing}"
+    assert split_reasoning(whole)[:2] == (apart.text, apart.reasoning)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Loading one task, and judging code for it in the real sandbox."""
 
-from overt.reasoning import split_reasoning
+from overt.reasoning.splitting import split_reasoning
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Layer

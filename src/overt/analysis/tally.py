@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol, Self, get_args
 
 from overt.analysis.passk import Counts
-from overt.reasoning import ran_out_reasoning
+from overt.reasoning.completions import ran_out_reasoning
 from overt.records import Completion, EarlierTry, RenderedPrompt, Status, Verdict
 from overt.run_record import RunRecord, TaskRecord
 

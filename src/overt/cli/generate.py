@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from overt.cli import options
 from overt.errors import InputError
 from overt.models.model import MODEL_GROUPS, Model, stream_reasoning
-from overt.reasoning import ran_out_reasoning
+from overt.reasoning.completions import ran_out_reasoning
 from overt.records import Completion
 from overt.settings.groups import RunSettings
 

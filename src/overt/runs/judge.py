@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from overt.errors import InputError
-from overt.reasoning import ReplyFormat
+from overt.reasoning.formats import ReplyFormat
 from overt.records import Problem, Program, Verdict
 from overt.runs.pipeline.judging import outcome_without_program
 from overt.runs.pipeline.plan import TaskChoice, task_choices

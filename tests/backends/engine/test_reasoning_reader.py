@@ -7,7 +7,9 @@ import re
 import pytest
 
 from overt.backends.engine.reasoning import ReplyReader
-from overt.reasoning import FAMILIES, reply_format, split_reasoning
+from overt.reasoning.formats import reply_format
+from overt.reasoning.marks import FAMILIES
+from overt.reasoning.splitting import split_reasoning
 from overt.records import Message
 from tests.support.chat_models import TURNS
 from tests.support.decoding import make_job, open_tokenizer

@@ -11,7 +11,7 @@ from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.tokenizer_loading import templates_in
 from overt.errors import InputError
 from overt.files import MAX_TOKENIZER, read_json
-from overt.reasoning import ANSWER_ENDS
+from overt.reasoning.marks import ANSWER_ENDS
 from overt.records import Message
 from overt.settings.groups import DecodeSettings
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from overt.backends.chat.template import GIVEN_BY_OVERT, ChatTemplate, placeholder, template_values
 from overt.errors import ConfigError, InputError, suggestion
-from overt.reasoning import FAMILIES, marks_in
+from overt.reasoning.formats import marks_in
+from overt.reasoning.marks import FAMILIES
 from overt.records import Message
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings

@@ -9,7 +9,8 @@ from jinja2 import TemplateSyntaxError
 
 from overt.backends.chat.syntax import compiled, variables_of
 from overt.errors import ConfigError, InputError
-from overt.reasoning import ReplyFormat, find_opening, reply_format, split_reasoning
+from overt.reasoning.formats import ReplyFormat, reply_format
+from overt.reasoning.splitting import find_opening, split_reasoning
 from overt.records import Message
 from overt.settings.groups import DecodeSettings
 

@@ -38,7 +38,7 @@ from overt.backends.servers.templates import template_notes, unread_settings
 from overt.backends.support import SupportRule, mark, refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError, ServerError
-from overt.reasoning import FAMILIES
+from overt.reasoning.marks import FAMILIES
 from overt.records import Completion, Prompt, Request, SampleId
 from overt.settings.batching import BATCH_INVARIANT, ON_A_SERVER
 from overt.settings.generation import GenerationSettings

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from overt.backends.servers.dialect import ServerInfo
-from overt.reasoning import marks_in
+from overt.reasoning.formats import marks_in
 from overt.settings.base import layers_of, resolve
 from overt.settings.generation import ROOM_TO_REASON, GenerationSettings
 from overt.settings.groups import DecodeSettings

@@ -5,7 +5,9 @@ from dataclasses import replace
 from overt.backends.servers.dialect import Call, Reply
 from overt.backends.stops import find_stop
 from overt.errors import ServerError
-from overt.reasoning import ReplyFormat, reply_format, set_apart, split_reasoning
+from overt.reasoning.completions import set_apart
+from overt.reasoning.formats import ReplyFormat, reply_format
+from overt.reasoning.splitting import split_reasoning
 from overt.records import Completion, SampleId
 
 

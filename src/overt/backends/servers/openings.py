@@ -7,7 +7,7 @@ from overt.backends.chat.files import read_template
 from overt.backends.chat.template import placeholder
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
-from overt.reasoning import as_unclosed, closes_unopened
+from overt.reasoning.completions import as_unclosed, closes_unopened
 from overt.records import Completion, Message
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry

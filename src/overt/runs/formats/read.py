@@ -11,7 +11,8 @@ from pathlib import Path
 
 from overt.errors import InputError
 from overt.files import AnyPath
-from overt.reasoning import TemplateEvidence, reply_format, set_apart
+from overt.reasoning.completions import TemplateEvidence, set_apart
+from overt.reasoning.formats import reply_format
 from overt.records import Completion, Problem
 from overt.runs.formats.layouts import Records, records_in
 from overt.runs.formats.rows import read_rows

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from overt.reasoning import ReplyFormat, opened_by, set_apart
+from overt.reasoning.completions import set_apart
+from overt.reasoning.formats import ReplyFormat, opened_by
 from overt.records import Completion, RenderedPrompt
 from overt.run_record import RunRecord
 from overt.settings.loading import SERVERS

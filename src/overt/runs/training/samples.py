@@ -5,14 +5,8 @@ from itertools import chain, repeat
 from typing import Any, TypeAlias
 
 from overt.errors import InputError
-from overt.reasoning import (
-    UNKNOWN_FORMAT,
-    ReplyFormat,
-    TemplateEvidence,
-    marks_in,
-    reply_format,
-    set_apart,
-)
+from overt.reasoning.completions import TemplateEvidence, set_apart
+from overt.reasoning.formats import UNKNOWN_FORMAT, ReplyFormat, marks_in, reply_format
 from overt.records import Completion
 
 Sample: TypeAlias = str | Sequence[Mapping[str, Any]]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from overt.errors import ConfigError
-from overt.reasoning import split_reasoning
+from overt.reasoning.splitting import split_reasoning
 from overt.records import Message, Problem, Prompt
 from overt.settings.layers import as_json
 from overt.tasks.protocols.templates import Template
