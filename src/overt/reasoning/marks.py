@@ -56,23 +56,24 @@ FAMILIES = (
     _pair("Here is my thought process:", "Here is my response:", "\n\n{}\n\n"),  # Granite 3.2
     _pair("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "\n{}\n"),  # Apriel
     _pair("<|channel>thought", "<channel|>", "\n{}"),  # Gemma
+    # These closing marks start with optional parts. A look at the first character speeds a search.
     Marks(  # gpt-oss
         re.compile(rf"{_ASSISTANT}<\|channel\|>(?:analysis|commentary)(?:<\|message\|>)?"),
-        re.compile(rf"(?:<\|end\|>)?{_ASSISTANT}{_TO_FINAL}"),
+        re.compile(rf"(?=[<a])(?:<\|end\|>)?{_ASSISTANT}{_TO_FINAL}"),
         "<|channel|>analysis<|message|>",
         "<|end|><|start|>assistant<|channel|>final<|message|>",
         "<|channel|>",
     ),
     Marks(  # Muse
         re.compile(rf"{_ASSISTANT} ?to=self<\|message\|>"),
-        re.compile(rf"(?:<\|eom\|>)?{_ASSISTANT}{_TO_USER}"),
+        re.compile(rf"(?=[<at ])(?:<\|eom\|>)?{_ASSISTANT}{_TO_USER}"),
         "to=self<|message|>",
         "<|eom|><|start|>assistant to=user<|message|>",
         "to=self",
     ),
     Marks(  # Inkling
         re.compile(r"(?:<\|message_model\|>)?<\|content_thinking\|>"),
-        re.compile(r"(?:<\|end_message\|>)?(?:<\|message_model\|>)?<\|content_text\|>"),
+        re.compile(r"(?=<)(?:<\|end_message\|>)?(?:<\|message_model\|>)?<\|content_text\|>"),
         "<|content_thinking|>",
         "<|end_message|><|message_model|><|content_text|>",
         "<|content_thinking|>",
