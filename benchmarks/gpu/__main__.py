@@ -8,6 +8,7 @@ import argparse
 import gzip
 import json
 import os
+import random
 import tempfile
 import traceback
 from functools import cached_property
@@ -17,6 +18,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.gpu import stand_in, trials
+from benchmarks.gpu.parts import ROWS
 from overt.backends.torch.cuda.device import INTERPRETED
 from tests.support.interpreter import prepare_interpreter
 
@@ -31,6 +33,7 @@ class Benchmark:
         self.dtype = torch.bfloat16 if self.device == "cuda" else torch.float16
         self.problems, self.samples, self.new_tokens = (1, 2, 3) if tiny else (164, 20, 512)
         self.long_prompts, self.long_tokens = (2, 4) if tiny else (64, 8000)
+        self.agent_steps, self.reply_tokens = (2, 2) if tiny else (30, 48)
         self.model, self._outputs = work / shape, (runs / str(number) for number in count())
         data = Path(os.environ["OVERT_DATA_DIR"]) / "humaneval/HumanEval.jsonl.gz"
         lines = gzip.decompress(data.read_bytes()).splitlines()
@@ -56,15 +59,26 @@ class Benchmark:
         yield _beside("`generate`, in one batch", ours, self._generate([self.prompts]))
 
     def long(self):
-        flags = [*self._drawing(1), "--stop_strings", "never written"]
-        size = {"problems": self.long_prompts, "new_tokens": self.long_tokens}
         title = f"{self.long_prompts} prompts, {self.long_tokens} new tokens each"
-        roomy = self._run(flags, **size)
-        yield self._line(title, roomy, cache_reads=True)
-        slots = max(self.long_prompts * self.long_tokens // 2, 1024)
-        tight = self._run(flags, **size, slots=slots)
-        line = self._line(f"The same, with a cache of {slots} tokens", tight, cache_reads=True)
+        yield self._line(title, self._long(self.long_tokens), cache_reads=True)
+
+    def tight(self):
+        new_tokens = self.long_tokens // 8 + 1
+        slots = max(self.long_prompts * new_tokens // 2, 1024)
+        roomy, tight = self._long(new_tokens), self._long(new_tokens, slots=slots)
+        title = f"{self.long_prompts} prompts, {new_tokens} new tokens each, a cache of {slots}"
+        line = self._line(title, tight, cache_reads=True)
         yield *line[:-1], f"{line[-1]}; {_differing(roomy, tight)}"
+
+    def agents(self):
+        draw = random.Random(0).choices
+        observations = [draw(self.prompts, k=self.agent_steps) for _ in range(self.long_prompts)]
+        settings = {"temperature": 0.8, "top_p": 0.95, "max_new_tokens": self.reply_tokens}
+        trial, held = trials.conversations(self.model, observations, **settings)
+        title = f"{len(observations)} conversations of {self.agent_steps} steps"
+        line = self._line(title, trial, cache_reads=True)
+        computed = sum(tokens for tokens, *_ in trial.steps)
+        yield *line[:-1], f"{line[-1]}; {computed:,} tokens computed for {held:,}"
 
     def invariance(self):
         flags, usual = self._drawing(self.samples), self._sampled
@@ -87,6 +101,10 @@ class Benchmark:
     @cached_property
     def _sampled(self):
         return self._run(self._drawing(self.samples))
+
+    def _long(self, new_tokens, **options):
+        flags = [*self._drawing(1), "--stop_strings", "never written"]
+        return self._run(flags, problems=self.long_prompts, new_tokens=new_tokens, **options)
 
     def _drawing(self, samples):
         return ["--n_samples", samples, "--temperature", 0.8, "--top_p", 0.95]
@@ -117,9 +135,6 @@ def _beside(title, ours, theirs):
 def _differing(usual, other):
     count = sum(other.texts.get(sample) != text for sample, text in usual.texts.items())
     return f"{count} of {len(usual.texts):,} texts differ"
-
-
-ROWS = ("sampling", "greedy", "invariance", "cost", "long")
 
 
 def main():

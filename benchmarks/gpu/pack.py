@@ -22,7 +22,7 @@ LIBRARIES = (
 """What Overt needs for generating, and transformers does not bring."""
 FILES = (
     *("pyproject.toml", "benchmarks/gpu", "tests/conftest.py", "tests/support"),
-    "tests/backends/torch",
+    *("tests/backends/torch/cuda", "tests/backends/torch/test_architectures.py"),
 )
 
 

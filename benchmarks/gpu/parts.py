@@ -4,7 +4,7 @@ python overt-gpu/benchmarks/gpu/parts.py results                    # every part
 python overt-gpu/benchmarks/gpu/parts.py results --parts doctor kernels
 python overt-gpu/benchmarks/gpu/parts.py results --rehearse         # on the CPU, at tiny sizes
 
-Each part writes its log as it goes, so a machine that is taken away loses only the part in progress.
+Each part writes a log of its own, so an interruption loses only the part in progress.
 """
 
 import argparse

@@ -60,6 +60,9 @@ def _tokenizer(texts, vocabulary):
     core.train_from_iterator(texts, trainer)
     learnt, saved = core.get_vocab_size(), json.loads(core.to_str())
     added = range(learnt, vocabulary)
-    saved["model"]["vocab"] |= {f"Ċdef{i}" if i % 150 == 0 else f"Ġw{i}": i for i in added}
+    # A word of letters that is in the vocabulary is encoded as the token that it was written as.
+    words = {i: str(i).translate(str.maketrans("0123456789", "ABCDEFGHIJ")) for i in added}
+    saved["model"]["vocab"] |= {("Ġw" if i % 150 else "Ċdef") + words[i]: i for i in added}
+    saved["model"]["ignore_merges"] = True
     core = Tokenizer.from_str(json.dumps(saved))
     return PreTrainedTokenizerFast(tokenizer_object=core, eos_token=END, pad_token=END), learnt

@@ -3,7 +3,7 @@
 import gc
 import sys
 import time
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from overt import Run
+from overt import Model, Run
 from overt.backends.torch.backend import TorchBackend
 from overt.backends.torch.continuous.kernels import without_cudnn
 from overt.backends.torch.cuda import executor
@@ -40,8 +40,9 @@ class Trial:
         return self.tokens / self.seconds
 
 
-def overt_run(model, output, flags, *, slots=None, invariant=True, interrupt_at=None):
-    """Run the command in this process.
+@contextmanager
+def watched(*, slots=None, invariant=True, interrupt_at=None):
+    """A trial that records the loading and the steps of the one model that runs inside.
 
     Args:
         slots: The most tokens that the KV cache may hold.
@@ -66,7 +67,6 @@ def overt_run(model, output, flags, *, slots=None, invariant=True, interrupt_at=
             trial.steps.append((len(step.tokens), len(step.logits), keys))
         return run(self, step, *args)
 
-    command = ["run", "--model", model, "--tasks", "humaneval", "--generation_only", *flags]
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
         stack.enter_context(patch.object(TorchBackend, "load", timed_load))
@@ -75,21 +75,47 @@ def overt_run(model, output, flags, *, slots=None, invariant=True, interrupt_at=
         if not invariant:
             variant = lambda _, *rest, **named: speedups(False, *rest, **named)  # noqa: E731
             stack.enter_context(patch.object(executor, "Speedups", variant))
-        code = main([*map(str, command), "--output", str(output)])
-    if code == _INTERRUPTED and len(trial.steps) != interrupt_at:
-        raise KeyboardInterrupt
-    if code not in (0, _INTERRUPTED):
-        raise RuntimeError(f"overt run ended with {code}")
+        yield trial
     if not trial.steps:
         raise RuntimeError("the CUDA runner did not run; the warning above says why")
     trial.seconds = time.perf_counter() - loaded_at[0]
+
+
+def overt_run(model, output, flags, **options):
+    """Run the command in this process. `options` are those of `watched`."""
+    command = ["run", "--model", model, "--tasks", "humaneval", "--generation_only", *flags]
+    with watched(**options) as trial:
+        code = main([*map(str, command), "--output", str(output)])
+        if code == _INTERRUPTED and len(trial.steps) != options.get("interrupt_at"):
+            raise KeyboardInterrupt
+        if code not in (0, _INTERRUPTED):
+            raise RuntimeError(f"overt run ended with {code}")
     stored = Run(output)
-    facts = stored.record.settings_of("humaneval")
-    trial.checked = f"{facts['kernels'].value}; batch_invariant: {facts['batch_invariant'].value}"
+    trial.checked = _checked(stored.record.settings_of("humaneval"))
     for completion in stored.completions():
         trial.texts[completion.problem_id, completion.sample] = completion.text
         trial.tokens += completion.completion_tokens
     return trial
+
+
+def conversations(folder, observations, **settings):
+    """Hold a conversation for each row of `observations`, with one call for each step of all.
+
+    Returns the trial, and how many tokens the conversations hold in the end.
+    """
+    texts = [""] * len(observations)
+    with watched() as trial, Model.from_pretrained(folder, precision="auto") as model:
+        for step in zip(*observations, strict=True):
+            texts = [f"{text}\n{seen}" for text, seen in zip(texts, step, strict=True)]
+            replies = model.generate(texts, **settings)
+            texts = [text + reply.text for text, reply in zip(texts, replies, strict=True)]
+            trial.tokens += sum(reply.completion_tokens for reply in replies)
+        trial.checked = _checked(model.explain())
+    return trial, sum(reply.prompt_tokens + reply.completion_tokens for reply in replies)
+
+
+def _checked(facts):
+    return f"{facts['kernels'].value}; batch_invariant: {facts['batch_invariant'].value}"
 
 
 def limit(model, trial, *, cache_reads=False):

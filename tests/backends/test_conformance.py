@@ -159,7 +159,7 @@ def test_config_show_the_backend_and_the_stored_run_hold_the_same_settings(
             if name in applied and entry["source"] != "server":
                 assert entry["value"] == applied[name], name
             # The backend says what it found for a value that the record leaves open.
-            left_open = name in ("device", "modeltype", "precision", "batch_size")
+            left_open = name in ("device", "modeltype", "decoding_path", "precision", "batch_size")
             if left_open and entry["value"] in ("auto", None):
                 assert entry["source"] == kept[name]["source"], name
             elif name == "served_model_name" and kept[name]["source"] == "server":

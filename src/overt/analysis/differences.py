@@ -190,7 +190,7 @@ def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
     if name == "decoding_path" and {a.value("precision"), b.value("precision")} != {"float32"}:
         return "environment", "each path rounds in its own way, which can change a text"
     # What a backend reports, such as its context size, is no setting, but can change a text.
-    reported = name not in declared() and name != "decoding_path" and effect_of(name) == "none"
+    reported = name not in declared() and effect_of(name) == "none"
     if reported or name in ("device", "base_url", "sandbox", "trust_remote_code"):
         return "environment", ""
     if effect_of(name) == "score" and verdicts_shape_texts(a, b):

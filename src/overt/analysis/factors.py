@@ -19,7 +19,7 @@ _BUDGET = ("max_new_tokens", "max_length")
 
 _GOES_WITH: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     (_MODEL, (*in_scope("model"), *_ADAPTER, "tokenizer", "context_size")),
-    (("backend",), (*in_scope("backend"), "modeltype", "decoding_path")),
+    (("backend",), (*in_scope("backend"), "modeltype")),
     (_ADAPTER, ("tokenizer",)),
     (("do_sample",), (*SAMPLING_SETTINGS, "seed")),
     (("num_beams",), BEAM_SETTINGS),

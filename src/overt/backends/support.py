@@ -73,7 +73,7 @@ _ENGINE = {
     **applied("presence_penalty frequency_penalty thinking_budget batch_size share_rows"),
     "renormalize_logits": SupportRule("emulated", "probabilities are normalised in any case"),
 }
-_TORCH_MODELS = applied("modeltype automodel_kwargs peft_model")
+_TORCH_MODELS = applied("modeltype automodel_kwargs peft_model decoding_path")
 
 TORCH = {
     **_IN_PROCESS,

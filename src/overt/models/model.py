@@ -16,7 +16,7 @@ from overt.errors import InputError, require_extra
 from overt.models.spec import ModelSpec, ResolvedGeneration, specify
 from overt.records import Completion, Message, Prompt, Request, SampleId
 from overt.run_record import format_model
-from overt.settings.base import Explanation, Settings
+from overt.settings.base import Explanation, Settings, pick
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings, RunSettings, arguments, declared
 from overt.settings.loading import LoadSettings
@@ -87,15 +87,16 @@ class Model:
             model: A model of transformers that generates text, or a PEFT model of one.
             tokenizer: Its tokenizer or processor.
             generation_config: Replaces `model.generation_config`; see `from_pretrained`.
-            **settings: Any generation or decoding setting, such as `temperature`.
+            **settings: Any generation or decoding setting, or `decoding_path`.
         """
-        layer = arguments(settings, _taken(CALL_GROUPS), "from_transformers")
+        layer = arguments(settings, {*_taken(CALL_GROUPS), "decoding_path"}, "from_transformers")
+        load = pick(LoadSettings, [layer])
         require_extra("torch", "torch", "transformers")
         from overt.backends.torch.borrowed.backend import BorrowedBackend
 
-        backend = BorrowedBackend(model, tokenizer)
+        backend = BorrowedBackend(model, tokenizer, load)
         chosen = tuple(generation_layers(backend.files, generation_config))
-        spec = ModelSpec(backend.files.name, backend.files, LoadSettings(), chosen, (layer,))
+        spec = ModelSpec(backend.files.name, backend.files, load, chosen, (layer,))
         borrowed = cls(spec, backend)
         log.info("%s\n%s", format_model(spec.name, None), borrowed.explain())
         return borrowed

@@ -23,7 +23,7 @@ _PRECISIONS = {
     **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
     "auto": "auto",
 }
-_WEIGHT_SETTINGS = ("precision", "device", "modeltype", "automodel_kwargs", "peft_model")
+_LOADER_SETTINGS = ("modeltype", "automodel_kwargs", "peft_model", "decoding_path")
 _SERVER_SETTINGS = (
     "served_model_name",
     "api_key_env",
@@ -70,6 +70,12 @@ class LoadSettings(Settings):
         shown_as=as_public_object,
     )
     peft_model: str | None = setting(None, "A PEFT adapter to load on top: a folder or a Hub id")
+    decoding_path: Literal["auto", "fast", "general"] = setting(
+        "auto",
+        "fast is Overt's own loop and kernels, general is transformers'; auto is fast if it can be",
+        effect="none",
+        scopes=("backend",),
+    )
     base_url: str | None = setting(
         None,
         "The address of the inference server",
@@ -164,7 +170,7 @@ def _check_key_name(settings: Resolution) -> None:
 
 
 def _on_a_server(settings: Resolution) -> None:
-    for name in _WEIGHT_SETTINGS:
+    for name in ("precision", "device", *_LOADER_SETTINGS):
         if name == "precision":
             chosen = (
                 settings[name] not in (None, "auto") and settings.entries[name].source == "argument"
@@ -179,7 +185,7 @@ def _on_a_server(settings: Resolution) -> None:
             )
     for name in ("precision", "device"):
         settings.entries[name] = Entry(None, "server", note="the server decides")
-    for name in ("modeltype", "automodel_kwargs", "peft_model", "trust_remote_code"):
+    for name in (*_LOADER_SETTINGS, "trust_remote_code"):
         settings.annotate(name, "the server loads the model", active=False)
     for name in ("revision", "subfolder"):
         if not settings.is_neutral(name):

@@ -234,14 +234,26 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
 
 
 @pytest.mark.parametrize("prompt", ["abcd" * 20, "abcd" * 10], ids=["prompt", "output"])
-def test_a_row_that_outgrows_a_fixed_cache_is_named_after_the_others_are_given(prompt):
-    job, toy = make_job(["ab", prompt], max_new_tokens=16), Toy()
-    limits = replace(ROOMY, slots=50, fixed=True, asynchronous=True)
+def test_a_row_that_outgrows_a_fixed_cache_is_foretold_and_holds_up_no_other(prompt, caplog):
+    job, toy = make_job([prompt, "ab", "ba"], max_new_tokens=16), Toy()
+    limits = replace(ROOMY, enough_rows=1, slots=50, fixed=True, asynchronous=True)
     completions = decode(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits)
-    assert next(completions).problem_id == "0"
-    with pytest.raises(MachineError, match=r"t 1 needs \d+ tokens in the KV cache.*room for 50"):
+    assert [next(completions).problem_id for _ in range(2)] == ["1", "2"]
+    assert caplog.text.count(f"grow to {len(prompt) + 16} tokens, but the KV cache holds 50") == 1
+    with pytest.raises(
+        MachineError, match="room for 50 tokens in the KV cache, and samples of t 0"
+    ):
         next(completions)
     assert toy.largest_cache <= 50
+
+
+def test_a_long_row_drafts_only_what_pays_for_its_keys():
+    def tokens(**limits):
+        toy = Toy()
+        run(toy, ["abcdefg" * 9], limits=replace(ROOMY, step_cost=99, **limits), eos_token_id=())
+        return toy.tokens
+
+    assert tokens(keys_per_token=0.001) == tokens(rows=1, draft_rows=0) < tokens()
 
 
 def test_a_fixed_cache_that_is_too_small_for_all_loses_nothing(expected):

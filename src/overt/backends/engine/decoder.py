@@ -161,6 +161,12 @@ class Decoder:
             self._samples = self._samples[:, self._samples[_ROW] != _ENDED]
         return advance
 
+    def give_up(self, rows: list[int]) -> list[SampleId]:
+        """End `rows` with no completion, and name their samples. The caller frees the rows."""
+        lost = np.isin(self._samples[_ROW], rows)
+        samples, self._samples = self._samples[:, lost].T.tolist(), self._samples[:, ~lost]
+        return [_sample_id(self.rows.owners[row].request, number) for row, number, _ in samples]
+
     def replay(self, request: Request, tokens: Iterable[int]) -> list[Completion]:
         """The request's completions, if these are their tokens. Any past the end are ignored."""
         for row in self.start(request).tolist():

@@ -3,20 +3,29 @@
 import logging
 from collections.abc import Generator, Iterator
 
-from overt.backends.engine.decoder import Decoder, in_pieces
+from overt.backends.engine.decoder import Advance, Decoder, in_pieces
 from overt.backends.engine.runner import BatchLimits, Runner
 from overt.backends.engine.scheduler import Scheduler
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.protocol import Job
-from overt.records import Completion, Request
+from overt.errors import MachineError, some_of
+from overt.records import Completion, Request, SampleId
 
 _log = logging.getLogger(__name__)
+
+_MORE_ROOM = (
+    "free some of the device's memory, lower --max_new_tokens, or pass --precision bfloat16"
+)
 
 
 def decode(
     job: Job, decoder: Decoder, runner: Runner, limits: BatchLimits, *, invariant: bool = False
 ) -> Generator[Completion, None, None]:
-    """Yield each sample as it ends. `invariant` says that the batch changes no sample."""
+    """Yield each sample as it ends. `invariant` says that the batch changes no sample.
+
+    Samples that outgrow a fixed KV cache are named in an error, after all others have ended.
+    """
+    lost: list[SampleId] = []
     scheduler = Scheduler(decoder.rows, limits, share=job.decoding.share_rows)
     admission = _Admission(job, decoder, scheduler)
     try:
@@ -26,6 +35,10 @@ def decode(
                     yield from decoder.take_finished()
             if not scheduler:
                 break
+            if rows := scheduler.outgrown():
+                lost += decoder.give_up(rows)
+                scheduler.finish(Advance([], rows))
+                continue
             untouched = scheduler.limits is limits
             yield from _step(scheduler, decoder, runner)
             if untouched and scheduler.limits is not limits:
@@ -34,6 +47,10 @@ def decode(
         yield from decoder.take_finished()
         raise
     yield from decoder.take_finished()
+    if lost:
+        problems = some_of(list(dict.fromkeys(f"{s.task} {s.problem_id}" for s in lost)))
+        message = f"the device has room for {limits.slots} tokens in the KV cache"
+        raise MachineError(f"{message}, and samples of {problems} need more", _MORE_ROOM)
 
 
 def warn_of_smaller_batch(*, invariant: bool) -> None:
@@ -57,6 +74,7 @@ class _Admission:
         if self._most_rows and not self._one_row:
             self._requests = in_pieces(job.requests, self._most_rows)
         self._next: Request | None = None
+        self._has_warned = False
 
     def admit(self) -> bool:
         """Start the next request, if there is one and it can start now."""
@@ -70,8 +88,20 @@ class _Admission:
         if self._most_rows and rows > self._most_rows:
             return False
         self._next = None
-        self._scheduler.add(self._decoder.start(request, share=self._share))
+        started = self._decoder.start(request, share=self._share)
+        self._scheduler.add(started)
+        self._warn_of_little_room(int(self._decoder.rows.end[started].max(initial=0)))
         return True
+
+    def _warn_of_little_room(self, longest: int) -> None:
+        limits = self._scheduler.limits
+        if limits.fixed and longest > limits.slots + 1 and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "a sample may grow to %d tokens, but the KV cache holds %d. One that outgrows it "
+                "stays unfinished; to prevent that, %s",
+                *(longest, limits.slots, _MORE_ROOM),
+            )
 
 
 def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> Iterator[Completion]:

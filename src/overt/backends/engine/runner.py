@@ -1,5 +1,6 @@
 """What the decoding loop asks of the code that runs a model: a step in, logits out."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -24,8 +25,10 @@ class BatchLimits:
     """A step's fixed cost, in tokens. The higher, the longer the drafts; 0 means no drafts."""
     draft_rows: int = 192
     """A step with more rows than this has no drafts, since drafting runs Python for each row."""
+    keys_per_token: float = math.inf
+    """Reading this many keys of its row costs as much as computing a token does."""
     fixed: bool = False
-    """Whether the KV cache is allocated once. A row that outgrows it is then an error."""
+    """Whether the KV cache is allocated once. A row that outgrows it is then given up."""
     asynchronous: bool = False
     """Whether the runner returns before the device is done, so that the host can work meanwhile."""
     table_rows: int | None = None

@@ -11,7 +11,6 @@ from overt.backends.engine.rows import Rows
 from overt.backends.engine.runner import BatchLimits, ModelStep
 from overt.backends.engine.slots import SlotTable
 from overt.backends.engine.speculation import Speculation
-from overt.errors import MachineError
 
 _HEADROOM = 0.2
 """The share of the KV cache that a prefill must leave free, for running rows to grow into."""
@@ -60,6 +59,13 @@ class Scheduler:
             self._born[rows] = self._rows.serial[rows[0]]
             self._queue = np.append(self._queue, rows)
             self._speculation.add(rows.tolist())
+
+    def outgrown(self) -> list[int]:
+        """The rows that a fixed KV cache cannot hold even alone. End them before the next plan."""
+        if not self.limits.fixed:
+            return []
+        rows: list[int] = self._queue[self._rows.length[self._queue] > self.limits.slots].tolist()
+        return rows
 
     def plan(self) -> Plan:
         state, table = self._rows, self._table
@@ -152,8 +158,6 @@ class Scheduler:
             kept -= 1
             self._table.truncate(int(self._queue[kept]), 0)
             places = places[places < kept]
-        if self._free < len(places):
-            self._check_fit(int(self._queue[0]))
         return self._queue[places]
 
     def _prefill(self, running: int) -> dict[int, int]:
@@ -178,7 +182,6 @@ class Scheduler:
         if not alone:
             return self._free - pending >= (self.limits.slots * _HEADROOM if pending > 1 else 0)
         if self._free < pending:
-            self._check_fit(row)
             self._forget_ended()
         for other in self._queue[::-1].tolist():
             if self._free >= pending:
@@ -186,16 +189,6 @@ class Scheduler:
             if other != row:
                 self._table.truncate(other, 0)
         return True
-
-    def _check_fit(self, row: int) -> None:
-        length, (request, prompt, _) = self._rows.length[row], self._rows.owners[row]
-        if self.limits.fixed and length > self.limits.slots:
-            raise MachineError(
-                f"{request.task} {request.problem_id} needs {length} tokens in the KV cache, "
-                f"{len(prompt.start)} of them for its prompt, but the device has room for "
-                f"{self.limits.slots}",
-                "free some of its memory, lower --max_new_tokens, or pass --precision bfloat16",
-            )
 
     def _share_prefix(self, row: int) -> None:
         """Take over the slots of the row's longest prefix that is already in the KV cache."""
@@ -222,8 +215,9 @@ class Scheduler:
         """
         if not self.limits.step_cost or not 0 < len(rows) <= self.limits.draft_rows:
             return np.zeros_like(rows)
-        chance = len(rows) / (len(rows) + self.limits.step_cost)
-        drafts = self._speculation.propose(rows, min(spare, self._free), chance)
+        work = 1 + self._rows.length[rows] / self.limits.keys_per_token
+        chances = work / (work + self.limits.step_cost / len(rows))
+        drafts = self._speculation.propose(rows, min(spare, self._free), chances)
         if drafts.any():
             self._fit()
             self._table.extend(rows, drafts)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from overt.backends.engine.arrays import Ints
+from overt.backends.engine.arrays import Floats, Ints
 from overt.backends.engine.rows import Rows
 
 NgramTable: TypeAlias = dict[tuple[int, ...], int]
@@ -89,7 +89,7 @@ class Speculation:
     def forget(self, row: int) -> None:
         del self._ngrams[row], self._indexed[row]
 
-    def propose(self, rows: Ints, spare: int, chance: float) -> Ints:
+    def propose(self, rows: Ints, spare: int, chances: Floats) -> Ints:
         """Draft up to `spare` tokens in all, and return how many each row got."""
         state, counts = self._rows, np.zeros_like(rows)
         lengths = state.length[rows].tolist()
@@ -97,7 +97,7 @@ class Speculation:
         recent = list(map(self._index, rows.tolist(), lengths))
         for at, (row, length) in enumerate(zip(rows.tolist(), lengths, strict=True)):
             most = min(spare, int(state.end[row]) - length - 1)
-            draft = self._drafter.propose(self._ngrams[row], recent[at], most, chance)
+            draft = self._drafter.propose(self._ngrams[row], recent[at], most, chances.item(at))
             if count := len(draft.tokens):
                 state.tokens[row, length : length + count] = draft.tokens
                 counts[at], spare = count, spare - count

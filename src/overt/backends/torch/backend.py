@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -33,6 +34,7 @@ from overt.backends.torch.padded.beams import beam_search
 from overt.backends.torch.padded.generate import PaddedModel, probe
 from overt.backends.torch.paths import batch_invariance, fast_path_agrees, fast_path_obstacle
 from overt.checkpoints.model_files import ModelFiles
+from overt.errors import InputError
 from overt.records import Completion, Prompt
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -54,7 +56,9 @@ class TorchBackend:
             "is_encoder_decoder": self._loader.encoder_decoder,
         }
         self._tokenizer = Tokenizer(self._loader.files, settings, config)
-        self._obstacle = fast_path_obstacle(self._loader)
+        self._asked = settings.explain()["decoding_path"]
+        chosen = "decoding_path" if self._asked.value == "general" else None
+        self._obstacle = chosen or fast_path_obstacle(self._loader)
         self._lock = threading.RLock()
         self._model: Any = None
         self._padded: PaddedModel | None = None
@@ -69,11 +73,12 @@ class TorchBackend:
 
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         path, reason = self._path(config)
+        asked = self._asked if self._asked.value == path else Entry(path)
         cuda = self._cuda if path == "fast" else None
         entries = {
             **self._loader.entries,
             **self._tokenizer.describe(config, decoding),
-            "decoding_path": Entry(path, note=reason),
+            "decoding_path": replace(asked, note=reason),
             "batch_invariant": batch_invariance(self._loader, path, cuda.checked if cuda else None),
             **gpu_facts(self._device, cuda),
         }
@@ -169,17 +174,25 @@ class TorchBackend:
         loader = self._loader
         if self._obstacle or not is_meant_for(self._device):
             return None
-        irregular = bool(loader.quantised or loader.has_experts)
-        traits = ModelTraits(irregular, loader.borrowed, self._tokenizer.context)
+        context = self._tokenizer.context
+        traits = ModelTraits(loader.has_experts, loader.quantised, loader.borrowed, context)
         return CudaPath(self._device, loader.entries["precision"].value, traits)
 
     def _path(self, config: GenerationSettings) -> tuple[str, str]:
+        """The decoding path and its reason. Raises if the user asked for `fast` in vain."""
+        obstacle = self._cuda.obstacle if self._cuda else self._obstacle
+        obstacle = obstacle or ("guidance_scale" if config.guidance_scale != 1 else None)
+        obstacle = "num_beams" if config.num_beams > 1 else obstacle
+        if obstacle is None:
+            return "fast", "continuous batches"
+        if self._asked.value == "fast":
+            raise InputError(
+                f"decoding_path is fast, but that path cannot run because of {obstacle}",
+                "pass --decoding_path auto",
+            )
         if config.num_beams > 1:
             return "beams", "transformers' beam search, one prompt at a time"
-        obstacle = self._cuda.obstacle if self._cuda else self._obstacle
-        if reason := obstacle or ("guidance_scale" if config.guidance_scale != 1 else None):
-            return "general", f"padded batches, because of {reason}"
-        return "fast", "continuous batches"
+        return "general", f"padded batches, because of {obstacle}"
 
     def _probed(self, model: Any) -> PaddedModel:
         if self._padded is None:

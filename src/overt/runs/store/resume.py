@@ -161,7 +161,12 @@ def _with_history_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
     settings, shared = dict(new.settings), new.settings.keys() & old.settings.keys()
     varying = _varying(old.settings, new.settings)
     told = shared - declared().keys() - {BATCH_INVARIANT}
-    told |= shared & {"device", "base_url", *(BATCHING_SETTINGS if varying else ())}
+    told |= shared & {
+        "device",
+        "base_url",
+        "decoding_path",
+        *(BATCHING_SETTINGS if varying else ()),
+    }
     for name in told:
         before, now = old.settings[name], settings[name]
         if before.value != now.value:

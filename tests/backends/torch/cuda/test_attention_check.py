@@ -12,6 +12,9 @@ from overt.backends.torch.cuda.attention import LayerShape
 SHAPE, SLOTS = LayerShape(7, 1, 128, 128), 1 << 16
 FAULTS = {
     "a block of 64 keys is skipped": lambda q, k: (k >= 768) & (k < 832),
+    "an early block is skipped": lambda q, k: (k >= 256) & (k < 320) & (q >= 320),
+    "keys 64 to 447 are skipped": lambda q, k: (k >= 64) & (k < 448) & (q >= 448),
+    "all but the first split is dropped": lambda q, k: k >= 512,
     "a split is skipped": lambda q, k: (k >= 1024) & (k < 1536),
     "only the own key is seen": lambda q, k: k != q,
     "the own key is skipped": lambda q, k: k == q,

@@ -48,6 +48,8 @@ def test_products_are_exact_inside_and_the_switches_are_put_back(owner):
         (lambda x: x[x > 0], True),
         (lambda x: x.nonzero(), True),
         (lambda x: x.to("meta"), True),
+        (lambda x: x.__setitem__(x > 0, x[1:] * 2), True),
+        (lambda x: x.__setitem__(x > 0, 0), False),
         (lambda x: x[x] * 2.0 + torch.tensor(1.0), False),
     ],
 )

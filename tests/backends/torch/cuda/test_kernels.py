@@ -11,6 +11,7 @@ from overt.backends.torch.continuous.options import AttentionOptions
 from overt.backends.torch.cuda import products, rowwise
 from overt.backends.torch.cuda.attention import SPLIT, LayerShape, TiledAttention, store
 from overt.backends.torch.cuda.attention_check import attention_is_right
+from overt.backends.torch.cuda.device import INTERPRETED
 from overt.backends.torch.cuda.products import ProductShape
 
 LENGTH = 2 * SPLIT + 7
@@ -39,11 +40,11 @@ def plain_attention(queries, keys, values, options):
     if options.cap:
         scores = options.cap * (scores / options.cap).tanh()
     key = torch.arange(len(keys), device=keys.device)
-    query, chunk = key[:, None], options.chunk or LENGTH
-    seen = (key <= query) & (query - key < (options.window or LENGTH))
+    query, chunk = key[-len(queries) :, None], options.chunk or len(keys)
+    seen = (key <= query) & (query - key < (options.window or len(keys)))
     scores = scores.masked_fill(~(seen & (key // chunk == query // chunk)), -torch.inf)
     if options.sinks is not None:
-        scores = torch.cat([scores, options.sinks[:, None, None].expand(-1, len(keys), 1)], -1)
+        scores = torch.cat([scores, options.sinks[:, None, None].expand(-1, len(query), 1)], -1)
     return torch.einsum("hqk,khd->qhd", scores.softmax(-1)[..., : len(keys)], values)
 
 
@@ -71,6 +72,29 @@ def test_attention_is_right_and_has_the_same_bits_for_a_prompt_and_an_output(dev
     for starts, counts in (([LENGTH - 1], [1]), ([SPLIT - 1, 0, LENGTH - 3], [2, 1, 3])):
         pieces, at = attend(starts, counts)
         assert torch.equal(pieces, whole[at])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(INTERPRETED or not torch.cuda.is_available(), reason="needs an NVIDIA card")
+@pytest.mark.parametrize("window", [None, 4096])
+def test_attention_at_a_real_models_size(window):
+    """Qwen2.5-7B's heads on a row of 20,000 keys, in slots whose offsets need 64 bits."""
+    device, dtype, length, slots = torch.device("cuda", 0), torch.bfloat16, 20_000, 5 << 20
+    shape, options = LayerShape(28, 4, 128, 128), AttentionOptions(128**-0.5, window=window)
+    queries = 2 * random(device, dtype, 300, 28, 128)
+    keys, values = random(device, dtype, 2, length, 4, 128)
+    cache = [states.fill_(torch.nan) for states in shape.new_cache(slots, dtype, device)]
+    table = (slots - 1 - torch.randperm(2 * length, device=device)[None, :length]).int()
+    store(keys, values, cache, table[0].long())
+    attention = TiledAttention([shape], 512, device, wide=True, split=True)
+
+    def attend(count):
+        attention.plan(table, *np.array([[0], [length - count], [count]]))
+        return attention(queries[-count:], cache, options)
+
+    whole = attend(300)
+    assert close(whole, plain_attention(queries, keys, values, options))
+    assert all(torch.equal(attend(count), whole[-count:]) for count in (1, 16))
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -101,6 +125,16 @@ def test_a_faster_product_that_sums_in_another_order_is_not_chosen(device, half,
     monkeypatch.setattr(products, "seconds_for", lambda launch, _: speeds.get(launch.func, 3))
     products.choose_products(shape, [16])
     assert products._chosen == {(shape, 16): same}
+
+
+def test_without_memory_for_tuning_the_reference_product_runs(device, half, monkeypatch, caplog):
+    def too_large(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(products, "_chosen", {})
+    monkeypatch.setattr(products, "telling_inputs", too_large)
+    products.choose_products(ProductShape(device, half, 16, 256, False, False), [16])
+    assert not products._chosen and "the product of 16 by 256, so it is slower" in caplog.text
 
 
 def test_the_rowwise_kernels_are_right(device, half):

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,7 +21,10 @@ from tests.backends.torch.test_architectures import FAST, GPT_SHAPE
 from tests.support.decoding import Oracle, make_job, open_torch, tokens_of
 from tests.support.tiny_models import tiny_decoder, tiny_llama, tiny_model
 
-heavy = pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="takes minutes")
+heavy = pytest.mark.skipif(
+    not (os.environ.get("OVERT_TEST_HEAVY") or torch.cuda.is_available()),
+    reason="takes minutes without a card",
+)
 SMALL = {"num_hidden_layers": 1, "num_key_value_heads": 1, "num_attention_heads": 2}
 PROMPTS = ["x =", "import os\n" * 2 + "def", "import os\nimp"]
 SAMPLING = {"samples": 2, "temperature": 1.0, "max_new_tokens": 3, "eos_token_id": []}
@@ -131,7 +135,7 @@ def test_a_small_cache_and_a_failed_prefill_change_no_sample(backend, monkeypatc
             raise torch.OutOfMemoryError
         return plain(self, step, *args)
 
-    backend._cuda.shared._slots = 34
+    backend._cuda.shared.slots = 34
     monkeypatch.setattr(executor.Executor, "run", fail_once)
     assert tokens_of(backend, PROMPTS, **settings) == expected
     assert max(steps) == 34 and "changes no sample" in warnings_in(caplog)[0]
@@ -163,6 +167,29 @@ def test_a_borrowed_model_is_left_as_it_was_and_its_new_weights_are_used(folder,
     ids = oracle.encode("x =").to(device)
     assert first != ours() == model.generate(ids, max_new_tokens=3)[0, ids.shape[1] :].tolist()
     assert "Triton" in borrowed.explain()["kernels"].value
+
+
+def test_the_general_path_can_be_chosen_for_a_borrowed_model(folder, device, monkeypatch):
+    monkeypatch.delattr(executor, "Executor")
+    oracle = Oracle(folder, device_map=str(device))
+    model = overt.Model.from_transformers(oracle.model, oracle.tokenizer, decoding_path="general")
+    ids = oracle.encode("x =").to(device)
+    expected = oracle.model.generate(ids, max_new_tokens=3)[0, ids.shape[1] :].tolist()
+    assert list(model.generate("x =", max_new_tokens=3)[0].token_ids) == expected
+    assert model.explain()["kernels"].value == "torch"
+
+
+def test_closing_frees_the_cache_even_if_a_traceback_holds_the_executor(backend, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    backend.load()
+    cache = weakref.ref(next(iter(backend._cuda.shared.executor._cache.values()))[0])
+    monkeypatch.setattr(executor.Executor, "_launch", interrupt)
+    with pytest.raises(KeyboardInterrupt) as held:
+        tokens_of(backend, PROMPTS)
+    backend.close()
+    assert held.tb and cache() is None
 
 
 def without_triton(monkeypatch):
@@ -234,7 +261,7 @@ def test_each_architecture_passes_the_check_at_the_first_try(kind, device, half,
         path = tiny_decoder(tmp_path, kind, **keys)
     model = Oracle(path, dtype=half, device_map=str(device)).model.requires_grad_(False)
     experts = any("expert" in name or "moe" in name for name, _ in model.named_parameters())
-    cuda = CudaPath(str(device), name_of(half), ModelTraits(experts, borrowed=False, context=1024))
+    cuda = CudaPath(str(device), name_of(half), ModelTraits(experts, False, False, context=1024))
     cuda.start(model, threading.RLock())
     assert not [m for m in warnings_in(caplog) if "CUDA" in m or "batching" in m]
     assert cuda.shared and (experts or cuda.checked.value)

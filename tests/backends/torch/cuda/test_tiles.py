@@ -34,3 +34,17 @@ def test_a_few_long_rows_are_spread_over_the_card_and_a_crowd_is_not():
         return len(plan_tiles(Tiling(2, 9, 512, 1024, 128), ones, ones * length, ones).narrow)
 
     assert (tiles(64, 8000), tiles(2048, 600)) == (64 * 16, 2048)
+
+
+def test_a_draft_on_a_long_row_is_split_and_a_long_prompt_gets_wide_tiles():
+    def plan(count):
+        return plan_tiles(Tiling(2, 9, 512, 1024, 128), *np.array([[0], [10_000], [count]]))
+
+    assert (len(plan(16).wide), len(plan(16).merges)) == (0, 8)
+    assert (len(plan(900).wide), len(plan(900).narrow)) == (100, 0)
+
+
+def test_rows_that_the_workspace_cannot_split_start_first():
+    ones = np.ones(24, int)
+    lists = plan_tiles(Tiling(2, 9, 512, 100, 128), ones, 14_000 + np.arange(24), ones)
+    assert lists.narrow[:21, 5].tolist() == list(range(14_021, 14_000, -1))

@@ -9,6 +9,7 @@ import torch
 from transformers import BitsAndBytesConfig
 
 import overt
+from overt import Run
 from overt.backends.torch.continuous.cpu_weights import pack
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError
@@ -144,6 +145,27 @@ def test_describing_needs_no_weights_and_settles_every_auto(weightless):
     values = {name: entries[name].value for name in ("precision", "modeltype", "decoding_path")}
     assert values == {"precision": "float32", "modeltype": "causal", "decoding_path": "fast"}
     assert entries["device"].value != "auto"
+
+
+def test_a_chosen_path_is_applied_stored_and_repeated(llama_folder, overt_cli, tmp_path):
+    def path_of_run(name, *flags):
+        result = overt_cli("run", *flags, "--output", tmp_path / name)
+        assert result.code == 0, result.err
+        entry = Run(tmp_path / name).record.settings["decoding_path"]
+        return entry.value, entry.source, entry.note
+
+    flags = ["--model", llama_folder, "--tasks", "starter", "--limit", 1, "--generation_only"]
+    flags += ["--max_new_tokens", 2, "--temperature", 1]
+    assert path_of_run("auto", *flags)[:2] == ("fast", "default")
+    assert path_of_run("chosen", *flags, "--decoding_path", "general")[:2] == (
+        "general",
+        "argument",
+    )
+    assert path_of_run("again", "--like", tmp_path / "chosen")[0] == "general"
+    resumed = path_of_run("auto", *flags, "--n_samples", 2, "--decoding_path", "general")
+    assert resumed == ("general", "argument", "earlier samples were made with fast")
+    refused = overt_cli("run", *flags, "--decoding_path", "fast", "--guidance_scale", 2)
+    assert refused.code == 2 and "cannot run because of guidance_scale" in refused.err
 
 
 def test_a_dtype_in_the_overrides_is_applied_and_shown(llama_folder):

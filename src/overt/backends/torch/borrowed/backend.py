@@ -52,8 +52,9 @@ class BorrowedLoader(Loader):
 class BorrowedBackend:
     """Follows `overt.backends.protocol.Backend`. Each call sees the weights as they are then."""
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: Any, tokenizer: Any, settings: LoadSettings) -> None:
         self._model = _unwrapped(model)
+        self._settings = settings
         self.files = _files_of(self._model, _own_copy(tokenizer))
         self._lock = threading.RLock()
         self._opened: tuple[object, TorchBackend] | None = None
@@ -88,7 +89,7 @@ class BorrowedBackend:
             if self._opened is None or self._opened[0] != shape:
                 self.close()
                 loader = BorrowedLoader(model, self.files)
-                self._opened = shape, TorchBackend(self.files, LoadSettings(), loader)
+                self._opened = shape, TorchBackend(self.files, self._settings, loader)
             return self._opened[1]
 
     @contextmanager

@@ -15,6 +15,8 @@ from overt.backends.torch.continuous.options import AttentionOptions, read_optio
 
 _NAME = "overt_slots"
 _FEWEST_SLOTS = 2048
+_PADDING_CHECK = "warn_if_padding_and_no_attention_mask"
+"""GPT-2 reads its tokens on the host for this warning, which no graph can hold."""
 
 
 class KVCache:
@@ -109,10 +111,12 @@ def attending(model: Any, attention: Attention, positions: Tensor) -> Iterator[N
     before, reset = config._attn_implementation, _current.set(_Route(attention, scales))
     config._attn_implementation = _NAME
     _set_temperature_tuning(scales, False)
+    vars(model.base_model)[_PADDING_CHECK] = lambda *_: None
     try:
         with without_cudnn(positions.device):
             yield
     finally:
+        del vars(model.base_model)[_PADDING_CHECK]
         _set_temperature_tuning(scales, True)
         config._attn_implementation = before
         _current.reset(reset)

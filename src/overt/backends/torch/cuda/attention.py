@@ -65,7 +65,8 @@ class TiledAttention:
         value = _block(max(s.value for s in shapes))
         self._narrow_lines = _block(group)
         self._wide_lines = max(64 if value <= 128 and not INTERPRETED else 32, self._narrow_lines)
-        wide = wide and self._wide_lines > self._narrow_lines
+        # Wide tiles of larger heads would not fit the smallest shared memory.
+        wide = wide and self._wide_lines > self._narrow_lines and value <= 256
         self._programs = max(_PROGRAMS // key_heads, 2)
         self._tiling = Tiling(
             narrow=self._narrow_lines // group,
@@ -74,12 +75,20 @@ class TiledAttention:
             parts=8 * self._programs if split else 0,
             at_once=self._programs,
         )
-        lines = max(self._tiling.parts, 1) * key_heads * self._narrow_lines
+        self._part_shape = key_heads * self._narrow_lines, value
+        self._most_tokens, self._device = most_tokens, device
+        self.reserve(0)
+
+    def reserve(self, slots: int) -> None:
+        """Make room to split every row of a KV cache of `slots`. It moves the work lists."""
+        if parts := self._tiling.parts:
+            self._tiling = self._tiling._replace(parts=max(parts, slots // SPLIT + self._programs))
+        parts, tokens, device = self._tiling.parts, self._most_tokens, self._device
+        lines, value = max(parts, 1) * self._part_shape[0], self._part_shape[1]
         self._stats = torch.empty(lines * 2, dtype=torch.float32, device=device)
         self._mixed = torch.empty(lines * value, dtype=torch.float32, device=device)
         # The first line of all is the slot table's address and width, as two int64.
-        lengths = [most_tokens + self._tiling.parts, most_tokens, self._tiling.parts]
-        self._firsts = np.cumsum([1, *(1 + length for length in lengths)]).tolist()
+        self._firsts = np.cumsum([1, 1 + tokens + parts, 1 + tokens, 1 + parts]).tolist()
         self._host = np.zeros((self._firsts.pop(), COLUMNS), np.int32)
         self._lists = torch.zeros(self._host.shape, dtype=torch.int32, device=device)
         self._table = self._lists[0].view(torch.int64)

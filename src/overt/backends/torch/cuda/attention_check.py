@@ -29,8 +29,8 @@ def attention_is_right(
     (shape, options), (slots, *_), device = layer, cache[0].shape, cache[0].device
     reach = min(max(options.window or 0, options.chunk or 0, SPLIT), _LONGEST_REACH)
     longest = min(reach + 2 * SPLIT + 5, slots // 2 - 4)
-    counts = np.array([1, 3, min(most_tokens - 4, 70)])
     lengths = [longest, 5, longest - 9]
+    counts = np.array([1, 3, min(most_tokens - 4, lengths[2], SPLIT)])
     generator = torch.Generator(device).manual_seed(0)
 
     def random(tokens: int, heads: int, size: int, spread: float = 1) -> Tensor:

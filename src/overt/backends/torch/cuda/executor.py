@@ -46,6 +46,8 @@ class Speedups(NamedTuple):
     """Replace the forward methods of common modules while a step runs."""
     owned: bool
     """Rearrange the weights, and spend time now on what later steps may need."""
+    dense: bool
+    """Leave the padding's attention unwritten. Experts and 8-bit layers must not meet a NaN."""
 
 
 class Executor:
@@ -54,6 +56,7 @@ class Executor:
     def __init__(self, model: Any, speedups: Speedups) -> None:
         self.device: torch.device = model.device
         self._dtype: torch.dtype = model.dtype
+        self._dense = speedups.dense
         self._release_cached_memory()
         # Joining can leave holes where the weights were, so it needs room to spare.
         roomy = free_bytes(self.device) > sum(weight.nbytes for weight in model.parameters())
@@ -80,6 +83,7 @@ class Executor:
         self._cache: dict[object, list[Tensor]] = {}
         self.slots = self._slots_that_fit()
         self._allocate(self.slots)
+        self._attention.reserve(self.slots)
         if self._graphs:
             # The largest graph comes first in any case, so that the others reuse its memory.
             for size in reversed(self.sizes if speedups.owned else self.sizes[-1:]):
@@ -97,6 +101,11 @@ class Executor:
         self._upload(size, step, slots, table)
         self._launch(size, _logit_rows(size, len(step.logits)))
         return self._logits[: len(step.logits)].clone()
+
+    def release(self) -> None:
+        """Drop the cache, the graphs and the model. The executor is of no use afterwards."""
+        self._cache, self._graphs = {}, None
+        vars(self).pop("_forward", None)
 
     def attends_rightly(self) -> bool:
         """Whether each kind of layer gives float32 attention's result. It overwrites the cache."""
@@ -137,9 +146,8 @@ class Executor:
             store(states[1], states[2], self._cache[layer], slots)
             options = self._forward.layers[layer].options
             result = self._attention(states[0], self._cache[layer], options)
-            if self._graphs:
+            if self._dense:
                 return result
-            # Padding is left unwritten. Experts and 8-bit layers mix rows, and must not meet a NaN.
             return torch.where((slots != SPARE_SLOT)[:, None, None], result, 0)
 
         self._logits[:logits] = self._forward(tokens, positions, wanted[:logits], attend)

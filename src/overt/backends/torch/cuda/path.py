@@ -71,10 +71,15 @@ def machine_obstacle(device: str) -> str | None:
 class ModelTraits:
     """What decides how far the CUDA runner can speed a model up."""
 
-    irregular: bool
-    """It has experts or quantised weights, which wait for the host and which round by batch."""
+    experts: bool
+    quantised: bool
     borrowed: bool
     context: int | None
+
+    @property
+    def dense(self) -> bool:
+        """Whether no row's result depends on the other rows of its step."""
+        return not (self.experts or self.quantised)
 
 
 class CudaPath:
@@ -82,7 +87,7 @@ class CudaPath:
 
     def __init__(self, device: str, precision: str, traits: ModelTraits) -> None:
         self._device, self._traits = device, traits
-        self._invariant = precision != "float32" and not traits.irregular
+        self._invariant = precision != "float32" and traits.dense
         self.obstacle = machine_obstacle(device)
         """Why the runner cannot run, if it cannot."""
         self.checked = Entry(True, note=_CHECKED) if self._invariant else None
@@ -113,7 +118,10 @@ class CudaPath:
             _log.warning("the CUDA runner failed (%s); trying without graphs and fusion", failure)
             if failure := self._attempt(model, lock, plain=True):
                 self.obstacle = f"a failure of the CUDA runner ({failure})"
-        if self.obstacle:
+        if self.shared:
+            report = _log.debug if self._traits.borrowed else _log.info
+            report("The KV cache holds %s tokens.", f"{self.shared.slots:,}")
+        else:
             _log.warning(
                 "the fast GPU kernels are off because of %s. The general path runs: it is many "
                 "times slower, and batching can change a text",
@@ -122,6 +130,8 @@ class CudaPath:
 
     def stop(self) -> None:
         """Give the cache and the graphs back to the card, once no job uses them."""
+        if self.shared:
+            self.shared.close()
         self.shared = None
         gc.collect()
         if self._device != "cpu":
@@ -142,8 +152,7 @@ class CudaPath:
             except RuntimeError as error:  # After some faults, CUDA refuses all further work.
                 raise MachineError(
                     f"the CUDA runner failed and left the card unusable to this process: {failure}",
-                    "take the general path with "
-                    """--automodel_kwargs '{"attn_implementation": "sdpa"}'""",
+                    "pass --decoding_path general",
                 ) from error
         return failure
 
@@ -154,8 +163,8 @@ class CudaPath:
 
         prompt, owned = check.check_prompt(model, self._traits.context), not self._traits.borrowed
         own = check.own_logits(model, prompt)
-        graphs = not plain and not self._traits.irregular
-        speedups = executor.Speedups(self._invariant, graphs, fuse=not plain, owned=owned)
+        graphs = not plain and self._can_be_captured(model)
+        speedups = executor.Speedups(self._invariant, graphs, not plain, owned, self._traits.dense)
         shared = runner.SharedExecutor(executor.Executor(model, speedups), lock)
         if not shared.executor.attends_rightly():
             return "its attention is not torch's"
@@ -169,6 +178,16 @@ class CudaPath:
                 self.checked = _invariance(ways.variance(every_size=owned))
         self.shared, self.plain = shared, plain
         return None
+
+    def _can_be_captured(self, model: Any) -> bool:
+        """Whether graphs may be tried. Some kernels wait for the host where no watch sees it.
+
+        torch's grouped product for experts does so except in bfloat16 on Hopper.
+        """
+        if self._traits.quantised or not self._traits.experts:
+            return self._traits.dense
+        hopper = model.device.type == "cuda" and torch.cuda.get_device_capability()[0] == 9
+        return bool(hopper and model.dtype == torch.bfloat16)
 
 
 def _invariance(variance: str | None) -> Entry:

@@ -4,6 +4,7 @@ One Triton tile is the reference. For each shape and number of rows, the fastest
 and cuBLAS takes its place, but only if it gives the reference's bits on this card.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -16,6 +17,8 @@ from triton.errors import TritonError
 
 from overt.backends.torch.cuda import layer_kernels as kernels
 from overt.backends.torch.cuda.device import INTERPRETED, seconds_for
+
+_log = logging.getLogger(__name__)
 
 Product: TypeAlias = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -98,9 +101,14 @@ def choose_products(shape: ProductShape, sizes: Iterable[int]) -> None:
     sizes = [size for size in sizes if (shape, size) not in _chosen]
     if not sizes or shape.dtype.itemsize != 2:
         return
-    inputs, weight, bias = telling_inputs(shape, max(sizes))
     reference = _reference(shape.dtype)
-    expected = reference(inputs, weight, bias)
+    try:
+        inputs, weight, bias = telling_inputs(shape, max(sizes))
+        expected = reference(inputs, weight, bias)
+    except torch.OutOfMemoryError:
+        name = f"{shape.width} by {shape.depth}"
+        _log.warning("too little free memory to tune the product of %s, so it is slower", name)
+        return
     for size in sizes:
         timed = []
         for product in (reference, *_rivals(size)):

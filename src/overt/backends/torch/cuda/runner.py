@@ -24,8 +24,9 @@ class SharedExecutor:
         self.executor = executor
         self.free_pages: Ints = np.arange(1, executor.slots // _PAGE)
         self.runners: list[CudaRunner] = []
-        self._slots = len(self.free_pages) * _PAGE
+        self.slots = len(self.free_pages) * _PAGE
         self._lock = lock
+        self._closing = False
         self._stream = self._current_stream()
 
     def limits(self, batch_size: int | None) -> BatchLimits:
@@ -33,9 +34,10 @@ class SharedExecutor:
         rows = min(batch_size or tokens, tokens)
         # Up to about 200 tokens, a step only waits for the weights. Past that, drafts cost in full.
         return BatchLimits(
-            *(rows, rows, tokens, self._slots),
+            *(rows, rows, tokens, self.slots),
             step_cost=128,
             draft_rows=32,
+            keys_per_token=2048,
             fixed=True,
             asynchronous=True,
             table_rows=2 * tokens,
@@ -53,6 +55,15 @@ class SharedExecutor:
             with self._lock:
                 runner.clear()
                 self.runners.remove(runner)
+                if self._closing:
+                    self.close()
+
+    def close(self) -> None:
+        """Free the executor's memory after the last job, even if a traceback still holds it."""
+        with self._lock:
+            self._closing = True
+            if not self.runners:
+                self.executor.release()
 
     @contextmanager
     def turn(self) -> Iterator[None]:

@@ -35,7 +35,8 @@ def survey_cards() -> Iterator[CardFinding]:
 
 def _try_kernels(device: str, precision: str) -> CardFinding:
     name = f"kernels:{torch.device(device).index or 0}"
-    path = CudaPath(device, precision, ModelTraits(irregular=False, borrowed=True, context=None))
+    traits = ModelTraits(experts=False, quantised=False, borrowed=True, context=None)
+    path = CudaPath(device, precision, traits)
     if not path.obstacle:
         try:
             path.start(_small_model().to(device, getattr(torch, precision)), threading.RLock())

@@ -43,6 +43,11 @@ def plan_tiles(tiling: Tiling, rows: Ints, starts: Ints, counts: Ints) -> TileLi
     """A step's tiles. Its segment `i` has `counts[i]` tokens of `rows[i]` from `starts[i]` on."""
     segments = np.stack([counts.cumsum() - counts, counts, rows, starts], 1)
     long = counts >= (tiling.wide or np.inf)
+    if tiling.parts and long.any():
+        # A wide tile is never split. On a long row, narrow ones that are may finish sooner.
+        ends = starts + counts
+        narrow_keys = (-(-counts // tiling.narrow) * ends)[long].sum()
+        long &= ends <= max(tiling.split, 2 * narrow_keys // tiling.at_once)
     narrow, merges = _split_longest(_cut(segments[~long], tiling.narrow), tiling)
     # The last tiles of a prompt read the most keys, so they start first.
     return TileLists(narrow, _cut(segments[long], tiling.wide or 1)[::-1], merges)
@@ -61,20 +66,21 @@ def _cut(segments: Ints, size: int) -> Ints:
 
 
 def _split_longest(tiles: Ints, tiling: Tiling) -> tuple[Ints, Ints]:
-    """Split the tiles that would still be running when the card has finished the others."""
+    """Split the tiles that would still be running when the card has finished the others.
+
+    Whole tiles start first, the longest of them first, so that short ones fill the gaps at the end.
+    """
+    tiles = tiles[np.argsort(-tiles[:, 5], kind="stable")]
     ends = tiles[:, 5]
-    late = np.flatnonzero(ends > max(tiling.split, ends.sum() // tiling.at_once))
-    late = late[np.argsort(-ends[late], kind="stable")]
-    pieces = -(-ends[late] // tiling.split)
-    fits = pieces.cumsum() <= tiling.parts
-    late, pieces = late[fits], pieces[fits]
-    merges = np.zeros((len(late), COLUMNS), np.int32)
-    if not len(late):
+    pieces = -(-ends[ends > max(tiling.split, ends.sum() // tiling.at_once)] // tiling.split)
+    pieces = pieces[pieces.cumsum() <= tiling.parts]
+    late, merges = len(pieces), np.zeros((len(pieces), COLUMNS), np.int32)
+    if not late:
         return tiles, merges
-    merges[:, :2] = tiles[late, :2]
+    merges[:, :2] = tiles[:late, :2]
     merges[:, 2], merges[:, 3] = pieces.cumsum() - pieces, pieces.cumsum()
-    parts = tiles[late].repeat(pieces, 0)
+    parts = tiles[:late].repeat(pieces, 0)
     parts[:, 4] = spans(np.zeros_like(pieces), pieces) * tiling.split
     parts[:, 5] = np.minimum(parts[:, 5], parts[:, 4] + tiling.split)
     parts[:, 6] = np.arange(len(parts))
-    return np.concatenate([parts, np.delete(tiles, late, 0)]), merges
+    return np.concatenate([tiles[late:], parts]), merges
