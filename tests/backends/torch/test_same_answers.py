@@ -123,7 +123,7 @@ def failing_above(backend, most_tokens, after=0):
         if inputs[0].shape[:2].numel() > most_tokens and next(calls) >= after:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
-    backend._model.model.layers[-1].mlp.register_forward_pre_hook(hook)
+    backend._model.model.layers[-1].register_forward_pre_hook(hook)
     return backend
 
 

@@ -19,7 +19,8 @@ from overt.backends.engine.transformers_calls import quiet
 from overt.backends.protocol import Description, Job, Rendered
 from overt.backends.torch.arrays import TorchArrays
 from overt.backends.torch.continuous.cpu_weights import pack_layers
-from overt.backends.torch.continuous.runner import SlotRunner
+from overt.backends.torch.continuous.fusion import Forwards
+from overt.backends.torch.continuous.runner import SlotRunner, fused_for_cpu
 from overt.backends.torch.cuda.path import (
     CudaPath,
     ModelTraits,
@@ -61,6 +62,7 @@ class TorchBackend:
         self._obstacle = chosen or fast_path_obstacle(self._loader)
         self._lock = threading.RLock()
         self._model: Any = None
+        self._fused: Forwards = {}
         self._padded: PaddedModel | None = None
         device = str(self._loader.entries["device"].value)
         self._device = first_device(device, self._loader.arguments.get("device_map"))
@@ -109,7 +111,7 @@ class TorchBackend:
     def close(self) -> None:
         with self._lock:
             loaded = self._model is not None
-            self._model = self._padded = None
+            self._model, self._fused, self._padded = None, {}, None
             if loaded and self._cuda:
                 self._cuda.stop()
             elif loaded:  # A model has reference cycles, and the next one may need its memory.
@@ -124,7 +126,7 @@ class TorchBackend:
                     self._cuda.job(job.decoding.batch_size)
                 )
             else:
-                runner, arrays = SlotRunner(model, self._lock), TorchArrays()
+                runner, arrays = SlotRunner(model, self._lock, self._fused), TorchArrays()
                 limits = limits_for(model, job.decoding.batch_size)
             decoder = Decoder(job, self._tokenizer, arrays)
             yield from decode(job, decoder, runner, limits, invariant=invariant)
@@ -168,7 +170,15 @@ class TorchBackend:
             self._probed(model)
         elif model.dtype == torch.float32 and not managed and not self._loader.borrowed:
             pack_layers(model)
+            self._fuse(model)
         return model
+
+    def _fuse(self, model: Any) -> None:
+        fused = fused_for_cpu(model) if model.device.type == "cpu" else {}
+        if fused and not fast_path_agrees(model, fused):
+            _log.warning("Overt's fused layers give this model other logits; its own run, slower")
+        else:
+            self._fused = fused
 
     def _cuda_path(self) -> CudaPath | None:
         loader = self._loader

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from overt.backends.engine.runner import ModelStep
+from overt.backends.torch.continuous.fusion import Forwards
 from overt.backends.torch.continuous.runner import SlotRunner
 from overt.backends.torch.loading.loader import Loader
 from overt.settings.batching import (
@@ -86,7 +87,7 @@ def positions_depend_on_length(config: Any) -> bool:
     return "'dynamic'" in rope or "'longrope'" in rope
 
 
-def fast_path_agrees(model: Any) -> bool:
+def fast_path_agrees(model: Any, fused: Forwards | None = None) -> bool:
     """Whether the fast path gives the model's own logits, for a short prompt and a fork of it.
 
     It guards against a version of transformers or torch that works differently.
@@ -98,7 +99,7 @@ def fast_path_agrees(model: Any) -> bool:
     with torch.inference_mode():
         own = model(input_ids=torch.tensor([tokens], device=model.device)).logits[0]
     try:
-        ours = SlotRunner(model, threading.Lock()).run(step)
+        ours = SlotRunner(model, threading.Lock(), fused).run(step)
     except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
         return False
     return agree(ours, own[[0, 1, 2, 3, 4, 5, 3, 4]], model.dtype)

@@ -86,6 +86,13 @@ class _Route(NamedTuple):
 _current: ContextVar[_Route] = ContextVar("attention")
 
 
+def routed(
+    layer: object, states: tuple[Tensor, Tensor, Tensor], options: AttentionOptions
+) -> Tensor:
+    """Call the attention that `attending` has put in place."""
+    return _current.get().attention(layer, states, options)
+
+
 def _attend(
     module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, **passed: Any
 ) -> tuple[Tensor, None]:

@@ -9,13 +9,19 @@ from torch import Tensor
 
 from overt.backends.engine.runner import ModelStep
 from overt.backends.torch.continuous.attention import KVCache, StepAttention, attending
+from overt.backends.torch.continuous.cpu_rows import CpuRows
+from overt.backends.torch.continuous.fusion import Forwards, fused_forwards, replaced
 from overt.backends.torch.continuous.layout import Layout
+from overt.backends.torch.continuous.options import AttentionOptions
 
 
 class SlotRunner:
     """Follows `overt.backends.engine.runner.Runner`. Each job has one, and all share a lock."""
 
-    def __init__(self, model: Any, lock: AbstractContextManager[Any]) -> None:
+    def __init__(
+        self, model: Any, lock: AbstractContextManager[Any], fused: Forwards | None = None
+    ) -> None:
+        self._fused = fused or {}
         self._model = model
         self._lock = lock
         self._kv_cache = KVCache()
@@ -27,7 +33,12 @@ class SlotRunner:
         wanted = layout.logits if len(layout.logits) else np.zeros(1, np.int64)
         device, attention = self._model.device, StepAttention(self._kv_cache, layout)
         positions = torch.from_numpy(layout.positions).to(device)
-        with self._lock, torch.inference_mode(), attending(self._model, attention, positions):
+        with (
+            self._lock,
+            torch.inference_mode(),
+            attending(self._model, attention, positions),
+            replaced(self._fused),
+        ):
             output = self._model(
                 input_ids=torch.from_numpy(layout.tokens)[None].to(device),
                 position_ids=positions[None],
@@ -40,3 +51,19 @@ class SlotRunner:
 
     def clear(self) -> None:
         self._kv_cache = KVCache()
+
+
+def fused_for_cpu(model: Any) -> Forwards:
+    """Faster forward methods for a float32 model, whose modules must stay the same from now on."""
+    noted: dict[object, AttentionOptions] = {}
+
+    def note(
+        layer: object, states: tuple[Tensor, Tensor, Tensor], options: AttentionOptions
+    ) -> Tensor:
+        noted[layer] = options
+        return states[0].new_zeros(*states[0].shape[:2], states[2].shape[2])
+
+    zero = torch.zeros(1, 1, dtype=torch.int64)
+    with torch.inference_mode(), attending(model, note, zero[0]):
+        model(input_ids=zero, position_ids=zero, use_cache=False)
+    return fused_forwards(model, CpuRows(), noted, join=False)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from overt.backends.engine.arrays import Ints
 from overt.backends.engine.runner import ModelStep
+from overt.backends.torch.continuous.options import AttentionOptions
 from overt.backends.torch.cuda.attention import TiledAttention, same_bits_as_plain, store
 from overt.backends.torch.cuda.attention_check import attention_is_right
 from overt.backends.torch.cuda.device import CAPTURE_LOCK, INTERPRETED, exact_products, free_bytes
@@ -142,9 +143,8 @@ class Executor:
     def _compute(self, size: int, logits: int) -> None:
         tokens, positions, slots, wanted = self._inputs[:, :size]
 
-        def attend(layer: object, states: States) -> Tensor:
+        def attend(layer: object, states: States, options: AttentionOptions) -> Tensor:
             store(states[1], states[2], self._cache[layer], slots)
-            options = self._forward.layers[layer].options
             result = self._attention(states[0], self._cache[layer], options)
             if self._dense:
                 return result

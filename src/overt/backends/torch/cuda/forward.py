@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from overt.backends.torch.continuous.attention import attending
+from overt.backends.torch.continuous.attention import Attention, attending
+from overt.backends.torch.continuous.fusion import Forwards, fused_forwards, replaced
 from overt.backends.torch.continuous.options import AttentionOptions
 from overt.backends.torch.cuda import products, rowwise
 from overt.backends.torch.cuda.attention import LayerShape
 from overt.backends.torch.cuda.device import exact_products
-from overt.backends.torch.cuda.fusion import fused_forwards, replaced
 from overt.backends.torch.cuda.graphs import HostWatch
 from overt.backends.torch.cuda.products import Product, ProductShape
 
@@ -69,15 +69,15 @@ class ModelForward:
         self.layers: dict[object, AttentionLayer] = {}
         """The attention layers, as a first pass showed them."""
         self.product_shapes: set[ProductShape] = set()
-        self._attend: Callable[[object, States], Tensor] = self._nothing
-        self._fused: Mapping[nn.Module, Any] = {}
+        self._fused: Forwards = {}
         nothing = torch.zeros(16, dtype=torch.int64, device=model.device)
         self._run(nothing, nothing, nothing, self._note_layer, None)  # May fill caches.
         with HostWatch() as watch:
             self._run(nothing, nothing, nothing, self._note_layer, None)
         self.needs_host: bool = watch.needs_host
         if fuse:
-            self._fused = fused_forwards(model, lambda *call: self._attend(*call), join=join)
+            options = {layer: noted.options for layer, noted in self.layers.items()}
+            self._fused = fused_forwards(model, rowwise, options, join=join)
         self.logits = self._run(nothing, nothing, nothing, self._note_layer, self._note_product)[:0]
         """No rows of logits: their width and their type."""
 
@@ -86,23 +86,17 @@ class ModelForward:
         tokens: Tensor,
         positions: Tensor,
         wanted: Tensor,
-        attend: Callable[[object, States], Tensor],
+        attention: Attention,
     ) -> Tensor:
-        """The logits of the `wanted` tokens. `attend` gets each layer with its states."""
-        self._attend = attend
-        try:
-            return self._run(
-                tokens, positions, wanted, lambda *call: attend(*call[:2]), products.linear
-            )
-        finally:
-            self._attend = self._nothing
+        """The logits of the `wanted` tokens."""
+        return self._run(tokens, positions, wanted, attention, products.linear)
 
     def _run(
         self,
         tokens: Tensor,
         positions: Tensor,
         wanted: Tensor,
-        attention: Callable[[object, States, AttentionOptions], Tensor],
+        attention: Attention,
         linear: Product | None,
     ) -> Tensor:
         with ExitStack() as stack:
@@ -125,12 +119,8 @@ class ModelForward:
     def _note_layer(self, layer: object, states: States, options: AttentionOptions) -> Tensor:
         (_, heads, key), (_, key_heads, value) = states[0].shape, states[2].shape
         self.layers[layer] = AttentionLayer(LayerShape(heads, key_heads, key, value), options)
-        return self._nothing(layer, states)
+        return states[0].new_zeros(len(states[0]), heads, value)
 
     def _note_product(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         self.product_shapes.add(ProductShape.of(weight, bias))
         return products.linear(x, weight, bias)
-
-    @staticmethod
-    def _nothing(layer: object, states: States) -> Tensor:
-        return states[0].new_zeros(*states[0].shape[:2], states[2].shape[2])
