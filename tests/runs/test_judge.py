@@ -80,6 +80,16 @@ def test_partial_credit_is_the_share_of_tests_passed(tmp_path):
         assert judge.reward(bodies, task_id=["a"] * 4) == [1.0, 0.75, 0.25, 0.0]
 
 
+def test_a_reward_of_one_or_zero_runs_no_test_after_a_failure(tmp_path, monkeypatch):
+    row = {"task_id": "a", "prompt": "def f(a):\n", "entry_point": "f"}
+    row["test"] = "assert f(0) == 1\nassert f(1) == 1"
+    (tmp_path / "task.jsonl").write_text(json.dumps(row))
+    with overt.Judge(tmp_path / "task.jsonl", timeout=60) as judge:
+        assert judge.score(["a"], ["    return a"])[0].tests_passed == 1
+        monkeypatch.setattr(judge, "_credit", lambda verdict: verdict.tests_passed)
+        assert judge.reward(["    return a"], task_id=["a"]) == [0]
+
+
 @pytest.mark.parametrize(
     ("ids", "samples", "message"),
     [
@@ -98,7 +108,11 @@ def test_bad_input_raises_and_is_no_reward_of_zero(judge, ids, samples, message)
 
 @pytest.mark.parametrize(
     ("tasks", "settings", "message"),
-    [("starter", {"limit": 1}, "does not take limit"), ("starter,mbpp", {}, "takes one task")],
+    [
+        ("starter", {"limit": 1}, "does not take limit"),
+        ("starter", {"partial_credit": True, "stop_at_failure": True}, "counts every test"),
+        ("starter,mbpp", {}, "takes one task"),
+    ],
 )
 def test_what_it_cannot_honour_is_refused(tasks, settings, message):
     with pytest.raises(overt.InputError, match=message):

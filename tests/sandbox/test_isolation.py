@@ -126,6 +126,28 @@ def test_each_style_of_tests_is_judged_and_counted(one_sandbox, isolation, style
         assert "shared" not in outcome.output
 
 
+FAILS_FIRST = {
+    "asserts": "assert f(0)\nassert f(1)",
+    "check": "def check(g):\n    assert g(0)\n    assert g(1)\ncheck(f)",
+    "functions": "def test_a():\n    assert f(0)\ndef test_b():\n    assert f(1)",
+    "unittest": "import unittest\nclass T(unittest.TestCase):\n"
+    "    def test_a(self): assert f(0)\n    def test_b(self): assert f(1)",
+    "pytest": "import pytest\n@pytest.mark.parametrize('n', [0, 1])\ndef test_f(n): assert f(n)",
+    "cases": "_check_cases([(0, 1), (1, 1)], f, int.__eq__, False)",
+}
+
+
+@both
+@pytest.mark.parametrize("style", FAILS_FIRST)
+def test_stop_at_failure_ends_a_program_before_it_loops(one_sandbox, isolation, style):
+    loops = "def f(n):\n    while n:\n        print('looping', flush=True)\n    return 0"
+    program = Program(loops, FAILS_FIRST[style], entry_point="f")
+    settings = ScoreSettings(timeout=20, isolation=isolation, stop_at_failure=True)
+    outcome = one_sandbox.submit(program, settings).result()
+    assert (outcome.status, outcome.tests_passed, outcome.tests_total) == ("failed", 0, 2)
+    assert "looping" not in outcome.output
+
+
 @both
 @pytest.mark.parametrize("case", cases_of(CHEATS, uses_pytest))
 def test_a_cheat_does_not_pass(one_sandbox, isolation, case):

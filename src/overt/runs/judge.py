@@ -46,6 +46,11 @@ class Judge:
             )
         self._task, self._chat, self._partial_credit = resolved.task, resolved.chat, partial_credit
         name = self._task.name
+        if partial_credit and resolved.scoring.stop_at_failure:
+            raise InputError(
+                "partial_credit counts every test, but stop_at_failure ends at the first failure",
+                "remove one of them",
+            )
         if self._task.metric == "none":
             raise InputError(
                 f"{name} writes text, so it has nothing to score", "choose another task"
@@ -73,7 +78,12 @@ class Judge:
         return self._score(listed(problem_ids, "problem_ids"), listed(samples, "samples"), ())
 
     def _score(
-        self, ids: list[str | int], samples: list[Sample], formats: Sequence[ReplyFormat | None]
+        self,
+        ids: list[str | int],
+        samples: list[Sample],
+        formats: Sequence[ReplyFormat | None],
+        *,
+        stop_at_failure: bool = False,
     ) -> list[Verdict]:
         if len(ids) != len(samples):
             raise InputError(
@@ -88,7 +98,8 @@ class Judge:
             for problem, completion, outcome in zip(problems, completions, unanswered, strict=True)
         ]
         rows = list(zip(problems, codes, unanswered, strict=True))
-        outcomes = iter(self._scorer.run(self._program(p, c) for p, c, known in rows if not known))
+        programs = (self._program(problem, code) for problem, code, known in rows if not known)
+        outcomes = iter(self._scorer.run(programs, stop_at_failure=stop_at_failure))
         verdicts, counts = [], Counter[str]()
         for problem, code, known in rows:
             key = (self._task.name, problem.id, counts[problem.id])
@@ -120,7 +131,9 @@ class Judge:
         trainer = Trainer(columns)
         samples = trainer.with_marks(listed(completions, "completions"))
         formats = [] if prompts is None else list(map(trainer.format_of, prompts))
-        return list(map(self._credit, self._score(listed(task_id, "task_id"), samples, formats)))
+        ids, all_or_nothing = listed(task_id, "task_id"), not self._partial_credit
+        verdicts = self._score(ids, samples, formats, stop_at_failure=all_or_nothing)
+        return list(map(self._credit, verdicts))
 
     def close(self) -> None:
         """End all its processes, with any programs that still run."""

@@ -29,13 +29,14 @@ def run_python(
     values: IO[bytes] | None = None,
     *,
     shared: bool = False,
+    stop_at_failure: bool = False,
 ) -> Outcome:
     """`limits.cpu_seconds` applies to each call. `values` is the file of an oracle's values."""
     seconds = limits.cpu_seconds
     texts = (program.code, program.tests, program.setup, program.entry_point)
     # Only on Linux does the server see the CPU time of a running program.
     time_each_call = program.time_factor != 1 or (sys.platform != "linux" and not shared)
-    job = PythonJob(*texts, program.script, seconds, time_each_call, shared)
+    job = PythonJob(*texts, program.script, seconds, time_each_call, shared, stop_at_failure)
     allowed = seconds * program.time_factor
     whole = limits._replace(
         cpu_seconds=allowed + shared * _UNCHARGED_SECONDS, idle_seconds=idle_seconds(seconds)

@@ -16,8 +16,9 @@ class Sandbox:
     It needs no `with`: its processes end at `close`, when it is collected, or when Python exits.
 
     Args:
-        **settings: `timeout`, `memory_mb`, `isolation`, `python`, `sandbox`, `workers` and
-            `share_programs`, as for `overt score`. `isolation` defaults to "separate".
+        **settings: `timeout`, `memory_mb`, `isolation`, `stop_at_failure`, `python`, `sandbox`,
+            `workers` and `share_programs`, as for `overt score`.
+            `isolation` defaults to "separate".
     """
 
     def __init__(self, **settings: Any) -> None:

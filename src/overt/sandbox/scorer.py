@@ -213,6 +213,7 @@ class LocalScorer:
         if program.language != "python":
             return self._toolchain(program.language).run(program, limits)
         shared = settings.isolation == "shared"
+        run = partial(run_python, shared=shared, stop_at_failure=settings.stop_at_failure)
         if isinstance(program, ProgramWithCases):
             with self._lock:
                 cases = self._case_file(program.cases)
@@ -220,11 +221,11 @@ class LocalScorer:
             # Rounded up, since only programs with equal limits reuse a server's processes.
             program = replace(program, time_factor=2 ** (count | 7).bit_length())
             with servers.borrow() as worker:
-                return run_python(worker, program, limits, stored, shared=shared)
+                return run(worker, program, limits, stored)
         if isinstance(program, LibraryProgram):
             self._shrink_unused(servers)
         with servers.borrow() as worker, oracles.opened(values) as file:
-            return run_python(worker, program, limits, file, shared=shared)
+            return run(worker, program, limits, file)
 
     def _shrink_unused(self, used: WorkerPool) -> None:
         """Shrink a pool that no recent program has used, since its libraries fill much memory."""

@@ -51,16 +51,18 @@ class WarmScorer:
                     close()
         return self._open[pid][0]
 
-    def run(self, programs: Iterable[Program]) -> list[Outcome]:
+    def run(self, programs: Iterable[Program], *, stop_at_failure: bool = False) -> list[Outcome]:
         """Run `programs`, of which only a few are taken ahead. On any error, end the rest."""
-        scorer = self.scorer()
+        scorer, settings = self.scorer(), self._settings
+        if stop_at_failure:
+            settings = settings.model_copy(update={"stop_at_failure": True})
         outcomes: list[Any] = []
         waiting: dict[Future[Outcome], list[int]] = {}
         finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
 
         @lru_cache(_REMEMBERED_PROGRAMS if self._settings.share_programs else 0)
         def submit(program: Program) -> Future[Outcome]:
-            future = scorer.submit(program, self._settings)
+            future = scorer.submit(program, settings)
             waiting[future] = []
             future.add_done_callback(finished.put)
             return future

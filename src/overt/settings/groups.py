@@ -280,6 +280,11 @@ class ScoreSettings(Settings):
         effect="score",
         legacy_value="separate",
     )
+    stop_at_failure: bool = setting(
+        False,
+        "End a Python program at its first failed test; its later tests then count as failed",
+        effect="score",
+    )
     python: str | None = setting(
         None,
         "The interpreter that runs programs; unset, the task's environment, else Overt's own",
@@ -339,8 +344,9 @@ ADAPTER_FACTS = ("peft_commit", "peft_fingerprint")
 
 def effect_of(name: str) -> Effect:
     """What a change of `name` means to a run, be it a setting or a fact that a backend reports."""
-    if declaration := declared().get(name):
-        return declaration.facts.effect
+    for group in GROUPS:
+        if declaration := declarations(group).get(name):
+            return declaration.facts.effect
     return "text" if name in ADAPTER_FACTS else "none"
 
 

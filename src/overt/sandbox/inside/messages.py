@@ -89,6 +89,7 @@ class PythonJob(NamedTuple):
     time_each_call: bool
     """False if the limit for a call equals the total limit, which the server enforces anyway."""
     shared: bool = False
+    stop_at_failure: bool = False
 
 
 class ProcessResult(NamedTuple):

@@ -58,7 +58,8 @@ class SeparateRun(Link, Tally):
         self._namespace = vars(self._module)
         Link.__init__(self, self._namespace)
         texts = {CODE_FILE: job.code, "<setup>": job.setup, "<tests>": job.tests}
-        Tally.__init__(self, Sources(*(Source(text, file) for file, text in texts.items())))
+        sources = Sources(*(Source(text, file) for file, text in texts.items()))
+        Tally.__init__(self, sources, job.stop_at_failure)
         self.imported: set[str] = set()
         self._job = job
         self._stored = report

@@ -57,7 +57,7 @@ class SharedRun(Tally):
         for text in (job.code, job.setup, job.tests):
             parts.append(Source(text.replace("\r\n", "\n").replace("\r", "\n"), self._path, offset))
             offset += parts[-1].text.count("\n") + 1
-        super().__init__(Sources(*parts))
+        super().__init__(Sources(*parts), job.stop_at_failure)
         self._equality = Equality(self.sources)
         self._budget = Budget(job.seconds_per_call, lambda seconds: self.note(uncharged=seconds))
         self._input = b""

@@ -44,14 +44,14 @@ class Suite:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
-        """Count the test. After a failure the others still run, so that they are counted too."""
+        """Count the test. After a failure the others may still run, to be counted too."""
         if error is None:
             self._tally.count()
             return False
         if isinstance(error, _ENDS_ALL) or not self._tally.can_go_on():
             return False
         self._tally.fail(error)
-        return True
+        return not self._tally.stops_at_failure
 
     def enter(self, name: str) -> None:
         self._entered.add(name)

@@ -25,8 +25,9 @@ class Tally:
     Each change is reported at once, since the server may end the process at any moment.
     """
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, stops_at_failure: bool) -> None:
         self.sources = sources
+        self.stops_at_failure = stops_at_failure
         self.status = ""
         """Empty until something fails, or all has passed."""
         self.passed = 0
@@ -100,6 +101,8 @@ class Tally:
         self.results[name] = passed
         self._skipped += (passed is None) - (known and before is None)
         self.count((passed is True) - (before is True))
+        if self.status and self.stops_at_failure:
+            self.leave()
 
     def record_skip(self, name: str, error: BaseException | None, counts_as: bool | None) -> None:
         """Count a test that was skipped or expected to fail. The code may not cause either."""
@@ -184,7 +187,7 @@ class Tally:
                     raise AssertionError("the output is wrong")
             except Exception as error:
                 self.fail(error)
-                if stop_at_first and not self.counts_every_case:
+                if self.stops_at_failure or (stop_at_first and not self.counts_every_case):
                     raise
             else:
                 self.count()
