@@ -115,6 +115,29 @@ def test_a_grid_becomes_ordinary_runs_and_loads_each_model_once(models, sweep, o
     assert cell.record.settings["temperature"].origin == "grid.yaml, grid"
 
 
+def test_a_finished_cell_is_left_alone_until_anything_of_it_changes(models, sweep, work):
+    def rewritten(*flags):
+        records = list(Path("out").glob("*/run.json"))
+        for path in records:
+            os.utime(path, (0, 0))
+        result = sweep(BASE + "grid: {seed: [0, 1]}", *flags)
+        assert (result.code, result.err.count("add: pass@1")) == (0, 2), result.err
+        assert result.err.count("top_h=") == 1
+        return sorted(path.parent.name for path in records if path.stat().st_mtime)
+
+    rewritten()
+    assert rewritten() == []
+    Path("out/seed=0/verdicts.jsonl").write_text("")
+    assert rewritten() == ["seed=0"]
+    Path("out/seed=1/report.html").unlink()
+    assert rewritten() == ["seed=1"]
+    completions = Path("out/seed=0/completions.jsonl")
+    completions.write_text(completions.read_text().replace("a + 0", "a + 5"))
+    assert rewritten() == ["seed=0"]
+    assert rewritten("--timeout", "9") == ["seed=0", "seed=1"]
+    assert rewritten("--timeout", "9") == []
+
+
 @pytest.mark.slow
 def test_a_grown_grid_runs_only_what_is_new(models, sweep, overt_cli):
     def generates(text):

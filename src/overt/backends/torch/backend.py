@@ -6,6 +6,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -43,6 +44,7 @@ from overt.settings.layers import Entry
 from overt.settings.loading import LoadSettings
 
 _log = logging.getLogger(__name__)
+_version = cache(version)
 
 
 class TorchBackend:
@@ -85,7 +87,7 @@ class TorchBackend:
             **gpu_facts(self._device, cuda),
         }
         names = ["torch", "transformers", "tokenizers", *(["peft"] if self._loader.adapter else [])]
-        return Description(entries, {name: version(name) for name in names})
+        return Description(entries, {name: _version(name) for name in names})
 
     def render(
         self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings

@@ -15,14 +15,15 @@ from overt.checkpoints.weight_files import require_whole_weights
 from overt.config.choosing import MODEL_DEFAULT
 from overt.errors import InputError, MachineError, OvertError, some_of
 from overt.models.spec import ModelSpec, specify
+from overt.run_record import RunRecord
 from overt.runs.experiments.cell_folders import Entries, assign_folders
 from overt.runs.experiments.grid import GridCell, identity, read_grid
-from overt.runs.pipeline.announcing import without_repeats
+from overt.runs.pipeline.announcing import announce, without_repeats
 from overt.runs.pipeline.model_run import check_model_run, run_model
 from overt.runs.pipeline.plan import Phase, Progress, RunRequest, TaskPlan, blank_record
 from overt.runs.pipeline.resolve import resolve_tasks
 from overt.runs.pipeline.resources import Resources
-from overt.runs.pipeline.start import open_scorer, with_scorer
+from overt.runs.pipeline.start import with_scorer
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import SweepRecord, locked, stored_sweep, write_sweep
@@ -47,7 +48,8 @@ class Sweep:
         self._folders: dict[GridCell, str] = {}
         self._specs: dict[str, ModelSpec | OvertError] = {}
         self._resources = Resources()
-        self._checked_scorers: set[object] = set()
+        self._checked_scorers: dict[object, RunRecord] = {}
+        self._finished: dict[GridCell, Run] = {}
         self.begun = False
         """Whether every cell has passed its check, so that the folder lists them."""
         self.failures: dict[str, Exception] = {}
@@ -94,12 +96,15 @@ class Sweep:
             try:
                 spec, request = self._spec(cell), self._request(cell)
                 writer = RunWriter(request.folder())
-                plans = check_model_run(spec, request, self._resources, writer)
                 _check_weights(spec)
-                self._check_scorer(plans)
+                plans, is_finished = check_model_run(
+                    spec, request, self._resources, writer, self._check_scorer
+                )
             except OvertError as error:
                 errors[self._folders[cell]] = error
                 continue
+            if is_finished and writer.earlier:
+                self._finished[cell] = writer.earlier
             counts.expect(cell, plans, writer)
             alike.setdefault(_in_force(spec, plans), []).append(self._folders[cell])
         if errors:
@@ -111,17 +116,22 @@ class Sweep:
         for same in [folders for folders in alike.values() if len(folders) > 1][:_MOST_ERRORS]:
             log.warning("these cells differ in no setting that is in force: %s", some_of(same, 4))
 
-    def _check_scorer(self, plans: Mapping[str, TaskPlan]) -> None:
+    def _check_scorer(self, plans: Mapping[str, TaskPlan]) -> RunRecord:
         """Check the sandbox, the toolchains and the tests, once for all cells that share them."""
         tasks = [plan for plan in plans.values() if plan.scored and not plan.run.generation_only]
         key = tuple((p.task.spec, p.scoring, p.run.scheduler, *p.problems) for p in tasks)
-        if tasks and key not in self._checked_scorers:
+        if key not in self._checked_scorers:
             record = with_tasks(blank_record("run"), (plan.record(None) for plan in plans.values()))
-            with open_scorer(tasks, self._resources.scheduler(tasks[0].run)) as scorer:
-                with_scorer(record, plans, scorer)
-            self._checked_scorers.add(key)
+            if tasks:
+                with self._resources.scorer(tasks) as scorer:
+                    record = with_scorer(record, plans, scorer)
+            self._checked_scorers[key] = record
+        return self._checked_scorers[key]
 
     def _try(self, cell: GridCell, progress: Progress) -> Run | None:
+        if run := self._finished.pop(cell, None):
+            announce(run.record)
+            return run
         try:
             spec, request = self._spec(cell), replace(self._request(cell), progress=progress)
             return run_model(spec, request.resolve(spec), request, resources=self._resources)

@@ -1,7 +1,7 @@
 """The pipeline of a model's run: plan, check against the folder, generate, judge."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -14,14 +14,14 @@ from overt.records import RenderedPrompt
 from overt.run_record import OF_SCORER, RunRecord
 from overt.runs.pipeline.episodes import Episodes, check_held_turns
 from overt.runs.pipeline.generating import TaskGenerator, announce_model_file
-from overt.runs.pipeline.judging import Judging, Scorer
+from overt.runs.pipeline.judging import Judging, Scorer, still_valid
 from overt.runs.pipeline.learning import Learning
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
 from overt.runs.pipeline.rejudging import check_feedback_holds
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
-from overt.runs.pipeline.start import begin, open_scorer, with_scorer
-from overt.runs.store.resume import check_prompts, with_tasks
+from overt.runs.pipeline.start import begin, with_scorer
+from overt.runs.store.resume import ResumePlan, check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import refresh_sweep_page
 from overt.runs.store.writer import RunWriter, open_run
@@ -54,11 +54,11 @@ def run_model(
         cluster, backend = resources.scheduler(settings), resources.backend(spec, settings, loaded)
         run = _ModelRun.of(request, plans, backend, writer)
         # A backend may refuse a prompt. That must show before the long check of the references.
-        record, prompts = run.first_record(spec), run.rendered_prompts()
+        record, prompts = run.first_record(spec, blank_record("run")), run.rendered_prompts()
         scorer = judging = None
         revise = run.learning.revise_completions
         if not settings.generation_only and any(plan.scored for plan in plans.values()):
-            scorer = stack.enter_context(open_scorer(tasks, cluster))
+            scorer = stack.enter_context(resources.scorer(tasks))
             record = with_scorer(record, plans, scorer)
             judging = Judging(scorer, plans, writer, request.progress, revise)
         run.begin(record, prompts, scorer)
@@ -76,18 +76,27 @@ def run_model(
 
 
 def check_model_run(
-    spec: ModelSpec, request: RunRequest, resources: Resources, writer: RunWriter
-) -> dict[str, TaskPlan]:
-    """Raise what `run_model` would refuse, the scorer aside. Reads no weights, writes nothing."""
+    spec: ModelSpec,
+    request: RunRequest,
+    resources: Resources,
+    writer: RunWriter,
+    check_scorer: Callable[[Mapping[str, TaskPlan]], RunRecord],
+) -> tuple[dict[str, TaskPlan], bool]:
+    """Raise what `run_model` would refuse. Reads no weights, and writes nothing.
+
+    Returns the plans, and whether running them would leave the folder as it is. `check_scorer`
+    gives a blank record with what `with_scorer` adds.
+    """
     tasks = request.resolve(spec)
     for resolved in tasks:
         check_runnable(resolved)
     plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
     run = _ModelRun.of(request, plans, resources.backend(spec, tasks[0].run), writer)
-    writer.plan_resume(run.first_record(spec))
-    run.check_prompts(run.rendered_prompts())
+    prompts = run.rendered_prompts()
+    resume = writer.plan_resume(run.first_record(spec, check_scorer(plans)))
+    run.check_prompts(prompts)
     check_held_turns(writer, plans)
-    return plans
+    return plans, run.is_finished(resume)
 
 
 @dataclass
@@ -107,8 +116,8 @@ class _ModelRun:
         generators = {name: TaskGenerator(p, backend, writer.earlier) for name, p in plans.items()}
         return cls(request, plans, backend, generators, writer, Learning(backend, plans, writer))
 
-    def first_record(self, spec: ModelSpec) -> RunRecord:
-        record = self.described(blank_record("run").model_copy(update={"model": spec.record()}))
+    def first_record(self, spec: ModelSpec, blank: RunRecord) -> RunRecord:
+        record = self.described(blank.model_copy(update={"model": spec.record()}))
         if RETURNS_CODE in record.settings and any(plan.scored for plan in self.plans.values()):
             raise changes_code(spec.name)
         return record
@@ -134,6 +143,22 @@ class _ModelRun:
         served = any(plan.entries["backend"].value in SERVERS for plan in self.plans.values())
         stored = self.writer.earlier.prompts()
         return check_prompts(stored, prompts, self.writer.completed, any_date=served)
+
+    def is_finished(self, resume: ResumePlan) -> bool:
+        """Whether the folder holds this record, every sample and verdict, and their report.
+
+        With turns, only the run itself can tell whether a sample is owed another try.
+        """
+        writer, plans = self.writer, self.plans
+        if not writer.holds_concluded(resume.record) or any(
+            p.run.turns > 1 for p in plans.values()
+        ):
+            return False
+        if any(each.pending(writer.completed) for each in self.generators.values()):
+            return False
+        scored = {name for name, p in plans.items() if p.scored and not p.run.generation_only}
+        valid = still_valid(writer, plans, resume.rescore)
+        return all(sample in valid for sample in writer.completed if sample.task in scored)
 
     def begin(
         self, record: RunRecord, prompts: list[RenderedPrompt], scorer: Scorer | None

@@ -1,7 +1,7 @@
-"""`Resources`: the cluster and the model that runs use, kept open from one run to the next."""
+"""`Resources`: the cluster, model and sandbox of runs, kept open from one run to the next."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Generic, TypeVar
 
 from overt.backends.protocol import Backend
@@ -9,6 +9,9 @@ from overt.models.spec import ModelSpec
 from overt.runs.cluster.backend import ClusterBackend
 from overt.runs.cluster.connection import Cluster, connect
 from overt.runs.cluster.local import local_cluster
+from overt.runs.pipeline.resolve import ResolvedTask, check_environment
+from overt.runs.pipeline.start import AnyScorer, data_folders, open_scorer
+from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import RunSettings
 from overt.settings.loading import SERVERS
 
@@ -40,6 +43,7 @@ class Resources:
     def __init__(self) -> None:
         self._cluster: _Kept[Cluster] = _Kept()
         self._backend: _Kept[Backend] = _Kept()
+        self._sandbox: _Kept[AnyScorer] = _Kept()
 
     def scheduler(self, settings: RunSettings) -> Cluster | None:
         """The connection to the user's own cluster, if `settings` name one."""
@@ -65,11 +69,29 @@ class Resources:
         key = spec.files, spec.record(), spec.load, spec.load.explain()
         return self._backend.get(key, lambda: closing(spec.open()))
 
-    def close(self) -> None:
+    @contextmanager
+    def scorer(self, tasks: Sequence[ResolvedTask]) -> Iterator[AnyScorer]:
+        """What runs the programs of `tasks`. An error ends a local sandbox, with its programs."""
+        settings = tasks[0].scoring
+        if cluster := self.scheduler(tasks[0].run):
+            with open_scorer(tasks, cluster) as scorer:
+                yield scorer
+            return
+        key = settings.sandbox, settings.workers, settings.python, data_folders(tasks)
+        earlier, scorer = self._sandbox.current, self._sandbox.get(key, lambda: open_scorer(tasks))
         try:
-            self._backend.close()
-        finally:
-            self._cluster.close()
+            if scorer is earlier and isinstance(scorer, LocalScorer):
+                for resolved in tasks:
+                    check_environment(resolved)
+                    scorer.refresh(resolved.scoring)
+            yield scorer
+        except BaseException:
+            self._sandbox.close()
+            raise
+
+    def close(self) -> None:
+        with closing(self._cluster), closing(self._backend):
+            self._sandbox.close()
 
     def _connected(
         self, key: object, opening: Callable[[], AbstractContextManager[Cluster]]

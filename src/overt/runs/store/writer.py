@@ -66,6 +66,12 @@ class RunWriter:
         stored = self.earlier.record if self.earlier else None
         return plan_resume(stored, wanted, self.completed, generating=generating)
 
+    def holds_concluded(self, record: RunRecord) -> bool:
+        """Whether the folder holds `record`, with a summary and a report that nothing outdated."""
+        concluded = all((self.path / name).is_file() for name in (SUMMARY, REPORT))
+        stored = self.earlier and self.earlier.record.model_dump(mode="json")
+        return concluded and stored == record.model_dump(mode="json")
+
     def begin(self, record: RunRecord, judged: SampleSet) -> None:
         """Store `record`, and keep the verdicts of the samples in `judged` alone."""
         with writing(self.path):
