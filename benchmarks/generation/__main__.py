@@ -7,7 +7,17 @@ import sys
 from dataclasses import replace
 from functools import cache
 
-from benchmarks.generation.trials import GREEDY, HOT, MANY, ROOT, SAMPLING, best_of, trial
+from benchmarks.generation.trials import (
+    CONVERSATION,
+    GREEDY,
+    HOT,
+    MANY,
+    ONE_SAMPLE,
+    ROOT,
+    SAMPLING,
+    best_of,
+    trial,
+)
 
 FLOAT32 = "--flash-attn off --cache-type-k f32 --cache-type-v f32"
 LLAMACPP = [
@@ -45,6 +55,31 @@ def speed(sized):
     yield row("Temperature 0.8", HOT, trial("generate", sized(HOT)))
 
 
+def single(sized):
+    """One sample at a time, alone and in a conversation."""
+    yield "Workload", "`generate`", "Overt", "Ratio", "Texts that are the same"
+    for title, workload in [("One sample", ONE_SAMPLE), ("Conversation", CONVERSATION)]:
+        theirs, ours = (trial(f"{who}_in_turn", sized(workload)) for who in ("generate", "overt"))
+        same = sum(map(operator.eq, theirs.texts, ours.texts))
+        yield title, *_times(theirs, ours), f"{same} of {len(ours.texts)}"
+
+
+def others(sized):
+    """The sampling workload on three other sets of problems, with room for their longer prompts."""
+    yield "First problem", "`generate`", "Overt", "Ratio"
+    for first in (48, 88, 136):
+        workload = sized(replace(SAMPLING, first=first, max_length=384))
+        yield first, *_times(trial("generate", workload), trial("overt", workload))
+
+
+def _times(theirs, ours):
+    return (
+        f"{theirs.typical:.1f} s",
+        f"{ours.typical:.1f} s",
+        f"{theirs.typical / ours.typical:.1f}x",
+    )
+
+
 def answers(sized):
     """How often rounding changes a sample when the same numbers are computed in another way."""
     yield "Workload", "Default beside", "Samples that differ"
@@ -73,12 +108,12 @@ def _spelt(setup):
 
 
 def _tiny(workload):
-    limit = {"max_new_tokens": 4} if workload.max_new_tokens else {"max_length": 128}
+    limit = {"max_new_tokens": 4} if workload.max_new_tokens else {"max_length": 128, "first": 0}
     return replace(workload, problems=1, samples=min(workload.samples, 2), **limit)
 
 
 def main():
-    parts = {part.__name__: part for part in (speed, answers, memory)}
+    parts = {part.__name__: part for part in (speed, single, others, answers, memory)}
     parser = argparse.ArgumentParser("python -m benchmarks.generation", description=__doc__)
     explained = " ".join(f"{name}: {part.__doc__}" for name, part in parts.items())
     parser.add_argument("part", nargs="?", default="speed", choices=parts, help=explained)

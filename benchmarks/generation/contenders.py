@@ -6,6 +6,7 @@ is a context manager that loads the model and yields the function that is timed.
 
 import asyncio
 import json
+import operator
 import resource
 import signal
 import sys
@@ -13,6 +14,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from importlib.metadata import version
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,6 +74,52 @@ def generate(job):
     yield run, f"`generate` of transformers {version('transformers')}"
 
 
+def _converse(job, reply_to):
+    """The reply after each prompt. With `job.conversation`, all before it stays in the context."""
+    text, replies = "", []
+    for prompt in job.prompts:
+        text = (text if job.conversation else "") + prompt
+        replies.append(reply_to(text))
+        text += replies[-1] + "\n\n"
+    return replies
+
+
+@contextmanager
+def overt_in_turn(job):
+    """A call for each prompt, with a greedy reply of exactly `max_new_tokens`."""
+    from overt import Model
+
+    length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), job.max_new_tokens)
+    with Model.from_pretrained(job.model, generation_config=None, device="cpu", **length) as model:
+        name = f"Overt {version('overt')}"
+        yield lambda _: _converse(job, lambda text: model.generate(text)[0].text), name
+
+
+@contextmanager
+def generate_in_turn(job):
+    """The same calls. Each keeps as much of the last one's cache as its prompt begins with."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
+    model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=torch.float32)
+    length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), job.max_new_tokens)
+    cache, cached = transformers.DynamicCache(), []
+
+    def reply_to(text):
+        ids = tokenizer(text)["input_ids"]
+        if stale := len(cached) - sum(takewhile(bool, map(operator.eq, cached, ids[:-1]))):
+            cache.crop(-stale)
+        [row] = model.generate(torch.tensor([ids]), past_key_values=cache, **length).tolist()
+        cached[:] = row[:-1]
+        return tokenizer.decode(row[len(ids) :], skip_special_tokens=True)
+
+    yield (
+        lambda _: _converse(job, reply_to),
+        f"`generate` of transformers {version('transformers')}",
+    )
+
+
 @contextmanager
 def lm_eval(job, batch_size):
     from lm_eval.api.instance import Instance
@@ -128,11 +176,12 @@ def _give_up(*_):
 def measure(job):
     """With `job.patience`, a run that takes more seconds than that gives None."""
     signal.signal(signal.SIGALRM, _give_up)
-    contender = {each.__name__: each for each in (overt, generate, lm_eval, llamacpp)}
+    contenders = overt, overt_in_turn, generate, generate_in_turn, lm_eval, llamacpp
+    contender = {each.__name__: each for each in contenders}
     seconds, texts = [], []
     try:
-        with contender[job.contender](job, **job.setup) as (run, name):
-            for seed in range(job.seeds):
+        for seed in range(job.seeds):  # Each loads anew, so that none finds a prompt in a cache.
+            with contender[job.contender](job, **job.setup) as (run, name):
                 signal.setitimer(signal.ITIMER_REAL, job.patience)
                 start = time.perf_counter()
                 texts += run(seed)

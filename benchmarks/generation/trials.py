@@ -18,7 +18,7 @@ PEERS = ROOT / ".venv-peers"
 
 @dataclass(frozen=True)
 class Workload:
-    """The first problems of HumanEval, with the task's prompts and stop strings."""
+    """Problems of HumanEval from the `first` on, with the task's prompts and stop strings."""
 
     problems: int
     samples: int = 1
@@ -26,12 +26,16 @@ class Workload:
     top_p: float | None = None
     max_length: int | None = None
     max_new_tokens: int | None = None
+    first: int = 0
+    conversation: bool = False
 
 
 SAMPLING = Workload(8, 20, temperature=0.2, top_p=0.95, max_length=256)
 MANY = Workload(8, 200, temperature=0.2, top_p=0.95, max_length=256)
 HOT = Workload(8, 20, temperature=0.8, top_p=0.95, max_length=256)
 GREEDY = Workload(32, max_new_tokens=128)
+ONE_SAMPLE = Workload(6, max_new_tokens=200, first=40)
+CONVERSATION = Workload(12, max_new_tokens=128, first=120, conversation=True)
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,10 @@ class Result:
 def trial(contender, workload, setup=None, *, seeds=1, patience=0):
     """The result, or None if it took more than `patience` seconds. 0 waits without end."""
     [task] = load_tasks(["humaneval"], [])
+    problems = task.problems()[workload.first :][: workload.problems]
     job = {
         **asdict(workload),
-        "prompts": [task.render(p, chat=False) for p in task.problems()[: workload.problems]],
+        "prompts": [task.render(problem, chat=False) for problem in problems],
         "stops": task.stop_strings,
         "model": str(smol_folder()),
         "contender": contender,

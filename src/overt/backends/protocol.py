@@ -32,6 +32,8 @@ class Job:
     """Fill in `Completion.logprobs`. A backend that cannot raises a `ConfigError`."""
     on_reasoning: Callable[[SampleId, str], None] | None = None
     """Streams each sample's reasoning, which `on_text` leaves out."""
+    may_continue: bool = False
+    """Whether a later job may go on from these texts, so that their KV cache is worth keeping."""
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,7 @@ class Model:
         self._check_room(requests, generation)
         stream = (lambda _, text: on_text(text)) if on_text else None
         job = Job(requests, generation.config, generation.decoding, stream, logprobs)
-        job = replace(job, on_reasoning=self._on_reasoning)
+        job = replace(job, on_reasoning=self._on_reasoning, may_continue=True)
         with closing(self._backend.generate(job)) as completions:
             made = {(c.problem_id, c.sample): c for c in completions}
         return [

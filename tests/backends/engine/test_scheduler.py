@@ -11,6 +11,7 @@ import pytest
 from overt.backends.engine.arrays import NumpyArrays, grown
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import decode
+from overt.backends.engine.prefixes import PrefixCache
 from overt.backends.engine.runner import BatchLimits
 from overt.backends.engine.speculation import index_ngrams
 from overt.backends.engine.tokenizer import Encoded
@@ -89,9 +90,9 @@ class Toy:
         return sum(step.tokens for step in self.steps)
 
 
-def run(toy, prompts, samples=1, limits=ROOMY, **settings):
+def run(toy, prompts, samples=1, limits=ROOMY, prefixes=None, **settings):
     job = make_job(prompts, samples, **{**SETTINGS, **settings})
-    return list(decode(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits))
+    return list(decode(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits, prefixes=prefixes))
 
 
 def one_by_one(logits, prompts, samples, **settings):
@@ -153,6 +154,45 @@ def test_prompts_compute_their_common_start_once(enough_rows):
     toy, prompts = Toy(), ["abcdefg" * 10 + end for end in ("ab", "bc", "cd")]
     run(toy, prompts, limits=replace(ROOMY, enough_rows=enough_rows), max_new_tokens=1)
     assert toy.tokens == 70 + 3 * 2
+
+
+def converse(toy, limits, samples=1):
+    """Six steps of each prompt, as jobs that share a prefix cache. Returns the last texts."""
+    texts, prefixes = PROMPTS, PrefixCache()
+    for step in range(6):
+        texts = [text + LETTERS[step] * 3 for text in texts]
+        replies = ordered(run(toy, texts, samples, limits, prefixes, stop_strings=()))
+        assert replies == one_by_one(tangled, texts, samples, stop_strings=())
+        texts = [text + reply.text for text, reply in zip(texts, replies[::samples], strict=True)]
+    while prefixes:
+        prefixes.evict()
+    assert prefixes.pool.used == 0
+    return texts
+
+
+def test_a_conversation_computes_each_token_once():
+    toy = Toy()
+    texts = converse(toy, ROOMY)
+    assert sum(map(len, texts)) - 20 < toy.tokens <= sum(map(len, texts))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_prefix_cache_gives_way_and_changes_no_sample(seed):
+    choose = random.Random(seed).choice
+    limits = BatchLimits(
+        *(choose([2, 99]), choose([1, 99]), choose([7, 999]), choose([160, 300]), choose([0, 99])),
+        fixed=choose([True, False]),
+        table_rows=choose([None, 1, 6]),
+    )
+    toy = Toy()
+    converse(toy, limits, samples=3)
+    assert toy.largest_cache <= limits.slots
+
+
+def test_memory_that_only_the_prefix_cache_lacks_costs_no_warning(caplog):
+    toy = Toy(most_slots=260)
+    assert sum(map(len, converse(toy, replace(ROOMY, rows=1, enough_rows=1)))) > toy.most_slots
+    assert "out of memory" not in caplog.text
 
 
 def test_a_prompt_joins_as_soon_as_a_row_leaves():

@@ -9,6 +9,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+import overt
 from overt.backends.engine.runner import BatchLimits
 from overt.backends.torch.continuous.runner import SlotRunner
 from overt.errors import MachineError
@@ -68,6 +69,23 @@ def test_samples_added_later_or_left_by_a_resume(backend, expected):
     assert complete(backend, PROMPTS, [1, 5], **SETTINGS) == [
         c for c in expected if c.sample in (1, 5)
     ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [({}, True), ({"precision": "bfloat16"}, False), ({"share_rows": False}, False)],
+)
+def test_a_call_goes_on_from_the_last_only_where_that_changes_no_text(
+    llama_folder, steps, settings, kept
+):
+    prompt, short = "import os\n" * 9, {"max_new_tokens": 3, "eos_token_id": []}
+    with overt.Model.from_pretrained(llama_folder, **short, **settings) as model:
+        model.generate(prompt)
+        steps.clear()
+        [reply] = model.generate(prompt + "x =")
+        assert len(steps[0].tokens) == (3 if kept else reply.prompt_tokens)
+        model.close()
+        assert model.generate(prompt + "x =") == [reply]
 
 
 def test_another_seed_gives_other_samples(fast, expected):

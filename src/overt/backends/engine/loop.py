@@ -4,6 +4,7 @@ import logging
 from collections.abc import Generator, Iterator
 
 from overt.backends.engine.decoder import Advance, Decoder, in_pieces
+from overt.backends.engine.prefixes import PrefixCache
 from overt.backends.engine.runner import BatchLimits, Runner
 from overt.backends.engine.scheduler import Scheduler
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
@@ -19,14 +20,23 @@ _MORE_ROOM = (
 
 
 def decode(
-    job: Job, decoder: Decoder, runner: Runner, limits: BatchLimits, *, invariant: bool = False
+    job: Job,
+    decoder: Decoder,
+    runner: Runner,
+    limits: BatchLimits,
+    *,
+    prefixes: PrefixCache | None = None,
+    invariant: bool = False,
 ) -> Generator[Completion, None, None]:
     """Yield each sample as it ends. `invariant` says that the batch changes no sample.
 
+    `prefixes` holds what earlier jobs left in the runner's KV cache, and gets what this one leaves.
     Samples that outgrow a fixed KV cache are named in an error, after all others have ended.
     """
     lost: list[SampleId] = []
-    scheduler = Scheduler(decoder.rows, limits, share=job.decoding.share_rows)
+    keep_all, prefixes = prefixes is not None, PrefixCache() if prefixes is None else prefixes
+    share = job.decoding.share_rows
+    scheduler = Scheduler(decoder.rows, limits, prefixes, share=share, keep_all=keep_all)
     admission = _Admission(job, decoder, scheduler)
     try:
         while True:
@@ -67,9 +77,7 @@ class _Admission:
         self._share = job.decoding.share_rows
         self._one_row = self._share and not job.config.do_sample
         """Greedy samples that share a row never fork."""
-        table_rows = scheduler.limits.table_rows
-        # One row of the table is for the last row to end.
-        self._most_rows = table_rows and table_rows - 1
+        self._most_rows = scheduler.limits.table_rows
         self._requests = iter(job.requests)
         if self._most_rows and not self._one_row:
             self._requests = in_pieces(job.requests, self._most_rows)

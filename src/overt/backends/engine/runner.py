@@ -32,7 +32,7 @@ class BatchLimits:
     asynchronous: bool = False
     """Whether the runner returns before the device is done, so that the host can work meanwhile."""
     table_rows: int | None = None
-    """Rows of the slot table, 2 or more. Samples start only if each could fork into its own row."""
+    """Rows of the slot table. Samples start only if each could fork into its own row."""
 
 
 class ModelStep(NamedTuple):

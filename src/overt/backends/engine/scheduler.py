@@ -1,5 +1,6 @@
 """Decides which tokens each step computes. A step is `plan`, then the model, then `finish`."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from overt.backends.engine.arrays import Ints, grown, spans
 from overt.backends.engine.decoder import Advance
+from overt.backends.engine.prefixes import PrefixCache
 from overt.backends.engine.rows import Rows
 from overt.backends.engine.runner import BatchLimits, ModelStep
 from overt.backends.engine.slots import SlotTable
@@ -30,19 +32,24 @@ class Scheduler:
 
     When the KV cache is full, the youngest rows are preempted, and recomputed later. Rows with a
     common prefix share its slots, unless `share` is false.
+
+    With `keep_all`, each row that ends goes into `prefixes`, until its slots are needed. Otherwise
+    only the last prompt to end does, as the next prompt may begin alike.
     """
 
-    def __init__(self, rows: Rows, limits: BatchLimits, *, share: bool = True) -> None:
+    def __init__(
+        self, rows: Rows, limits: BatchLimits, prefixes: PrefixCache, *, share: bool, keep_all: bool
+    ) -> None:
         self.limits = limits
         self._rows = rows
         self._share = share
-        self._table = SlotTable()
+        self._keep_all = keep_all
+        self._prefixes = prefixes
+        self._table = SlotTable(prefixes.pool)
         self._speculation = Speculation(rows)
         self._queue: Ints = np.zeros(0, np.int64)
         """Every row that has not ended, oldest first. A fork is as old as its request."""
         self._born = np.zeros(0, np.int64)
-        self._ended: int | None = None
-        """The last row to end keeps its prompt's slots, as the next prompt may begin alike."""
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -105,12 +112,12 @@ class Scheduler:
             self._born[child] = self._born[parent]
         for row in self._speculation.settle():
             table.truncate(row, int(state.length[row]) - 1)
+        if advance.ended and self._share:
+            self._keep(advance.ended)
         for row in advance.ended:
             self._speculation.forget(row)
-            self._forget_ended()
-            self._ended = row
-        if advance.ended and self._ended is not None:
-            table.truncate(self._ended, int(state.start[self._ended]) if self._share else 0)
+            table.truncate(row, 0)
+            state.free(row)
         self._queue = advance.going_on(self._queue)
         if advance.forks:
             self._queue = self._queue[self._born[self._queue].argsort(kind="stable")]
@@ -118,8 +125,16 @@ class Scheduler:
     def shrink(self, plan: Plan) -> bool:
         """Lower the limits after `plan` ran out of memory. False if they can go no lower.
 
-        The KV cache counts as lost. Rows keep their tokens, and are prefilled again.
+        The KV cache counts as lost. Rows keep their tokens, and are prefilled again. If ended rows
+        were kept, giving that up is tried first.
         """
+        kept_all, self._keep_all = self._keep_all and len(self._prefixes) > 0, False
+        self._prefixes.clear()
+        self._speculation.discard()
+        self._table = SlotTable(self._prefixes.pool)
+        self._fit()
+        if kept_all:
+            return True
         tokens, before = len(plan.step.tokens), self.limits
         # At most halved: a nearly empty cache was not the cause, and must hold whole rows.
         slots = max(min(before.slots, plan.step.cache_size) * 3 // 4, before.slots // 2)
@@ -129,10 +144,6 @@ class Scheduler:
             tokens=max(before.tokens // 2, 1),
             slots=before.slots if before.fixed else slots,
         )
-        self._forget_ended()
-        self._speculation.discard()
-        self._table = SlotTable()
-        self._fit()
         return tokens > 1 or (not before.fixed and before.slots > plan.step.positions[0] + 1)
 
     @property
@@ -151,8 +162,7 @@ class Scheduler:
         """The rows that lack only their last token, as many as there is room for."""
         most = min(self.limits.rows, self.limits.tokens)
         places = np.flatnonzero(self._pending(self._queue) == 1)[:most]
-        if self._free < len(places):
-            self._forget_ended()
+        self._evict_for(len(places))
         kept = len(self)
         while self._free < len(places) and kept > 1:
             kept -= 1
@@ -179,10 +189,10 @@ class Scheduler:
         if self._share and not self._table.filled[row]:
             self._share_prefix(row)
         pending = int(self._rows.length[row] - self._table.filled[row])
+        needed = pending + (self.limits.slots * _HEADROOM if pending > 1 and not alone else 0)
+        self._evict_for(needed)
         if not alone:
-            return self._free - pending >= (self.limits.slots * _HEADROOM if pending > 1 else 0)
-        if self._free < pending:
-            self._forget_ended()
+            return self._free >= needed
         for other in self._queue[::-1].tolist():
             if self._free >= pending:
                 break
@@ -205,7 +215,9 @@ class Scheduler:
             matched = np.minimum(np.where(same.all(1), end, start + same.argmin(1))[group], reach)
             best = max(best, (int(matched.max()), int(others[matched.argmax()])))
             others, start = others[matched == end], end
-        if best[0]:
+        if len(kept := self._prefixes.longest_prefix(tokens[row, :most])) > best[0]:
+            table.adopt(row, kept)
+        elif best[0]:
             table.share(best[1], row, best[0])
 
     def _draft(self, rows: Ints, spare: int) -> Ints:
@@ -223,8 +235,16 @@ class Scheduler:
             self._table.extend(rows, drafts)
         return drafts
 
-    def _forget_ended(self) -> None:
-        if self._ended is not None:
-            self._table.truncate(self._ended, 0)
-            self._rows.free(self._ended)
-        self._ended = None
+    def _keep(self, ended: list[int]) -> None:
+        state, table = self._rows, self._table
+        if not self._keep_all:
+            ended = ended[-1:]
+            self._evict_for(math.inf)
+        for row in ended:
+            length = min(table.filled[row], (state.length if self._keep_all else state.start)[row])
+            self._prefixes.add(state.tokens[row, :length], table.slots[row, :length])
+
+    def _evict_for(self, needed: float) -> None:
+        """Give up ended rows, the least recently used first, until so many slots are free."""
+        while self._free < needed and self._prefixes:
+            self._prefixes.evict()

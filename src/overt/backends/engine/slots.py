@@ -46,8 +46,8 @@ class SlotPool:
 class SlotTable:
     """The slot of each position of each row, and what a runner's copy of that lacks."""
 
-    def __init__(self) -> None:
-        self.pool = SlotPool()
+    def __init__(self, pool: SlotPool) -> None:
+        self.pool = pool
         self.slots: Slots = np.zeros((0, 0), np.int32)
         self.filled = np.zeros(0, np.int64)
         """How many of each row's positions have a slot."""
@@ -73,6 +73,12 @@ class SlotTable:
         self.pool.share(slots)
         self.filled[target], self._sent[target] = length, min(length, self._sent[source])
         self._origins[target] = self._origins.get(source, (source,))[0], length
+
+    def adopt(self, target: int, slots: Slots) -> None:
+        """Let `target`, which has no slots, begin with these, which no row of the table holds."""
+        self.slots[target, : len(slots)] = slots
+        self.pool.share(slots)
+        self.filled[target], self._origins[target] = len(slots), (target, len(slots))
 
     def truncate(self, row: int, length: int) -> None:
         if length < self.filled[row]:

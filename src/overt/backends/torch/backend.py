@@ -8,12 +8,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import decode
+from overt.backends.engine.prefixes import PrefixCache
 from overt.backends.engine.runner import Runner
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.engine.transformers_calls import quiet
@@ -47,6 +48,14 @@ _log = logging.getLogger(__name__)
 _version = cache(version)
 
 
+class _JobCache(NamedTuple):
+    """A runner with the prefixes in its KV cache. Closing `held` gives its memory back."""
+
+    runner: Runner
+    prefixes: PrefixCache
+    held: ExitStack
+
+
 class TorchBackend:
     """Follows `overt.backends.protocol.Backend`."""
 
@@ -70,6 +79,7 @@ class TorchBackend:
         self._device = first_device(device, self._loader.arguments.get("device_map"))
         self._cuda = self._cuda_path()
         self._jobs = 0
+        self._kept: _JobCache | None = None
 
     def load(self) -> None:
         with self._loaded():
@@ -112,6 +122,7 @@ class TorchBackend:
 
     def close(self) -> None:
         with self._lock:
+            self._drop_kept()
             loaded = self._model is not None
             self._model, self._fused, self._padded = None, {}, None
             if loaded and self._cuda:
@@ -120,18 +131,41 @@ class TorchBackend:
                 gc.collect()
 
     def _continuous(self, job: Job, model: Any) -> Generator[Completion, None, None]:
+        """The fast path. A KV cache outlives its job only where that can change no text."""
         invariant = self.describe(job.config, job.decoding).entries["batch_invariant"].value
-        with ExitStack() as stack:
-            runner: Runner
+        keeps = job.may_continue and job.decoding.share_rows and invariant
+        keeps = keeps and not self._loader.borrowed  # Its weights may change between two jobs.
+        with self._lock:
+            if not keeps:
+                self._drop_kept()
+            cache, self._kept = self._kept or self._new_cache(model), None
             if self._cuda:
-                runner, limits, arrays = stack.enter_context(
-                    self._cuda.job(job.decoding.batch_size)
-                )
+                limits, arrays = self._cuda.limits(job.decoding.batch_size), self._cuda.arrays()
             else:
-                runner, arrays = SlotRunner(model, self._lock, self._fused), TorchArrays()
-                limits = limits_for(model, job.decoding.batch_size)
-            decoder = Decoder(job, self._tokenizer, arrays)
-            yield from decode(job, decoder, runner, limits, invariant=invariant)
+                limits, arrays = limits_for(model, job.decoding.batch_size), TorchArrays()
+        with cache.held:
+            decoder, prefixes = (
+                Decoder(job, self._tokenizer, arrays),
+                cache.prefixes if keeps else None,
+            )
+            yield from decode(
+                job, decoder, cache.runner, limits, prefixes=prefixes, invariant=invariant
+            )
+            with self._lock:
+                # Beside another job, an idle cache would hold memory that this one needs.
+                if keeps and self._jobs == 1 and self._model is model:
+                    self._kept = cache._replace(held=cache.held.pop_all())
+
+    def _new_cache(self, model: Any) -> _JobCache:
+        held = ExitStack()
+        if self._cuda:
+            return _JobCache(held.enter_context(self._cuda.runner()), PrefixCache(), held)
+        return _JobCache(SlotRunner(model, self._lock, self._fused), PrefixCache(), held)
+
+    def _drop_kept(self) -> None:
+        kept, self._kept = self._kept, None
+        if kept:
+            kept.held.close()
 
     @contextmanager
     def _loaded(self) -> Iterator[Any]:

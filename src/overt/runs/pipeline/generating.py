@@ -34,7 +34,7 @@ class TaskGenerator:
         self._backend, self._task = backend, plan.task.name
         self._config, self._decoding = generation.config, generation.decoding
         self._generation = generation
-        self._samples = range(plan.run.n_samples)
+        self._samples, self._has_turns = range(plan.run.n_samples), plan.run.turns > 1
         self._prompts = {
             id: generation.finish(prompt_for(plan.task, problem, plan.chat))
             for id, problem in plan.problems.items()
@@ -115,7 +115,7 @@ class TaskGenerator:
 
     def run(self, requests: list[Request]) -> Generator[Completion, None, None]:
         form: Form = "reply" if self._decoding.chat else "continuation"
-        job = Job(requests, self._config, self._decoding)
+        job = Job(requests, self._config, self._decoding, may_continue=self._has_turns)
         with closing(self._backend.generate(job)) as completions:
             for completion in completions:
                 yield replace(completion, form=form)

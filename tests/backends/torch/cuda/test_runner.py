@@ -101,6 +101,20 @@ def test_float32_writes_what_transformers_writes(folder, device):
     assert "Triton" in facts(backend)["kernels"].value
 
 
+def test_a_conversation_reuses_the_cache_and_writes_the_same(folder, device, half, monkeypatch):
+    computed, run = [], executor.Executor.run
+    monkeypatch.setattr(
+        executor.Executor, "run", lambda *a: computed.append(len(a[1].tokens)) or run(*a)
+    )
+    settings = {"device": str(device), "precision": name_of(half), "max_new_tokens": 2}
+    with overt.Model.from_pretrained(folder, eos_token_id=[], **settings) as model:
+        model.generate(PROMPTS[1])
+        computed.clear()
+        reply = model.generate(PROMPTS[1] + " f(", logprobs=True)
+        assert computed[0] <= 3
+        assert reply == model.generate(PROMPTS[1] + " f(", logprobs=True, share_rows=False)
+
+
 def test_jobs_that_compete_for_the_cache_or_run_out_of_memory_lose_nothing(
     backend, monkeypatch, caplog
 ):

@@ -2,8 +2,8 @@
 
 import gc
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -102,14 +102,19 @@ class CudaPath:
         marks = ", unfused" * self.plain + ", interpreted" * INTERPRETED
         return f"{KERNELS}, Triton {import_module('triton').__version__}{marks}"
 
-    @contextmanager
-    def job(self, batch_size: int | None) -> Iterator[tuple[Runner, BatchLimits, TorchArrays]]:
-        """What the decoding loop needs for one job, after a successful `start`."""
+    def runner(self) -> AbstractContextManager[Runner]:
+        """A runner with its own part of the KV cache, after a successful `start`."""
+        assert self.shared
+        return self.shared.runner()
+
+    def limits(self, batch_size: int | None) -> BatchLimits:
+        assert self.shared
+        return self.shared.limits(batch_size)
+
+    def arrays(self) -> TorchArrays:
         from overt.backends.torch.cuda.arrays import TritonArrays
 
-        assert self.shared
-        with self.shared.runner() as runner:
-            yield runner, self.shared.limits(batch_size), TritonArrays()
+        return TritonArrays()
 
     def start(self, model: Any, lock: AbstractContextManager[Any]) -> None:
         """Set `shared`, or else `obstacle`. Anything short of full speed is announced."""
