@@ -58,10 +58,14 @@ def speed(sized):
 def single(sized):
     """One sample at a time, alone and in a conversation."""
     yield "Workload", "`generate`", "Overt", "Ratio", "Texts that are the same"
-    for title, workload in [("One sample", ONE_SAMPLE), ("Conversation", CONVERSATION)]:
+    for title, workload in [
+        ("One sample, greedy", ONE_SAMPLE),
+        ("One sample, temperature 0.8", replace(ONE_SAMPLE, temperature=0.8, top_p=0.95)),
+        ("Conversation, greedy", CONVERSATION),
+    ]:
         theirs, ours = (trial(f"{who}_in_turn", sized(workload)) for who in ("generate", "overt"))
-        same = sum(map(operator.eq, theirs.texts, ours.texts))
-        yield title, *_times(theirs, ours), f"{same} of {len(ours.texts)}"
+        same = f"{sum(map(operator.eq, theirs.texts, ours.texts))} of {len(ours.texts)}"
+        yield title, *_times(theirs, ours), "" if workload.temperature else same
 
 
 def others(sized):

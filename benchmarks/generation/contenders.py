@@ -74,6 +74,12 @@ def generate(job):
     yield run, f"`generate` of transformers {version('transformers')}"
 
 
+def _exact_length(job):
+    settings = dict.fromkeys(("min_new_tokens", "max_new_tokens"), job.max_new_tokens)
+    sampling = {"do_sample": True, "temperature": job.temperature, "top_p": job.top_p, "top_k": 0}
+    return settings | sampling if job.temperature else settings
+
+
 def _converse(job, reply_to):
     """The reply after each prompt. With `job.conversation`, all before it stays in the context."""
     text, replies = "", []
@@ -86,11 +92,13 @@ def _converse(job, reply_to):
 
 @contextmanager
 def overt_in_turn(job):
-    """A call for each prompt, with a greedy reply of exactly `max_new_tokens`."""
+    """A call for each prompt, with a reply of exactly `max_new_tokens`."""
     from overt import Model
 
-    length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), job.max_new_tokens)
-    with Model.from_pretrained(job.model, generation_config=None, device="cpu", **length) as model:
+    settings = _exact_length(job)
+    with Model.from_pretrained(
+        job.model, generation_config=None, device="cpu", **settings
+    ) as model:
         name = f"Overt {version('overt')}"
         yield lambda _: _converse(job, lambda text: model.generate(text)[0].text), name
 
@@ -103,14 +111,14 @@ def generate_in_turn(job):
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
     model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=torch.float32)
-    length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), job.max_new_tokens)
+    settings = _exact_length(job)
     cache, cached = transformers.DynamicCache(), []
 
     def reply_to(text):
         ids = tokenizer(text)["input_ids"]
         if stale := len(cached) - sum(takewhile(bool, map(operator.eq, cached, ids[:-1]))):
             cache.crop(-stale)
-        [row] = model.generate(torch.tensor([ids]), past_key_values=cache, **length).tolist()
+        [row] = model.generate(torch.tensor([ids]), past_key_values=cache, **settings).tolist()
         cached[:] = row[:-1]
         return tokenizer.decode(row[len(ids) :], skip_special_tokens=True)
 

@@ -11,32 +11,23 @@ from overt.backends.torch.cuda.path import first_device, is_meant_for
 MATMUL = torch.backends.cuda.matmul
 
 
-@pytest.fixture(autouse=True)
-def with_cublaslt(monkeypatch):
-    """A build of torch for the CPU refuses to prefer cuBLASLt."""
-    if not torch.version.cuda:
-        chosen = [torch._C._get_blas_preferred_backend()]
-        monkeypatch.setattr(torch._C, "_set_blas_preferred_backend", chosen.append)
-        monkeypatch.setattr(torch._C, "_get_blas_preferred_backend", lambda: chosen[-1])
-
-
 def switches():
     reductions = (f"allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16"))
     names = [name + end for name in reductions for end in ("", "_split_k")]
     names = ["fp32_precision", "allow_fp16_accumulation", *names]
-    return [torch.backends.cuda.preferred_blas_library().name, *(getattr(MATMUL, n) for n in names)]
+    return [getattr(MATMUL, name) for name in names]
 
 
 @pytest.mark.parametrize("owner", [MATMUL, torch.backends])
 def test_products_are_exact_inside_and_the_switches_are_put_back(owner):
     owner.fp32_precision, MATMUL.allow_fp16_accumulation = "tf32", True
     before, inside = switches(), []
-    with pytest.raises(KeyError), exact_products(torch.device("cuda"), one_pass=True):
+    with pytest.raises(KeyError), exact_products():
         inside = switches()
         raise KeyError
     after = switches()
     owner.fp32_precision, MATMUL.allow_fp16_accumulation = "none", False
-    assert inside == ["Cublaslt", "ieee", *[False] * 5]
+    assert inside == ["ieee", False, False, True, False, True]
     assert after == before
     assert MATMUL.fp32_precision == "none"
 
@@ -63,7 +54,7 @@ def test_operations_that_no_graph_can_hold_are_noticed(operation, needs_host):
 def test_the_older_switch_for_tf32_is_put_back_too():
     torch.set_float32_matmul_precision("high")
     try:
-        with exact_products(torch.device("cuda"), one_pass=True):
+        with exact_products():
             assert MATMUL.fp32_precision == "ieee"
         assert MATMUL.allow_tf32 and torch.get_float32_matmul_precision() == "high"
     finally:

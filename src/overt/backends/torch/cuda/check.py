@@ -29,7 +29,7 @@ def check_prompt(model: Any, context: int | None) -> list[int]:
 def own_logits(model: Any, prompt: list[int]) -> Tensor:
     """What transformers computes for the end of `prompt`."""
     device = model.device
-    with working_on(device), exact_products(device, one_pass=False), without_cudnn(device):
+    with working_on(device), exact_products(), without_cudnn(device):
         tokens = torch.tensor([prompt], device=device)
         logits: Tensor = model(input_ids=tokens, use_cache=False, logits_to_keep=_COMPARED).logits
     return logits[0, -_COMPARED:]

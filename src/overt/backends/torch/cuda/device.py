@@ -6,7 +6,6 @@ Under Triton's interpreter the device is the CPU, and everything here has a CPU 
 import os
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -38,8 +37,8 @@ def working_on(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def exact_products(device: torch.device, *, one_pass: bool) -> Iterator[None]:
-    """Make cuBLAS sum in full float32, and with `one_pass` without split-K. Undone on exit."""
+def exact_products() -> Iterator[None]:
+    """Make cuBLAS sum in full float32. Undone on exit."""
     matmul = torch.backends.cuda.matmul
     with CAPTURE_LOCK, ExitStack() as undo:
         if matmul.fp32_precision == "tf32":
@@ -47,16 +46,11 @@ def exact_products(device: torch.device, *, one_pass: bool) -> Iterator[None]:
             matmul.fp32_precision = "ieee"
         undo.callback(setattr, matmul, "allow_fp16_accumulation", matmul.allow_fp16_accumulation)
         matmul.allow_fp16_accumulation = False
-        if one_pass and device.type == "cuda":  # Only cuBLASLt can be told not to split.
-            library = torch.backends.cuda.preferred_blas_library
-            undo.callback(library, library())
-            with warnings.catch_warnings(action="ignore"):  # torch calls the choice experimental.
-                library("cublaslt")
-        for kind in ("fp16", "bf16") if one_pass else ():
+        for kind in ("fp16", "bf16"):
             name = f"allow_{kind}_reduced_precision_reduction"
             before = getattr(matmul, name), getattr(matmul, f"{name}_split_k")
             undo.callback(setattr, matmul, name, before)
-            setattr(matmul, name, (False, False))
+            setattr(matmul, name, False)
         yield
 
 

@@ -74,7 +74,7 @@ class Executor:
         vocabulary = self._forward.logits.shape[1]
         most = free_bytes(self.device) // (6 * _SAMPLING_BYTES * vocabulary)
         self.sizes = [size for size in SIZES if size <= max(most, SIZES[1])]
-        with exact_products(self.device, one_pass=True):
+        with exact_products():
             for shape in self._forward.product_shapes:
                 choose_products(shape, self.sizes)
         self._attention = self._fastest_attention(speedups.invariant)
@@ -110,7 +110,7 @@ class Executor:
 
     def attends_rightly(self) -> bool:
         """Whether each kind of layer gives float32 attention's result. It overwrites the cache."""
-        with exact_products(self.device, one_pass=False):
+        with exact_products():
             return all(
                 attention_is_right(self._attention, kind, self._cache[layer], self.sizes[-1])
                 for layer, kind in self._kinds().items()

@@ -100,8 +100,7 @@ class ModelForward:
         linear: Product | None,
     ) -> Tensor:
         with ExitStack() as stack:
-            one_pass = self._invariant and linear is not None
-            stack.enter_context(exact_products(tokens.device, one_pass=one_pass))
+            stack.enter_context(exact_products())
             stack.enter_context(attending(self._model, attention, positions))
             stack.enter_context(replaced(self._fused))
             if self._invariant and linear:

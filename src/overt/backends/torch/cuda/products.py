@@ -71,7 +71,7 @@ _chosen: dict[tuple[ProductShape, int], Product] = {}
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear`. Call it inside `exact_products(one_pass=True)`."""
+    """`torch.nn.functional.linear`. Call it inside `exact_products`."""
     rows = x.reshape(-1, x.shape[-1]).contiguous()
     product = _chosen.get((ProductShape.of(weight, bias), len(rows)))
     aligned = all(part is None or part.data_ptr() % 16 == 0 for part in (rows, weight, bias))
@@ -97,7 +97,7 @@ def _reference(dtype: torch.dtype) -> Product:
 
 
 def choose_products(shape: ProductShape, sizes: Iterable[int]) -> None:
-    """Pick the product for each number of rows. Call it inside `exact_products(one_pass=True)`."""
+    """Pick the product for each number of rows. Call it inside `exact_products`."""
     sizes = [size for size in sizes if (shape, size) not in _chosen]
     if not sizes or shape.dtype.itemsize != 2:
         return
@@ -116,8 +116,7 @@ def choose_products(shape: ProductShape, sizes: Iterable[int]) -> None:
             try:
                 if torch.equal(launch(), expected[:size]):
                     timed.append((seconds_for(launch, shape.device), product))
-            except (TritonError, RuntimeError):
-                # The tile does not compile for this card, or cuBLAS has no one-pass kernel.
+            except (TritonError, RuntimeError):  # It does not fit this card, or its free memory.
                 continue
         _chosen[shape, size] = min(timed, key=lambda pair: pair[0], default=(0, reference))[1]
 
