@@ -1,14 +1,16 @@
 """The pipeline that judges samples which exist already: a file's, a run's or a task's own."""
 
 import logging
+import pickle
+import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from overt.errors import InputError, OvertError, some_of
-from overt.records import RenderedPrompt
+from overt.records import Completion, RenderedPrompt
 from overt.runs.formats.layouts import sample_files
 from overt.runs.pipeline.judging import Judging
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
@@ -28,6 +30,7 @@ from overt.runs.pipeline.start import (
     with_scorer,
 )
 from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
+from overt.runs.store.journal import writing
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import RECORD, Run
 from overt.runs.store.sweep_folder import refresh_sweep_page
@@ -63,10 +66,12 @@ def _is_other_tools_folder(path: Path) -> bool:
 def score_source(source: SampleSource, request: RunRequest) -> Run:
     """Import the samples of `source` into a folder, and judge them.
 
-    All samples are read once before the folder is touched, so that a bad line changes nothing.
+    All samples are read before the folder is touched, so that a bad line changes nothing.
     """
-    counts = Counter((c.task, c.problem_id) for c in source.completions())
-    with open_run(request.folder()) as writer:
+    with (
+        _spooled(source.completions()) as (counts, completions),
+        open_run(request.folder()) as writer,
+    ):
         plans = {
             each.task.name: _with_samples(plan_task(each, request, writer.completed), counts)
             for each in source.tasks
@@ -75,7 +80,7 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
         with open_scorer(source.tasks) as scorer:
             begin(writer, writer.plan_resume(with_scorer(record, plans, scorer)), plans)
             writer.import_completions(
-                c for c in source.completions() if c.problem_id in plans[c.task].problems
+                c for c in completions if c.problem_id in plans[c.task].problems
             )
             judge_tries_again(writer, scorer, plans, source.earlier_tries)
             if source.prompts:
@@ -83,6 +88,22 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
             _store_task_prompts(writer, plans)
             _judge(scorer, plans, writer, request)
     return Run(writer.path)
+
+
+@contextmanager
+def _spooled(
+    completions: Iterable[Completion],
+) -> Iterator[tuple[Counter[tuple[str, str]], Iterator[Completion]]]:
+    """Count each problem's samples, and hold them in a temporary file to be read once more."""
+    counts = Counter[tuple[str, str]]()
+    with ExitStack() as stack:
+        with writing(Path(tempfile.gettempdir())):
+            file = stack.enter_context(tempfile.TemporaryFile())
+            for completion in completions:
+                counts[completion.task, completion.problem_id] += 1
+                pickle.dump(completion, file)
+            file.seek(0)
+        yield counts, (pickle.load(file) for _ in range(counts.total()))
 
 
 def _store_task_prompts(writer: RunWriter, plans: Mapping[str, TaskPlan]) -> None:

@@ -70,8 +70,8 @@ class Journal(Generic[R]):
 
     def append(self, record: R) -> None:
         """Add a line. Call `mend` or `replace` first, in case a crash cut the last one short."""
-        with writing(self.path), self.path.open("a", encoding="ascii", newline="") as file:
-            file.write(self._line(record))
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(self._line(record).encode())
 
     def replace(self, records: Iterable[R]) -> None:
         """Replace the file atomically. `records` may be a stream that reads this same journal."""
