@@ -77,6 +77,9 @@ class TorchBackend:
         self._padded: PaddedModel | None = None
         device = str(self._loader.entries["device"].value)
         self._device = first_device(device, self._loader.arguments.get("device_map"))
+        if self._loader.borrowed and self._asked.value == "auto" and is_meant_for(self._device):
+            # The CUDA runner takes most of the free memory, and a fault of it would end a training.
+            self._obstacle = self._obstacle or "a model in memory on a card, by default"
         self._cuda = self._cuda_path()
         self._jobs = 0
         self._kept: _JobCache | None = None

@@ -170,7 +170,7 @@ def test_a_borrowed_model_is_left_as_it_was_and_its_new_weights_are_used(folder,
     oracle = Oracle(folder, device_map=str(device))
     model, layer = oracle.model, oracle.model.model.layers[0].self_attn
     before = [set(vars(module)) for module in model.modules()], layer.k_proj.weight.data_ptr()
-    borrowed = overt.Model.from_transformers(model, oracle.tokenizer)
+    borrowed = overt.Model.from_transformers(model, oracle.tokenizer, decoding_path="fast")
 
     def ours():
         return list(borrowed.generate("x =", max_new_tokens=3)[0].token_ids)
@@ -183,10 +183,10 @@ def test_a_borrowed_model_is_left_as_it_was_and_its_new_weights_are_used(folder,
     assert "Triton" in borrowed.explain()["kernels"].value
 
 
-def test_the_general_path_can_be_chosen_for_a_borrowed_model(folder, device, monkeypatch):
+def test_a_borrowed_model_takes_the_general_path_by_default(folder, device, monkeypatch):
     monkeypatch.delattr(executor, "Executor")
     oracle = Oracle(folder, device_map=str(device))
-    model = overt.Model.from_transformers(oracle.model, oracle.tokenizer, decoding_path="general")
+    model = overt.Model.from_transformers(oracle.model, oracle.tokenizer)
     ids = oracle.encode("x =").to(device)
     expected = oracle.model.generate(ids, max_new_tokens=3)[0, ids.shape[1] :].tolist()
     assert list(model.generate("x =", max_new_tokens=3)[0].token_ids) == expected
