@@ -47,12 +47,15 @@ def run(part, results, environment, rehearse):
     command = [sys.executable, "-u", *arguments_of(part, rehearse)]
     with log.open("w") as file:
         done = subprocess.run(command, cwd=ROOT, env=environment, stdout=file, stderr=file)
-    outcome = "failed" if done.returncode else "passed"
+    lines = log.read_text().splitlines()
+    # The exit code of `overt doctor` speaks of the toolchains alone.
+    kernels = [line for line in lines if line.split()[:2] == ["kernels:0", "ok"]]
+    passed = not done.returncode and bool(part != "doctor" or kernels)
+    outcome = "passed" if passed else "failed"
     log = log.replace(results / f"{part}.{outcome}.log")
     print(f"{part} {outcome} in {time.perf_counter() - began:.0f} s: {log}")
-    lines = log.read_text().splitlines()
-    print(*([line for line in lines if line.startswith("| ")][1:] or lines[-1:]), sep="\n")
-    return not done.returncode
+    print(*(kernels or [line for line in lines if line[:2] == "| "][1:] or lines[-1:]), sep="\n")
+    return passed
 
 
 def main():

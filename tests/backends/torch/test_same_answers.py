@@ -11,6 +11,7 @@ from scipy.stats import chisquare
 
 import overt
 from overt.backends.engine.runner import BatchLimits
+from overt.backends.torch.continuous.cpu_rows import CpuRows
 from overt.backends.torch.continuous.runner import SlotRunner
 from overt.errors import MachineError
 from tests.support.decoding import PROMPTS, complete, make_job, open_torch, tokens_of
@@ -215,3 +216,9 @@ def test_a_prompt_that_does_not_fit_is_not_cut_and_the_rest_goes_on(loader, tmp_
         ("length", 1, 20),
         ("context", 64, 0),
     ]
+
+
+def test_fused_layers_that_fail_their_check_give_way(llama_folder, expected, monkeypatch, caplog):
+    monkeypatch.setattr(CpuRows, "gate", lambda _, gates, ups, gelu: gates * ups)
+    assert complete(open_torch(llama_folder), PROMPTS, 6, **SETTINGS) == expected
+    assert "fused layers give this model other logits" in caplog.text
