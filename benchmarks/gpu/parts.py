@@ -37,7 +37,9 @@ def install():
     if not wheels:
         sys.exit(f"{ROOT} holds no wheels. Make a pack with `python -m benchmarks.gpu.pack`")
     options = ["--quiet", "--no-index", "--no-deps", "--upgrade", "--target", site]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, *wheels], check=True)
+    if subprocess.run([sys.executable, "-m", "pip", "install", *options, *wheels]).returncode:
+        version = "{}.{}".format(*sys.version_info)
+        sys.exit(f"The wheels did not install. This machine needs a pack with --python {version}")
     return site
 
 
