@@ -84,6 +84,8 @@ class Judging:
         self._done = sum(sample.task in self._plans for sample in self._writer.judged)
         self._total = sum(sample.task in self._plans for sample in self._writer.completed)
         self._progress("scoring", self._done, self._total)
+        if self._done == self._total:
+            return
         for completion in self._writer.completions:
             if completion.task in self._plans and completion.id not in self._writer.judged:
                 while self._is_full():

@@ -68,6 +68,13 @@ class Journal(Generic[R]):
                             "delete that line; the same run command then makes it again",
                         ) from None
 
+    def count_lines(self) -> int:
+        """How many lines hold something, whole or torn. None is parsed."""
+        if not self.path.exists():
+            return 0
+        with self.path.open("rb") as file:
+            return sum(not line.isspace() for line in file)
+
     def append(self, record: R) -> None:
         """Add a line. Call `mend` or `replace` first, in case a crash cut the last one short."""
         with writing(self.path), self.path.open("ab") as file:

@@ -103,8 +103,9 @@ class RunWriter:
     def import_completions(self, completions: Iterable[Completion]) -> None:
         """Store the completions that the folder lacks, in one atomic write."""
         new = (completion for completion in completions if completion.id not in self.completed)
-        self.completions.replace(chain(self.completions, new))
-        self.completed = SampleSet(completion.id for completion in self.completions)
+        if first := next(new, None):
+            self.completions.replace(chain(self.completions, [first], new))
+            self.completed = SampleSet(completion.id for completion in self.completions)
 
     def add_completion(self, completion: Completion) -> None:
         self.completions.append(completion)
@@ -217,7 +218,7 @@ def _acquire(lock: FileLock, path: Path) -> None:
 
 def _keep_once(journal: Journal[R], wanted: SampleSet) -> None:
     """Leave exactly one whole line for each of `wanted`, rewriting the file only if need be."""
-    if sum(1 for _ in journal) == len(wanted):
+    if journal.count_lines() == len(wanted):
         journal.mend()
         return
     left = SampleSet(wanted)
