@@ -88,7 +88,7 @@ def kernels_of(module):
     ("card", "dtype", "model"),
     cases(
         [(*target, model) for target in TARGETS for model in LAYERS],
-        [(90, BF16, "qwen2.5-7b"), (80, FP16, "gpt-oss")],
+        [(90, BF16, "qwen2.5-7b"), (80, FP16, "gpt-oss"), (80, FP32, "gemma4")],
     ),
 )
 def test_attention(compiled, card, dtype, model):

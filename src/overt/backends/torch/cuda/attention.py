@@ -120,7 +120,9 @@ class TiledAttention:
             "SINKS": options.sinks is not None,
         }
         # A block's keys take 16 KB at most, so that a few blocks fit the smallest shared memory.
-        block = min(max(16384 // (_block(max(key, value)) * keys.element_size()), 16), 64)
+        # Where even the smallest block takes more, none is loaded ahead.
+        fitting = 16384 // (_block(max(key, value)) * keys.element_size())
+        block = min(max(fitting, 16), 64)
         numbers = (
             float(options.scale),
             float(options.cap or 0),
@@ -142,7 +144,7 @@ class TiledAttention:
                 PARTS=parts,
                 num_warps=8 if lines * _block(value) * keys.element_size() > 16384 else 4,
                 # Keys are loaded through the table, so one more buffer takes two more stages.
-                num_stages=5 if lines == 16 else 3,
+                num_stages=1 if fitting < block else 5 if lines == 16 else 3,
                 **_EXACT,
             )
 
