@@ -191,7 +191,7 @@ def test_a_full_disk_loses_nothing(evaluate, output, scripted, monkeypatch):
     real_open = Path.open
 
     def open_until_full(path, mode="r", **options):
-        if mode in ("a", "x") and len(scripted.made) > 3:
+        if mode[0] in "ax" and len(scripted.made) > 3:
             with real_open(output / "completions.jsonl", "a") as file:
                 file.write('{"task')
             raise OSError(errno.ENOSPC, "No space left on device")
