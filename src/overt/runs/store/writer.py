@@ -140,7 +140,7 @@ class RunWriter:
         if self.tries.path.exists():
             self.tries.mend()
             kept = sum(1 for _ in before(self.completions, self.tries))
-            if kept < sum(1 for _ in self.tries):
+            if kept < self.tries.count_lines():
                 self.tries.replace(before(self.completions, self.tries))
         with writing(self.path):
             self._retries.path.unlink(missing_ok=True)

@@ -120,7 +120,6 @@ class TiledAttention:
             "SINKS": options.sinks is not None,
         }
         # A block's keys take 16 KB at most, so that a few blocks fit the smallest shared memory.
-        # Where even the smallest block takes more, none is loaded ahead.
         fitting = 16384 // (_block(max(key, value)) * keys.element_size())
         block = min(max(fitting, 16), 64)
         numbers = (
@@ -131,6 +130,8 @@ class TiledAttention:
         )
 
         def attend(tiles: Tensor, programs: int, lines: int, parts: bool) -> None:
+            # Keys are loaded through the table, so one more buffer takes two more stages.
+            stages = 5 if lines == 16 else 3
             kernels.attend[programs, key_heads](
                 *(queries, keys, values, *buffers, tiles, self._table),
                 *(queries.stride(0), queries.stride(1), *numbers),
@@ -143,8 +144,8 @@ class TiledAttention:
                 CAPPED=bool(options.cap),
                 PARTS=parts,
                 num_warps=8 if lines * _block(value) * keys.element_size() > 16384 else 4,
-                # Keys are loaded through the table, so one more buffer takes two more stages.
-                num_stages=1 if fitting < block else 5 if lines == 16 else 3,
+                # Where even the smallest block takes more than 16 KB, none is loaded ahead.
+                num_stages=stages if block <= fitting else 1,
                 **_EXACT,
             )
 
