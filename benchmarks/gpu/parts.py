@@ -39,7 +39,7 @@ def install():
     options = ["--quiet", "--no-index", "--no-deps", "--upgrade", "--target", site]
     if subprocess.run([sys.executable, "-m", "pip", "install", *options, *wheels]).returncode:
         version = "{}.{}".format(*sys.version_info)
-        sys.exit(f"The wheels did not install. This machine needs a pack with --python {version}")
+        sys.exit(f"pip failed. If a wheel is not supported, pack again with --python {version}")
     return site
 
 
