@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.backends.registry import check_support, rules_of
 from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, ServerError

@@ -3,7 +3,7 @@
 import json
 
 from overt.backends.engine.tokenizer import Tokenizer
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.checkpoints.model_files import open_model_files
 from overt.config.generation_config import GenerationConfig
 from overt.records import Request

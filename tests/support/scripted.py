@@ -3,7 +3,7 @@
 import json
 import random
 
-from overt.backends.protocol import Description, Rendered, sample_seed
+from overt.backends.interface import Description, Rendered, sample_seed
 from overt.records import Completion, SampleId
 from overt.settings.layers import Entry
 

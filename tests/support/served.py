@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.backends.registry import open_backend, settle_backend
 from overt.config.generation_config import GenerationConfig
 from overt.errors import ServerError

@@ -3,7 +3,7 @@
 import json
 import random
 
-from overt.backends.protocol import sample_seed
+from overt.backends.interface import sample_seed
 from overt.records import Completion, SampleId
 from tests.support.scripted import ScriptedBackend
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from overt.backends.protocol import Backend
+from overt.backends.interface import Backend
 from overt.backends.servers.dialect import dialect_of, example_call
 from overt.backends.servers.extra_body import mark_extra_body, merged
 from overt.backends.support import KERAS, TORCH, TORCH_BEAMS, SupportRules, mark, refuse_unsupported

@@ -23,8 +23,8 @@ from overt.settings.layers import Layer, in_order, show
 from overt.settings.loading import LoadSettings
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.data import PinnedTask
+from overt.tasks.prompts import fields_of, prompt_for
 from overt.tasks.protocols.layers import protocol_layers
-from overt.tasks.protocols.prompts import fields_of, prompt_for
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
 from overt.tasks.registry import builtin_tasks, find_tasks, plugin_names
 from overt.tasks.task import Task

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
-from overt.backends.protocol import Backend, Job, Learner
+from overt.backends.interface import Backend, Job, Learner
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError, require_extra

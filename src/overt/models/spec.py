@@ -8,7 +8,7 @@ from pathlib import Path
 
 from overt.backends.chat.files import added_tokens, read_template, turn_end_ids
 from overt.backends.chat.settings import may_reason
-from overt.backends.protocol import Backend
+from overt.backends.interface import Backend
 from overt.backends.registry import check_support, open_backend, settle_backend
 from overt.backends.servers.dialect import dialect_of
 from overt.backends.support import refuse_unsupported

@@ -15,7 +15,7 @@ from overt.runs.training.isolation import open_for_training
 from overt.runs.training.samples import Sample, Trainer, completions_of
 from overt.sandbox.warm import listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
-from overt.tasks.protocols.answers import code_of
+from overt.tasks.answers import code_of
 from overt.tasks.protocols.protocol import load_protocol
 
 _SETTINGS = [name for name in SCORING_NAMES if name not in declared([RunSettings])]

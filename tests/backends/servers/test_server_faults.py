@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import overt
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.backends.servers import connection
 from overt.errors import InputError
 from overt.records import Request

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 
-from overt.backends.protocol import sample_seed
+from overt.backends.interface import sample_seed
 from overt.errors import ConfigError, MachineError
 from overt.records import SampleId
 from overt.settings.generation_rules import SAMPLING_FILTERS

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import overt
-from overt.backends.protocol import Description
+from overt.backends.interface import Description
 from overt.errors import InputError, MachineError
 from overt.records import Request
 from overt.runs.cluster import backend, local, worker

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 import overt
-from overt.backends.protocol import Description
+from overt.backends.interface import Description
 from overt.records import Completion
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.layers import Entry

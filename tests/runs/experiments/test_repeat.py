@@ -5,7 +5,7 @@ import pytest
 
 import overt
 from overt.analysis.differences import Setup
-from overt.backends.protocol import Description
+from overt.backends.interface import Description
 from overt.checkpoints.model_files import ModelFiles
 from overt.run_record import ModelRecord
 from overt.runs.experiments import recorded_settings

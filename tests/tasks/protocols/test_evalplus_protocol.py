@@ -13,8 +13,8 @@ from overt.records import Message
 from overt.runs.pipeline.resolve import resolve_tasks
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Layer
-from overt.tasks.protocols.answers import code_of
-from overt.tasks.protocols.prompts import prompt_for
+from overt.tasks.answers import code_of
+from overt.tasks.prompts import prompt_for
 from tests.support.chat_models import real_template
 from tests.support.evalplus_package import evalplus_module
 from tests.support.scripted import write_model

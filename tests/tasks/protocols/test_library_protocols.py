@@ -7,8 +7,8 @@ from overt.models.spec import specify
 from overt.records import Message
 from overt.runs.pipeline.resolve import resolve_tasks
 from overt.settings.layers import Layer
-from overt.tasks.protocols.answers import code_of
-from overt.tasks.protocols.prompts import prompt_for
+from overt.tasks.answers import code_of
+from overt.tasks.prompts import prompt_for
 from tests.support.scripted import write_model
 
 INSTRUCTION = (

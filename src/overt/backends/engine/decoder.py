@@ -22,7 +22,7 @@ from overt.backends.engine.rows import NOT_FORCED, Owner, Positions, Reader, Row
 from overt.backends.engine.sampling import Sampler, uniforms
 from overt.backends.engine.stop_filter import StopFilter
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
-from overt.backends.protocol import Job, sample_seed
+from overt.backends.interface import Job, sample_seed
 from overt.errors import MachineError
 from overt.records import Completion, FinishReason, Request, SampleId
 

@@ -6,7 +6,7 @@ from copy import copy
 
 from overt.backends.engine.arrays import Ints
 from overt.backends.engine.tokenizer import Tokenizer
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.backends.stops import find_stop, safe_length
 
 _UNFINISHED = "\ufffd"

@@ -8,7 +8,7 @@ from overt.backends.engine.prefixes import PrefixCache
 from overt.backends.engine.runner import BatchLimits, Runner
 from overt.backends.engine.scheduler import Scheduler
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.errors import MachineError, some_of
 from overt.records import Completion, Request, SampleId
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from overt.backends.engine.arrays import Ints
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.backends.stops import find_stop, safe_length
 from overt.reasoning.marks import ANSWER_ENDS, ANSWER_STARTS, ANY_MARK, FAMILIES, LONGEST_MARK
 from overt.reasoning.splitting import ReplySpan, find_spans, may_be_quoted, parts_of

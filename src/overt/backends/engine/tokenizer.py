@@ -12,7 +12,7 @@ from overt.backends.chat.settings import check_template, check_thinking_budget, 
 from overt.backends.chat.template import ChatPrompt, ChatTemplate
 from overt.backends.engine.pieces import concatenates
 from overt.backends.engine.transformers_calls import LoadingNotices, location, reading
-from overt.backends.protocol import Rendered
+from overt.backends.interface import Rendered
 from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.tokenizer_loading import (
     RETURNS_CODE,

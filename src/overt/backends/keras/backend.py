@@ -12,10 +12,10 @@ from overt.backends.engine.arrays import NumpyArrays
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.engine.transformers_calls import is_out_of_memory, reading, summary
+from overt.backends.interface import Description, Job, Rendered
 from overt.backends.keras import lockstep
 from overt.backends.keras.checkpoint import read_config, staged
 from overt.backends.keras.frameworks import find_device, start_transformers
-from overt.backends.protocol import Description, Job, Rendered
 from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.weight_files import chosen_precision
 from overt.errors import MachineError

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from overt.backends.engine.decoder import Advance, Decoder, in_pieces
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.records import Completion
 
 if TYPE_CHECKING:

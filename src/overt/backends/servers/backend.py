@@ -10,7 +10,7 @@ from functools import cache, lru_cache, partial
 
 from overt.backends.chat.files import read_template
 from overt.backends.chat.settings import check_agreement
-from overt.backends.protocol import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered
 from overt.backends.servers.budgets import Budgets
 from overt.backends.servers.connection import Connection, RequestFailed
 from overt.backends.servers.dialect import (
@@ -61,7 +61,7 @@ class _Rejected(Exception):
 
 
 class ServerBackend:
-    """Follows `Backend` and `Learner` of `overt.backends.protocol`. Opening sends no request."""
+    """Follows `Backend` and `Learner` of `overt.backends.interface`. Opening sends no request."""
 
     def __init__(
         self, dialect: Dialect, model: str, files: ModelFiles | None, settings: LoadSettings

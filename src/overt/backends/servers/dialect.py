@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any, ClassVar, Protocol, TypeAlias
 from urllib.parse import urlsplit
 
-from overt.backends.protocol import Rendered, sample_seed
+from overt.backends.interface import Rendered, sample_seed
 from overt.backends.support import SupportRules
 from overt.errors import InputError, ServerError
 from overt.records import FinishReason, Message, Prompt, SampleId

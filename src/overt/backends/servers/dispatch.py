@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeAlias
 
-from overt.backends.protocol import SamplesLeft
+from overt.backends.interface import SamplesLeft
 from overt.backends.servers.connection import RequestFailed
 from overt.errors import ServerError
 from overt.records import Completion, Request

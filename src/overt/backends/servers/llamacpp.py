@@ -1,6 +1,6 @@
 """llama.cpp's `llama-server`, through its own routes, which take every sampler and its order."""
 
-from overt.backends.protocol import Rendered
+from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,

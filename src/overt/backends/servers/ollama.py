@@ -2,7 +2,7 @@
 
 import re
 
-from overt.backends.protocol import Rendered
+from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
-from overt.backends.protocol import Rendered
+from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     PASTED_ROUTE,
     Ask,

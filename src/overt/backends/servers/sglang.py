@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import replace
 
-from overt.backends.protocol import Rendered
+from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from overt.backends.chat.template import ChatTemplate
-from overt.backends.protocol import Rendered
+from overt.backends.interface import Rendered
 from overt.backends.servers.connection import RequestFailed
 from overt.errors import ConfigError
 from overt.records import Message, Prompt

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from overt.backends.protocol import Rendered
+from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,

@@ -18,7 +18,7 @@ from overt.backends.engine.prefixes import PrefixCache
 from overt.backends.engine.runner import Runner
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.engine.transformers_calls import quiet
-from overt.backends.protocol import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered
 from overt.backends.torch.arrays import TorchArrays
 from overt.backends.torch.continuous.cpu_weights import pack_layers
 from overt.backends.torch.continuous.fusion import Forwards
@@ -57,7 +57,7 @@ class _JobCache(NamedTuple):
 
 
 class TorchBackend:
-    """Follows `overt.backends.protocol.Backend`."""
+    """Follows `overt.backends.interface.Backend`."""
 
     def __init__(
         self, files: ModelFiles, settings: LoadSettings, loader: Loader | None = None

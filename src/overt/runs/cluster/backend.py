@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from functools import partial
 
-from overt.backends.protocol import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered
 from overt.checkpoints.model_files import open_model_files
 from overt.errors import MachineError, OvertError
 from overt.models.spec import ModelSpec
@@ -31,7 +31,7 @@ _SHARES_PER_WORKER = 2
 
 
 class ClusterBackend:
-    """Follows `overt.backends.protocol.Backend`. The driver needs no ML framework."""
+    """Follows `overt.backends.interface.Backend`. The driver needs no ML framework."""
 
     def __init__(self, cluster: Cluster, spec: ModelSpec) -> None:
         assert spec.files is not None, "only a server can do without the model's files"

@@ -18,7 +18,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from overt.backends.protocol import Backend, Description, Job, Rendered
+from overt.backends.interface import Backend, Description, Job, Rendered
 from overt.backends.registry import open_backend
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError

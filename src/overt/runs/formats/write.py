@@ -8,9 +8,9 @@ from typing import Any
 from overt.errors import InputError
 from overt.records import Completion, Problem, Verdict
 from overt.runs.store.run import Run
+from overt.tasks.answers import code_of, is_plain
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.extraction.python_source import parse
-from overt.tasks.protocols.answers import code_of, is_plain
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")

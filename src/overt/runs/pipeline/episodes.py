@@ -8,7 +8,7 @@ from itertools import chain
 
 from overt.analysis.formatting import counted
 from overt.analysis.tally import gets_another_try
-from overt.backends.protocol import SamplesLeft
+from overt.backends.interface import SamplesLeft
 from overt.errors import InputError
 from overt.records import (
     Completion,

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 
-from overt.backends.protocol import Backend, Description, Job
+from overt.backends.interface import Backend, Description, Job
 from overt.errors import some_of
 from overt.models.spec import TURN_END
 from overt.records import Completion, Form, Prompt, RenderedPrompt, Request, SampleId
@@ -17,7 +17,7 @@ from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
 from overt.settings.layers import Entry, Layer, as_json
 from overt.settings.loading import SERVERS
-from overt.tasks.protocols.prompts import prompt_for
+from overt.tasks.prompts import prompt_for
 
 log = logging.getLogger(__name__)
 

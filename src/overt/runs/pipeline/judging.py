@@ -15,7 +15,7 @@ from overt.runs.pipeline.plan import Progress, TaskPlan
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.writer import RunWriter
 from overt.settings.groups import ScoreSettings
-from overt.tasks.protocols.answers import code_of
+from overt.tasks.answers import code_of
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from overt.backends.protocol import Backend, Learner
+from overt.backends.interface import Backend, Learner
 from overt.records import Completion
 from overt.run_record import RunRecord
 from overt.runs.pipeline.plan import TaskPlan

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from overt.backends.protocol import Backend, SamplesLeft
+from overt.backends.interface import Backend, SamplesLeft
 from overt.checkpoints.tokenizer_loading import RETURNS_CODE, changes_code
 from overt.models.spec import ModelSpec
 from overt.records import RenderedPrompt

@@ -23,10 +23,10 @@ from overt.settings.groups import (
 )
 from overt.settings.layers import Entry, Layer, in_order, recorded_defaults
 from overt.settings.loading import SERVERS, LoadSettings
+from overt.tasks.answers import check_extractor
 from overt.tasks.environments.task import EnvironmentTask
-from overt.tasks.protocols.answers import check_extractor
+from overt.tasks.prompts import check_templates
 from overt.tasks.protocols.layers import protocol_layers
-from overt.tasks.protocols.prompts import check_templates
 from overt.tasks.registry import find_tasks, load_tasks
 from overt.tasks.task import Task
 

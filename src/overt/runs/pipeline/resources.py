@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Generic, TypeVar
 
-from overt.backends.protocol import Backend
+from overt.backends.interface import Backend
 from overt.models.spec import ModelSpec
 from overt.runs.cluster.backend import ClusterBackend
 from overt.runs.cluster.connection import Cluster, connect

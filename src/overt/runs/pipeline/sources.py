@@ -19,7 +19,7 @@ from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.stored_tasks import resolve_stored, task_of, with_history
 from overt.runs.store.run import COMPLETIONS, Run
 from overt.settings.layers import Entry
-from overt.tasks.protocols.answers import code_of
+from overt.tasks.answers import code_of
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)

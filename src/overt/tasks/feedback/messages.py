@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from overt.errors import InputError
 from overt.records import EarlierTry, Message, Outcome, Problem, Program, Prompt, Status
 from overt.tasks.feedback.redaction import compiler_errors, python_error
-from overt.tasks.protocols.prompts import prefill_for, prefilled_answer, prompt_for
+from overt.tasks.prompts import prefill_for, prefilled_answer, prompt_for
 from overt.tasks.shown_tests import NO_TESTS
 from overt.tasks.task import Task
 

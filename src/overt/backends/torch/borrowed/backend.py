@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers import GenerationMixin, PreTrainedModel, PreTrainedTokenizerBase
 
-from overt.backends.protocol import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered
 from overt.backends.torch.backend import TorchBackend
 from overt.backends.torch.borrowed.state import fingerprint, generating
 from overt.backends.torch.loading.adapters import needs_wrapper
@@ -50,7 +50,7 @@ class BorrowedLoader(Loader):
 
 
 class BorrowedBackend:
-    """Follows `overt.backends.protocol.Backend`. Each call sees the weights as they are then."""
+    """Follows `overt.backends.interface.Backend`. Each call sees the weights as they are then."""
 
     def __init__(self, model: Any, tokenizer: Any, settings: LoadSettings) -> None:
         self._model = _unwrapped(model)

@@ -14,7 +14,7 @@ from overt.backends.engine.arrays import Ints
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import warn_of_smaller_batch
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
-from overt.backends.protocol import Job
+from overt.backends.interface import Job
 from overt.backends.torch.memory import limits_for
 from overt.backends.torch.padded.generate import PaddedModel, forcing
 from overt.errors import ConfigError

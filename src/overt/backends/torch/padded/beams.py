@@ -12,7 +12,7 @@ from torch import Tensor
 from overt.backends.engine.decoder import Decoder, meets_stop
 from overt.backends.engine.rows import Owner
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
-from overt.backends.protocol import Job, sample_seed
+from overt.backends.interface import Job, sample_seed
 from overt.backends.support import BEAM_SEARCH_ARGUMENTS
 from overt.backends.torch.padded.generate import PaddedModel
 from overt.errors import ConfigError

@@ -6,7 +6,7 @@ from overt.errors import ConfigError
 from overt.records import Form, Problem
 from overt.tasks.extraction import published
 from overt.tasks.extraction.python_source import parse
-from overt.tasks.protocols.prompts import prefill_for, prefilled_answer, prompt_for
+from overt.tasks.prompts import prefill_for, prefilled_answer, prompt_for
 from overt.tasks.protocols.protocol import load_protocol
 from overt.tasks.task import Task
 
