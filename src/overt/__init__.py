@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from overt.runs.compare import compare
     from overt.runs.evaluate import evaluate
     from overt.runs.judge import Judge
+    from overt.runs.sandbox import Sandbox
     from overt.runs.score import score
     from overt.runs.store.run import Run
-    from overt.sandbox.sandbox import Sandbox
     from overt.tasks.task import Task
 
 __version__ = "0.1.0"
@@ -59,7 +59,7 @@ _HOMES = {
     "runs.judge": ["Judge"],
     "runs.store.run": ["Run"],
     "runs.score": ["score"],
-    "sandbox.sandbox": ["Sandbox"],
+    "runs.sandbox": ["Sandbox"],
     "tasks.task": ["Task"],
 }
 

@@ -205,6 +205,8 @@ class Verdict:
         answer: What the tests gave to `report_answer`, for a majority vote.
         code: The whole code of the answer.
         tests_passed, tests_total: How many of the tests passed, and how many there are, if known.
+        program_sha256: Identifies the code and the tests that ran. Empty if nothing ran.
+        program_code: What the line numbers in `output` refer to, if the task moved those of `code`.
     """
 
     task: str
@@ -218,6 +220,8 @@ class Verdict:
     code: str = ""
     tests_passed: int | None = None
     tests_total: int | None = None
+    program_sha256: str = field(default="", compare=False, repr=False)
+    program_code: str = field(default="", compare=False, repr=False)
 
     @property
     def id(self) -> SampleId:
@@ -225,33 +229,40 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class StoredVerdict(Verdict):
-    """A line of `verdicts.jsonl`."""
+class Step:
+    """One step of a sample's episode. It holds only what is new since the step before.
 
-    program_sha256: str = ""
-    """Identifies the code and the tests that ran. The first release did not store it."""
-    program_code: str = ""
-    """What the line numbers in `output` refer to, if the task moved the lines of `code`."""
+    Args:
+        reply: What the model wrote.
+        verdict: How its program ended, once that has run.
+        messages: What the model was newly told before it replied, such as feedback. The first
+            step has none, as its prompt is the problem's.
+        seconds: How long the episode waited for the reply, if that is known.
+        prompt_text: The whole prompt after the chat template. Only folders of format 1 hold it.
+    """
+
+    reply: Completion
+    verdict: Verdict | None = None
+    messages: tuple[Message, ...] = ()
+    seconds: float | None = field(default=None, compare=False)
+    prompt_text: str | None = None
+
+    @property
+    def id(self) -> SampleId:
+        return self.reply.id
+
+    @property
+    def number(self) -> int:
+        """Counted from 1."""
+        return self.reply.turn
 
 
-@dataclass(frozen=True, kw_only=True)
-class EarlierTry(Completion):
-    """A line of `turns.jsonl`: a completion that another followed, with its `Verdict`'s fields."""
+class Fault(NamedTuple):
+    """Why a server gave no reply for a step. The sample stays pending."""
 
-    status: Status
-    output: str = ""
-    cpu_seconds: float = 0.0
-    base_passed: bool | None = None
-    answer: str | None = None
-    code: str = ""
-    tests_passed: int | None = None
-    tests_total: int | None = None
-    program_sha256: str = ""
-    program_code: str = ""
-    feedback: str = ""
-    """What the model was told of this try. It was not shown `output`."""
-    next_prompt: str = ""
-    """The exact text that the model was given for the next try."""
+    sample: SampleId
+    step: int
+    message: str
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
+from overt.records import SampleId
 from overt.settings.groups import SCORING_NAMES, declared
 from overt.settings.layers import LEGACY, Entry, as_json
 from overt.settings.table import format_settings
 
-FORMAT = 1
+FORMAT = 2
 
 StoredEntry = Annotated[Entry, PlainSerializer(Entry.to_json)]
 
@@ -124,6 +125,16 @@ class RunRecord(_Record):
             for name, declaration in declared().items()
             if name not in stored and (self.model or name in SCORING_NAMES)
         }
+
+    def counts(self, sample: SampleId) -> bool:
+        """False for a sample that a lower `n_samples` has set aside."""
+        task = self.tasks.get(sample.task)
+        return task is None or task.n_samples is None or sample.sample < task.n_samples
+
+    def budget_of(self, task: str) -> int | None:
+        """The `max_new_tokens` that the samples of `task` were written under, if it is known."""
+        entry = self.tasks[task].settings.get("max_new_tokens", self.settings.get("max_new_tokens"))
+        return entry.value if entry else None
 
 
 def format_model(name: str, commit: str | None) -> str:

@@ -24,7 +24,7 @@ def open_backend(model, files, settings):
     return ScriptedBackend()
 
 
-def generate(weights, job):
+def generate(weights, job, requests):
     for request in job.requests:
         number = request.problem_id.split("/")[1]
         _note("generated", request.problem_id, len(request.samples))
@@ -32,7 +32,7 @@ def generate(weights, job):
             _note(f"held-{number}")
         while (DESK / f"hold-{number}").exists():
             time.sleep(0.02)
-    return _generate(weights, job)
+    return _generate(weights, job, requests)
 
 
 def dask_setup(_):

@@ -3,7 +3,6 @@
 import json
 
 from overt.backends.engine.tokenizer import Tokenizer
-from overt.backends.interface import Job
 from overt.checkpoints.model_files import open_model_files
 from overt.config.generation_config import GenerationConfig
 from overt.records import Request
@@ -11,6 +10,7 @@ from overt.settings.base import pick
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Layer
 from overt.settings.loading import LoadSettings
+from tests.support.jobs import ClosedJob, run_job
 from tests.support.tiny_models import auto_class
 
 PROMPTS = ["x =", "def add(a, b):\n    return", "import os\n" * 5 + "def main():", "import os\nimp"]
@@ -33,12 +33,13 @@ def make_job(prompts, samples=1, on_text=None, **settings):
     requests = [Request("t", str(at), prompt, numbers) for at, prompt in enumerate(prompts)]
     assert set(settings) <= {*GenerationConfig.model_fields, *DecodeSettings.model_fields}
     layers = [Layer("argument", "", settings)]
-    return Job(requests, pick(GenerationConfig, layers), pick(DecodeSettings, layers), on_text)
+    config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
+    return ClosedJob(config, decoding, on_text, requests=requests)
 
 
 def complete(backend, prompts, samples=1, **settings):
     """The completions, by prompt and then by sample."""
-    completions = backend.generate(make_job(prompts, samples, **settings))
+    completions = run_job(backend, make_job(prompts, samples, **settings))
     return sorted(completions, key=lambda c: (int(c.problem_id), c.sample))
 
 

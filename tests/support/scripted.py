@@ -4,6 +4,7 @@ import json
 import random
 
 from overt.backends.interface import Description, Rendered, sample_seed
+from overt.backends.sessions import local_session
 from overt.records import Completion, SampleId
 from overt.settings.layers import Entry
 
@@ -62,9 +63,16 @@ class ScriptedBackend:
         text = prompt if isinstance(prompt, str) else "|".join(m.content for m in prompt)
         return Rendered(self.template.format(text), len(text), 0 if self.too_long in text else 9)
 
-    def generate(self, job):
+    def session(self, job):
+        def compute(waiting):
+            requests = [waiting.popleft() for _ in range(len(waiting))]
+            return ([completion] for completion in self.generate(job, requests))
+
         self.jobs.append(job)
-        wanted = [(r, s) for r in reversed(list(job.requests)) for s in r.samples]
+        return local_session(compute)
+
+    def generate(self, job, requests):
+        wanted = [(r, s) for r in reversed(requests) for s in r.samples]
         for count, (request, sample) in enumerate(wanted):
             if count == self.fail_after:
                 raise self.failure

@@ -3,13 +3,13 @@
 import json
 from contextlib import closing
 
-from overt.backends.interface import Job
 from overt.backends.registry import open_backend, settle_backend
 from overt.config.generation_config import GenerationConfig
 from overt.errors import ServerError
 from overt.records import Message, Request
 from overt.settings.groups import DecodeSettings
 from overt.settings.loading import LoadSettings
+from tests.support.jobs import ClosedJob, run_job
 from tests.support.scripted import write_task
 from tests.support.stand_ins import MODEL, Answer
 
@@ -23,10 +23,10 @@ def connect(url, model=MODEL, **load):
 
 def job(prompts=("def add(a, b):",), samples=1, decoding=None, **config):
     requests = [Request("t", str(n), p, tuple(range(samples))) for n, p in enumerate(prompts)]
-    return Job(
-        requests,
+    return ClosedJob(
         GenerationConfig(**{"max_new_tokens": 32, **config}),
         DecodeSettings(**decoding or {}),
+        requests=requests,
     )
 
 
@@ -34,7 +34,7 @@ def outcome(backend, job):
     """The completions, and the error that came after them, if any."""
     made = []
     try:
-        for completion in backend.generate(job):
+        for completion in run_job(backend, job):
             made.append(completion)
     except ServerError as error:
         return made, error

@@ -41,8 +41,8 @@ class TurningBackend(ScriptedBackend):
         super().__init__()
         self.reply, self.reasoning, self.requests = learner, None, []
 
-    def generate(self, job):
-        for request in reversed(list(job.requests)):
+    def generate(self, job, requests):
+        for request in reversed(requests):
             self.requests.append(request)
             for sample in request.samples:
                 if len(self.made) == self.fail_after:

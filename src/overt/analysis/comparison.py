@@ -19,7 +19,7 @@ from overt.analysis.passk import usual_ks
 from overt.analysis.summary import problem_scores
 from overt.analysis.tally import FIRST_TURN, RunData, TaskTally, tallies_of
 from overt.errors import InputError
-from overt.run_record import FORMAT, RunRecord, TaskRecord
+from overt.run_record import RunRecord, TaskRecord
 from overt.settings.layers import as_json
 
 
@@ -96,7 +96,7 @@ class Comparison:
         """The comparison as plain data, as `overt compare --json` prints it."""
         tasks = [{**asdict(task), "verdict": task.verdict} for task in self.tasks]
         whole = {"a": self.a, "b": self.b, "tasks": tasks, "notes": self.notes}
-        return {"format": FORMAT, **as_json(whole)}
+        return {"format": 1, **as_json(whole)}
 
 
 def compare_runs(a: RunData, b: RunData) -> Comparison:

@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 from overt.analysis.intervals import Estimate, estimate
 from overt.analysis.passk import Counts, pass_at_k, problem_pass_at_k, usual_ks, why_unavailable
-from overt.analysis.tally import STATUSES, TOKEN_KINDS, TaskTally, tally
-from overt.records import Completion, EarlierTry, FinishReason, Verdict
-from overt.run_record import FORMAT, RunRecord
+from overt.analysis.tally import STATUSES, TOKEN_KINDS, TaskTally
+from overt.records import FinishReason
+from overt.run_record import RunRecord
 from overt.settings.layers import Entry
 
 _WITH_THINKING_BUDGET = ("torch", "jax", "tensorflow", "vllm", "anthropic")
@@ -16,21 +16,15 @@ _EXPECTED_K = (5, 10, 100)
 """Readers expect pass@k for these k, so a summary that lacks one says why."""
 
 
-def summarize(
-    record: RunRecord,
-    completions: Iterable[Completion],
-    verdicts: Iterable[Verdict],
-    earlier_tries: Iterable[EarlierTry] = (),
-) -> dict[str, Any]:
+def summarize(record: RunRecord, tasks: Mapping[str, TaskTally]) -> dict[str, Any]:
     """Scores and counts for each task.
 
     While a sample is pending its task has no `pass@1`, so that no script can take an unfinished
     score for the real one. The scores of the finished samples are then under `provisional`.
     """
-    tasks = tally(record, completions, verdicts, earlier_tries)
     summaries = {name: summarize_task(record, task) for name, task in tasks.items()}
     tokens = _token_totals([task.tokens for task in tasks.values()])
-    return {"format": FORMAT, "tasks": summaries, "tokens": tokens}
+    return {"format": record.format, "tasks": summaries, "tokens": tokens}
 
 
 def problem_scores(task: TaskTally, ks: Iterable[int]) -> dict[str, dict[str, float]]:
@@ -66,6 +60,9 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
     summary: dict[str, Any] = {"problems": len(problems), "samples": sum(wanted)}
     if task.turns > 1:
         summary |= {"turns": task.turns, "to_retry": to_retry, "outgrown": task.outgrown}
+        summary["cut_off_earlier"] = task.cut_off_earlier
+    if task.redrawn:
+        summary["redrawn"] = task.redrawn
     if scored - to_retry == sum(wanted) > 0:
         summary |= _scores(task) | _partial_scores(task) | _scores_by_turn(task)
     elif scored:
@@ -99,15 +96,15 @@ def _token_totals(counts: Sequence[Counter[str]]) -> dict[str, int | None]:
 
 def _length_limits(settings: Mapping[str, Entry], task: TaskTally) -> dict[str, Any]:
     """What the advice on samples that were cut off depends on, if there are any."""
-    told: dict[str, Any] = {}
+    limits: dict[str, Any] = {}
     if task.finish_reasons["length"] and "server_max_tokens" in settings:
-        told["server_max_tokens"] = settings["server_max_tokens"].value
+        limits["server_max_tokens"] = settings["server_max_tokens"].value
     if task.ran_out_reasoning.total():
         backend, beams = (
             settings.get(name, Entry(None)).value for name in ("backend", "num_beams")
         )
-        told["takes_thinking_budget"] = backend in _WITH_THINKING_BUDGET and beams in (1, None)
-    return told
+        limits["takes_thinking_budget"] = backend in _WITH_THINKING_BUDGET and beams in (1, None)
+    return limits
 
 
 def _scores(task: TaskTally) -> dict[str, Any]:

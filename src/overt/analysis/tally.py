@@ -8,7 +8,7 @@ from typing import Protocol, Self, get_args
 
 from overt.analysis.passk import Counts
 from overt.reasoning.completions import ran_out_reasoning
-from overt.records import Completion, EarlierTry, RenderedPrompt, Status, Verdict
+from overt.records import Completion, RenderedPrompt, SampleId, Status, Step, Verdict
 from overt.run_record import RunRecord, TaskRecord
 
 STATUSES: tuple[str, ...] = get_args(Status)
@@ -31,7 +31,9 @@ class RunData(Protocol):
 
     def prompts(self) -> Iterable[RenderedPrompt]: ...
 
-    def _earlier_tries(self) -> Iterable[EarlierTry]: ...
+    def _histories(self) -> Iterable[list[Step]]: ...
+
+    def _redrawn(self) -> Iterable[SampleId]: ...
 
 
 @dataclass
@@ -102,6 +104,10 @@ class TaskTally:
         """Totals over the samples whose counts are known."""
         self.ran_out_reasoning: Counter[str] = Counter()
         """By finish reason, the samples that ended before their answer began."""
+        self.cut_off_earlier = 0
+        """How many tries ran out of tokens, and were followed by another."""
+        self.redrawn = 0
+        """How many replies were drawn anew under a higher `max_new_tokens`, and begin otherwise."""
         self.has_base = False
 
     @classmethod
@@ -148,13 +154,15 @@ class TaskTally:
         self._count_tokens(completion)
         return True
 
-    def add_earlier_try(self, earlier: EarlierTry) -> bool:
-        """Count `earlier` if a counted completion replaced it, and say whether it counted."""
-        problem = self.problems.get(earlier.problem_id)
-        if problem is None or earlier.turn >= problem.last_turn.get(earlier.sample, 1):
+    def add_earlier_step(self, step: Step) -> bool:
+        """Count `step` if a counted completion came after it, and say whether it counted."""
+        problem = self.problems.get(step.reply.problem_id)
+        if problem is None or step.number >= problem.last_turn.get(step.reply.sample, 1):
             return False
-        problem.passed_earlier[earlier.turn] += earlier.status == "passed"
-        self._count_tokens(earlier)
+        if step.verdict and step.verdict.status == "passed":
+            problem.passed_earlier[step.number] += 1
+        self.cut_off_earlier += step.reply.finish_reason == "length"
+        self._count_tokens(step.reply)
         return True
 
     def _count_tokens(self, completion: Completion) -> None:
@@ -204,7 +212,8 @@ def tally(
     record: RunRecord,
     completions: Iterable[Completion],
     verdicts: Iterable[Verdict],
-    earlier_tries: Iterable[EarlierTry] = (),
+    earlier_steps: Iterable[Step] = (),
+    redrawn: Iterable[SampleId] = (),
 ) -> dict[str, TaskTally]:
     """Each task's tally, by name."""
     tasks = {name: TaskTally.of(record, name) for name in record.tasks}
@@ -214,11 +223,15 @@ def tally(
     for verdict in verdicts:
         if verdict.task in tasks:
             tasks[verdict.task].add_verdict(verdict)
-    for earlier in earlier_tries:
-        if earlier.task in tasks:
-            tasks[earlier.task].add_earlier_try(earlier)
+    for step in earlier_steps:
+        if step.reply.task in tasks:
+            tasks[step.reply.task].add_earlier_step(step)
+    for sample in redrawn:
+        if sample.task in tasks:
+            tasks[sample.task].redrawn += 1
     return tasks
 
 
 def tallies_of(run: RunData) -> dict[str, TaskTally]:
-    return tally(run.record, run.completions(), run.verdicts(), run._earlier_tries())
+    earlier = (step for steps in run._histories() for step in steps[:-1])
+    return tally(run.record, run.completions(), run.verdicts(), earlier, run._redrawn())

@@ -1,8 +1,10 @@
-"""The interface of every backend: it turns requests into completions under one config."""
+"""The interface of every backend: in a session, it turns requests into completions."""
 
 import hashlib
 import json
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -15,15 +17,13 @@ from overt.settings.layers import Entry
 
 @dataclass(frozen=True)
 class Job:
-    """Requests that share a config.
+    """What the requests of a session share.
 
     The prompts already contain `prefix` and `system_prompt`. Only a prompt that is a conversation
     goes through the chat template. `Request.samples` numbers the completions that are wanted; in a
     beam search, sample `i` is the `i`-th best beam.
     """
 
-    requests: Iterable[Request]
-    """May be long and lazy, so a backend takes only what it has room for."""
     config: GenerationSettings
     decoding: DecodeSettings
     on_text: Callable[[SampleId, str], None] | None = None
@@ -34,6 +34,8 @@ class Job:
     """Streams each sample's reasoning, which `on_text` leaves out."""
     may_continue: bool = False
     """Whether a later job may go on from these texts, so that their KV cache is worth keeping."""
+    has_turns: bool = False
+    """The same for later requests of this job."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,23 @@ class Description:
     libraries: Mapping[str, str] = field(default_factory=dict)
 
 
+class Session(Protocol):
+    """Takes requests at any time. One thread at a time calls `advance`."""
+
+    @property
+    def has_room(self) -> bool:
+        """Whether more requests would help to keep it busy. It takes them in any case."""
+
+    def submit(self, request: Request) -> list[Future[Completion]]:
+        """A future for each sample. One that gets no answer holds the error, or is cancelled.
+
+        A prompt that does not fit gives empty texts that end with `context`.
+        """
+
+    def advance(self) -> bool:
+        """Do a short piece of the work. False if all that is left is to wait for the futures."""
+
+
 class Backend(Protocol):
     """Runs a model. Opening one is cheap: it checks the load settings, and reads no weights."""
 
@@ -69,11 +88,10 @@ class Backend(Protocol):
     ) -> Rendered:
         """The prompt after the chat template, with its token counts. Works before `load`."""
 
-    def generate(self, job: Job) -> Generator[Completion, None, None]:
-        """Yield each sample once, in any order. Safe to call from several threads.
+    def session(self, job: Job) -> AbstractContextManager[Session]:
+        """Open a session. Several may be open at once, in any threads.
 
-        A prompt that does not fit gives empty texts that end with `context`. After a fault of the
-        machine or the server, yield what did finish and then raise a `MachineError`.
+        A fault of the machine or the server raises a `MachineError`, from `advance` or on leaving.
         """
 
     def close(self) -> None:
@@ -84,16 +102,20 @@ class Backend(Protocol):
 class Learner(Protocol):
     """A backend whose description grows as it generates, as a server's does with its answers."""
 
-    def recall(
+    def restore(
         self, earlier: Iterable[tuple[GenerationSettings, DecodeSettings, Mapping[str, Entry]]]
     ) -> None:
         """Begin a run: forget all but what it stored, as the settings of each task with samples."""
 
-    def has_news(self) -> bool:
+    def facts_changed(self) -> bool:
         """Whether `describe` would say something new since the last call."""
 
     def revised(self, completion: Completion, decoding: DecodeSettings) -> Completion:
         """An earlier chat reply, as it reads with what later ones have shown of the template."""
+
+
+def futures_for(request: Request) -> dict[SampleId, Future[Completion]]:
+    return {SampleId(request.task, request.problem_id, n): Future() for n in request.samples}
 
 
 def sample_seed(seed: int, sample: SampleId, turn: int = 1) -> int:
@@ -104,4 +126,4 @@ def sample_seed(seed: int, sample: SampleId, turn: int = 1) -> int:
 
 
 class SamplesLeft(ServerError):
-    """The job ran to its end, but some of its requests got no answer."""
+    """The session ran to its end, but some of its requests got no answer."""

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from overt.analysis.comparison import compare_runs
+from overt.runs.store.files import REPORT
 from overt.runs.store.report import check_page_path, write_comparison, write_report
-from overt.runs.store.run import REPORT, Run, folder_of
+from overt.runs.store.run import Run, folder_of
 from overt.runs.store.sweep_folder import is_sweep, write_sweep_page
 
 EXAMPLES = (

@@ -15,7 +15,8 @@ from overt.analysis.formatting import (
     percent,
     score_label,
 )
-from overt.runs.store.run import REPORT, SUMMARY, Run
+from overt.runs.store.files import REPORT, SUMMARY
+from overt.runs.store.run import Run
 
 _WIDTH = 100
 _FINISHES = {

@@ -9,7 +9,8 @@ from overt.analysis.scoreboard.formats import as_markdown
 from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.runs.experiments.sweep import Sweep
-from overt.runs.store.run import REPORT, Run
+from overt.runs.store.files import REPORT
+from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import write_sweep_page
 from overt.settings.groups import GROUPS
 

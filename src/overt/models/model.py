@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 from overt.backends.interface import Backend, Job, Learner
+from overt.backends.sessions import generate
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError, require_extra
@@ -159,9 +160,9 @@ class Model:
             raise InputError("on_text streams a single completion", "pass one prompt and sample")
         self._check_room(requests, generation)
         stream = (lambda _, text: on_text(text)) if on_text else None
-        job = Job(requests, generation.config, generation.decoding, stream, logprobs)
-        job = replace(job, on_reasoning=self._on_reasoning, may_continue=True)
-        with closing(self._backend.generate(job)) as completions:
+        job = Job(generation.config, generation.decoding, stream, logprobs, self._on_reasoning)
+        job = replace(job, may_continue=True)
+        with closing(generate(self._backend, job, requests)) as completions:
             made = {(c.problem_id, c.sample): c for c in completions}
         return [
             made[r.problem_id, s] if _is_text(r) else self._reply(made[r.problem_id, s], job)

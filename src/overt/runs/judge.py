@@ -5,21 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from overt.episodes.scoring import Scoring
 from overt.errors import InputError
 from overt.reasoning.formats import ReplyFormat
-from overt.records import Problem, Program, Verdict
-from overt.runs.pipeline.judging import outcome_without_program
+from overt.records import Problem, Verdict
 from overt.runs.pipeline.plan import TaskChoice, task_choices
 from overt.runs.pipeline.resolve import check_environment, resolve_tasks
 from overt.runs.training.isolation import open_for_training
 from overt.runs.training.samples import Sample, Trainer, completions_of
-from overt.sandbox.warm import listed
+from overt.runs.training.warm import listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
-from overt.tasks.answers import code_of
 from overt.tasks.protocols.protocol import load_protocol
 
 _SETTINGS = [name for name in SCORING_NAMES if name not in declared([RunSettings])]
-_EVERY_CASE = "\n_count_every_case()"
 
 
 class Judge:
@@ -90,22 +88,16 @@ class Judge:
                 f"there are {len(ids)} problem ids, but {len(samples)} samples",
                 "give one id for each sample, repeating it for samples of the same problem",
             )
-        problems = [self._problem(given) for given in ids]
-        completions = completions_of(samples, formats, chat=self._chat)
-        unanswered = [outcome_without_program(completion) for completion in completions]
-        codes = [
-            "" if outcome else code_of(self._task, problem, completion.text, completion.form)
-            for problem, completion, outcome in zip(problems, completions, unanswered, strict=True)
-        ]
-        rows = list(zip(problems, codes, unanswered, strict=True))
-        programs = (self._program(problem, code) for problem, code, known in rows if not known)
-        outcomes = iter(self._scorer.run(programs, stop_at_failure=stop_at_failure))
-        verdicts, counts = [], Counter[str]()
-        for problem, code, known in rows:
-            key = (self._task.name, problem.id, counts[problem.id])
-            verdicts.append(Verdict(*key, **vars(known or next(outcomes)), code=code))
-            counts[problem.id] += 1
-        return verdicts
+        known = [self._problem(id).id for id in ids]
+        replies, counts = [], Counter[str]()
+        for id, reply in zip(known, completions_of(samples, formats, chat=self._chat), strict=True):
+            replies.append(replace(reply, task=self._task.name, problem_id=id, sample=counts[id]))
+            counts[id] += 1
+        limits = self._scorer.settings
+        if stop_at_failure:
+            limits = limits.model_copy(update={"stop_at_failure": True})
+        scoring = Scoring(self._task, self._problem, limits, every_case=self._partial_credit)
+        return self._scorer.run(map(scoring.verdict, replies))
 
     def reward(
         self,
@@ -149,19 +141,13 @@ class Judge:
         own = f"partial_credit={self._partial_credit}, chat={self._chat}"
         return f"Judge({self._task.name!r}, {own}, {self._scorer.describe()})"
 
-    def _problem(self, given: str | int) -> Problem:
-        if problem := self._task.find(given):
+    def _problem(self, id: str | int) -> Problem:
+        if problem := self._task.find(id):
             return problem
         raise InputError(
-            f"{self._task.name} has no problem {given!r:.60}",
+            f"{self._task.name} has no problem {id!r:.60}",
             f"its ids look like {self._task.problems()[0].id}",
         )
-
-    def _program(self, problem: Problem, code: str) -> Program:
-        program = self._task.program(problem, code)
-        if self._partial_credit and program.language == "python":
-            return replace(program, setup=program.setup + _EVERY_CASE)
-        return program
 
     def _credit(self, verdict: Verdict) -> float:
         if verdict.status == "passed":

@@ -8,6 +8,7 @@ from overt.errors import ConfigError, InputError
 from overt.records import Message
 from overt.settings.groups import DecodeSettings
 from overt.settings.loading import SERVERS, LoadSettings
+from tests.support.jobs import run_job
 from tests.support.served import CHAT, connect, job, outcome
 from tests.support.stand_ins import (
     MODEL,
@@ -58,7 +59,7 @@ def test_inactive_sampling_values_are_not_sent(backend):
 def test_the_request_that_is_shown_is_the_one_that_is_sent(backend, prompt):
     asked = job([prompt], temperature=0.3, top_p=0.9, stop_strings=SIX_STOPS)
     with STAND_INS[backend]() as server, connect(server.url, backend=backend) as opened:
-        list(opened.generate(asked))
+        list(run_job(opened, asked))
     settings = LoadSettings(backend=backend, base_url=server.url)
     decoding = DecodeSettings(chat=not isinstance(prompt, str))
     shown = example_request(MODEL, settings, asked.config, decoding)
@@ -71,7 +72,7 @@ def test_the_request_that_is_shown_is_the_one_that_is_sent(backend, prompt):
 @pytest.mark.parametrize("backend", STAND_INS)
 def test_each_sample_has_its_own_seed_within_32_bits(backend):
     with STAND_INS[backend]() as server, connect(server.url, backend=backend) as opened:
-        made = list(opened.generate(job(["a", "b"], samples=10, temperature=0.8)))
+        made = list(run_job(opened, job(["a", "b"], samples=10, temperature=0.8)))
     seeds = {body.get("options", body)["seed"] for body in server.bodies}
     assert len({c.id for c in made}) == len(seeds) == 20
     assert all(0 <= seed < 2**31 for seed in seeds)
@@ -84,7 +85,7 @@ def test_a_server_that_takes_four_stop_strings_is_cut_at_all_six(backend):
         STAND_INS[backend](Parrot(" return 1\nif x\nclass A")) as server,
         connect(server.url, backend=backend) as opened,
     ):
-        [made] = opened.generate(asked)
+        [made] = run_job(opened, asked)
     assert server.bodies[0]["stop"] == SIX_STOPS[:4]
     assert (made.text, made.finish_reason) == (" return 1", "stop")
     recorded = check_support(backend, asked.config, asked.decoding)["stop_strings"]
@@ -105,7 +106,7 @@ def test_a_server_that_takes_no_stop_string_and_another_budget_field(caplog):
         connect(server.url, backend="openai", max_requests=1) as opened,
     ):
         server.intercept = picky
-        made = list(opened.generate(job(samples=3, stop_strings=SIX_STOPS)))
+        made = list(run_job(opened, job(samples=3, stop_strings=SIX_STOPS)))
     assert [c.text for c in made] == [" return 1"] * 3
     assert [body.get("max_completion_tokens") for body in server.bodies] == [None, 32, 32, 32, 32]
     assert caplog.text.count("the client alone cuts") == 1
@@ -124,7 +125,7 @@ def test_null_content_at_the_length_limit_is_one_truncated_sample(backend):
     choice = {"message": {"content": None, "reasoning": "Let me"}, "finish_reason": "length"}
     with STAND_INS[backend]() as server, connect(server.url, backend=backend) as opened:
         server.intercept = lambda seen: Answer({"choices": [choice]})
-        [made] = opened.generate(job([CHAT]))
+        [made] = run_job(opened, job([CHAT]))
     assert (made.text, made.finish_reason, len(server.bodies)) == ("", "length", 1)
 
 
@@ -159,7 +160,7 @@ def test_vllm_without_its_tokenizer_route_refuses_max_length():
         server.tell = lambda route, body: None
         assert outcome(opened, job())[0][0].text == "\n    return a + b\n"
         with pytest.raises(InputError, match="cannot count tokens"):
-            list(opened.generate(job(max_new_tokens=None, max_length=50)))
+            list(run_job(opened, job(max_new_tokens=None, max_length=50)))
 
 
 def test_what_a_server_tells_of_itself_is_traced_to_it():
@@ -183,9 +184,9 @@ def test_a_penalty_that_ollama_would_ignore_is_refused(version, family, refused)
         server.version, server.family = version, family
         if refused:
             with pytest.raises(ConfigError, match=r"repetition_penalty is 1\.1.*ignores it"):
-                list(opened.generate(job(repetition_penalty=1.1)))
+                list(run_job(opened, job(repetition_penalty=1.1)))
         else:
-            list(opened.generate(job(repetition_penalty=1.1)))
+            list(run_job(opened, job(repetition_penalty=1.1)))
     assert [body["options"]["repeat_penalty"] for body in server.bodies] == [1.1] * (not refused)
 
 
@@ -199,11 +200,11 @@ def test_an_ollama_that_shortens_prompts_is_refused():
 def test_ollama_giving_up_on_a_repeated_token_is_a_truncated_sample():
     with OllamaStandIn() as server, connect(server.url, backend="ollama") as opened:
         server.intercept = lambda seen: Answer({"response": "\n" * 31, "done": False})
-        [made] = opened.generate(job())
+        [made] = run_job(opened, job())
     assert (made.text, made.finish_reason) == ("\n" * 31, "length")
 
 
 def test_an_empty_prompt_is_refused():
     with OllamaStandIn() as server, connect(server.url, backend="ollama") as opened:  # noqa: SIM117
         with pytest.raises(InputError, match="empty prompt"):
-            list(opened.generate(job([""])))
+            list(run_job(opened, job([""])))

@@ -6,6 +6,7 @@ import pytest
 
 import overt
 from overt.errors import ConfigError
+from tests.support.jobs import run_job
 from tests.support.scripted import write_model, write_task
 from tests.support.served import CHAT, connect, job, said
 from tests.support.stand_ins import (
@@ -86,7 +87,7 @@ def test_anthropics_refusal_keeps_its_details():
     answer = Answer({"content": [], "stop_reason": "refusal", "stop_details": details})
     with AnthropicStandIn() as server, connect(server.url, backend="anthropic") as opened:
         server.intercept = lambda seen: answer
-        [made] = opened.generate(job([CHAT]))
+        [made] = run_job(opened, job([CHAT]))
     assert (made.finish_reason, made.block_reason) == (
         "content_filter",
         "refusal: cyber: Declined.",
@@ -130,7 +131,7 @@ def test_the_default_budget_is_the_most_that_the_server_accepts(run, server, mes
     assert [body["max_tokens"] for body in server.bodies] == [16384]
     assert result.summary["finish_reasons"] == {"length": 3}
     with connect(server.url, backend="openai") as opened, pytest.raises(ConfigError, match="16384"):
-        list(opened.generate(job([CHAT], max_new_tokens=20000)))
+        list(run_job(opened, job([CHAT], max_new_tokens=20000)))
 
 
 @pytest.mark.parametrize(
@@ -153,14 +154,14 @@ def test_a_budget_is_fitted_to_a_context_that_only_a_refusal_shows(server, conte
 
     server.intercept = limited
     with connect(server.url, backend="openai") as opened:
-        [made] = opened.generate(job([CHAT], max_new_tokens=32768))
+        [made] = run_job(opened, job([CHAT], max_new_tokens=32768))
     assert (made.finish_reason, server.bodies[-1]["max_tokens"]) == ("context", context - 700)
     assert len(server.bodies) == 2
 
 
 def test_a_prompt_that_no_budget_fits_ends_with_context(server):
     with connect(server.url, backend="openai") as opened:
-        [made] = opened.generate(job(["x" * 300], max_new_tokens=32768))
+        [made] = run_job(opened, job(["x" * 300], max_new_tokens=32768))
     assert (made.finish_reason, made.completion_tokens) == ("context", 0)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from overt.errors import ConfigError, InputError
 from overt.records import Message
+from tests.support.jobs import run_job
 from tests.support.served import CHAT, connect, job, outcome, said
 from tests.support.stand_ins import (
     CHAT_STAND_INS,
@@ -62,7 +63,7 @@ def test_stop_strings_cut_the_answer_alone(backend, stream):
         CHAT_STAND_INS[backend](Parrot(text)) as server,
         connect(server.url, backend=backend, stream=stream) as opened,
     ):
-        [made] = opened.generate(job([CHAT], stop_strings=["\ndef"], max_new_tokens=64))
+        [made] = run_job(opened, job([CHAT], stop_strings=["\ndef"], max_new_tokens=64))
     assert (made.text, made.reasoning, made.finish_reason) == ("b ", "a\ndef draft", "stop")
     assert (made.prompt_tokens, made.completion_tokens) == (len(CHAT[0].content), len(text))
     assert made.reasoning_tokens == (11 if backend in ("vllm", "sglang") else None)
@@ -75,7 +76,7 @@ def test_a_streamed_continuation_is_the_plain_one(backend):
     with STAND_INS[backend]() as server:
         for stream in (False, True):
             with connect(server.url, backend=backend, stream=stream) as opened:
-                made += opened.generate(job(stop_strings=["+"]))
+                made += run_job(opened, job(stop_strings=["+"]))
     assert made[0] == made[1]
     assert (made[0].text, made[0].finish_reason) == ("\n    return a ", "stop")
 
@@ -89,7 +90,7 @@ def test_a_streamed_continuation_is_the_plain_one(backend):
 )
 def test_a_draft_in_reasoning_that_the_template_or_a_prefill_opened_is_no_answer(prompt):
     with VllmStandIn(Parrot("def draft(): ...")) as server, connect(server.url) as opened:
-        [made] = opened.generate(job([prompt], max_new_tokens=9))
+        [made] = run_job(opened, job([prompt], max_new_tokens=9))
     assert (made.text, made.reasoning, made.finish_reason) == ("", "def draft", "length")
 
 
@@ -145,10 +146,10 @@ def test_a_last_assistant_message_is_continued_or_refused(backend):
     with CHAT_STAND_INS[backend]() as server, connect(server.url, backend=backend) as opened:
         if backend in ("openai", "ollama"):
             with pytest.raises(InputError, match="cannot be continued"):
-                list(opened.generate(job([PREFILLED])))
+                list(run_job(opened, job([PREFILLED])))
             assert server.bodies == []
         else:
-            list(opened.generate(job([PREFILLED])))
+            list(run_job(opened, job([PREFILLED])))
             assert server.bodies[0]["messages"][-1] == {"role": "assistant", "content": "def"}
             assert backend == "anthropic" or server.bodies[0]["continue_final_message"]
 
@@ -166,7 +167,7 @@ def test_ollama_is_always_told_whether_to_think(decoding, think):
     reply = {"message": {"content": "42", "thinking": "Hm"}, "done": True, "done_reason": "stop"}
     with OllamaStandIn() as server, connect(server.url) as opened:
         server.capabilities, server.intercept = ["thinking"], lambda seen: Answer(reply)
-        [made] = opened.generate(job([CHAT], decoding=decoding))
+        [made] = run_job(opened, job([CHAT], decoding=decoding))
     assert (server.bodies[0]["think"], made.text, made.reasoning) == (think, "42", "Hm")
 
 
@@ -177,7 +178,7 @@ def test_ollama_is_always_told_whether_to_think(decoding, think):
 def test_what_the_servers_template_never_reads_is_refused(backend, decoding):
     with STAND_INS[backend]() as server, connect(server.url) as opened:  # noqa: SIM117
         with pytest.raises(ConfigError, match=f"{next(iter(decoding))} is .* cannot honour"):
-            list(opened.generate(job([CHAT], decoding=decoding)))
+            list(run_job(opened, job([CHAT], decoding=decoding)))
 
 
 def test_a_system_prompt_that_the_servers_template_drops_is_refused():
@@ -185,20 +186,20 @@ def test_a_system_prompt_that_the_servers_template_drops_is_refused():
         server.tokens_of = lambda body: server.writer.encode(body["messages"][-1:])
         with pytest.raises(ConfigError, match="leaves a system message out"):
             list(
-                opened.generate(job([CHAT], decoding={"chat": True, "system_prompt": "Be brief."}))
+                run_job(opened, job([CHAT], decoding={"chat": True, "system_prompt": "Be brief."}))
             )
 
 
 def test_logprobs_are_refused_where_they_are_not_given():
     with OpenAIStandIn() as server, connect(server.url) as opened:  # noqa: SIM117
         with pytest.raises(ConfigError, match="log-probabilities"):
-            list(opened.generate(replace(job(), logprobs=True)))
+            list(run_job(opened, replace(job(), logprobs=True)))
 
 
 def test_anthropic_takes_no_plain_text():
     with CHAT_STAND_INS["anthropic"]() as server, connect(f"{server.url}/v1/messages") as opened:  # noqa: SIM117
         with pytest.raises(InputError, match="pass --chat"):
-            list(opened.generate(job()))
+            list(run_job(opened, job()))
 
 
 def test_sglang_is_asked_for_marks_that_are_special_tokens():
@@ -214,5 +215,5 @@ def test_sglang_is_asked_for_marks_that_are_special_tokens():
             if seen.body["skip_special_tokens"]
             else "[THINK]draft[/THINK]answer<|pad|>"
         )
-        [made] = opened.generate(job([CHAT]))
+        [made] = run_job(opened, job([CHAT]))
     assert (made.reasoning, made.text) == ("draft", "answer")

@@ -7,13 +7,14 @@ import torch
 
 from overt.errors import ConfigError
 from tests.support.decoding import PROMPTS, make_job
+from tests.support.jobs import run_job
 
 PROCESSED = {"repetition_penalty": 1.5, "suppress_tokens": list(range(9, 264)), "eos_token_id": 2}
 
 
 def generate(backend, samples, **settings):
     job = make_job(PROMPTS[:2], samples, max_new_tokens=10, **settings)
-    return list(backend.generate(replace(job, logprobs=True)))
+    return list(run_job(backend, replace(job, logprobs=True)))
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 0.4, "top_p": 0.9, **PROCESSED}])

@@ -15,6 +15,7 @@ from overt.backends.torch.continuous.cpu_rows import CpuRows
 from overt.backends.torch.continuous.runner import SlotRunner
 from overt.errors import MachineError
 from tests.support.decoding import PROMPTS, complete, make_job, open_torch, tokens_of
+from tests.support.jobs import run_job
 from tests.support.tiny_models import tiny_gpt2
 
 # Few tokens are allowed, so that samples agree for a while, repeat themselves and end unevenly.
@@ -189,7 +190,7 @@ def test_streamed_pieces_make_up_each_text(fast, expected):
 
 def test_threads_and_unfinished_jobs_do_not_disturb_each_other(llama_folder, expected):
     backend, beams = open_torch(llama_folder), {"num_beams": 2, "max_new_tokens": 6}
-    unfinished = backend.generate(make_job(PROMPTS, 6, **SETTINGS))
+    unfinished = run_job(backend, make_job(PROMPTS, 6, **SETTINGS))
     with ThreadPoolExecutor(4) as pool:
         first = pool.submit(next, unfinished)
         sampled = [pool.submit(complete, backend, PROMPTS, 6, **SETTINGS) for _ in range(2)]
@@ -202,7 +203,7 @@ def test_threads_and_unfinished_jobs_do_not_disturb_each_other(llama_folder, exp
 def test_requests_are_taken_only_as_there_is_room(backend):
     job = make_job(["x"], max_new_tokens=2, batch_size=4)
     endless = (replace(job.requests[0], problem_id=str(n)) for n in itertools.count())
-    next(backend.generate(replace(job, requests=endless)))
+    next(run_job(backend, replace(job, requests=endless)))
     assert next(endless).problem_id == "4"
 
 

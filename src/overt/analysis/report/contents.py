@@ -6,11 +6,12 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
 from overt.analysis.report.failures import Failure, find_failure
 from overt.analysis.tally import RunData, TaskTally
-from overt.records import Completion, EarlierTry, RenderedPrompt, StoredVerdict
+from overt.records import Completion, RenderedPrompt, SampleId, Step, Verdict
 
 MOST_SAMPLES = 50_000
 """A page shows about this many samples. Of a larger run it shows each problem's first few, and
@@ -20,13 +21,13 @@ MOST_CHARACTERS = 50_000_000
 
 _CHUNK_CHARACTERS = 32_000
 
-R = TypeVar("R", bound=Completion | StoredVerdict | RenderedPrompt)
+R = TypeVar("R", bound=Completion | Verdict | RenderedPrompt)
 
 
 class ReportData(RunData, Protocol):
     """A run, with what only its page needs."""
 
-    def _stored_verdicts(self) -> Iterable[StoredVerdict]: ...
+    def _faults(self) -> Mapping[SampleId, str]: ...
 
     def _task_prompts(self) -> Iterable[RenderedPrompt]: ...
 
@@ -107,11 +108,11 @@ class TaskContents:
             self.shown_bits[problem] |= 1 << sample
             self._measure(completion)
 
-    def count_earlier_try(self, earlier: EarlierTry) -> None:
-        if self.tally.add_earlier_try(earlier) and self._is_shown(earlier):
-            self._measure(earlier)
+    def count_earlier_step(self, step: Step) -> None:
+        if self.tally.add_earlier_step(step) and self._is_shown(step.reply):
+            self._measure(step.reply)
 
-    def add_verdict(self, verdict: StoredVerdict) -> None:
+    def add_verdict(self, verdict: Verdict) -> None:
         if not self.tally.add_verdict(verdict):
             return
         problem, sample, failure = verdict.problem_id, verdict.sample, self._failure(verdict)
@@ -133,26 +134,28 @@ class TaskContents:
             fields = self._text_fields(completion)
             self.packs[completion.problem_id].add(sample=completion.sample, **fields)
 
-    def add_earlier_try(self, earlier: EarlierTry) -> None:
-        if self._is_shown(earlier):
-            self._index(earlier)
-            fields = self._text_fields(earlier) | _verdict_fields(earlier, self._failure(earlier))
-            self.packs[earlier.problem_id].add(
-                sample=earlier.sample, earlier=fields | {"feedback": earlier.feedback}
+    def add_earlier_step(self, step: Step, feedback: str) -> None:
+        if self._is_shown(step.reply) and (verdict := step.verdict):
+            self._index(verdict)
+            fields = self._text_fields(step.reply) | _verdict_fields(
+                verdict, self._failure(verdict)
+            )
+            self.packs[verdict.problem_id].add(
+                sample=verdict.sample, earlier=fields | {"feedback": feedback}
             )
 
-    def _is_shown(self, record: Completion | StoredVerdict) -> bool:
+    def _is_shown(self, record: Completion | Verdict) -> bool:
         return record.sample >= 0 and bool(self.shown_bits[record.problem_id] >> record.sample & 1)
 
     def _measure(self, completion: Completion) -> None:
         self.text_lengths.update([len(completion.text), len(completion.reasoning or "")])
 
-    def _failure(self, verdict: StoredVerdict | EarlierTry) -> Failure:
+    def _failure(self, verdict: Verdict) -> Failure:
         if verdict.status == "passed":
             return Failure("", "", "")
         return find_failure(verdict.status, verdict.output, self.tally.record.language)
 
-    def _index(self, verdict: StoredVerdict | EarlierTry) -> None:
+    def _index(self, verdict: Verdict) -> None:
         key = hash((verdict.problem_id, verdict.output))
         if verdict.output and key not in self._output_hashes:
             self._output_hashes.add(key)
@@ -177,7 +180,7 @@ class TaskContents:
         return f"{text[:half]}\n\n{gap}\n\n{text[len(text) - half :]}"
 
 
-def _verdict_fields(verdict: StoredVerdict | EarlierTry, failure: Failure) -> dict[str, Any]:
+def _verdict_fields(verdict: Verdict, failure: Failure) -> dict[str, Any]:
     return {
         "status": verdict.status,
         "code": verdict.program_code or verdict.code,
@@ -212,18 +215,20 @@ def read_contents(run: ReportData) -> dict[str, TaskContents]:
         task.packs[prompt.problem_id].add(prompt=prompt.text, wasSent=True)
     for task, completion in with_task(run.completions()):
         task.count_completion(completion)
-    for task, verdict in with_task(run._stored_verdicts()):
+    for task, verdict in with_task(run.verdicts()):
         task.add_verdict(verdict)
-    for task, earlier in with_task(run._earlier_tries()):
-        task.count_earlier_try(earlier)
+    for steps in run._histories():
+        for step in steps[:-1]:
+            tasks[step.id.task].count_earlier_step(step)
     longest = _longest_that_fits(sum((task.text_lengths for task in tasks.values()), Counter()))
     for task in tasks.values():
         if longest is not None and max(task.text_lengths, default=0) > longest:
             task.longest_text = longest
     for task, completion in with_task(run.completions()):
         task.add_completion(completion)
-    for task, earlier in with_task(run._earlier_tries()):
-        task.add_earlier_try(earlier)
+    for steps in run._histories():
+        for step, following in pairwise(steps):
+            tasks[step.id.task].add_earlier_step(step, following.messages[-1].content)
     return tasks
 
 

@@ -7,9 +7,8 @@ while len(rows):
 completions = decoder.take_finished()
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -278,13 +277,6 @@ def meets_stop(owner: Owner, tokens: Ints) -> bool:
     """Whether these generated tokens hold a stop string."""
     reader = copy(owner.reader)
     return any(reader.read(tokens[: end + 1]) for end in range(len(tokens)))
-
-
-def in_pieces(requests: Iterable[Request], most_samples: int) -> Iterator[Request]:
-    """Split each request that has more than `most_samples`."""
-    for request in requests:
-        for start in range(0, len(request.samples), most_samples):
-            yield replace(request, samples=request.samples[start : start + most_samples])
 
 
 def _sample_id(request: Request, sample: int) -> SampleId:

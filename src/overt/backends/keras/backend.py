@@ -3,23 +3,25 @@
 import importlib.metadata
 import sys
 import threading
-from collections.abc import Generator
+from collections import deque
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from overt.backends.engine.arrays import NumpyArrays
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.engine.transformers_calls import is_out_of_memory, reading, summary
-from overt.backends.interface import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered, Session
 from overt.backends.keras import lockstep
 from overt.backends.keras.checkpoint import read_config, staged
 from overt.backends.keras.frameworks import find_device, start_transformers
+from overt.backends.sessions import Computation, local_session
 from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.weight_files import chosen_precision
 from overt.errors import MachineError
-from overt.records import Completion, Prompt
+from overt.records import Prompt, Request
 from overt.settings.batching import BATCH_INVARIANT, by_precision
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -72,10 +74,13 @@ class KerasBackend:
     ) -> Rendered:
         return self._tokenizer.encode(prompt, config, decoding).rendered()
 
-    def generate(self, job: Job) -> Generator[Completion, None, None]:
-        decoder = Decoder(job, self._tokenizer, NumpyArrays())
+    def session(self, job: Job) -> AbstractContextManager[Session]:
+        return local_session(partial(self._compute, job))
+
+    def _compute(self, job: Job, waiting: deque[Request]) -> Computation:
+        decoder, rows = Decoder(job, self._tokenizer, NumpyArrays()), self._most_rows(job.decoding)
         try:
-            yield from lockstep.decode(self._loaded(), decoder, job, self._most_rows(job.decoding))
+            yield from lockstep.decode(self._loaded(), decoder, job, waiting, rows)
         except Exception as error:
             if is_out_of_memory(error) or type(error).__name__ == "ResourceExhaustedError":
                 raise MachineError(

@@ -1,28 +1,32 @@
 """Decodes batches whose rows all stand at the same position, as KerasHub's cache demands."""
 
-from collections.abc import Iterator
+from collections import deque
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from overt.backends.engine.decoder import Advance, Decoder, in_pieces
+from overt.backends.engine.decoder import Advance, Decoder
 from overt.backends.interface import Job
-from overt.records import Completion
+from overt.backends.sessions import Computation, take_request
+from overt.records import Request
 
 if TYPE_CHECKING:
     from overt.backends.keras.network import Network
 
 
-def decode(network: "Network", decoder: Decoder, job: Job, most_rows: int) -> Iterator[Completion]:
-    """All completions of `job`, computing at most `most_rows` rows at once."""
+def decode(
+    network: "Network", decoder: Decoder, job: Job, waiting: deque[Request], most_rows: int
+) -> Computation:
+    """Run the `waiting` requests, computing at most `most_rows` rows at once."""
     share = job.decoding.share_rows
     # Greedy samples that share a row never fork.
     one_row = share and not job.config.do_sample
     batch: list[int] = []
     reserved = 0
-    for request in job.requests if one_row else in_pieces(job.requests, most_rows):
+    while waiting:
+        request = take_request(waiting, None if one_row else most_rows)
         rows = decoder.start(request, share=share).tolist()
-        yield from decoder.take_finished()
+        yield decoder.take_finished()
         needed = len(request.samples) if rows and not one_row else len(rows)
         if reserved + needed > most_rows:
             yield from _decode_batch(network, decoder, batch)
@@ -36,7 +40,7 @@ def decode(network: "Network", decoder: Decoder, job: Job, most_rows: int) -> It
         yield from _decode_batch(network, decoder, batch)
 
 
-def _decode_batch(network: "Network", decoder: Decoder, batch: list[int]) -> Iterator[Completion]:
+def _decode_batch(network: "Network", decoder: Decoder, batch: list[int]) -> Computation:
     """Prefill to the shortest prompt's length. Longer prompts are then fed a token per step."""
     state, rows = decoder.rows, np.array(batch)
     position = int(state.length[rows].min()) - 1
@@ -54,4 +58,4 @@ def _decode_batch(network: "Network", decoder: Decoder, batch: list[int]) -> Ite
         places |= {child: places[parent] for parent, child in advance.forks}
         rows = advance.going_on(rows)
         parents = [places[row] for row in rows.tolist()]
-        yield from decoder.take_finished()
+        yield decoder.take_finished()

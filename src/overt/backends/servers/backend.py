@@ -3,14 +3,14 @@
 import logging
 import re
 import threading
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
 from overt.backends.chat.files import read_template
 from overt.backends.chat.settings import check_agreement
-from overt.backends.interface import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered, Session
 from overt.backends.servers.budgets import Budgets
 from overt.backends.servers.connection import Connection, RequestFailed
 from overt.backends.servers.dialect import (
@@ -22,7 +22,7 @@ from overt.backends.servers.dialect import (
     example_call,
     server_seed,
 )
-from overt.backends.servers.dispatch import dispatch
+from overt.backends.servers.dispatch import server_session
 from overt.backends.servers.endings import (
     is_blocked,
     most_tokens,
@@ -75,32 +75,27 @@ class ServerBackend:
         self._rendered = lru_cache(maxsize=4096)(self._ask_rendering)
         self._tokens_of = cache(self._tokenize)
         self._sampling_switch = cache(partial(dialect.sampling_switch, self._connection.glance))
-        self.recall([])
+        self.restore([])
 
     def load(self) -> None:
         self._inspected()
 
-    def recall(
+    def restore(
         self, earlier: Iterable[tuple[GenerationSettings, DecodeSettings, Mapping[str, Entry]]]
     ) -> None:
         self._refusals: dict[tuple[str, bool], Refusals] = {}
         self._observed, self._budgets = Observations(), Budgets()
         # A server that renders prompts shows with each whether it opens the reasoning.
         self._openings = Openings(None if self._dialect.renders else self._files)
-        self._kept: dict[str, Entry] = {}
         for config, decoding, stored in earlier:
             known = stored[REFUSED_FIELDS].value if REFUSED_FIELDS in stored else ()
             self._refusals_of(self._checked(config, decoding, decoding.chat), decoding.chat, known)
             self._observed.recall(stored)
             self._budgets.recall(stored)
             self._openings.recall(decoding, stored)
-            # An earlier release sent this default to vLLM too, but recorded it as the server's.
-            skipping = stored["skip_special_tokens"]
-            if skipping.source == "server" and decoding.skip_special_tokens:
-                self._kept["skip_special_tokens"] = skipping
         self._reported = self._learned()
 
-    def has_news(self) -> bool:
+    def facts_changed(self) -> bool:
         before, self._reported = self._reported, self._learned()
         return before != self._reported
 
@@ -111,7 +106,7 @@ class ServerBackend:
         info, entries = self._inspected(), self._checked(config, decoding, decoding.chat)
         context = {"context_size": Entry(info.context, "server")} if info.context else {}
         libraries = {self._dialect.name: info.version} if info.version else {}
-        learned = self._kept | self._refusals_of(entries, decoding.chat).entries()
+        learned = self._refusals_of(entries, decoding.chat).entries()
         learned |= self._observed.facts | self._observed.overruled(entries)
         if (fitted := self._budgets.fitted(config, decoding, info)) is not config:
             budget, sent_as = (
@@ -141,7 +136,8 @@ class ServerBackend:
         totals = [total - rendered.tokens for total in (config.max_length, context) if total]
         return replace(rendered, room=min(totals + list(filter(None, [config.max_new_tokens]))))
 
-    def generate(self, job: Job) -> Generator[Completion, None, None]:
+    @contextmanager
+    def session(self, job: Job) -> Iterator[Session]:
         if job.logprobs and not self._dialect.gives_logprobs:
             raise ConfigError(
                 f"the {self._dialect.name} backend gives no token ids with log-probabilities "
@@ -152,14 +148,21 @@ class ServerBackend:
         shared(job.decoding.chat)
         switch = self._sampling_switch() if job.config.do_sample else {}
         render = lru_cache(4096)(partial(self.render, config=job.config, decoding=job.decoding))
-        complete, sameness = partial(self._complete, job, shared, render, switch), Sameness()
-        for done in dispatch(job.requests, complete, self._settings.max_requests):
-            sameness.add(done)
+        sameness = Sameness()
+
+        def complete(request: Request, sample: int, ended: threading.Event) -> Completion:
+            done = self._complete(job, shared, render, switch, request, sample, ended)
+            with self._lock:
+                if request.turn == 1:  # Only then do a problem's samples share their prompt.
+                    sameness.add(done)
             if job.on_reasoning and done.reasoning:
                 job.on_reasoning(done.id, done.reasoning)
             if job.on_text and done.text:
                 job.on_text(done.id, done.text)
-            yield done
+            return done
+
+        with server_session(complete, self._settings.max_requests) as session:
+            yield session
         self._observed.note_sameness(sameness, job.config)
 
     def close(self) -> None:

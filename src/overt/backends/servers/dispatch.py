@@ -1,13 +1,15 @@
-"""Keeps a bounded number of requests in flight, and decides when failures end a job."""
+"""A server's session: keeps a bounded number of requests in flight, and ends if all fail."""
 
 import logging
-import queue
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import TypeAlias
 
-from overt.backends.interface import SamplesLeft
+from overt.backends.interface import SamplesLeft, Session, futures_for
 from overt.backends.servers.connection import RequestFailed
 from overt.errors import ServerError
 from overt.records import Completion, Request
@@ -15,14 +17,14 @@ from overt.records import Completion, Request
 logger = logging.getLogger(__name__)
 
 Complete: TypeAlias = Callable[[Request, int, threading.Event], Completion]
-"""Gets one sample of a request from the server. The event says that the job is over."""
+"""Gets one sample of a request from the server. The event says that the session is over."""
 
 _FAILURES_OF_A_PROBLEM = 3
 _PROBLEMS_FAILING_IN_A_ROW = 10
 
 
 class Failures:
-    """Counts failed requests, to skip a bad prompt but end the job if all prompts fail."""
+    """Counts failed requests, to skip a bad prompt but end the session if all prompts fail."""
 
     def __init__(self) -> None:
         self.error: Exception | None = None
@@ -32,7 +34,8 @@ class Failures:
         self._in_a_row: set[tuple[str, str]] = set()
 
     def skips(self, request: Request) -> bool:
-        return self._of_problem[request.task, request.problem_id] >= _FAILURES_OF_A_PROBLEM
+        failed = self._of_problem[request.task, request.problem_id]
+        return failed >= _FAILURES_OF_A_PROBLEM or self.ended.is_set()
 
     def note_success(self, request: Request) -> None:
         self._of_problem.pop((request.task, request.problem_id), None)
@@ -59,44 +62,72 @@ class Failures:
         self.error = kind(count + error.message, error.hint)
 
 
-def dispatch(
-    requests: Iterable[Request], complete: Complete, limit: int
-) -> Generator[Completion, None, None]:
-    """Yield each sample that the server gave, and then raise if any is missing."""
-    results: queue.SimpleQueue[tuple[Request, Completion | Exception]] = queue.SimpleQueue()
-    waiting: queue.SimpleQueue[tuple[Request, int] | None] = queue.SimpleQueue()
-    failures = Failures()
+class ServerSession:
+    """Follows `Session`. Up to `limit` threads each ask for one sample at a time."""
 
-    def work() -> None:
-        while one := waiting.get():
-            try:
-                results.put((one[0], complete(*one, failures.ended)))
-            except Exception as error:
-                results.put((one[0], error))
+    def __init__(self, complete: Complete, limit: int) -> None:
+        self.failures = Failures()
+        self._complete, self._limit = complete, limit
+        self._waiting: SimpleQueue[tuple[Request, int, Future[Completion]] | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = self._unanswered = 0
 
-    wanted = ((r, sample) for r in requests for sample in r.samples if not failures.skips(r))
-    in_flight = workers = 0
-    try:
-        while True:
-            while in_flight < limit and not failures.ended.is_set() and (one := next(wanted, None)):
-                waiting.put(one)
-                in_flight += 1
-                if workers < in_flight:
-                    # Unlike a pool's threads, a daemon does not hold up the exit after Ctrl-C.
-                    threading.Thread(target=work, daemon=True).start()
-                    workers += 1
-            if not in_flight:
-                break
-            request, result = results.get()
-            in_flight -= 1
-            if isinstance(result, Exception):
-                failures.note_failure(request, result)
+    @property
+    def has_room(self) -> bool:
+        return self._unanswered < 2 * self._limit and not self.failures.ended.is_set()
+
+    def submit(self, request: Request) -> list[Future[Completion]]:
+        futures = futures_for(request)
+        with self._lock:
+            self._unanswered += len(futures)
+            for sample, future in futures.items():
+                self._waiting.put((request, sample.sample, future))
+            while self._threads < min(self._unanswered, self._limit):
+                # Unlike a pool's threads, a daemon does not hold up the exit after Ctrl-C.
+                threading.Thread(target=self._work, daemon=True).start()
+                self._threads += 1
+        return list(futures.values())
+
+    def advance(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        self.failures.ended.set()
+        for _ in range(self._threads):
+            self._waiting.put(None)
+
+    def _work(self) -> None:
+        while wanted := self._waiting.get():
+            request, sample, future = wanted
+            answer = None if self.failures.skips(request) else self._ask(request, sample)
+            with self._lock:
+                self._unanswered -= 1
+            if answer is None:
+                future.cancel()
+            elif isinstance(answer, Exception):
+                future.set_exception(answer)
             else:
-                failures.note_success(request)
-                yield result
+                future.set_result(answer)
+
+    def _ask(self, request: Request, sample: int) -> Completion | Exception:
+        try:
+            completion = self._complete(request, sample, self.failures.ended)
+        except Exception as error:
+            with self._lock:
+                self.failures.note_failure(request, error)
+            return error
+        with self._lock:
+            self.failures.note_success(request)
+        return completion
+
+
+@contextmanager
+def server_session(complete: Complete, limit: int) -> Iterator[Session]:
+    """Leaving it raises if any request got no answer."""
+    session = ServerSession(complete, limit)
+    try:
+        yield session
     finally:
-        failures.ended.set()
-        for _ in range(workers):
-            waiting.put(None)
-    if failures.error:
-        raise failures.error
+        session.close()
+    if session.failures.error:
+        raise session.failures.error

@@ -3,10 +3,11 @@
 import gc
 import logging
 import threading
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -18,7 +19,8 @@ from overt.backends.engine.prefixes import PrefixCache
 from overt.backends.engine.runner import Runner
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.engine.transformers_calls import quiet
-from overt.backends.interface import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered, Session
+from overt.backends.sessions import Computation, local_session
 from overt.backends.torch.arrays import TorchArrays
 from overt.backends.torch.continuous.cpu_weights import pack_layers
 from overt.backends.torch.continuous.fusion import Forwards
@@ -38,7 +40,7 @@ from overt.backends.torch.padded.generate import PaddedModel, probe
 from overt.backends.torch.paths import batch_invariance, fast_path_agrees, fast_path_obstacle
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
-from overt.records import Completion, Prompt
+from overt.records import Prompt, Request
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
@@ -107,21 +109,22 @@ class TorchBackend:
     ) -> Rendered:
         return self._tokenizer.encode(prompt, config, decoding).rendered()
 
-    def generate(self, job: Job) -> Generator[Completion, None, None]:
+    @contextmanager
+    def session(self, job: Job) -> Iterator[Session]:
         self._tokenizer.describe(job.config, job.decoding)
-        with self._loaded() as model:
+        with self._loaded() as model, ExitStack() as stack:
             with self._lock:
                 path, _ = self._path(job.config)
                 padded = None if path == "fast" else self._probed(model)
             if padded is None:
-                # Logits processors work in place. An inference tensor allows that only here.
-                yield from torch.inference_mode()(self._continuous)(job, model)
-                return
-            decoder = Decoder(job, self._tokenizer, TorchArrays())
-            if path == "beams":
-                yield from beam_search(padded, job, decoder, self._lock)
+                compute = stack.enter_context(self._continuous(job, model))
+            elif path == "beams":
+                decoder = Decoder(job, self._tokenizer, TorchArrays())
+                compute = partial(beam_search, padded, job, decoder, self._lock)
             else:
-                yield from GeneralPath(padded, job, decoder).run(self._lock)
+                decoder = Decoder(job, self._tokenizer, TorchArrays())
+                compute = partial(GeneralPath(padded, job, decoder).run, self._lock)
+            yield stack.enter_context(local_session(compute))
 
     def close(self) -> None:
         with self._lock:
@@ -133,12 +136,15 @@ class TorchBackend:
             elif loaded:  # A model has reference cycles, and the next one may need its memory.
                 gc.collect()
 
-    def _continuous(self, job: Job, model: Any) -> Generator[Completion, None, None]:
+    @contextmanager
+    def _continuous(
+        self, job: Job, model: Any
+    ) -> Iterator[Callable[[deque[Request]], Computation]]:
         """The fast path. A KV cache outlives its job only where that can change no text."""
         invariant = self.describe(job.config, job.decoding).entries["batch_invariant"].value
         keeps = job.may_continue and job.decoding.share_rows and invariant
         keeps = keeps and not self._loader.borrowed  # Its weights may change between two jobs.
-        with self._lock:
+        with self._lock, torch.inference_mode():
             if not keeps:
                 self._drop_kept()
             cache, self._kept = self._kept or self._new_cache(model), None
@@ -146,14 +152,17 @@ class TorchBackend:
                 limits, arrays = self._cuda.limits(job.decoding.batch_size), self._cuda.arrays()
             else:
                 limits, arrays = limits_for(model, job.decoding.batch_size), TorchArrays()
-        with cache.held:
-            decoder, prefixes = (
-                Decoder(job, self._tokenizer, arrays),
-                cache.prefixes if keeps else None,
-            )
+        prefixes = cache.prefixes if keeps or job.has_turns else None
+
+        @torch.inference_mode()  # Logits processors work in place, which needs this mode too.
+        def compute(waiting: deque[Request]) -> Computation:
+            decoder = Decoder(job, self._tokenizer, arrays)
             yield from decode(
-                job, decoder, cache.runner, limits, prefixes=prefixes, invariant=invariant
+                job, waiting, decoder, cache.runner, limits, prefixes=prefixes, invariant=invariant
             )
+
+        with cache.held:
+            yield compute
             with self._lock:
                 # Beside another job, an idle cache would hold memory that this one needs.
                 if keeps and self._jobs == 1 and self._model is model:

@@ -24,7 +24,8 @@ from overt.runs.pipeline.plan import Phase, RunRequest, plan_task
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.score_run import score_source
 from overt.runs.pipeline.sources import SampleSource, file_source
-from overt.runs.store.run import RECORD, Run
+from overt.runs.store.files import RECORD
+from overt.runs.store.run import Run
 from overt.settings.groups import effect_of
 from overt.settings.layers import Entry, as_json
 from overt.settings.loading import SERVERS

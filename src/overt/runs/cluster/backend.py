@@ -1,21 +1,20 @@
 """`ClusterBackend`: generates on the workers of a cluster, each of which holds the model."""
 
 import logging
-import math
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from overt.backends.interface import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered, Session
 from overt.checkpoints.model_files import open_model_files
-from overt.errors import MachineError, OvertError
+from overt.errors import MachineError
 from overt.models.spec import ModelSpec
-from overt.records import Completion, Prompt, Request
+from overt.records import Prompt
 from overt.runs.cluster import worker
 from overt.runs.cluster.connection import Cluster
-from overt.runs.cluster.worker import Finished, Weights
+from overt.runs.cluster.session import ClusterSession
+from overt.runs.cluster.worker import Weights
 from overt.settings.batching import BATCH_INVARIANT, GPU_FACTS, not_invariant
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -23,11 +22,8 @@ from overt.settings.layers import Entry, show
 
 _log = logging.getLogger(__name__)
 
-_ROWS_IN_A_SHARE = 128
-"""Samples sent to a worker at once: enough to fill a batch, and few to redo if it is lost."""
 _BATCH_ON_A_CARD = 512
 """The batch size that a share for a GPU is made for, since a card idles with fewer rows."""
-_SHARES_PER_WORKER = 2
 
 
 class ClusterBackend:
@@ -68,62 +64,17 @@ class ClusterBackend:
         call = partial(worker.render, self._weights, prompt, config, decoding)
         return self._cluster.submit(call).result()
 
-    def generate(self, job: Job) -> Generator[Completion, None, None]:
-        """Give each worker one share of the requests at a time, so a fast one takes more."""
-        workers = len(self._cluster.workers())
+    @contextmanager
+    def session(self, job: Job) -> Iterator[Session]:
+        shared = Job(job.config, job.decoding, may_continue=job.has_turns)
         batch_size = job.decoding.batch_size or self._usual_batch
-        waiting = deque(shares(list(job.requests), workers, batch_size))
-        busy: dict[Future[Finished], str] = {}
-        failure = None
-        while busy or (waiting and not failure):
-            try:
-                self._hand_out(job, deque() if failure else waiting, busy)
-            except OvertError as error:
-                failure = error
-            # The timeout lets a worker that has just joined get its share.
-            for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
-                del busy[future]
-                try:
-                    finished, fault = future.result()
-                except OvertError as error:
-                    finished, fault = [], error
-                failure = failure or fault
-                for completion in finished:
-                    if job.on_text and completion.text:
-                        job.on_text(completion.id, completion.text)
-                    yield completion
-        if failure:
-            raise failure
+        session = ClusterSession(self._cluster, (self._weights, shared), batch_size)
+        yield session
+        if session.failure:
+            raise session.failure
 
     def close(self) -> None:
         """The workers keep the model, for the next run, until one asks for another."""
-
-    def _hand_out(
-        self, job: Job, waiting: deque[list[Request]], busy: dict[Future[Finished], str]
-    ) -> None:
-        present = self._cluster.threads if busy else self._cluster.workers()
-        for address in present:
-            if waiting and address not in busy.values():
-                share = Job(waiting.popleft(), job.config, job.decoding)
-                call = partial(worker.generate, self._weights, share)
-                busy[self._cluster.submit(call, address)] = address
-
-
-def shares(
-    requests: Sequence[Request], workers: int, batch_size: int | None
-) -> Iterator[list[Request]]:
-    """Split `requests` into shares. A problem's samples stay together, as they share its prompt."""
-    total = sum(len(request.samples) for request in requests)
-    most = 2 * batch_size if batch_size else _ROWS_IN_A_SHARE
-    wanted = min(most, math.ceil(total / (_SHARES_PER_WORKER * workers)))
-    share: list[Request] = []
-    for request in requests:
-        share.append(request)
-        if sum(len(each.samples) for each in share) >= wanted:
-            yield share
-            share = []
-    if share:
-        yield share
 
 
 def _check_alike(told: Sequence[Description]) -> None:

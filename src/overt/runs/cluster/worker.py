@@ -20,9 +20,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from overt.backends.interface import Backend, Description, Job, Rendered
 from overt.backends.registry import open_backend
+from overt.backends.sessions import generate as generate_on
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError
-from overt.records import Completion, Outcome, Program, Prompt
+from overt.records import Completion, Outcome, Program, Prompt, Request
 from overt.run_record import ModelRecord
 from overt.sandbox.interpreter import Interpreter
 from overt.sandbox.scorer import LocalScorer
@@ -119,12 +120,12 @@ def render(
     return _backend(weights).render(prompt, config, decoding)
 
 
-def generate(weights: Weights, job: Job) -> Finished:
+def generate(weights: Weights, job: Job, requests: list[Request]) -> Finished:
     finished: list[Completion] = []
     # A backend sizes its batches by the free memory, so two jobs must not share a device.
     with _device_lock:
         try:
-            finished.extend(_backend(weights).generate(job))
+            finished.extend(generate_on(_backend(weights), job, requests))
         except OvertError as error:
             return finished, error
     return finished, None

@@ -8,7 +8,8 @@ from pathlib import Path, PurePath
 from typing import Any, TypeAlias
 
 from overt.runs.experiments.grid import GivenValue, GridCell, identity
-from overt.runs.store.run import RECORD, Run
+from overt.runs.store.files import RECORD
+from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import CellRecord, SweepRecord
 from overt.settings.layers import Entry
 

@@ -18,7 +18,8 @@ from overt.records import Completion
 from overt.runs.experiments.recorded_settings import inherited, specify_again
 from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import RunRequest
-from overt.runs.store.run import RECORD, Run
+from overt.runs.store.files import RECORD
+from overt.runs.store.run import Run
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import declared, in_scope
 from overt.settings.layers import Layer, recorded_defaults, stored_layers

@@ -24,9 +24,10 @@ from overt.runs.pipeline.plan import Phase, Progress, RunRequest, TaskPlan, blan
 from overt.runs.pipeline.resolve import resolve_tasks
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import with_scorer
+from overt.runs.store.files import SWEEP, locked
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
-from overt.runs.store.sweep_folder import SweepRecord, locked, stored_sweep, write_sweep
+from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep
 from overt.runs.store.writer import RunWriter
 from overt.settings.groups import declared
 from overt.settings.layers import Entry
@@ -58,7 +59,7 @@ class Sweep:
     def run(self, progress: Progress, on_finished: Callable[[Run], None]) -> None:
         """Run what is missing of each cell. If one fails, the rest go on; see `failures`."""
         stored_sweep(self._output, self._file)  # Refuses a wrong folder before a lock is put in it.
-        with locked(self._output), closing(self._resources), without_repeats():
+        with locked(self._output, SWEEP), closing(self._resources), without_repeats():
             stored = stored_sweep(self._output, self._file)
             record = assign_folders(self._cells, stored, self._output, self._resolved)
             self._folders = {c: r.folder for c, r in zip(self._cells, record.cells, strict=True)}

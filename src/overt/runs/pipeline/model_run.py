@@ -1,31 +1,29 @@
-"""The pipeline of a model's run: plan, check against the folder, generate, judge."""
+"""A model's run: plan it, check it against the folder, and drive each task's episodes."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from functools import partial
-from typing import Self
 
-from overt.backends.interface import Backend, SamplesLeft
+from overt.backends.interface import Backend, SamplesLeft, Session
 from overt.checkpoints.tokenizer_loading import RETURNS_CODE, changes_code
 from overt.models.spec import ModelSpec
-from overt.records import RenderedPrompt
+from overt.records import Completion, Fault, RenderedPrompt, Step, Verdict
 from overt.run_record import OF_SCORER, RunRecord
-from overt.runs.pipeline.episodes import Episodes, check_held_turns
-from overt.runs.pipeline.generating import TaskGenerator, announce_model_file
-from overt.runs.pipeline.judging import Judging, Scorer, still_valid
-from overt.runs.pipeline.learning import Learning
+from overt.runs.pipeline.driver import Driver, Scorer
+from overt.runs.pipeline.episodes import Episodes
+from overt.runs.pipeline.generating import TaskPrompts, announce_model_file
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
-from overt.runs.pipeline.rejudging import check_feedback_holds
+from overt.runs.pipeline.reopening import check_feedback_holds, check_held_turns, void_verdicts
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
+from overt.runs.pipeline.server_facts import ServerFacts
 from overt.runs.pipeline.start import begin, with_scorer
 from overt.runs.store.resume import ResumePlan, check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import refresh_sweep_page
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
+from overt.settings.batching import invariance_of
 from overt.settings.loading import SERVERS
 
 log = logging.getLogger(__name__)
@@ -49,27 +47,17 @@ def run_model(
         check_runnable(resolved)
     settings, is_alone = tasks[0].run, resources is None
     with open_run(request.folder()) as writer, ExitStack() as stack:
-        plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
+        plans = {one.task.name: plan_task(one, request, writer.started) for one in tasks}
         resources = resources or stack.enter_context(closing(Resources()))
-        cluster, backend = resources.scheduler(settings), resources.backend(spec, settings, loaded)
-        run = _ModelRun.of(request, plans, backend, writer)
+        run = _ModelRun(request, plans, resources.backend(spec, settings, loaded), writer)
         # A backend may refuse a prompt. That must show before the long check of the references.
         record, prompts = run.first_record(spec, blank_record("run")), run.rendered_prompts()
-        scorer = judging = None
-        revise = run.learning.revise_completions
-        if not settings.generation_only and any(plan.scored for plan in plans.values()):
+        scorer = None
+        if run.scored:
             scorer = stack.enter_context(resources.scorer(tasks))
             record = with_scorer(record, plans, scorer)
-            judging = Judging(scorer, plans, writer, request.progress, revise)
         run.begin(record, prompts, scorer)
-        left = run.generate(record, judging if cluster or _has_spare_cores(record) else None)
-        if scorer and judging:
-            judging.finish()
-            left = run.episodes(record, scorer, judging).run() or left
-        else:
-            revise()
-        if left:
-            raise left
+        run.finish(scorer)
     if is_alone:  # A sweep writes its page once, at its end.
         refresh_sweep_page(writer.path)
     return Run(writer.path)
@@ -90,8 +78,8 @@ def check_model_run(
     tasks = request.resolve(spec)
     for resolved in tasks:
         check_runnable(resolved)
-    plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
-    run = _ModelRun.of(request, plans, resources.backend(spec, tasks[0].run), writer)
+    plans = {one.task.name: plan_task(one, request, writer.started) for one in tasks}
+    run = _ModelRun(request, plans, resources.backend(spec, tasks[0].run), writer)
     prompts = run.rendered_prompts()
     resume = writer.plan_resume(run.first_record(spec, check_scorer(plans)))
     run.check_prompts(prompts)
@@ -99,22 +87,20 @@ def check_model_run(
     return plans, run.is_finished(resume)
 
 
-@dataclass
 class _ModelRun:
-    request: RunRequest
-    plans: Mapping[str, TaskPlan]
-    backend: Backend
-    generators: Mapping[str, TaskGenerator]
-    writer: RunWriter
-    learning: Learning
-    is_loaded: bool = False
-
-    @classmethod
-    def of(
-        cls, request: RunRequest, plans: Mapping[str, TaskPlan], backend: Backend, writer: RunWriter
-    ) -> Self:
-        generators = {name: TaskGenerator(p, backend, writer.earlier) for name, p in plans.items()}
-        return cls(request, plans, backend, generators, writer, Learning(backend, plans, writer))
+    def __init__(
+        self,
+        request: RunRequest,
+        plans: Mapping[str, TaskPlan],
+        backend: Backend,
+        writer: RunWriter,
+    ) -> None:
+        self.request, self.plans, self.backend, self.writer = request, plans, backend, writer
+        self.prompts = {name: TaskPrompts(p, backend, writer.earlier) for name, p in plans.items()}
+        self.scored = {n: p for n, p in plans.items() if p.scored and not p.run.generation_only}
+        self.facts = ServerFacts(backend, plans, writer)
+        self.is_served = any(plan.entries["backend"].value in SERVERS for plan in plans.values())
+        self.is_loaded = False
 
     def first_record(self, spec: ModelSpec, blank: RunRecord) -> RunRecord:
         record = self.described(blank.model_copy(update={"model": spec.record()}))
@@ -126,103 +112,108 @@ class _ModelRun:
         """`record` with the tasks' settings, as the backend describes them now."""
         libraries, tasks = dict(record.libraries), []
         for name, plan in self.plans.items():
-            reported = self.generators[name].describe()
+            reported = self.prompts[name].describe()
             task = plan.with_entries(reported.entries).record(plan.run.n_samples)
-            found = record.tasks.get(name, task)
-            tasks.append(task.model_copy(update={key: getattr(found, key) for key in OF_SCORER}))
+            checked = record.tasks.get(name, task)
+            tasks.append(task.model_copy(update={key: getattr(checked, key) for key in OF_SCORER}))
             libraries |= reported.libraries
         return with_tasks(record.model_copy(update={"libraries": libraries}), tasks)
 
     def rendered_prompts(self) -> list[RenderedPrompt]:
-        return [p for each in self.generators.values() for p in each.rendered_prompts()]
+        return [prompt for task in self.prompts.values() for prompt in task.rendered()]
 
     def check_prompts(self, prompts: list[RenderedPrompt]) -> list[RenderedPrompt]:
         """The prompts to store. Raises if one differs from that of a stored sample."""
-        if not self.writer.earlier:
-            return prompts
-        served = any(plan.entries["backend"].value in SERVERS for plan in self.plans.values())
-        stored = self.writer.earlier.prompts()
-        return check_prompts(stored, prompts, self.writer.completed, any_date=served)
+        stored = self.writer.earlier.prompts() if self.writer.earlier else ()
+        return check_prompts(stored, prompts, self.writer.started, any_date=self.is_served)
 
     def is_finished(self, resume: ResumePlan) -> bool:
-        """Whether the folder holds this record, every sample and verdict, and their report.
-
-        With turns, only the run itself can tell whether a sample is owed another try.
-        """
-        writer, plans = self.writer, self.plans
-        if not writer.holds_concluded(resume.record) or any(
-            p.run.turns > 1 for p in plans.values()
-        ):
+        """Whether the folder holds this record, every sample and verdict, and their report."""
+        writer = self.writer
+        if not writer.holds_concluded(resume.record):
             return False
-        if any(each.pending(writer.completed) for each in self.generators.values()):
-            return False
-        scored = {name for name, p in plans.items() if p.scored and not p.run.generation_only}
-        valid = still_valid(writer, plans, resume.rescore)
-        return all(sample in valid for sample in writer.completed if sample.task in scored)
+        episodes = Episodes(writer, resume.record, self.scored, self.prompts, self.request.progress)
+        has_work = any(group for name in self.plans for group in episodes.of_task(name))
+        return not has_work and not void_verdicts(writer, self.plans, resume.rescore)
 
     def begin(
         self, record: RunRecord, prompts: list[RenderedPrompt], scorer: Scorer | None
     ) -> None:
+        self.record = record
         resume = self.writer.plan_resume(record)
         prompts = self.check_prompts(prompts)
         check_held_turns(self.writer, self.plans)
         if scorer:
-            check_feedback_holds(self.writer, scorer, self.plans, resume.rescore)
-        begin(self.writer, resume, self.plans)
-        self.writer.forget_broken_conversations(self.plans)
-        self.writer.set_prompts(self.generators, prompts)
-        if self.request.reuse:
+            check_feedback_holds(self.writer, scorer, self.scored, resume.rescore)
+        begin(self.writer, resume, self.plans, has_model=True)
+        self.writer.set_prompts(self.plans, prompts)
+        if any(plan.run.turns > 1 for plan in self.plans.values()):
+            self.writer.import_steps([Step(reply)] for reply in self.request.reuse)
+        else:
             self.writer.import_completions(self.request.reuse)
         announce_model_file(self.plans.values())
 
-    def load(self, record: RunRecord) -> None:
+    def finish(self, scorer: Scorer | None) -> None:
+        """Run all episodes. If a server refuses some prompts, the others are finished first."""
+        while True:
+            left = None
+            episodes = Episodes(
+                self.writer, self.record, self.scored, self.prompts, self.request.progress
+            )
+            for name in self.plans:
+                try:
+                    self._drive(episodes, name, scorer)
+                except SamplesLeft as error:
+                    left = error
+                self._store_facts()
+            if not self.facts.revise_replies():
+                break
+        if left:
+            raise left
+
+    def _drive(self, episodes: Episodes, task: str, scorer: Scorer | None) -> None:
+        def open_session() -> Session:
+            self._load()
+            episodes.report_start("generating")
+            return stack.enter_context(self.backend.session(self.prompts[task].job))
+
+        def store(record: Step | Completion | Verdict | Fault) -> None:
+            self._store_facts()
+            episodes.store(record)
+
+        with ExitStack() as stack:
+            in_rounds = task in self.scored and self._needs_rounds(task)
+            Driver(scorer, store, open_session, in_rounds=in_rounds).run(episodes.of_task(task))
+
+    def _needs_rounds(self, task: str) -> bool:
+        """Whether programs have to wait until the model is idle.
+
+        On few cores, one program stalls all of the model's threads. And where the batch can change
+        a text, no program's speed may decide which turns are generated together.
+        """
+        if self.is_served:
+            return False
+        settings, run = self.record.settings_of(task), self.plans[task].run
+        shares_cores = settings["device"].value == "cpu" and not run.scheduler
+        is_crowded = shares_cores and usable_cores() <= _CORES_FOR_OVERLAP
+        return is_crowded or (run.turns > 1 and not invariance_of(settings).value)
+
+    def _load(self) -> None:
         if self.is_loaded:
             return
         self.backend.load()
         # With its weights, a backend may find that it has to take another decoding path.
-        resume = self.writer.plan_resume(self.described(record), generating=True)
-        self.writer.set_record(resume.record)
-        for caution in resume.cautions:
+        for caution in self._store_record().cautions:
             log.warning("the remaining samples may differ from an unbroken run's: %s", caution)
         self.is_loaded = True
 
-    def episodes(self, record: RunRecord, scorer: Scorer, judging: Judging) -> Episodes:
-        load = partial(self.load, record)
-        learn = partial(self.learning.store, partial(self.described, record))
-        parts = (self.plans, self.generators, self.writer, scorer, judging, self.request.progress)
-        return Episodes(record, *parts, load, learn)
+    def _store_facts(self) -> None:
+        """Write to run.json what the server has reported since the last write."""
+        if self.facts.changed():
+            self._store_record()
 
-    def generate(self, record: RunRecord, judging: Judging | None) -> SamplesLeft | None:
-        """Generate the missing samples.
-
-        A server's refusal of some prompts is returned, not raised, so that the rest is scored.
-        """
-        writer, progress = self.writer, self.request.progress
-        pending = {name: each.pending(writer.completed) for name, each in self.generators.items()}
-        if not any(pending.values()):
-            return None
-        self.load(record)
-        done = sum(sample.task in self.generators for sample in writer.completed)
-        total = done + sum(len(request.samples) for each in pending.values() for request in each)
-        progress("generating", done, total)
-        left, describe = None, partial(self.described, record)
-        for name in filter(pending.get, pending):
-            try:
-                with closing(self.generators[name].run(pending[name])) as completions:
-                    for completion in completions:
-                        self.learning.store(describe)
-                        writer.add_completion(completion)
-                        done += 1
-                        progress("generating", done, total)
-                        if judging:
-                            judging.offer(completion)
-            except SamplesLeft as error:
-                left = error
-            self.learning.store(describe)
-        return left
-
-
-def _has_spare_cores(record: RunRecord) -> bool:
-    """Whether to score while generating. On few cores, one program stalls all model threads."""
-    device = record.settings["device"].value
-    return device != "cpu" or usable_cores() > _CORES_FOR_OVERLAP
+    def _store_record(self) -> ResumePlan:
+        """Store the settings as they are now. Raises if those of earlier samples no longer hold."""
+        resume = self.writer.plan_resume(self.described(self.record))
+        self.writer.set_record(resume.record)
+        return resume

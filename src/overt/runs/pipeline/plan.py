@@ -14,7 +14,8 @@ from overt.errors import InputError, some_of
 from overt.records import Completion, Problem, SampleId
 from overt.run_record import RunRecord, TaskRecord
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
-from overt.runs.store.run import RECORD, Run
+from overt.runs.store.files import RECORD
+from overt.runs.store.run import Run
 from overt.settings.groups import TURN_SETTINGS
 from overt.settings.layers import Entry, Layer
 from overt.tasks.task import Task

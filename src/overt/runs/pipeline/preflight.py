@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
-from overt.runs.pipeline.judging import Scorer
+from overt.runs.pipeline.driver import Scorer
 from overt.sandbox.inside.python.outline import PYTEST_SETUP, called_name, is_main_guard, mark_tests
 from overt.settings.groups import ScoreSettings
 from overt.tasks.extraction.python_source import parse, parse_prompt

@@ -5,17 +5,18 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import as_completed
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from overt.analysis.formatting import counted, describe_failed_references
+from overt.episodes.actions import Episode, run_program
 from overt.files import file_error, write_atomic
 from overt.records import Outcome, Problem, Verdict
 from overt.run_record import FailedReference, RunRecord
-from overt.runs.pipeline.judging import Scorer
+from overt.runs.pipeline.driver import Scorer, results_of
 from overt.runs.pipeline.plan import TaskPlan
 from overt.sandbox.interpreter import Interpreter
 from overt.tasks.environments.task import EnvironmentTask
@@ -47,15 +48,17 @@ class ReferenceCheck:
         """Run the references that are not cached, and warn of any that should have passed."""
         task, problems = self._task, self._plan.problems.values()
         outcomes = {p.id: outcome for p in problems if (outcome := self._cached(p))}
-        waiting = {
-            scorer.submit(task.program(p, task.reference(p)), self._plan.scoring): p
-            for p in self._announced([p for p in problems if p.id not in outcomes])
-        }
-        for done, future in enumerate(as_completed(waiting), 1):
-            outcomes[waiting[future].id] = future.result()
-            self._store(waiting[future], future.result())
-            if done % _PROGRESS_STEP == 0:
-                log.info("Checked %s of %s.", f"{done:,}", counted(len(waiting), "reference"))
+        unchecked = self._announced([p for p in problems if p.id not in outcomes])
+        checked = count(1)
+
+        def check(problem: Problem) -> Episode[None]:
+            program = task.program(problem, task.reference(problem))
+            outcomes[problem.id] = yield from run_program(program, self._plan.scoring)
+            self._store(problem, outcomes[problem.id])
+            if (done := next(checked)) % _PROGRESS_STEP == 0:
+                log.info("Checked %s of %s.", f"{done:,}", counted(len(unchecked), "reference"))
+
+        results_of(scorer, map(check, unchecked))
         failed = self._failures(outcomes)
         odd = {id: each.model_dump() for id, each in failed.items() if not each.expected}
         for sentence in describe_failed_references(odd):
@@ -75,8 +78,8 @@ class ReferenceCheck:
 
     def _announced(self, problems: list[Problem]) -> list[Problem]:
         if problems:
-            count = counted(len(problems), "reference solution")
-            log.info("Checking %s of %s first. The result is cached.", count, self._task.name)
+            amount = counted(len(problems), "reference solution")
+            log.info("Checking %s of %s first. The result is cached.", amount, self._task.name)
         return problems
 
     def _failures(self, outcomes: Mapping[str, Outcome]) -> dict[str, FailedReference]:

@@ -12,9 +12,10 @@ from pathlib import Path
 from overt.errors import InputError, OvertError, some_of
 from overt.records import Completion, RenderedPrompt
 from overt.runs.formats.layouts import sample_files
-from overt.runs.pipeline.judging import Judging
+from overt.runs.pipeline.driver import Driver
+from overt.runs.pipeline.episodes import Episodes
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
-from overt.runs.pipeline.rejudging import check_feedback_holds, judge_tries_again
+from overt.runs.pipeline.reopening import check_feedback_holds, unjudged_tries
 from overt.runs.pipeline.sources import (
     SampleSource,
     collection_source,
@@ -30,9 +31,10 @@ from overt.runs.pipeline.start import (
     with_scorer,
 )
 from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
+from overt.runs.store.files import RECORD
 from overt.runs.store.journal import writing
 from overt.runs.store.resume import with_tasks
-from overt.runs.store.run import RECORD, Run
+from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import refresh_sweep_page
 from overt.runs.store.writer import RunWriter, open_run
 
@@ -73,7 +75,7 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
         open_run(request.folder()) as writer,
     ):
         plans = {
-            each.task.name: _with_samples(plan_task(each, request, writer.completed), counts)
+            each.task.name: _with_samples(plan_task(each, request, writer.started), counts)
             for each in source.tasks
         }
         record = with_tasks(source.record, (plan.record(None) for plan in plans.values()))
@@ -82,7 +84,9 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
             writer.import_completions(
                 c for c in completions if c.problem_id in plans[c.task].problems
             )
-            judge_tries_again(writer, scorer, plans, source.earlier_tries)
+            writer.import_steps(
+                steps for steps in source.histories() if steps[0].id in writer.completed
+            )
             if source.prompts:
                 writer.set_prompts(plans, source.prompts)
             _store_task_prompts(writer, plans)
@@ -110,7 +114,8 @@ def _store_task_prompts(writer: RunWriter, plans: Mapping[str, TaskPlan]) -> Non
     """Give the report each problem's text, for the tasks whose real prompts are not stored."""
     known = {prompt.task for prompt in Run(writer.path).prompts()}
     if lacking := {name: plan for name, plan in plans.items() if name not in known}:
-        writer.set_task_prompts(lacking, (p for each in lacking.values() for p in _prompts(each)))
+        prompts = (prompt for plan in lacking.values() for prompt in _prompts(plan))
+        writer.set_prompts(lacking, prompts, were_sent=False)
 
 
 def _prompts(plan: TaskPlan) -> Iterator[RenderedPrompt]:
@@ -124,11 +129,17 @@ def _prompts(plan: TaskPlan) -> Iterator[RenderedPrompt]:
 def _judge(
     scorer: AnyScorer, plans: Mapping[str, TaskPlan], writer: RunWriter, request: RunRequest
 ) -> None:
-    Judging(scorer, plans, writer, request.progress).finish()
     record = Run(writer.path).record
+    scored = {name: plan for name, plan in plans.items() if plan.scored}
+    episodes = Episodes(writer, record, scored, {}, request.progress)
+    episodes.report_start("scoring")
+    for name, plan in scored.items():
+        Driver(scorer, writer.add).run(unjudged_tries(writer, plan))
+        Driver(scorer, episodes.store).run(episodes.of_task(name))
     if record.kind == "references":
+        verdicts = writer.samples().verdicts
         writer.set_record(
-            with_failed_references(record, plans, scorer, lambda c: c.adopt(writer.verdicts))
+            with_failed_references(record, plans, scorer, lambda c: c.adopt(verdicts))
         )
 
 
@@ -168,7 +179,7 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
             )
         tasks = [with_history(each, run, each.task.name) for each in tasks]
         request = replace(request, problem_ids={name: stored[name].problem_ids for name in stored})
-        plans = {each.task.name: plan_task(each, request, writer.completed) for each in tasks}
+        plans = {each.task.name: plan_task(each, request, writer.started) for each in tasks}
         records = (plans[name].record(task.n_samples) for name, task in stored.items())
         record = with_tasks(run.record, records)
         with open_scorer(tasks) as scorer:
@@ -176,8 +187,6 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
             if run.record.kind == "run":
                 check_feedback_holds(writer, scorer, plans, resume.rescore)
             begin(writer, resume, plans)
-            if run.record.kind != "run":
-                judge_tries_again(writer, scorer, plans, lambda: writer.tries)
             _store_task_prompts(writer, plans)
             _judge(scorer, plans, writer, request)
     refresh_sweep_page(path)

@@ -7,24 +7,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
 
 from overt.errors import InputError
 from overt.files import file_error
-from overt.records import Completion, EarlierTry, RenderedPrompt
+from overt.records import Completion, RenderedPrompt, Step
 from overt.run_record import RunRecord
 from overt.runs.formats.read import ROWS, read_samples
 from overt.runs.pipeline.plan import RunRequest, blank_record
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.stored_tasks import resolve_stored, task_of, with_history
-from overt.runs.store.run import COMPLETIONS, Run
+from overt.runs.store.files import COMPLETIONS, STEPS
+from overt.runs.store.run import Run
 from overt.settings.layers import Entry
 from overt.tasks.answers import code_of
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
-
-C = TypeVar("C", bound=Completion)
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,8 @@ class SampleSource:
     completions: Callable[[], Iterable[Completion]]
     """Reads the samples from the start on each call, so that they are never all in memory."""
     prompts: Sequence[RenderedPrompt] = ()
-    earlier_tries: Callable[[], Iterable[EarlierTry]] = tuple
+    histories: Callable[[], Iterable[list[Step]]] = tuple
+    """Reads the steps, without their verdicts, of each sample that has more than one."""
 
 
 def file_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSource:
@@ -82,19 +81,25 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
         if name != origin[name] or sha256 != stored.tasks[name].data_sha256
     }
 
-    def for_tasks(read: Callable[[], Iterable[C]]) -> Iterator[C]:
-        for task in (each.task for each in tasks):
-            own = (c for c in read() if c.task == origin[task.name])
-            author = authors.get(task.name)
-            yield from _carried_over(own, author, task) if author else own
+    def for_task(task: Task, replies: Iterable[Completion]) -> Iterator[Completion]:
+        own = (reply for reply in replies if reply.task == origin[task.name])
+        return _carried_over(own, authors[task.name], task) if task.name in authors else own
 
-    completions, tries = partial(for_tasks, run.completions), partial(for_tasks, run._earlier_tries)
-    record = _record_of(run.path, run.path / COMPLETIONS)
+    def completions() -> Iterator[Completion]:
+        return (reply for one in tasks for reply in for_task(one.task, run.completions()))
+
+    def histories() -> Iterator[list[Step]]:
+        for steps, resolved in ((steps, one) for steps in run._histories() for one in tasks):
+            if replies := list(for_task(resolved.task, (step.reply for step in steps))):
+                pairs = zip(steps, replies, strict=True)
+                yield [replace(step, reply=reply, verdict=None) for step, reply in pairs]
+
+    record = _record_of(run.path, run.path / COMPLETIONS, *run.path.glob(STEPS))
     libraries = {**stored.libraries, **record.libraries}
     record = record.model_copy(update={"model": stored.model, "libraries": libraries})
     prompts = [p for p in run.prompts() if origin.get(p.task) == p.task]
     described = [with_history(each, run, origin[each.task.name]) for each in tasks]
-    return SampleSource(record, described, completions, prompts, tries)
+    return SampleSource(record, described, completions, prompts, histories)
 
 
 def _origin_of(task: Task, run: Run) -> str:
@@ -108,9 +113,8 @@ def _origin_of(task: Task, run: Run) -> str:
     return next(iter(run.record.tasks))
 
 
-def _carried_over(completions: Iterable[C], old: Task, new: Task) -> Iterator[C]:
+def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> Iterator[Completion]:
     """Give the samples of `old` to `new`, as whole programs, since its prompts may differ."""
-    problems = {problem.id: problem for problem in old.problems()}
     for completion in completions:
         if new._leaves_out(completion.problem_id):
             continue
@@ -122,19 +126,24 @@ def _carried_over(completions: Iterable[C], old: Task, new: Task) -> Iterator[C]
             )
         moved = replace(completion, task=new.name, problem_id=counterpart.id)
         if completion.form == "continuation":
-            problem, extractor = problems[completion.problem_id], new.settings.extractor
+            problem, extractor = old.find(completion.problem_id), new.settings.extractor
+            assert problem, "the run's data has been checked"
             code = code_of(old, problem, completion.text, completion.form, extractor)
             moved = replace(moved, text=code, form="solution")
         yield moved
 
 
-def _record_of(named: Path, content: Path) -> RunRecord:
-    try:
-        if content.exists() and not content.is_file():
-            raise InputError(f"{content} is not a plain file", "save the samples to a file first")
-        with content.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise file_error("read", str(content), error) from None
-    known = {"samples_file": str(named.resolve()), "samples_sha256": digest}
+def _record_of(named: Path, *contents: Path) -> RunRecord:
+    digest = hashlib.sha256()
+    for content in contents:
+        try:
+            if content.exists() and not content.is_file():
+                raise InputError(
+                    f"{content} is not a plain file", "save the samples to a file first"
+                )
+            with content.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        except OSError as error:
+            raise file_error("read", str(content), error) from None
+    known = {"samples_file": str(named.resolve()), "samples_sha256": digest.hexdigest()}
     return blank_record("score").model_copy(update=known)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from overt.run_record import FailedReference, InterpreterRecord, RunRecord
 from overt.runs.pipeline.announcing import announce
-from overt.runs.pipeline.judging import still_valid
 from overt.runs.pipeline.plan import TaskPlan
 from overt.runs.pipeline.preflight import check_tests
 from overt.runs.pipeline.references import ReferenceCheck
+from overt.runs.pipeline.reopening import reopen_episodes, void_verdicts
 from overt.runs.pipeline.resolve import ResolvedTask, check_environment
 from overt.runs.store.resume import ResumePlan
 from overt.runs.store.writer import RunWriter
@@ -92,8 +92,8 @@ def with_failed_references(
 def _toolchain(language: str, settings: ScoreSettings, scorer: AnyScorer) -> dict[str, object]:
     """The fields of a task's record that say what runs its programs."""
     toolchain = scorer.check(language, settings)
-    found = scorer.interpreters(settings) if language == "python" else []
-    return {"toolchain": toolchain, "interpreter": _joined(found) if found else None}
+    interpreters = scorer.interpreters(settings) if language == "python" else []
+    return {"toolchain": toolchain, "interpreter": _joined(interpreters) if interpreters else None}
 
 
 def _joined(found: Sequence[Interpreter]) -> InterpreterRecord:
@@ -111,15 +111,21 @@ def _joined(found: Sequence[Interpreter]) -> InterpreterRecord:
     )
 
 
-def begin(writer: RunWriter, resume: ResumePlan, plans: Mapping[str, TaskPlan]) -> None:
-    """Show every setting, drop the verdicts that no longer hold, and store the record."""
+def begin(
+    writer: RunWriter, resume: ResumePlan, plans: Mapping[str, TaskPlan], *, has_model: bool = False
+) -> None:
+    """Show every setting, take back what no longer holds, and store the record."""
     announce(resume.record)
     if resume.record.sandbox_layers:
         log.info("Sandbox: %s", ", ".join(resume.record.sandbox_layers))
     if resume.record.sandbox_gaps:
         log.warning("%s", describe_gaps(resume.record.sandbox_gaps))
-    if writer.completed:
-        log.info("Resuming %s, which holds %d samples.", writer.path, len(writer.completed))
+    if writer.started:
+        log.info("Resuming %s, which holds %d samples.", writer.path, len(writer.started))
     for task, reason in resume.rescore.items():
         log.info("Scoring %s again: %s.", task, reason)
-    writer.begin(resume.record, still_valid(writer, plans, resume.rescore))
+    void = void_verdicts(writer, plans, resume.rescore)
+    writer.begin()
+    writer.take_back(void, reopen_episodes(writer, plans, resume, has_model=has_model))
+    # The record comes last, so that a crash never leaves an old verdict under the new limits.
+    writer.set_record(resume.record)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from overt.errors import InputError
-from overt.runs.store.run import RECORD, REPORT, RUN_FILES, SWEEP, Run
+from overt.runs.store.files import RECORD, REPORT, RUN_FILES, STEPS_IN_FORMAT_1, SWEEP
+from overt.runs.store.run import Run
 
 
 def check_destination(path: Path, sources: Iterable[Run] = (), page_of: Path | None = None) -> None:
@@ -16,7 +17,7 @@ def check_destination(path: Path, sources: Iterable[Run] = (), page_of: Path | N
         folder, name = place.parent, place.name.lower()
         if name == REPORT and page_of and folder.resolve() == page_of.resolve():
             continue
-        if name in RUN_FILES and (folder / RECORD).exists():
+        if name in (*RUN_FILES, *STEPS_IN_FORMAT_1) and (folder / RECORD).exists():
             raise InputError(f"{path} is a part of a run", "choose another name")
         if name in (SWEEP, REPORT) and (folder / SWEEP).exists():
             raise InputError(f"{path} is a part of a sweep", "choose another name")

@@ -1,21 +1,20 @@
 """A JSON Lines file of records that grows by whole lines, and survives being cut off."""
 
 import json
-import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeAlias, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from overt.errors import InputError
 from overt.files import file_error, open_atomic
-from overt.records import Completion, RenderedPrompt, Verdict
 
-R = TypeVar("R", bound=Completion | Verdict | RenderedPrompt)
+R = TypeVar("R")
+Row: TypeAlias = dict[str, Any]
 
 _NOT_STORED = ("token_ids", "logprobs")
 
@@ -30,43 +29,52 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @cache
-def _adapter_for(kind: type) -> TypeAdapter[Any]:
+def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-class Journal(Generic[R]):
-    """One of a run folder's `.jsonl` files. A missing file is an empty one.
+def parser(kind: type[R]) -> Callable[[Row], R]:
+    """The function that checks a row, and makes a record of that `kind` from it."""
+    return _adapter(kind).validate_python  # type: ignore[arg-type]
 
-    `upgrade` gets each record that is read, with its line's fields, and returns it in today's form.
-    """
+
+def as_row(record: Any) -> Row:
+    return {name: value for name, value in vars(record).items() if name not in _NOT_STORED}
+
+
+class Journal(Generic[R]):
+    """One of a run folder's `.jsonl` files. A missing file is an empty one."""
 
     def __init__(
-        self,
-        path: Path,
-        kind: type[R],
-        upgrade: Callable[[R, dict[str, object]], R] = lambda record, _: record,
+        self, path: Path, parse: Callable[[Row], R], dump: Callable[[R], Row] = as_row
     ) -> None:
-        self.path = path
-        self._upgrade: Callable[[R, dict[str, object]], R] = upgrade
-        self._adapter: TypeAdapter[R] = _adapter_for(cast(type, kind))
-        self._stored = [field.name for field in fields(kind) if field.name not in _NOT_STORED]
+        self.path, self._parse, self._dump = path, parse, dump
 
     def __iter__(self) -> Iterator[R]:
-        """The records, without a last line that a crash has torn."""
+        return (record for _, record in self.located())
+
+    def located(self) -> Iterator[tuple[int, R]]:
+        """The records with their offsets, without a last line that a crash has torn."""
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
+            offset = 0
             for number, line in enumerate(file, 1):
                 try:
-                    if line.strip():
-                        stored = json.loads(line)
-                        yield self._upgrade(self._adapter.validate_python(stored), stored)
-                except (ValueError, ValidationError, RecursionError):
+                    if not line.isspace():
+                        yield offset, self._parse(json.loads(line))
+                except (ValueError, RecursionError):
                     if line.endswith(b"\n"):
                         raise InputError(
                             f"line {number} of {self.path} is damaged",
                             "delete that line; the same run command then makes it again",
                         ) from None
+                offset += len(line)
+
+    def __getitem__(self, offset: int) -> R:
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return self._parse(json.loads(file.readline()))
 
     def count_lines(self) -> int:
         """How many lines hold something, whole or torn. None is parsed."""
@@ -87,14 +95,18 @@ class Journal(Generic[R]):
 
     def mend(self) -> None:
         """Make the file end with a whole line."""
-        if not self.path.exists() or self.path.stat().st_size == 0:
+        if not self.path.exists():
             return
-        with self.path.open("rb") as file:
-            file.seek(-1, os.SEEK_END)
-            whole = file.read() == b"\n"
-        if not whole:
-            self.replace(self)
+        with writing(self.path), self.path.open("r+b") as file:
+            for last in deque(file, maxlen=1):
+                if last.endswith(b"\n"):
+                    return
+                try:
+                    self._parse(json.loads(last))
+                    file.write(b"\n")
+                except (ValueError, RecursionError):
+                    file.truncate(file.tell() - len(last))
 
     def _line(self, record: R) -> str:
         # ASCII, because a model's text may hold half a surrogate pair, which UTF-8 cannot.
-        return json.dumps({name: getattr(record, name) for name in self._stored}) + "\n"
+        return json.dumps(self._dump(record)) + "\n"

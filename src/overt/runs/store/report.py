@@ -7,7 +7,8 @@ from overt.analysis.report.pages import comparison_page, run_page
 from overt.errors import InputError
 from overt.files import write_atomic
 from overt.runs.store.destinations import check_destination
-from overt.runs.store.run import REPORT, Run
+from overt.runs.store.files import REPORT
+from overt.runs.store.run import Run
 
 
 def write_report(run: Run, path: Path | None = None) -> Path:

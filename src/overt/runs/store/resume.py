@@ -1,15 +1,18 @@
-"""Decides whether a command may resume a stored run, and joins their records. Opens no file."""
+"""Decides whether a command may resume a stored run, and joins their records."""
 
 import logging
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 from overt.checkpoints.memory_files import IN_MEMORY
 from overt.errors import InputError, some_of
 from overt.records import RenderedPrompt, SampleId
 from overt.run_record import OF_SCORER, ModelRecord, RunRecord, TaskRecord
+from overt.runs.store.sample_set import SampleSet
+from overt.runs.store.samples import Samples
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
 from overt.settings.declarations import Effect
 from overt.settings.groups import (
@@ -20,7 +23,7 @@ from overt.settings.groups import (
     declared,
     effect_of,
 )
-from overt.settings.layers import LEGACY, Entry, show
+from overt.settings.layers import Entry, show
 from overt.settings.table import split_shared
 
 log = logging.getLogger(__name__)
@@ -30,8 +33,19 @@ _DATE = re.compile(
     rf"(?:[A-Z][a-z]+day,? )?(?:\d\d? {_MONTH} \d{{4}}|{_MONTH} \d\d?, \d{{4}}"
     r"|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[/.]\d\d?[/.]\d{4})(?:[ T]\d\d:\d\d(?::\d\d)?)?"
 )
+_BUDGET = "max_new_tokens"
 _ELSEWHERE = "pass another --output"
 _KINDS = {"run": "a model's run", "score": "scored samples", "references": "scored references"}
+
+
+class Held(NamedTuple):
+    """What a folder holds of a run."""
+
+    started: SampleSet
+    """The samples that have had a reply."""
+    completed: SampleSet
+    """Those that need no other."""
+    samples: Samples
 
 
 @dataclass(frozen=True)
@@ -57,21 +71,12 @@ def _whole_task(record: RunRecord, name: str) -> TaskRecord:
     return record.tasks[name].model_copy(update={"settings": record.settings_of(name)})
 
 
-def plan_resume(
-    stored: RunRecord | None,
-    wanted: RunRecord,
-    completed: Collection[SampleId],
-    *,
-    generating: bool = False,
-) -> ResumePlan:
-    """Join `wanted` to `stored`, or refuse to mix samples that do not belong together.
-
-    While the model is `generating`, a task with `turns` may get tries although it lacks no sample.
-    """
-    if stored is None or not completed:
+def plan_resume(stored: RunRecord | None, wanted: RunRecord, held: Held) -> ResumePlan:
+    """Join `wanted` to `stored`, or refuse to mix samples that do not belong together."""
+    if stored is None or not held.started:
         return ResumePlan(wanted, {})
     _check_origin(stored, wanted)
-    started = {sample.task for sample in completed}
+    started = {sample.task for sample in held.started}
     tasks = {name: _whole_task(stored, name) for name in stored.tasks if name in started}
     rescore, cautions = {}, []
     for name in wanted.tasks:
@@ -79,9 +84,8 @@ def plan_resume(
         if old := tasks.get(name):
             # A copy of a run's samples is identified by their hash, whatever settings wrote them.
             copied = wanted.kind == "score" and wanted.model is not None
-            _check_task(old, new, completed, same_texts=copied)
-            retries = generating and new.settings["turns"].value > 1
-            if _is_complete(new, completed) and not retries:
+            _check_task(old, new, held, same_texts=copied)
+            if _is_complete(new, held.completed):
                 new = _as_it_was_made(old, new)
             else:
                 cautions += _cautions(old.settings, new.settings) if wanted.kind == "run" else []
@@ -94,9 +98,9 @@ def plan_resume(
             if old.toolchain and new.toolchain not in (None, old.toolchain):
                 changes.append(f"the toolchain was {old.toolchain}, and is {new.toolchain}")
             if old.interpreter and new.interpreter:
-                found = old.interpreter.differences(new.interpreter)
-                told = [f"{what} was {was}, and is {now}" for what, was, now in found]
-                changes += [some_of(told, 3)] if told else []
+                differences = old.interpreter.differences(new.interpreter)
+                worded = [f"{what} was {was}, and is {now}" for what, was, now in differences]
+                changes += [some_of(worded, 3)] if worded else []
             if changes:
                 rescore[name] = "; ".join(changes)
         tasks[name] = new
@@ -150,7 +154,9 @@ def _is_complete(task: TaskRecord, completed: Collection[SampleId]) -> bool:
 
 def _as_it_was_made(old: TaskRecord, new: TaskRecord) -> TaskRecord:
     """Keep how the stored samples were made, as this command adds none."""
-    afterwards = declared([RunSettings, ScoreSettings, TaskSettings])
+    afterwards = {*declared([RunSettings, ScoreSettings, TaskSettings])}
+    if _BUDGET in new.settings and new.settings[_BUDGET].value != old.settings[_BUDGET].value:
+        afterwards.add(_BUDGET)
     kept = {name: entry for name, entry in old.settings.items() if name not in afterwards}
     now = {k: v for k, v in new.settings.items() if k not in (BATCH_INVARIANT, *GPU_FACTS)}
     return new.model_copy(update={"settings": now | kept})
@@ -160,14 +166,9 @@ def _with_history_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
     """Keep in `new` how the stored samples were made, where this command would hide that."""
     settings, shared = dict(new.settings), new.settings.keys() & old.settings.keys()
     varying = _varying(old.settings, new.settings)
-    told = shared - declared().keys() - {BATCH_INVARIANT}
-    told |= shared & {
-        "device",
-        "base_url",
-        "decoding_path",
-        *(BATCHING_SETTINGS if varying else ()),
-    }
-    for name in told:
+    noted = {"device", "base_url", "decoding_path", *(BATCHING_SETTINGS if varying else ())}
+    facts = shared - declared().keys() - {BATCH_INVARIANT}
+    for name in facts | (shared & noted):
         before, now = old.settings[name], settings[name]
         if before.value != now.value:
             how = "on" if name in ("device", "base_url") else "with"
@@ -252,9 +253,7 @@ def _check_model(old: ModelRecord, new: ModelRecord) -> None:
         raise InputError(f"cannot resume: the files in {old.name} have changed", _ELSEWHERE)
 
 
-def _check_task(
-    old: TaskRecord, new: TaskRecord, completed: Collection[SampleId], *, same_texts: bool
-) -> None:
+def _check_task(old: TaskRecord, new: TaskRecord, held: Held, *, same_texts: bool) -> None:
     if old.version > new.version:
         raise InputError(
             f"cannot resume: {old.name} had version {old.version}, and has {new.version}",
@@ -263,18 +262,37 @@ def _check_task(
     if old.data_sha256 != new.data_sha256:
         raise InputError(f"cannot resume: the data of {old.spec} was not the same", _ELSEWHERE)
     refuse_unknown(old.settings)
-    if not same_texts and (changes := _changes(old.settings, new.settings, "text")):
+    # These may change while the folder holds only first tries; see `check_held_turns`.
+    free = [*TURN_SETTINGS, *([_BUDGET] if _may_change_budget(old, new, held) else [])]
+    if not same_texts and (changes := _changes(old.settings, new.settings, "text", free)):
         raise InputError(
             f"cannot resume {old.name} with other settings\n  " + "\n  ".join(changes),
             "repeat the stored settings, or pass another --output",
         )
-    held = 1 + max(sample.sample for sample in completed if sample.task == old.name)
-    if new.n_samples is not None and new.n_samples < held:
+    if new.n_samples is None or old.n_samples is None or new.n_samples >= old.n_samples:
+        return
+    if new.settings["n_samples"].source == "default" and _is_complete(old, held.completed):
         raise InputError(
-            f"n_samples is {new.n_samples}, but the output folder holds up to {held} samples "
-            f"for a problem of {old.name}",
-            f"pass --n_samples {old.n_samples}, or another --output",
+            f"n_samples is {new.n_samples} by default, but the output folder holds "
+            f"{old.n_samples} samples for each problem of {old.name}",
+            f"pass --n_samples {old.n_samples}, or --n_samples {new.n_samples} to count fewer",
         )
+
+
+def _may_change_budget(old: TaskRecord, new: TaskRecord, held: Held) -> bool:
+    """Whether the user has raised `max_new_tokens`, or takes that back before it had an effect."""
+    was, now = (task.settings.get(_BUDGET, Entry(None)) for task in (old, new))
+    if not (was.value and now.value) or was.value == now.value:
+        return False
+    # Under these, the budget changes even a text that ends before it.
+    if new.settings["num_beams"].value > 1 or new.settings["forced_eos_token_id"].value:
+        return False
+    if now.value > was.value:
+        return now.source in ("argument", "file")
+    if not any(sample.task == old.name for sample in held.samples.log.cut):
+        return False
+    replies = (step.reply for steps in held.samples.episodes() for step in steps)
+    return all((r.completion_tokens or 0) <= now.value for r in replies if r.task == old.name)
 
 
 def refuse_unknown(stored: Mapping[str, Entry]) -> None:
@@ -287,20 +305,16 @@ def refuse_unknown(stored: Mapping[str, Entry]) -> None:
             )
 
 
-def _changes(old: Mapping[str, Entry], new: Mapping[str, Entry], effect: Effect) -> list[str]:
+def _changes(
+    old: Mapping[str, Entry], new: Mapping[str, Entry], effect: Effect, free: Collection[str] = ()
+) -> list[str]:
     """Describe each value with that `effect` that differs. A fact on only one side differs too."""
     changes = []
     for name in {**old, **new}:
         was, now = old.get(name, Entry(None)), new.get(name, Entry(None))
         # The model's commit is compared in place of the revision, as several may name one commit.
-        counts = effect_of(name) == effect and name != "revision" and (was.active or now.active)
-        # A server decided this before the setting existed, and still does.
-        left_to_server = was.origin == LEGACY and now.source == "server" and now.value is None
-        # The stored prompts show which date such a run's template saw; see `check_prompts`.
-        undated = was.origin == LEGACY and name == "template_date"
-        # These may change while the folder holds only first tries; see `check_held_turns`.
-        counts = counts and name not in TURN_SETTINGS
-        if counts and was.value != now.value and not (left_to_server or undated):
+        counts = effect_of(name) == effect and name not in ("revision", *free)
+        if counts and (was.active or now.active) and was.value != now.value:
             changes.append(
                 f"{name} was {show(was.value)}, and is {show(now.value)} from {now.where}"
             )

@@ -2,31 +2,20 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from overt.analysis.summary import summarize
+from overt.analysis.tally import tallies_of
 from overt.errors import InputError
-from overt.records import Completion, EarlierTry, RenderedPrompt, StoredVerdict, Verdict
+from overt.records import Completion, RenderedPrompt, SampleId, Step, Verdict
 from overt.run_record import FORMAT, RunRecord
-from overt.runs.store.journal import Journal
-from overt.runs.store.replies import WholeReplies
-
-RECORD = "run.json"
-PROMPTS = "prompts.jsonl"
-PROBLEMS = "problems.jsonl"
-COMPLETIONS = "completions.jsonl"
-VERDICTS = "verdicts.jsonl"
-TURNS = "turns.jsonl"
-SUMMARY = "summary.json"
-REPORT = "report.html"
-RETRIES = "retries.jsonl"
-"""The completions of a later turn, until `RunWriter.end_turn` puts them in their place."""
-RUN_FILES = (RECORD, PROMPTS, PROBLEMS, COMPLETIONS, VERDICTS, TURNS, RETRIES, SUMMARY, REPORT)
-SWEEP = "sweep.json"
+from overt.runs.store.files import PROBLEMS, PROMPTS, RECORD, SWEEP
+from overt.runs.store.journal import Journal, parser
+from overt.runs.store.samples import Samples
 
 
 class Run:
@@ -48,46 +37,51 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The scores, as in `summary.json`, counted from the samples that are stored now."""
-        return summarize(self.record, self.completions(), self.verdicts(), self._earlier_tries())
+        return summarize(self.record, tallies_of(self))
 
     def prompts(self) -> Iterator[RenderedPrompt]:
-        return iter(Journal(self.path / PROMPTS, RenderedPrompt))
+        return iter(Journal(self.path / PROMPTS, parser(RenderedPrompt)))
 
     def completions(self) -> Iterator[Completion]:
-        return iter(self._completions())
-
-    def _completions(self) -> Journal[Completion]:
-        return Journal(self.path / COMPLETIONS, Completion, WholeReplies(self.record, self.prompts))
+        """Each sample's last reply."""
+        samples = Samples(self.path, self.record)
+        return (reply for reply in samples.last_replies() if self.record.counts(reply.id))
 
     def verdicts(self) -> Iterator[Verdict]:
-        return iter(Journal(self.path / VERDICTS, Verdict))
+        """The verdict on each sample's last reply."""
+        samples = Samples(self.path, self.record)
+        return (verdict for verdict in samples.last_verdicts() if self.record.counts(verdict.id))
 
-    def _stored_verdicts(self) -> Iterator[StoredVerdict]:
-        return iter(Journal(self.path / VERDICTS, StoredVerdict))
+    def steps(self) -> Iterator[Step]:
+        """Every step of every episode, an episode's in their order. A plain sample has one."""
+        episodes = Samples(self.path, self.record).episodes()
+        return (step for steps in episodes for step in steps if self.record.counts(step.id))
+
+    def _histories(self) -> Iterator[list[Step]]:
+        """The steps of each episode that has more than one."""
+        episodes = Samples(self.path, self.record).logged_episodes()
+        return (steps for steps in episodes if len(steps) > 1 and self.record.counts(steps[0].id))
+
+    def _faults(self) -> dict[SampleId, str]:
+        """What the server said of each sample that is pending because it gave no reply."""
+        samples = Samples(self.path, self.record)
+        faults = {id: text for id, text in samples.log.faults.items() if self.record.counts(id)}
+        for completion in samples.completions if faults else ():
+            faults.pop(completion.id, None)
+        return faults
+
+    def _redrawn(self) -> Iterator[SampleId]:
+        return filter(self.record.counts, Samples(self.path, self.record).redrawn())
 
     def _task_prompts(self) -> Iterator[RenderedPrompt]:
         """The tasks' own prompts, which are stored for samples that were made elsewhere."""
-        return iter(Journal(self.path / PROBLEMS, RenderedPrompt))
-
-    def _earlier_tries(self) -> Iterator[EarlierTry]:
-        """The tries before each sample's completion, each once and a sample's in their order."""
-        if (self.path / TURNS).exists():
-            yield from before(self.completions(), Journal(self.path / TURNS, EarlierTry))
+        return iter(Journal(self.path / PROBLEMS, parser(RenderedPrompt)))
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
-
-
-def before(completions: Iterable[Completion], tries: Iterable[EarlierTry]) -> Iterator[EarlierTry]:
-    """The `tries` that one of `completions` has replaced. A killed run may have stored others."""
-    replaced = {each.id: set(range(1, each.turn)) for each in completions if each.turn > 1}
-    for each in tries:
-        if each.turn in (turns := replaced.get(each.id, set())):
-            turns.remove(each.turn)
-            yield each
 
 
 def folder_of(path: Path) -> Path:

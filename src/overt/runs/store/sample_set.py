@@ -29,6 +29,11 @@ class SampleSet(MutableSet[SampleId]):
     def __len__(self) -> int:
         return sum(bits.bit_count() for bits in self._bits.values())
 
+    def copy(self) -> "SampleSet":
+        twin = SampleSet()
+        twin._bits = self._bits.copy()
+        return twin
+
     def add(self, value: SampleId) -> None:
         block, bit = _place(value)
         self._bits[block] |= bit

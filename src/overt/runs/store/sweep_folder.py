@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from overt.analysis.scoreboard.board import Board, make_board
@@ -17,11 +15,10 @@ from overt.analysis.scoreboard.metrics import usual_metrics
 from overt.analysis.scoreboard.page import board_page
 from overt.errors import InputError, some_of
 from overt.files import read_json, write_atomic
-from overt.run_record import FORMAT
-from overt.runs.store.journal import writing
-from overt.runs.store.run import RECORD, REPORT, SWEEP, Run
+from overt.runs.store.files import RECORD, REPORT, SWEEP
+from overt.runs.store.run import Run
 
-_LOCK = ".lock"
+FORMAT = 1
 
 
 class CellRecord(BaseModel):
@@ -79,28 +76,6 @@ def stored_sweep(folder: Path, beside: Path) -> SweepRecord:
     if names := sorted(path.name for path in others):
         raise InputError(f"the output {folder} holds something else: {some_of(names)}", fix)
     return SweepRecord(cells=())
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other sweeps out of `folder`. If this made it, and nothing began, it is removed."""
-    created, lock = not folder.exists(), FileLock(folder / _LOCK, blocking=False)
-    try:
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise InputError(
-                    f"another sweep is writing to {folder}",
-                    "wait for it to end, or pass another --output",
-                ) from None
-        yield
-    finally:
-        if lock.is_locked and created and not is_sweep(folder):
-            (folder / _LOCK).unlink(missing_ok=True)
-            folder.rmdir()
-        lock.release()
 
 
 def write_sweep_page(folder: Path, path: Path | None = None) -> Board:

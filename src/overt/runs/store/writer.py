@@ -2,161 +2,156 @@
 
 import json
 import logging
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
-
 from overt.errors import InputError, OvertError, some_of
 from overt.files import write_atomic
-from overt.records import Completion, EarlierTry, RenderedPrompt, StoredVerdict
-from overt.run_record import RunRecord
-from overt.runs.store.journal import Journal, writing
-from overt.runs.store.report import write_report
-from overt.runs.store.resume import ResumePlan, plan_resume
-from overt.runs.store.run import (
-    COMPLETIONS,
+from overt.records import Completion, Fault, RenderedPrompt, Step, Verdict
+from overt.run_record import FORMAT, RunRecord
+from overt.runs.store.files import (
+    LOCK,
     PROBLEMS,
     PROMPTS,
     RECORD,
     REPORT,
-    RETRIES,
+    STEPS_IN_FORMAT_1,
     SUMMARY,
-    TURNS,
-    VERDICTS,
-    Run,
-    before,
+    locked,
 )
+from overt.runs.store.journal import Journal, parser, writing
+from overt.runs.store.report import write_report
+from overt.runs.store.resume import Held, ResumePlan, plan_resume
+from overt.runs.store.run import Run
 from overt.runs.store.sample_set import SampleSet
+from overt.runs.store.samples import Samples
+from overt.runs.store.steps import StepLine, lines_between, step_journal
 
 log = logging.getLogger(__name__)
 
-_LOCK = ".lock"
 _DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"
 """What an atomic write leaves behind when its process is killed."""
 
-
-R = TypeVar("R", Completion, StoredVerdict)
+R = TypeVar("R", Completion, Verdict)
 
 
 class RunWriter:
-    """Writes to a locked run folder. Get one from `open_run`. It loses nothing until `begin`."""
+    """Writes to a locked run folder. Get one from `open_run`. It changes nothing until `begin`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.earlier = Run(path) if (path / RECORD).exists() else None
         """The run that the folder held when it was opened."""
-        self._prompts = Journal(path / PROMPTS, RenderedPrompt)
-        self.completions = (
-            self.earlier._completions() if self.earlier else Journal(path / COMPLETIONS, Completion)
-        )
-        self.verdicts = Journal(path / VERDICTS, StoredVerdict)
-        self.tries = Journal(path / TURNS, EarlierTry)
-        self._retries = Journal(path / RETRIES, Completion)
-        self.completed = SampleSet(completion.id for completion in self.completions)
-        self.judged = SampleSet(verdict.id for verdict in self.verdicts)
+        self._record = self.earlier.record if self.earlier else None
+        self._steps = step_journal(path)
+        stored = self.samples()
+        self.completed = SampleSet(completion.id for completion in stored.completions)
+        """The samples in `completions.jsonl`."""
+        self.judged = SampleSet(verdict.id for verdict in stored.verdicts)
+        self.started = SampleSet(chain(self.completed, stored.log.samples()))
+        """The samples that had a reply when the folder was opened."""
+        self._held = Held(self.started, self.completed.copy(), stored)
+        self._files = Samples(path, None)
         self.begun = False
 
-    def plan_resume(self, wanted: RunRecord, *, generating: bool = False) -> ResumePlan:
-        """Check `wanted` against the run that the folder holds, and join the two."""
-        stored = self.earlier.record if self.earlier else None
-        return plan_resume(stored, wanted, self.completed, generating=generating)
+    def samples(self) -> Samples:
+        """What the folder holds now."""
+        return Samples(self.path, self._record)
+
+    def plan_resume(self, wanted: RunRecord) -> ResumePlan:
+        """Check `wanted` against the run that the folder held, and join the two."""
+        return plan_resume(self.earlier.record if self.earlier else None, wanted, self._held)
 
     def holds_concluded(self, record: RunRecord) -> bool:
         """Whether the folder holds `record`, with a summary and a report that nothing outdated."""
         concluded = all((self.path / name).is_file() for name in (SUMMARY, REPORT))
-        stored = self.earlier and self.earlier.record.model_dump(mode="json")
-        return concluded and stored == record.model_dump(mode="json")
+        stored = self.earlier and self.earlier.record.model_dump(mode="json", exclude={"format"})
+        return concluded and stored == record.model_dump(mode="json", exclude={"format"})
 
-    def begin(self, record: RunRecord, judged: SampleSet) -> None:
-        """Store `record`, and keep the verdicts of the samples in `judged` alone."""
+    def begin(self) -> None:
+        """Make the folder ready for new lines, in today's format."""
+        if self._record and self._record.format < FORMAT:
+            old = self.samples()
+            if old.log.samples():
+                self._steps.replace(line for _, line in old.lines.located())
+            self._files.completions.replace(old.completions)
+            self.set_record(self._record)
         with writing(self.path):
-            for outdated in (SUMMARY, REPORT, _DRAFTS):
+            for outdated in (SUMMARY, REPORT, _DRAFTS, *STEPS_IN_FORMAT_1):
                 for path in self.path.glob(outdated):
                     path.unlink()
-        # Verdicts are dropped first, so that a crash never leaves one under the new limits.
-        self.judged = judged
-        _keep_once(self.verdicts, self.judged)
-        _keep_once(self.completions, self.completed)
-        self.set_record(record)
-        self.begun = True
-        with writing(self.path):
-            self.completions.path.touch()
-            self.verdicts.path.touch()
+        self._steps.mend()
+        self.begun = self._record is not None
+
+    def take_back(self, verdicts: SampleSet, completions: SampleSet) -> None:
+        """Remove those samples' lines. Store the steps of each of `completions` first."""
+        for sample in completions:
+            self.completed.discard(sample)
+            self._held.completed.discard(sample)
+        for sample in chain(verdicts, completions):
+            self.judged.discard(sample)
+        _keep_once(self._files.verdicts, self.judged)
+        _keep_once(self._files.completions, self.completed)
 
     def set_record(self, record: RunRecord) -> None:
-        _write_json(self.path / RECORD, record.model_dump(mode="json"))
+        self._record = record.model_copy(update={"format": FORMAT})
+        _write_json(self.path / RECORD, self._record.model_dump(mode="json"))
+        self.begun = True
+        with writing(self.path):
+            for journal in (self._files.completions, self._files.verdicts):
+                journal.path.open("ab").close()
 
-    def set_prompts(self, tasks: Collection[str], prompts: Iterable[RenderedPrompt]) -> None:
+    def set_prompts(
+        self, tasks: Collection[str], prompts: Iterable[RenderedPrompt], *, were_sent: bool = True
+    ) -> None:
         """Store the prompts of `tasks`, beside those of the run's other tasks."""
-        self._prompts.replace(chain((p for p in self._prompts if p.task not in tasks), prompts))
-
-    def set_task_prompts(self, tasks: Collection[str], prompts: Iterable[RenderedPrompt]) -> None:
-        """Store how `tasks` word their problems, for samples whose real prompts are unknown."""
-        journal = Journal(self.path / PROBLEMS, RenderedPrompt)
+        journal = Journal(self.path / (PROMPTS if were_sent else PROBLEMS), parser(RenderedPrompt))
         journal.replace(chain((p for p in journal if p.task not in tasks), prompts))
 
     def import_completions(self, completions: Iterable[Completion]) -> None:
-        """Store the completions that the folder lacks, in one atomic write."""
-        new = (completion for completion in completions if completion.id not in self.completed)
+        """Store the completions of the samples that the folder lacks, in one atomic write."""
+        journal = self._files.completions
+        new = (completion for completion in completions if completion.id not in self.started)
         if first := next(new, None):
-            self.completions.replace(chain(self.completions, [first], new))
-            self.completed = SampleSet(completion.id for completion in self.completions)
+            journal.replace(chain(journal, [first], new))
+            self.completed = SampleSet(completion.id for completion in journal)
 
-    def add_completion(self, completion: Completion) -> None:
-        self.completions.append(completion)
-        self.completed.add(completion.id)
+    def import_steps(self, episodes: Iterable[Sequence[Step]]) -> None:
+        """Store the `episodes` that `steps.jsonl` lacks in whole or in part."""
+        stored = self.samples().log
+        for steps in episodes:
+            if stored.count(steps[0].id) < len(steps):
+                self.change_steps(stored.steps(steps[0].id), steps)
 
-    def revise_completions(self, revised: Callable[[Completion], Completion]) -> None:
-        """Replace each completion with its `revised` form. One that changes loses its verdict."""
-        if changed := SampleSet(c.id for c in self.completions if revised(c) != c):
-            self.judged -= changed
-            _keep_once(self.verdicts, self.judged)
-            self.completions.replace(map(revised, self.completions))
+    def add(self, record: Completion | Verdict | Step | Fault) -> bool:
+        """Append `record`, unless the folder has it. A step comes first without its verdict."""
+        if isinstance(record, Step):
+            self._steps.append(
+                (StepLine.of_verdict if record.verdict else StepLine.of_reply)(record)
+            )
+        elif isinstance(record, Fault):
+            self._steps.append(StepLine.of_fault(record))
+        elif isinstance(record, Verdict):
+            self._files.verdicts.append(record)
+            self.judged.add(record.id)
+        elif record.id in self.completed:
+            return False
+        else:
+            self._files.completions.append(record)
+            self.completed.add(record.id)
+        return True
 
-    def add_verdict(self, verdict: StoredVerdict) -> None:
-        self.verdicts.append(verdict)
-        self.judged.add(verdict.id)
+    def change_steps(self, old: Sequence[Step], new: Sequence[Step]) -> None:
+        """Append what turns a sample's `old` steps into its `new` ones."""
+        for line in lines_between(old, new):
+            self._steps.append(line)
 
-    def add_retry(self, earlier: EarlierTry, completion: Completion) -> None:
-        """Store a sample's next try. Until `end_turn`, readers see the `earlier` one."""
-        self.tries.append(earlier)
-        self._retries.append(completion)
-
-    def set_tries(self, tasks: Collection[str], tries: Iterable[EarlierTry]) -> None:
-        """Store the earlier tries of `tasks`, beside those of the run's other tasks."""
-        self.tries.replace(chain((t for t in self.tries if t.task not in tasks), tries))
-
-    def end_turn(self) -> None:
-        """Replace each retried sample's completion. It can be repeated after any crash."""
-        if retries := {completion.id: completion for completion in self._retries}:
-            self.judged -= SampleSet(retries)
-            _keep_once(self.verdicts, self.judged)
-            self.completions.replace(retries.get(old.id, old) for old in self.completions)
-        if self.tries.path.exists():
-            self.tries.mend()
-            kept = sum(1 for _ in before(self.completions, self.tries))
-            if kept < self.tries.count_lines():
-                self.tries.replace(before(self.completions, self.tries))
-        with writing(self.path):
-            self._retries.path.unlink(missing_ok=True)
-
-    def forget_broken_conversations(self, tasks: Collection[str]) -> None:
-        """Drop the samples of `tasks` that lack an earlier try, so that they are made again."""
-        held = Counter(each.id for each in self.tries)
-        broken = [c.id for c in self.completions if c.task in tasks and held[c.id] < c.turn - 1]
-        if broken:
-            names = [f"{sample.problem_id} sample {sample.sample}" for sample in broken]
-            log.warning("%s lacks a try of %s, which starts again", TURNS, some_of(names))
-            self.completed -= SampleSet(broken)
-            self.judged -= SampleSet(broken)
-            _keep_once(self.verdicts, self.judged)
-            _keep_once(self.completions, self.completed)
-            self.end_turn()
+    def mark_cut_off(self, step: Step, budget: int) -> None:
+        """Have `step` and the later ones made again, under any budget above this one."""
+        self._steps.append(StepLine(*step.id, step.number, cut_off_at=budget))
 
     def conclude(self) -> None:
         """Write the summary and the report of what is stored."""
@@ -169,29 +164,17 @@ class RunWriter:
 def open_run(path: Path) -> Iterator[RunWriter]:
     """Lock a new, empty or resumable folder. Whatever ends the run, its summary is written."""
     _check_output(path)
-    created = not path.exists()
-    lock = FileLock(path / _LOCK, blocking=False)
-    try:
-        with writing(path):
-            path.mkdir(parents=True, exist_ok=True)
-            _acquire(lock, path)
+    with locked(path, RECORD):
         writer = RunWriter(path)
-        writer.end_turn()
         try:
             yield writer
         except (OvertError, KeyboardInterrupt):
             if writer.begun:
                 with suppress(OvertError):  # The first fault is the one to report.
-                    writer.end_turn()
                     writer.conclude()
                 log.info("All that was finished is stored in %s; the same command goes on.", path)
             raise
         writer.conclude()
-    finally:
-        if lock.is_locked and created and not (path / RECORD).exists():
-            (path / _LOCK).unlink(missing_ok=True)
-            path.rmdir()
-        lock.release()
 
 
 def _check_output(path: Path) -> None:
@@ -202,18 +185,9 @@ def _check_output(path: Path) -> None:
     if (path / RECORD).exists():
         Run(path)
     elif path.is_dir():
-        names = sorted(p.name for p in path.iterdir() if p.name != _LOCK and not p.match(_DRAFTS))
+        names = sorted(p.name for p in path.iterdir() if p.name != LOCK and not p.match(_DRAFTS))
         if names:
             raise InputError(f"the output {path} holds something else: {some_of(names)}", fix)
-
-
-def _acquire(lock: FileLock, path: Path) -> None:
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"another process is writing to {path}", "wait for it to end, or pass another --output"
-        ) from None
 
 
 def _keep_once(journal: Journal[R], wanted: SampleSet) -> None:
@@ -221,7 +195,7 @@ def _keep_once(journal: Journal[R], wanted: SampleSet) -> None:
     if journal.count_lines() == len(wanted):
         journal.mend()
         return
-    left = SampleSet(wanted)
+    left = wanted.copy()
 
     def first_of_each() -> Iterator[R]:
         for record in journal:

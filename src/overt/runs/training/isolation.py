@@ -1,13 +1,13 @@
 """Opens a `Judge`'s scorer so that no Python answer can forge a pass, unless the user allows it."""
 
+from overt.episodes.actions import Episode, RunProgram, run_program
 from overt.errors import InputError, some_of
-from overt.records import Program
+from overt.records import Problem
 from overt.runs.pipeline.preflight import check_tests
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.start import data_folders
-from overt.sandbox.warm import WarmScorer
+from overt.runs.training.warm import WarmScorer
 from overt.tasks.environments.task import EnvironmentTask
-from overt.tasks.task import Task
 
 _FIX = 'pass isolation="shared", and read some of the samples that pass'
 _RISK = "in the answer's own process, where a model in training could learn to forge a pass"
@@ -20,14 +20,23 @@ def open_for_training(resolved: ResolvedTask) -> WarmScorer:
     if separated and isinstance(task, EnvironmentTask):
         raise InputError(f"the tests of {task.name} work only {_RISK}", _FIX)
     chosen = settings.override(isolation="separate") if separated else settings
+
+    def needs_shared(problem: Problem) -> Episode[str]:
+        """The problem's id, if its reference passes only under `shared`."""
+        try:
+            program = task.program(problem, task.reference(problem))
+        except InputError:  # It has no reference.
+            return ""
+        if (yield from run_program(program, chosen)).status == "passed":
+            return ""
+        shared = yield RunProgram(program, settings, (program, "shared"))
+        return problem.id if shared.status == "passed" else ""
+
     scorer = WarmScorer(chosen, data_folders([resolved]), task.language)
     try:
         check_tests(scorer.scorer(), task, task.problems(), chosen)
-        references = _references(task) if separated else {}
-        outcomes = zip(references, scorer.run(references.values()), strict=True)
-        failed = [id for id, outcome in outcomes if outcome.status != "passed"]
-        again = {id: scorer.scorer().submit(references[id], settings) for id in failed}
-        if lost := [id for id, outcome in again.items() if outcome.result().status == "passed"]:
+        checks = (needs_shared(problem) for problem in task.problems() if separated)
+        if lost := list(filter(None, scorer.run(checks))):
             raise InputError(
                 f"in {task.name}, the reference solution of {some_of(lost)} passes only {_RISK}",
                 _FIX,
@@ -36,13 +45,3 @@ def open_for_training(resolved: ResolvedTask) -> WarmScorer:
         scorer.close()
         raise
     return scorer
-
-
-def _references(task: Task) -> dict[str, Program]:
-    programs = {}
-    for problem in task.problems():
-        try:
-            programs[problem.id] = task.program(problem, task.reference(problem))
-        except InputError:  # It has no reference.
-            continue
-    return programs

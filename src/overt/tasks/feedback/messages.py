@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from overt.errors import InputError
-from overt.records import EarlierTry, Message, Outcome, Problem, Program, Prompt, Status
+from overt.records import (
+    Completion,
+    Message,
+    Outcome,
+    Problem,
+    Program,
+    Prompt,
+    Status,
+    Step,
+    Verdict,
+)
 from overt.tasks.feedback.redaction import compiler_errors, python_error
 from overt.tasks.prompts import prefill_for, prefilled_answer, prompt_for
 from overt.tasks.shown_tests import NO_TESTS
@@ -33,22 +43,23 @@ class FailedTry:
 
     task: Task
     problem: Problem
-    earlier: EarlierTry
+    reply: Completion
+    verdict: Verdict
     compiled_file: str | None = None
     """The name under which the task's language is compiled, if it is."""
 
     def shown_program(self) -> Program | None:
         """The answer with no hidden test, so that all of its output may be shown."""
-        task, code = self.task, self.earlier.code
+        task, code = self.task, self.verdict.code
         if not code.strip() or self.compiled_file:
             return None
         if task.language == "python":
             program = task._shown_program(self.problem, code, self._prompt)
             only_loads = program is not None and program.tests == NO_TESTS
             return (
-                None if only_loads and self.earlier.status not in ("syntax", "error") else program
+                None if only_loads and self.verdict.status not in ("syntax", "error") else program
             )
-        if self.earlier.status != "syntax":
+        if self.verdict.status != "syntax":
             return None
         closes = task.program(self.problem, code).tests.lstrip().startswith("}")
         return Program(code, "}" if closes else "", task.language)
@@ -64,28 +75,28 @@ class FailedTry:
 
     def feedback(self, shown: Outcome | None, reference: Outcome | None) -> str:
         """The default feedback. It takes the outcomes of the two programs, where they exist."""
-        misleads = reference and reference.status != "passed" and self.earlier.status != "syntax"
-        if shown and not misleads and (told := self._on_shown_tests(shown)):
-            return self._framed(*told)
-        earlier, detail = self.earlier, ""
-        if earlier.status == "syntax" and self.compiled_file:
-            program = self.task.program(self.problem, earlier.code)
-            if not (detail := compiler_errors(earlier.output, program, self.compiled_file)):
+        misleads = reference and reference.status != "passed" and self.verdict.status != "syntax"
+        if shown and not misleads and (failure := self._on_shown_tests(shown)):
+            return self._framed(*failure)
+        verdict, detail = self.verdict, ""
+        if verdict.status == "syntax" and self.compiled_file:
+            program = self.task.program(self.problem, verdict.code)
+            if not (detail := compiler_errors(verdict.output, program, self.compiled_file)):
                 what = "does not compile with the tests. Check its names, types and brackets"
                 return self._framed(what, "")
-        elif earlier.status == "error" and self.task.language == "python":
-            detail = python_error(earlier.output, earlier.code, self._prompt)
-        return self._framed(_ending(earlier.status, "a hidden test"), detail)
+        elif verdict.status == "error" and self.task.language == "python":
+            detail = python_error(verdict.output, verdict.code, self._prompt)
+        return self._framed(_ending(verdict.status, "a hidden test"), detail)
 
     def full_feedback(self) -> str:
         """The verdict's whole output, which may show a hidden test."""
-        return self._framed(_ending(self.earlier.status, "a test"), self.earlier.output)
+        return self._framed(_ending(self.verdict.status, "a test"), self.verdict.output)
 
     def _on_shown_tests(self, shown: Outcome) -> tuple[str, str] | None:
         """What went wrong without the hidden tests, unless their absence may be the cause."""
         what = _ending(shown.status, "an example from the problem")
         real, lines = (
-            set(_steady(self.earlier.output).split("\n")),
+            set(_steady(self.verdict.output).split("\n")),
             _steady(shown.output).split("\n"),
         )
         if self.task.language != "python":
@@ -104,27 +115,26 @@ class FailedTry:
     def _framed(self, what: str, detail: str) -> str:
         detail = _steady(detail)
         parts = [f"Your code {what}:\n\n```\n{detail}\n```" if detail else f"Your code {what}."]
-        if not (self.earlier.code.strip() and self.earlier.text.strip()):
+        if not (self.verdict.code.strip() and self.reply.text.strip()):
             parts = ["Your reply held no code."]
-        if self.earlier.finish_reason in ("length", "context"):
+        if self.reply.finish_reason in ("length", "context"):
             parts.append("The reply was cut off at the length limit, so keep the next one shorter.")
         return "\n\n".join([*parts, _AGAIN])
 
     @property
     def _prompt(self) -> str:
-        return "\n".join(each.content for each in _question(self.task, self.problem))
+        return "\n".join(message.content for message in _question(self.task, self.problem))
 
 
-def conversation(task: Task, problem: Problem, tries: Sequence[EarlierTry]) -> Prompt:
-    """The problem, then each try without its reasoning, and the feedback on it."""
+def conversation(task: Task, problem: Problem, steps: Sequence[Step]) -> list[Message]:
+    """The problem, then each try without its reasoning. Feedback stands between the tries."""
     messages, start = _question(task, problem), prefilled_answer(task, problem)
-    for each in tries:
-        reply = start + each.text
-        if len(re.findall(r"(?m)^\s*```", reply)) % 2 and each.finish_reason == "stop":
+    for step in steps:
+        reply = start + step.reply.text
+        if len(re.findall(r"(?m)^\s*```", reply)) % 2 and step.reply.finish_reason == "stop":
             reply = reply.removesuffix("\n") + "\n```"  # A stop string took the closing fence.
-        messages += [Message("assistant", reply if reply.strip() else _NO_ANSWER)]
-        messages += [Message("user", each.feedback)]
-    return with_prefill(task, problem, messages)
+        messages += [*step.messages, Message("assistant", reply if reply.strip() else _NO_ANSWER)]
+    return messages
 
 
 def with_prefill(task: Task, problem: Problem, messages: Sequence[Message]) -> Prompt:

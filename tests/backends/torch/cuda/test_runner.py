@@ -19,6 +19,7 @@ from overt.backends.torch.cuda.path import CudaPath, ModelTraits
 from overt.backends.torch.paths import FAST_MODEL_TYPES
 from tests.backends.torch.test_architectures import FAST, GPT_SHAPE
 from tests.support.decoding import Oracle, make_job, open_torch, tokens_of
+from tests.support.jobs import run_job
 from tests.support.tiny_models import tiny_decoder, tiny_llama, tiny_model
 
 heavy = pytest.mark.skipif(
@@ -121,7 +122,7 @@ def test_jobs_that_compete_for_the_cache_or_run_out_of_memory_lose_nothing(
     expected, shared = tokens_of(backend, PROMPTS, **SAMPLING), backend._cuda.shared
     # A suspended job holds the only page that is left.
     shared.free_pages = shared.free_pages[:1]
-    suspended = backend.generate(make_job(PROMPTS[:1], **SAMPLING))
+    suspended = run_job(backend, make_job(PROMPTS[:1], **SAMPLING))
     plain = executor.Executor.run
     others = []
 

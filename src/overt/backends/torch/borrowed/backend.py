@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from transformers import GenerationMixin, PreTrainedModel, PreTrainedTokenizerBase
 
-from overt.backends.interface import Description, Job, Rendered
+from overt.backends.interface import Description, Job, Rendered, Session
 from overt.backends.torch.backend import TorchBackend
 from overt.backends.torch.borrowed.state import fingerprint, generating
 from overt.backends.torch.loading.adapters import needs_wrapper
 from overt.backends.torch.loading.loader import Loader
 from overt.checkpoints.memory_files import IN_MEMORY, MemoryFiles
 from overt.errors import InputError
-from overt.records import Completion, Prompt
+from overt.records import Prompt
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
@@ -73,9 +73,10 @@ class BorrowedBackend:
     ) -> Rendered:
         return self._backend().render(prompt, config, decoding)
 
-    def generate(self, job: Job) -> Generator[Completion, None, None]:
-        with self._borrowing() as backend:
-            yield from backend.generate(job)
+    @contextmanager
+    def session(self, job: Job) -> Iterator[Session]:
+        with self._borrowing() as backend, backend.session(job) as session:
+            yield session
 
     def close(self) -> None:
         if self._opened:

@@ -3,7 +3,7 @@
 So it serves any architecture, with the fast path's logits processors and random numbers.
 """
 
-from collections.abc import Generator, Iterator
+from collections import deque
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,10 +15,11 @@ from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import warn_of_smaller_batch
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.interface import Job
+from overt.backends.sessions import Computation
 from overt.backends.torch.memory import limits_for
 from overt.backends.torch.padded.generate import PaddedModel, forcing
 from overt.errors import ConfigError
-from overt.records import Completion, Request
+from overt.records import Request
 
 
 class GeneralPath:
@@ -43,12 +44,13 @@ class GeneralPath:
                 )
         self._waiting: list[int] = []
 
-    def run(self, lock: AbstractContextManager[Any]) -> Generator[Completion, None, None]:
-        requests, decoder = iter(self._job.requests), self._decoder
+    def run(self, lock: AbstractContextManager[Any], requests: deque[Request]) -> Computation:
+        decoder = self._decoder
         settings = {"guidance_scale": self._job.config.guidance_scale}
         while True:
-            yield from self._admit(requests)
+            self._admit(requests)
             if not self._waiting:
+                yield decoder.take_finished()
                 return
             batch = _Batch(np.array(self._take()), decoder)
             prompts = [decoder.rows.owners[row].prompt for row in batch.rows.tolist()]
@@ -56,19 +58,18 @@ class GeneralPath:
                 with lock:
                     self._padded.generate(prompts, settings, batch.on_scores, batch.has_ended)
             except Exception as error:
-                yield from decoder.take_finished()
+                yield decoder.take_finished()
                 if not is_out_of_memory(error):
                     raise
                 self._shrink(batch, error)
             else:
-                yield from decoder.take_finished()
+                yield decoder.take_finished()
 
-    def _admit(self, requests: Iterator[Request]) -> Iterator[Completion]:
+    def _admit(self, requests: deque[Request]) -> None:
         # Rows cannot fork here, so only greedy samples share one.
         share = self._job.decoding.share_rows and not self._job.config.do_sample
-        while len(self._waiting) < self._most_rows and (request := next(requests, None)):
-            self._waiting += self._decoder.start(request, share=share).tolist()
-            yield from self._decoder.take_finished()
+        while len(self._waiting) < self._most_rows and requests:
+            self._waiting += self._decoder.start(requests.popleft(), share=share).tolist()
 
     def _take(self) -> list[int]:
         """The next batch: the oldest waiting row, and those that can run with it."""

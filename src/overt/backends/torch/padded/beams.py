@@ -1,7 +1,7 @@
 """Beam search and beam sampling, which transformers runs under a complete config."""
 
 import threading
-from collections.abc import Generator
+from collections import deque
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -13,10 +13,11 @@ from overt.backends.engine.decoder import Decoder, meets_stop
 from overt.backends.engine.rows import Owner
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.interface import Job, sample_seed
+from overt.backends.sessions import Computation
 from overt.backends.support import BEAM_SEARCH_ARGUMENTS
 from overt.backends.torch.padded.generate import PaddedModel
 from overt.errors import ConfigError
-from overt.records import Completion, SampleId
+from overt.records import Request, SampleId
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SAMPLING_SETTINGS
 from overt.settings.layers import as_json
@@ -26,8 +27,12 @@ _global_generator = threading.Lock()
 
 
 def beam_search(
-    padded: PaddedModel, job: Job, decoder: Decoder, lock: AbstractContextManager[Any]
-) -> Generator[Completion, None, None]:
+    padded: PaddedModel,
+    job: Job,
+    decoder: Decoder,
+    lock: AbstractContextManager[Any],
+    waiting: deque[Request],
+) -> Computation:
     """Search each prompt alone, since padding would count as its length.
 
     Sample `i` is the `i`-th best beam. Beam sampling starts a new search when the beams run out.
@@ -37,7 +42,8 @@ def beam_search(
         raise ConfigError(
             "a beam search gives no logprobs", "set num_beams to 1, or do without logprobs"
         )
-    for request in job.requests:
+    while waiting:
+        request = waiting.popleft()
         if not job.config.do_sample and max(request.samples, default=0) >= beams:
             raise ConfigError(
                 f"{max(request.samples) + 1} samples are wanted, "
@@ -46,7 +52,7 @@ def beam_search(
             )
         owner = decoder.owner(request)
         if owner.prompt.room < 1:
-            yield from decoder.replay(request, ())
+            yield decoder.replay(request, ())
             continue
         for search in sorted({sample // beams for sample in request.samples}):
             first = SampleId(request.task, request.problem_id, search * beams)
@@ -55,9 +61,7 @@ def beam_search(
                 ranked = _search(padded, job.config, owner, seed)
             for sample in (s for s in request.samples if s // beams == search):
                 # The decoder ends a beam where the search did, before any padding.
-                yield from decoder.replay(
-                    replace(request, samples=(sample,)), ranked[sample % beams]
-                )
+                yield decoder.replay(replace(request, samples=(sample,)), ranked[sample % beams])
 
 
 def _search(

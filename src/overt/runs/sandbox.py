@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+from overt.episodes.actions import run_program
 from overt.errors import InputError
 from overt.records import Outcome, Program
-from overt.sandbox.warm import WarmScorer, listed
+from overt.runs.training.warm import WarmScorer, listed
 from overt.settings.base import resolve
 from overt.settings.groups import ScoreSettings, arguments, declared
 
@@ -34,10 +35,10 @@ class Sandbox:
         Args:
             programs: The programs, each with its tests.
         """
-        given = listed(programs, "programs")
-        for index, program in enumerate(given):
+        programs, limits = listed(programs, "programs"), self._scorer.settings
+        for index, program in enumerate(programs):
             _check(program, f"programs[{index}]")
-        return self._scorer.run(given)
+        return self._scorer.run(run_program(program, limits) for program in programs)
 
     def close(self) -> None:
         """End all its processes, with any programs that still run."""

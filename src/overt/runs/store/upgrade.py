@@ -1,0 +1,83 @@
+"""Reads a run folder of format 1 as one of today's format. Nothing else knows the old one."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from overt.reasoning.completions import set_apart
+from overt.reasoning.formats import ReplyFormat, opened_by
+from overt.records import Completion, Message, RenderedPrompt, SampleId, Step, Verdict
+from overt.run_record import RunRecord
+from overt.runs.store.files import COMPLETIONS, PROMPTS, STEPS_IN_FORMAT_1
+from overt.runs.store.journal import Journal, Row, parser
+from overt.runs.store.steps import StepLine, lines_between
+from overt.settings.loading import SERVERS
+
+
+class _Lines(list[StepLine]):
+    def located(self) -> Iterator[tuple[int, StepLine]]:
+        return enumerate(self)
+
+
+class _Try(NamedTuple):
+    """A line of `turns.jsonl`: a reply that another followed."""
+
+    step: Step
+    feedback: str
+    next_prompt: str
+
+
+def upgrade(folder: Path, record: RunRecord) -> tuple[Journal[Completion], _Lines]:
+    """The folder's completions, and the lines that its `steps.jsonl` would hold."""
+    completions = _completions(folder, record)
+    tries_file, retries_file = (folder / name for name in STEPS_IN_FORMAT_1)
+    tries = defaultdict[SampleId, dict[int, _Try]](dict)
+    for earlier in Journal(tries_file, _parse_try):
+        tries[earlier.step.id].setdefault(earlier.step.number, earlier)
+    # A run that was killed in a later turn left that turn's replies in a file of their own.
+    retries = {retry.id: retry for retry in Journal(retries_file, parser(Completion))}
+    lines = _Lines()
+    for completion in completions if tries else ():
+        if earlier_tries := tries.get(completion.id):
+            lines += lines_between(
+                (), _steps(earlier_tries, retries.get(completion.id, completion))
+            )
+    return completions, lines
+
+
+def _completions(folder: Path, record: RunRecord) -> Journal[Completion]:
+    """The first release stored chat replies whole, so their reasoning is set apart here."""
+    is_served = "backend" in record.settings and record.settings["backend"].value in SERVERS
+
+    @cache
+    def formats() -> dict[tuple[str, str], ReplyFormat]:
+        prompts = Journal(folder / PROMPTS, parser(RenderedPrompt))
+        return {(p.task, p.problem_id): ReplyFormat(opened_by(p.text)) for p in prompts}
+
+    def parse(row: Row) -> Completion:
+        completion = parser(Completion)(row)
+        if completion.form != "reply" or "reasoning" in row:
+            return completion
+        # A server may have taken the reasoning out of a reply that came to its end.
+        is_whole = not is_served or completion.finish_reason in ("length", "context")
+        form = formats().get((completion.task, completion.problem_id)) if is_whole else None
+        return set_apart(completion, form or ReplyFormat())
+
+    return Journal(folder / COMPLETIONS, parse)
+
+
+def _parse_try(row: Row) -> _Try:
+    step = Step(parser(Completion)(row), parser(Verdict)(row))
+    return _Try(step, row.get("feedback", ""), row.get("next_prompt", ""))
+
+
+def _steps(tries: dict[int, _Try], last: Completion) -> list[Step]:
+    steps = [tries[turn].step for turn in sorted(tries) if turn < last.turn] + [Step(last)]
+    for index, step in enumerate(steps):
+        if before := tries.get(step.number - 1):
+            feedback = (Message("user", before.feedback),)
+            steps[index] = replace(step, messages=feedback, prompt_text=before.next_prompt)
+    return steps
