@@ -20,6 +20,7 @@ from overt.backends.engine import sampling
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import decode
 from overt.backends.engine.runner import BatchLimits
+from overt.backends.sessions import local_session
 from overt.backends.torch.arrays import TorchArrays
 from overt.backends.torch.backend import TorchBackend
 from overt.tasks.registry import load_tasks
@@ -106,17 +107,20 @@ def make_script():
 def measure(script, settings):
     runner, tokens, seconds = IdleRunner(script), [], []
 
-    def generate(backend, job):
+    def session(backend, job):
+        def compute(waiting):
+            decoder = Decoder(job, backend._tokenizer, AsOnAGpu())
+            for ended in decode(job, waiting, decoder, runner, LIMITS):
+                tokens.extend(completion.completion_tokens for completion in ended)
+                yield ended
+            seconds.append(time.process_time() - began)
+
         began = time.process_time()
-        decoder = Decoder(job, backend._tokenizer, AsOnAGpu())
-        for completion in decode(job, decoder, runner, LIMITS):
-            tokens.append(completion.completion_tokens)
-            yield completion
-        seconds.append(time.process_time() - began)
+        return local_session(compute)
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.multiple(TorchBackend, load=lambda _: None, generate=generate),
+        patch.multiple(TorchBackend, load=lambda _: None, session=session),
         patch.object(sampling.Sampler, "_sample_top", sample_top),
     ):
         overt.evaluate(

@@ -12,6 +12,7 @@ import pytest
 
 from overt.backends.interface import Job
 from overt.backends.registry import check_support, rules_of
+from overt.backends.sessions import generate
 from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, ServerError
 from overt.models.model import Model, parts_of
@@ -134,9 +135,9 @@ def test_config_show_the_backend_and_the_stored_run_hold_the_same_settings(
     model, tmp_path, overt_cli, monkeypatch
 ):
     spec, backend = parts_of(model)
-    opened, jobs, generate = [], [], backend.generate
+    opened, jobs, session = [], [], backend.session
     monkeypatch.setattr("overt.models.spec.open_backend", lambda *a: opened.append(a[2]) or backend)
-    monkeypatch.setattr(backend, "generate", lambda job: jobs.append(job) or generate(job))
+    monkeypatch.setattr(backend, "session", lambda job: jobs.append(job) or session(job))
     monkeypatch.setattr(backend, "close", lambda: None)
     (tmp_path / "mine.toml").write_text("temperature = 0.7\ntop_p = 0.9\n")
     flags = ["--model", spec.name, "--generation_config", tmp_path / "mine.toml", "--seed", 3]
@@ -263,9 +264,9 @@ def test_a_prompt_that_does_not_fit_is_never_cut_and_the_rest_goes_on(model, pla
         Request("t", "long", "x" * 2 * CONTEXT, (0,)),
         Request("t", "ok", plain["prompt"], (0,)),
     ]
-    job, made = Job(requests, model.generation_config, DecodeSettings()), {}
+    job, made = Job(model.generation_config, DecodeSettings()), {}
     try:
-        for completion in parts_of(model)[1].generate(job):
+        for completion in generate(parts_of(model)[1], job, requests):
             made[completion.problem_id] = completion.text, completion.finish_reason
     except ServerError:
         # The API's refusal does not tell the prompt's fault from the budget's, so it stays pending.

@@ -140,10 +140,10 @@ def test_the_same_command_resumes_and_another_starts_anew(bigcode, scripted):
 
 
 def test_a_fault_in_scoring_leaves_the_generations_and_no_score(bigcode, monkeypatch):
-    def fail(_):
+    def fail(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("overt.runs.pipeline.judging.Judging.finish", fail)
+    monkeypatch.setattr("overt.episodes.scoring.Scoring.verdict", fail)
     bigcode(RUN_CODE, "--save_generations", code=130)
     assert written() == ["generations_add.json"]
     assert len(read("generations_add.json")) == 4

@@ -125,7 +125,7 @@ def test_run_prints_settings_and_progress_on_stderr_and_the_score_on_stdout(
 
 def test_generate_reads_stdin_and_prints_only_the_text(overt_cli, model, scripted):
     result = overt_cli("generate", "--model", model, "--temperature", "0", stdin="\ufeffdef f(\n")
-    assert [request.prompt for request in scripted.jobs[0].requests] == ["def f(\n"]
+    assert [request.prompt for request in scripted.requests] == ["def f(\n"]
     assert result.out == "\n    return a + 0\n\n"
     assert "temperature 0 means greedy" in result.err
     lines = overt_cli("generate", "--model", model, "--n_samples", "2", "--json", "a").out

@@ -41,7 +41,7 @@ def test_no_output_replaces_a_run_a_sweep_or_an_input(overt_cli, lab):
     (lab / "link").symlink_to("paper/run")
     before = {path: path.read_bytes() for path in lab.rglob("*") if path.is_file()}
     commands = [
-        "export paper/run --format evalplus --output paper/run/turns.jsonl",
+        "export paper/run --format evalplus --output paper/run/steps.jsonl",
         "export paper/run --format csv --output link/report.html",
         "export paper/run --format csv --output paper/grid/sweep.json",
         "export paper/run --format evalplus --output add.jsonl",

@@ -69,7 +69,7 @@ def test_prefix_and_system_prompt_reach_the_backend(folder, scripted):
     (reply,) = model.generate("a", chat=True, system_prompt="Be brief")
     model.generate(["a", [{"role": "user", "content": "b"}]])
     assert reply.form == "reply"
-    assert [request.prompt for job in scripted.jobs for request in job.requests] == [
+    assert [request.prompt for request in scripted.requests] == [
         (Message("system", "Be brief"), Message("user", "Q: a")),
         "Q: a",
         (Message("user", "Q: b"),),

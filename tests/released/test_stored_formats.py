@@ -56,15 +56,42 @@ def test_a_sweep_with_turns_opens_whole(tmp_path, overt_cli):
         record = json.loads((folder / "run.json").read_text())
         assert holds(run.record.model_dump(mode="json"), record)
         assert holds(run.summary, json.loads((folder / "summary.json").read_text()))
-        readers = {
-            "completions": run.completions,
-            "verdicts": run._stored_verdicts,
-            "turns": run._earlier_tries,
-        }
-        for name, read in readers.items():
-            (found,) = read()
-            assert holds(asdict(found), json.loads((folder / f"{name}.jsonl").read_text()))
+        first, last = run.steps()
+        earlier, completion, verdict = (
+            json.loads((folder / f"{name}.jsonl").read_text())
+            for name in ("turns", "completions", "verdicts")
+        )
+        told = {"feedback": last.messages[0].content, "next_prompt": last.prompt_text}
+        assert holds(asdict(first.reply) | asdict(first.verdict) | told, earlier)
+        assert holds(asdict(last.reply), completion)
+        assert holds(asdict(last.verdict), verdict)
+        assert (list(run.completions()), list(run.verdicts())) == ([last.reply], [last.verdict])
     assert len(overt_cli("table", sweep, "--format", "csv").out.splitlines()) == 3
+
+
+def test_a_run_with_turns_is_scored_again_in_a_copy_and_in_place(tmp_path, overt_cli):
+    def steps(path):
+        return [
+            (s.reply, s.messages, s.prompt_text, s.verdict.status) for s in overt.Run(path).steps()
+        ]
+
+    old = shutil.copytree(HERE / "sweep-1", tmp_path / "sweep") / "max_new_tokens=8"
+    before, files = steps(old), {path: path.read_bytes() for path in old.iterdir()}
+    assert overt_cli("score", old, "--output", tmp_path / "copy").code == 0
+    assert files == {path: path.read_bytes() for path in old.iterdir()}
+    assert overt_cli("score", old, "--timeout", 20).code == 0
+    assert steps(old) == steps(tmp_path / "copy") == before
+    assert (overt.Run(old).record.format, (old / "turns.jsonl").exists()) == (2, False)
+
+
+def test_a_reply_that_a_killed_turn_left_is_kept(tmp_path):
+    old = shutil.copytree(HERE / "sweep-1" / "max_new_tokens=8", tmp_path / "run")
+    (old / "completions.jsonl").rename(old / "retries.jsonl")
+    for name in ("completions.jsonl", "verdicts.jsonl"):
+        shutil.copy(old / "turns.jsonl", old / name)
+    assert overt.Run(old).summary["tasks"]["starter"]["to_retry"] == 1
+    replies = [step.reply for step in overt.score(old).steps()]
+    assert replies == [s.reply for s in overt.Run(HERE / "sweep-1" / "max_new_tokens=8").steps()]
 
 
 @pytest.mark.slow

@@ -69,7 +69,7 @@ def test_the_record_holds_each_setting_with_its_source(evaluate, output, tmp_pat
 def test_the_backend_gets_exactly_the_stored_prompt(evaluate, scripted):
     run = evaluate(limit=1, prefix="# Python\n")
     expected = '# Python\ndef add(a):\n    """Add 0."""'
-    assert [request.prompt for request in scripted.jobs[0].requests] == [expected]
+    assert [request.prompt for request in scripted.requests] == [expected]
     assert [prompt.text for prompt in run.prompts()] == [expected]
 
 

@@ -25,7 +25,7 @@ def open_backend(model, files, settings):
 
 
 def generate(weights, job, requests):
-    for request in job.requests:
+    for request in requests:
         number = request.problem_id.split("/")[1]
         _note("generated", request.problem_id, len(request.samples))
         if (DESK / f"hold-{number}").exists():

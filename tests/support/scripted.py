@@ -41,6 +41,7 @@ class ScriptedBackend:
     def __init__(self):
         self.made = []
         self.jobs = []
+        self.requests = []
         self.loads = 0
         self.fail_after = None
         self.failure = KeyboardInterrupt()
@@ -66,6 +67,7 @@ class ScriptedBackend:
     def session(self, job):
         def compute(waiting):
             requests = [waiting.popleft() for _ in range(len(waiting))]
+            self.requests += requests
             return ([completion] for completion in self.generate(job, requests))
 
         self.jobs.append(job)

@@ -39,11 +39,10 @@ class TurningBackend(ScriptedBackend):
 
     def __init__(self):
         super().__init__()
-        self.reply, self.reasoning, self.requests = learner, None, []
+        self.reply, self.reasoning = learner, None
 
     def generate(self, job, requests):
         for request in reversed(requests):
-            self.requests.append(request)
             for sample in request.samples:
                 if len(self.made) == self.fail_after:
                     raise self.failure

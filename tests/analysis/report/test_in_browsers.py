@@ -1,5 +1,6 @@
 """The pages as a reader uses them, opened as files in Chromium and in Firefox."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,9 +11,8 @@ import pytest
 
 import overt
 from overt.analysis.comparison import Attribution, Cause
-from overt.records import Completion, EarlierTry, RenderedPrompt, Verdict
+from overt.records import Completion, RenderedPrompt, Verdict
 from overt.run_record import ModelRecord
-from overt.runs.store.journal import Journal
 from overt.runs.store.report import write_comparison, write_report
 from tests.support.browsers import browser, visit  # noqa: F401
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
@@ -174,9 +174,10 @@ def test_a_released_folder(tmp_path, visit):
 def test_turns_and_an_older_folders_line_of_imports(tmp_path, visit):
     (last,), verdicts = samples_of("p")
     fields = asdict(last) | {"status": "error", "code": "a = 1\nb = c", "feedback": "try again"}
-    first = EarlierTry(**fields, output="line 3, in <module>: b = c\nNameError: no c")
-    run = write_run(tmp_path / "run", record_of(["toy/0"], 1), [replace(last, turn=2)], verdicts)
-    Journal(run.path / "turns.jsonl", EarlierTry).append(first)
+    fields["output"] = "line 3, in <module>: b = c\nNameError: no c"
+    record = record_of(["toy/0"], 1, run={"format": 1})
+    run = write_run(tmp_path / "run", record, [replace(last, turn=2)], verdicts)
+    (run.path / "turns.jsonl").write_text(json.dumps(fields) + "\n")
     page = visit(write_report(run), "#q=nameerror&open=toy:toy/0")
     page.shows(".sample summary .muted", ["sample 0 · turn 2", "turn 1"])
     assert page.texts(".last-turn") == ["Turn 2, which is scored"]

@@ -2,7 +2,9 @@
 
 import random
 import zlib
+from collections import deque
 from dataclasses import replace
+from itertools import chain
 from types import SimpleNamespace
 
 import numpy as np
@@ -90,9 +92,15 @@ class Toy:
         return sum(step.tokens for step in self.steps)
 
 
+def decoded(job, *arguments, **options):
+    return chain.from_iterable(decode(job, deque(job.requests), *arguments, **options))
+
+
 def run(toy, prompts, samples=1, limits=ROOMY, prefixes=None, **settings):
     job = make_job(prompts, samples, **{**SETTINGS, **settings})
-    return list(decode(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits, prefixes=prefixes))
+    return list(
+        decoded(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits, prefixes=prefixes)
+    )
 
 
 def one_by_one(logits, prompts, samples, **settings):
@@ -259,7 +267,7 @@ def test_long_prompts_that_run_out_of_memory_leave_the_batch_wide():
 def test_a_row_that_never_fits_is_a_fault_after_the_others_are_given():
     job = make_job(["ab", "abcd" * 20], **SETTINGS)
     decoder = Decoder(job, TOKENIZER, NumpyArrays())
-    completions = decode(job, decoder, Toy(most_slots=50), ROOMY)
+    completions = decoded(job, decoder, Toy(most_slots=50), ROOMY)
     assert next(completions).problem_id == "0"
     with pytest.raises(MachineError, match="not enough memory even for one sample"):
         next(completions)
@@ -277,7 +285,7 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
 def test_a_row_that_outgrows_a_fixed_cache_is_foretold_and_holds_up_no_other(prompt, caplog):
     job, toy = make_job([prompt, "ab", "ba"], max_new_tokens=16), Toy()
     limits = replace(ROOMY, enough_rows=1, slots=50, fixed=True, asynchronous=True)
-    completions = decode(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits)
+    completions = decoded(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits)
     assert [next(completions).problem_id for _ in range(2)] == ["1", "2"]
     assert caplog.text.count(f"grow to {len(prompt) + 16} tokens, but the KV cache holds 50") == 1
     with pytest.raises(
@@ -306,7 +314,7 @@ def test_a_fixed_cache_that_is_too_small_for_all_loses_nothing(expected):
 def test_the_warning_says_whether_a_smaller_batch_can_change_a_text(invariant, said, caplog):
     job = make_job(PROMPTS, **SETTINGS)
     decoder = Decoder(job, TOKENIZER, NumpyArrays())
-    list(decode(job, decoder, Toy(most_tokens=9), ROOMY, invariant=invariant))
+    list(decoded(job, decoder, Toy(most_tokens=9), ROOMY, invariant=invariant))
     assert said in caplog.text
 
 

@@ -74,7 +74,7 @@ def test_the_refusal_is_stored_before_the_first_sample(server, run, monkeypatch)
     from overt.runs.store.writer import RunWriter
 
     server.intercept, stored = refusing("temperature"), []
-    monkeypatch.setattr(RunWriter, "add_completion", lambda *_: stored.append(run.settings))
+    monkeypatch.setattr(RunWriter, "add", lambda *_: stored.append(run.settings))
     run()
     assert left_to_the_server(stored[0]["temperature"])
 

@@ -2,13 +2,11 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
 import overt
-from overt.backends.interface import Job
 from overt.backends.servers import connection
 from overt.errors import InputError
 from overt.records import Request
@@ -161,14 +159,24 @@ def test_requests_overlap_up_to_the_limit_and_no_further(server):
     assert (len(made), error, max(most)) == (12, None, 3)
 
 
-def test_a_lazy_job_is_read_only_as_far_as_needed(server):
-    numbers, asked = count(), job()
-    endless = (Request("t", str(n), "a", (0,)) for n in numbers)
-    with connect(server.url, backend="openai", max_requests=2) as backend:
-        completions = backend.generate(Job(endless, asked.config, asked.decoding))
-        next(completions)
-        completions.close()
-    assert next(numbers) == 2
+def test_a_session_takes_requests_while_others_are_in_flight(server):
+    released = threading.Event()
+    server.intercept = lambda route, body: (
+        released.wait(30) and None if "slow" in str(body) else None
+    )
+    with (
+        connect(server.url, backend="openai", max_requests=2) as backend,
+        backend.session(job()) as session,
+    ):
+        [slow] = session.submit(Request("t", "0", "slow", (0,)))
+        for number in range(1, 4):
+            [quick] = session.submit(Request("t", str(number), "a", (0,)))
+            assert quick.result(30).problem_id == str(number)
+        assert (slow.done(), session.has_room) == (False, True)
+        more = session.submit(Request("t", "4", "slow", (0, 1, 2)))
+        assert not session.has_room
+        released.set()
+        assert [future.result(30).sample for future in (slow, *more)] == [0, 0, 1, 2]
 
 
 def test_the_key_is_sent_and_never_shown(server, monkeypatch, caplog):

@@ -200,11 +200,13 @@ def test_threads_and_unfinished_jobs_do_not_disturb_each_other(llama_folder, exp
     assert {first.result(), *unfinished} == set(expected)
 
 
-def test_requests_are_taken_only_as_there_is_room(backend):
-    job = make_job(["x"], max_new_tokens=2, batch_size=4)
-    endless = (replace(job.requests[0], problem_id=str(n)) for n in itertools.count())
-    next(run_job(backend, replace(job, requests=endless)))
-    assert next(endless).problem_id == "4"
+def test_a_request_that_joins_a_running_session_gets_the_same_texts(backend, expected):
+    job, futures = make_job(PROMPTS, 6, **SETTINGS), []
+    with backend.session(job) as session:
+        for request in job.requests:
+            futures += session.submit(request)
+            assert session.advance()
+    assert [future.result(0) for future in futures] == expected
 
 
 @pytest.mark.parametrize("loader", [{}, {"attn_implementation": "eager"}])

@@ -32,5 +32,7 @@ def test_turns_and_private_tests_equal_those_of_one_process(
     overt_cli(*command, "--output", tmp_path / "one")
     many, one = overt.Run(tmp_path / "many"), overt.Run(tmp_path / "one")
     assert (many.summary, set(many.completions())) == (one.summary, set(one.completions()))
-    prompts = [sorted(each.next_prompt for each in run._earlier_tries()) for run in (many, one)]
+    prompts = [
+        {(s.id, s.number, s.messages) for s in run.steps() if s.messages} for run in (many, one)
+    ]
     assert (prompts[0], len(prompts[0])) == (prompts[1], 6)

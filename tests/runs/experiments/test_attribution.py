@@ -16,8 +16,8 @@ class Sensitive(ScriptedBackend):
     """Solves eight problems, except that a last newline spoils 0 to 3, a penalty spoils 3 and 4,
     and problem 7 takes 20 tokens."""
 
-    def generate(self, job):
-        for request in job.requests:
+    def generate(self, job, requests):
+        for request in requests:
             number = int(request.problem_id.split("/")[1])
             spoilt = (request.prompt.endswith("\n") and number < 4) or (
                 job.config.repetition_penalty > 1 and number in (3, 4)

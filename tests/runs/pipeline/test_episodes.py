@@ -1,7 +1,10 @@
 """`--turns` through the command line."""
 
 import json
+import re
 import shutil
+import threading
+from dataclasses import replace
 
 import pytest
 
@@ -13,6 +16,7 @@ from overt.runs.store.journal import Journal
 from overt.sandbox.scorer import LocalScorer
 from tests.support import stand_ins
 from tests.support.scripted import write_model
+from tests.support.served import said
 from tests.support.turns import HIDDEN, TurningBackend, fenced, learner, write_task
 
 
@@ -41,16 +45,19 @@ def summary(folder):
 
 
 def stored(folder):
-    """Every line of the run's files, so that one that is stored twice shows."""
+    """Every line of the run's files without its times, so that one that is stored twice shows."""
     files = {}
     for path in sorted(folder.glob("*.jsonl")):
-        rows = (json.loads(line) | {"cpu_seconds": 0} for line in path.read_text().splitlines())
-        files[path.name] = sorted(map(json.dumps, rows))
+        files[path.name] = sorted(re.sub(r'seconds": [\d.e-]+', "", path.read_text()).splitlines())
     return files, summary(folder)
 
 
-def tries(folder):
-    return [json.loads(line) for line in (folder / "turns.jsonl").read_text().splitlines()]
+def episodes(folder):
+    """The same, as `Run` reads it."""
+    steps = sorted(overt.Run(folder).steps(), key=lambda step: (step.id, step.number))
+    files, totals = stored(folder)
+    timeless = [replace(step, verdict=replace(step.verdict, cpu_seconds=0)) for step in steps]
+    return timeless, files["completions.jsonl"], files["verdicts.jsonl"], totals
 
 
 def test_failed_samples_try_again_and_the_first_tries_are_a_plain_runs(run, model, tmp_path):
@@ -67,21 +74,35 @@ def test_failed_samples_try_again_and_the_first_tries_are_a_plain_runs(run, mode
     last = next(
         r for r in model.requests if (r.problem_id, r.turn, r.samples) == ("add/3", 3, (1,))
     )
-    own = [t for t in tries(three.path) if (t["problem_id"], t["sample"]) == ("add/3", 1)]
+    one, two, third = (step for step in three.steps() if step.id == ("add", "add/3", 1))
     assert [m.role for m in last.prompt] == ["user", "assistant", "user", "assistant", "user"]
-    assert [m.content for m in last.prompt[1:]] == [t[k] for t in own for k in ("text", "feedback")]
-    assert "assert add(2) == 5" in own[0]["feedback"]
-    assert own[1]["next_prompt"] == "|".join(m.content for m in last.prompt)
-    assert own[0]["reasoning"] == model.reasoning
+    assert [m.content for m in last.prompt[1::2]] == [one.reply.text, two.reply.text]
+    assert (one.messages, last.prompt[2::2]) == ((), two.messages + third.messages)
+    assert "assert add(2) == 5" in two.messages[0].content
+    assert one.reply.reasoning == model.reasoning
     assert model.reasoning not in str(model.requests)
 
     run("one", "--n_samples", 2, "--temperature", 1)
-    everything = [*three.completions(), *three._earlier_tries()]
+    everything = [step.reply for step in three.steps()]
     firsts = {c.id: c.text for c in everything if c.turn == 1}
     assert firsts == {c.id: c.text for c in overt.Run(tmp_path / "one").completions()}
     assert len({c.text.rpartition("#")[2] for c in everything}) == 18
     assert "pass@1_by_turn" not in summary(tmp_path / "one")
-    assert not (tmp_path / "one" / "turns.jsonl").exists()
+    assert not (tmp_path / "one" / "steps.jsonl").exists()
+    plain = overt.Run(tmp_path / "one")
+    assert [(step.reply, step.verdict) for step in plain.steps()] == [
+        (reply, next(v for v in plain.verdicts() if v.id == reply.id))
+        for reply in plain.completions()
+    ]
+
+
+def test_storage_grows_in_line_with_the_turns(run, model, tmp_path):
+    def size(turns):
+        run(str(turns), "--turns", turns, "--problems", "add/3", "--feedback", "full")
+        return sum(path.stat().st_size for path in (tmp_path / str(turns)).glob("*.jsonl"))
+
+    model.reply = lambda problem, turn, draw: fenced("def add(a):\n    return -1")
+    assert size(60) < 10 * size(6)
 
 
 def test_raising_turns_goes_on_and_lowering_is_refused(run, model, tmp_path):
@@ -91,14 +112,15 @@ def test_raising_turns_goes_on_and_lowering_is_refused(run, model, tmp_path):
     run("steps", "--turns", 2)
     run("steps", "--turns", 3)
     assert len(model.made) == 4 + 3 + 2
-    assert stored(tmp_path / "steps") == stored(tmp_path / "whole")
+    assert episodes(tmp_path / "steps") == episodes(tmp_path / "whole")
+    before = stored(tmp_path / "steps")
     assert "holds up to 3 tries" in run("steps", "--turns", 2, code=2).err
     assert "feedback was default" in run("steps", "--turns", 4, "--feedback", "full", code=2).err
-    assert stored(tmp_path / "steps") == stored(tmp_path / "whole")
+    assert stored(tmp_path / "steps") == before
 
 
 @pytest.mark.slow
-def test_a_kill_after_any_write_leaves_a_true_run_that_resumes(run, tmp_path, monkeypatch):
+def test_a_kill_after_any_write_leaves_a_true_run_that_resumes(run, model, tmp_path, monkeypatch):
     flags, copies = ["--turns", 3, "--problems", "add/1,add/3"], []
 
     def copying(write):
@@ -113,14 +135,19 @@ def test_a_kill_after_any_write_leaves_a_true_run_that_resumes(run, tmp_path, mo
         patch.setattr(Journal, "replace", copying(Journal.replace))
         run("whole", *flags)
     assert len(copies) > 15
-    for copy in copies[:-1]:
+    replies = len(model.made)
+    for copy in copies:
         killed = overt.Run(copy)
-        assert "pass@1" not in killed.summary["tasks"]["add"]
+        steps, score = list(killed.steps()), killed.summary["tasks"]["add"].get("pass@1")
+        is_over = len(steps) == replies and all(step.verdict for step in steps)
+        assert score == (0.5 if is_over else None)
         assert len({c.id for c in killed.completions()}) == len(list(killed.completions()))
         for path in copy.glob("*.jsonl"):
             path.write_text(path.read_text() + '{"task": "add", "probl')
+        model.made.clear()
         run(copy.name, *flags)
-        assert stored(copy) == stored(tmp_path / "whole")
+        assert episodes(copy) == episodes(tmp_path / "whole")
+        assert len(model.made) == replies - len(steps)
 
 
 def test_an_interrupted_turn_is_unfinished_and_loses_nothing(run, model, tmp_path):
@@ -132,10 +159,10 @@ def test_an_interrupted_turn_is_unfinished_and_loses_nothing(run, model, tmp_pat
     run("out", "--turns", 2)
     assert (len(model.made), summary(tmp_path / "out")["pass@1_by_turn"]) == (7, [0.25, 0.5])
 
-    before, path = stored(tmp_path / "out"), tmp_path / "out" / "turns.jsonl"
+    before, path = episodes(tmp_path / "out"), tmp_path / "out" / "steps.jsonl"
     path.write_text(path.read_text().partition("\n")[2])
-    assert "starts again" in run("out", "--turns", 2).err
-    assert stored(tmp_path / "out") == before
+    assert "lacks a step of add/3 sample 0" in run("out", "--turns", 2).err
+    assert episodes(tmp_path / "out") == before
 
 
 def test_a_conversation_that_outgrows_the_context_ends_and_is_said(run, model, tmp_path):
@@ -168,7 +195,8 @@ def test_a_fault_of_the_machine_is_never_fed_back(run, model, tmp_path, monkeypa
 
     monkeypatch.setattr(model_run, "with_scorer", with_a_failed_reference)
     run("out", "--turns", 2)
-    assert sorted(t["problem_id"] for t in tries(tmp_path / "out")) == ["add/1", "add/2"]
+    retried = [c.problem_id for c in overt.Run(tmp_path / "out").completions() if c.turn == 2]
+    assert sorted(retried) == ["add/1", "add/2"]
     assert summary(tmp_path / "out")["pending"] == 0
 
 
@@ -271,6 +299,67 @@ def test_every_server_gets_the_conversation(backend, overt_cli, tmp_path, monkey
     if backend != "anthropic":
         seeds = [body.get("options", body)["seed"] for body in asked]
         assert len(set(seeds)) == len(seeds) == 2
+
+
+def serve(overt_cli, server, tmp_path, *flags):
+    return overt_cli(
+        *("run", "--model", stand_ins.MODEL, "--backend", "openai", "--base_url", server.url),
+        *("--tasks", write_task(tmp_path / "add.jsonl", 2), "--chat", "--feedback", "full"),
+        *("--max_new_tokens", 60, "--output", tmp_path / "out", *flags),
+    )
+
+
+def test_a_slow_reply_holds_up_no_other_sample(overt_cli, tmp_path):
+    other_is_done, waited = threading.Event(), []
+
+    def answer(route, body):
+        if "Add 0" in str(body) and not waited:
+            waited.append(other_is_done.wait(60))
+        if "Add 1" in str(body) and len(body["messages"]) == 7:
+            other_is_done.set()
+        return said("no code") if body else None
+
+    with stand_ins.CHAT_STAND_INS["openai"](Pupil()) as server:
+        server.intercept = answer
+        assert serve(overt_cli, server, tmp_path, "--turns", 4).code == 0
+    assert (waited, len(list(overt.Run(tmp_path / "out").steps()))) == ([True], 8)
+
+
+def test_a_refused_turn_is_pending_with_its_cause_until_it_is_answered(overt_cli, tmp_path):
+    def refuse(route, body):
+        if body and "Add 1" in str(body) and len(body["messages"]) == 3:
+            return stand_ins.Answer({"error": {"message": "not today"}}, 400)
+        return said("no code") if body else None
+
+    with stand_ins.CHAT_STAND_INS["openai"](Pupil()) as server:
+        server.intercept = refuse
+        assert serve(overt_cli, server, tmp_path, "--turns", 3).code == 1
+        [(sample, cause)] = overt.Run(tmp_path / "out")._faults().items()
+        assert (sample.problem_id, "not today" in cause) == ("add/1", True)
+        assert summary(tmp_path / "out")["pending"] == 1
+        server.intercept = lambda route, body: said("no code") if body else None
+        assert serve(overt_cli, server, tmp_path, "--turns", 3).code == 0
+    assert overt.Run(tmp_path / "out")._faults() == {}
+
+
+def test_a_reply_that_a_later_one_shows_to_be_reasoning_is_never_fed_back(overt_cli, tmp_path):
+    draft, second_turn = fenced("def add(a):\n    return -1"), threading.Event()
+
+    def answer(route, body):
+        if body and "Add 0" in str(body):
+            second_turn.wait(60)
+            return said("Easy.</think>" + fenced("def add(a):\n    return a"))
+        if body and len(body["messages"]) > 1:
+            second_turn.set()
+            return said("no code")
+        return said(draft, "length") if body else None
+
+    with stand_ins.CHAT_STAND_INS["openai"](Pupil()) as server:
+        server.intercept = answer
+        assert serve(overt_cli, server, tmp_path, "--turns", 2).code == 0
+    first, second = (s for s in overt.Run(tmp_path / "out").steps() if s.id.problem_id == "add/1")
+    assert (first.reply.text, first.reply.reasoning) == ("", draft)
+    assert "Your reply held no code" in second.messages[0].content
 
 
 def test_a_prefill_starts_every_reply(run, model):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import overt
 from overt.records import Problem
 from overt.tasks.builtin.livecodebench.repair import repair_messages
 from overt.tasks.shown_tests import NO_TESTS, examples_program, shown_cases
@@ -28,8 +29,10 @@ def told(overt_cli, tmp_path, monkeypatch):
             *("--chat", "--chat_template", "{{ messages }}", "--output", tmp_path / "out", *flags),
         )
         assert told.result.code == 0, told.result.err
-        rows = map(json.loads, (tmp_path / "out" / "turns.jsonl").read_text().splitlines())
-        return {row["problem_id"]: row for row in rows}
+        return {
+            first.id.problem_id: vars(first.verdict) | {"feedback": second.messages[-1].content}
+            for first, second in overt.Run(tmp_path / "out")._histories()
+        }
 
     told.model = model
     return told

@@ -81,7 +81,10 @@ def test_a_published_run_is_replayed(data_dir, failures, tmp_path, monkeypatch):
     )
     # The authors show a call's arguments as the answer left them, and Overt as they were given.
     arguments = re.compile(r"(?m)^Input: \[.*")
-    told = {each.problem_id: arguments.sub("", each.feedback) for each in run._earlier_tries()}
-    assert told == {r["question_id"]: arguments.sub("", repair_feedback(f)) for r, f in public}
+    told = {s.id.problem_id: s.messages[-1].content for s in run.steps() if s.number == 2}
+    assert told.keys() == {row["question_id"] for row, _ in public}
+    for row, failure in public:
+        feedback = arguments.sub("", f"```\n\n{repair_feedback(failure)}\n### Format")
+        assert feedback in arguments.sub("", told[row["question_id"]])
     passed = {v.problem_id for v in run.verdicts() if v.status == "passed"}
     assert passed == {id for id in first if second[id]["public_list"][0]}

@@ -111,7 +111,7 @@ def test_a_file_of_settings_is_a_protocol(work, scripted, tmp_path, name, text):
     work(f"run NEW --chat --protocol {name} --generation_only --output run")
     [job] = scripted.jobs
     assert (job.config.do_sample, len(scripted.made)) == (True, 6)
-    assert job.requests[0].prompt[0] == Message("system", "Hi")
+    assert scripted.requests[0].prompt[0] == Message("system", "Hi")
     assert settings("run")["temperature"].where == f"protocol ({tmp_path / name})"
 
 
@@ -187,7 +187,7 @@ def test_the_extractor_sees_a_prefill_that_is_not_stored(work, scripted, say, ex
     say(" return a + 0")
     prefill = FENCE + "def add(a):\n   "
     work(f"run NEW --chat --extractor {extractor} --output run --prefill", prefill)
-    assert scripted.jobs[0].requests[0].prompt[-1] == Message("assistant", prefill)
+    assert scripted.requests[0].prompt[-1] == Message("assistant", prefill)
     assert {c.text for c in Run("run").completions()} == {" return a + 0"}
     assert passed("run") == ["add/0"]
 
