@@ -4,8 +4,13 @@ from dataclasses import replace
 import pytest
 
 from overt.analysis.summary import summarize
+from overt.analysis.tally import tally
 from overt.cli.results import print_summary
 from tests.support.stored_runs import record_of, samples_of, stored_run
+
+
+def summarized(record, completions, verdicts):
+    return summarize(record, tally(record, completions, verdicts))
 
 
 @pytest.fixture
@@ -22,15 +27,11 @@ def printed(capsys):
     return text
 
 
-def summary_of(record, completions, verdicts):
-    return summarize(record, tally(record, completions, verdicts))
-
-
 def test_the_stored_format(summary_of):
     summary = summary_of(["p", "l", "e", "t"], task={"total_problems": 9})
     tokens = {"prompt": 40, "completion": 280, "reasoning": 0}
     assert json.loads(json.dumps(summary)) == {
-        "format": 1,
+        "format": 2,
         "tokens": tokens,
         "tasks": {
             "toy": {
@@ -105,7 +106,7 @@ def test_only_the_records_samples_count_and_each_once():
     completions, verdicts = samples_of(["fp", "fp", "pp"])
     strays = samples_of(["p"], task="other")
     record = record_of(["toy/0", "toy/1"], 1)
-    task = summary_of(record, completions * 2 + strays[0], verdicts * 2 + strays[1])["tasks"]["toy"]
+    task = summarized(record, completions * 2 + strays[0], verdicts * 2 + strays[1])["tasks"]["toy"]
     assert (task["pass@1"], task["statuses"], task["generated"]) == (0, {"failed": 2}, 2)
     assert task["finish_reasons"] == {"stop": 2}
 
@@ -115,7 +116,7 @@ def test_base_tests_are_scored_beside_all_tests(printed):
     verdicts = [
         replace(v, base_passed=b) for v, b in zip(verdicts, [True, True, False, None], strict=True)
     ]
-    summary = summary_of(record_of([v.problem_id for v in verdicts], 1), completions, verdicts)
+    summary = summarized(record_of([v.problem_id for v in verdicts], 1), completions, verdicts)
     task = summary["tasks"]["toy"]
     assert (task["pass@1"], task["base_pass@1"]) == (0.25, 0.5)
     assert "base tests 50.0%" in printed(summary)
@@ -127,7 +128,7 @@ def test_majority_vote_ignores_errors_and_gives_a_tie_to_the_earliest(order):
     answers = {"passed": "18", "failed": "7", "error": None}
     verdicts = [replace(verdict, answer=answers[verdict.status]) for verdict in verdicts]
     record = record_of([f"toy/{i}" for i in range(5)], 4, task={"metric": "majority"})
-    assert summary_of(record, completions, verdicts[::order])["tasks"]["toy"]["majority"] == 2 / 5
+    assert summarized(record, completions, verdicts[::order])["tasks"]["toy"]["majority"] == 2 / 5
 
 
 def test_a_partial_score_and_broken_references_are_labelled(summary_of, printed):

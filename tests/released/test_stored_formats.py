@@ -89,7 +89,7 @@ def test_a_reply_that_a_killed_turn_left_is_kept(tmp_path):
     (old / "completions.jsonl").rename(old / "retries.jsonl")
     for name in ("completions.jsonl", "verdicts.jsonl"):
         shutil.copy(old / "turns.jsonl", old / name)
-    assert overt.Run(old).summary["tasks"]["starter"]["to_retry"] == 1
+    assert overt.Run(old).summary["tasks"]["starter"]["pending"] == 1
     replies = [step.reply for step in overt.score(old).steps()]
     assert replies == [s.reply for s in overt.Run(HERE / "sweep-1" / "max_new_tokens=8").steps()]
 

@@ -56,7 +56,7 @@ def test_the_record_holds_each_setting_with_its_source(evaluate, output, tmp_pat
     evaluate(seed=3, automodel_kwargs={"token": "hf_s3cret"})
     record = json.loads((output / "run.json").read_text())
     sources = {name: entry["source"] for name, entry in record["settings"].items()}
-    assert record["format"] == 1
+    assert record["format"] == 2
     assert sources["repetition_penalty"] == "model"
     assert sources["stop_strings"] == sources["timeout"] == sources["strip_prompt"] == "task"
     assert sources["seed"] == sources["automodel_kwargs"] == "argument"
@@ -120,7 +120,6 @@ def test_a_finished_run_reads_no_weights(evaluate, scripted):
         ({"seed": 1}, "seed was 0, and is 1"),
         ({"precision": "bf16"}, 'precision was null, and is "bfloat16"'),
         ({"strip_prompt": False}, "strip_prompt was true, and is false"),
-        ({"n_samples": 1}, "holds up to 2 samples"),
     ],
 )
 def test_a_resume_with_another_setting_is_refused(evaluate, output, change, named):

@@ -161,9 +161,12 @@ def test_requests_overlap_up_to_the_limit_and_no_further(server):
 
 def test_a_session_takes_requests_while_others_are_in_flight(server):
     released = threading.Event()
-    server.intercept = lambda route, body: (
-        released.wait(30) and None if "slow" in str(body) else None
-    )
+
+    def hold_slow(seen):
+        if seen.body["prompt"] == "slow":
+            released.wait(30)
+
+    server.intercept = hold_slow
     with (
         connect(server.url, backend="openai", max_requests=2) as backend,
         backend.session(job()) as session,

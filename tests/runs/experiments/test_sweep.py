@@ -334,7 +334,7 @@ def test_the_output_must_be_new_or_a_sweep_that_is_not_running(models, sweep):
     assert [path.name for path in Path("out").iterdir()] == ["notes.txt"]
     Path("out/notes.txt").unlink()
     with FileLock("out/.lock"):
-        assert "another sweep is writing to out" in sweep(TWO_BY_TWO).err
+        assert "another process is writing to out" in sweep(TWO_BY_TWO).err
     cell = {"folder": "../a", "varied": {}, "fixed": {}}
     Path("out/sweep.json").write_text(json.dumps({"cells": [cell]}))
     assert "is not the list of cells" in sweep(TWO_BY_TWO).err

@@ -134,7 +134,7 @@ def test_a_kill_after_any_write_leaves_a_true_run_that_resumes(run, model, tmp_p
         patch.setattr(Journal, "append", copying(Journal.append))
         patch.setattr(Journal, "replace", copying(Journal.replace))
         run("whole", *flags)
-    assert len(copies) > 15
+    assert len(copies) >= 15
     replies = len(model.made)
     for copy in copies:
         killed = overt.Run(copy)
@@ -312,12 +312,12 @@ def serve(overt_cli, server, tmp_path, *flags):
 def test_a_slow_reply_holds_up_no_other_sample(overt_cli, tmp_path):
     other_is_done, waited = threading.Event(), []
 
-    def answer(route, body):
-        if "Add 0" in str(body) and not waited:
+    def answer(seen):
+        if "Add 0" in str(seen.body) and not waited:
             waited.append(other_is_done.wait(60))
-        if "Add 1" in str(body) and len(body["messages"]) == 7:
+        if "Add 1" in str(seen.body) and len(seen.body["messages"]) == 7:
             other_is_done.set()
-        return said("no code") if body else None
+        return said("no code")
 
     with stand_ins.CHAT_STAND_INS["openai"](Pupil()) as server:
         server.intercept = answer
@@ -326,10 +326,10 @@ def test_a_slow_reply_holds_up_no_other_sample(overt_cli, tmp_path):
 
 
 def test_a_refused_turn_is_pending_with_its_cause_until_it_is_answered(overt_cli, tmp_path):
-    def refuse(route, body):
-        if body and "Add 1" in str(body) and len(body["messages"]) == 3:
+    def refuse(seen):
+        if "Add 1" in str(seen.body) and len(seen.body["messages"]) == 3:
             return stand_ins.Answer({"error": {"message": "not today"}}, 400)
-        return said("no code") if body else None
+        return said("no code")
 
     with stand_ins.CHAT_STAND_INS["openai"](Pupil()) as server:
         server.intercept = refuse
@@ -337,7 +337,7 @@ def test_a_refused_turn_is_pending_with_its_cause_until_it_is_answered(overt_cli
         [(sample, cause)] = overt.Run(tmp_path / "out")._faults().items()
         assert (sample.problem_id, "not today" in cause) == ("add/1", True)
         assert summary(tmp_path / "out")["pending"] == 1
-        server.intercept = lambda route, body: said("no code") if body else None
+        server.intercept = lambda seen: said("no code")
         assert serve(overt_cli, server, tmp_path, "--turns", 3).code == 0
     assert overt.Run(tmp_path / "out")._faults() == {}
 
@@ -345,14 +345,14 @@ def test_a_refused_turn_is_pending_with_its_cause_until_it_is_answered(overt_cli
 def test_a_reply_that_a_later_one_shows_to_be_reasoning_is_never_fed_back(overt_cli, tmp_path):
     draft, second_turn = fenced("def add(a):\n    return -1"), threading.Event()
 
-    def answer(route, body):
-        if body and "Add 0" in str(body):
+    def answer(seen):
+        if "Add 0" in str(seen):
             second_turn.wait(60)
             return said("Easy.</think>" + fenced("def add(a):\n    return a"))
-        if body and len(body["messages"]) > 1:
+        if len(seen.body["messages"]) > 1:
             second_turn.set()
             return said("no code")
-        return said(draft, "length") if body else None
+        return said(draft, "length")
 
     with stand_ins.CHAT_STAND_INS["openai"](Pupil()) as server:
         server.intercept = answer

@@ -1,6 +1,8 @@
 """A higher `--max_new_tokens` and a lower `--n_samples` in a folder that holds samples."""
 
+import json
 import shutil
+import string
 
 import pytest
 
@@ -28,7 +30,7 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def run(overt_cli, tiny, tmp_path):
     command = ["run", "--model", tiny, "--tasks", write_task(tmp_path / "add.jsonl", 2)]
-    command += ["--n_samples", 6, "--temperature", 1, "--stop_strings", "e"]
+    command += ["--n_samples", 6, "--temperature", 1, "--stop_strings", json.dumps(list(string.ascii_lowercase))]
 
     def run(name, *flags, code=0):
         result = overt_cli(*command, "--output", tmp_path / name, *flags)
@@ -39,7 +41,17 @@ def run(overt_cli, tiny, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "turns", [[], ["--turns", 2, "--chat", "--chat_template", "{{ messages|length }}"]]
+    "turns",
+    [
+        [],
+        [
+            "--turns",
+            2,
+            "--chat",
+            "--chat_template",
+            "{{ messages[-1].content }}{{ messages[:-1] }}",
+        ],
+    ],
 )
 def test_only_the_samples_that_were_cut_off_go_on_and_equal_an_unbroken_runs(
     run, tmp_path, monkeypatch, turns
@@ -100,8 +112,8 @@ def test_any_other_change_of_the_budget_is_refused(run, flags):
 
 @pytest.mark.parametrize(("longer", "redrawn"), [("one two three", None), ("none", 3)])
 def test_a_server_that_draws_anew_is_said_to(overt_cli, tmp_path, longer, redrawn):
-    def answer(route, body):
-        return body and (said("one tw", "length") if body["max_tokens"] == 64 else said(longer))
+    def answer(seen):
+        return said("one tw", "length") if seen.body["max_tokens"] == 64 else said(longer)
 
     with stand_ins.CHAT_STAND_INS["openai"](stand_ins.Parrot()) as server:
         server.intercept, run = answer, Runner(overt_cli, tmp_path, server.url)
@@ -113,17 +125,17 @@ def test_a_server_that_draws_anew_is_said_to(overt_cli, tmp_path, longer, redraw
 
 
 def test_a_budget_that_the_server_refuses_can_be_taken_back(overt_cli, tmp_path):
-    def answer(route, body):
-        if body and body["max_tokens"] > 100:
+    def answer(seen):
+        if seen.body["max_tokens"] > 100:
             return stand_ins.Answer({"error": {"message": "max_tokens must be at most 100"}}, 400)
-        return body and said("one tw", "length")
+        return said("one tw", "length")
 
     with stand_ins.CHAT_STAND_INS["openai"](stand_ins.Parrot()) as server:
         server.intercept, run = answer, Runner(overt_cli, tmp_path, server.url)
         run()
         before = texts(run.folder)
         assert run("--max_new_tokens", 9000).code == 2
-        server.intercept = lambda route, body: body and pytest.fail("every reply is stored")
+        server.intercept = lambda seen: pytest.fail("every reply is stored")
         assert run().code == 0
     assert (texts(run.folder), len(run.samples), totals(run.folder)["pending"]) == (before, 3, 0)
 

@@ -30,12 +30,22 @@ def told(overt_cli, tmp_path, monkeypatch):
         )
         assert told.result.code == 0, told.result.err
         return {
-            first.id.problem_id: vars(first.verdict) | {"feedback": second.messages[-1].content}
+            first.id.problem_id: vars(first.verdict) | {"feedback": feedback_in(second)}
             for first, second in overt.Run(tmp_path / "out")._histories()
         }
 
     told.model = model
     return told
+
+
+def feedback_in(step):
+    """Self-repair's prompt holds it between the code and the format."""
+    text = step.messages[-1].content
+    return (
+        text[text.find("The above code") :].partition("\n### Format")[0]
+        if step.messages[1:]
+        else text
+    )
 
 
 def own_task(path, rows):

@@ -28,7 +28,7 @@ class Samples:
         self.verdicts = Journal(folder / VERDICTS, parser(Verdict))
         self.lines: StepLines = step_journal(folder)
         if record and record.format < FORMAT:
-            self.completions, self.lines = upgrade(folder, record)
+            self.completions, self.verdicts, self.lines = upgrade(folder, record)
 
     @cached_property
     def log(self) -> StepLog:

@@ -1,20 +1,32 @@
 """Reads a run folder of format 1 as one of today's format. Nothing else knows the old one."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from overt.reasoning.completions import set_apart
 from overt.reasoning.formats import ReplyFormat, opened_by
 from overt.records import Completion, Message, RenderedPrompt, SampleId, Step, Verdict
 from overt.run_record import RunRecord
-from overt.runs.store.files import COMPLETIONS, PROMPTS, STEPS_IN_FORMAT_1
+from overt.runs.store.files import COMPLETIONS, PROMPTS, STEPS_IN_FORMAT_1, VERDICTS
 from overt.runs.store.journal import Journal, Row, parser
-from overt.runs.store.steps import StepLine, lines_between
+from overt.runs.store.steps import StepLine, StepLines, lines_between
 from overt.settings.loading import SERVERS
+
+R = TypeVar("R", Completion, Verdict)
+
+
+class _Without(Journal[R]):
+    def __init__(self, samples: Container[SampleId], path: Path, parse: Callable[[Row], R]) -> None:
+        super().__init__(path, parse)
+        self._left_out = samples
+
+    def located(self) -> Iterator[tuple[int, R]]:
+        return (line for line in super().located() if line[1].id not in self._left_out)
 
 
 class _Lines(list[StepLine]):
@@ -30,25 +42,25 @@ class _Try(NamedTuple):
     next_prompt: str
 
 
-def upgrade(folder: Path, record: RunRecord) -> tuple[Journal[Completion], _Lines]:
-    """The folder's completions, and the lines that its `steps.jsonl` would hold."""
-    completions = _completions(folder, record)
+def upgrade(
+    folder: Path, record: RunRecord
+) -> tuple[Journal[Completion], Journal[Verdict], StepLines]:
+    """The folder's completions and verdicts, and the lines that its `steps.jsonl` would hold."""
     tries_file, retries_file = (folder / name for name in STEPS_IN_FORMAT_1)
+    # A run that was killed in a later turn left that turn's replies in a file of their own.
+    retries = {retry.id: retry for retry in Journal(retries_file, parser(Completion))}
+    completions = _Without(retries, folder / COMPLETIONS, _completion_parser(folder, record))
     tries = defaultdict[SampleId, dict[int, _Try]](dict)
     for earlier in Journal(tries_file, _parse_try):
         tries[earlier.step.id].setdefault(earlier.step.number, earlier)
-    # A run that was killed in a later turn left that turn's replies in a file of their own.
-    retries = {retry.id: retry for retry in Journal(retries_file, parser(Completion))}
     lines = _Lines()
-    for completion in completions if tries else ():
-        if earlier_tries := tries.get(completion.id):
-            lines += lines_between(
-                (), _steps(earlier_tries, retries.get(completion.id, completion))
-            )
-    return completions, lines
+    for last in chain(completions, retries.values()) if tries else ():
+        if last.turn > 1:
+            lines += lines_between((), _steps(tries[last.id], last))
+    return completions, _Without(retries, folder / VERDICTS, parser(Verdict)), lines
 
 
-def _completions(folder: Path, record: RunRecord) -> Journal[Completion]:
+def _completion_parser(folder: Path, record: RunRecord) -> Callable[[Row], Completion]:
     """The first release stored chat replies whole, so their reasoning is set apart here."""
     is_served = "backend" in record.settings and record.settings["backend"].value in SERVERS
 
@@ -66,7 +78,7 @@ def _completions(folder: Path, record: RunRecord) -> Journal[Completion]:
         form = formats().get((completion.task, completion.problem_id)) if is_whole else None
         return set_apart(completion, form or ReplyFormat())
 
-    return Journal(folder / COMPLETIONS, parse)
+    return parse
 
 
 def _parse_try(row: Row) -> _Try:

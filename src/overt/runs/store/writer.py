@@ -78,6 +78,7 @@ class RunWriter:
             if old.log.samples():
                 self._steps.replace(line for _, line in old.lines.located())
             self._files.completions.replace(old.completions)
+            self._files.verdicts.replace(old.verdicts)
             self.set_record(self._record)
         with writing(self.path):
             for outdated in (SUMMARY, REPORT, _DRAFTS, *STEPS_IN_FORMAT_1):
