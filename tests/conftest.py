@@ -8,7 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import skips
 from tests.support.scripted import ScriptedBackend
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(skips)
 
 
 def pytest_sessionstart(session):

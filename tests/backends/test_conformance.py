@@ -70,7 +70,7 @@ def model(request, tmp_path_factory):
     local = backend in ("torch", "jax", "tensorflow")
     for module in {backend, "keras_hub"} if local and backend != "torch" else {"torch"}:
         if not importlib.util.find_spec(module):
-            pytest.skip(f"{module} is not installed")
+            pytest.skip("torch is missing" if module == "torch" else ".ci/keras runs this test")
     folder = request.getfixturevalue("folder")
     with ExitStack() as stack:
         server = {}
@@ -201,7 +201,7 @@ def test_the_last_of_six_stop_strings_cuts_as_literal_text(model, plain):
 
 def test_a_special_token_can_be_a_stop_string(model, expected):
     if backend_of(model) == "openai":
-        pytest.skip("the API shows neither special tokens nor their ids")
+        pytest.skip("does not apply: the API shows neither special tokens nor their ids")
     run = expected["marked"]
     [made] = model.generate(run["prompt"], stop_strings=[MARK])
     before = run["pieces"][: run["ids"].index(MARK_ID)]
@@ -278,7 +278,7 @@ def test_a_prompt_that_does_not_fit_is_never_cut_and_the_rest_goes_on(model, pla
 
 def test_a_full_context_is_told_from_a_spent_budget(model):
     if backend_of(model) == "openai":
-        pytest.skip("the API refuses a budget that the context cannot hold")
+        pytest.skip("does not apply: the API refuses a budget that the context cannot hold")
     [made] = model.generate("y" * (CONTEXT - 3))
     assert made.finish_reason == "context"
     assert made.completion_tokens in (3, 4)
@@ -293,7 +293,7 @@ def test_streamed_pieces_add_up_to_the_text(model, plain):
 def test_a_servers_streamed_answer_is_the_plain_one(model, plain):
     spec, _ = parts_of(model)
     if spec.load.base_url is None:
-        pytest.skip("only a server streams its answer")
+        pytest.skip("does not apply: only a server streams its answer")
     server = {"backend": spec.load.backend, "base_url": spec.load.base_url, "stream": True}
     with Model.from_pretrained(spec.name, served_model_name=MODEL, **server) as streaming:
         made = streaming.generate([plain["prompt"], CHAT], max_new_tokens=6)

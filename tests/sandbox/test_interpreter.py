@@ -108,7 +108,7 @@ def test_a_writable_folder_is_the_programs_own_and_starts_empty(tmp_path):
     program = LibraryProgram(code, tests, needs=PythonNeeds(writable=(str(tmp_path),)))
     with LocalScorer(settings := ScoreSettings(workers=1, isolation="shared")) as scorer:
         if "namespaces" not in scorer.layers:
-            pytest.skip("there are no user namespaces")
+            pytest.skip("does not apply: this kernel allows no user namespaces")
         for _ in range(2):
             assert_passed(scorer.submit(program, settings).result())
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]

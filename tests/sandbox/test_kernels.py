@@ -24,7 +24,7 @@ def score_on(cases, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(landlock.abi() < 6, reason="this kernel has no scopes to reject")
+@pytest.mark.skipif(landlock.abi() < 6, reason="does not apply: this kernel has no scopes")
 def test_a_kernel_that_rejects_scopes_counts_as_version_5():
     survey = "from overt.sandbox.scorer import survey; print([p[1:] for p in survey()])"
     done = python_on("RHEL 9.7", "-c", survey)

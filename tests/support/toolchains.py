@@ -8,7 +8,7 @@ from overt.sandbox.languages import LANGUAGES
 from overt.settings.groups import ScoreSettings
 
 LARGE = {"d", "elixir", "haskell", "julia", "r", "racket", "scala"}
-"""Tested where they are installed. `.ci/install-toolchains` installs all the others."""
+"""Outside CI, their tests skip where they are not installed. The others are required."""
 
 
 def needs(language):

@@ -34,7 +34,7 @@ def spare_firefox(request):
     is_firefox = request.node.callspec.params["browser"] == "firefox"
     is_heavy = is_firefox and request.node.originalname not in ALWAYS_IN_FIREFOX
     if is_heavy and not os.environ.get("OVERT_TEST_HEAVY"):
-        pytest.skip("set OVERT_TEST_HEAVY=1 to run this in Firefox too")
+        pytest.skip("needs OVERT_TEST_HEAVY=1")
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ from tests.support.torch_side import in_torch
 def framework(request):
     for module in (request.param, "keras_hub"):
         if not importlib.util.find_spec(module):
-            pytest.skip(f"{module} is not installed; .ci/keras runs this test")
+            pytest.skip(".ci/keras runs this test")
     if "keras" in sys.modules and sys.modules["keras"].config.backend() != request.param:
         pytest.skip(f"Keras runs on another framework; pass -k {request.param}")
     return request.param
@@ -60,7 +60,7 @@ def real(framework):
 @pytest.fixture
 def failed_load(framework):
     if framework == "jax":
-        pytest.skip("TensorFlow covers it; JAX would compile random weights as it gives up")
+        pytest.skip("does not apply: JAX would compile random weights as it gives up")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from overt.models.model import Model
 from tests.support.processes import vllm_server
 
 PYTHON = os.environ.get("OVERT_VLLM_PYTHON")
-pytestmark = pytest.mark.skipif(not PYTHON, reason=".ci/vllm installs vLLM and runs these tests")
+pytestmark = pytest.mark.skipif(not PYTHON, reason=".ci/vllm runs this test")
 
 BUDGET, CAP = 16, 40
 CHAT = [{"role": "user", "content": "Write a Python function that reverses a string."}]

@@ -375,7 +375,7 @@ def test_a_schedulers_worker_runs_every_cell(models, sweep, overt_cli, tmp_path_
     assert [row["add pass@1"] for row in table(overt_cli, "out")] == ["0.5"] * 4
 
 
-@pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="it starts workers with torch")
+@pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="needs OVERT_TEST_HEAVY=1")
 def test_devices_give_the_samples_of_one_process_from_one_cluster(work, sweep, monkeypatch):
     from overt.runs.pipeline import resources
 

@@ -16,7 +16,9 @@ import overt
 from tests.support.scoring_tasks import load
 
 pytestmark = pytest.mark.slow
-heavy = pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="takes many minutes")
+heavy = pytest.mark.skipif(
+    not os.environ.get("OVERT_TEST_HEAVY"), reason="needs OVERT_TEST_HEAVY=1"
+)
 
 QWEN = "bigcodebench/generations/qwen2.5-coder-7b-instruct"
 PLAIN_MODULES = {"collections", "itertools", "json", "math", "os", "re", "string", "unittest"}

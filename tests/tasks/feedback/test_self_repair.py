@@ -60,7 +60,7 @@ def test_the_prompts_are_the_authors_byte_for_byte(data_dir, failures):
     assert (len(failures), digest.hexdigest()) == (773, AUTHORS_PROMPTS)
 
 
-@pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="OVERT_TEST_HEAVY is not set")
+@pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="needs OVERT_TEST_HEAVY=1")
 def test_a_published_run_is_replayed(data_dir, failures, tmp_path, monkeypatch):
     """On every fifth problem whose first try fails a public test, and does not time out."""
     public = [(r, f) for r, f in failures if not r["public_list"][0] and f.kind != "timeout"][::5]

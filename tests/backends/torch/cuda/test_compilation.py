@@ -39,7 +39,9 @@ LAYERS = {
 
 
 def cases(every, usual):
-    heavy = pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="takes minutes")
+    heavy = pytest.mark.skipif(
+        not os.environ.get("OVERT_TEST_HEAVY"), reason="needs OVERT_TEST_HEAVY=1"
+    )
     return [
         pytest.param(*case, id="-".join(map(str, case)), marks=() if case in usual else heavy)
         for case in every

@@ -24,7 +24,7 @@ from tests.support.tiny_models import tiny_decoder, tiny_llama, tiny_model
 
 heavy = pytest.mark.skipif(
     not (os.environ.get("OVERT_TEST_HEAVY") or torch.cuda.is_available()),
-    reason="takes minutes without a card",
+    reason="needs OVERT_TEST_HEAVY=1",
 )
 SMALL = {"num_hidden_layers": 1, "num_key_value_heads": 1, "num_attention_heads": 2}
 PROMPTS = ["x =", "import os\n" * 2 + "def", "import os\nimp"]

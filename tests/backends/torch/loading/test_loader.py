@@ -285,5 +285,5 @@ def test_packing_changes_no_weight(saved_as, size):
     weight[0, 0] = 2.0**-24
     product = pack(weight.float(), None)
     if product is None:
-        pytest.skip("this build of torch has no kernel for packed weights")
+        pytest.skip("does not apply: torch has no kernel for packed weights on this machine")
     assert torch.equal(product(torch.eye(40)), weight.float().T)

@@ -116,7 +116,7 @@ print(code, *(resource.getrusage(who).ru_maxrss for who in (0, -1)))
 """
 
 
-@pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="OVERT_TEST_HEAVY is not set")
+@pytest.mark.skipif(not os.environ.get("OVERT_TEST_HEAVY"), reason="needs OVERT_TEST_HEAVY=1")
 def test_a_file_of_4_gb_is_scored_in_under_1_gb(tmp_path):
     """Each of its 21 problems has 160 MB of tests, stored without compression."""
     case = ("5\n" + "123456789 " * 1_600_000, "10\n")
