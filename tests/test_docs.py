@@ -15,7 +15,8 @@ from overt.settings.layers import show
 from tests.support.generated_docs import DOCS, assert_page_holds
 from tests.support.tiny_models import tiny_llama
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+README, INDEX = DOCS.parent / "README.md", DOCS / "README.md"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: title=\"(.+?)\")?\n(.*?)^```", re.M | re.S)
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EFFECTS = {"text": "refused", "score": "scored again", "extent": "extended", "none": "goes on"}
@@ -37,16 +38,45 @@ def test_the_reference_follows_the_declarations():
     assert_page_holds("settings-reference.md", "built from the declarations", "\n".join(lines))
 
 
-def test_links_lead_to_files_and_the_readme_lists_every_page():
-    targets = {
-        page: {
-            (page.parent / link).resolve()
-            for link in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text()))
-        }
-        for page in PAGES
-    }
-    assert [path for paths in targets.values() for path in paths if not path.exists()] == []
-    assert set(PAGES[1:]) - targets[PAGES[0]] == set()
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def links(page):
+    """The file and the anchor of each link within the project."""
+    pairs = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / (name or page.name)).resolve(), anchor) for name, anchor in pairs]
+
+
+def anchors(page):
+    """The anchors that GitHub makes of the headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(DOCS.parent)))
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in links(page):
+        assert path.exists()
+        assert not anchor or anchor in anchors(path), f"{path.name} has no #{anchor}"
+
+
+def test_the_index_lists_every_page():
+    assert {path for path, _ in links(INDEX)} == set(PAGES) - {README, INDEX}
+
+
+@pytest.mark.slow
+def test_the_readmes_first_command_prints_what_it_shows(tmp_path):
+    (_, _, commands), (_, _, shown) = BLOCK.findall(README.read_text())[:2]
+    _install, command = commands.splitlines()
+    # A new user has no benchmark files, and need have no GPU.
+    bare = {**os.environ, "OVERT_DATA_DIR": "", "CUDA_VISIBLE_DEVICES": ""}
+    arguments = [sys.executable, "-m", *shlex.split(command)]
+    done = subprocess.run(arguments, cwd=tmp_path, env=bare, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    expected = [line for line in shown.splitlines() if line.strip() != "..."]
+    printed = (done.stderr + done.stdout).splitlines()
+    assert [line for line in printed if line in expected] == expected, "\n".join(printed)
 
 
 def has_examples(page):
