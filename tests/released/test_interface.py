@@ -35,9 +35,9 @@ def python_names():
 
 def flags():
     for command in COMMANDS:
-        parser = Parser(add_help=False)
+        parser = Parser()
         importlib.import_module(f"overt.cli.{command.replace(' ', '.')}").add_arguments(parser)
-        yield f"overt {command}", set(parser._option_string_actions)
+        yield f"overt {command}", parser.flags.keys() - {"-h", "--help", "--help-all"}
 
 
 def test_no_released_name_is_lost_and_each_new_one_is_listed():

@@ -1,5 +1,6 @@
 """Keeps control characters in what a command prints from acting on the user's terminal."""
 
+import inspect
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -8,7 +9,8 @@ from typing import Any, TextIO
 from overt.printable import printable
 
 _PROGRESS_BARS = ("rich", "tqdm")
-"""These packages draw with control characters of their own."""
+"""These draw with control characters. Libraries open them on `sys.stderr`, so only the caller of
+`write` tells a bar from hostile text."""
 
 
 class _Escaping:
@@ -18,7 +20,8 @@ class _Escaping:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        writer = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        frame: Any = inspect.currentframe()
+        writer = frame.f_back.f_globals.get("__name__", "").partition(".")[0]
         self._stream.write(text if writer in _PROGRESS_BARS else printable(text))
         return len(text)
 
