@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from overt.settings.declarations import Declaration, SettingInfo
 from overt.settings.layers import Entry, Layer, in_order, show
 from overt.settings.resolution import Resolution, raise_faults
-from overt.settings.table import format_settings
 
 S = TypeVar("S", bound="Settings")
 
@@ -18,6 +17,8 @@ class Explanation(dict[str, Entry]):
     """Every setting's `Entry`, by name. Printing it gives the table."""
 
     def __repr__(self) -> str:
+        from overt.settings.table import format_settings  # It needs every group.
+
         return format_settings(self)
 
     def to_json(self) -> dict[str, dict[str, Any]]:

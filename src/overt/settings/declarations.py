@@ -52,6 +52,7 @@ class SettingInfo:
     example: Any
     shape: str
     scopes: tuple[Scope, ...]
+    topic: str
     legacy_value: Any
     shown_as: Callable[[Any], Any]
 
@@ -65,18 +66,20 @@ def setting(
     example: Any = None,
     shape: str = "",
     scopes: tuple[Scope, ...] = (),
+    topic: str = "",
     legacy_value: Any = ...,
     shown_as: Callable[[Any], Any] = as_json,
 ) -> Any:
     """Declare a setting.
 
     `example` is a valid value to suggest in errors, and `shape` describes a complex type in words.
+    `topic` is where the settings table lists an unused default, if not under its group's title.
     `legacy_value` is how Overt behaved before the setting existed, if that is not the default.
     `shown_as` turns any given value, valid or not, into JSON without its secrets.
     """
     field: Any = Field(default=default, description=help)
     legacy_value = default if legacy_value is ... else legacy_value
-    facts = SettingInfo(help, range, effect, example, shape, scopes, legacy_value, shown_as)
+    facts = SettingInfo(help, range, effect, example, shape, scopes, topic, legacy_value, shown_as)
     field.metadata.append(facts)
     return field
 
@@ -125,9 +128,7 @@ class Declaration:
         """Convert `value` to the declared type. A `ValueError` says what it must be instead."""
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
-        if self.kind is str and isinstance(
-            value, date
-        ):  # YAML and TOML parse a date without quotes.
+        if self.kind is str and isinstance(value, date):  # YAML and TOML parse bare dates.
             value = value.isoformat()
         if self.is_list and isinstance(value, int | str):
             value = (value,)

@@ -1,6 +1,7 @@
 """The settings that decide which model is loaded, and how."""
 
 import re
+from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
 from overt.settings.addressing import check_address, check_headers, hide_headers, hide_query
@@ -31,6 +32,8 @@ _SERVER_SETTINGS = (
     "max_retries",
     "request_timeout",
 )
+
+_server = partial(setting, topic="server")
 
 
 class LoadSettings(Settings):
@@ -76,7 +79,7 @@ class LoadSettings(Settings):
         effect="none",
         scopes=("backend",),
     )
-    base_url: str | None = setting(
+    base_url: str | None = _server(
         None,
         "The address of the inference server",
         effect="none",
@@ -84,16 +87,16 @@ class LoadSettings(Settings):
         scopes=("backend", "machine"),
         shown_as=hide_query,
     )
-    served_model_name: str | None = setting(
+    served_model_name: str | None = _server(
         None, "The model's name on the server, if another", scopes=("model", "backend")
     )
-    api_key_env: str | None = setting(
+    api_key_env: str | None = _server(
         None,
         "The environment variable that holds the server's key",
         effect="none",
         scopes=("backend", "machine"),
     )
-    extra_headers: dict[str, str] = setting(
+    extra_headers: dict[str, str] = _server(
         {},
         "Headers added to each request to a server; their values are never shown or stored",
         effect="none",
@@ -102,20 +105,20 @@ class LoadSettings(Settings):
         scopes=("backend", "machine"),
         shown_as=hide_headers,
     )
-    stream: bool = setting(
+    stream: bool = _server(
         False, "Ask the server for a streamed answer", effect="none", scopes=("backend",)
     )
-    max_requests: int = setting(
+    max_requests: int = _server(
         8,
         "Most requests in flight to a server",
         Range(at_least=1),
         effect="none",
         scopes=("backend",),
     )
-    max_retries: int = setting(
+    max_retries: int = _server(
         5, "Most times that a failed request is sent again", Range(at_least=0), effect="none"
     )
-    request_timeout: float = setting(
+    request_timeout: float = _server(
         3600.0, "Seconds to wait for a server's whole answer", Range(above=0), effect="none"
     )
 

@@ -1,9 +1,9 @@
 """The settings table as plain text, for the log and the command line."""
 
-import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
+from overt.settings.groups import GROUPS, declared
 from overt.settings.layers import Entry, show
 
 _WIDTH = 100
@@ -19,21 +19,10 @@ _SOURCE_ORDER = (
     "default",
 )
 _TOPICS = {
-    "length": r"^(max|min)_(length|new_tokens)$|^stop_strings$",
-    "sampling": r"^(do_sample|temperature|seed|num_return_sequences)$",
-    "filters": r"^top_|_p$|_cutoff$|^guidance_scale$|_logits$|_invalid_values$",
-    "beams": r"^(num_beams|length_penalty|early_stopping)$",
-    "penalties": r"_penalty$|_ngram_size$|^sequence_bias$",
-    "tokens": r"_token_id$|_ids$|(suppress|special)_tokens$|tokenization",
-    "chat": r"^chat|^(template_date|reasoning_effort|thinking_budget|system_prompt)$",
-    "prompts": r"prompt|^pre(fix|fill)$|_tokens$|^(protocol|examples|extractor|load_data_path)$",
-    "server": r"^(base_url|served_model_name|api_key_env|stream|max_retries)$|^extra_|request",
-    "model": r"model|^(backend|revision|subfolder|precision|device|trust_remote_code)$",
-    "problems": r"^(problems|difficulty|data_dir)$|^limit|_date$",
-    "running": r"^(n_samples|turns|generation_only|scheduler|devices|batch_size|share_rows)$",
-    "scoring": r"^(timeout|memory_mb|isolation|grader|python|sandbox|workers|share_programs)$",
+    name: declaration.facts.topic or title
+    for group, title in GROUPS.items()
+    for name, declaration in declared([group]).items()
 }
-"""A default stands under the first topic whose pattern is found in its name, else under other."""
 _NEUTRAL_TOPICS = ("filters", "beams", "penalties")
 """Their defaults, such as a penalty of 1.0, change nothing."""
 
@@ -63,10 +52,10 @@ def format_settings(entries: Mapping[str, Entry]) -> str:
         for name, entry in listed
     ]
     in_force: list[str] = []
-    off: dict[str, list[str]] = {topic: [] for topic in (*_TOPICS, "other")}
+    off: dict[str, list[str]] = {topic: [] for topic in (*_TOPICS.values(), "other")}
     for name, entry in entries.items():
         if not _is_notable(entry):
-            topic = next((t for t, names in _TOPICS.items() if re.search(names, name)), "other")
+            topic = _TOPICS.get(name, "other")
             block = off[topic] if _is_off(entry, topic) else in_force
             block.append(f"{name}={show(entry.value)}")
     lines += _wrapped(in_force, "  default, in force: ", "    ")
@@ -99,8 +88,8 @@ def _wrapped(values: Sequence[str], first: str, indent: str) -> list[str]:
 
 
 def _is_notable(entry: Entry) -> bool:
-    told = entry.active and bool(entry.note)
-    return entry.source != "default" or told or bool(entry.unused)
+    has_note = entry.active and bool(entry.note)
+    return entry.source != "default" or has_note or bool(entry.unused)
 
 
 def _remarks(entry: Entry) -> str:
