@@ -1,15 +1,18 @@
 """Incremental detokenizing: turns tokens into text when asked to, and cuts at a stop string."""
 
 import sys
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Sequence
 from copy import copy
+from itertools import accumulate
 
 from overt.backends.engine.arrays import Ints
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.interface import Job
 from overt.backends.stops import find_stop, safe_length
 
-_UNFINISHED = "\ufffd"
+UNFINISHED = "\ufffd"
+"""What a tokenizer decodes part of a character to."""
 _LONGEST_CLEAN_UP = len(" n't")
 
 
@@ -28,131 +31,161 @@ class Pieces(dict[int, str]):
         tokenizer, piece = self.tokenizer, ""
         if tokenizer.concatenates and token not in self.skipped and not tokenizer.is_byte(token):
             twice = tokenizer.decode((token, token))
-            piece = "" if _UNFINISHED in twice else twice[len(tokenizer.decode((token,))) :]
+            piece = "" if UNFINISHED in twice else twice[len(tokenizer.decode((token,))) :]
         self[token] = piece
         return piece
 
 
-class Detokenizer:
-    """Builds the text of one continuation. Follows `overt.backends.engine.rows.Reader`.
+class Transcript:
+    """Keeps the text of generated tokens, so that reading its end costs no more as it grows.
 
     A SentencePiece token loses its leading space when decoded alone. So a token without a piece is
-    decoded together with the tokens just before it, the anchor, whose text is then removed.
+    decoded together with the tokens just before it, the anchor, whose text is then removed. The
+    first anchor is the end of `before`, without the `ignored` tokens.
     """
+
+    def __init__(self, pieces: Pieces, before: Sequence[int], ignored: Collection[int]) -> None:
+        self._pieces = pieces
+        self._anchor = _anchor_in(before, ignored, pieces.tokenizer)
+        self._pending: tuple[int, ...] = ()
+        self._joins = bool(self._anchor and pieces.tokenizer.decode(self._anchor))
+        """Whether the text ends where a piece can be joined to it."""
+        self._texts: list[str] = []
+        """What each token added to the settled text."""
+        self._ends = [0]
+        """Where the settled text ends after each number of tokens."""
+        self._unsettled = ""
+
+    def __copy__(self) -> "Transcript":
+        fork = object.__new__(Transcript)
+        vars(fork).update(vars(self), _texts=self._texts.copy(), _ends=self._ends.copy())
+        return fork
+
+    @property
+    def tokens(self) -> int:
+        return len(self._texts)
+
+    @property
+    def settled(self) -> int:
+        """The length of the text that no later token can change."""
+        return self._ends[-1]
+
+    @property
+    def length(self) -> int:
+        return self.settled + len(self._unsettled)
+
+    def extend(self, tokens: Sequence[int]) -> None:
+        texts = list(map(self._pieces.__getitem__, tokens))
+        if self._joins and tokens and all(texts):
+            self._anchor = (tokens[-1],)
+        else:
+            texts = list(map(self._settle, tokens, texts))
+        self._texts += texts
+        self._ends[-1:] = accumulate(map(len, texts), initial=self._ends[-1])
+
+    def since(self, at: int) -> str:
+        first = bisect_right(self._ends, at) - 1
+        return ("".join(self._texts[first:]) + self._unsettled)[at - self._ends[first] :]
+
+    def tokens_before(self, at: int) -> int:
+        """How many tokens it takes to write the first `at` characters."""
+        return min(bisect_left(self._ends, at), self.tokens)
+
+    def _settle(self, token: int, piece: str) -> str:
+        """Take in one token, and return the text that it settles."""
+        if self._joins and piece:
+            self._anchor = (token,)
+            return piece
+        if token in self._pieces.skipped:
+            return ""
+        tokenizer, anchor = self._pieces.tokenizer, self._anchor
+        self._pending += (token,)
+        new = tokenizer.decode(anchor + self._pending)[len(tokenizer.decode(anchor)) :]
+        self._joins = bool(new) and not new.endswith(UNFINISHED) and not tokenizer.is_byte(token)
+        if not self._joins:
+            self._unsettled = new
+            return ""
+        self._unsettled, self._anchor, self._pending = "", self._pending, ()
+        return new
+
+
+class Detokenizer:
+    """Builds the text of one continuation. Follows `overt.backends.engine.rows.Reader`."""
 
     due = sys.maxsize
     forced = None
 
     def __init__(self, pieces: Pieces, before: Sequence[int], job: Job) -> None:
         self._pieces = pieces
-        self._tokenizer = pieces.tokenizer
         self._stops = job.config.stop_strings
         self._longest_stop = max(map(len, self._stops), default=0)
         self._cleans = job.decoding.clean_up_tokenization_spaces
-        self._anchor = self._anchor_in(before)
-        self._pending: tuple[int, ...] = ()
-        self._joins = bool(self._anchor and self._tokenizer.decode(self._anchor))
-        """Whether the text ends where a piece can be joined to it."""
-        self._settled: list[str] = []
-        """The text that no later token can change, in parts that are not empty."""
-        self._unsettled = ""
-        self._read = 0
-        self._stream = _Stream()
+        self._transcript = Transcript(pieces, before, pieces.skipped)
+        self._cut: int | None = None
+        self._shown = 0
+        """How many characters were streamed, after the clean-up."""
+        self._held = ""
+        """Settled text that is not streamed yet. It ends at `_held_to` in the transcript."""
+        self._held_to = 0
+        self._uncut = 0
+        """The clean-up allows no cut in this much of `_held`."""
 
     def __copy__(self) -> "Detokenizer":
         fork = object.__new__(Detokenizer)
-        vars(fork).update(vars(self), _settled=self._settled.copy(), _stream=copy(self._stream))
+        vars(fork).update(vars(self), _transcript=copy(self._transcript))
         return fork
 
     def read(self, generated: Ints) -> bool:
-        if len(generated) == self._read:
+        transcript = self._transcript
+        if not (new := generated[transcript.tokens :].tolist()):
             return False
-        *earlier, token = generated[self._read :].tolist()
-        self._read = len(generated)
-        self._extend(earlier)
-        longest, known = self._longest_stop, len(self._settled)
-        tail = "".join(self._settled[-longest:])[-longest:] if longest else ""
-        self._extend((token,))
-        recent = tail + "".join(self._settled[known:]) + self._unsettled
+        if len(new) > 1:
+            transcript.extend(new[:-1])
+        start = max(transcript.settled - self._longest_stop, 0)
+        transcript.extend(last := (new[-1],))
         # A special token leaves no text, but it may be a stop string, as <file_sep> is.
-        special = self._tokenizer.decode((token,)) if token in self._pieces.skipped else ""
-        cut = find_stop(recent + special, self._stops)
-        if cut is not None:
-            text = self._text()
-            self._settled, self._unsettled = [], text[: len(text) - len(recent) + cut]
-        return cut is not None
+        special = self._pieces.tokenizer.decode(last) if last[0] in self._pieces.skipped else ""
+        if (at := find_stop(transcript.since(start) + special, self._stops)) is not None:
+            self._cut = start + at
+        return at is not None
 
     def new_piece(self, *, final: bool) -> str:
-        stream = self._stream
         if final:
-            return self.parts()[0][stream.shown :]
-        piece = self._cleaned(stream.take(self._settled, self._stops, cleans=self._cleans))
-        stream.shown += len(piece)
+            return self.parts()[0][self._shown :]
+        settled, uncut = self._transcript.settled, self._uncut
+        held = self._held + self._transcript.since(self._held_to)[: settled - self._held_to]
+        safe = uncut + safe_length(held[uncut:], self._stops)
+        end = clean_length(held, uncut, safe) if self._cleans else safe
+        self._held, self._held_to, self._uncut = held[end:], settled, safe - end
+        piece = self._cleaned(held[:end])
+        self._shown += len(piece)
         return piece
 
     def new_reasoning(self, *, final: bool) -> str:
         return ""
 
     def parts(self) -> tuple[str, None, None]:
-        return self._cleaned(self._text()), None, None
-
-    def _text(self) -> str:
-        return "".join(self._settled) + self._unsettled
-
-    def _extend(self, tokens: Sequence[int]) -> None:
-        pieces = list(map(self._pieces.__getitem__, tokens))
-        if self._joins and tokens and all(pieces):
-            self._settled += pieces
-            self._anchor = (tokens[-1],)
-            return
-        for token, piece in zip(tokens, pieces, strict=True):
-            if self._joins and piece:
-                self._settled.append(piece)
-                self._anchor = (token,)
-            elif token not in self._pieces.skipped:
-                self._decode(token)
-
-    def _decode(self, token: int) -> None:
-        decode = self._tokenizer.decode
-        self._pending += (token,)
-        new = self._unsettled = decode(self._anchor + self._pending)[len(decode(self._anchor)) :]
-        unfinished = not new or new.endswith(_UNFINISHED) or self._tokenizer.is_byte(token)
-        self._joins = not unfinished
-        if self._joins:
-            self._settled.append(new)
-            self._unsettled, self._anchor, self._pending = "", self._pending, ()
-
-    def _anchor_in(self, before: Sequence[int]) -> tuple[int, ...]:
-        """The shortest suffix of the prompt that decodes to whole characters."""
-        anchor: tuple[int, ...] = ()
-        for token in reversed(before):
-            if token not in self._pieces.skipped:
-                anchor = (token, *anchor)
-                text = self._tokenizer.decode(anchor)
-                if text and not text.startswith(_UNFINISHED):
-                    break
-        return anchor
+        return self._cleaned(self._transcript.since(0)[: self._cut]), None, None
 
     def _cleaned(self, text: str) -> str:
-        return self._tokenizer.clean_up(text) if self._cleans else text
+        return self._pieces.tokenizer.clean_up(text) if self._cleans else text
 
 
-class _Stream:
-    """Hands out settled text once neither a stop string nor the clean-up can change it."""
+def clean_length(text: str, after: int, end: int) -> int:
+    """The last place above `after` and up to `end` that no clean-up of spaces spans, or 0."""
+    while end > after and " " in text[max(end - _LONGEST_CLEAN_UP, 0) : end]:
+        end = text.rindex(" ", 0, end)
+    return end if end > after else 0
 
-    def __init__(self) -> None:
-        self.shown = 0
-        """How many characters were streamed, after the clean-up."""
-        self._parts = 0
-        self._held = ""
-        self._tried = 0
-        """The clean-up allows no cut in this much of `_held`."""
 
-    def take(self, settled: Sequence[str], stops: Sequence[str], *, cleans: bool) -> str:
-        held = self._held + "".join(settled[self._parts :])
-        end = safe = self._tried + safe_length(held[self._tried :], stops)
-        while cleans and end > self._tried and " " in held[max(end - _LONGEST_CLEAN_UP, 0) : end]:
-            end = held.rindex(" ", 0, end)
-        end = end if end > self._tried else 0
-        self._parts, self._held, self._tried = len(settled), held[end:], safe - end
-        return held[:end]
+def _anchor_in(
+    prompt: Sequence[int], ignored: Collection[int], tokenizer: Tokenizer
+) -> tuple[int, ...]:
+    """The shortest end of the prompt that decodes to whole characters."""
+    anchor: tuple[int, ...] = ()
+    for token in reversed(prompt):
+        if token not in ignored:
+            anchor = (token, *anchor)
+            if tokenizer.decode(anchor)[:1] not in ("", UNFINISHED):
+                break
+    return anchor

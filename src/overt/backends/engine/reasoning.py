@@ -1,79 +1,17 @@
 """`ReplyReader`: follows a chat reply as it is generated, and keeps reasoning and answer apart."""
 
 import sys
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from copy import copy
 from typing import Self
 
 from overt.backends.engine.arrays import Ints
+from overt.backends.engine.detokenizer import UNFINISHED, Pieces, Transcript, clean_length
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
 from overt.backends.interface import Job
 from overt.backends.stops import find_stop, safe_length
 from overt.reasoning.marks import ANSWER_ENDS, ANSWER_STARTS, ANY_MARK, FAMILIES, LONGEST_MARK
 from overt.reasoning.splitting import ReplySpan, find_spans, may_be_quoted, parts_of
-
-_UNFINISHED = "\ufffd"
-_LONGEST_CLEAN_UP = len(" n't")
-
-
-class _Transcript:
-    """The text of the generated tokens, special ones included, kept token by token.
-
-    Reading its end costs no more as it grows.
-    """
-
-    def __init__(self, tokenizer: Tokenizer, before: Sequence[int]) -> None:
-        self._tokenizer = tokenizer
-        # A SentencePiece token loses its leading space when decoded alone, so it gets an anchor.
-        self._anchor = self._first_anchor = _anchor_in(before, tokenizer)
-        self._pending: tuple[int, ...] = ()
-        self._pieces: list[str] = []
-        self._ends = [0]
-        """Where the settled text ends after each number of tokens."""
-        self._unsettled = ""
-        self.special_texts: frozenset[str] = frozenset()
-
-    def copy(self) -> Self:
-        fork = object.__new__(type(self))
-        vars(fork).update(vars(self), _pieces=self._pieces.copy(), _ends=self._ends.copy())
-        return fork
-
-    @property
-    def tokens(self) -> int:
-        return len(self._pieces)
-
-    @property
-    def settled(self) -> int:
-        """The length of the text that no later token can change."""
-        return self._ends[-1]
-
-    @property
-    def length(self) -> int:
-        return self.settled + len(self._unsettled)
-
-    def add(self, token: int) -> None:
-        tokenizer = self._tokenizer
-        self._pending += (token,)
-        # A fixed anchor lets the tokenizer's cache answer.
-        anchor = self._first_anchor if tokenizer.concatenates else self._anchor
-        new = tokenizer.decode(anchor + self._pending)[len(tokenizer.decode(anchor)) :]
-        if token in tokenizer.special_ids:
-            self.special_texts |= {tokenizer.decode((token,))}
-        if new and not new.endswith(_UNFINISHED) and not tokenizer.is_byte(token):
-            self._anchor, self._pending, self._unsettled = self._pending, (), ""
-            self._first_anchor = self._first_anchor or self._anchor
-        else:
-            self._unsettled, new = new, ""
-        self._pieces.append(new)
-        self._ends.append(self._ends[-1] + len(new))
-
-    def since(self, at: int) -> str:
-        first = bisect_right(self._ends, at) - 1
-        return ("".join(self._pieces[first:]) + self._unsettled)[at - self._ends[first] :]
-
-    def tokens_before(self, at: int) -> int:
-        """How many tokens it takes to write the first `at` characters."""
-        return min(bisect_left(self._ends, at), self.tokens)
 
 
 class ReplyReader:
@@ -91,7 +29,11 @@ class ReplyReader:
         self._form, self._answering = prompt.reply.form, prompt.reply.answering
         usable = (m for m in self._form.families if not m.is_sentence or m in self._form.named)
         self._starts = (*(marks.start for marks in usable if marks in FAMILIES), *ANSWER_STARTS)
-        self._transcript = _Transcript(tokenizer, prompt.ids if prompt.start is prompt.ids else ())
+        before = prompt.ids if prompt.start is prompt.ids else ()
+        pieces = Pieces(tokenizer, skip_special=False)  # A mark may be a special token.
+        self._transcript = Transcript(pieces, before, tokenizer.special_ids)
+        self._special_ids: frozenset[int] = frozenset()
+        """The special tokens that the reply holds."""
         self._spans = [ReplySpan(0, 0, self._form.opened)]
         self._forced_spans: list[ReplySpan] = []
         """The spans up to the last closing mark that was forced. No later text changes them."""
@@ -108,7 +50,7 @@ class ReplyReader:
 
     def __copy__(self) -> Self:
         fork = object.__new__(type(self))
-        vars(fork).update(vars(self), _transcript=self._transcript.copy())
+        vars(fork).update(vars(self), _transcript=copy(self._transcript))
         return fork
 
     @property
@@ -118,10 +60,12 @@ class ReplyReader:
 
     def read(self, generated: Ints | Sequence[int]) -> bool:
         """Catch up with all the tokens `generated` so far. True if a stop string has come."""
-        for token in generated[self._transcript.tokens :]:
-            self._transcript.add(int(token))
-            if self._closing:
-                self._closing, self._forced_to = self._closing[1:], self._transcript.length
+        new = list(map(int, generated[self._transcript.tokens :]))
+        self._special_ids |= self._tokenizer.special_ids.intersection(new)
+        if forced := new[: len(self._closing)]:
+            self._transcript.extend(forced)
+            self._closing, self._forced_to = self._closing[len(forced) :], self._transcript.length
+        self._transcript.extend(new[len(forced) :])
         self.due = self._transcript.tokens + 1
         if not self._closing and self._cut is None:
             self._follow()
@@ -180,7 +124,7 @@ class ReplyReader:
         last = self._spans[-1]
         self._undecided = False
         if not last.marks and last.end - last.start < LONGEST_MARK:
-            begun = transcript.since(last.start).lstrip().rstrip(_UNFINISHED)
+            begun = transcript.since(last.start).lstrip().rstrip(UNFINISHED)
             may_open = not self._answering and _begins(begun, self._starts)
             self._undecided = may_open or bool(marks and may_be_quoted(recent, marks[-1]))
 
@@ -190,9 +134,9 @@ class ReplyReader:
         searched = self._searched - max(map(len, self._stops))
         for span in (span for span in self._spans if not span.marks and span.end > searched):
             start = max(searched, span.start)
-            found = find_stop(self._transcript.since(start)[: span.end - start], self._stops)
-            if found is not None:
-                self._cut = start + found
+            at = find_stop(self._transcript.since(start)[: span.end - start], self._stops)
+            if at is not None:
+                self._cut = start + at
                 return
         self._searched = self._transcript.settled
 
@@ -253,27 +197,16 @@ class ReplyReader:
         tail = len(safe[:-LONGEST_MARK])
         begun = (at for at in range(tail, len(safe)) if _begins(safe[at:], self._starts))
         safe = safe[: next(begun, len(safe))]
-        while self._decoding.clean_up_tokenization_spaces and " " in safe[-_LONGEST_CLEAN_UP:]:
-            safe = safe[: safe.rindex(" ")]
-        return safe
+        cleans = self._decoding.clean_up_tokenization_spaces
+        return safe[: clean_length(safe, 0, len(safe))] if cleans else safe
 
     def _visible(self, text: str) -> str:
         if self._decoding.skip_special_tokens:
-            for special in sorted(self._transcript.special_texts, key=len, reverse=True):
+            specials = (self._tokenizer.decode((token,)) for token in self._special_ids)
+            for special in sorted(specials, key=len, reverse=True):
                 text = text.replace(special, "")
         cleans = self._decoding.clean_up_tokenization_spaces
         return self._tokenizer.clean_up(text) if cleans else text
-
-
-def _anchor_in(prompt: Sequence[int], tokenizer: Tokenizer) -> tuple[int, ...]:
-    """The shortest end of the prompt, without special tokens, that decodes to whole characters."""
-    anchor: tuple[int, ...] = ()
-    for token in reversed(prompt):
-        if token not in tokenizer.special_ids:
-            anchor = (token, *anchor)
-            if tokenizer.decode(anchor)[:1] not in ("", _UNFINISHED):
-                break
-    return anchor
 
 
 def _begins(text: str, marks: Sequence[str]) -> bool:
