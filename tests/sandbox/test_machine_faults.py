@@ -41,9 +41,9 @@ def test_a_kernel_without_landlock_is_refused(monkeypatch):
 
 def test_the_test_at_the_start_notices_a_guard_that_does_nothing(monkeypatch):
     def leaky(*arguments):
-        return protections.server_config(*arguments)._replace(readable=("/.",))
+        return protections.fork_server_config(*arguments)._replace(readable=("/.",))
 
-    monkeypatch.setattr(scorer, "server_config", leaky)
+    monkeypatch.setattr(scorer, "fork_server_config", leaky)
     assert "a program could read a file" in refusal()
 
 
@@ -64,7 +64,7 @@ def test_a_package_that_the_tests_need_is_the_machines_fault(one_sandbox):
         run(one_sandbox, "", "import no_such_package")
 
 
-@pytest.mark.parametrize("victim", ["server", "judge", "parent"])
+@pytest.mark.parametrize("victim", ["server", "examiner", "parent"])
 def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
     name, limits = f"wait-{os.urandom(4).hex()}", ScoreSettings(workers=1, timeout=600)
     code = f"import ctypes, time\nctypes.CDLL(None).prctl(15, b'{name}')\ntime.sleep(600)"
@@ -78,8 +78,8 @@ def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
         wait_until(candidates, "the program to start")
         parent = candidates()[0].parent()
         server = parent.parent()
-        (judge,) = set(server.children()) - {parent}
-        {"server": server, "judge": judge, "parent": parent}[victim].kill()
+        (examiner,) = set(server.children()) - {parent}
+        {"server": server, "examiner": examiner, "parent": parent}[victim].kill()
         with pytest.raises(MachineError, match="was killed"):
             future.result()
         assert_passed(run_body(sandbox, "return a + b"))

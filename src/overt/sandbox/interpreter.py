@@ -29,7 +29,7 @@ for name in ("overt", "overt.sandbox"):
     sys.modules[name].__path__ = [sys.argv[1] + "/" + name.replace(".", "/")]
 """
 # Any Python can run its first lines, while a shell stops at `()` before it runs anything.
-# Importing the server shows that its needs are met.
+# Importing the fork server shows that its needs are met.
 _PROBE = f"""()
 import sys
 if sys.version_info < {_OLDEST}:
@@ -37,7 +37,7 @@ if sys.version_info < {_OLDEST}:
 if sys.implementation.name != "cpython":
     sys.exit("it is %s, not CPython" % sys.implementation.name)
 {_BOOT}
-import json, overt.sandbox.inside.server, overt.sandbox.inside.layout as layout
+import json, overt.sandbox.inside.fork_server, overt.sandbox.inside.layout as layout
 print("\\n{_MARK}" + json.dumps(layout.describe()))
 """
 _SOURCES = str(Path(__file__).parents[2])

@@ -44,14 +44,14 @@ def _machine() -> tuple[object, ...]:
     return platform.libc_ver(), platform.machine(), processors
 
 
-def cached_values(servers: WorkerPool, oracle: Program) -> Path:
+def cached_values(pool: WorkerPool, oracle: Program) -> Path:
     """The file of the values that `oracle` records. Run it first, if that is missing or damaged."""
-    path = values_path(oracle, servers.interpreter)
+    path = values_path(oracle, pool.interpreter)
     if _is_intact(path):
         return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with servers.borrow() as worker, tempfile.TemporaryFile(dir=path.parent) as values:
+        with pool.borrow() as worker, tempfile.TemporaryFile(dir=path.parent) as values:
             outcome = run_python(worker, oracle, _LIMITS, values)
             if outcome.status != "passed":
                 raise MachineError(

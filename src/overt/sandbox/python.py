@@ -34,14 +34,14 @@ def run_python(
     """`limits.cpu_seconds` applies to each call. `values` is the file of an oracle's values."""
     seconds = limits.cpu_seconds
     texts = (program.code, program.tests, program.setup, program.entry_point)
-    # Only on Linux does the server see the CPU time of a running program.
+    # Only on Linux does the fork server see the CPU time of a running program.
     time_each_call = program.time_factor != 1 or (sys.platform != "linux" and not shared)
     job = PythonJob(*texts, program.script, seconds, time_each_call, shared, stop_at_failure)
     allowed = seconds * program.time_factor
     whole = limits._replace(
         cpu_seconds=allowed + shared * _UNCHARGED_SECONDS, idle_seconds=idle_seconds(seconds)
     )
-    result, report = worker.judge(job, whole, values.fileno() if values else None)
+    result, report = worker.run_job(job, whole, values.fileno() if values else None)
     charged = max(result.cpu_seconds - report.get("uncharged", 0), 0)
     if shared and charged > allowed and report.get("status") != "timeout":
         result = result._replace(exceeded="timeout", reason=_too_slow(allowed))

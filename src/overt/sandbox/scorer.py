@@ -28,9 +28,9 @@ from overt.sandbox.policy.protections import (
     Policy,
     Protection,
     cannot_confine,
+    fork_server_config,
     landlock_abi,
     require_linux,
-    server_config,
 )
 from overt.sandbox.python import run_python
 from overt.sandbox.worker import ABANDONED, WorkerPool, WorkFolder
@@ -81,8 +81,8 @@ class LocalScorer:
                 f"programs cannot be run on {platform.system()}",
                 "run Overt under WSL 2, or pass --generation_only and score on Linux",
             )
-        self._servers = self._start_servers(find_interpreter(self._settings.python))
-        self._pools[self._settings.python, NO_NEEDS] = self._servers
+        self._main_pool = self._first_pool(find_interpreter(self._settings.python))
+        self._pools[self._settings.python, NO_NEEDS] = self._main_pool
         self._threads = ThreadPoolExecutor(self.workers, "overt-sandbox")
         return self
 
@@ -90,11 +90,11 @@ class LocalScorer:
         self._threads.shutdown(wait=False, cancel_futures=True)
         with self._pools_lock:
             self._closed = True
-        for servers in self._pools.values():
-            servers.interrupt()
+        for pool in self._pools.values():
+            pool.interrupt()
         self._threads.shutdown()
-        for servers in self._pools.values():
-            servers.close()
+        for pool in self._pools.values():
+            pool.close()
         self._case_file.cache_clear()
 
     @property
@@ -108,10 +108,10 @@ class LocalScorer:
         The description gives its version, and whatever it inherits that can change a verdict.
         """
         if language == "python":
-            servers = self._pool(settings or self._settings)
-            with servers.borrow() as worker:
+            pool = self._pool(settings or self._settings)
+            with pool.borrow() as worker:
                 selftest.check_python(worker)
-            facts = [f"Python {servers.interpreter.version.split()[0]}"]
+            facts = [f"Python {pool.interpreter.version.split()[0]}"]
             facts += map("=".join, inherited_variables().items())
         else:
             facts = [self._toolchain(language).installation.version]
@@ -122,27 +122,27 @@ class LocalScorer:
         return [self._pool(settings).interpreter]
 
     def refresh(self, settings: ScoreSettings) -> None:
-        """Start new servers if the interpreter has changed, as it may between a worker's runs."""
+        """Start new fork servers if the interpreter has changed, as between a worker's runs."""
         old, interpreter = self._pool(settings), find_interpreter(settings.python)
         if interpreter != old.interpreter:
             new = self._tested_pool(interpreter)
             with self._pools_lock:
                 outdated = [self._pools.pop(k) for k in [*self._pools] if k[0] == settings.python]
                 self._pools[settings.python, NO_NEEDS] = new
-                self._servers = new if self._servers is old else self._servers
-            for servers in outdated:
-                servers.close()
+                self._main_pool = new if self._main_pool is old else self._main_pool
+            for pool in outdated:
+                pool.close()
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         """Queue a program. If the machine fails, the future raises `MachineError`."""
         needs = program.needs if isinstance(program, LibraryProgram) else NO_NEEDS
-        servers = self._pool(limits, needs) if program.language == "python" else self._servers
-        run = partial(self._run, ABANDONED.get(), servers, program, limits)
+        pool = self._pool(limits, needs) if program.language == "python" else self._main_pool
+        run = partial(self._run, ABANDONED.get(), pool, program, limits)
         if program.oracle is None:
             return self._threads.submit(run)
         # Use a callback: samples that blocked on their reference could occupy every thread.
         future: Future[Outcome] = Future()
-        recording = self._recording(servers, program.oracle)
+        recording = self._recording(pool, program.oracle)
         recording.add_done_callback(partial(self._resume, run, future))
         return future
 
@@ -155,8 +155,8 @@ class LocalScorer:
             yield
         except BaseException:
             abandoned.set()
-            for servers in list(self._pools.values()):
-                servers.interrupt_abandoned()
+            for pool in list(self._pools.values()):
+                pool.interrupt_abandoned()
             raise
         finally:
             ABANDONED.reset(token)
@@ -164,7 +164,7 @@ class LocalScorer:
     @contextmanager
     def folder(self) -> Iterator[WorkFolder]:
         """An empty folder in which to run commands."""
-        with self._servers.borrow() as worker:
+        with self._main_pool.borrow() as worker:
             try:
                 yield WorkFolder(worker, self._hidden)
             finally:
@@ -172,7 +172,7 @@ class LocalScorer:
                     worker.request(ClearFolder())
 
     def _pool(self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS) -> WorkerPool:
-        """The servers for an interpreter, which are started and tested on first use."""
+        """The fork servers for an interpreter, which are started and tested on first use."""
         key = (settings.python, needs)
         if key not in self._pools:
             with self._pools_lock:
@@ -191,19 +191,19 @@ class LocalScorer:
                 self._toolchains[language] = Toolchain(language, self.folder)
             return self._toolchains[language]
 
-    def _recording(self, servers: WorkerPool, oracle: Program) -> Future[Path]:
+    def _recording(self, pool: WorkerPool, oracle: Program) -> Future[Path]:
         """The file of an oracle's values, to come. It is made again after a fault or a deletion."""
         with self._lock:
-            known = self._recordings.get((servers, oracle))
+            known = self._recordings.get((pool, oracle))
             if not known or (known.done() and (known.exception() or not known.result().exists())):
-                known = self._threads.submit(_record, servers, oracle)
-                self._recordings[servers, oracle] = known
+                known = self._threads.submit(_record, pool, oracle)
+                self._recordings[pool, oracle] = known
             return known
 
     def _run(
         self,
         abandoned: threading.Event | None,
-        servers: WorkerPool,
+        pool: WorkerPool,
         program: Program,
         settings: ScoreSettings,
         values: Path | None = None,
@@ -218,13 +218,13 @@ class LocalScorer:
             with self._lock:
                 cases = self._case_file(program.cases)
             stored, count = cases.written()
-            # Rounded up, since only programs with equal limits reuse a server's processes.
+            # Rounded up, since only programs with equal limits reuse a fork server's processes.
             program = replace(program, time_factor=2 ** (count | 7).bit_length())
-            with servers.borrow() as worker:
+            with pool.borrow() as worker:
                 return run(worker, program, limits, stored)
         if isinstance(program, LibraryProgram):
-            self._shrink_unused(servers)
-        with servers.borrow() as worker, oracles.opened(values) as file:
+            self._shrink_unused(pool)
+        with pool.borrow() as worker, oracles.opened(values) as file:
             return run(worker, program, limits, file)
 
     def _shrink_unused(self, used: WorkerPool) -> None:
@@ -247,8 +247,8 @@ class LocalScorer:
         else:
             started.add_done_callback(partial(_copy_result, future))
 
-    def _start_servers(self, interpreter: Interpreter) -> WorkerPool:
-        """Choose the policy for all servers: the strictest that is allowed and works."""
+    def _first_pool(self, interpreter: Interpreter) -> WorkerPool:
+        """Choose the policy for all fork servers: the strictest that is allowed and works."""
         if self._settings.sandbox == "none":
             warning = "generated code runs with all your rights"
             self.protections = [Protection("none", True, warning)]
@@ -266,14 +266,14 @@ class LocalScorer:
         if self._namespaces:
             self._policy = Policy(True, abi, namespaces=True)
             try:
-                servers = self._tested_pool(interpreter)
+                pool = self._tested_pool(interpreter)
             except MachineError as error:
                 if is_partial and _names_its_cause(error):
                     raise
-                why_not = error.message.rpartition("server ended: ")[2]
+                why_not = error.message.rpartition("fork server ended: ")[2]
             else:
                 self.protections.append(Protection("namespaces", True))
-                return servers
+                return pool
         if is_partial:
             why = f"the partial sandbox needs user namespaces, which fail ({why_not})"
             raise cannot_confine(why, "have them allowed, or if there is Landlock drop --sandbox")
@@ -287,21 +287,21 @@ class LocalScorer:
             raise cannot_confine(error.message) from None
 
     def _tested_pool(self, interpreter: Interpreter, needs: PythonNeeds = NO_NEEDS) -> WorkerPool:
-        config = server_config(self._policy, interpreter, needs, self._hidden)
-        servers = WorkerPool(interpreter, config)
+        config = fork_server_config(self._policy, interpreter, needs, self._hidden)
+        pool = WorkerPool(interpreter, config)
         try:
-            with servers.borrow() as worker:
+            with pool.borrow() as worker:
                 if self._policy.confined:
                     selftest.check_guards(worker, config)
         except BaseException:
-            servers.close()
+            pool.close()
             raise
-        return servers
+        return pool
 
 
-def _record(servers: WorkerPool, oracle: Program) -> Path:
+def _record(pool: WorkerPool, oracle: Program) -> Path:
     ABANDONED.set(None)  # Other callers may wait for the same values.
-    return oracles.cached_values(servers, oracle)
+    return oracles.cached_values(pool, oracle)
 
 
 def _names_its_cause(error: MachineError) -> bool:

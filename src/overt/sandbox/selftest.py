@@ -5,7 +5,7 @@ from pathlib import Path
 
 from overt.errors import MachineError
 from overt.records import Program
-from overt.sandbox.inside.messages import ResourceLimits, ServerConfig
+from overt.sandbox.inside.messages import ForkServerConfig, ResourceLimits
 from overt.sandbox.policy.protections import cannot_confine
 from overt.sandbox.python import run_python
 from overt.sandbox.worker import Worker
@@ -49,7 +49,7 @@ def answer():
 """
 
 
-def check_guards(worker: Worker, config: ServerConfig) -> None:
+def check_guards(worker: Worker, config: ForkServerConfig) -> None:
     """Raise if a program can touch a canary file, open a socket or reach another process."""
     with tempfile.TemporaryDirectory(prefix="overt-") as folder:
         canary = Path(folder, "canary")

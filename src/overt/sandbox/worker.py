@@ -16,13 +16,13 @@ from typing import IO, Any
 from overt.errors import MachineError
 from overt.sandbox.inside import messages
 from overt.sandbox.inside.messages import (
+    ForkServerConfig,
+    MachineFault,
     ProcessResult,
     PythonJob,
     ResourceLimits,
     RunCommand,
     RunPython,
-    ServerConfig,
-    ServerFault,
 )
 from overt.sandbox.inside.process.folder import remove_tree
 from overt.sandbox.interpreter import Interpreter, inherited_variables
@@ -37,19 +37,19 @@ ABANDONED: ContextVar[threading.Event | None] = ContextVar("ABANDONED", default=
 class Worker:
     """The client of one fork server. One thread uses it at a time, but any may `interrupt` it."""
 
-    def __init__(self, interpreter: Interpreter, config: ServerConfig) -> None:
+    def __init__(self, interpreter: Interpreter, config: ForkServerConfig) -> None:
         self._interpreter, self._config = interpreter, config
         self._job, self._report, self._errors = _scratch_file(), _scratch_file(), _scratch_file()
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(None)
         self.inside = ""
-        """The folder, as the server's children see it."""
+        """The folder, as the fork server's children see it."""
         self.alive = True
         with theirs:
             self._process = self._spawn([f.fileno() for f in (theirs, self._job, self._report)])
 
     def _spawn(self, fds: list[int]) -> subprocess.Popen[bytes]:
-        command = [*self._interpreter.command("server"), *map(str, fds)]
+        command = [*self._interpreter.command("fork_server"), *map(str, fds)]
         if self._config.private_folder:
             mode = "landlock" if self._config.landlock_abi else "partial"
             command = [*self._interpreter.command("process.namespaces"), mode, *command]
@@ -63,7 +63,7 @@ class Worker:
             stderr=self._errors,
             cwd="/",
             pass_fds=fds,
-            # Its own session lets the server survive a kill of Overt's group, and clean up.
+            # Its own session lets the fork server survive a kill of Overt's group, and clean up.
             start_new_session=True,
         )
 
@@ -84,15 +84,15 @@ class Worker:
                 raise
             words = messages.read_file(self._errors.fileno()).decode(errors="replace").strip()
             cause = words.splitlines()[-1] if words else "it was killed"
-            raise MachineError(f"the sandbox's server ended: {cause}", _HINT) from None
-        if isinstance(reply, ServerFault):
+            raise MachineError(f"the sandbox's fork server ended: {cause}", _HINT) from None
+        if isinstance(reply, MachineFault):
             raise MachineError(f"the sandbox could not run a program: {reply.message}", _HINT)
         return reply
 
-    def judge(
+    def run_job(
         self, job: PythonJob, limits: ResourceLimits, values_fd: int | None
     ) -> tuple[ProcessResult, dict[str, Any]]:
-        """Run a Python job. Return how the candidate's process ended, and the judge's report."""
+        """Run a Python job. Return how the candidate's process ended, and the examiner's report."""
         messages.replace_file(self._job.fileno(), marshal.dumps(tuple(job)))
         messages.replace_file(self._report.fileno(), b"")
         result = self.request(RunPython(limits), values_fd)
@@ -100,7 +100,7 @@ class Worker:
         return result, marshal.loads(report) if report else {}
 
     def interrupt(self) -> None:
-        """Tell the server to end its children, remove its folder and exit."""
+        """Tell the fork server to end its children, remove its folder and exit."""
         self.alive = False
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
@@ -108,11 +108,11 @@ class Worker:
     def close(self) -> None:
         self.interrupt()
         if self._process.wait() < 0:
-            self._clean_up_after_server()
+            self._clean_up_after_kill()
         for file in (self._channel, self._job, self._report, self._errors):
             file.close()
 
-    def _clean_up_after_server(self) -> None:
+    def _clean_up_after_kill(self) -> None:
         import psutil
 
         for pid in psutil.pids():
@@ -126,7 +126,7 @@ class Worker:
 class WorkerPool:
     """A pool of fork servers, each started on first use and replaced if it dies."""
 
-    def __init__(self, interpreter: Interpreter, config: ServerConfig) -> None:
+    def __init__(self, interpreter: Interpreter, config: ForkServerConfig) -> None:
         self.interpreter, self.config = interpreter, config
         self._lock = threading.Lock()
         self._busy: dict[Worker, threading.Event | None] = {}
@@ -137,7 +137,7 @@ class WorkerPool:
     def borrow(self) -> Iterator[Worker]:
         worker = self._take()
         try:
-            if not worker.inside:  # A new server answers its config once it is ready.
+            if not worker.inside:  # A new fork server answers its config once it is ready.
                 worker.inside = worker.request(self.config)
             yield worker
         finally:
@@ -157,7 +157,9 @@ class WorkerPool:
                 worker = self._idle.pop() if self._idle else Worker(self.interpreter, self.config)
             except OSError as error:
                 hint = "pass a lower --workers, or raise the limits that `ulimit -a` shows"
-                raise MachineError(f"cannot start the sandbox's server: {error}", hint) from None
+                raise MachineError(
+                    f"cannot start the sandbox's fork server: {error}", hint
+                ) from None
             self._busy[worker] = abandoned
             return worker
 
@@ -169,7 +171,7 @@ class WorkerPool:
                     worker.interrupt()
 
     def shrink(self) -> None:
-        """End all idle servers but one."""
+        """End all idle fork servers but one."""
         with self._lock:
             spare, self._idle = self._idle[:-1], self._idle[-1:]
         for worker in spare:
@@ -182,7 +184,7 @@ class WorkerPool:
                 worker.interrupt()
 
     def close(self) -> None:
-        """End all servers. One that is borrowed is closed when it is given back."""
+        """End all fork servers. One that is borrowed is closed when it is given back."""
         self.interrupt()
         while self._idle:
             self._idle.pop().close()

@@ -1,4 +1,4 @@
-"""Says where the running interpreter keeps its files. It needs `site`, which servers lack."""
+"""Says where the running interpreter keeps its files. It needs `site`, which fork servers lack."""
 
 import site
 import sys

@@ -33,17 +33,17 @@ def idle_seconds(cpu_seconds: float) -> float:
     return 2 * cpu_seconds + 5
 
 
-class ServerConfig(NamedTuple):
-    """The first message to a server: how it must confine its children."""
+class ForkServerConfig(NamedTuple):
+    """The first message to a fork server: how it must confine its children."""
 
     landlock_abi: int
-    """0 for a server without Landlock."""
+    """0 for a fork server without Landlock."""
     seccomp_filter: bytes
-    """Empty for a server that confines nothing."""
+    """Empty for a fork server that confines nothing."""
     signals_filter: bytes
     """A second seccomp filter, for signals. Empty if Landlock restricts them."""
     private_folder: str | None
-    """Where to mount the folder. None for a server without namespaces."""
+    """Where to mount the folder. None for a fork server without namespaces."""
     folder_aliases: tuple[str, ...]
     """Further places at which to mount it."""
     temporary: str
@@ -57,7 +57,7 @@ class ServerConfig(NamedTuple):
 
 
 class RunPython(NamedTuple):
-    """Run the job in the job file. The server never reads that, so no fork inherits the tests."""
+    """Run the job in the job file. The fork server never reads it, so forks lack the tests."""
 
     limits: ResourceLimits
 
@@ -78,7 +78,7 @@ class ClearFolder(NamedTuple):
 
 
 class PythonJob(NamedTuple):
-    """A Python program, as its judge reads it."""
+    """A Python program, as its examiner reads it."""
 
     code: str
     tests: str
@@ -87,7 +87,7 @@ class PythonJob(NamedTuple):
     script: bool
     seconds_per_call: float
     time_each_call: bool
-    """False if the limit for a call equals the total limit, which the server enforces anyway."""
+    """False if a call's limit equals the total limit, which the fork server enforces anyway."""
     shared: bool = False
     stop_at_failure: bool = False
 
@@ -106,7 +106,7 @@ class ProcessResult(NamedTuple):
     saw_sentinel: bool = False
 
 
-class ServerFault(NamedTuple):
+class MachineFault(NamedTuple):
     """The machine failed, and the program is not to blame."""
 
     message: str

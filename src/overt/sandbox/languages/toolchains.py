@@ -1,4 +1,4 @@
-"""Build and run a program in any language but Python, and judge it.
+"""Build and run a program in any language but Python, and give its verdict.
 
 A program passes if it exits with 0 and has printed the sentinel, a random text that only the end of
 its tests prints. The compiler has its own limits, and its time is not charged to the program.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from overt.errors import MachineError
 from overt.records import PythonNeeds
-from overt.sandbox.inside.messages import ServerConfig
+from overt.sandbox.inside.messages import ForkServerConfig
 from overt.sandbox.interpreter import Interpreter
 from overt.sandbox.policy.paths import answers_among, readable_by_python, to_cover
 
@@ -67,20 +67,20 @@ def cannot_confine(why: str, first_choice: str = "") -> MachineError:
     return MachineError(f"generated code cannot be confined here: {why}", hint)
 
 
-def gaps(layers: Collection[str]) -> tuple[str, ...]:
-    """What a program can do under `layers`, and could not under a whole sandbox."""
-    if "none" in layers:
+def gaps(protections: Collection[str]) -> tuple[str, ...]:
+    """What a program can do under these `protections`, and could not under all of them."""
+    if "none" in protections:
         return ("do anything that you can do",)
-    return () if "landlock" in layers else _PARTIAL_GAPS
+    return () if "landlock" in protections else _PARTIAL_GAPS
 
 
 def describe_gaps(found: Iterable[str]) -> str:
     return f"this sandbox lets a program {'; '.join(found)}"
 
 
-def server_config(
+def fork_server_config(
     policy: Policy, interpreter: Interpreter, needs: PythonNeeds, hidden: tuple[Path, ...]
-) -> ServerConfig:
+) -> ForkServerConfig:
     abi = policy.landlock_abi
     seccomp, signals = _filters(policy) if policy.confined else (b"", b"")
     # A mount hides a package more cheaply than Landlock, which would need a rule for every other
@@ -90,7 +90,7 @@ def server_config(
     readable = readable_by_python(interpreter, extra, hidden, covered)
     if policy.namespaces and not abi:
         covered = to_cover(interpreter, readable, hidden)
-    return ServerConfig(
+    return ForkServerConfig(
         landlock_abi=abi,
         seccomp_filter=seccomp,
         signals_filter=signals,

@@ -7,7 +7,7 @@ import struct
 import sys
 from collections.abc import Sequence
 
-from overt.sandbox.inside.messages import MB, ResourceLimits, ServerConfig
+from overt.sandbox.inside.messages import MB, ForkServerConfig, ResourceLimits
 from overt.sandbox.inside.process.landlock import Ruleset
 from overt.sandbox.inside.process.libc import call
 
@@ -21,7 +21,7 @@ _OPEN_FILES = 1024
 LINUX = sys.platform == "linux"
 
 
-def prepare_server() -> None:
+def prepare_fork_server() -> None:
     """Set the limits and the umask that every child inherits, in place of the shell's."""
     _set_limit("RLIMIT_CORE", 0)
     os.umask(0o022)
@@ -51,7 +51,7 @@ def limit_resources(limits: ResourceLimits, python: bool) -> None:
     """Set the per-process rlimits. The watchdog enforces the totals over all processes."""
     _set_limit("RLIMIT_FSIZE", limits.file_mb * MB)
     _set_limit("RLIMIT_NOFILE", _OPEN_FILES)
-    # A backstop: it is reached only if the server, and so the watchdog, has died.
+    # A backstop: it is reached only if the fork server, and so the watchdog, has died.
     _set_limit("RLIMIT_CPU", int(limits.cpu_seconds) * 2 + 10)
     if not LINUX:
         return
@@ -72,7 +72,7 @@ def _set_limit(name: str, value: int, hard: int | None = None) -> None:
 class Guards:
     """Landlock and seccomp for the children that use one folder."""
 
-    def __init__(self, config: ServerConfig, folder: str, readable: Sequence[str]) -> None:
+    def __init__(self, config: ForkServerConfig, folder: str, readable: Sequence[str]) -> None:
         self._config = config
         abi = config.landlock_abi
         self._ruleset = Ruleset(abi, folder, readable) if abi else None

@@ -1,4 +1,4 @@
-"""The one folder that a server's children may write to."""
+"""The one folder that a fork server's children may write to."""
 # Importing pathlib would make every fork slower.
 # ruff: noqa: PTH101, PTH102, PTH104, PTH106, PTH108, PTH112, PTH116, PTH208
 
@@ -15,7 +15,7 @@ _ENTRY_BYTES = 4096
 
 
 class PrivateFolder:
-    """A tmpfs that is visible only in the server's mount namespace, and disappears with it."""
+    """A tmpfs that is visible only in the fork server's mount namespace, and disappears with it."""
 
     def __init__(self, path: str, aliases: tuple[str, ...]) -> None:
         self.path, self._aliases = path, aliases
@@ -42,7 +42,7 @@ class PrivateFolder:
 
 
 class DiskFolder:
-    """A folder among the user's temporary files, for a server without namespaces."""
+    """A folder among the user's temporary files, for a fork server without namespaces."""
 
     def __init__(self, parent: str) -> None:
         self.path = f"{parent}/overt-{os.urandom(8).hex()}"

@@ -14,7 +14,7 @@ from overt.sandbox.inside.process.confinement import (
 )
 
 _NO_FD_ABOVE = 64
-"""An upper bound on a server's file descriptors: it holds few, at the lowest free numbers."""
+"""An upper bound on a fork server's file descriptors: it holds few, at the lowest free numbers."""
 
 
 class ProcessGroup:

@@ -1,7 +1,7 @@
 """Starts a fork server in namespaces of its own.
 
 There it sees no network, no other process, and every mount read-only. They are made once for each
-server, as making them for each program would cost as much as running it.
+fork server, as making them for each program would cost as much as running it.
 """
 # Importing pathlib would make every fork slower.
 # ruff: noqa: PTH110, PTH112, PTH120, PTH123, PTH204
@@ -80,7 +80,7 @@ def cover(folder: str) -> None:
 
 
 def _cache_bytecode() -> None:
-    """Compile the server if it has changed, as it cannot store its bytecode on read-only mounts."""
+    """Compile the fork server if it has changed, as read-only mounts cannot take its bytecode."""
     root = os.path.dirname(os.path.dirname(__file__))
     tag = sys.implementation.cache_tag
     for folder, _, names in os.walk(root):
@@ -96,7 +96,7 @@ def _cache_bytecode() -> None:
 
 
 def main(arguments: list[str]) -> None:
-    """The arguments are `landlock` or `partial`, and then the server's command."""
+    """The arguments are `landlock` or `partial`, and then the fork server's command."""
     mode, *command = arguments
     _cache_bytecode()
     try:

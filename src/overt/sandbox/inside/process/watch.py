@@ -112,7 +112,7 @@ class Watchdog:
                     elif readers[fd]():
                         return True
                 if (passed := time.monotonic() - checked) >= _TICK:
-                    # Cap the gap: time in which this server was descheduled is not idle time.
+                    # Cap the gap: time in which this fork server was descheduled is not idle time.
                     self._check(groups, ignored, min(passed, 2 * _TICK))
                     checked = time.monotonic()
         except _LimitExceeded as over:
@@ -157,7 +157,7 @@ class Watchdog:
         room = 4 * self._limits.file_mb
         if self._folder.used_bytes(found[groups[0].leader], room * MB) > room * MB:
             raise _LimitExceeded("output", f"wrote more than {room} MB of files")
-        # A program that fills the pipe sleeps only because this server has yet to empty it.
+        # A program that fills the pipe sleeps only because this fork server has yet to empty it.
         flooding = self._printed - self._printed_at_check >= _READ_BYTES // 2
         self._printed_at_check = self._printed
         if not flooding and not any(usage.awake for usage in usages):

@@ -99,7 +99,7 @@ class Candidate(Link):
         classes: list[str],
         entry_point: str | None,
     ) -> Any:
-        """Run the code, which the judge may have compiled already.
+        """Run the code, which the examiner may have compiled already.
 
         Return a syntax error's text, or else the `classes` that it defines and its entry point:
         the handle of a function, or what `_look_up` gives.
@@ -120,7 +120,7 @@ class Candidate(Link):
         if not classes and type(function := names.get(entry_point or "")) is FunctionType:
             return (), self.handles.export(function)
         shared = self.handles.shared = tuple(n for n in classes if isinstance(names.get(n), type))
-        # An instance of a shared class can be rebuilt only once the judge has this reply.
+        # An instance of a shared class can be rebuilt only once the examiner has this reply.
         return shared, None if shared or not entry_point else self._look_up(entry_point)
 
     def _look_up(self, name: str) -> tuple[Any, str | None] | None:
@@ -141,7 +141,7 @@ class Candidate(Link):
     def _drain(self, function: Any) -> tuple[Any, float] | None:
         """Call `function` on each queued input, and stream the results that are plain data.
 
-        The first other result is returned as an ordinary reply, and the judge then calls this
+        The first other result is returned as an ordinary reply, and the examiner then calls this
         again.
         """
         for pickled, seconds in self._queued:

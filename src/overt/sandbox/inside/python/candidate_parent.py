@@ -27,7 +27,7 @@ _SECONDS_FOR_REUSE = 5.0
 """This process is replaced after so much CPU time, long before it reaches its RLIMIT_CPU."""
 _RAW_ENDING = struct.Struct("i??llll112x")
 """A wait status, two flags, and a `struct rusage`, which begins with the user and system times."""
-_JUDGE_STAYS, _REUSABLE, _USAGE = 4, 5, 8
+_EXAMINER_STAYS, _REUSABLE, _USAGE = 4, 5, 8
 
 
 class Ending(NamedTuple):
@@ -35,7 +35,7 @@ class Ending(NamedTuple):
 
     returncode: int
     cpu_seconds: float
-    judge_stays: bool
+    examiner_stays: bool
     reusable: bool
     """Whether the parent can serve another program: above all, no process was left behind."""
 
@@ -52,9 +52,9 @@ def receive_ending(channel: socket.socket) -> Ending | None:
 
 
 def main(launcher: Launcher, channel: socket.socket, finished: int, signals: int) -> None:
-    """Fork a candidate for each request. Kill it when the judge writes to `finished` or exits."""
-    guards, server = launcher.guards, channel.fileno()
-    own = [server, finished, launcher.faults_end]
+    """Fork a candidate for each request. Kill it when the examiner writes `finished` or exits."""
+    guards, fork_server = launcher.guards, channel.fileno()
+    own = [fork_server, finished, launcher.faults_end]
     adopt_orphans()
     if guards:
         guards.restrict_syscalls()
@@ -87,15 +87,15 @@ def main(launcher: Launcher, channel: socket.socket, finished: int, signals: int
             raise last_error("fork")
         for fd in fds:
             close(fd)
-        ending[_JUDGE_STAYS] = len(read(finished, 1))
+        ending[_EXAMINER_STAYS] = len(read(finished, 1))
         kill(child, sigkill)
         if wait4(child, status, 0, usage) < 0:
             raise last_error("wait4")
         # Any orphan is by now a child of this process, and waitid fails only if there is none.
         ending[_REUSABLE] = LINUX and waitid(_ANY_CHILD) < 0 and process_time() < _SECONDS_FOR_REUSE
         try:
-            write(server, ending)
+            write(fork_server, ending)
         except OSError:
             break
-    # The server has died, so nobody else will end what the candidate started.
+    # The fork server has died, so nobody else will end what the candidate started.
     os.killpg(os.getpid(), SIGKILL)

@@ -38,7 +38,7 @@ _OWN_PROCESS = {
 }
 """Functions by which tests watch or change their own process, and so may pass a wrong answer."""
 
-# The wrappers outlive a program, as a judge's process may serve several.
+# The wrappers outlive a program, as an examiner's process may serve several.
 _used: list[str] = []
 _patchers: list[Any] = []
 

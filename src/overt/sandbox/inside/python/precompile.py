@@ -1,4 +1,4 @@
-"""Compiles a short program in the judge, where the compiler's pages are not shared with a fork."""
+"""Compiles a short program in the examiner, where no fork shares the compiler's pages."""
 
 import marshal
 from types import CodeType

@@ -1,4 +1,4 @@
-"""The file in which the judge tells Overt how a program fared."""
+"""The file in which the examiner tells Overt how a program fared."""
 
 import marshal
 from os import _exit, pwrite
@@ -20,6 +20,6 @@ class Report:
             written += pwrite(self._fd, data[written:], written)
 
     def close(self, *streams: Any) -> NoReturn:
-        """End the judge's process, which makes the report final."""
+        """End the examiner's process, which makes the report final."""
         flush(*streams)
         _exit(0)

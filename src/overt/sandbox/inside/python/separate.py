@@ -1,4 +1,4 @@
-"""Runs the tests in the judge's process, and calls the code in the candidate's."""
+"""Runs the tests in the examiner's process, and calls the code in the candidate's."""
 
 import ast
 import builtins
@@ -17,12 +17,12 @@ from typing import Any, NoReturn
 from overt.sandbox.inside.messages import SHARED_ADVICE, PythonJob
 from overt.sandbox.inside.python.crossing import WATCHED_BUILTINS, CrossingWatch
 from overt.sandbox.inside.python.failure_text import Source, Sources, brief
+from overt.sandbox.inside.python.ledger import Ledger, Returned
 from overt.sandbox.inside.python.outline import SUITE, Outline, mark_tests
 from overt.sandbox.inside.python.precompile import precompiled
 from overt.sandbox.inside.python.report import Report
 from overt.sandbox.inside.python.script import main_module
 from overt.sandbox.inside.python.suite import Suite
-from overt.sandbox.inside.python.tally import Returned, Tally
 from overt.sandbox.inside.rpc.aliases import WatchedCopies
 from overt.sandbox.inside.rpc.codec import CallCodec, load_plain
 from overt.sandbox.inside.rpc.handles import CODE_FILE
@@ -50,7 +50,7 @@ class _Names(dict[str, Any]):
         return self.look_up(name)
 
 
-class SeparateRun(Link, Tally):
+class SeparateRun(Link, Ledger):
     operations = OPERATIONS
 
     def __init__(self, job: PythonJob, report: Report, helpers: dict[str, Any]) -> None:
@@ -59,7 +59,7 @@ class SeparateRun(Link, Tally):
         Link.__init__(self, self._namespace)
         texts = {CODE_FILE: job.code, "<setup>": job.setup, "<tests>": job.tests}
         sources = Sources(*(Source(text, file) for file, text in texts.items()))
-        Tally.__init__(self, sources, job.stop_at_failure)
+        Ledger.__init__(self, sources, job.stop_at_failure)
         self.imported: set[str] = set()
         self._job = job
         self._stored = report

@@ -20,10 +20,10 @@ from overt.sandbox.inside.messages import PythonJob
 from overt.sandbox.inside.python import guards, script
 from overt.sandbox.inside.python.equality import Equality
 from overt.sandbox.inside.python.failure_text import Source, Sources, brief, describe_refusal
+from overt.sandbox.inside.python.ledger import Ledger, Returned
 from overt.sandbox.inside.python.outline import SUITE, mark_tests
 from overt.sandbox.inside.python.script_batch import run_batch
 from overt.sandbox.inside.python.suite import Suite
-from overt.sandbox.inside.python.tally import Returned, Tally
 from overt.sandbox.inside.python.timer import Budget
 from overt.sandbox.inside.rpc.link import Link
 
@@ -45,8 +45,8 @@ class _Trusted(dict[str, Any]):
         raise NameError(f"name {name!r} is not defined")
 
 
-class SharedRun(Tally):
-    """One program. Its report goes to the judge, which stores it."""
+class SharedRun(Ledger):
+    """One program. Its report goes to the examiner, which stores it."""
 
     def __init__(self, link: Link, job: PythonJob, has_values: bool) -> None:
         self._link, self._job, self._pid = link, job, getpid()
@@ -103,7 +103,7 @@ class SharedRun(Tally):
             self.note(ended=True)
             script.shut_down()
         _BUILTINS.update(self._builtins)
-        with suppress(OSError):  # An empty folder lets the server keep its processes.
+        with suppress(OSError):  # An empty folder lets the fork server keep its processes.
             unlink(self._path)
         self.conclude("passed")
 

@@ -12,14 +12,14 @@ from typing import Any
 from overt.sandbox.inside.process.libc import call
 
 SIGNAL = struct.Struct("ii")
-"""A process and a signal, for the server to send."""
+"""A process and a signal, for the fork server to send."""
 _SEMAPHORE_BYTES = 128
 _semaphores: list[Any] = []
 """Kept alive for good: freeing one calls `sem_close`, which is only for named semaphores."""
 
 
 def install(signals: int | None) -> None:
-    """Install the patches. With the pipe `signals`, `os.kill` asks the server to send signals.
+    """Install the patches. With the pipe `signals`, `os.kill` asks the fork server to send signals.
 
     That is for kernels on which seccomp lets a program signal only itself.
     """

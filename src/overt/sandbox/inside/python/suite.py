@@ -9,8 +9,8 @@ from types import CodeType, CoroutineType, FunctionType, ModuleType
 from typing import Any
 
 from overt.sandbox.inside.python import with_pytest, with_unittest
+from overt.sandbox.inside.python.ledger import Ledger
 from overt.sandbox.inside.python.outline import PYTEST_SETUP, Outline
-from overt.sandbox.inside.python.tally import Tally
 
 _EXITING = r"(?i)exit|quit|\braise\b|unittest\.(main|TestProgram)|^main\((.*=.*)?\)"
 _EXITING_ALIAS = re.compile(r"\b(?:(unittest)|main|_?exit) +as +(\w+)")
@@ -24,21 +24,21 @@ class Suite:
 
     def __init__(
         self,
-        tally: Tally,
+        ledger: Ledger,
         module: ModuleType,
         outline: Outline,
         uncharged: AbstractContextManager[Any] | None = None,
     ) -> None:
         """`uncharged` keeps the start of a framework off the time limit."""
-        self._tally = tally
+        self._ledger = ledger
         self._module = module
         self._outline = outline
         self._uncharged = uncharged or nullcontext()
         self._entered: set[str] = set()
         self._of_code: Mapping[str, Any] = {}
         self._ran_unittest = False
-        tally.expected.update(statements=outline.statements, named=outline.uncalled)
-        tally.count(0)
+        ledger.expected.update(statements=outline.statements, named=outline.uncalled)
+        ledger.count(0)
 
     def __enter__(self) -> None:
         pass
@@ -46,12 +46,12 @@ class Suite:
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
         """Count the test. After a failure the others may still run, to be counted too."""
         if error is None:
-            self._tally.count()
+            self._ledger.count()
             return False
-        if isinstance(error, _ENDS_ALL) or not self._tally.can_go_on():
+        if isinstance(error, _ENDS_ALL) or not self._ledger.can_go_on():
             return False
-        self._tally.fail(error)
-        return not self._tally.stops_at_failure
+        self._ledger.fail(error)
+        return not self._ledger.stops_at_failure
 
     def enter(self, name: str) -> None:
         self._entered.add(name)
@@ -69,18 +69,20 @@ class Suite:
     def run(self, script: CodeType, of_code: Mapping[str, Any], entry_point: str | None) -> None:
         """Run all tests, and report any failure. `of_code` are the names that the code bound."""
         self._of_code = of_code
-        names, outline, tally = vars(self._module), self._outline, self._tally
+        names, outline, ledger = vars(self._module), self._outline, self._ledger
         if outline.named_tests:
             self._prepare_frameworks()
         try:
             exec(script, names)
         except SystemExit as stop:
-            exiting = _exiting_statements(f"{tally.sources.setup.text}\n{tally.sources.tests.text}")
-            if not (tally.can_go_on() and tally.sources.asked_for(stop, exiting)):
+            exiting = _exiting_statements(
+                f"{ledger.sources.setup.text}\n{ledger.sources.tests.text}"
+            )
+            if not (ledger.can_go_on() and ledger.sources.asked_for(stop, exiting)):
                 raise
             # unittest and pytest exit with 5 if they found no test, which is reported below.
-            if stop.code not in (None, 0) and (tally.results or not outline.promises_tests):
-                tally.conclude("failed", tally.sources.describe(stop))
+            if stop.code not in (None, 0) and (ledger.results or not outline.promises_tests):
+                ledger.conclude("failed", ledger.sources.describe(stop))
             elif stop.code not in (None, 0, 5):
                 raise
         if outline.uncalled_check and entry_point in names and not outline.uncalled:
@@ -88,19 +90,19 @@ class Suite:
             self.checked(names["check"](names[entry_point]))
         if outline.named_tests:
             self._run_named_tests()
-        if outline.statements or tally.passed:
+        if outline.statements or ledger.passed:
             return
-        if tally.results and self._entered:
-            tally.conclude("error", "every test was skipped")
-        elif tally.results or (outline.promises_tests and not self._entered):
-            tally.conclude("no tests", "every test is skipped" if tally.results else _NO_TESTS)
+        if ledger.results and self._entered:
+            ledger.conclude("error", "every test was skipped")
+        elif ledger.results or (outline.promises_tests and not self._entered):
+            ledger.conclude("no tests", "every test is skipped" if ledger.results else _NO_TESTS)
 
     def _prepare_frameworks(self) -> None:
-        sources = self._tally.sources
+        sources = self._ledger.sources
         text = f"{sources.setup.text}\n{sources.tests.text}"
         with self._uncharged:
             if "unittest" in text or "TestCase" in text:
-                with_unittest.observe(self._tally, self._is_own_case)
+                with_unittest.observe(self._ledger, self._is_own_case)
             if re.search(r"pytest\.main|from pytest import.*\bmain\b", text):
                 with_pytest.replace_main(self._pytest_main)
 
@@ -111,7 +113,7 @@ class Suite:
         if not self._ran_unittest:
             self._ran_unittest = True
             cases = with_unittest.cases_among(self._defined()).values()
-            self._tally.expect("named", with_unittest.load(cases).countTestCases())
+            self._ledger.expect("named", with_unittest.load(cases).countTestCases())
         return True
 
     def _own_names(self) -> dict[str, Any]:
@@ -144,19 +146,19 @@ class Suite:
         if not name.startswith("test"):
             return False
         # With arguments, a function that the script uses or that stands beside asserts is a helper.
-        is_script = self._outline.statements and "pytest" not in self._tally.sources.tests.text
+        is_script = self._outline.statements and "pytest" not in self._ledger.sources.tests.text
         is_helper = name in self._outline.helpers or is_script
         return not (is_helper and _needs_arguments(value))
 
     def _run_named_tests(self) -> None:
-        tally, waiting = self._tally, self._waiting()
-        done = len(tally.results)
+        ledger, waiting = self._ledger, self._waiting()
+        done = len(ledger.results)
         if not waiting:
-            tally.expect("named", done)
+            ledger.expect("named", done)
             return
         cases = with_unittest.cases_among(waiting)
         functions = {name: value for name, value in waiting.items() if name not in cases}
-        text = f"{tally.sources.setup.text}\n{tally.sources.tests.text}"
+        text = f"{ledger.sources.setup.text}\n{ledger.sources.tests.text}"
         if (
             ("pytest" in text and (functions or _PYTEST_FEATURES.search(text)))
             or (functions and PYTEST_SETUP.search(text))
@@ -166,7 +168,7 @@ class Suite:
             return
         self._ran_unittest = True
         tests = with_unittest.load(cases.values()) if cases else None
-        tally.expect("named", done + len(functions) + (tests.countTestCases() if tests else 0))
+        ledger.expect("named", done + len(functions) + (tests.countTestCases() if tests else 0))
         if tests:
             with_unittest.run(tests)
         for name, function in functions.items():
@@ -177,21 +179,21 @@ class Suite:
             _awaited(function())
         except BaseException as error:
             if isinstance(error, getattr(sys.modules.get("unittest"), "SkipTest", ())):
-                self._tally.record_skip(name, error, None)
+                self._ledger.record_skip(name, error, None)
             else:
-                self._tally.fail(error, name)
-                self._tally.record(name, False)
+                self._ledger.fail(error, name)
+                self._ledger.record(name, False)
         else:
-            self._tally.record(name, True)
+            self._ledger.record(name, True)
 
     def _pytest_main(self, options: list[str]) -> int:
         """What `pytest.main` does for tests that run themselves with it."""
         self._run_pytest(waiting := self._waiting(), options)
-        return 1 if self._tally.status else 0 if waiting else 5
+        return 1 if self._ledger.status else 0 if waiting else 5
 
     def _run_pytest(self, tests: Mapping[str, Any], options: list[str]) -> None:
         self._entered.update(tests)
-        with_pytest.run(self._tally, self._own_names(), tests, options, self._uncharged)
+        with_pytest.run(self._ledger, self._own_names(), tests, options, self._uncharged)
 
 
 def _exiting_statements(tests: str) -> str:

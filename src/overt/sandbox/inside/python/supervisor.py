@@ -1,4 +1,4 @@
-"""Manages the two long-lived processes that run Python: the judge, and the candidates' parent.
+"""Manages the two long-lived processes that run Python: the examiner, and the candidates' parent.
 
 They are reused for the next program only after a clean finish. Otherwise both are replaced.
 """
@@ -13,10 +13,10 @@ from functools import partial
 from overt.sandbox.inside.messages import ProcessResult, ResourceLimits, send_files
 from overt.sandbox.inside.process.launcher import Launcher
 from overt.sandbox.inside.process.watch import Watchdog
-from overt.sandbox.inside.python import candidate_parent, judge
+from overt.sandbox.inside.python import candidate_parent, examiner
 from overt.sandbox.inside.python.stdlib_patches import SIGNAL
 
-_JUDGE_EXTRA_SECONDS = 5 + judge.SECONDS_FOR_REUSE
+_EXAMINER_EXTRA_SECONDS = 5 + examiner.SECONDS_FOR_REUSE
 """The tests have their own allowance, so that their work is not charged to the candidate."""
 
 
@@ -31,15 +31,15 @@ class Supervisor:
             finished, finished_end = _pipe(theirs, theirs)
             self._signals, signals_end = _pipe(own, own)
             os.set_blocking(self._signals, False)
-            self._to_judge, channel = _channel(own, theirs)
+            self._to_examiner, channel = _channel(own, theirs)
 
-            def start_judge() -> None:
+            def start_examiner() -> None:
                 launcher.confine([channel.fileno(), finished_end, *files])
-                judge.main(channel, finished_end, *files)
+                examiner.main(channel, finished_end, *files)
 
-            longer = limits._replace(cpu_seconds=limits.cpu_seconds + _JUDGE_EXTRA_SECONDS)
-            self._judge = launcher.start(start_judge, longer, python=True)
-            own.callback(self._judge.end)
+            longer = limits._replace(cpu_seconds=limits.cpu_seconds + _EXAMINER_EXTRA_SECONDS)
+            self._examiner = launcher.start(start_examiner, longer, python=True)
+            own.callback(self._examiner.end)
             self._to_parent, channel = _channel(own, theirs)
             start_parent = partial(candidate_parent.main, launcher, channel, finished, signals_end)
             self._parent = launcher.start(start_parent, limits, python=True)
@@ -47,11 +47,11 @@ class Supervisor:
             self.close = own.pop_all().close
 
     def run(self, watch: Watchdog, values_fd: int | None) -> ProcessResult:
-        """Judge the job in the job file."""
+        """Run the job in the job file."""
         self.programs_left = False
         self._send_pipes(watch.output_end, values_fd)
         readers = {self._to_parent.fileno(): lambda: True, self._signals: self._relay_signal}
-        in_time = watch.follow([self._parent, self._judge], readers, self._parent.leader)
+        in_time = watch.follow([self._parent, self._examiner], readers, self._parent.leader)
         if not in_time:
             self._parent.end()
             return watch.result(-signal.SIGKILL, self._parent.other_seconds)
@@ -59,15 +59,15 @@ class Supervisor:
         self._launcher.check()
         if not ending:
             raise OSError("the programs' parent process was killed")
-        returncode, cpu_seconds, judge_stays, reusable = ending
+        returncode, cpu_seconds, examiner_stays, reusable = ending
         signal_waiting = select.select([self._signals], [], [], 0)[0]
-        if judge_stays and reusable and not (self._parent.priority_lowered or signal_waiting):
+        if examiner_stays and reusable and not (self._parent.priority_lowered or signal_waiting):
             self.programs_left = True
         else:
             self._parent.end()
-        if not judge_stays:
-            self._judge.end()
-            if self._judge.returncode == -signal.SIGKILL:
+        if not examiner_stays:
+            self._examiner.end()
+            if self._examiner.returncode == -signal.SIGKILL:
                 raise OSError("the tests' process was killed, perhaps for lack of memory")
         return watch.result(returncode, cpu_seconds + self._parent.other_seconds)
 
@@ -77,7 +77,7 @@ class Supervisor:
             requests, replies = _pipe(theirs, theirs), _pipe(theirs, theirs)
             values_fds = [] if values_fd is None else [values_fd]
             send_files(self._to_parent, [output, requests[0], replies[1]])
-            send_files(self._to_judge, [output, replies[0], requests[1], *values_fds])
+            send_files(self._to_examiner, [output, replies[0], requests[1], *values_fds])
 
     def _relay_signal(self) -> None:
         """Send a signal on the candidate's behalf, if the target is one of its own processes."""

@@ -18,7 +18,7 @@ class CallTimer:
     """Kills the candidate's process when one call has used up its CPU time.
 
     It is a POSIX CPU timer, because `setitimer` counts ticks, which a busy machine charges to the
-    wrong process. A candidate can disable it, but not the server's limit on all calls together.
+    wrong process. A candidate can disable it, but not the fork server's limit on all calls.
     """
 
     def __init__(self) -> None:

@@ -23,8 +23,8 @@ _TIMES = 20
 """Enough runs for CPython to specialize the bytecode, which writes to its pages."""
 
 
-class _FakeJudge(Link):
-    """Takes the judge's role, and has the candidate reply in the same thread."""
+class _FakeExaminer(Link):
+    """Takes the examiner's role, and has the candidate reply in the same thread."""
 
     def __init__(self, candidate: Candidate) -> None:
         super().__init__({})
@@ -42,10 +42,10 @@ def warm_up() -> None:
     for _ in range(_TIMES):
         candidate = Candidate()
         candidate.connect(requests[0], replies[1])
-        judge = _FakeJudge(candidate)
-        judge.connect(replies[0], requests[1])
-        _, handle = judge.ask("load", precompiled(_CODE, CODE_FILE), False, 1.0, False, [], "f")
-        judge.handles.proxy_for([handle, "function", "call"])([2, 1], "a b")
+        examiner = _FakeExaminer(candidate)
+        examiner.connect(replies[0], requests[1])
+        _, handle = examiner.ask("load", precompiled(_CODE, CODE_FILE), False, 1.0, False, [], "f")
+        examiner.handles.proxy_for([handle, "function", "call"])([2, 1], "a b")
     for fd in (*requests, *replies):
         os.close(fd)
     del sys.modules["candidate"]

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from overt.sandbox.inside.python.failure_text import Sources
-from overt.sandbox.inside.python.tally import Tally
+from overt.sandbox.inside.python.ledger import Ledger
 
 _UNUSED_PLUGINS = "cacheprovider faulthandler terminal threadexception unraisableexception"
 _OPTIONS = [
@@ -45,25 +45,25 @@ def replace_main(run_own: Callable[[list[str]], int]) -> None:
 
 
 def run(
-    tally: Tally,
+    ledger: Ledger,
     names: Mapping[str, Any],
     tests: Mapping[str, Any],
     options: list[str],
     uncharged: AbstractContextManager[Any],
 ) -> None:
-    """Run `tests`, with the fixtures among `names`, and count them in `tally`."""
+    """Run `tests`, with the fixtures among `names`, and count them in `ledger`."""
     module = ModuleType(names["__name__"])
     vars(module).update(names)
-    if not _needs_plugins(tally.sources.tests.text, names):
+    if not _needs_plugins(ledger.sources.tests.text, names):
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     with ExitStack() as starting:
         starting.enter_context(uncharged)
-        plugin = _plugin(tally, module, tests, starting.close)
+        plugin = _plugin(ledger, module, tests, starting.close)
         import_module("_pytest.config").main([*_OPTIONS, *options], [plugin])
     if plugin.names is None:
-        tally.conclude("no tests", "pytest could not start")
-    elif missing := [name for name in plugin.names if name not in tally.results]:
-        tally.conclude("exit", f"pytest was stopped in {missing[0]}")
+        ledger.conclude("no tests", "pytest could not start")
+    elif missing := [name for name in plugin.names if name not in ledger.results]:
+        ledger.conclude("exit", f"pytest was stopped in {missing[0]}")
 
 
 def _needs_plugins(text: str, names: Mapping[str, Any]) -> bool:
@@ -82,7 +82,7 @@ def _has_parameters_from_code(sources: Sources) -> bool:
 
 
 def _plugin(
-    tally: Tally, module: ModuleType, tests: Mapping[str, Any], started: Callable[[], None]
+    ledger: Ledger, module: ModuleType, tests: Mapping[str, Any], started: Callable[[], None]
 ) -> Any:
     pytest: Any = import_module("pytest")
 
@@ -101,18 +101,18 @@ def _plugin(
             config.hook.pytest_collection_modifyitems(session=session, config=config, items=items)
             session.items, session.testscollected = items, len(items)
             self.names = list(map(_name_of, items))
-            tally.expect("named", len(tally.results) + len(items))
+            ledger.expect("named", len(ledger.results) + len(items))
             started()
             return True
 
         def pytest_collectreport(self, report: Any) -> None:
             if report.failed:
-                status = "error" if _has_parameters_from_code(tally.sources) else "no tests"
-                tally.conclude(status, f"pytest cannot collect the tests: {report.longrepr}")
+                status = "error" if _has_parameters_from_code(ledger.sources) else "no tests"
+                ledger.conclude(status, f"pytest cannot collect the tests: {report.longrepr}")
 
         @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
         def pytest_fixture_setup(self, fixturedef: Any) -> None:
-            tally.before_fixture(fixturedef.argname)
+            ledger.before_fixture(fixturedef.argname)
 
         def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
             """Run an async test that no plugin has taken."""
@@ -130,7 +130,7 @@ def _plugin(
             raised = call.excinfo and call.excinfo.value
             outcome: Any = yield
             error = raised or (call.excinfo and call.excinfo.value)
-            _count(tally, _name_of(item), outcome.get_result(), error)
+            _count(ledger, _name_of(item), outcome.get_result(), error)
 
     return Plugin()
 
@@ -139,18 +139,18 @@ def _name_of(item: Any) -> str:
     return str(item.nodeid.partition("::")[2])
 
 
-def _count(tally: Tally, name: str, report: Any, error: Any) -> None:
-    if type(error).__name__ == "FixtureLookupError" and not tally.sources.from_code(error):
-        tally.conclude(
+def _count(ledger: Ledger, name: str, report: Any, error: Any) -> None:
+    if type(error).__name__ == "FixtureLookupError" and not ledger.sources.from_code(error):
+        ledger.conclude(
             "no tests", f"{name} needs the fixture {error.argname}, which is not defined"
         )
     if report.failed:
-        tally.fail(error or AssertionError(str(report.longrepr)), name)
-        tally.record(name, False)
+        ledger.fail(error or AssertionError(str(report.longrepr)), name)
+        ledger.record(name, False)
     elif report.skipped and error is not None and type(error).__name__ in _SKIPS:
-        tally.record_skip(name, error.__context__ if _is_converted(error) else error, None)
+        ledger.record_skip(name, error.__context__ if _is_converted(error) else error, None)
     elif report.when == "call":
-        tally.record(name, True)
+        ledger.record(name, True)
 
 
 def _is_converted(error: BaseException) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
-from overt.sandbox.inside.python.tally import Tally
+from overt.sandbox.inside.python.ledger import Ledger
 
-_JUDGES_RESULTS = re.compile(r"assert.*(wasSuccessful|\.failures|\.errors)")
+_ASSERTS_ON_RESULTS = re.compile(r"assert.*(wasSuccessful|\.failures|\.errors)")
 
 
 def cases_among(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,23 +35,23 @@ def _outside_classes(source: str) -> str:
     return "\n".join(map(ast.unparse, statements))
 
 
-def observe(tally: Tally, is_own: Callable[[Any], bool]) -> None:
-    """Make every `TestResult` report to `tally` the cases for which `is_own` holds.
+def observe(ledger: Ledger, is_own: Callable[[Any], bool]) -> None:
+    """Make every `TestResult` report to `ledger` the cases for which `is_own` holds.
 
     So a failure counts even after `unittest.main(exit=False)`, where Python would exit with 0.
     Only tests that assert something about a result keep the last word on it. An assertion
     in a class, such as one on `form.errors`, can be only about a run that a case itself starts.
     """
-    text = tally.sources.tests.text
-    judges_inner = _JUDGES_RESULTS.search(text)
-    judges_outer = judges_inner and _JUDGES_RESULTS.search(_outside_classes(text))
+    text = ledger.sources.tests.text
+    asserts_inner = _ASSERTS_ON_RESULTS.search(text)
+    asserts_outer = asserts_inner and _ASSERTS_ON_RESULTS.search(_outside_classes(text))
     running: set[int] = set()
 
     def failed(result: Any, name: str, error: Any) -> None:
-        is_judged = judges_inner if running - {id(result)} else judges_outer
-        if hasattr(result, "binds") or not is_judged or not issubclass(error[0], Exception):
-            tally.fail(error[1], name)
-        tally.record(name, False)
+        is_tested = asserts_inner if running - {id(result)} else asserts_outer
+        if hasattr(result, "binds") or not is_tested or not issubclass(error[0], Exception):
+            ledger.fail(error[1], name)
+        ledger.record(name, False)
 
     def report(result: Any, method: str, test: Any, *details: Any) -> None:
         if method == "stopTest":
@@ -64,10 +64,10 @@ def observe(tally: Tally, is_own: Callable[[Any], bool]) -> None:
             return
         name = case.id().removeprefix(f"{type(case).__module__}.")
         if method in ("addSuccess", "addExpectedFailure"):
-            tally.record(name, True)
+            ledger.record(name, True)
         elif method == "addSkip":
             # unittest calls this while it handles the exception, if there is one.
-            tally.record_skip(name, sys.exc_info()[1], None if case is test else True)
+            ledger.record_skip(name, sys.exc_info()[1], None if case is test else True)
         elif method == "addUnexpectedSuccess":
             error = AssertionError("passed, but was expected to fail")
             failed(result, name, (AssertionError, error))

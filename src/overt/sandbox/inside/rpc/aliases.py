@@ -87,7 +87,7 @@ def _is_a_library(value: Any) -> bool:
 
 
 class WatchedCopies:
-    """The judge's side: its copies of those containers, for as long as the tests hold them."""
+    """The examiner's side: its copies of those containers, for as long as the tests hold them."""
 
     def __init__(self, handles: HandleTable, ask: Callable[..., Any]) -> None:
         self._handles = handles

@@ -19,10 +19,10 @@ class Returned(NamedTuple):
     """May be set for plain data. Equal pickles hold equal values, which then need not be built."""
 
 
-class Tally:
-    """The verdict in the making. A subclass says where it goes, and how its process ends.
+class Ledger:
+    """Keeps one program's results. A subclass says where they go, and how its process ends.
 
-    Each change is reported at once, since the server may end the process at any moment.
+    Each change is reported at once, since the fork server may end the process at any moment.
     """
 
     def __init__(self, sources: Sources, stops_at_failure: bool) -> None:

@@ -1,4 +1,4 @@
-"""The process that writes the report. It runs the tests itself, unless the isolation is shared."""
+"""The examiner writes the report. It runs the tests itself, unless the isolation is shared."""
 
 import io
 import marshal
@@ -24,12 +24,12 @@ _HARMLESS = """
     random re string typing
 """
 HARMLESS_MODULES = _HARMLESS.split()
-"""Imported before the fork. A judge is reused only if its tests imported no other module."""
+"""Imported before the fork. An examiner is reused only if its tests imported no other module."""
 SECONDS_FOR_REUSE, _KILOBYTES_FOR_REUSE = 4, 32 * 1024
 
 
 class _OwnPosition(io.RawIOBase):
-    """Reads a file whose descriptor other judges hold too, and so leaves its position alone."""
+    """Reads a file whose descriptor other examiners hold too, and so leaves its position alone."""
 
     def __init__(self, fd: int) -> None:
         self._fd, self._position = fd, 0
@@ -83,7 +83,7 @@ def main(channel: socket.socket, finished: int, job: int, report: int) -> NoRetu
             os.close(fd)
         used = fds[1:]
         print_to(fds[0])
-        is_clean = _judge(PythonJob(*marshal.loads(read_file(job))), Report(report), *fds[1:])
+        is_clean = _examine(PythonJob(*marshal.loads(read_file(job))), Report(report), *fds[1:])
         use = resource.getrusage(resource.RUSAGE_SELF)
         is_worn = (
             use.ru_utime + use.ru_stime >= SECONDS_FOR_REUSE
@@ -95,8 +95,8 @@ def main(channel: socket.socket, finished: int, job: int, report: int) -> NoRetu
     os._exit(0)
 
 
-def _judge(job: PythonJob, report: Report, incoming: int, outgoing: int, *values: int) -> bool:
-    """Judge one program, and return whether it cannot have changed this process."""
+def _examine(job: PythonJob, report: Report, incoming: int, outgoing: int, *values: int) -> bool:
+    """Test one program, and return whether it cannot have changed this process."""
     helpers: dict[str, Callable[..., Any]] = {}
     for fd in values:
         helpers["recorded"] = partial(_next_value, io.BufferedReader(_OwnPosition(fd)))

@@ -14,23 +14,23 @@ from typing import NoReturn
 
 from overt.sandbox.inside.messages import (
     ClearFolder,
+    ForkServerConfig,
+    MachineFault,
     ProcessResult,
     ResourceLimits,
     RunCommand,
     RunPython,
-    ServerConfig,
-    ServerFault,
     receive,
     send,
 )
-from overt.sandbox.inside.process.confinement import Guards, prepare_server
+from overt.sandbox.inside.process.confinement import Guards, prepare_fork_server
 from overt.sandbox.inside.process.folder import DiskFolder, PrivateFolder, is_untouched
 from overt.sandbox.inside.process.landlock import RENAME_ABI
 from overt.sandbox.inside.process.launcher import Launcher
 from overt.sandbox.inside.process.moves import move_by_copying
 from overt.sandbox.inside.process.namespaces import cover
 from overt.sandbox.inside.process.watch import Watchdog
-from overt.sandbox.inside.python.judge import HARMLESS_MODULES
+from overt.sandbox.inside.python.examiner import HARMLESS_MODULES
 from overt.sandbox.inside.python.supervisor import Supervisor
 from overt.sandbox.inside.python.warm_up import warm_up
 
@@ -38,7 +38,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class ForkServer:
-    def __init__(self, control: socket.socket, config: ServerConfig, files: list[int]) -> None:
+    def __init__(self, control: socket.socket, config: ForkServerConfig, files: list[int]) -> None:
         self._control = control
         self._files = files
         self._config = config
@@ -63,11 +63,11 @@ class ForkServer:
         send(self._control, self._folder.path)
         while True:
             message, fd = receive(self._control)
-            reply: ProcessResult | ServerFault | None
+            reply: ProcessResult | MachineFault | None
             try:
                 reply = self._handle(message, fd)
             except OSError as error:
-                reply = ServerFault(str(error))
+                reply = MachineFault(str(error))
             if fd is not None:
                 os.close(fd)
             send(self._control, reply)
@@ -140,7 +140,7 @@ class ForkServer:
         return closing(Watchdog(limits, self._folder, self._control.fileno(), sentinels))
 
 
-def _prepare_interpreter(config: ServerConfig) -> None:
+def _prepare_interpreter(config: ForkServerConfig) -> None:
     sys.path[:] = config.import_path
     sys.prefix = sys.exec_prefix = config.prefix  # `site`, which is off, finds a venv's.
     if config.landlock_abi and config.landlock_abi < RENAME_ABI:
@@ -178,9 +178,9 @@ def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
         config, _ = receive(control)
-        prepare_server()
-        with closing(ForkServer(control, config, files)) as server:
-            server.serve()
+        prepare_fork_server()
+        with closing(ForkServer(control, config, files)) as fork_server:
+            fork_server.serve()
     except (EOFError, ConnectionError):
         return
     except OSError as error:
