@@ -54,14 +54,14 @@ def suggestions(word: str, known: Iterable[str]) -> list[str]:
     typos = [name for name, words in names.items() if _misspells(typed, words)]
     longer = [name for name, words in names.items() if len(letters) > 2 and _cuts(typed, words)]
     same = [name for name, words in names.items() if "".join(words) == letters]
-    found = same or [name for name in typos if name in longer] or typos or longer
-    return found if len(found) <= _MOST_SUGGESTIONS else []
+    best = same or [name for name in typos if name in longer] or typos or longer
+    return best if len(best) <= _MOST_SUGGESTIONS else []
 
 
 def suggestion(word: str, known: Iterable[str]) -> str | None:
     """The known name that `word` stands for, if `suggestions` finds exactly one."""
-    found = suggestions(word, known)
-    return found[0] if len(found) == 1 else None
+    names = suggestions(word, known)
+    return names[0] if len(names) == 1 else None
 
 
 def did_you_mean(names: Sequence[str]) -> str:

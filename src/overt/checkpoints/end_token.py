@@ -15,9 +15,9 @@ def end_token_layer(files: ModelFiles) -> Layer | None:
         text = token.get("content") if isinstance(token, dict) else token
         if isinstance(text, str):
             ids = (vocabulary[text] for vocabulary in _vocabularies(files) if text in vocabulary)
-            if (found := next(ids, None)) is not None:
+            if (token_id := next(ids, None)) is not None:
                 return Layer(
-                    "model", files.origin(filename), {"eos_token_id": [found]}, shipped=True
+                    "model", files.origin(filename), {"eos_token_id": [token_id]}, shipped=True
                 )
     return None
 

@@ -193,8 +193,8 @@ def _refusal(
         )
     if status == 412:
         return MachineError(f"{repo_id} changed meanwhile, so nothing was written", "try again")
-    told = f": {error.server_message}" if error.server_message else ""
-    return MachineError(f"the Hub answered HTTP {status} for {repo_id}{told}", "try again later")
+    reason = f": {error.server_message}" if error.server_message else ""
+    return MachineError(f"the Hub answered HTTP {status} for {repo_id}{reason}", "try again later")
 
 
 def _cached_snapshot(

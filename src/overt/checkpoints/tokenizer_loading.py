@@ -89,10 +89,10 @@ def templates_in(files: ModelFiles) -> Iterator[tuple[str, Any]]:
     """Each file that holds a chat template, with the template or a dict of named ones."""
     for filename in _TEMPLATE_FILES:
         if filename.endswith(".jinja"):
-            found: Any = (path := files.find(filename)) and read_text(path)
+            template: Any = (path := files.find(filename)) and read_text(path)
         else:
-            found = (files.read_json(filename) or {}).get("chat_template")
-        if isinstance(found, list):
-            found = {named["name"]: named["template"] for named in found}
-        if found:
-            yield filename, found
+            template = (files.read_json(filename) or {}).get("chat_template")
+        if isinstance(template, list):
+            template = {named["name"]: named["template"] for named in template}
+        if template:
+            yield filename, template

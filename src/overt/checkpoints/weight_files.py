@@ -60,7 +60,7 @@ def _header(path: Path) -> tuple[int, dict[str, Any]]:
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(min(length, MAX_TEXT)))
-    return 8 + length, {name: each for name, each in header.items() if name != "__metadata__"}
+    return 8 + length, {name: tensor for name, tensor in header.items() if name != "__metadata__"}
 
 
 def _is_whole(path: Path) -> bool:

@@ -35,9 +35,9 @@ _TAGGED = re.compile(r"[\w.-]+(/[\w.-]+)*:[\w.-]+")
 def foreign_name_error(path: Path) -> InputError | None:
     """The error for a model's name that is one file of weights or a server's tag, if it is."""
     suffix, is_file = path.suffix.lower(), os.path.isfile(path)  # noqa: PTH113
-    if found := _GGUF if is_file and _starts_as_gguf(path) else _BY_SUFFIX.get(suffix):
+    if foreign := _GGUF if is_file and _starts_as_gguf(path) else _BY_SUFFIX.get(suffix):
         return InputError(
-            f"{path} names a file in {found[0]} format, which Overt cannot load", found[1]
+            f"{path} names a file in {foreign[0]} format, which Overt cannot load", foreign[1]
         )
     if is_file and suffix in _WEIGHT_SUFFIXES and not (path.parent / "config.json").exists():
         adapter = (path.parent / "adapter_config.json").exists()
@@ -62,16 +62,16 @@ def refuse_other_formats(
     """Refuse a folder or repository, with files at `paths`, whose weights only others can read."""
     quantization = (config or {}).get("quantization")
     if isinstance(quantization, Mapping) and {"bits", "group_size"} <= quantization.keys():
-        found: tuple[str, str] | None = _MLX
+        foreign: tuple[str, str] | None = _MLX
     elif any(map(_READABLE.fullmatch, paths)):
-        found = None
+        foreign = None
     else:
         files = map(PurePosixPath, paths)
         known = (_BY_NAME.get(file.name) or _BY_SUFFIX.get(file.suffix.lower()) for file in files)
-        found = next(filter(None, known), None)
-    if found:
+        foreign = next(filter(None, known), None)
+    if foreign:
         raise InputError(
-            f"{model} holds weights in {found[0]} format, which Overt cannot load", found[1]
+            f"{model} holds weights in {foreign[0]} format, which Overt cannot load", foreign[1]
         )
 
 

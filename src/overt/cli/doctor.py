@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overt.cli.options import add_settings, typed_layer
-from overt.errors import InputError, MachineError, OvertError, suggestion
-from overt.sandbox.languages import LANGUAGES
+from overt.errors import MachineError, OvertError
+from overt.sandbox.languages import ALL_NAMES, require_known
 from overt.sandbox.scorer import LocalScorer, survey
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings
 
-_LANGUAGES = ("python", *LANGUAGES)
-_WIDTH = max(map(len, _LANGUAGES))
+_WIDTH = max(map(len, ALL_NAMES))
 
 EXAMPLES = (
     "overt doctor",
@@ -46,36 +45,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    named = [_known(name) for name in args.languages]
+    for name in (named := args.languages):
+        require_known(name)
     settings = pick(ScoreSettings, [typed_layer(args)])
     sections = {
         "sandbox": [Finding(p.name, p.active, p.reason) for p in survey(settings)],
-        "toolchains": _toolchains(named or _LANGUAGES, settings),
+        "toolchains": _toolchains(named or ALL_NAMES, settings),
         "gpu": _gpu(),
         "extras": _extras(),
     }
-    found: dict[str, dict[str, Finding]] = {}
+    results: dict[str, dict[str, Finding]] = {}
     for title, findings in sections.items():
         if not args.json:
-            print(f"\n{title}" if found else title)
-        found[title] = {}
+            print(f"\n{title}" if results else title)
+        results[title] = {}
         # A toolchain's first check can take many seconds, so each row shows when it is known.
         for finding in findings:
-            found[title][finding.name] = finding
+            results[title][finding.name] = finding
             if not args.json:
                 print(_row(finding), flush=True)
     if args.json:
-        print(json.dumps({t: [f._asdict() for f in found[t].values()] for t in found}, indent=2))
-    if broken := [name for name in named or ["python"] if not found["toolchains"][name].ok]:
+        rows = {title: [f._asdict() for f in part.values()] for title, part in results.items()}
+        print(json.dumps(rows, indent=2))
+    if broken := [name for name in named or ["python"] if not results["toolchains"][name].ok]:
         raise MachineError(f"Overt cannot run {', '.join(broken)} on this machine")
-
-
-def _known(language: str) -> str:
-    if language not in _LANGUAGES:
-        guess = suggestion(language, _LANGUAGES)
-        hint = f"did you mean {guess}?" if guess else f"choose from {', '.join(_LANGUAGES)}"
-        raise InputError(f"Overt knows no language called {language}", hint)
-    return language
 
 
 def _toolchains(languages: Sequence[str], settings: ScoreSettings) -> Iterator[Finding]:
@@ -105,9 +98,9 @@ def _extras() -> Iterator[Finding]:
     """Each extra that Overt's own metadata declares, with the versions of its packages."""
     packages: dict[str, list[str]] = {}
     for requirement in metadata.requires("overt") or ():
-        found = re.match(r"([\w.-]+).*extra == .([\w-]+).", requirement)
-        if found and found[2] != "dev" and found[1] != "overt":
-            packages.setdefault(found[2], []).append(found[1])
+        match = re.match(r"([\w.-]+).*extra == .([\w-]+).", requirement)
+        if match and match[2] != "dev" and match[1] != "overt":
+            packages.setdefault(match[2], []).append(match[1])
     for extra, names in packages.items():
         versions = {name: _version(name) for name in names}
         if missing := [name for name, version in versions.items() if version is None]:

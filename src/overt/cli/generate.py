@@ -53,11 +53,8 @@ def run(args: argparse.Namespace) -> None:
         screen.finish(completions[0])
     elif args.json:
         for completion in completions:
-            names = _JSON_FIELDS + (
-                ()
-                if completion.reasoning is None and not completion.reasoning_tokens
-                else _REASONING_FIELDS
-            )
+            reasoned = completion.reasoning is not None or completion.reasoning_tokens
+            names = _JSON_FIELDS + (_REASONING_FIELDS if reasoned else ())
             print(json.dumps({name: getattr(completion, name) for name in names}))
     else:
         _print_texts(completions)
@@ -67,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
             "Raise --max_new_tokens, or pass --thinking_budget.",
             file=sys.stderr,
         )
-    elif blocked := next(filter(None, (each.block_reason for each in completions)), None):
+    elif blocked := next(filter(None, (reply.block_reason for reply in completions)), None):
         print(f"The provider blocked the reply: {blocked}", file=sys.stderr)
     elif any(completion.finish_reason in ("length", "context") for completion in completions):
         print("The text was cut off at the token limit.", file=sys.stderr)

@@ -38,8 +38,8 @@ def reply_format(prompt: str, template: str = "", last_message: str = "") -> Rep
 
     A mark in the conversation opens no reasoning, so pass `last_message` where it is known.
     """
-    said = last_message.strip()
-    ending = prompt.rpartition(said)[2] if said else prompt
+    message = last_message.strip()
+    ending = prompt.rpartition(message)[2] if message else prompt
     opened = opened_by(ending)
     shown = template + (opened.start if opened else "")
     return ReplyFormat(opened, marks_in(shown + prompt), bool(marks_in(shown)))

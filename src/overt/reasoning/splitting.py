@@ -75,14 +75,16 @@ def find_spans(reply: str, form: ReplyFormat = UNKNOWN_FORMAT) -> list[ReplySpan
             opened, at = opening
         elif at == 0 and _ANSWER_START.match(reply):
             at = _answer_start(reply, 0)
-        elif not (found := _next_mark(reply, at, form)):
-            return [*spans, ReplySpan(at, len(reply))]
-        elif found[0]["opening"] or reasoned:  # A repeated closing mark is dropped.
-            spans.append(ReplySpan(at, found[0].start()))
-            at = found[0].start() if found[0]["opening"] else found[0].end()
+        elif next_mark := _next_mark(reply, at, form):
+            mark, family = next_mark
+            if mark["opening"] or reasoned:  # A repeated closing mark is dropped.
+                spans.append(ReplySpan(at, mark.start()))
+                at = mark.start() if mark["opening"] else mark.end()
+            else:
+                spans.append(ReplySpan(at, mark.start(), family))
+                at, reasoned = _answer_start(reply, mark.end()), True
         else:
-            spans.append(ReplySpan(at, found[0].start(), found[1]))
-            at, reasoned = _answer_start(reply, found[0].end()), True
+            return [*spans, ReplySpan(at, len(reply))]
 
 
 def parts_of(reply: str, spans: list[ReplySpan]) -> Parts:
@@ -151,21 +153,21 @@ def _answer_start(text: str, at: int) -> int:
 def _next_mark(text: str, at: int, form: ReplyFormat) -> tuple[re.Match[str], Marks] | None:
     """The next mark in an answer that is outside its code, with its family."""
     in_open_block = False
-    for found in _CODE_OR_MARK.finditer(text, at):
-        in_open_block |= bool(found["open_fence"])
-        if not (found["opening"] or found["closing"]):
+    for match in _CODE_OR_MARK.finditer(text, at):
+        in_open_block |= bool(match["open_fence"])
+        if not (match["opening"] or match["closing"]):
             continue
-        before, after = _line_around(text, found)
-        if _is_mention(text, found) or _COMMENT.search(before):
+        before, after = _line_around(text, match)
+        if _is_mention(text, match) or _COMMENT.search(before):
             continue
-        if found["closing"]:
-            closed = (m for m in form.families if m.closing.fullmatch(found["closing"]))
+        if match["closing"]:
+            closed = (m for m in form.families if m.closing.fullmatch(match["closing"]))
             if marks := next(closed, None):
-                return found, marks
+                return match, marks
         elif not (in_open_block or (before and _MID_SENTENCE.match(after))) and (
-            opening := find_opening(text, found.start(), form)
+            opening := find_opening(text, match.start(), form)
         ):
-            return found, opening[0]
+            return match, opening[0]
     return None
 
 
@@ -187,8 +189,8 @@ def _line_around(text: str, mark: re.Match[str]) -> tuple[str, str]:
 
 
 def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
-    found = pattern.match(text, at)
-    return found.end() if found else at
+    match = pattern.match(text, at)
+    return match.end() if match else at
 
 
 def join_thoughts(thoughts: list[str]) -> str:

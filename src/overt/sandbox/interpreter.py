@@ -94,8 +94,9 @@ def inherited_variables() -> dict[str, str]:
 def _locate(python: str) -> str:
     """The file that `python` names. A link stays, as a virtual environment's interpreter is one."""
     path = os.path.expanduser(python)  # noqa: PTH111
-    if found := (path and shutil.which(Path(path, "bin/python").absolute())) or shutil.which(path):
-        return str(Path(found).absolute())
+    in_folder = path and shutil.which(Path(path, "bin/python").absolute())
+    if executable := in_folder or shutil.which(path):
+        return str(Path(executable).absolute())
     if path and os.path.isdir(path):  # noqa: PTH112
         problem = "a folder without bin/python"
     elif os.path.exists(path):  # noqa: PTH110
@@ -130,9 +131,9 @@ def _probe(python: str) -> str:
     else:
         if not done.returncode and f"\n{_MARK}{{" in done.stdout:
             return done.stdout.rpartition(_MARK)[2].splitlines()[0]
-        said = done.stderr.strip().rpartition("\n")[2][:200]
-        why = said if said.startswith("it is ") else "it does not work as Python"
-        why += f" ({said})" if said not in ("", why) else ""
+        last_line = done.stderr.strip().rpartition("\n")[2][:200]
+        why = last_line if last_line.startswith("it is ") else "it does not work as Python"
+        why += f" ({last_line})" if last_line not in ("", why) else ""
     raise InputError(f"python is {python!r}, which cannot run programs: {why}", _FIX)
 
 

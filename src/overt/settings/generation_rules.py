@@ -124,8 +124,8 @@ def _constraints(config: Resolution) -> None:
         "bad_words_ids": () in config["bad_words_ids"],
         "sequence_bias": any(not ids for ids, _ in config["sequence_bias"]),
     }
-    for name, found in empty.items():
-        if found:
+    for name, has_empty in empty.items():
+        if has_empty:
             config.refuse(f"{name} holds an empty item", [name], "remove that item")
     forced = {config["forced_bos_token_id"], *config["forced_eos_token_id"]}
     if both := sorted(forced & set(config["suppress_tokens"])):

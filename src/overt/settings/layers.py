@@ -71,8 +71,8 @@ class Entry:
         return f"{self.source} ({self.origin})" if self.origin else self.source
 
     def to_json(self) -> dict[str, Any]:
-        told = {k: v for k, v in asdict(self).items() if v not in ("", (), None)}
-        return {"value": self.value, **as_json(told)}
+        filled = {k: v for k, v in asdict(self).items() if v not in ("", (), None)}
+        return {"value": self.value, **as_json(filled)}
 
 
 def stored_layers(entries: Mapping[str, Entry], origin: str = "") -> list[Layer]:

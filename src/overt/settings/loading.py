@@ -142,12 +142,12 @@ def precision_named(dtype: object) -> str | None:
 
 
 def _precision_from_loader_arguments(settings: Resolution) -> None:
-    given = settings["automodel_kwargs"]
-    for key in (key for key in DTYPE_KEYS if given.get(key) is not None):
-        wanted = precision_named(given[key])
+    kwargs = settings["automodel_kwargs"]
+    for key in (key for key in DTYPE_KEYS if kwargs.get(key) is not None):
+        wanted = precision_named(kwargs[key])
         if wanted is None:
             settings.refuse(
-                f"automodel_kwargs: {key} is {show(given[key])}, which is no precision",
+                f"automodel_kwargs: {key} is {show(kwargs[key])}, which is no precision",
                 ["automodel_kwargs"],
                 "pass --precision float32, bfloat16, float16 or auto instead",
             )

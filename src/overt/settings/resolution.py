@@ -25,8 +25,8 @@ def raise_faults(faults: Sequence[Fault]) -> None:
     if len(faults) == 1:
         raise ConfigError(f"{faults[0].message}\n  set by: {faults[0].set_by}", faults[0].fix)
     if faults:
-        told = (f"{f.message}\n  set by: {f.set_by}\n  fix:    {f.fix}" for f in faults)
-        raise ConfigError(f"{len(faults)} settings are wrong\n" + "\n".join(told))
+        reports = (f"{f.message}\n  set by: {f.set_by}\n  fix:    {f.fix}" for f in faults)
+        raise ConfigError(f"{len(faults)} settings are wrong\n" + "\n".join(reports))
 
 
 def unknown_keys(layer: Layer, known: Iterable[str]) -> list[Fault]:
@@ -107,11 +107,11 @@ class Resolution:
             self.entries[name] = replace(self.entries[name], unused=unused)
             return
         self._ranks[name] = rank
-        given = winner.values[name]
+        unchecked = winner.values[name]
         try:
-            self.values[name] = self._declarations[name].check(given)
+            self.values[name] = self._declarations[name].check(unchecked)
         except ValueError as rule:
-            message = f"{name} is {show(shown_as(given))}, but it must be {rule}"
+            message = f"{name} is {show(shown_as(unchecked))}, but it must be {rule}"
             self.faults.append(Fault(message, self._set_by(name), self._fix(name, winner)))
         value = shown_as(self.values[name])
         lost = tuple(other for other in unused if other.value != value)

@@ -37,29 +37,29 @@ def _is_named(key: str, name: re.Pattern[str]) -> bool:
     return bool(name.search(words)) and not _NOT_SECRET.search(words)
 
 
-def without_secrets(value: Any, found: Callable[[str], object] = lambda _: None) -> Any:
-    """`value` with all that is likely to be a secret hidden. `found` gets each hidden text."""
+def without_secrets(value: Any, on_hidden: Callable[[str], object] = lambda _: None) -> Any:
+    """`value` with all that is likely to be a secret hidden. `on_hidden` gets each hidden text."""
     if isinstance(value, Mapping):
         return {
-            key: _hide(item, found)
+            key: _hide(item, on_hidden)
             if is_secret(key, item, _LIKELY_SECRET_NAME)
-            else without_secrets(item, found)
+            else without_secrets(item, on_hidden)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [without_secrets(item, found) for item in value]
+        return [without_secrets(item, on_hidden) for item in value]
     if not isinstance(value, str):
         return value
     with suppress(ValueError, RecursionError):
         if isinstance(inner := json.loads(value), dict):
-            clean = without_secrets(inner, found)
+            clean = without_secrets(inner, on_hidden)
             return value if clean == inner else json.dumps(clean)
 
     def hide_part(part: re.Match[str]) -> str:
         if not part["name"]:
-            return _hide(part[0], found)
+            return _hide(part[0], on_hidden)
         if part["name"] == "sig" or is_secret(part["name"], "", _LIKELY_SECRET_NAME):
-            return part[0].removesuffix(part["value"]) + _hide(part["value"], found)
+            return part[0].removesuffix(part["value"]) + _hide(part["value"], on_hidden)
         return part[0]
 
     return _IN_TEXT.sub(hide_part, value)
@@ -72,10 +72,10 @@ def secrets_in(value: Any) -> list[str]:
     return secrets
 
 
-def _hide(value: Any, found: Callable[[str], object]) -> str:
+def _hide(value: Any, on_hidden: Callable[[str], object]) -> str:
     if isinstance(value, str):
-        found(value)
+        on_hidden(value)
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            _hide(item, found)
+            _hide(item, on_hidden)
     return HIDDEN

@@ -135,8 +135,8 @@ class _Editor:
     @cached_property
     def histories(self) -> list[History]:
         rows, row, length = self._positions
-        each = zip(row.tolist(), length.tolist(), strict=True)
-        return [History(rows.owners[at].prompt, rows.tokens[at, :end]) for at, end in each]
+        row_ends = zip(row.tolist(), length.tolist(), strict=True)
+        return [History(rows.owners[at].prompt, rows.tokens[at, :end]) for at, end in row_ends]
 
     def ban(self, pick: Callable[[History], Iterable[int]]) -> None:
         self.scores[self.cells(map(pick, self.histories))] = -math.inf

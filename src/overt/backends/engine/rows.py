@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from overt.backends.engine.arrays import Ints, grown
-from overt.backends.engine.stop_filter import LOST
+from overt.backends.engine.stop_filter import UNKNOWN_STATE
 from overt.backends.engine.tokenizer import Encoded
 from overt.records import Request
 
@@ -81,7 +81,7 @@ class Rows:
         row = self._take(owner, start + 1)
         self.tokens[row, :start] = owner.prompt.start
         self.length[row] = self.start[row] = start
-        self.end[row], self.stop_state[row] = start + owner.prompt.room, LOST
+        self.end[row], self.stop_state[row] = start + owner.prompt.room, UNKNOWN_STATE
         self.follow_reader(row)
         return row
 

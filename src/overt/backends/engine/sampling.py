@@ -75,11 +75,11 @@ class Sampler:
         distinct, group = rows[first], first.cumsum() - 1
         grid = np.zeros((len(distinct), column.max() + 1))
         grid[group, column] = draws
-        size, found = max(self._arrays.maths(scores).most_cells // count, 1), []
+        size, sampled = max(self._arrays.maths(scores).most_cells // count, 1), []
         for at in range(0, len(distinct), size):
             part = self._rows_of(scores, distinct[at : at + size])
-            found.append(self._sample_top(part, count, grid[at : at + size]))
-        tokens: Ints = np.concatenate(found)[group, column]
+            sampled.append(self._sample_top(part, count, grid[at : at + size]))
+        tokens: Ints = np.concatenate(sampled)[group, column]
         return tokens
 
     def _sample_top(self, scores: Scores, count: int, draws: Floats) -> Ints:

@@ -44,7 +44,7 @@ class SlotPool:
 
 
 class SlotTable:
-    """The slot of each position of each row, and what a runner's copy of that lacks."""
+    """Maps each row's positions to slots, and keeps the changes not yet sent to the runner."""
 
     def __init__(self, pool: SlotPool) -> None:
         self.pool = pool
@@ -52,9 +52,9 @@ class SlotTable:
         self.filled = np.zeros(0, np.int64)
         """How many of each row's positions have a slot."""
         self._sent = np.zeros(0, np.int64)
-        """How many of those the runner's table has, in this row or in its origin."""
+        """How many of those the runner knows, from this row or the one that it was forked from."""
         self._origins: dict[int, tuple[int, int]] = {}
-        """For each row that took over slots since the last step: from which row, and how many."""
+        """Each row that shares slots since the last step, with their source row and their count."""
 
     def fit(self, rows: int, length: int) -> None:
         if rows > len(self.slots) or length > self.slots.shape[1]:
@@ -68,14 +68,14 @@ class SlotTable:
         self.filled[rows] += counts
 
     def share(self, source: int, target: int, length: int) -> None:
-        """Let `target`, which has no slots, use the first ones of `source`."""
+        """Start the empty row `target` with the first `length` slots of `source`."""
         self.slots[target, :length] = slots = self.slots[source, :length]
         self.pool.share(slots)
         self.filled[target], self._sent[target] = length, min(length, self._sent[source])
         self._origins[target] = self._origins.get(source, (source,))[0], length
 
     def adopt(self, target: int, slots: Slots) -> None:
-        """Let `target`, which has no slots, begin with these, which no row of the table holds."""
+        """Start the empty row `target` with slots from the prefix cache."""
         self.slots[target, : len(slots)] = slots
         self.pool.share(slots)
         self.filled[target], self._origins[target] = len(slots), (target, len(slots))
@@ -88,7 +88,7 @@ class SlotTable:
             self._origins.pop(row, None)
 
     def take_changes(self) -> tuple[Ints, Ints]:
-        """A step's `forks` and `shared`, which bring a runner's table up to date."""
+        """Return a step's `forks` and `shared`, which bring a runner's table up to date."""
         if not self._origins:
             self._sent = self.filled.copy()
             return np.zeros((2, 0), np.int64), np.zeros((3, 0), np.int64)

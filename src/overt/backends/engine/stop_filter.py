@@ -7,17 +7,18 @@ import numpy as np
 from overt.backends.engine.arrays import Ints, Mask
 from overt.backends.engine.detokenizer import Pieces
 
-LOST = 0
-"""The state of a new row, and of one whose last token has no text of its own."""
+UNKNOWN_STATE = 0
+"""A row is in this state when it is new, and after a token that has no text of its own."""
 
 _TOKEN_BITS = 32
 _MOST_MOVES = 1 << 20
 
 
 class StopFilter:
-    """An automaton over tokens, built as they come. It raises false alarms, but misses no stop.
+    """Says which tokens may complete a stop string. It names too many, but never misses one.
 
-    A state stands for the beginnings of stop strings with which a row's text may end.
+    It is an automaton over tokens, whose moves are computed on first use. A state stands for the
+    beginnings of stop strings with which a row's text may end.
     """
 
     def __init__(self, stops: Sequence[str], pieces: Pieces) -> None:
@@ -33,7 +34,7 @@ class StopFilter:
 
 
 class _Moves(dict[int, int]):
-    """From a state and a token to the next state, with the alarm in the lowest bit."""
+    """Maps a state and a token to the next state, with `may_stop` in the lowest bit."""
 
     def __init__(self, stops: Sequence[str], pieces: Pieces) -> None:
         self._stops = stops
@@ -46,22 +47,22 @@ class _Moves(dict[int, int]):
     def __missing__(self, key: int) -> int:
         if len(self) > _MOST_MOVES:
             self.clear()
-        state, alarm = self._move(*divmod(key, 1 << _TOKEN_BITS))
-        move = self[key] = state << 1 | alarm
+        state, may_stop = self._move(*divmod(key, 1 << _TOKEN_BITS))
+        move = self[key] = state << 1 | may_stop
         return move
 
     def _move(self, state: int, token: int) -> tuple[int, bool]:
         piece = self._pieces[token]
         if not piece:
-            return LOST, True
-        if state == LOST:  # As the first token of a text, it may lose its spaces.
+            return UNKNOWN_STATE, True
+        if state == UNKNOWN_STATE:  # As the first token of a text, it may lose its spaces.
             return self._number(self._beginnings), True
         texts = [begun + piece for begun in ("", *self._states[state])]
         ends = (
             text[-size:] for text in texts for size in range(1, min(len(text), self._longest) + 1)
         )
-        alarm = any(stop in text for text in texts for stop in self._stops)
-        return self._number(self._beginnings.intersection(ends)), alarm
+        may_stop = any(stop in text for text in texts for stop in self._stops)
+        return self._number(self._beginnings.intersection(ends)), may_stop
 
     def _number(self, begun: frozenset[str]) -> int:
         if begun not in self._numbers:

@@ -26,13 +26,13 @@ _FETCH_ARGUMENTS = (
 
 def location(files: ModelFiles, settings: LoadSettings) -> dict[str, Any]:
     """The arguments that make a `from_pretrained` read exactly these files."""
-    given = {k: v for k, v in settings.automodel_kwargs.items() if k in _FETCH_ARGUMENTS}
+    fetching = {k: v for k, v in settings.automodel_kwargs.items() if k in _FETCH_ARGUMENTS}
     return {
         "revision": files.commit,
         "subfolder": files.subfolder,
         "token": files.token,
         "trust_remote_code": settings.trust_remote_code,
-        **given,
+        **fetching,
     }
 
 
@@ -137,8 +137,8 @@ def summary(error: BaseException) -> str:
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether an allocation failed. Only CUDA has a class for that, so check the message too."""
     words = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
-    said = isinstance(error, RuntimeError) and any(word in str(error).lower() for word in words)
-    return said or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    worded = isinstance(error, RuntimeError) and any(word in str(error).lower() for word in words)
+    return worded or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
 
 
 def no_memory(error: BaseException) -> MachineError:

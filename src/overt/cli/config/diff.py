@@ -68,8 +68,8 @@ def _say_what_is_left_out(args: argparse.Namespace) -> None:
     keys: set[str] = set()
     for word in _protocols(args):
         protocol = load_protocol(word)
-        for each in filter(None, [protocol, protocol.parent]):
-            keys |= {key for key, value in each.content.items() if isinstance(value, dict)}
+        for member in filter(None, [protocol, protocol.parent]):
+            keys |= {key for key, value in member.content.items() if isinstance(value, dict)}
     if "chat" in keys and not typed_layer(args).values:
         log.info("Pass --chat to compare the chat forms.")
     if "for_tasks" in keys and not args.tasks:
@@ -81,10 +81,10 @@ def _protocols(args: argparse.Namespace) -> list[str]:
 
 
 def _task(name: str | None) -> Task | None:
-    found = find_tasks([name]) if name else []
-    if len(found) > 1:
-        raise InputError(f"{name} names {len(found)} tasks", "compare for one task at a time")
-    return found[0] if found else None
+    tasks = find_tasks([name]) if name else []
+    if len(tasks) > 1:
+        raise InputError(f"{name} names {len(tasks)} tasks", "compare for one task at a time")
+    return tasks[0] if tasks else None
 
 
 def _lines(labels: list[str], differences: dict[str, tuple[Entry, Entry]]) -> list[str]:

@@ -46,24 +46,20 @@ def run(args: argparse.Namespace) -> None:
     protocol = () if tasks else protocol_layers(None, [typed], from_model=spec.from_model).layers
     generation = tasks[0].generation if tasks and tasks[0].generation else spec.resolve(*protocol)
     if tasks:
-        shared, own = split_shared(
-            {
-                each.task.name: {**each.entries, **_from_template(spec, each.generation)}
-                for each in tasks
-            }
-        )
+        by_task = {t.task.name: {**t.entries, **_from_template(spec, t.generation)} for t in tasks}
+        shared, own = split_shared(by_task)
     else:
-        given = typed_entries([*protocol, typed])
-        shared, own = {**generation.entries, **_from_template(spec, generation), **given}, {}
+        of_flags = typed_entries([*protocol, typed])
+        shared, own = {**generation.entries, **_from_template(spec, generation), **of_flags}, {}
     request = example_request(spec.name, spec.load, generation.config, generation.decoding)
     if args.json:
-        told = {
+        parts = {
             "model": {"name": spec.name, "commit": spec.commit},
             "settings": Explanation(shared).to_json(),
             "tasks": {task: {"settings": Explanation(e).to_json()} for task, e in own.items()},
             "request": request,
         }
-        print(json.dumps({key: part for key, part in told.items() if part}, indent=2))
+        print(json.dumps({key: part for key, part in parts.items() if part}, indent=2))
     else:
         print(format_model(spec.name, spec.commit))
         for task, entries in own.items():

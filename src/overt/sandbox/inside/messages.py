@@ -91,6 +91,12 @@ class PythonJob(NamedTuple):
     shared: bool = False
     stop_at_failure: bool = False
 
+    @property
+    def required_name(self) -> str | None:
+        """The entry point, if it is a name that the code must define."""
+        is_name = not self.script and (self.entry_point or "").isidentifier()
+        return self.entry_point if is_name else None
+
 
 class ProcessResult(NamedTuple):
     """How a command, or a candidate's process, ended."""

@@ -55,11 +55,11 @@ def find_installation(name: str, language: Language) -> Installation:
 
 
 def _which(tool: str, name: str, language: Language) -> str:
-    found = shutil.which(tool)
-    if found is None:
+    path = shutil.which(tool)
+    if path is None:
         raise MachineError(f"{name} needs {tool}, which is not on the PATH", language.install)
     # A tool may act on the name that it is called by, so only its folder is resolved.
-    return str(Path(found).parent.resolve() / tool)
+    return str(Path(path).parent.resolve() / tool)
 
 
 def _behind_shims(located: Path, language: Language) -> dict[str, str]:
@@ -87,21 +87,21 @@ def _ask(command: str, tools: Mapping[str, str], language: Language) -> str:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise MachineError(f"{tools[tool]} does not run: {error}", language.install) from None
-    said = answer.stdout.strip() or answer.stderr.strip()
-    if answer.returncode or not said:
+    output = answer.stdout.strip() or answer.stderr.strip()
+    if answer.returncode or not output:
         raise MachineError(
             f"{tools[tool]} does not work: `{command}` exits with {answer.returncode} and prints "
-            f"{said[-300:] or 'nothing'}",
+            f"{output[-300:] or 'nothing'}",
             f"repair it, or take it off the PATH and install another: {language.install}",
         )
-    return said
+    return output
 
 
 def _versions(tools: Mapping[str, str], language: Language) -> Iterator[str]:
     for command in language.versions or [f"{language.tools[0]} --version"]:
-        said = _ask(command, tools, language)
-        number = re.search(r"\d+(\.\d+)+", said)
-        yield f"{command.split()[0]} {number[0] if number else said.splitlines()[0]}"
+        output = _ask(command, tools, language)
+        number = re.search(r"\d+(\.\d+)+", output)
+        yield f"{command.split()[0]} {number[0] if number else output.splitlines()[0]}"
 
 
 def _find_library(name: str, language: Language) -> tuple[Path | None, bool]:
@@ -111,8 +111,8 @@ def _find_library(name: str, language: Language) -> tuple[Path | None, bool]:
     own = [*filter(None, os.environ.get("OVERT_LIBRARY_PATH", "").split(os.pathsep))]
     folders = [*own, *language.library.folders]
     for folder in folders:
-        if found := sorted(Path(folder).glob(language.library.pattern)):
-            return found[-1].resolve(), folder in own
+        if paths := sorted(Path(folder).glob(language.library.pattern)):
+            return paths[-1].resolve(), folder in own
     raise MachineError(
         f"{name} needs {language.library.pattern}, which is in none of {', '.join(folders)}",
         f"{language.install}; or put its folder in OVERT_LIBRARY_PATH",

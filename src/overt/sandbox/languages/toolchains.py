@@ -18,10 +18,10 @@ from typing import TypeAlias
 import filelock
 import platformdirs
 
-from overt.errors import InputError, MachineError, suggestion
+from overt.errors import InputError, MachineError
 from overt.records import Outcome, Program, Status
 from overt.sandbox.inside.messages import ProcessResult, ResourceLimits
-from overt.sandbox.languages import LANGUAGES
+from overt.sandbox.languages import LANGUAGES, require_known
 from overt.sandbox.languages.row import BuildCache
 from overt.sandbox.languages.search import Installation, find_installation
 from overt.sandbox.worker import WorkFolder
@@ -45,12 +45,7 @@ class Toolchain:
     """One row of the language table, found on this machine, with its cache built, and checked."""
 
     def __init__(self, name: str, make_folder: MakeFolder) -> None:
-        if name not in LANGUAGES:
-            guess = suggestion(name, LANGUAGES)
-            raise InputError(
-                f"Overt cannot run the language {name}",
-                f"did you mean {guess}?" if guess else f"choose python, {', '.join(LANGUAGES)}",
-            )
+        require_known(name)
         self.name = name
         self.language = LANGUAGES[name]
         self.installation = find_installation(name, self.language)
@@ -134,22 +129,22 @@ class Toolchain:
         sentinels: tuple[str, ...] = (),
         trusted: bool = False,
     ) -> ProcessResult:
-        found = self.installation
+        installed = self.installation
         values = {
             "tool": self.language.tools[0],
             "file": self.language.file,
             "folder": folder.inside,
             "cache": self._cache or f"{folder.inside}/cache",
-            "library": found.library,
+            "library": installed.library,
             "memory_mb": limits.memory_mb,
         }
         tool, *arguments = (word.format_map(values) for word in command.split())
         variables = {key: text.format_map(values) for key, text in self.language.env.items()}
         return folder.run(
-            [found.tools.get(tool, tool), *arguments],
+            [installed.tools.get(tool, tool), *arguments],
             limits,
-            env={**found.env, **variables},
-            readable=[*found.readable, *([str(self._cache)] if self._cache else [])],
+            env={**installed.env, **variables},
+            readable=[*installed.readable, *([str(self._cache)] if self._cache else [])],
             sentinels=sentinels,
             trusted=trusted,
         )
@@ -188,9 +183,9 @@ def _write(folder: WorkFolder, files: Mapping[str, str]) -> None:
 
 def _build_failure(built: ProcessResult) -> tuple[Outcome, bool]:
     """The outcome, with the compiler's first messages, and whether it crashed or was stopped."""
-    said = f"the compiler was stopped: {built.reason}" if built.exceeded else built.output
-    crashed = built.returncode < 0 or not said or "No space left on device" in said
-    return Outcome("syntax", said[:_KEPT_CHARACTERS]), bool(built.exceeded) or crashed
+    output = f"the compiler was stopped: {built.reason}" if built.exceeded else built.output
+    crashed = built.returncode < 0 or not output or "No space left on device" in output
+    return Outcome("syntax", output[:_KEPT_CHARACTERS]), bool(built.exceeded) or crashed
 
 
 def _describe(status: Status, result: ProcessResult, output: str) -> str:

@@ -74,8 +74,8 @@ def gaps(protections: Collection[str]) -> tuple[str, ...]:
     return () if "landlock" in protections else _PARTIAL_GAPS
 
 
-def describe_gaps(found: Iterable[str]) -> str:
-    return f"this sandbox lets a program {'; '.join(found)}"
+def describe_gaps(abilities: Iterable[str]) -> str:
+    return f"this sandbox lets a program {'; '.join(abilities)}"
 
 
 def fork_server_config(

@@ -40,8 +40,8 @@ class Layout:
         ends = step.counts.cumsum()
         lengths = step.positions[ends - 1] + 1
         order = np.lexsort((lengths, step.counts >= _LONG_SEGMENT))
-        each = np.stack([step.rows, lengths, step.counts], 1)[order].tolist()
-        self._segments = [_Segment(step.table[row, :length], count) for row, length, count in each]
+        rows = np.stack([step.rows, lengths, step.counts], 1)[order].tolist()
+        self._segments = [_Segment(step.table[row, :length], count) for row, length, count in rows]
         places = spans((ends - step.counts)[order], step.counts[order])
         self.tokens = step.tokens[places]
         self.positions = step.positions[places]
@@ -54,8 +54,8 @@ class Layout:
         """Split the tokens into blocks, in order, for layers with this `window` or `chunk`."""
         short = [s for s in self._segments if s.size < _LONG_SEGMENT]
         firsts = _first_visible(self.positions, window, chunk)
-        each = zip(((s, at) for s in short for at in _positions(s)), firsts.tolist(), strict=False)
-        views = [s.slots[first : at + 1] for (s, at), first in each]
+        pairs = zip(((s, at) for s in short for at in _positions(s)), firsts.tolist(), strict=False)
+        views = [s.slots[first : at + 1] for (s, at), first in pairs]
         for tokens in _similar_lengths([len(view) for view in views]):
             yield _single_tokens(tokens, views[tokens])
         start = len(views)

@@ -46,13 +46,13 @@ def attention_is_right(
         list(torch.split(places.int(), lengths)), batch_first=True
     )
     attention.plan(table, np.arange(len(lengths)), np.array(lengths) - counts, counts)
-    found = attention(queries, cache, options).float()
+    tiled = attention(queries, cache, options).float()
     parts = map(torch.split, (queries, keys, values), (counts.tolist(), lengths, lengths))
     rows = zip(*parts, strict=True)
     exact = torch.cat([exact_attention(q, k, v, options) for q, k, v in rows])
     tolerance = max(2 * torch.finfo(queries.dtype).eps, 4e-3)
     usual = exact.norm(dim=-1).mean(-1, keepdim=True)
-    return bool(((found - exact).norm(dim=-1) <= tolerance * usual).all())
+    return bool(((tiled - exact).norm(dim=-1) <= tolerance * usual).all())
 
 
 def exact_attention(

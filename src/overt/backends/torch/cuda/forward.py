@@ -71,14 +71,14 @@ class ModelForward:
         self.product_shapes: set[ProductShape] = set()
         self._fused: Forwards = {}
         nothing = torch.zeros(16, dtype=torch.int64, device=model.device)
-        self._run(nothing, nothing, nothing, self._note_layer, None)  # May fill caches.
+        self(nothing, nothing, nothing, self._note_layer, None)  # May fill caches.
         with HostWatch() as watch:
-            self._run(nothing, nothing, nothing, self._note_layer, None)
+            self(nothing, nothing, nothing, self._note_layer, None)
         self.needs_host: bool = watch.needs_host
         if fuse:
             options = {layer: noted.options for layer, noted in self.layers.items()}
             self._fused = fused_forwards(model, rowwise, options, join=join)
-        self.logits = self._run(nothing, nothing, nothing, self._note_layer, self._note_product)[:0]
+        self.logits = self(nothing, nothing, nothing, self._note_layer, self._note_product)[:0]
         """No rows of logits: their width and their type."""
 
     def __call__(
@@ -87,18 +87,9 @@ class ModelForward:
         positions: Tensor,
         wanted: Tensor,
         attention: Attention,
+        linear: Product | None = products.linear,
     ) -> Tensor:
-        """The logits of the `wanted` tokens."""
-        return self._run(tokens, positions, wanted, attention, products.linear)
-
-    def _run(
-        self,
-        tokens: Tensor,
-        positions: Tensor,
-        wanted: Tensor,
-        attention: Attention,
-        linear: Product | None,
-    ) -> Tensor:
+        """The logits of the `wanted` tokens. With no `linear`, all sums are torch's."""
         with ExitStack() as stack:
             stack.enter_context(exact_products())
             stack.enter_context(attending(self._model, attention, positions))

@@ -27,17 +27,17 @@ class HostWatch(TorchDispatchMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        made = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+        inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        outputs = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
         sized_by_values = torch.Tag.dynamic_output_shape in func.tags
         # Arithmetic takes a single number of the host as an argument, without a copy.
         numbers = torch.Tag.pointwise in func.tags
         if func in (torch.ops.aten.index.Tensor, torch.ops.aten.index_put_.default):
             masked = any(index is not None and index.dtype == torch.bool for index in args[1])
             # torch turns `x[mask] = 0` into `masked_fill_`, which is such arithmetic.
-            numbers = masked and len(given) == 3 and given[2].is_cpu and not given[2].ndim
+            numbers = masked and len(inputs) == 3 and inputs[2].is_cpu and not inputs[2].ndim
             sized_by_values = masked and not numbers
-        devices = {x.device for x in given + made if x.ndim or not numbers}
+        devices = {x.device for x in inputs + outputs if x.ndim or not numbers}
         reads_value = torch.Tag.data_dependent_output in func.tags
         # This is `torch.tensor(values, device=...)`, whose copy no mode sees.
         uploads = func is torch.ops.aten.lift_fresh.default and not result.is_cpu

@@ -63,12 +63,12 @@ class Loader:
             refuse_other_formats(files.label(), files.paths(), files.read_json("config.json"))
         self._location, self._notices = location(files, settings), LoadingNotices()
         own = self._read_config({}, "check its config.json, or update transformers")
-        given, overrides = split_overrides(settings, own)
+        for_loader, overrides = split_overrides(settings, own)
         hint = "correct --automodel_kwargs"
         self.config = self._read_config(overrides, hint) if overrides else own
         self._checkpoint_config = self.config
         """`config` before an adapter changes the size of the vocabulary."""
-        placed, self.arguments = place(settings, given, files, own.to_dict())
+        placed, self.arguments = place(settings, for_loader, files, own.to_dict())
         check_quantised_checkpoint(self.config, files.name, self.arguments)
         kind = self._kind(settings)
         self.entries = {**placed, "modeltype": kind}

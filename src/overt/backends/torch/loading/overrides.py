@@ -7,7 +7,7 @@ from typing import Any
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.modeling_rope_utils import RopeParameters
 
-from overt.errors import suggestion
+from overt.errors import did_you_mean, suggestions
 from overt.settings.base import declarations
 from overt.settings.generation import GenerationSettings
 from overt.settings.layers import show
@@ -56,27 +56,23 @@ def _is_config_key(config: PreTrainedConfig, key: str) -> bool:
 
 
 def _unknown(path: str, key: str, known: Iterable[str]) -> tuple[str, str]:
-    similar = suggestion(key, known)
-    fix = (
-        f"did you mean {similar}?"
-        if similar
-        else "remove it; the model's config.json lists its keys"
-    )
+    fix = did_you_mean(suggestions(key, known))
+    fix = fix or "remove it; the model's config.json lists its keys"
     return f"neither the model's config nor its loader has the key {path}", fix
 
 
-def _merged(path: str, own: Any, given: Any, wrong: list[tuple[str, str]]) -> Any:
-    """Merge `given` into the model's `own` value. Append each error and its fix to `wrong`."""
+def _merged(path: str, own: Any, override: Any, wrong: list[tuple[str, str]]) -> Any:
+    """Merge `override` into the model's `own` value. Append each error and its fix to `wrong`."""
     if isinstance(own, PreTrainedConfig):
         own = own.to_dict()
-    if own is not None and given is not None and _kind(own) != _kind(given):
-        what = f"{path} is {show(given)}, but the model's own value is {show(own)}"
+    if own is not None and override is not None and _kind(own) != _kind(override):
+        what = f"{path} is {show(override)}, but the model's own value is {show(own)}"
         wrong.append((what, "give a value of the same kind"))
-    if not (own and isinstance(own, Mapping) and isinstance(given, Mapping)):
-        return given
+    if not (own and isinstance(own, Mapping) and isinstance(override, Mapping)):
+        return override
     known = {*map(str, own), *(_ROPE_KEYS if "rope" in path else ())}
-    wrong += [_unknown(f"{path}.{key}", str(key), known) for key in given if str(key) not in known]
-    new = {key: _merged(f"{path}.{key}", own.get(key), item, wrong) for key, item in given.items()}
+    wrong += [_unknown(f"{path}.{k}", str(k), known) for k in override if str(k) not in known]
+    new = {k: _merged(f"{path}.{k}", own.get(k), item, wrong) for k, item in override.items()}
     if "rope" in path and "type" in new:  # The older spelling loses to an inherited rope_type.
         new.setdefault("rope_type", new["type"])
     return {**own, **new}

@@ -18,28 +18,28 @@ _SHORTHANDS = ("load_in_8bit", "load_in_4bit")
 
 
 def place(
-    settings: LoadSettings, given: Mapping[str, Any], files: ModelFiles, config: Mapping[str, Any]
+    settings: LoadSettings, kwargs: Mapping[str, Any], files: ModelFiles, config: Mapping[str, Any]
 ) -> tuple[dict[str, Entry], dict[str, Any]]:
     """The entries for `precision` and `device`, and the arguments for `from_pretrained`.
 
-    `given` are the user's arguments for the loader. `config` is the checkpoint's.
+    `kwargs` are the user's arguments for the loader. `config` is the checkpoint's.
     """
-    device, asked = _device(settings, given), settings.explain()["precision"]
+    device, asked = _device(settings, kwargs), settings.explain()["precision"]
     precision = chosen_precision(asked, files, config, on_cpu=device.value == "cpu")
-    arguments = {k: v for k, v in given.items() if k not in (*DTYPE_KEYS, *_SHORTHANDS)}
+    arguments = {k: v for k, v in kwargs.items() if k not in (*DTYPE_KEYS, *_SHORTHANDS)}
     arguments["dtype"] = getattr(torch, precision.value)
-    if given.get("device_map") is None and device.value != "cpu":
+    if kwargs.get("device_map") is None and device.value != "cpu":
         arguments["device_map"] = device.value
-    if isinstance(limits := given.get("max_memory"), Mapping):  # JSON has no numbers as keys.
+    if isinstance(limits := kwargs.get("max_memory"), Mapping):  # JSON has no numbers as keys.
         arguments["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in limits.items()}
-    if quantization := _quantization(given):
+    if quantization := _quantization(kwargs):
         arguments["quantization_config"] = quantization
     return {"precision": precision, "device": device}, arguments
 
 
-def _device(settings: LoadSettings, given: Mapping[str, Any]) -> Entry:
+def _device(settings: LoadSettings, kwargs: Mapping[str, Any]) -> Entry:
     entry, present = settings.explain()["device"], _accelerator()
-    if (spread := given.get("device_map")) is not None:
+    if (spread := kwargs.get("device_map")) is not None:
         if settings.device not in ("auto", spread):
             raise ConfigError(
                 f"automodel_kwargs sets device_map, but device is {settings.device}",
@@ -70,10 +70,10 @@ def _check_device(name: str, present: str | None) -> None:
         )
 
 
-def _quantization(given: Mapping[str, Any]) -> Any:
+def _quantization(kwargs: Mapping[str, Any]) -> Any:
     """The quantization config. Takes `load_in_8bit` and `load_in_4bit`, unlike transformers 5."""
-    short = {key: True for key in _SHORTHANDS if given.get(key)}
-    wanted = given.get("quantization_config")
+    short = {key: True for key in _SHORTHANDS if kwargs.get(key)}
+    wanted = kwargs.get("quantization_config")
     if short and wanted:
         raise ConfigError(
             f"automodel_kwargs sets both {next(iter(short))} and quantization_config",
@@ -87,7 +87,7 @@ def _quantization(given: Mapping[str, Any]) -> Any:
     with reading("the quantization in automodel_kwargs", hint):
         config = AutoQuantizationConfig.from_dict(dict(wanted or short))
         AutoHfQuantizer.from_config(config, pre_quantized=False).validate_environment(
-            device_map=given.get("device_map"), weights_only=True
+            device_map=kwargs.get("device_map"), weights_only=True
         )
     return config
 

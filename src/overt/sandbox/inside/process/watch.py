@@ -152,10 +152,10 @@ class Watchdog:
     def _check(self, groups: list[ProcessGroup], ignored: int, passed: float) -> None:
         if self._printed > OUTPUT_MB * MB:
             raise _too_much_output()
-        found = _members([group.leader for group in groups], ignored)
-        usages = [self._check_group(group, found[group.leader]) for group in groups]
+        members = _members([group.leader for group in groups], ignored)
+        usages = [self._check_group(group, members[group.leader]) for group in groups]
         room = 4 * self._limits.file_mb
-        if self._folder.used_bytes(found[groups[0].leader], room * MB) > room * MB:
+        if self._folder.used_bytes(members[groups[0].leader], room * MB) > room * MB:
             raise _LimitExceeded("output", f"wrote more than {room} MB of files")
         # A program that fills the pipe sleeps only because this fork server has yet to empty it.
         flooding = self._printed - self._printed_at_check >= _READ_BYTES // 2
@@ -193,15 +193,15 @@ def _too_much_output() -> _LimitExceeded:
 
 def _members(groups: Iterable[int], ignored: int) -> dict[int, list[int]]:
     """The processes in each group."""
-    found: dict[int, list[int]] = {group: [] for group in groups}
+    members: dict[int, list[int]] = {group: [] for group in groups}
     with suppress(FileNotFoundError):
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
-                if pid != ignored and (group := os.getpgid(pid)) in found:
-                    found[group].append(pid)
+                if pid != ignored and (group := os.getpgid(pid)) in members:
+                    members[group].append(pid)
             except OSError:  # It has just ended.
                 continue
-    return found
+    return members
 
 
 def _read(path: str) -> bytes:

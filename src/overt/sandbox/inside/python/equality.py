@@ -70,11 +70,11 @@ class Equality:
         """Return `value`, unless it is or holds an object that is equal to everything."""
         level, seen = [value], set[int]()
         while kinds := set(map(type, level)) - _ATOMS:
-            found = dict(zip(map(id, level), level, strict=True))
-            for key in found.keys() & seen:
-                del found[key]
-            seen.update(found)
-            level = list(found.values())
+            by_id = dict(zip(map(id, level), level, strict=True))
+            for key in by_id.keys() & seen:
+                del by_id[key]
+            seen.update(by_id)
+            level = list(by_id.values())
             if not kinds <= _CONTAINERS:
                 level = [holder for member in level for holder in self._holders(member)]
             level = gc.get_referents(*level)

@@ -60,7 +60,7 @@ class _Relay(Link):
 
     def run(self, job: PythonJob) -> None:
         try:
-            self.ask("run shared", tuple(job), bool(self._helpers), each=self._report.add)
+            self.ask("run shared", tuple(job), bool(self._helpers), on_item=self._report.add)
         except Exception as error:
             self.broken(error)
 

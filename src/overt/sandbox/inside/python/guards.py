@@ -39,9 +39,9 @@ def prepare_code(tree: ast.Module, setup: ast.Module) -> None:
 
     A prompt's helper is in both. With one object for the two, they share its state and its type.
     """
-    given = {node.name: node for node in setup.body if isinstance(node, DEFINITIONS)}
+    of_setup = {node.name: node for node in setup.body if isinstance(node, DEFINITIONS)}
     for at, node in enumerate(tree.body):
-        if isinstance(node, DEFINITIONS) and (own := given.pop(node.name, None)):
+        if isinstance(node, DEFINITIONS) and (own := of_setup.pop(node.name, None)):
             tree.body[at] = ast.Pass(**place_of(node)) if ast.dump(own) == ast.dump(node) else node
     for part in ast.walk(tree):
         if isinstance(part, ast.Compare):

@@ -178,12 +178,12 @@ class Ledger:
         The first failure is reported with its input and both outputs, and a limit with the input.
         """
         self.expect("cases", len(cases))
-        for number, (given, wanted) in enumerate(cases, start=1):
-            self._case = f"case {number}\ninput: {excerpt(given)}\nexpected: {excerpt(wanted)}"
+        for number, (case_input, wanted) in enumerate(cases, start=1):
+            self._case = f"case {number}\ninput: {excerpt(case_input)}\nexpected: {excerpt(wanted)}"
             self.note(case=self._case)
             try:
-                if not accepts(found := run(given), wanted):
-                    self._case += f"\noutput: {excerpt(found)}"
+                if not accepts(output := run(case_input), wanted):
+                    self._case += f"\noutput: {excerpt(output)}"
                     raise AssertionError("the output is wrong")
             except Exception as error:
                 self.fail(error)

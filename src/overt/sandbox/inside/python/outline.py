@@ -107,20 +107,20 @@ def _is_idle(node: ast.stmt) -> bool:
 
 def _mark_statements(block: list[ast.stmt], functions: dict[str, Any], text: str) -> int:
     """Mark the statements that check something. If one call holds them all, mark those in it."""
-    found = [(b, at) for b, at in _places(block) if _checks(b[at], functions)]
+    checks = [(b, at) for b, at in _places(block) if _checks(b[at], functions)]
     count = 0
-    if len(found) == 1 and isinstance(only := found[0][0][found[0][1]], ast.Expr):
+    if len(checks) == 1 and isinstance(only := checks[0][0][checks[0][1]], ast.Expr):
         name = called_name(only.value)
         others = dict(functions)
         function = others.pop(name, None)
         is_plain = isinstance(function, ast.FunctionDef) and not function.decorator_list
         if is_plain and len(re.findall(rf"\b{name}\(", text)) == 2:
             count = _mark_statements(function.body, others, text)
-    for owner, at in found:
+    for owner, at in checks:
         _mark_results(owner[at], functions)
         if not count:
             owner[at] = within(SUITE, owner[at])
-    return count or len(found)
+    return count or len(checks)
 
 
 def _checks(node: ast.stmt, functions: dict[str, Any]) -> bool:

@@ -23,8 +23,8 @@ def run_script(
     The input is a pipe if `piped`, and else a file. The source `before` runs ahead of `code`.
     """
     flush(sys.__stdout__, sys.__stderr__)
-    given = text.encode(errors="replace")
-    stdin, feeding = os.pipe() if piped else (_file_of(given), None)
+    encoded = text.encode(errors="replace")
+    stdin, feeding = os.pipe() if piped else (_file_of(encoded), None)
     with scratch_file() as stdout:
         if not (child := os.fork()):
             try:
@@ -38,7 +38,7 @@ def run_script(
                 os._exit(1)
         os.close(stdin)
         if feeding:
-            _feed(feeding, memoryview(given))
+            _feed(feeding, memoryview(encoded))
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         stdout.seek(0)
         return status, stdout.read().decode(errors="replace")

@@ -56,11 +56,11 @@ def _run_each(code: CodeType, seconds: float, texts: list[str], results: int) ->
             os.lseek(stdout, 0, os.SEEK_SET)
 
 
-def _pipe_in(given: bytes) -> bool:
-    """Make standard input a pipe that holds `given`. False if a pipe cannot hold that much."""
+def _pipe_in(content: bytes) -> bool:
+    """Make standard input a pipe that holds `content`. False if a pipe cannot hold that much."""
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
-    fits = os.write(writing, given) == len(given)
+    fits = os.write(writing, content) == len(content)
     os.close(writing)
     if reading:  # It is 0 already if the last run closed its input.
         os.dup2(reading, 0)

@@ -118,11 +118,8 @@ class SeparateRun(Link, Ledger):
         elif status == "failed" and not by_cases:
             detail += self._describe_last_call()
         remarks = self.handles.remarks
-        if (
-            lost := remarks.get("lost")
-            if by_cases
-            else self._crossing.loss(remarks, self._job.tests)
-        ):
+        lost = remarks.get("lost") if by_cases else self._crossing.loss(remarks, self._job.tests)
+        if lost:
             self.passed = 0
             self.count(0)
             return "error", f"{detail}\nThere is no verdict, because {lost}. {SHARED_ADVICE}."
@@ -146,7 +143,9 @@ class SeparateRun(Link, Ledger):
         hidden = "NameError" in detail or assigned - {self._job.entry_point}
         return "the code does not see the tests' names" if hidden else ""
 
-    def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
+    def ask(
+        self, operation: str, *arguments: Any, on_item: Callable[..., None] | None = None
+    ) -> Any:
         if operation == "call":
             self._last_call = ()
         if (limits := _interpreter_limits()) != self._limits:
@@ -156,7 +155,7 @@ class SeparateRun(Link, Ledger):
             self._copies.before_a_call()
         try:
             if operation != "call":
-                return super().ask(operation, *arguments, each=each)
+                return super().ask(operation, *arguments, on_item=on_item)
             return self._call(arguments)
         finally:
             if watched:
@@ -192,28 +191,26 @@ class SeparateRun(Link, Ledger):
 
     def _load(self, code: str | bytes) -> dict[str, Any] | None:
         """Have the candidate run its code. Return its entry point, or None if the run is over."""
-        job = self._job
-        name = job.entry_point if (job.entry_point or "").isidentifier() else None
-        name = None if job.script else name
+        job, name = self._job, self._job.required_name
         classes = [n for n in _CLASS.findall(f"{job.setup}\n{job.tests}") if n != job.entry_point]
         timing = (job.seconds_per_call, job.time_each_call)
         answer = self.ask("load", code, job.script, *timing, classes, name)
         if isinstance(answer, str):
             self.conclude("syntax", answer)
             return None
-        shared, found = answer
+        shared, entry = answer
         self.handles.shared = set(classes).intersection(shared)
         if shared:
             self.handles.remark("object", f"each process has its own {min(self.handles.shared)}")
         if not name:
             return {}
-        if type(found) is int:
-            found = [self.handles.proxy_for([found, "function", special_methods(FunctionType)])]
-        if not (found := found or self.ask("look up", name)):
+        if type(entry) is int:
+            entry = [self.handles.proxy_for([entry, "function", special_methods(FunctionType)])]
+        if not (entry := entry or self.ask("look up", name)):
             self.conclude("error", f"NameError: the code does not define {name}")
             return None
-        self._namespace[name] = found[0]
-        return {name: found[0]}
+        self._namespace[name] = entry[0]
+        return {name: entry[0]}
 
     def _call(self, arguments: tuple[Any, ...]) -> Any:
         self._calls += 1
@@ -237,21 +234,21 @@ class SeparateRun(Link, Ledger):
             solution = sys.modules[name] = ModuleType(name)
             vars(solution).update(__all__=[], __getattr__=self._solution_attribute)
         module = __import__(name, *arguments, **keywords)
-        for each in (name, name.partition(".")[0]):
-            self._crossing.follow(each)
+        for imported in (name, name.partition(".")[0]):
+            self._crossing.follow(imported)
         return module
 
     def _solution_attribute(self, name: str) -> Any:
-        if name.startswith("__") or not (found := self.ask("look up", name)):
+        if name.startswith("__") or not (binding := self.ask("look up", name)):
             raise AttributeError(f"the code does not define {name}")
-        return found[0]
+        return binding[0]
 
     def _look_up(self, name: str) -> Any:
         if name in WATCHED_BUILTINS:
             return self._names.setdefault(name, self._crossing.builtin(name))
-        if not (found := self.ask("look up", name)):
+        if not (binding := self.ask("look up", name)):
             raise KeyError(name)
-        value, module = found
+        value, module = binding
         # Tests that rely on the code's imports get their own copy, which the code cannot alter.
         if name in sys.stdlib_module_names and f"{name}." in self._job.tests:
             # After `from datetime import datetime` the name is the module's member.
@@ -296,7 +293,7 @@ class SeparateRun(Link, Ledger):
         while self._unchecked:
             try:
                 # The candidate streams its results, so it can be asked nothing else meanwhile.
-                item = Link.ask(self, "drain", function, each=accept_plain)
+                item = Link.ask(self, "drain", function, on_item=accept_plain)
             except Exception as error:
                 accept(self.raised(error))
                 continue

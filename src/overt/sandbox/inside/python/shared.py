@@ -144,26 +144,20 @@ class SharedRun(Ledger):
             return
         exec(setup_code, names)
         sys.modules[names["__name__"]] = self._module
-        given = dict(names)
+        of_setup = dict(names)
         self._trusted.update(
-            {n: v for n, v in _BUILTINS.items() if n not in self._trusted}, **given
+            {n: v for n, v in _BUILTINS.items() if n not in self._trusted}, **of_setup
         )
         with self._budget:
-            trusted = known | {name for name in given if not name.startswith("__")} | {"__name__"}
+            trusted = known | {n for n in of_setup if not n.startswith("__")} | {"__name__"}
             tests_code = self._guarded(tests_tree, trusted - loose, self._code.co_flags)
         if not job.script:
-            self._load_code({n: given[n] for n in (loose | {"__name__"}) & given.keys()})
-        of_code = {n: value for n, value in names.items() if given.get(n, _ABSENT) is not value}
-        entry_point = job.entry_point
-        if (
-            entry_point
-            and entry_point.isidentifier()
-            and not job.script
-            and entry_point not in names
-        ):
-            self.conclude("error", f"NameError: the code does not define {entry_point}")
+            self._load_code({n: of_setup[n] for n in (loose | {"__name__"}) & of_setup.keys()})
+        of_code = {n: value for n, value in names.items() if of_setup.get(n, _ABSENT) is not value}
+        if (name := job.required_name) and name not in names:
+            self.conclude("error", f"NameError: the code does not define {name}")
         else:
-            suite.run(tests_code, of_code, entry_point)
+            suite.run(tests_code, of_code, job.entry_point)
 
     def _become_a_script(self, suite: Suite) -> None:
         """Give the program what `python program.py` would: a file, and a folder to import from."""

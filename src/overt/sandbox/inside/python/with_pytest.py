@@ -70,15 +70,15 @@ def _needs_plugins(text: str, names: Mapping[str, Any]) -> bool:
     """Whether the tests may use a mark or fixture of an installed plugin. Loading those is slow."""
     parameters = re.findall(r"def test\w*\(([^)]*)", text)
     wanted = {word for listed in parameters for word in re.findall(r"(?:^|,)\s*(\w+)", listed)}
-    given = re.findall(r"\w+", " ".join(re.findall(r"parametrize\(\s*([^\n]*)", text)))
-    return bool(_OTHER_MARK.search(text) or wanted.difference(names, given, _OWN_FIXTURES.split()))
+    varied = re.findall(r"\w+", " ".join(re.findall(r"parametrize\(\s*([^\n]*)", text)))
+    return bool(_OTHER_MARK.search(text) or wanted.difference(names, varied, _OWN_FIXTURES.split()))
 
 
 def _has_parameters_from_code(sources: Sources) -> bool:
     """Whether a name of the code gives parameters, so that a wrong answer can break collection."""
     defined = re.findall(r"(?m)^(?:def +|class +)?(\w+) *[(=:]", sources.code.text)
-    given = re.findall(r"(?s)(?:parametrize\(|params=)(.*?)\bdef\b", sources.tests.text)
-    return not set(defined).isdisjoint(re.findall(r"\w+", " ".join(given)))
+    parameters = re.findall(r"(?s)(?:parametrize\(|params=)(.*?)\bdef\b", sources.tests.text)
+    return not set(defined).isdisjoint(re.findall(r"\w+", " ".join(parameters)))
 
 
 def _plugin(
@@ -96,8 +96,8 @@ def _plugin(
         @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
         def pytest_collection(self, session: Any) -> bool:
             path, config = session.config.rootpath / sys.argv[0], session.config
-            found = session.genitems(LoadedModule.from_parent(session, path=path))
-            items = [i for i in found if re.split(r"::|\[", _name_of(i))[0] in tests]
+            collected = session.genitems(LoadedModule.from_parent(session, path=path))
+            items = [i for i in collected if re.split(r"::|\[", _name_of(i))[0] in tests]
             config.hook.pytest_collection_modifyitems(session=session, config=config, items=items)
             session.items, session.testscollected = items, len(items)
             self.names = list(map(_name_of, items))

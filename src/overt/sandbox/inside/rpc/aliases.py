@@ -54,14 +54,14 @@ class KeptContainers:
                 del containers[number]
         if not containers:
             return []
-        known, found = {id(kept.container) for kept in self._kept.values()}, []
+        known, numbered = {id(kept.container) for kept in self._kept.values()}, []
         for number, container in list(containers.items())[:_MOST_FOR_A_CALL]:
             name = type(container).__name__
             if id(container) in known:
                 self._handles.remark("same again", f"one {name} of the code's was copied twice")
-            found.append((number, key := next(self._keys)))
+            numbered.append((number, key := next(self._keys)))
             self._kept[key] = _Snapshot(container, _parts(container))
-        return found
+        return numbered
 
     def changed(self, keys: list[int]) -> str:
         """Forget all but `keys`. Return the type of one that changed after it crossed, or ""."""

@@ -49,7 +49,7 @@ def load_plain(pickled: bytes) -> Any:
 
 def containers_in(values: tuple[Any, ...]) -> dict[int, Any]:
     """The containers in `values` by their ids, outer ones first. Raise `NotPlain` for others."""
-    found: dict[int, Any] = {}
+    by_id: dict[int, Any] = {}
     waiting: list[Any] = [values]
     for container in waiting:
         members = [*container, *container.values()] if type(container) is dict else container
@@ -59,10 +59,10 @@ def containers_in(values: tuple[Any, ...]) -> dict[int, Any]:
             if (kind := type(member)) not in _CONTAINERS:
                 if kind not in ATOMS:
                     raise NotPlain
-            elif id(member) not in found and (member or kind is not tuple):
-                found[id(member)] = member
+            elif id(member) not in by_id and (member or kind is not tuple):
+                by_id[id(member)] = member
                 waiting.append(member)
-    return found
+    return by_id
 
 
 class CallCodec:

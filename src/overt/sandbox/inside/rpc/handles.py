@@ -140,9 +140,9 @@ class HandleTable:
         handle, module, name, *bases = parts
         # A test framework's errors, such as SkipTest, would end a test without failing it.
         standard = module.partition(".")[0] in sys.stdlib_module_names
-        found = getattr(sys.modules.get(module), name, None) if standard else None
-        if _is_error_class(found) and "test" not in cast(type, found).__module__:
-            return found
+        cls = getattr(sys.modules.get(module), name, None) if standard else None
+        if _is_error_class(cls) and "test" not in cast(type, cls).__module__:
+            return cls
         self.remark("function", f"the exception class {name} exists only in its own process")
         parents = tuple(filter(_is_error_class, bases)) or (Exception,)
         return self._for_handle(handle, lambda: type(name, parents, {"__str__": _original_text}))
@@ -196,8 +196,8 @@ def _error_parts(error: Exception) -> PartList:
         with suppress(Exception):
             attributes["overt_text"] = str(error)
     fields = _BUILT_IN_FIELDS if isinstance(error, OSError | ImportError) else ()
-    given = {name: value for name in fields if (value := getattr(error, name, None)) is not None}
-    return [type(error), error.args, attributes, given, frames[-3:]]
+    values = {name: value for name in fields if (value := getattr(error, name, None)) is not None}
+    return [type(error), error.args, attributes, values, frames[-3:]]
 
 
 def _original_text(error: Exception) -> str:

@@ -34,8 +34,10 @@ class Link:
         """Handle a closed or corrupt connection by exiting, which no test can catch."""
         raise NotImplementedError
 
-    def ask(self, operation: str, *arguments: Any, each: Callable[..., None] | None = None) -> Any:
-        """Run `operation` in the other process. `each` gets the items that it streams back."""
+    def ask(
+        self, operation: str, *arguments: Any, on_item: Callable[..., None] | None = None
+    ) -> Any:
+        """Run `operation` in the other process. `on_item` gets the items that it streams back."""
         with self._lock:
             codec = CallCodec(self.handles, self._load_pickle)
             self.send("ask", (operation, codec.pack_request(arguments)))
@@ -43,8 +45,8 @@ class Link:
                 what, content = self.receive()
                 if what == "ask":
                     self.answer(content)
-                elif what == "item" and each:
-                    each(content)
+                elif what == "item" and on_item:
+                    on_item(content)
                 else:
                     break
             try:
