@@ -210,10 +210,10 @@ class Decoder:
         if state.logprobs is not None:
             state.logprobs[rows, lengths] = logprobs
         state.length[rows] = lengths + ~ends
-        state.stop_state[rows], alarms = self._stops.advance(state.stop_state[rows], tokens)
-        woken = np.flatnonzero(ends | alarms | (lengths + 1 >= state.due[rows]) | self._streams)
+        state.stop_state[rows], may_stop = self._stops.advance(state.stop_state[rows], tokens)
+        to_read = np.flatnonzero(ends | may_stop | (lengths + 1 >= state.due[rows]) | self._streams)
         going = np.ones(len(rows), bool)
-        going[woken] = list(map(self._read, rows[woken].tolist(), ends[woken].tolist()))
+        going[to_read] = list(map(self._read, rows[to_read].tolist(), ends[to_read].tolist()))
         return going
 
     def _read(self, row: int, at_end_token: bool) -> bool:
