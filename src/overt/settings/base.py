@@ -6,9 +6,10 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from overt.settings.declarations import Declaration, SettingInfo
+from overt.settings.declarations import TOPICS, Declaration, SettingInfo, Topic
 from overt.settings.layers import Entry, Layer, in_order, show
 from overt.settings.resolution import Resolution, raise_faults
+from overt.settings.table import format_settings
 
 S = TypeVar("S", bound="Settings")
 
@@ -17,8 +18,6 @@ class Explanation(dict[str, Entry]):
     """Every setting's `Entry`, by name. Printing it gives the table."""
 
     def __repr__(self) -> str:
-        from overt.settings.table import format_settings  # It needs every group.
-
         return format_settings(self)
 
     def to_json(self) -> dict[str, dict[str, Any]]:
@@ -32,6 +31,14 @@ class Settings(BaseModel):
 
     _layers: tuple[Layer, ...] = PrivateAttr()
     _entries: dict[str, Entry] = PrivateAttr()
+
+    def __init_subclass__(cls, topic: Topic | None = None) -> None:
+        """Accept `topic`, which is read once pydantic has found the fields."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, topic: Topic | None = None, **_: Any) -> None:
+        if topic:
+            TOPICS.update({name: d.facts.topic or topic for name, d in declarations(cls).items()})
 
     def __init__(self, /, **values: Any) -> None:
         self._fill([Layer("argument", "", values)])

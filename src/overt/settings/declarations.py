@@ -23,6 +23,15 @@ Scope: TypeAlias = Literal["model", "backend", "machine", "permission"]
 `backend` settings are dropped when the user replaces that. `machine` settings say where the work is
 done. A `permission` grants rights or resources, so it never comes from a stored run."""
 
+Topic: TypeAlias = Literal[
+    "generation", "filters", "beams", "penalties", "tokens",
+    "decoding", "prompts", "server", "model", "running", "scoring",
+]  # fmt: skip
+"""The headings of the unused defaults in the settings table, in their order."""
+
+TOPICS: dict[str, Topic] = {}
+"""The topic of each setting. A group adds its own when its class is defined."""
+
 
 @dataclass(frozen=True)
 class Range:
@@ -52,7 +61,7 @@ class SettingInfo:
     example: Any
     shape: str
     scopes: tuple[Scope, ...]
-    topic: str
+    topic: Topic | None
     legacy_value: Any
     shown_as: Callable[[Any], Any]
 
@@ -66,14 +75,14 @@ def setting(
     example: Any = None,
     shape: str = "",
     scopes: tuple[Scope, ...] = (),
-    topic: str = "",
+    topic: Topic | None = None,
     legacy_value: Any = ...,
     shown_as: Callable[[Any], Any] = as_json,
 ) -> Any:
     """Declare a setting.
 
     `example` is a valid value to suggest in errors, and `shape` describes a complex type in words.
-    `topic` is where the settings table lists an unused default, if not under its group's title.
+    `topic` is where the settings table lists an unused default, if not under its group's topic.
     `legacy_value` is how Overt behaved before the setting existed, if that is not the default.
     `shown_as` turns any given value, valid or not, into JSON without its secrets.
     """

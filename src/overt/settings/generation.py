@@ -26,7 +26,7 @@ _beams = partial(setting, topic="beams")
 _tokens = partial(setting, topic="tokens")
 
 
-class GenerationSettings(Settings):
+class GenerationSettings(Settings, topic="generation"):
     """The generation settings alone. The public `GenerationConfig` adds loading and saving."""
 
     max_new_tokens: int | None = setting(

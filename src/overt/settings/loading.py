@@ -36,7 +36,7 @@ _SERVER_SETTINGS = (
 _server = partial(setting, topic="server")
 
 
-class LoadSettings(Settings):
+class LoadSettings(Settings, topic="model"):
     """The settings that cannot change once the model is loaded."""
 
     backend: Literal["torch", "jax", "tensorflow", Server] = setting(

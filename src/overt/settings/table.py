@@ -2,8 +2,9 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
-from overt.settings.groups import GROUPS, declared
+from overt.settings.declarations import TOPICS, Topic
 from overt.settings.layers import Entry, show
 
 _WIDTH = 100
@@ -18,11 +19,6 @@ _SOURCE_ORDER = (
     "server",
     "default",
 )
-_TOPICS = {
-    name: declaration.facts.topic or title
-    for group, title in GROUPS.items()
-    for name, declaration in declared([group]).items()
-}
 _NEUTRAL_TOPICS = ("filters", "beams", "penalties")
 """Their defaults, such as a penalty of 1.0, change nothing."""
 
@@ -52,10 +48,10 @@ def format_settings(entries: Mapping[str, Entry]) -> str:
         for name, entry in listed
     ]
     in_force: list[str] = []
-    off: dict[str, list[str]] = {topic: [] for topic in (*_TOPICS.values(), "other")}
+    off: dict[str, list[str]] = {topic: [] for topic in (*get_args(Topic), "other")}
     for name, entry in entries.items():
         if not _is_notable(entry):
-            topic = _TOPICS.get(name, "other")
+            topic = TOPICS.get(name, "other")
             block = off[topic] if _is_off(entry, topic) else in_force
             block.append(f"{name}={show(entry.value)}")
     lines += _wrapped(in_force, "  default, in force: ", "    ")
