@@ -16,7 +16,7 @@ from overt.settings.secrets import HIDDEN
 DIFFICULTIES = ("easy", "medium", "hard")
 
 
-class DecodeSettings(Settings):
+class DecodeSettings(Settings, topic="decoding"):
     """How prompts go in and text comes out. Each call of `generate` may change these."""
 
     seed: int = setting(0, "With the task, the problem and the sample's number, fixes each draw")
@@ -86,7 +86,7 @@ def _reconcile_date(settings: Resolution, name: str) -> bool:
     return True
 
 
-class TaskSettings(Settings):
+class TaskSettings(Settings, topic="prompts"):
     """How a task finds its data and writes its prompts."""
 
     data_dir: str | None = setting(
@@ -220,7 +220,7 @@ def _reconcile_template(settings: Resolution) -> None:
             )
 
 
-class RunSettings(Settings):
+class RunSettings(Settings, topic="running"):
     """How much of a benchmark is run, and where. None of these changes a sample's first try."""
 
     n_samples: int = setting(1, "Samples for each problem", Range(at_least=1), effect="extent")
@@ -265,7 +265,7 @@ class RunSettings(Settings):
             resolution.annotate("feedback", "turns is 1", active=False)
 
 
-class ScoreSettings(Settings):
+class ScoreSettings(Settings, topic="scoring"):
     """How programs are run, and within which limits."""
 
     timeout: float = setting(
