@@ -56,16 +56,29 @@ def speed(sized):
 
 
 def single(sized):
-    """One sample at a time, alone and in a conversation."""
+    """One sample at a time."""
     yield "Workload", "`generate`", "Overt", "Ratio", "Texts that are the same"
     for title, workload in [
         ("One sample, greedy", ONE_SAMPLE),
         ("One sample, temperature 0.8", replace(ONE_SAMPLE, temperature=0.8, top_p=0.95)),
-        ("Conversation, greedy", CONVERSATION),
     ]:
         theirs, ours = (trial(f"{who}_in_turn", sized(workload)) for who in ("generate", "overt"))
         same = f"{sum(map(operator.eq, theirs.texts, ours.texts))} of {len(ours.texts)}"
         yield title, *_times(theirs, ours), "" if workload.temperature else same
+
+
+def conversations(sized):
+    """Conversations of 12 steps, beside `generate` with its cache kept."""
+    yield (
+        *("At once", "Tokens of each", "New prompt tokens", "Computed"),
+        *("`generate`", "Overt", "Ratio", "Replies that are the same"),
+    )
+    for count, peer in [(1, "generate_in_turn"), (8, "generate_in_batch")]:
+        workload = sized(replace(CONVERSATION, conversations=count))
+        theirs, ours = trial(peer, workload), trial("overt_in_turn", workload)
+        same = f"{sum(map(operator.eq, theirs.texts, ours.texts))} of {len(ours.texts)}"
+        tokens = ours.counts["held"] // count, ours.counts["new"], ours.counts["computed"]
+        yield count, *tokens, *_times(theirs, ours), same
 
 
 def others(sized):
@@ -117,7 +130,9 @@ def _tiny(workload):
 
 
 def main():
-    parts = {part.__name__: part for part in (speed, single, others, answers, memory)}
+    parts = {
+        part.__name__: part for part in (speed, single, conversations, others, answers, memory)
+    }
     parser = argparse.ArgumentParser("python -m benchmarks.generation", description=__doc__)
     explained = " ".join(f"{name}: {part.__doc__}" for name, part in parts.items())
     parser.add_argument("part", nargs="?", default="speed", choices=parts, help=explained)

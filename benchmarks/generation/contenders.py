@@ -12,11 +12,16 @@ import signal
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import contextmanager
 from importlib.metadata import version
-from itertools import takewhile
+from itertools import repeat, takewhile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
+
+COUNTS = Counter()
+"""In Overt's conversations: the tokens `held`, and the prompt tokens `new` and `computed`."""
 
 
 @contextmanager
@@ -80,27 +85,74 @@ def _exact_length(job):
     return settings | sampling if job.temperature else settings
 
 
+def _steps(job):
+    """For each step, each conversation's prompt. Each begins with another problem."""
+    count, rows = len(job.prompts), range(max(job.conversations, 1))
+    return [[job.prompts[(step + row) % count] for row in rows] for step in range(count)]
+
+
 def _converse(job, reply_to):
-    """The reply after each prompt. With `job.conversation`, all before it stays in the context."""
-    text, replies = "", []
-    for prompt in job.prompts:
-        text = (text if job.conversation else "") + prompt
-        replies.append(reply_to(text))
-        text += replies[-1] + "\n\n"
+    """The replies after each step's prompts. In a conversation, all before stays in the context."""
+    texts, replies = repeat(""), []
+    for prompts in _steps(job):
+        asked = list(map(operator.add, texts, prompts))
+        replies += (answers := reply_to(asked))
+        if job.conversations:
+            texts = [f"{text}{answer}\n\n" for text, answer in zip(asked, answers, strict=True)]
     return replies
 
 
 @contextmanager
 def overt_in_turn(job):
-    """A call for each prompt, with a reply of exactly `max_new_tokens`."""
+    """A call for each step, with replies of exactly `max_new_tokens`."""
     from overt import Model
+    from overt.backends.engine.scheduler import Scheduler
 
-    settings = _exact_length(job)
-    with Model.from_pretrained(
-        job.model, generation_config=None, device="cpu", **settings
-    ) as model:
-        name = f"Overt {version('overt')}"
-        yield lambda _: _converse(job, lambda text: model.generate(text)[0].text), name
+    def counting(scheduler, plan=Scheduler.plan):
+        planned = plan(scheduler)
+        starts = scheduler._rows.start[planned.step.rows].repeat(planned.step.counts)
+        COUNTS["computed"] += int((planned.step.positions < starts).sum())
+        return planned
+
+    def reply_to(texts):
+        replies = model.generate(texts)
+        held = sum(reply.prompt_tokens for reply in replies)
+        COUNTS["new"] += held - COUNTS["held"]
+        COUNTS["held"] = held + sum(reply.completion_tokens for reply in replies)
+        return [reply.text for reply in replies]
+
+    settings = {"generation_config": None, "device": "cpu", **_exact_length(job)}
+    with (
+        Model.from_pretrained(job.model, **settings) as model,
+        patch.object(Scheduler, "plan", counting),
+    ):
+        yield lambda _: _converse(job, reply_to), f"Overt {version('overt')}"
+
+
+@contextmanager
+def generate_in_batch(job):
+    """All conversations in one batch with one kept cache. A mask hides each step's padding."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job.model, padding_side="left")
+    model = transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=torch.float32)
+
+    def run(_):
+        cache, replies = transformers.DynamicCache(), []
+        ids = mask = torch.zeros(job.conversations, 0, dtype=torch.int64)
+        for prompts in _steps(job):
+            texts = ["\n\n" * bool(replies) + prompt for prompt in prompts]
+            new = tokenizer(texts, padding=True, return_tensors="pt")
+            ids, mask = torch.cat([ids, new.input_ids], 1), torch.cat([mask, new.attention_mask], 1)
+            ids = model.generate(
+                ids, attention_mask=mask, past_key_values=cache, **_exact_length(job)
+            )
+            replies += tokenizer.batch_decode(ids[:, mask.shape[1] :], skip_special_tokens=True)
+            mask = torch.nn.functional.pad(mask, (0, job.max_new_tokens), value=1)
+        return replies
+
+    yield run, f"`generate` of transformers {version('transformers')}"
 
 
 @contextmanager
@@ -114,13 +166,13 @@ def generate_in_turn(job):
     settings = _exact_length(job)
     cache, cached = transformers.DynamicCache(), []
 
-    def reply_to(text):
-        ids = tokenizer(text)["input_ids"]
+    def reply_to(texts):
+        [ids] = tokenizer(texts)["input_ids"]
         if stale := len(cached) - sum(takewhile(bool, map(operator.eq, cached, ids[:-1]))):
             cache.crop(-stale)
         [row] = model.generate(torch.tensor([ids]), past_key_values=cache, **settings).tolist()
         cached[:] = row[:-1]
-        return tokenizer.decode(row[len(ids) :], skip_special_tokens=True)
+        return [tokenizer.decode(row[len(ids) :], skip_special_tokens=True)]
 
     yield (
         lambda _: _converse(job, reply_to),
@@ -184,7 +236,15 @@ def _give_up(*_):
 def measure(job):
     """With `job.patience`, a run that takes more seconds than that gives None."""
     signal.signal(signal.SIGALRM, _give_up)
-    contenders = overt, overt_in_turn, generate, generate_in_turn, lm_eval, llamacpp
+    contenders = (
+        overt,
+        overt_in_turn,
+        generate,
+        generate_in_turn,
+        generate_in_batch,
+        lm_eval,
+        llamacpp,
+    )
     contender = {each.__name__: each for each in contenders}
     seconds, texts = [], []
     try:
@@ -197,11 +257,11 @@ def measure(job):
                 signal.setitimer(signal.ITIMER_REAL, 0)
     except _TooSlow:
         return None
-    if len(texts) != len(job.prompts) * job.samples * job.seeds:
+    if len(texts) != len(job.prompts) * job.samples * job.seeds * max(job.conversations, 1):
         sys.exit(f"{name} gave {len(texts)} texts, which is not the whole workload")
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    return {"name": name, "seconds": seconds, "texts": texts, "peak_bytes": peak}
+    return {"name": name, "seconds": seconds, "texts": texts, "peak_bytes": peak, "counts": COUNTS}
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ class Workload:
     max_length: int | None = None
     max_new_tokens: int | None = None
     first: int = 0
-    conversation: bool = False
+    conversations: int = 0
+    """If above 0, the problems are the steps of so many conversations."""
 
 
 SAMPLING = Workload(8, 20, temperature=0.2, top_p=0.95, max_length=256)
@@ -35,7 +36,7 @@ MANY = Workload(8, 200, temperature=0.2, top_p=0.95, max_length=256)
 HOT = Workload(8, 20, temperature=0.8, top_p=0.95, max_length=256)
 GREEDY = Workload(32, max_new_tokens=128)
 ONE_SAMPLE = Workload(6, max_new_tokens=200, first=40)
-CONVERSATION = Workload(12, max_new_tokens=128, first=120, conversation=True)
+CONVERSATION = Workload(12, max_new_tokens=128, first=120, conversations=1)
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Result:
     """One for each seed."""
     texts: list[str]
     peak_bytes: int
+    counts: dict
 
     @property
     def typical(self):

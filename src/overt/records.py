@@ -257,8 +257,8 @@ class Step:
         return self.reply.turn
 
 
-class Fault(NamedTuple):
-    """Why a server gave no reply for a step. The sample stays pending."""
+class Unanswered(NamedTuple):
+    """A step for which a server gave no reply, with the cause. The sample stays pending."""
 
     sample: SampleId
     step: int

@@ -1,4 +1,4 @@
-"""The content of `summary.json`. docs/comparing.md lists its keys."""
+"""The content of `summary.json`. docs/summary.md lists its keys."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

@@ -350,5 +350,6 @@ def test_lockstep_batches_give_the_same_samples(most_rows, share_rows, expected)
         prefill=tuple, join=list, select=lambda cache, rows: [cache[at] for at in rows], step=step
     )
     job = make_job(PROMPTS, 8, share_rows=share_rows, **SETTINGS)
-    made = lockstep.decode(network, Decoder(job, TOKENIZER, NumpyArrays()), job, most_rows)
-    assert ordered(made) == expected
+    decoder = Decoder(job, TOKENIZER, NumpyArrays())
+    made = lockstep.decode(network, decoder, job, deque(job.requests), most_rows)
+    assert ordered(chain.from_iterable(made)) == expected

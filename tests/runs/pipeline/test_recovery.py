@@ -30,7 +30,14 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def run(overt_cli, tiny, tmp_path):
     command = ["run", "--model", tiny, "--tasks", write_task(tmp_path / "add.jsonl", 2)]
-    command += ["--n_samples", 6, "--temperature", 1, "--stop_strings", json.dumps(list(string.ascii_lowercase))]
+    command += [
+        "--n_samples",
+        6,
+        "--temperature",
+        1,
+        "--stop_strings",
+        json.dumps(list(string.ascii_lowercase)),
+    ]
 
     def run(name, *flags, code=0):
         result = overt_cli(*command, "--output", tmp_path / name, *flags)

@@ -12,7 +12,17 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from overt.backends.interface import Session
 from overt.episodes.actions import Episode, Generate, RunProgram, Store
 from overt.errors import OvertError
-from overt.records import Completion, Fault, Form, Outcome, Program, Prompt, Request, Step, Verdict
+from overt.records import (
+    Completion,
+    Form,
+    Outcome,
+    Program,
+    Prompt,
+    Request,
+    Step,
+    Unanswered,
+    Verdict,
+)
 from overt.settings.groups import ScoreSettings
 
 T = TypeVar("T")
@@ -55,7 +65,7 @@ class Driver:
     def __init__(
         self,
         scorer: Scorer | None,
-        store: Callable[[Step | Completion | Verdict | Fault], object] = lambda _: None,
+        store: Callable[[Step | Completion | Verdict | Unanswered], object] = lambda _: None,
         open_session: Callable[[], Session] | None = None,
         *,
         in_rounds: bool = False,
@@ -177,7 +187,7 @@ class Driver:
             step = Step(reply, seconds=round(time.monotonic() - since, 3))
             self._resume(episode, step, pause=True)
         elif isinstance(error, OvertError):
-            self._store(Fault(action.sample, action.step, error.message))
+            self._store(Unanswered(action.sample, action.step, error.message))
 
 
 def results_of(scorer: Scorer, episodes: Iterable[Episode[T]]) -> list[T]:

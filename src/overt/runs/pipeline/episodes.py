@@ -8,7 +8,7 @@ from overt.analysis.tally import gets_another_try
 from overt.episodes.actions import Episode, Generate
 from overt.episodes.replies import Retries, single_turn, with_retries
 from overt.episodes.scoring import Scoring
-from overt.records import Completion, Fault, SampleId, Step, Verdict
+from overt.records import Completion, SampleId, Step, Unanswered, Verdict
 from overt.run_record import RunRecord
 from overt.runs.pipeline.generating import TaskPrompts
 from overt.runs.pipeline.plan import Phase, Progress, TaskPlan
@@ -78,8 +78,8 @@ class Episodes:
         for problem_id, prompt in self._prompts[name].first.items() if self._prompts else ():
             yield [episode(Generate(sample, prompt)) for sample in self._lacking(name, problem_id)]
 
-    def store(self, record: Step | Completion | Verdict | Fault) -> None:
-        if not self._writer.add(record) or isinstance(record, Fault):
+    def store(self, record: Step | Completion | Verdict | Unanswered) -> None:
+        if not self._writer.add(record) or isinstance(record, Unanswered):
             return
         retries = self._retries[record.id.task]
         if isinstance(record, Verdict):

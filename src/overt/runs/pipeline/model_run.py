@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from overt.backends.interface import Backend, SamplesLeft, Session
 from overt.checkpoints.tokenizer_loading import RETURNS_CODE, changes_code
 from overt.models.spec import ModelSpec
-from overt.records import Completion, Fault, RenderedPrompt, Step, Verdict
+from overt.records import Completion, RenderedPrompt, Step, Unanswered, Verdict
 from overt.run_record import OF_SCORER, RunRecord
 from overt.runs.pipeline.driver import Driver, Scorer
 from overt.runs.pipeline.episodes import Episodes
@@ -177,7 +177,7 @@ class _ModelRun:
             episodes.report_start("generating")
             return stack.enter_context(self.backend.session(self.prompts[task].job))
 
-        def store(record: Step | Completion | Verdict | Fault) -> None:
+        def store(record: Step | Completion | Verdict | Unanswered) -> None:
             self._store_facts()
             episodes.store(record)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, Self
 
-from overt.records import Completion, Fault, Message, SampleId, Step, Verdict
+from overt.records import Completion, Message, SampleId, Step, Unanswered, Verdict
 from overt.runs.store.files import STEPS
 from overt.runs.store.journal import Journal, Row, as_row, parser
 from overt.runs.store.sample_set import SampleSet
@@ -48,7 +48,7 @@ class StepLine:
         return cls(*step.id, step.number, verdict=step.verdict)
 
     @classmethod
-    def of_fault(cls, fault: Fault) -> Self:
+    def of_fault(cls, fault: Unanswered) -> Self:
         return cls(*fault.sample, fault.step, fault=fault.message)
 
 

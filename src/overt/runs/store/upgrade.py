@@ -29,7 +29,7 @@ class _Without(Journal[R]):
         return (line for line in super().located() if line[1].id not in self._left_out)
 
 
-class _Lines(list[StepLine]):
+class _LinesInMemory(list[StepLine]):
     def located(self) -> Iterator[tuple[int, StepLine]]:
         return enumerate(self)
 
@@ -53,7 +53,7 @@ def upgrade(
     tries = defaultdict[SampleId, dict[int, _Try]](dict)
     for earlier in Journal(tries_file, _parse_try):
         tries[earlier.step.id].setdefault(earlier.step.number, earlier)
-    lines = _Lines()
+    lines = _LinesInMemory()
     for last in chain(completions, retries.values()) if tries else ():
         if last.turn > 1:
             lines += lines_between((), _steps(tries[last.id], last))

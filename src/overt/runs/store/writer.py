@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from overt.errors import InputError, OvertError, some_of
 from overt.files import write_atomic
-from overt.records import Completion, Fault, RenderedPrompt, Step, Verdict
+from overt.records import Completion, RenderedPrompt, Step, Unanswered, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.runs.store.files import (
     LOCK,
@@ -127,13 +127,13 @@ class RunWriter:
             if stored.count(steps[0].id) < len(steps):
                 self.change_steps(stored.steps(steps[0].id), steps)
 
-    def add(self, record: Completion | Verdict | Step | Fault) -> bool:
+    def add(self, record: Completion | Verdict | Step | Unanswered) -> bool:
         """Append `record`, unless the folder has it. A step comes first without its verdict."""
         if isinstance(record, Step):
             self._steps.append(
                 (StepLine.of_verdict if record.verdict else StepLine.of_reply)(record)
             )
-        elif isinstance(record, Fault):
+        elif isinstance(record, Unanswered):
             self._steps.append(StepLine.of_fault(record))
         elif isinstance(record, Verdict):
             self._files.verdicts.append(record)
