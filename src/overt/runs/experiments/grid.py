@@ -18,7 +18,7 @@ from overt.files import SUFFIXES, read_config_file
 from overt.settings.declarations import Declaration
 from overt.settings.groups import declared
 from overt.settings.layers import Layer, as_json, show
-from overt.settings.resolution import Unanswered, raise_faults, unknown_keys
+from overt.settings.resolution import Fault, raise_faults, unknown_keys
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +125,7 @@ def _by_name(values: Mapping[Any, Any], path: Path) -> dict[str, Any]:
 def _check_keys(values: Mapping[str, Any], path: Path) -> None:
     instead = {"output": "pass --output", "num_return_sequences": "set n_samples"}
     faults = [
-        Unanswered(f"a sweep's file cannot set {name}", str(path), f"{fix} instead")
+        Fault(f"a sweep's file cannot set {name}", str(path), f"{fix} instead")
         for name, fix in instead.items()
         if name in values
     ]
@@ -135,29 +135,23 @@ def _check_keys(values: Mapping[str, Any], path: Path) -> None:
 
 def _grid_faults(
     lists: Mapping[str, list[Any]], fixed: Mapping[str, Any], typed: Mapping[str, Any], file: str
-) -> Iterator[Unanswered]:
+) -> Iterator[Fault]:
     for name, values in lists.items():
         if name == _GRID:
-            yield Unanswered("the grid holds another grid", file, "keep one")
+            yield Fault("the grid holds another grid", file, "keep one")
         elif not values:
-            yield Unanswered(
-                f"the grid has no value for {name}", file, "add one, or remove the setting"
-            )
+            yield Fault(f"the grid has no value for {name}", file, "add one, or remove the setting")
         elif name in fixed:
-            yield Unanswered(f"{name} is both in the grid and above it", file, "remove one of them")
+            yield Fault(f"{name} is both in the grid and above it", file, "remove one of them")
         elif name in typed:
-            yield Unanswered(
-                f"--{name} would replace every value of the grid", file, "remove the flag"
-            )
+            yield Fault(f"--{name} would replace every value of the grid", file, "remove the flag")
     for name in ("model", "tasks"):
         if not any(each.get(name) for each in (lists, fixed, typed)) and name not in lists:
-            yield Unanswered(
-                f"the sweep names no {name}", file, f"add {name}: to it, or to its grid"
-            )
+            yield Fault(f"the sweep names no {name}", file, f"add {name}: to it, or to its grid")
     if (count := prod(map(len, lists.values()))) > MOST_CELLS:
         sizes = " x ".join(f"{len(values):,} of {name}" for name, values in lists.items())
         message = f"the grid has {count:,} cells ({sizes}), and the limit is {MOST_CELLS:,}"
-        yield Unanswered(message, file, "take fewer values, or split it into several sweeps")
+        yield Fault(message, file, "take fewer values, or split it into several sweeps")
 
 
 class _ValueReader:
@@ -167,7 +161,7 @@ class _ValueReader:
         self._file, self._on_server = file, on_server
         self._folder = file.parent if file else Path()
         self._declared = declared()
-        self.faults: list[Unanswered] = []
+        self.faults: list[Fault] = []
 
     def read_all(self, name: str, values: Sequence[Any]) -> list[GivenValue]:
         """The different values of one setting of the grid."""
@@ -241,7 +235,7 @@ class _ValueReader:
         )
 
     def _refuse(self, message: str, fix: str) -> None:
-        self.faults.append(Unanswered(message, str(self._file or "an argument"), fix))
+        self.faults.append(Fault(message, str(self._file or "an argument"), fix))
 
 
 def _checked(declaration: Declaration, value: Any) -> Any:
