@@ -6,8 +6,10 @@ Each fills an omitted field with a value of its own, as the real one does, and h
 
 import json
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 
 MODEL = "served"
 CONTEXT = 256
@@ -19,6 +21,7 @@ class Seen:
     body: dict | None
     headers: dict
     query: str = ""
+    client_port: int = 0
 
 
 @dataclass
@@ -26,6 +29,13 @@ class Answer:
     body: object
     status: int = 200
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Chunked:
+    """An answer in HTTP chunks, each sent when `chunks` gives it."""
+
+    chunks: Iterable[bytes]
 
 
 HANG_UP = Answer(None)
@@ -332,11 +342,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         route, _, query = self.path.partition("?")
-        seen = Seen(route, json.loads(raw) if raw else None, dict(self.headers), query)
+        body = json.loads(raw) if raw else None
+        seen = Seen(route, body, dict(self.headers), query, self.client_address[1])
         stand_in = self.server.stand_in
         answer = stand_in.answer(seen) if stand_in else HANG_UP
         if answer is HANG_UP:
             self.close_connection = True
+            return
+        if isinstance(answer, Chunked):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            for chunk in chain(answer.chunks, [b""]):
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
             return
         payload = (
             answer.body if isinstance(answer.body, str) else json.dumps(answer.body)

@@ -29,7 +29,9 @@ def test_headers_and_a_query_reach_the_server_and_nothing_else(server, overt_cli
     caplog.set_level(logging.DEBUG)
     url = f"{server.url}/v1/?api-version=2026-01-01&code={CODE}"
     run = Runner(overt_cli, tmp_path, url)
-    server.intercept = lambda seen: refusal(400, f"no {TOKEN} at {seen.query}, or c0de/secret")
+    server.intercept = lambda seen: refusal(
+        400, f"no {TOKEN} at {seen.query}, or c0de/secret", Location=f"/?{seen.query}"
+    )
     results = [run("--extra_headers", '{"x-team": "other"}', *HEADERS)]
     server.intercept = lambda seen: said(provider=TOKEN)
     results.append(run(*HEADERS))
@@ -154,3 +156,12 @@ def test_a_proxy_carries_requests_to_any_host_but_this_one(server, monkeypatch):
         ("/v1/completions", None),
         ("http://127.0.0.2:9/v1/completions", "Basic bWU6cHc="),
     ]
+
+
+@pytest.mark.parametrize("proxy", ["socks5://me:pw@127.0.0.1:9", "http://me:pw"])
+def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(monkeypatch, proxy):
+    monkeypatch.setenv("http_proxy", proxy)
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(InputError, match="http:// address") as raised:
+        connect("http://127.0.0.2:9/v1", backend="openai")
+    assert "pw" not in str(raised.value)

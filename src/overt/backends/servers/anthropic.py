@@ -1,12 +1,14 @@
 """Anthropic's Messages API."""
 
 import re
+from collections.abc import Iterable
 
 from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,
     Dialect,
+    Fold,
     Json,
     Reply,
     broken_off,
@@ -77,37 +79,40 @@ class Anthropic(Dialect):
         return "/v1/messages", body
 
     def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
-        blocks, usage, told = answer["content"], answer.get("usage"), answer.get("stop_reason")
-        if told not in _REASONS:
-            raise broken_off(told)
+        blocks, usage, reason = answer["content"], answer.get("usage"), answer.get("stop_reason")
+        if reason not in _REASONS:
+            raise broken_off(reason)
         read = [count_at(usage, name) for name in _PROMPT_COUNTS]
         thought = any(block.get("type") in ("thinking", "redacted_thinking") for block in blocks)
         return Reply(
             joined_text(blocks, "text"),
-            _REASONS[told],
+            _REASONS[reason],
             None if read[0] is None else sum(filter(None, read)),
             count_at(usage, "output_tokens"),
             reasoning=joined_text(blocks, "thinking") if thought else None,
             reasoning_tokens=count_at(usage, "output_tokens_details", "thinking_tokens"),
-            block_reason=_refusal(answer.get("stop_details")) if told == "refusal" else None,
+            block_reason=_refusal(answer.get("stop_details")) if reason == "refusal" else None,
         )
 
-    def join(self, events: list[Json]) -> Json:
-        answer: Json = {}
-        usage: Json = {}
-        blocks = []
+    def join(self, events: Iterable[Json]) -> Json:
+        answer, usage, texts = Fold(), Fold(), Fold("text", "thinking")
+        block_types = set()
         for event in events:
             kind = event.get("type")
+            if kind == "message_stop":
+                break
             if kind == "message_start":
-                answer |= event["message"]
+                answer.add(event["message"])
             elif kind == "message_delta":
-                answer |= event["delta"]
+                answer.add(event["delta"])
             elif kind in ("content_block_start", "content_block_delta"):
-                blocks.append(event.get("content_block") or event["delta"])
-            counts = event.get("message", event).get("usage")
-            if isinstance(counts, dict):
-                usage |= {name: count for name, count in counts.items() if count is not None}
-        return answer | {"content": blocks, "usage": usage}
+                block = event.get("content_block") or event["delta"]
+                block_types.add(block.get("type"))
+                texts.add(block)
+            if isinstance(counts := event.get("message", event).get("usage"), dict):
+                usage.add(counts)
+        blocks = [texts.total(), *({"type": name} for name in block_types)]
+        return answer.total() | {"content": blocks, "usage": usage.total()}
 
     def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
         if isinstance(prompt, str):
@@ -138,6 +143,6 @@ DIALECT = Anthropic()
 
 
 def _refusal(details: object) -> str:
-    told = details if isinstance(details, dict) else {}
-    words = (told.get(key) for key in ("category", "explanation"))
+    fields = details if isinstance(details, dict) else {}
+    words = (fields.get(key) for key in ("category", "explanation"))
     return ": ".join(["refusal", *(word for word in words if isinstance(word, str))])

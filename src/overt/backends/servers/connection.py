@@ -6,23 +6,19 @@ import os
 import re
 import threading
 import time
+from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
-from http.client import HTTPException, HTTPMessage, responses
-from typing import Any
+from urllib.parse import unquote, unquote_plus
 
+import httpx2
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 from tenacity.wait import wait_random_exponential
 
 from overt.backends.servers.dialect import Dialect, Json
-from overt.backends.servers.wire import (
-    Received,
-    Unreachable,
-    Wire,
-    events_in,
-    parsed,
-    secrets_pattern,
-)
+from overt.backends.servers.streams import error_in, parsed, read_body
+from overt.backends.servers.wire import Wire
 from overt.errors import InputError, ServerError
+from overt.settings.addressing import query_secrets
 from overt.settings.loading import LoadSettings
 from overt.settings.secrets import HIDDEN
 
@@ -31,6 +27,16 @@ logger = logging.getLogger(__name__)
 _BACKOFF = wait_random_exponential(multiplier=1, min=0.5, max=30)
 _LONGEST_PAUSE = 120.0
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|billing_error|credit balance")
+_STATUS_OF_ERROR_TYPE = {
+    "rate_limit_error": 429,
+    "api_error": 500,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+_NO_CONNECTION = (
+    *(httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError),
+    *(httpx2.InvalidURL, UnicodeError),  # The host's name is malformed.
+)
 
 
 class RequestFailed(ServerError):
@@ -75,8 +81,7 @@ class Connection:
         self._root, self._settings, self._dialect = root, settings, dialect
         self._key = read_key(settings)
         self._keys = {self._key or ""}
-        self._secrets = secrets_pattern(settings, self._keys)
-        self._slots = threading.BoundedSemaphore(settings.max_requests)
+        self._secrets = _secrets_pattern(settings, self._keys)
         self._quiet_until = 0.0
         self._wire = Wire(settings, dialect.headers(self._key, settings.base_url or ""))
 
@@ -84,21 +89,7 @@ class Connection:
         self, route: str, body: Json | None = None, give_up: threading.Event | None = None
     ) -> Json:
         """The answer to a GET, or to a POST of `body`. Setting `give_up` ends the retries."""
-        try:
-            return self._send_once(self._root + route, body)
-        except RequestFailed as failure:
-            return self._retry(failure, self._root + route, body, give_up or threading.Event())
-
-    def _retry(
-        self, first: RequestFailed, url: str, body: Json | None, ended: threading.Event
-    ) -> Json:
-        """Go on after a failed first attempt, which is made without the cost of `Retrying`."""
-        failures = [first]
-
-        def attempt() -> Json:
-            if failures:
-                raise failures.pop()
-            return self._send_once(url, body)
+        ended = give_up or threading.Event()
 
         def sleep(seconds: float) -> None:
             if ended.wait(seconds):
@@ -112,7 +103,7 @@ class Connection:
             before_sleep=self._announce_retry,
             reraise=True,
         )
-        return retrying(attempt)
+        return retrying(self._send_once, self._root + route, body)
 
     def ask(self, route: str, body: Json | None = None) -> Json | None:
         """As `send`, but None if the server lacks the route."""
@@ -133,7 +124,7 @@ class Connection:
     def hide(self, secrets: list[str]) -> None:
         """Keep `secrets`, which requests will carry, out of the server's words too."""
         self._keys = self._keys.union(secrets)
-        self._secrets = secrets_pattern(self._settings, self._keys)
+        self._secrets = _secrets_pattern(self._settings, self._keys)
 
     def quoted(self, text: str) -> str:
         """A server's words as one short line without secrets."""
@@ -145,21 +136,19 @@ class Connection:
 
     def _send_once(self, url: str, body: Json | None) -> Json:
         try:
-            with self._slots:
-                received = self._wire.exchange(url, body)
-        except (OSError, HTTPException) as error:
+            with self._wire.exchange(url, body) as (response, chunks):
+                if not response.is_success:
+                    refusal = parsed(b"".join(chunks).decode("utf-8-sig", "replace"))
+                    raise self._refusal(url, response.status_code, response.headers, refusal)
+                answer = read_body(response.request, chunks)
+                if not isinstance(answer, Iterator):
+                    return self._usable(url, response, answer)
+                return self._dialect.join(self._usable(url, response, event) for event in answer)
+        except (httpx2.HTTPError, *_NO_CONNECTION) as error:
             raise self._no_answer(url, error) from None
-        if not 200 <= received.status < 300:
-            raise self._refusal(url, received)
-        whole = parsed(received.text)
-        parts: list[Any] = [whole] if whole is not None else events_in(received.text)
-        for part in parts or [None]:
-            if not isinstance(part, dict) or part.get("error") or part.get("object") == "error":
-                raise self._unusable(url, received, part)
-        return parts[0] if whole is not None else self._dialect.join(parts)
 
     def _no_answer(self, url: str, error: Exception) -> RequestFailed:
-        if isinstance(error, TimeoutError):
+        if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
             # The server may still be at work on it, so the same request would only add load.
             return RequestFailed(
                 f"{url} gave no whole answer in {self._settings.request_timeout:g} seconds",
@@ -174,40 +163,48 @@ class Connection:
             else "check that the server is running, and that --base_url is its address",
         )
         failure.retryable = not untrusted
-        failure.fatal = isinstance(error, Unreachable)
+        failure.fatal = isinstance(error, _NO_CONNECTION)
         return failure
 
-    def _unusable(self, url: str, received: Received, part: object) -> RequestFailed:
-        """The failure of an answer that began with 200. A gateway puts the true status inside."""
-        if isinstance(part, dict):
-            received = received._replace(text=json.dumps({"error": part.get("error") or part}))
-            code = _error_in(received.text).get("code")
-            if isinstance(code, int) and 400 <= code < 600:
-                return self._refusal(url, received._replace(status=code))
+    def _usable(self, url: str, response: httpx2.Response, part: object) -> Json:
+        """Return an answer or an event that came with status 200, unless it reports an error.
+
+        A gateway, or a stream that had already begun, gives the true status inside.
+        """
+        if isinstance(part, dict) and not part.get("error") and part.get("object") != "error":
+            return part
+        error = error_in(part)
+        status = _STATUS_OF_ERROR_TYPE.get(str(error.get("type")))
+        if isinstance(code := error.get("code"), int) and 400 <= code < 600:
+            status = code
+        if status:
+            raise self._refusal(url, status, response.headers, part)
+        detail = self._detail(part) or "it is empty"
         failure = RequestFailed(
-            f"{url} gave an answer that cannot be used: {self._detail(received)}",
+            f"{url} gave an answer that cannot be used: {detail}",
             "check --base_url and --backend, and the server's log",
         )
-        failure.status, failure.detail = received.status, self._detail(received)
-        failure.code = str(_error_in(received.text).get("code") or "")
-        return failure
+        failure.status, failure.detail, failure.code = response.status_code, detail, str(code or "")
+        raise failure
 
-    def _refusal(self, url: str, received: Received) -> RequestFailed:
-        status, detail = received.status, self._detail(received)
-        pause = _retry_after(received.headers)
+    def _refusal(
+        self, url: str, status: int, headers: httpx2.Headers, answer: object
+    ) -> RequestFailed:
+        detail = self._detail(answer) or httpx2.codes.get_reason_phrase(status)
+        pause = _retry_after(headers)
         final_hint = ""
-        if status < 500 and _NO_CREDIT.search(received.text):
+        if status < 500 and _NO_CREDIT.search(json.dumps(answer)):
             final_hint = "add credit to the account, or raise its quota"
         elif pause is not None and pause > _LONGEST_PAUSE:
             final_hint = f"try again in {pause:.0f} seconds, as it asks"
         hint = final_hint or self._hint(status, detail)
         failure = RequestFailed(f"{url} answered {status}: {detail}", hint)
         failure.status, failure.detail, failure.pause = status, detail, pause
-        error = _error_in(received.text)
+        error = error_in(answer)
         failure.param = error["param"] if isinstance(error.get("param"), str) else ""
         failure.code = str(error.get("code") or "")
         failure.fatal = bool(final_hint) or status < 400 or status in (401, 402, 403, 404, 405, 501)
-        advice = received.headers.get("x-should-retry", "").lower()
+        advice = headers.get("x-should-retry", "").lower()
         transient = not failure.fatal and (status in (408, 409, 429) or status >= 500)
         failure.retryable = not final_hint and {"true": True, "false": False}.get(advice, transient)
         return failure
@@ -235,20 +232,20 @@ class Connection:
             return "remove --stream" if self._settings.stream else "pass --stream"
         return "change what the server names"
 
-    def _detail(self, received: Received) -> str:
+    def _detail(self, answer: object) -> str:
         """The server's error message, which each server nests in its own way."""
-        detail = parsed(received.text) or received.text
+        detail = answer
         if isinstance(detail, list) and len(detail) == 1:
             detail = detail[0]
         for key in ("error", "message", "detail"):
             if isinstance(detail, dict) and detail.get(key):
                 detail = detail[key]
-        told = detail if isinstance(detail, str) else json.dumps(detail)
+        message = detail if isinstance(detail, str) else json.dumps(detail)
         # OpenRouter passes its provider's own message on beside its own.
-        metadata = _error_in(received.text).get("metadata")
+        metadata = error_in(answer).get("metadata")
         if isinstance(metadata, dict) and isinstance(metadata.get("raw"), str):
-            told += f": {metadata['raw']}"
-        return self.quoted(told) or responses.get(received.status, "")
+            message += f": {metadata['raw']}"
+        return self.quoted(message)
 
     def _announce_retry(self, state: RetryCallState) -> None:
         """Warn of a retry, once per pause, as the requests in flight tend to fail together."""
@@ -264,11 +261,21 @@ class Connection:
         )
 
 
-def _error_in(text: str) -> Json:
-    """The error object of an answer, or {}."""
-    answer = parsed(text)
-    error = answer.get("error", answer) if isinstance(answer, dict) else None
-    return error if isinstance(error, dict) else {}
+def _secrets_pattern(settings: LoadSettings, keys: set[str]) -> re.Pattern[str]:
+    """Match `keys`, the headers' values and the query's, however a server quotes them."""
+    secrets = [*keys, *settings.extra_headers.values(), *query_secrets(settings.base_url or "")]
+    plain = {
+        text.strip() for value in secrets for text in (value, unquote(value), unquote_plus(value))
+    }
+    # A server may quote only the token of "Bearer TOKEN", or one cookie of several.
+    plain |= {part for text in plain for part in re.split(r"[\s;,=:]+", text) if len(part) > 6}
+    spelt = {form for text in plain for form in (text, json.dumps(text)[1:-1]) if form}
+    return re.compile(
+        "|".join(
+            re.escape(text) if len(text) > 5 else rf"(?<!\w){re.escape(text)}(?!\w)"
+            for text in sorted(spelt | {HIDDEN}, key=len, reverse=True)
+        )
+    )
 
 
 def _failure_of(state: RetryCallState) -> RequestFailed:
@@ -282,7 +289,7 @@ def _pause(state: RetryCallState) -> float:
     return _BACKOFF(state) if asked is None else asked
 
 
-def _retry_after(headers: HTTPMessage) -> float | None:
+def _retry_after(headers: httpx2.Headers) -> float | None:
     """The seconds to wait, from a header that holds milliseconds, seconds or a date."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if (value := headers.get(name, "")).replace(".", "", 1).isdecimal():

@@ -6,6 +6,7 @@ in this folder whose `DIALECT` is an instance of its subclass.
 
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -110,6 +111,33 @@ class Reply:
     block_reason: str | None = None
 
 
+class Fold:
+    """Adds up the parts of a stream without keeping them.
+
+    Texts and lists under the `growing` keys are appended. Any other key keeps its last value.
+    """
+
+    def __init__(self, *growing: str) -> None:
+        self._growing = growing
+        self._values: Json = {}
+        self._texts: defaultdict[str, bytearray] = defaultdict(bytearray)
+
+    def add(self, part: Json) -> None:
+        for key, value in part.items():
+            if value is None or value == "":
+                continue
+            if key not in self._growing:
+                self._values[key] = value
+            elif isinstance(value, list):
+                self._values.setdefault(key, []).extend(value)
+            else:
+                self._texts[key] += value.encode("utf-8", "surrogatepass")
+
+    def total(self) -> Json:
+        texts = {key: text.decode("utf-8", "surrogatepass") for key, text in self._texts.items()}
+        return self._values | texts
+
+
 class Dialect(ABC):
     """Turns a call into one server's request, and its answer into a reply."""
 
@@ -151,8 +179,8 @@ class Dialect(ABC):
         """Read the server's `answer` to `call`."""
 
     @abstractmethod
-    def join(self, events: list[Json]) -> Json:
-        """The answer that the events of a stream add up to."""
+    def join(self, events: Iterable[Json]) -> Json:
+        """Add up a stream's events as they arrive, ignoring any text after the reply's end."""
 
     def root(self, base_url: str) -> str:
         """The URL that routes are appended to."""

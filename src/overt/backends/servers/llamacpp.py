@@ -1,10 +1,13 @@
 """llama.cpp's `llama-server`, through its own routes, which take every sampler and its order."""
 
+from collections.abc import Iterable
+
 from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,
     Dialect,
+    Fold,
     Json,
     Reply,
     ServerInfo,
@@ -12,7 +15,6 @@ from overt.backends.servers.dialect import (
     cannot_continue,
     count_at,
     is_prefilled,
-    joined_text,
     prompt_field,
 )
 from overt.backends.support import SupportRule, server_rules
@@ -87,12 +89,13 @@ class LlamaCpp(Dialect):
         read = count_at(answer, "tokens_evaluated")
         return Reply(text, reason, read, count, tuple(tokens), logprobs)
 
-    def join(self, events: list[Json]) -> Json:
-        lists = {
-            key: [item for event in events for item in event.get(key) or ()]
-            for key in ("tokens", "completion_probabilities")
-        }
-        return events[-1] | lists | {"content": joined_text(events, "content")}
+    def join(self, events: Iterable[Json]) -> Json:
+        answer = Fold("content", "tokens", "completion_probabilities")
+        for event in events:
+            answer.add(event)
+            if event.get("stop"):
+                break
+        return {"content": ""} | answer.total()
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         props = _needed(ask, "/props")

@@ -1,12 +1,14 @@
 """Ollama's own routes. Its /v1 routes put a template around every prompt, and hide most options."""
 
 import re
+from collections.abc import Iterable
 
 from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,
     Dialect,
+    Fold,
     Json,
     Reply,
     ServerInfo,
@@ -55,7 +57,7 @@ class Ollama(Dialect):
         chat_template_kwargs=SupportRule(
             "unsupported",
             f"the server takes only {_SWITCH}, as true or false",
-            allows=lambda given: set(given) == {_SWITCH} and isinstance(given[_SWITCH], bool),
+            allows=lambda values: set(values) == {_SWITCH} and isinstance(values[_SWITCH], bool),
         ),
     )
 
@@ -100,12 +102,15 @@ class Ollama(Dialect):
         read = count_at(answer, "prompt_eval_count")
         return Reply(text, reason, read, count, reasoning=reasoning or None)
 
-    def join(self, events: list[Json]) -> Json:
-        parts = [event.get("message", event) for event in events]
-        text = joined_text(parts, "content") + joined_text(parts, "response")
-        return events[-1] | {
-            "message": {"content": text, "thinking": joined_text(parts, "thinking")}
-        }
+    def join(self, events: Iterable[Json]) -> Json:
+        message = Fold("content", "thinking")
+        for event in events:
+            part = event.get("message", event)
+            text = part.get("content") or part.get("response")
+            message.add({"content": text, "thinking": part.get("thinking")})
+            if event.get("done"):
+                break
+        return event | {"message": {"content": ""} | message.total()}
 
     def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
         if is_prefilled(prompt):

@@ -1,6 +1,6 @@
 """OpenAI's API, and any server that speaks it. It sends only the fields that most of them take."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -10,6 +10,7 @@ from overt.backends.servers.dialect import (
     Ask,
     Call,
     Dialect,
+    Fold,
     Json,
     Reply,
     broken_off,
@@ -79,7 +80,7 @@ class OpenAI(Dialect):
         # The API gives one reason for a stop string and for an end token.
         return read_choice(answer, "stop" if call.stops else "eos")
 
-    def join(self, events: list[Json]) -> Json:
+    def join(self, events: Iterable[Json]) -> Json:
         return join_chunks(events)
 
     def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
@@ -129,10 +130,10 @@ def template_fields(decoding: DecodeSettings) -> Json:
 def read_choice(answer: Json, ended: FinishReason) -> Reply:
     """The only choice of an answer. `ended` is its reason, unless it ran out of tokens."""
     choice, usage = answer["choices"][0], answer.get("usage")
-    told = choice.get("finish_reason")
-    reason = told.lower().partition(":")[0] if isinstance(told, str) else ""
+    stated = choice.get("finish_reason")
+    reason = stated.lower().partition(":")[0] if isinstance(stated, str) else ""
     if choice.get("error") or reason not in (*_ENDS, *_LIMITS):
-        raise broken_off("error" if choice.get("error") else told)
+        raise broken_off("error" if choice.get("error") else stated)
     blocked = _LIMITS.get(reason) == "content_filter"
     text, reasoning = _texts(
         choice.get("message") or {"content": choice.get("text") if blocked else choice["text"]}
@@ -155,7 +156,7 @@ def read_choice(answer: Json, ended: FinishReason) -> Reply:
         written,
         reasoning=reasoning,
         reasoning_tokens=thought,
-        block_reason=told if blocked else None,
+        block_reason=stated if blocked else None,
     )
 
 
@@ -181,22 +182,24 @@ def _parts(content: Any) -> list[Json]:
     return [item if isinstance(item, dict) else {"text": item} for item in items]
 
 
-def join_chunks(events: list[Json]) -> Json:
+def join_chunks(events: Iterable[Json]) -> Json:
     """The answer that the chunks of a streamed completion or chat completion add up to."""
-    chunks = [event["choices"][0] for event in events if event.get("choices")]
-    deltas = [chunk.get("delta") or {"content": chunk.get("text")} for chunk in chunks]
-    message: Json = {"content": [part for d in deltas for part in _parts(d.get("content"))]}
-    for key in ("reasoning", "reasoning_content", "refusal"):
-        message[key] = joined_text(deltas, key)
-    choice = _last_values(chunks) | {"message": message}
-    choice["token_ids"] = [token for chunk in chunks for token in chunk.get("token_ids") or ()]
-    scored = [chunk["logprobs"] for chunk in chunks if chunk.get("logprobs")]
-    choice["logprobs"] = {
-        key: [item for logprobs in scored for item in logprobs.get(key) or ()]
-        for key in ("content", "token_logprobs")
-    }
-    return _last_values(events) | {"choices": [choice]}
-
-
-def _last_values(parts: list[Json]) -> Json:
-    return {key: value for part in parts for key, value in part.items() if value not in (None, "")}
+    answer, choice, logprobs = Fold(), Fold("token_ids"), Fold("content", "token_logprobs")
+    message = Fold("content", "reasoning", "reasoning_content", "refusal")
+    finished = False
+    for event in events:
+        answer.add(event)  # The usage comes after the finish.
+        if finished or not event.get("choices"):
+            continue
+        chunk = event["choices"][0]
+        delta = chunk.get("delta") or {"content": chunk.get("text")}
+        if isinstance(delta.get("content"), (list, dict)):
+            text, reasoning = _texts(delta)
+            delta = {"content": text, "reasoning": reasoning}
+        choice.add(chunk)
+        message.add(delta)
+        if chunk.get("logprobs"):
+            logprobs.add(chunk["logprobs"])
+        finished = chunk.get("finish_reason") not in (None, "", "null")
+    parts = {"message": {"content": ""} | message.total(), "logprobs": logprobs.total()}
+    return answer.total() | {"choices": [choice.total() | parts]}

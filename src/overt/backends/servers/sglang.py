@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from overt.backends.interface import Rendered
@@ -73,7 +74,7 @@ class Sglang(Dialect):
             reply = replace(reply, text=reply.text.replace(token, ""))
         return reply
 
-    def join(self, events: list[Json]) -> Json:
+    def join(self, events: Iterable[Json]) -> Json:
         return join_chunks(events)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:

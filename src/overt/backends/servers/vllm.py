@@ -1,5 +1,6 @@
 """vLLM's OpenAI-style routes, with the fields that it would fill from the model's file."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from overt.backends.interface import Rendered
@@ -75,7 +76,7 @@ class Vllm(Dialect):
         logprobs = scored.get("token_logprobs") or [t["logprob"] for t in scored.get("content", ())]
         return replace(reply, token_ids=ids, logprobs=tuple(logprobs[: len(ids)]))
 
-    def join(self, events: list[Json]) -> Json:
+    def join(self, events: Iterable[Json]) -> Json:
         return join_chunks(events)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:

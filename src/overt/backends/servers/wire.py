@@ -1,142 +1,139 @@
 """One HTTP exchange with a server: its headers and query, and limits on time and size."""
 
 import json
+import logging
 import os
-import queue
-import re
 import socket
 import ssl
+import threading
 import time
-from base64 import b64encode
-from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection, IncompleteRead
-from typing import Any, NamedTuple
-from urllib.parse import SplitResult, quote, unquote, unquote_plus, urlsplit
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from inspect import GEN_CLOSED, getgeneratorstate
+from typing import Any, cast
+from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
 from overt.errors import InputError
-from overt.settings.addressing import query_secrets
 from overt.settings.loading import LoadSettings
-from overt.settings.secrets import HIDDEN
 
 _CONNECT_TIMEOUT = 10.0
+_WAIT_FOR_THE_END = 0.25
 _LARGEST_ANSWER = 2**28
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_KEPT_IN_A_TARGET = "%/:=&?~+!$,;'@()*[]"
-_EVENT_END = re.compile(r"\n\n+")
+_HEADERS = {
+    "User-Agent": "overt",
+    "Content-Type": "application/json",
+    "Accept-Encoding": "identity",
+}
 
-
-class Received(NamedTuple):
-    """A whole HTTP response."""
-
-    status: int
-    headers: HTTPMessage
-    text: str
-
-
-class Unreachable(OSError):
-    """No connection to the server could be made."""
+# Its debug log holds each answer's headers, in which a server may repeat a key or the query.
+logging.getLogger("httpcore2.http11").setLevel(logging.INFO)
 
 
 class Wire:
-    """Exchanges requests with the server at `base_url`. Safe to use from several threads.
+    """Exchanges requests with the server at `base_url`, at most `max_requests` at once.
 
-    It uses `http.client`, because httpx takes several times as long for each request, and logs
-    each address with its query.
+    It uses httpx2's transport without its `Client`, which logs each address with its query.
     """
 
     def __init__(self, settings: LoadSettings, key_headers: dict[str, str]) -> None:
-        self._address = address = urlsplit(settings.base_url or "")
+        address = urlsplit(settings.base_url or "")
         self._query = f"?{address.query}" if address.query else ""
         self._seconds = settings.request_timeout
-        self._proxy = _proxy_for(address)
-        self._trusted = _certificates() if address.scheme == "https" else None
-        headers = {"User-Agent": "overt", "Content-Type": "application/json", **key_headers}
-        # A proxy gets a plain request with its whole address, and a secure one through a tunnel.
-        self._forwarded = self._proxy is not None and self._trusted is None
-        if self._proxy and self._forwarded:
-            headers |= _proxy_headers(self._proxy)
-        by_name = {
-            name.lower(): (name, v.strip())
-            for name, v in (headers | settings.extra_headers).items()
-        }
-        self._headers = dict(by_name.values())
-        self._idle: queue.SimpleQueue[HTTPConnection] = queue.SimpleQueue()
+        self._headers = httpx2.Headers(_HEADERS | key_headers)
+        self._headers.update({name: text.strip() for name, text in settings.extra_headers.items()})
+        self._trusted, self._proxy = _certificates_for(address), _proxy_for(address)
+        self._slots = threading.BoundedSemaphore(settings.max_requests)
+        self._idle: list[httpx2.HTTPTransport] = []
 
-    def exchange(self, url: str, body: dict[str, Any] | None) -> Received:
-        """GET `url`, or POST `body` to it. The timeout counts the whole answer.
+    @contextmanager
+    def exchange(
+        self, url: str, body: dict[str, Any] | None
+    ) -> Iterator[tuple[httpx2.Response, Iterator[bytes]]]:
+        """GET `url`, or POST `body` to it, and give the response with the chunks of its content.
 
-        Raises `Unreachable`, `TimeoutError`, another `OSError`, or an `HTTPException`.
+        The timeout counts the whole answer. Raises httpx2's errors.
         """
-        target = (url if self._forwarded else urlsplit(url).path) + self._query
-        payload = None if body is None else json.dumps(body).encode()
-        connection = self._connected()
-        deadline, peer, content = time.monotonic() + self._seconds, connection.sock, bytearray()
-        try:
-            peer.settimeout(self._seconds)
-            method = "GET" if body is None else "POST"
-            connection.request(method, quote(target, _KEPT_IN_A_TARGET), payload, self._headers)
-            with connection.getresponse() as response:
-                while response.length != 0:
-                    if (left := deadline - time.monotonic()) <= 0:
-                        raise TimeoutError
-                    peer.settimeout(left)
-                    if not (chunk := response.read1(2**16)):
-                        break
-                    content += chunk
-                    if len(content) > _LARGEST_ANSWER:
-                        raise HTTPException(f"its answer exceeds {_LARGEST_ANSWER} bytes")
-                if response.length:
-                    raise IncompleteRead(bytes(content), response.length)
-        except BaseException:
-            connection.close()
-            raise
-        self._idle.put(connection)
-        text = content.decode(errors="replace").removeprefix("\ufeff")
-        return Received(response.status, response.headers, text)
+        request = httpx2.Request(
+            "GET" if body is None else "POST",
+            url + self._query,
+            headers=self._headers,
+            content=None if body is None else json.dumps(body),
+            extensions={
+                "timeout": httpx2.Timeout(self._seconds, connect=_CONNECT_TIMEOUT).as_dict()
+            },
+        )
+        with self._slots, self._transport() as transport:
+            deadline = time.monotonic() + self._seconds
+            with closing(transport.handle_request(request)) as response:
+                response.request = request
+                chunks = _within_size_limit(cast(httpx2.SyncByteStream, response.stream))
+                with _time_limit(response, deadline - time.monotonic()):
+                    yield response, chunks
+                _read_to_the_end(response, chunks)
 
     def close(self) -> None:
-        while connection := self._next_idle():
-            connection.close()
+        for transport in self._idle:
+            transport.close()
 
-    def _next_idle(self) -> HTTPConnection | None:
+    @contextmanager
+    def _transport(self) -> Iterator[httpx2.HTTPTransport]:
+        """Lend a transport to one request. A shared one would scan every connection for each."""
         try:
-            return self._idle.get_nowait()
-        except queue.Empty:
-            return None
-
-    def _connected(self) -> HTTPConnection:
-        while connection := self._next_idle():
-            if connection.sock and _is_open(connection.sock):
-                return connection
-            connection.close()
-        host = (self._proxy or self._address).netloc.rpartition("@")[2]
-        if self._trusted:
-            connection = HTTPSConnection(host, timeout=_CONNECT_TIMEOUT, context=self._trusted)
-            if self._proxy:
-                connection.set_tunnel(self._address.netloc, headers=_proxy_headers(self._proxy))
-        else:
-            connection = HTTPConnection(host, timeout=_CONNECT_TIMEOUT)
+            transport = self._idle.pop()
+        except IndexError:
+            transport = httpx2.HTTPTransport(verify=self._trusted, proxy=self._proxy)
         try:
-            connection.connect()
-        except (OSError, UnicodeError) as error:
-            connection.close()
-            raise Unreachable(str(error)) from None
-        return connection
+            yield transport
+        finally:
+            self._idle.append(transport)
 
 
-def _is_open(peer: socket.socket) -> bool:
-    """Whether an idle connection can be used again. One that the server has closed is readable."""
-    peer.setblocking(False)
+def _read_to_the_end(response: httpx2.Response, chunks: Generator[bytes, None, None]) -> None:
+    """Free the connection for the next request, unless the server holds its stream open."""
+    if getgeneratorstate(chunks) != GEN_CLOSED:
+        with suppress(httpx2.HTTPError), _time_limit(response, _WAIT_FOR_THE_END):
+            deque(chunks, maxlen=0)
+
+
+def _within_size_limit(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        if size > _LARGEST_ANSWER:
+            raise httpx2.ReadError(f"its answer exceeds {_LARGEST_ANSWER} bytes")
+        yield chunk
+
+
+@contextmanager
+def _time_limit(response: httpx2.Response, seconds: float) -> Iterator[None]:
+    """Hang up and raise if the block takes over `seconds`, as httpx2 times only single reads."""
+    peer = response.extensions["network_stream"].get_extra_info("socket")
+    expired = threading.Event()
+
+    def hang_up() -> None:
+        expired.set()
+        with suppress(OSError):
+            peer.shutdown(socket.SHUT_RDWR)
+
+    timer = threading.Timer(seconds, hang_up)
+    timer.daemon = True
+    timer.start()
     try:
-        peer.recv(1)
-    except OSError as error:
-        return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
-    return False
+        yield
+    finally:
+        timer.cancel()
+        if expired.is_set():
+            raise httpx2.ReadTimeout("timed out")
 
 
-def _certificates() -> ssl.SSLContext:
+def _certificates_for(address: SplitResult) -> ssl.SSLContext:
+    if address.scheme != "https":
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Trusts nobody, and loads nothing.
     try:
         return httpx2.create_ssl_context()
     except OSError as error:
@@ -146,62 +143,18 @@ def _certificates() -> ssl.SSLContext:
         ) from None
 
 
-def _proxy_for(address: SplitResult) -> SplitResult | None:
+def _proxy_for(address: SplitResult) -> httpx2.Proxy | None:
     # A proxy would reach its own loopback, not ours.
     if address.hostname in _LOOPBACK or proxy_bypass(address.netloc):
         return None
     proxies = getproxies()
-    if not (named := proxies.get(address.scheme) or proxies.get("all")):
+    if not (proxy := proxies.get(address.scheme) or proxies.get("all")):
         return None
-    proxy = urlsplit(named if "://" in named else f"http://{named}")
-    if proxy.scheme != "http":
-        raise InputError(
-            f"the environment names a {proxy.scheme} proxy, but only an http:// one can be used",
-            f"set {address.scheme}_proxy to such a proxy, or add {address.hostname} to no_proxy",
-        )
-    return proxy if proxy.port else proxy._replace(netloc=f"{proxy.netloc}:80")
-
-
-def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
-    login = unquote(proxy.netloc.rpartition("@")[0]).encode()
-    return {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"} if login else {}
-
-
-def secrets_pattern(settings: LoadSettings, keys: set[str]) -> re.Pattern[str]:
-    """Matches `keys`, the headers' values and the query's, however a server quotes them."""
-    given = [*keys, *settings.extra_headers.values(), *query_secrets(settings.base_url or "")]
-    plain = {
-        text.strip() for value in given for text in (value, unquote(value), unquote_plus(value))
-    }
-    # A server may quote only the token of "Bearer TOKEN", or one cookie of several.
-    plain |= {part for text in plain for part in re.split(r"[\s;,=:]+", text) if len(part) > 6}
-    spelt = {form for text in plain for form in (text, json.dumps(text)[1:-1]) if form}
-    return re.compile(
-        "|".join(
-            re.escape(text) if len(text) > 5 else rf"(?<!\w){re.escape(text)}(?!\w)"
-            for text in sorted(spelt | {HIDDEN}, key=len, reverse=True)
-        )
+    with suppress(httpx2.InvalidURL):
+        url = httpx2.URL(proxy if "://" in proxy else f"http://{proxy}")
+        if url.scheme == "http":
+            return httpx2.Proxy(url)
+    raise InputError(
+        "the proxy that the environment names has no valid http:// address",
+        f"set {address.scheme}_proxy to such a proxy, or add {address.hostname} to no_proxy",
     )
-
-
-def parsed(text: str) -> object:
-    """The JSON value of `text`, or None."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-
-
-def events_in(text: str) -> list[object]:
-    """The JSON values of a stream of server-sent events, or of one with a value on each line."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n").lstrip()
-    if text.startswith("{"):
-        return [parsed(line) for line in text.split("\n") if line.strip()]
-    events: list[object] = []
-    for block in _EVENT_END.split(text):
-        fields = [line.partition(":") for line in block.split("\n")]
-        events += [{"error": parsed(v) or v} for name, _, v in fields if name == "error"]
-        data = "\n".join(value for name, _, value in fields if name == "data").strip()
-        if data not in ("", "[DONE]"):
-            events.append(parsed(data))
-    return events
