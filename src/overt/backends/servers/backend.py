@@ -74,7 +74,9 @@ class ServerBackend:
         self._lock = threading.Lock()
         self._rendered = lru_cache(maxsize=4096)(self._ask_rendering)
         self._tokens_of = cache(self._tokenize)
-        self._sampling_switch = cache(partial(dialect.sampling_switch, self._connection.glance))
+        self._sampling_switch = cache(
+            partial(dialect.sampling_switch, self._connection.get_ignoring_errors)
+        )
         self.restore([])
 
     def load(self) -> None:
@@ -176,7 +178,9 @@ class ServerBackend:
         with self._lock:
             if self._info is None:
                 with self._parsing():
-                    self._info = self._dialect.inspect(self._model, self._connection.ask)
+                    self._info = self._dialect.inspect(
+                        self._model, self._connection.request_optional
+                    )
             return self._info
 
     def _checked(
@@ -203,11 +207,13 @@ class ServerBackend:
         if not prompt:
             raise InputError("a server cannot continue an empty prompt", "give it some text")
         with self._parsing():
-            return self._dialect.render(self._model, prompt, decoding, self._connection.ask)
+            return self._dialect.render(
+                self._model, prompt, decoding, self._connection.request_optional
+            )
 
     def _tokenize(self, text: str) -> list[int] | None:
         with self._parsing():
-            return self._dialect.tokenize(self._model, text, self._connection.ask)
+            return self._dialect.tokenize(self._model, text, self._connection.request_optional)
 
     def _single_tokens(self, texts: Iterable[str]) -> dict[str, int]:
         """Those of `texts` that are one token and may be special, each with its id."""
@@ -309,7 +315,7 @@ class ServerBackend:
         if answer is None:
             reply = Reply("", "length", reasoning="", token_ids=(), logprobs=())
         else:
-            reply = self._dialect.reply(call, answer, self._connection.ask)
+            reply = self._dialect.reply(call, answer, self._connection.request_optional)
         if reply.block_reason:
             reply = replace(reply, block_reason=self._connection.quoted(reply.block_reason))
         done = finished(sample, reply, call, self._served_by(answer or {}))

@@ -105,7 +105,7 @@ class Connection:
         )
         return retrying(self._send_once, self._root + route, body)
 
-    def ask(self, route: str, body: Json | None = None) -> Json | None:
+    def request_optional(self, route: str, body: Json | None = None) -> Json | None:
         """As `send`, but None if the server lacks the route."""
         try:
             return self.send(route, body)
@@ -114,7 +114,7 @@ class Connection:
                 return None
             raise
 
-    def glance(self, route: str) -> Json:
+    def get_ignoring_errors(self, route: str) -> Json:
         """The answer to one GET of a route beside `/v1`, or {} after any failure."""
         try:
             return self._send_once(self._root.removesuffix("/v1") + route, None)

@@ -206,7 +206,7 @@ class Dialect(ABC):
         """The ids of `text` with no token added, or None if the server does not tell."""
         return None
 
-    def sampling_switch(self, glance: Callable[[str], Json]) -> Json:
+    def sampling_switch(self, get: Callable[[str], Json]) -> Json:
         """Fields without which this server would ignore a temperature."""
         return {}
 

@@ -91,9 +91,9 @@ class OpenAI(Dialect):
             )
         return super().render(model, prompt, decoding, ask)
 
-    def sampling_switch(self, glance: Callable[[str], Json]) -> Json:
+    def sampling_switch(self, get: Callable[[str], Json]) -> Json:
         # Only `transformers serve` has this route. It samples only if the model's file says so.
-        paths = glance("/openapi.json").get("paths")
+        paths = get("/openapi.json").get("paths")
         if isinstance(paths, dict) and "/load_model" in paths:
             return {"generation_config": '{"do_sample": true}'}
         return {}
