@@ -12,10 +12,9 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
-
-import jiter
 
 from overt.errors import ConfigError, InputError, MachineError, OvertError
 
@@ -32,6 +31,7 @@ SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 
 _CHUNK = 2**16
 _SPACE = re.compile(r"[\s\ufeff]*")  # Concatenated files keep their byte-order marks.
+_BRACE_OR_STRING = re.compile(r'[{}]|(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?')
 # tomllib takes quadratic time over the parts of a dotted key, so a deep one is refused first.
 _DEEP_TOML_KEY = (
     r"""(?m)(?:^|[{,])[ \t[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+)"""
@@ -52,12 +52,31 @@ _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 @contextmanager
+def open_bytes(
+    path: AnyPath, label: str
+) -> Iterator["io.BufferedReader[io.FileIO] | gzip.GzipFile"]:
+    """Open a file's content, gzipped or not. Errors call it `label`."""
+    try:
+        with io.BufferedReader(io.FileIO(path), _CHUNK) as file:
+            if not file.peek(2).startswith(b"\x1f\x8b"):
+                yield file
+            else:
+                packed = file if file.seekable() else io.BytesIO(file.read(MAX_EXPANDED))
+                yield gzip.GzipFile(fileobj=packed)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{label} is a damaged gzip file: {error}", "copy it again") from None
+    except OSError as error:
+        raise file_error("read", label, error) from None
+
+
+@contextmanager
 def open_text(path: AnyPath, *, label: str = "") -> Iterator[TextIO]:
     """Open a UTF-8, UTF-16 or UTF-32 file, gzipped or not. Errors call it `label`, if given."""
     label = label or os.fspath(path)
     try:
-        with Path(path).open("rb") as file:
-            content = _gunzip(file, label) if file.peek(2).startswith(b"\x1f\x8b") else file
+        with open_bytes(path, label) as content:
+            if isinstance(content, gzip.GzipFile):
+                _check_expansion(content, label)
             with io.TextIOWrapper(content, json.detect_encoding(content.peek(4))) as stream:
                 yield stream
     except UnicodeDecodeError as error:
@@ -66,25 +85,16 @@ def open_text(path: AnyPath, *, label: str = "") -> Iterator[TextIO]:
             f"{label} is not {error.encoding.upper()} text near {near!r}",
             "save it as UTF-8; unpack or convert it first if it is an archive or a table",
         ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{label} is a damaged gzip file: {error}", "copy it again") from None
-    except OSError as error:
-        raise file_error("read", label, error) from None
 
 
-def _gunzip(file: io.BufferedReader, label: str) -> gzip.GzipFile:
-    """The content of a gzip file. Its size is checked first, which is far quicker than parsing."""
-    content = gzip.GzipFile(
-        fileobj=file if file.seekable() else io.BytesIO(file.read(MAX_EXPANDED))
-    )
-    while content.read(MIB):
-        if content.tell() > MAX_EXPANDED:
-            raise InputError(
-                f"{label} expands to more than the limit of {MAX_EXPANDED // MIB} MiB",
-                "if it really is that large, unpack it first",
-            )
+def _check_expansion(content: gzip.GzipFile, label: str) -> None:
+    """Refuse a file that expands too far, which is far quicker to find out than by parsing it."""
+    if content.seek(MAX_EXPANDED + 1) > MAX_EXPANDED:
+        raise InputError(
+            f"{label} expands to more than the limit of {MAX_EXPANDED // MIB} MiB",
+            "if it really is that large, unpack it first",
+        )
     content.rewind()
-    return content
 
 
 def read_text(path: AnyPath, *, label: str = "", max_size: int = MAX_TEXT) -> str:
@@ -105,16 +115,29 @@ def read_json(path: AnyPath, *, label: str = "", max_size: int = MAX_TEXT) -> An
 def parse_json(text: str, label: str) -> Any:
     """Parse JSON, refusing repeated keys. `NaN` and `Infinity` pass, as models' files hold them."""
     try:
-        try:
-            value = jiter.from_json(text.encode(), catch_duplicate_keys=True)
-        except ValueError as error:
-            if not re.search("surrogate|hex escape", str(error)):
-                raise
-            value = _DECODER.decode(text)  # jiter refuses lone surrogates, which Python writes.
-    except (ValueError, RecursionError) as error:
-        problem = str(error).replace("recursion limit exceeded", _TOO_DEEP)
+        value = _DECODER.decode(text)
+    except RecursionError:
+        raise InputError(f"{label}: {_TOO_DEEP}", _WRONG_FILE) from None
+    except ValueError as error:
+        problem = _first_repeat(text) if isinstance(error, _RepeatedKey) else error
         raise InputError(f"{label} is not valid JSON: {problem}", _FIX_JSON) from None
     return _check_depth(value, label)
+
+
+def _first_repeat(text: str) -> str:
+    """Name the first repeated key with its line, which `json` does not know."""
+    keys_of_open_objects: list[set[str]] = []
+    for token in _BRACE_OR_STRING.finditer(text):
+        if token[0] == "{":
+            keys_of_open_objects.append(set())
+        elif token[0] == "}":
+            keys_of_open_objects.pop()
+        elif token["colon"]:
+            if (key := json.loads(token["string"])) in keys_of_open_objects[-1]:
+                break
+            keys_of_open_objects[-1].add(key)
+    line = text.count("\n", 0, token.start()) + 1
+    return f'the key "{key}" is repeated at line {line}'
 
 
 def read_json_records(path: AnyPath) -> Iterator[tuple[int, Any]]:
@@ -123,27 +146,30 @@ def read_json_records(path: AnyPath) -> Iterator[tuple[int, Any]]:
     Each comes with the number of the line on which it starts.
     """
     with open_text(path) as stream:
-        scanner = _JsonScanner(stream, os.fspath(path))
-        if not scanner.skip("["):
-            while scanner.peek():
-                yield scanner.record()
-            return
-        if scanner.peek() != "]":
-            yield scanner.record()
-        while scanner.skip(","):
-            yield scanner.record()
-        if not scanner.skip("]"):
-            raise InputError(f"{scanner.place}: the array lacks a comma or its ]", "add it")
-        if scanner.peek():
-            raise InputError(f"{scanner.place}: more text follows the array", "make it one array")
+        pieces = iter(partial(stream.read, _CHUNK), "")
+        yield from JsonRecords(pieces, os.fspath(path), MAX_RECORD)
 
 
-class _JsonScanner:
-    """Feeds a stream to `json`, holding little more than one record in memory."""
+class JsonRecords:
+    """Feeds the pieces of a text to `json`, holding little more than one record in memory."""
 
-    def __init__(self, stream: TextIO, label: str) -> None:
-        self._stream, self._label = stream, label
+    def __init__(self, pieces: Iterator[str], label: str, max_record: int) -> None:
+        self._pieces, self._label, self._max_record = pieces, label, max_record
         self._text, self._at, self._line = "", 0, 1
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        if not self.skip("["):
+            while self.peek():
+                yield self.record()
+            return
+        if self.peek() != "]":
+            yield self.record()
+        while self.skip(","):
+            yield self.record()
+        if not self.skip("]"):
+            raise InputError(f"{self.place}: the array lacks a comma or its ]", "add it")
+        if self.peek():
+            raise InputError(f"{self.place}: more text follows the array", "make it one array")
 
     @property
     def place(self) -> str:
@@ -158,9 +184,9 @@ class _JsonScanner:
 
     def skip(self, character: str) -> bool:
         """Consume `character` if it comes next."""
-        found = self.peek() == character
-        self._at += found
-        return found
+        comes_next = self.peek() == character
+        self._at += comes_next
+        return comes_next
 
     def record(self) -> tuple[int, Any]:
         """Consume the next value, and return it with its first line."""
@@ -194,23 +220,35 @@ class _JsonScanner:
     def _read_more(self) -> bool:
         """Double the unread text, so that a long record is parsed only a few times."""
         self._check_length(len(self._text))
-        if more := self._stream.read(max(len(self._text) - self._at, _CHUNK)):
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
+        parts = [self._text[self._at :]]
+        size = unread = len(parts[0])
+        for piece in self._pieces:
+            parts.append(piece)
+            size += len(piece)
+            if size > min(2 * unread, self._max_record):
+                break
+        if size > unread:
+            self._text, self._at = "".join(parts), 0
+        return size > unread
 
     def _check_length(self, end: int) -> None:
-        if end - self._at > MAX_RECORD:
+        if end - self._at > self._max_record:
+            limit = f"the limit of {self._max_record // MIB} MiB"
             raise InputError(
-                f"{self.place}: one record is longer than the limit of {MAX_RECORD // MIB} MiB",
+                f"{self.place}: one record is longer than {limit}",
                 "write each sample as an object on its own line",
             )
+
+
+class _RepeatedKey(ValueError):
+    pass
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f'the key "{key}" is repeated')
+        raise _RepeatedKey(f'the key "{key}" is repeated')
     return mapping
 
 
@@ -269,26 +307,26 @@ def _parse_yaml(text: str, label: str) -> Any:
     def fault(problem: str, place: Any) -> Exception:
         return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
-    def check_keys(node: yaml.Node | None) -> None:
-        seen = set()
-        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
-            if str(key.value) in seen:
-                raise fault(f"the key {key.value} is repeated", key)
-            seen.add(str(key.value))
-            check_keys(value)
+    class Loader(yaml.CSafeLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+            mapping, seen = super().construct_mapping(node, deep), set()
+            for key, _ in node.value:
+                if str(key.value) in seen:
+                    raise fault(f"the key {key.value} is repeated", key)
+                seen.add(str(key.value))
+            return mapping
 
-    loader, depth = getattr(yaml, "CSafeLoader", yaml.SafeLoader), 0
+    depth = 0
     try:
         # Aliases and deep nesting make a small file costly, so check before building anything.
-        for event in yaml.parse(text, loader):
+        for event in yaml.parse(text, Loader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise fault(_TOO_DEEP, event)
             if isinstance(event, yaml.AliasEvent):
                 raise fault(f"the alias *{event.anchor} is not allowed; write its value out", event)
-        check_keys(yaml.compose(text, loader))
-        content = yaml.load(text, loader)
+        content = yaml.load(text, Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fixes = (fix for words, fix in _FIX_YAML.items() if re.search(words, str(error.problem)))

@@ -62,10 +62,11 @@ HUGE = b"\x80\x04" + pickle.BINUNICODE8 + (2**40).to_bytes(8, "little")
     ("text", "told"),
     [
         (packed(HUGE + b"[" * 1000), "more than the limit of 1,024 MB"),
-        (packed(pickle.dumps(as_json([("1" * 2**22, "")]))), "more than the limit of 1 MB"),
+        (packed(pickle.dumps(as_json([("1" * 2**22, "")]))), "longer than the limit of 1 MiB"),
         (packed(pickle.dumps(as_json([("", "")] * 10_001))), "more than 10,000 of them"),
         (packed(pickle.dumps(TEXT))[:-8], "cut short"),
-        (packed(pickle.dumps(TEXT[:-1])), "not a JSON list"),
+        (packed(pickle.dumps(TEXT[:-1])), "the array lacks a comma or its ]"),
+        (packed(pickle.dumps("")), "not a JSON list"),
         (packed(pickle.dumps('[{"input": 5}]')), "lacks the texts input and output"),
         ("not base64!", "are refused"),
     ],

@@ -12,16 +12,15 @@ import logging
 import re
 import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from overt.errors import InputError, OvertError
-from overt.files import MIB, file_error, open_atomic, write_atomic
+from overt.files import MIB, open_atomic, open_bytes, write_atomic
 from overt.tasks.data import cache_folder
 
 log = logging.getLogger(__name__)
@@ -72,7 +71,7 @@ class FileIndex:
     def unpacked(self) -> Path:
         """The file that the spans refer to. A gzipped one is unpacked into the cache, once."""
         target = cache_folder() / "livecodebench" / f"{self.sha256}.jsonl"
-        with _opened(self.path) as content:
+        with open_bytes(self.path, str(self.path)) as content:
             if not isinstance(content, gzip.GzipFile):
                 return self.path
             if not target.is_file():
@@ -95,7 +94,7 @@ def index_of(path: Path) -> FileIndex:
     is_large = stat.st_size > _MAX_PUBLIC_BYTES
     if is_large:
         log.info("Indexing %s (%d MB), which is done once", path, stat.st_size // MIB)
-    with _opened(path) as content:
+    with open_bytes(path, str(path)) as content:
         index = _Scanner(path, content).scan()
     if is_large:
         try:
@@ -105,19 +104,8 @@ def index_of(path: Path) -> FileIndex:
     return index
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with io.BufferedReader(io.FileIO(path), MIB) as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is a damaged gzip file: {error}", _COPY_AGAIN) from None
-    except OSError as error:
-        raise file_error("read", str(path), error) from None
-
-
 class _Scanner:
-    def __init__(self, path: Path, content: IO[bytes]) -> None:
+    def __init__(self, path: Path, content: io.BufferedIOBase) -> None:
         self._path, self._content = path, content
         self._digest = hashlib.sha256()
         self._position = 0
@@ -184,8 +172,8 @@ class _Scanner:
 
 def _row(line: bytes) -> dict[str, str]:
     """The checked fields of a line. Those that hold JSON or a date get one spelling."""
-    given = json.loads(line)
-    row = {field: given[field] for field in _FIELDS}
+    fields = json.loads(line)
+    row = {field: fields[field] for field in _FIELDS}
     if wrong := [field for field, value in row.items() if not isinstance(value, str)]:
         raise TypeError(f"its {wrong[0]} is not text")
     cases = json.loads(row["public_test_cases"])
@@ -202,6 +190,6 @@ def _row(line: bytes) -> dict[str, str]:
 def case_texts(case: Any) -> tuple[str, str]:
     """A test's input and expected output. Raises `ValueError` if it lacks either."""
     match case:
-        case {"input": str(given), "output": str(expected)}:
-            return given, expected
+        case {"input": str(stdin), "output": str(expected)}:
+            return stdin, expected
     raise ValueError("a test lacks the texts input and output")

@@ -15,10 +15,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from overt.errors import InputError, MachineError
-from overt.files import MIB
+from overt.files import MIB, JsonRecords
 from overt.tasks.builtin.livecodebench.index import Span, case_texts
 
 MAX_PROBLEM_BYTES = 1024 * MIB
@@ -30,7 +29,6 @@ _LENGTH_BYTES = {pickle.SHORT_BINUNICODE: 1, pickle.BINUNICODE: 4, pickle.BINUNI
 _ENDING = re.compile(rb"(?:\x95.{8})?(?:\x94|q.)?\.", re.S)
 _LONGEST_ENDING = 12
 _NOT_ONE_STRING = "their pickle holds something other than one string, which Overt never loads"
-_SPACE = re.compile(r"\s*")
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,10 @@ class ProblemCases:
         yield from self.public
         count = 0
         try:
-            for count, case in enumerate(_list_items(self._json_pieces()), 1):
+            records = JsonRecords(self._json_pieces(), "their JSON", MAX_CASE_BYTES)
+            if records.peek() != "[":
+                raise ValueError("they are not a JSON list of tests")
+            for count, (_, case) in enumerate(records, 1):
                 if count > MAX_CASES:
                     raise ValueError(f"there are more than {MAX_CASES:,} of them")
                 yield case_texts(case)
@@ -63,9 +64,10 @@ class ProblemCases:
                 "keep the file there during the run; on a cluster every worker needs it at that "
                 "path, or else pass --generation_only and score where the file is",
             ) from None
-        except (ValueError, zlib.error, RecursionError) as error:
+        except (InputError, ValueError, zlib.error) as error:
+            why = error.message if isinstance(error, InputError) else error
             raise InputError(
-                f"the private tests of {self.problem_id} in {self.path} are refused: {error}",
+                f"the private tests of {self.problem_id} in {self.path} are refused: {why}",
                 "copy the file again from the Hub",
             ) from None
 
@@ -80,7 +82,9 @@ class ProblemCases:
         first = next(pieces)
         text = _unescaped(chain([first], pieces))
         if first.lstrip().startswith(b"["):
-            return _within_limit(text)
+            if self.span.length > MAX_PROBLEM_BYTES:
+                raise _too_large_problem()
+            return text
         return codecs.iterdecode(_pickled_string(_inflated(_from_base64(text))), "utf-8")
 
     def _stored_pieces(self) -> Iterator[bytes]:
@@ -101,17 +105,9 @@ def _unescaped(pieces: Iterator[bytes]) -> Iterator[str]:
             cut = last
         text, rest = text[:cut], text[cut:]
         if len(rest) > MAX_CASE_BYTES:
-            raise _too_large_case()
+            raise ValueError(f"one of them is over the limit of {MAX_CASE_BYTES // MIB} MB")
         yield json.loads(f'"{text}"') if "\\" in text else text
     yield json.loads(f'"{rest}"')
-
-
-def _within_limit(pieces: Iterator[str]) -> Iterator[str]:
-    size = 0
-    for piece in pieces:
-        if (size := size + len(piece)) > MAX_PROBLEM_BYTES:
-            raise _too_large_problem()
-        yield piece
 
 
 def _from_base64(pieces: Iterator[str]) -> Iterator[bytes]:
@@ -150,54 +146,6 @@ def _pickled_string(pieces: Iterator[bytes]) -> Iterator[bytes]:
         left = max(left - len(piece), 0)
     if not _ENDING.fullmatch(ending):
         raise ValueError(_NOT_ONE_STRING)
-
-
-def _list_items(pieces: Iterator[str]) -> Iterator[Any]:
-    """The objects of a JSON list, each parsed as soon as its text has arrived."""
-    decoder, text, position = json.JSONDecoder(), "", 0
-
-    def read_more() -> bool:
-        """Double the unread text, so that a long item is parsed only a few times."""
-        nonlocal text, position
-        parts = [text[position:]]
-        size = before = len(parts[0])
-        if size > MAX_CASE_BYTES:
-            raise _too_large_case()
-        for piece in pieces:
-            parts.append(piece)
-            if (size := size + len(piece)) > min(2 * before, MAX_CASE_BYTES):
-                break
-        text, position = "".join(parts), 0
-        return size > before
-
-    def peek() -> str:
-        nonlocal position
-        while (position := next(_SPACE.finditer(text, position)).end()) == len(text):
-            if not read_more():
-                break
-        return text[position : position + 1]
-
-    separator = "["
-    while peek() == separator:
-        position += 1
-        separator = ","
-        while peek() == "{":
-            try:
-                item, position = decoder.raw_decode(text, position)
-            except json.JSONDecodeError:
-                if not read_more():
-                    raise
-            else:
-                yield item
-                break
-    is_closed = separator == "," and peek() == "]"
-    position += is_closed
-    if not is_closed or peek():
-        raise ValueError("they are not a JSON list of tests")
-
-
-def _too_large_case() -> ValueError:
-    return ValueError(f"one of them expands to more than the limit of {MAX_CASE_BYTES // MIB} MB")
 
 
 def _too_large_problem() -> ValueError:
