@@ -275,6 +275,7 @@ class AnthropicStandIn(StandIn):
 class OllamaStandIn(StandIn):
     generating = ("/api/generate", "/api/chat")
     version, family, capabilities = "0.15.1", "llama", ("completion",)
+    parameters = ""
 
     def tell(self, route, body):
         return {
@@ -283,6 +284,7 @@ class OllamaStandIn(StandIn):
             "/api/show": {
                 "details": {"family": self.family, "quantization_level": "Q4_K_M"},
                 "capabilities": self.capabilities,
+                "parameters": self.parameters,
             },
         }.get(route)
 

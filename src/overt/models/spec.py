@@ -14,6 +14,7 @@ from overt.backends.servers.dialect import dialect_of
 from overt.backends.support import refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles, open_model_files
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
+from overt.config.file_format import accept, shipped_layer
 from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, InputError, OvertError
 from overt.records import Message, Prompt
@@ -66,14 +67,14 @@ class ResolvedGeneration:
         """
         if self.decoding.chat:
             return []
-        given = {name for name, value in vars(self.decoding).items() if value not in (None, {})}
-        if refused := next((name for name in _NEED_CHAT if name in given), None):
+        set_names = {name for name, value in vars(self.decoding).items() if value not in (None, {})}
+        if refused := next((name for name in _NEED_CHAT if name in set_names), None):
             raise ConfigError(
                 f"{refused} has no effect on a plain text prompt"
                 f"\n  set by: {self.decoding.explain()[refused].where}",
                 "pass --chat, or remove it",
             )
-        unused = [name for name in _CHAT_ONLY if name in given]
+        unused = [name for name in _CHAT_ONLY if name in set_names]
         for name in unused:
             log.warning("%s has no effect on a plain text prompt; pass --chat to apply it", name)
         return unused
@@ -206,7 +207,13 @@ def specify(
     name = os.fspath(name)
     load = settle_backend(pick(LoadSettings, layers))
     files = _files(name, choice, load, token)
-    return ModelSpec(name, files, load, tuple(generation_layers(files, choice)), tuple(layers))
+    config_layers = generation_layers(files, choice)
+    if load.backend == "ollama" and load.base_url and files is None and choice is MODEL_DEFAULT:
+        from overt.backends.servers.modelfile import MODELFILE, read_modelfile
+
+        parameters = read_modelfile(load.served_model_name or name, load)
+        config_layers = [accept(shipped_layer(parameters, "model", MODELFILE))]
+    return ModelSpec(name, files, load, tuple(config_layers), tuple(layers))
 
 
 def _files(

@@ -135,10 +135,7 @@ class Ollama(Dialect):
                 f"Ollama {version} shortens a prompt that overflows its context, and does not say",
                 "upgrade it to 0.12.6 or later",
             )
-        family = details.get("family", "")
-        ignored = {}
-        if is_before(version, _PENALISES_EVERY_MODEL) and family.startswith(_UNPENALISED):
-            ignored["repetition_penalty"] = f"Ollama before 0.30 ignores it for {family} models"
+        ignored = ignored_penalty(version, shown)
         thinks = "thinking" in shown["capabilities"] if "capabilities" in shown else None
         if thinks is False:
             names = ("reasoning_effort", "chat_template_kwargs")
@@ -153,6 +150,14 @@ class Ollama(Dialect):
 
 
 DIALECT = Ollama()
+
+
+def ignored_penalty(version: str | None, shown: Json) -> dict[str, str]:
+    """The repetition penalty with the reason, if this version ignores it for the model `shown`."""
+    family = (shown.get("details") or {}).get("family", "")
+    if is_before(version, _PENALISES_EVERY_MODEL) and family.startswith(_UNPENALISED):
+        return {"repetition_penalty": f"Ollama before 0.30 ignores it for {family} models"}
+    return {}
 
 
 def _think(call: Call) -> Json:
