@@ -109,12 +109,12 @@ def chosen_layers(stored: StoredConfigs | None, choice: Choice) -> list[Layer]:
 
 def named_layers(stored: StoredConfigs, name: str) -> list[Layer]:
     """The layer of the config that is stored with the model under `name`; empty if none is."""
-    found = stored.named(name) if NAME.fullmatch(name) else None
-    if found is None:
+    config = stored.named(name) if NAME.fullmatch(name) else None
+    if config is None:
         return []
     if stored.files.commit is None:  # The user may be unable to correct a file on the Hub.
-        check_spelling(found.content, found.origin)
-    return [accept(shipped_layer(found.content, "file", found.origin))]
+        check_spelling(config.content, config.origin)
+    return [accept(shipped_layer(config.content, "file", config.origin))]
 
 
 def unknown_name(name: str, stored: StoredConfigs | None, *, others: list[str]) -> ConfigError:
@@ -157,18 +157,18 @@ def _model_layers(stored: StoredConfigs) -> list[Layer]:
 
 def _adapters_end_token(files: ModelFiles, own: list[Layer]) -> list[Layer]:
     """Add the end token of an adapter's tokenizer to the model's, as training may have set it."""
-    found = None if files.tokenizer_files is files else end_token_layer(files.tokenizer_files)
-    if found is None:
+    layer = None if files.tokenizer_files is files else end_token_layer(files.tokenizer_files)
+    if layer is None:
         return []
     named = (
         la.values["eos_token_id"] for la in own[::-1] if la.used and "eos_token_id" in la.values
     )
     ids: object = next(named, [])
-    [added] = found.values["eos_token_id"]
+    [added] = layer.values["eos_token_id"]
     if not isinstance(ids, list) or added in ids:
         return []
-    origin = f"the adapter's {found.origin}"
-    return [replace(found, origin=origin, values={"eos_token_id": [*ids, added]})]
+    origin = f"the adapter's {layer.origin}"
+    return [replace(layer, origin=origin, values={"eos_token_id": [*ids, added]})]
 
 
 def _only_special_ids(layer: Layer) -> list[Layer]:

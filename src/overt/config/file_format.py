@@ -97,9 +97,9 @@ def _marked(content: Mapping[str, Any], kind: str) -> list[str]:
 def _split(content: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Separate the settings from the other keys. A known key whose value is null is unset."""
     known = {*SETTINGS, *_TRANSFORMERS_KEYS}
-    given = {str(k): v for k, v in content.items() if v is not None or k not in known}
-    given.pop(MARKER, None)
-    values = {name: _canonical(name, given.pop(name)) for name in list(given) if name in SETTINGS}
+    others = {str(k): v for k, v in content.items() if v is not None or k not in known}
+    others.pop(MARKER, None)
+    values = {name: _canonical(name, others.pop(name)) for name in list(others) if name in SETTINGS}
     for name in _marked(content, "defaults"):
         # A default that the user has edited since counts as set.
         if name in values and values[name] == neutral(name):
@@ -107,7 +107,7 @@ def _split(content: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     for name in _marked(content, "empty"):
         if name in SETTINGS:
             values.setdefault(name, SETTINGS[name].default)
-    return values, given
+    return values, others
 
 
 def _canonical(name: str, value: Any) -> Any:

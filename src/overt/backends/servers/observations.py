@@ -59,11 +59,11 @@ class Observations:
         if self.facts.get(_IGNORES, Entry(None)).note != _DEEPSEEK_THINKS:
             return {}
         note = "DeepSeek's API ignores it while the model thinks"
-        found = {name: decided_by_server(entries[name], note) for name in _DEEPSEEK_IGNORES}
+        overruled = {name: decided_by_server(entries[name], note) for name in _DEEPSEEK_IGNORES}
         if effort := _DEEPSEEK_EFFORTS.get(entries["reasoning_effort"].value):
             taken = decided_by_server(entries["reasoning_effort"], "DeepSeek's API takes it so")
-            found["reasoning_effort"] = replace(taken, value=effort)
-        return found
+            overruled["reasoning_effort"] = replace(taken, value=effort)
+        return overruled
 
     def note_length(self, completion: Completion, budget: int) -> None:
         """Note a reply that ended for its length before `budget`. Counts may differ by one."""

@@ -187,9 +187,9 @@ def _is_refused(entry: Entry) -> bool:
 
 
 def _servers_choice(entry: Entry) -> Entry:
-    given = [Unused(entry.value, entry.source, entry.origin)] * (entry.source in ("model", "task"))
+    unused = [Unused(entry.value, entry.source, entry.origin)] * (entry.source in ("model", "task"))
     note = "the server refuses the field, and decides by itself"
-    return Entry(None, "server", note=note, unused=(*given, *entry.unused))
+    return Entry(None, "server", note=note, unused=(*unused, *entry.unused))
 
 
 def _trimmed(body: Json, fields: Collection[str], renamed: Mapping[str, str]) -> Json:
@@ -206,10 +206,10 @@ def named_fields(failure: RequestFailed, fields: list[str]) -> list[str]:
     # A validation error points at its fields, and may go on to quote the whole request.
     places = re.findall(r"""loc["']: *([(\[].*?[)\]])""", failure.detail)
     text = f"'{failure.param}'" if failure.param else " ".join(places) or failure.detail
-    found = {field: at for field in fields if (at := re.search(_spellings(field), text, re.I))}
-    if not found and re.search(r"\bpenalt(y|ies)\b", text, re.I):
+    mentions = {field: at for field in fields if (at := re.search(_spellings(field), text, re.I))}
+    if not mentions and re.search(r"\bpenalt(y|ies)\b", text, re.I):
         return [field for field in fields if field in _PENALTIES]
-    return sorted(found, key=lambda field: found[field].start())
+    return sorted(mentions, key=lambda field: mentions[field].start())
 
 
 def _spellings(field: str) -> str:

@@ -79,7 +79,7 @@ def _holds_lists(value: object, item: type) -> bool:
     if not isinstance(value, Mapping) or not value or value.keys() & ID_FIELDS:
         return False
     return all(
-        isinstance(items, list) and all(isinstance(each, item) for each in items)
+        isinstance(items, list) and all(isinstance(element, item) for element in items)
         for items in value.values()
     )
 

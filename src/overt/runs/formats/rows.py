@@ -91,13 +91,13 @@ def _reasonings(row: Row, count: int, place: str) -> list[str | None]:
     field = next((f for f in _REASONING_FIELDS if isinstance(row.get(f), str | list)), None)
     if field is None:
         return [None] * count
-    given = row[field] if isinstance(row[field], list) else [row[field]] * count
-    if len(given) != count:
+    reasonings = row[field] if isinstance(row[field], list) else [row[field]] * count
+    if len(reasonings) != count:
         raise InputError(
-            f"{place}: {field} has {len(given)} items for {count} samples",
+            f"{place}: {field} has {len(reasonings)} items for {count} samples",
             "give one for each sample, or one text",
         )
-    return [text if isinstance(text, str) and text else None for text in given]
+    return [text if isinstance(text, str) and text else None for text in reasonings]
 
 
 def _finish_reason(row: Row) -> FinishReason | None:
@@ -110,13 +110,13 @@ def _problem_id(row: Row, place: str) -> str:
     field = _first_field(row, ID_FIELDS)
     if field is None:
         raise InputError(f"{place}: there is no task_id among {_fields(row)}", _EXAMPLE)
-    given = row[field]
+    problem_id = row[field]
     # A table that went through pandas may hold its whole numbers as floats.
-    if isinstance(given, float) and given.is_integer():
-        given = int(given)
-    if isinstance(given, bool) or not isinstance(given, str | Integral):
-        raise InputError(f"{place}: {field} is {show(given)[:40]}, which is no id", _EXAMPLE)
-    return str(given)
+    if isinstance(problem_id, float) and problem_id.is_integer():
+        problem_id = int(problem_id)
+    if isinstance(problem_id, bool) or not isinstance(problem_id, str | Integral):
+        raise InputError(f"{place}: {field} is {show(problem_id)[:40]}, which is no id", _EXAMPLE)
+    return str(problem_id)
 
 
 def _holds_only_code(row: Row) -> bool:
@@ -185,7 +185,7 @@ def _family(task: Task, problem: Problem) -> str:
 
 
 def _unknown_ids(lines: dict[str, str], label: str, tasks: Sequence[Task]) -> InputError:
-    named = [f"{show(given)[:60]} ({where})" for given, where in lines.items()][:_IDS_NAMED]
+    named = [f"{show(key)[:60]} ({where})" for key, where in lines.items()][:_IDS_NAMED]
     rest = f", and {len(lines) - len(named)} more" if len(lines) > len(named) else ""
     count = "an id that is" if len(lines) == 1 else f"{len(lines)} ids that are"
     fix = f"remove those rows, or check --tasks; its ids look like {tasks[0].problems()[0].id}"

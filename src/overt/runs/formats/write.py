@@ -69,7 +69,7 @@ def livecodebench_lines(run: Run, task: Task) -> Iterator[str]:
         )
     samples = _samples(run, task)
     verdicts = {v.id: v for v in run.verdicts() if task.private and v.task == task.name}
-    graded = all(sample.id in verdicts for _, each in samples for sample in each)
+    graded = all(sample.id in verdicts for _, group in samples for sample in group)
     if not graded:
         why = "not all samples have a verdict" if task.private else "only the public tests ran"
         logger.info("The file has no graded_list, because %s.", why)
