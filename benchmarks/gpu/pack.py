@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 HUMANEVAL = "humaneval/HumanEval.jsonl.gz"
 LIBRARIES = (
-    *("annotated-types", "httpcore2", "httpx2", "jiter", "platformdirs", "pydantic"),
+    *("annotated-types", "httpcore2", "httpx2", "platformdirs", "pydantic"),
     *("pydantic_core", "pyseccomp", "tenacity", "truststore", "typing-inspection"),
 )
 """What Overt needs for generating, and transformers does not bring."""

@@ -17,7 +17,7 @@ from overt.runs.store.journal import Journal, Row, parser
 from overt.runs.store.steps import StepLine, StepLines, lines_between
 from overt.settings.loading import SERVERS
 
-R = TypeVar("R", Completion, Verdict)
+R = TypeVar("R", bound=Completion | Verdict)
 
 
 class _Without(Journal[R]):
