@@ -47,7 +47,6 @@ RIGHT_REPLIES = [
     # Several blocks
     f"{fenced(WRONG)}That subtracts. Corrected:\n{fenced(RIGHT)}",
     fenced(RIGHT) + "The signature is\n" + fenced("def add(a, b):\n    ...\n"),
-    fenced(RIGHT) + "It starts with\n" + fenced("def add(a, b):\n    total = 0\n"),
     fenced(RIGHT) + "Or:\n```python\ndef add(a, b):\n    return a",
     fenced(RIGHT) + fenced("from solution import add\nassert add(1, 1) == 2\n"),
     fenced(RIGHT) + fenced("add = add(1, 2)\n"),

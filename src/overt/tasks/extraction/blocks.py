@@ -2,11 +2,9 @@
 
 import json
 import re
-from bisect import bisect_left
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache
-from itertools import takewhile
+from dataclasses import dataclass
+from itertools import chain, takewhile
 
 from overt.tasks.extraction.other_source import PYTHON_OPAQUE, SYNTAX
 
@@ -17,7 +15,6 @@ _OPENING = re.compile(
     r"[ {.]*+(?P<tag>[\w+#-]*+)[^`]*+"
 )
 _OPENING_AFTER_PROSE = re.compile(r".*[^`](?P<fence>```)(?P<tag>[\w+#-]++)\s*+")
-_ON_ONE_LINE = re.compile(r"```(?:(?P<tag>python3?|py)[ \t]++)?(?P<code>[^`]++)```")
 _LINE_WITH_FENCE = re.compile(r"^.*?(?:```|~~~).*", re.M)
 _TAGGED_FENCE = re.compile(r"\s*+[`~]++[ \t]*+[\w+#-]++\s*+")
 _INLINE = re.compile(r"`([^`]++)`")
@@ -26,26 +23,12 @@ _JSON_OBJECT = re.compile(r'\s*+(?P<object>\{\s*+".*\})\s*+', re.S)
 _CODE_FIELDS = ("code", "solution", "program", "implementation", "completion", "function", "answer")
 _LOOKAHEAD = 32
 """How many lines with a fence are searched for a block's end. The limit keeps the time linear."""
-_ANNOUNCES_ANSWER = re.compile(
-    r"\b(?:final|correct(?:ed|ion)?|fix(?:ed)?|revised|updated|instead|complete)\b", re.I
-)
-_ANNOUNCES_MISTAKE = re.compile(
-    r"(?:^|[.!] )[\W_]*+(?:"
-    r"(?:for (?:comparison|reference),? )?(?:here(?: is|'s| was) )?(?:(?:the|an?|your) )?"
-    r"(?:original |buggy |wrong |incorrect )++(?:code|version|function|implementation|solution)"
-    r"(?: was| is| would be)?(?:,? for (?:comparison|reference))?"
-    r"|a common (?:mistake|error|pitfall) (?:is|would be)(?: to write| writing| this)?"
-    r"|(?:do not|don't) (?:write|do|use) this(?:, (?:as |because )?it is wrong)?"
-    r")\W*+\Z",
-    re.I | re.M,
-)
-"""A whole sentence that presents the next block as wrong. One that says more may lead to a fix."""
-_LONGEST_ANNOUNCEMENT = 200
 _READS_INPUT = re.compile(r"stdin|\bcin\b|scanf|System\.in|read_?line|readFileSync|\bgets\b", re.I)
 _PRINTS = re.compile(r"print|cout|puts|echo|write|console\.log", re.I)
 _WRAPPER = r"(?:</?(?:pre|code|answer|solution)>|\[/?(?:PYTHON|ANSWER)\])"
 _WRAPPERS = re.compile(rf"^{_WRAPPER}{{1,2}}|(?:{_WRAPPER}{{1,2}}|```)$")
 
+_OPAQUE = {"python": PYTHON_OPAQUE} | {name: syntax.opaque for name, syntax in SYNTAX.items()}
 _ALIASES = (
     {"python", "py", "python3", "py3"},
     {"javascript", "js", "node", "nodejs", "jsx"},
@@ -64,18 +47,6 @@ _ALIASES = (
     {"elixir", "ex", "exs"},
     {"d", "dlang"},
 )
-_STRINGS_SPAN_LINES = {
-    "bash",
-    "elixir",
-    "julia",
-    "ocaml",
-    "perl",
-    "php",
-    "r",
-    "racket",
-    "ruby",
-    "rust",
-}
 
 
 @dataclass(frozen=True)
@@ -87,8 +58,6 @@ class Block:
     """The language tag after the opening fence, in lower case. None for unfenced text."""
     closed: bool = True
     """False if the reply seems to have been cut off inside the block."""
-    disowned: bool = False
-    """Whether the text before it presents it as a mistake, or as the code before a fix."""
 
 
 def normalized(reply: str) -> str:
@@ -130,30 +99,16 @@ def split_blocks(reply: str, language: str) -> list[Block]:
     known tag is taken to be in `language`, to tell which of its fences are inside strings.
     """
     text = unwrapped(reply) + "\n"
-    if re.search(r"^> ```\w", text, re.M):
-        text = re.sub(r"(?m)^>(?: |$)", "", text)
     fences = list(_LINE_WITH_FENCE.finditer(text))
     blocks: list[Block] = []
     at = 0
     for number, line in enumerate(fences):
-        if line.start() < at:
-            continue
-        if opening := _OPENING.fullmatch(line[0]) or _OPENING_AFTER_PROSE.fullmatch(line[0]):
+        opening = _OPENING.fullmatch(line[0]) or _OPENING_AFTER_PROSE.fullmatch(line[0])
+        if opening and line.start() >= at:
+            blocks.append(_unfenced(text[at : line.start()]))
             ahead = fences[number + 1 : number + 1 + _LOOKAHEAD]
-            block, end = _read_block(text, line.end() + 1, ahead, opening, language)
-        elif inline := _ON_ONE_LINE.search(line[0]):
-            block, end = Block(inline["code"], inline["tag"] or ""), line.end() + 1
-        else:
-            continue
-        # Models leave out the last fence too. A block announced as the answer counts as whole.
-        if not block.closed and _ANNOUNCES_ANSWER.search(text, at, line.end()):
-            block = Block(block.text, block.tag)
-        if _ANNOUNCES_MISTAKE.search(
-            text, max(at, line.start() - _LONGEST_ANNOUNCEMENT), line.start()
-        ):
-            block = replace(block, disowned=True)
-        blocks += [_unfenced(text[at : line.start()]), block]
-        at = end
+            block, at = _read_block(text, line.end() + 1, ahead, opening, language)
+            blocks.append(block)
     blocks.append(_unfenced(text[at:]))
     return [block for block in dict.fromkeys(reversed(blocks)) if block.text.strip()][::-1]
 
@@ -166,64 +121,31 @@ def _unfenced(text: str) -> Block:
 def _read_block(
     text: str, start: int, ahead: list[re.Match[str]], opening: re.Match[str], language: str
 ) -> tuple[Block, int]:
-    """The block whose code begins at `start`, and where the text after it begins."""
+    """Return the block whose code begins at `start`, and where the text after it begins."""
     fence, tag = opening["fence"], opening["tag"].lower()
     margin = len(opening.groupdict().get("indent", ""))
     limit = ahead[-1].end() + 1 if len(ahead) == _LOOKAHEAD else len(text)
     own_lines = [line for line in ahead if line[0].lstrip().startswith(fence)]
-    end = _end_outside_strings(text, start, limit, own_lines, _lexer(tag) or _lexer(language))
-    if end is None:
-        # A fence that is indented like code is part of the code.
-        end = next((line.start() for line in own_lines if _indent(line[0]) < margin + 4), limit)
-    closing = next((line for line in own_lines if line.start() == end), None)
+    lexer = _lexer(tag) or _lexer(language)
+    tokens = lexer.finditer(text, start, limit) if lexer and own_lines else ()
+    starts = {line.start(): line for line in own_lines}
+    outside_strings = (starts[t.start()] for t in tokens if t["fence"] and t.start() in starts)
+    # A broken draft may leave a string open. Then only a fence that is indented like code is code.
+    at_margin = (line for line in own_lines if _indent(line[0]) < margin + 4)
+    closing = next(chain(outside_strings, at_margin), None)
+    end = closing.start() if closing else limit
     if closing and not _TAGGED_FENCE.fullmatch(closing[0]):
-        return Block(_outdent(text[start:end], margin), tag), closing.end() + 1
+        return Block(text[start:end].removesuffix("\n"), tag), closing.end() + 1
     # The block has no closing fence on a line of its own, but its last line may end in one.
     for line in takewhile(lambda line: line.start() < end, ahead):
         if line[0].rstrip().endswith(fence) and line not in own_lines:
-            code = text[start : line.end()].rstrip().removesuffix(fence)
-            return Block(_outdent(code, margin), tag), line.end() + 1
-    return Block(_outdent(text[start:end], margin), tag, closed=closing is not None), end
-
-
-def _end_outside_strings(
-    text: str, start: int, limit: int, fences: list[re.Match[str]], lexer: re.Pattern[str] | None
-) -> int | None:
-    """Where the first of `fences` starts that is in no string or comment; else `limit`.
-
-    None if that cannot be told, as when a broken draft leaves a string open.
-    """
-    if lexer is None or not fences:
-        return None
-    starts = [line.start() for line in fences]
-    end = lexed = limit
-    for token in lexer.finditer(text, start, limit):
-        if token["fence"] and token.start() in starts:
-            end = token.start()
-            break
-        lexed = token.end()
-    skipped = bisect_left(starts, end)
-    if not skipped:
-        return end
-    tagged = [bool(_TAGGED_FENCE.fullmatch(line[0])) for line in fences[: skipped + 1]]
-    if end == limit:
-        return end if lexed < limit and skipped % 2 == 0 and not tagged[-1] else None
-    # A closing fence and then an opening one: the string has run into the next block.
-    return None if tagged[-1] or (not tagged[0] and tagged[-2]) else end
-
-
-@cache
-def _lexers() -> dict[str, str]:
-    """For each tag, a pattern for the comments and strings of its language."""
-    opaque = {"python": PYTHON_OPAQUE} | {name: syntax.opaque for name, syntax in SYNTAX.items()}
-    for name in _STRINGS_SPAN_LINES:
-        opaque[name] += r'|"(?:\\.?|[^"\\]++)*+(?:"|\Z)'
-    opaque |= dict.fromkeys(("c", "kotlin", "swift", "dart"), opaque["cpp"])
-    return {tag: pattern for name, pattern in opaque.items() for tag in _names(name)}
+            return Block(text[start : line.end()].rstrip().removesuffix(fence), tag), line.end() + 1
+    return Block(text[start:end].removesuffix("\n"), tag, closed=closing is not None), end
 
 
 def _lexer(tag: str) -> re.Pattern[str] | None:
-    opaque = _lexers().get(tag)
+    """Return a pattern for the fences, comments and strings of the language that `tag` names."""
+    opaque = next((_OPAQUE[name] for name in _names(tag) if name in _OPAQUE), None)
     return re.compile(rf"(?P<fence>^[ \t]*+(?:```|~~~))|{opaque}", re.M | re.S) if opaque else None
 
 
@@ -235,13 +157,6 @@ def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _outdent(code: str, margin: int) -> str:
-    """Remove the indentation of a block inside a list, if all its lines have it."""
-    lines = code.removesuffix("\n").split("\n")
-    width = min([margin, *(_indent(line) for line in lines if line.strip())])
-    return "\n".join(line[width:] for line in lines)
-
-
 def may_be_in(block: Block, language: str) -> bool:
     """Whether the block is fenced, and its tag names `language` or nothing."""
     return block.tag == "" or block.tag in _names(language)
@@ -251,12 +166,11 @@ def candidates(blocks: list[Block], language: str) -> list[Block]:
     """The blocks, in the order in which to look for an answer in `language`.
 
     Closed blocks come before one that was cut off, and those before unfenced text. Among equals
-    the last comes first, because a model that writes two versions means the second,
-    unless it presents that one as wrong.
+    the last comes first, because a model that writes two versions means the second.
     """
 
     def rank(block: Block) -> tuple[bool, ...]:
-        return block.tag is not None, may_be_in(block, language), block.closed, not block.disowned
+        return block.tag is not None, may_be_in(block, language), block.closed
 
     return sorted(blocks, key=rank)[::-1]
 
@@ -284,8 +198,8 @@ def pick_block(reply: str, language: str, mentions: str | None = None) -> str:
     for block in ranked if language in SYNTAX else ():
         if may_be_in(block, language) and _is_answer(block.text, language, mentions):
             return block.text + "\n"
-    found = tagged_first(ranked, language)
-    alike = [block.text for block in found if block.tag == found[0].tag]
+    by_tag = tagged_first(ranked, language)
+    alike = [block.text for block in by_tag if block.tag == by_tag[0].tag]
     name = re.compile(rf"(?<!\w){re.escape(mentions or '')}(?!\w)")
     texts = [text for text in alike if mentions and name.search(text)] or alike
     longest = max(map(len, texts))
@@ -298,4 +212,4 @@ def _is_answer(code: str, language: str, name: str | None) -> bool:
         return len(lines) > 1 and bool(_READS_INPUT.search(code)) and bool(_PRINTS.search(code))
     definitions = (re.match(SYNTAX[language].function, line) for line in lines)
     whole = code.count("{") == code.count("}") and "..." not in lines
-    return whole and any(found and found["name"] == name for found in definitions)
+    return whole and any(match and match["name"] == name for match in definitions)

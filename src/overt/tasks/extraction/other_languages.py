@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from overt.tasks.extraction.blocks import Block, candidates, may_be_in, split_blocks, tagged_first
+from overt.tasks.extraction.blocks import Block, candidates, split_blocks, tagged_first
 from overt.tasks.extraction.other_source import (
     SYNTAX,
     Piece,
@@ -19,12 +19,6 @@ _ENTRY_POINTS = frozenset({"main", "Main", "test", "tests"})
 _COMMAND_LINE = r"\$#\s|\b(?:ARGS|ARGV|argv|commandArgs)\b|\barg\["
 _MAX_NESTING = 4
 """How many namespaces and classes deep a function is looked for."""
-_TYPE = r"(?:\w++\s++){0,3}?(?:struct|class|enum|type|interface|record)\s++(?P<name>\w+)"
-_VARIABLE = (
-    r"(?:[\w<>\[\]:,*&]++\s++){0,6}?[$@%]?(?P<name>\w++)(?:\[\w*+\])?"
-    r"(?:\s*+:[^=\n]*+)?\s*+(?:=(?!=)|<-|;)"
-)
-_STATIC = r"(?:(?:pub|public|private)\s++)?(?:const|constexpr|static|var|immutable)\b"
 
 
 @dataclass
@@ -43,8 +37,8 @@ def whole_program(reply: str, language: str, context: str, tests: str) -> str:
     """The reply's answer, with the imports, helpers and class of the prompt's code, `context`.
 
     The answer is the last block that defines the function that `context` leaves open; failing
-    that, a body for it. `main`, self-tests and demonstrations are left out, and helpers are taken
-    from the other blocks. `tests` only say which of Go's imports are in use.
+    that, a body for it. `main`, self-tests and demonstrations are left out.
+    `tests` only say which of Go's imports are in use.
     """
     syntax = SYNTAX[language]
     given = _parse(context, syntax, None)
@@ -53,18 +47,16 @@ def whole_program(reply: str, language: str, context: str, tests: str) -> str:
     ranked = candidates(blocks, language)
     read = {block: _parse(_without_prose(block, syntax), syntax, name) for block in blocks}
     functions = {
-        block: found
+        block: pieces
         for block in ranked
-        if (found := [p for p in read[block].members if p.named(syntax.function) == name])
+        if (pieces := [p for p in read[block].members if p.named(syntax.function) == name])
     }
     if not functions:
         return _with_body(context, tagged_first(ranked, language)[0].text if blocks else "", syntax)
-    whole = (block for block, found in functions.items() if _is_complete(found, syntax))
+    whole = (block for block, pieces in functions.items() if _is_complete(pieces, syntax))
     chosen = next(whole, next(iter(functions)))
-    others = [read[block] for block in blocks if block != chosen and may_be_in(block, language)]
     answer = read[chosen]
     answer.members = _without_demonstrations(answer.members, syntax, name or "")
-    _borrow(answer, given, others, syntax, name or "")
     return _merge(given, answer, language, tests)
 
 
@@ -76,56 +68,6 @@ def _is_complete(definition: list[Piece], syntax: Syntax) -> bool:
     if syntax.braces and "{" in bare:
         return bare.count("{") <= bare.count("}") and bool(bare.partition("{")[2].strip("}; \t\n"))
     return "\n" in bare.strip() or bool(re.search(r"=|\bend\b|\)\)|\bdo:", bare))
-
-
-def _borrow(
-    answer: _Source, given: _Source, others: list[_Source], syntax: Syntax, name: str
-) -> None:
-    """Add to `answer` the functions, types, variables and imports that it uses from `others`."""
-    offers: dict[str, tuple[int, list[Piece]]] = {}
-    order: list[Piece] = []
-    for number, source in enumerate(others):
-        pieces = _without_demonstrations(source.members, syntax, name)
-        order += pieces
-        # A variable comes with the statements around it, which may fill it.
-        set_up = [p for p in pieces if not p.named(syntax.function) and not p.named(_TYPE)]
-        is_example = len(pieces) < len(source.members)
-        for piece in pieces:
-            if defined := piece.named(syntax.function) or piece.named(_TYPE):
-                if defined not in offers or _is_complete([piece], syntax):
-                    offers[defined] = number, [piece]
-            elif not is_example and (variable := piece.named(_VARIABLE)):
-                if syntax.statements:
-                    offers[variable] = number, set_up
-                elif piece.match(_STATIC):
-                    offers[variable] = number, [piece]
-    code = "".join(piece.bare for piece in (*answer.members, *answer.outside))
-    declared = re.findall(r"\b(\w++)\s*+(?::?=(?!=)|<-)", code) + _words(given.members[-1].bare)
-    for piece in (*given.members, *answer.members, *answer.outside):
-        declared.append(piece.named(syntax.function) or piece.named(_TYPE) or "")
-        declared.append(piece.named(_VARIABLE) or "")
-    # The signature's words are its parameters, apart from the capitalized names of types.
-    seen = set(declared) - {word for word in _words(given.members[-1].bare) if word[0].isupper()}
-    seen.add(name)
-    waiting = _words(_join(answer.members) if syntax.statements else code)
-    taken: dict[int, list[Piece]] = {}
-    used = {number for number, source in enumerate(others) if not source.members}
-    while waiting:
-        if (word := waiting.pop()) in offers and word not in seen:
-            seen.add(word)
-            number, pieces = offers[word]
-            if id(pieces) not in taken:
-                taken[id(pieces)] = pieces
-                used.add(number)
-                waiting += _words(_join(pieces))
-    chosen = {id(piece) for pieces in taken.values() for piece in pieces}
-    answer.members[:0] = [piece for piece in order if id(piece) in chosen]
-    imports = [*answer.imports, *(p for number in sorted(used) for p in others[number].imports)]
-    answer.imports = list({piece.text.strip(): piece for piece in imports}.values())
-
-
-def _words(code: str) -> list[str]:
-    return re.findall(r"\w+", code)
 
 
 def is_whole_program(code: str, language: str, context: str) -> bool | None:

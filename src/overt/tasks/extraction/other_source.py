@@ -50,11 +50,7 @@ class Syntax:
     container: str = "(?!)"
     """The opening of the class or module that holds the functions, with its `name`."""
     statements: bool = True
-    """Whether code may run at the top level.
-
-Every pattern takes linear time on any text. So a comment that is never closed runs to the end,
-an escaped quotation mark opens no string, and repeats are possessive where they could overlap.
-"""
+    """Whether code may run at the top level."""
     braces: bool = True
     """Whether a function's body ends with a brace."""
 
@@ -138,8 +134,8 @@ class Piece:
         return None if self.start is None else re.compile(pattern).match(self.bare, self.start)
 
     def named(self, pattern: str) -> str | None:
-        found = self.match(pattern)
-        return found["name"] if found else None
+        match = self.match(pattern)
+        return match["name"] if match else None
 
 
 def blanked(source: str, syntax: Syntax) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from itertools import islice
+from itertools import chain, islice
 
 from overt.tasks.extraction.blocks import (
     Block,
@@ -19,13 +19,14 @@ from overt.tasks.extraction.python_parts import (
     is_demonstration,
     is_text,
     statements_of,
-    with_corrected_helpers,
     without_demonstrations,
     without_own_tests,
 )
-from overt.tasks.extraction.python_script import script_answer
-from overt.tasks.extraction.python_source import Statement, join, parse, parse_prompt
+from overt.tasks.extraction.python_source import Statement, blanked, join, parse, parse_prompt
 
+_READS = re.compile(r"\b(?:input|raw_input|stdin|fileinput)\b|\b(?:open|os\.read)\(0")
+_WRITES = re.compile(r"\b(?:print|stdout)\b|\b(?:open|os\.write)\(1")
+_DEFINITION = re.compile(r"^(?:async +def|def|class) +(?![Tt]est)", re.M)
 _MAX_BODIES = 32
 """How many blocks are tried as a function's body. Each try parses the prompt again."""
 
@@ -42,12 +43,12 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
     whole = unwrapped(reply)
     blocks = [Block(whole)] if parse(whole) else split_blocks(reply, "python")
     if entry_point is None:
-        return script_answer(blocks, given) or _likeliest_block(reply, blocks, context, given)
+        return _whole_block(reply, blocks, context, given)
     read = {block: statements_of(block) for block in blocks}
     ranked = candidates(blocks, "python")
     attempt = re.compile(rf"^[ \t]*+def +{re.escape(entry_point)}\b", re.M)
     defining = {
-        block: found for block in ranked if (found := _definitions(read[block], entry_point))
+        block: versions for block in ranked if (versions := _definitions(read[block], entry_point))
     }
     broken = [
         block
@@ -56,7 +57,7 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
         and attempt.search(block.text)
         and not parse(textwrap.dedent(block.text))
     ]
-    finished = {block for block, found in defining.items() if any(s.is_complete for s in found)}
+    finished = {block for block, versions in defining.items() if not versions[-1].has_gap}
     finished.update(filter(_is_finished, broken))
     chosen = next((block for block in ranked if block in finished), next(iter(defining), None))
     if chosen is not None and chosen in defining:
@@ -86,30 +87,33 @@ def _assembled(
     entry_point: str,
 ) -> str:
     """The program made of the `chosen` block's statements and what they need from the others."""
-    blocks = [block for block in read if block.tag is not None or block == chosen]
-    at = blocks.index(chosen)
-    earlier, later = [read[b] for b in blocks[:at]], [read[b] for b in blocks[at + 1 :]]
-    corrections = (
-        statement
-        for block in blocks[at + 1 :]
-        if block.closed and not block.disowned
-        if not any(entry_point in s.binds for s in read[block])
-        for statement in read[block]
-    )
     answer = without_demonstrations(without_own_tests(statements, entry_point), entry_point)
-    answer = with_corrected_helpers(answer, corrections, entry_point)
-    before, after = borrowed(answer, given, earlier, later, entry_point)
-    return join([*given, *before, *answer, *after])
+    others = (read[block] for block in read if block.tag is not None and block != chosen)
+    return join([*given, *borrowed([*given, *answer], others, entry_point), *answer])
 
 
-def _likeliest_block(reply: str, blocks: list[Block], context: str, given: list[Statement]) -> str:
-    """One whole block, as a program or else as the continuation of `context`."""
+def _whole_block(reply: str, blocks: list[Block], context: str, given: list[Statement]) -> str:
+    """Return the last block that reads input and prints, or else the last that defines something.
+
+    Failing both, the likeliest block is taken as a program, or as the continuation of `context`.
+    """
+    ranked = [block for block in candidates(blocks, "python") if may_be_in(block, "python")]
+    defining = (block for block in ranked if _DEFINITION.search(block.text))
+    if chosen := next(chain(filter(_is_script, ranked), defining), None):
+        return join(given) + textwrap.dedent(chosen.text) + "\n"
     is_all_code = len(blocks) == 1 and blocks[0].tag is None
     text = blocks[0].text + "\n" if is_all_code else pick_block(reply, "python")
     statements = parse(textwrap.dedent(text))
     if statements and not any(statement.returns for statement in statements):
         return join(given) + textwrap.dedent(text)
     return context + text
+
+
+def _is_script(block: Block) -> bool:
+    """Whether it reads and prints. Without a tag it must also parse, to rule out pseudocode."""
+    bare = blanked(block.text)
+    uses_streams = _READS.search(bare) and _WRITES.search(bare)
+    return bool(uses_streams and (block.tag or parse(textwrap.dedent(block.text))))
 
 
 def _is_finished(block: Block) -> bool:

@@ -1,7 +1,6 @@
 """Python source as a list of top-level statements, with the names that each binds and reads."""
 
 import ast
-import builtins
 import re
 import warnings
 from collections import defaultdict
@@ -20,10 +19,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _LOOKS_LIKE_CODE = re.compile(r"(?:async +def|def|class|import|from)\s|@\w|[\w, ]++(?::.+)?=")
-_LOOKS_LIKE_SET_UP = re.compile(r"(?:for|while|if)\s|try:|\w++(?:\[|\.\w| [-+*|]=)")
 _STARTS_A_PIECE = re.compile(r"^(?!(?:else|elif|except|finally)\b.*:)\S", re.M)
-BUILT_IN = frozenset(dir(builtins))
-_NEW_OBJECTS = (ast.List, ast.Dict, ast.Set, ast.Constant, ast.ListComp, ast.DictComp, ast.Call)
 _MAX_PIECES = 100
 
 
@@ -54,6 +50,11 @@ class Statement:
             or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
             for line in self.node.body
         )
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether a line of it is `...`, as in an excerpt that an explanation quotes."""
+        return bool(re.search(r"^[ \t]++\.\.\.", self.text, re.M))
 
     @cached_property
     def binds(self) -> frozenset[str]:
@@ -89,39 +90,8 @@ class Statement:
 
     @cached_property
     def changes(self) -> frozenset[str]:
-        """The global names whose objects it may change, as `memo[0] = 0` and `xs.sort()` do.
-
-        For a definition, those that its code changes when it is called.
-        """
-        names = set(_changed(ast.walk(self.node), by_calls=not self.is_definition))
-        declared = (node for node in ast.walk(self.node) if isinstance(node, ast.Global))
-        return frozenset(names.union(*(node.names for node in declared)) & self.reads)
-
-    @cached_property
-    def is_complete(self) -> bool:
-        """Whether it defines something that gives a result, or changes what it is given.
-
-        The start of a function that an explanation quotes does neither, or has `...` for a gap.
-        """
-        nodes = list(ast.walk(self.node))
-        if isinstance(self.node, ast.Assign):
-            aliases = isinstance(self.node.value, ast.Name | ast.Attribute)
-            return aliases or any(isinstance(node, ast.Lambda) for node in nodes)
-        if any(isinstance(n, ast.Expr) and getattr(n.value, "value", None) is ... for n in nodes):
-            return False
-        if not any(isinstance(node, _FUNCTIONS) for node in nodes):
-            return isinstance(self.node, ast.ClassDef)
-        results = (ast.Return, ast.Yield, ast.YieldFrom, ast.Global)
-        given = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        created = {
-            getattr(target, "id", None)
-            for node in nodes
-            if isinstance(node, ast.Assign) and isinstance(node.value, _NEW_OBJECTS)
-            for target in node.targets
-        }
-        return any(isinstance(node, results) for node in nodes) or any(
-            name in given or name not in created for name in _changed(nodes, by_calls=True)
-        )
+        """The global names whose objects it may change, as `memo[0] = 0` and `xs.sort()` do."""
+        return frozenset(_changed(_in_own_scope(self.node)))
 
     @cached_property
     def returns(self) -> bool:
@@ -129,8 +99,8 @@ class Statement:
         return any(isinstance(node, ast.Return | ast.Yield) for node in _in_own_scope(self.node))
 
 
-def _changed(nodes: Iterable[ast.AST], *, by_calls: bool) -> Iterator[str]:
-    """The names whose objects `nodes` change. `by_calls` adds `f` and `x` for a line `f(x)`."""
+def _changed(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The names whose objects `nodes` change. A line `f(x)` may change both `f` and `x`."""
     for node in nodes:
         targets: list[ast.expr] = []
         if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
@@ -138,10 +108,8 @@ def _changed(nodes: Iterable[ast.AST], *, by_calls: bool) -> Iterator[str]:
         elif isinstance(node, ast.AugAssign):
             targets = [node.target]
         elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-            if by_calls or isinstance(call.func, ast.Attribute):
-                targets = [call.func]
-            if by_calls and getattr(call.func, "id", "") != "print":
-                targets += call.args[:1]
+            is_print = getattr(call.func, "id", "") == "print"
+            targets = [] if is_print else [call.func, *call.args[:1]]
         for target in targets:
             while isinstance(target, ast.Subscript | ast.Attribute):
                 target = target.value
@@ -201,28 +169,20 @@ def blanked(source: str) -> str:
 
 
 def salvage(text: str) -> list[Statement]:
-    """Recover the complete statements from text that does not parse as a whole.
-
-    These are definitions, imports and assignments, and set-up code that uses only their names.
-    """
+    """Recover the definitions, imports and assignments from text that does not parse as a whole."""
     bare = blanked(text)
     cuts = [*(start.start() for start in _STARTS_A_PIECE.finditer(bare)), len(text)]
     pieces = [bare[start:end] for start, end in pairwise(cuts)]
     ends = _statement_ends(pieces)
-    found: list[Statement] = []
-    known = set(BUILT_IN)
+    recovered: list[Statement] = []
     at = 0
     while at < len(pieces):
-        is_code = _LOOKS_LIKE_CODE.match(pieces[at])
         statements = None
-        if (is_code or _LOOKS_LIKE_SET_UP.match(pieces[at])) and ends[at] - at <= _MAX_PIECES:
+        if _LOOKS_LIKE_CODE.match(pieces[at]) and ends[at] - at <= _MAX_PIECES:
             statements = parse(text[cuts[at] : cuts[ends[at]]])
-        for statement in statements or ():
-            if is_code or (statement.reads - statement.binds <= known and not statement.returns):
-                found.append(statement)
-                known |= statement.binds
+        recovered += statements or ()
         at = ends[at] if statements else at + 1
-    return found
+    return recovered
 
 
 def _statement_ends(pieces: list[str]) -> list[int]:
@@ -268,11 +228,8 @@ def reachable(names: Iterable[str], providers: Mapping[str, Sequence[Statement]]
         for statement in providers.get(waiting.pop(), ()):
             if statement not in chosen:
                 chosen.add(statement)
-                more = (
-                    statement.reads | statement.binds if statement.is_function else statement.reads
-                )
-                waiting += more - seen
-                seen |= more
+                waiting += statement.reads - seen
+                seen |= statement.reads
     return chosen
 
 
