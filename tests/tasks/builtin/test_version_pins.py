@@ -1,4 +1,4 @@
-"""A built-in task needs a new version whenever its prompts, tests, data or limits change.
+"""A built-in task needs a new version when its prompts, tests, data, limits or extraction change.
 
 `version_pins.json` holds a hash for each version of each task. A data file is pinned by its sha256,
 so a few made-up rows stand in for it here, and show what Overt's own code makes of a row.
@@ -8,13 +8,16 @@ Replace a stored hash only if no score can change: for a new prompt format, or n
 
 import hashlib
 import json
+import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from benchmarks.extraction import PROMPTS
 from overt.errors import ConfigError
+from overt.records import Problem
 from overt.tasks.builtin.apps.task import _IMPORTS
 from overt.tasks.builtin.evalplus.rules import RULES, SHAPES
 from overt.tasks.builtin.humanevalpack.languages import _GO_PACKAGES
@@ -24,6 +27,7 @@ from overt.tasks.builtin.livecodebench.index import index_of
 from overt.tasks.builtin.livecodebench.releases import SHARDS
 from overt.tasks.data import DataFile, PinnedTask
 from overt.tasks.registry import builtin_tasks
+from tests.support.language_replies import ADD, as_reply
 from tests.support.livecodebench import as_json, row, write_rows
 from tests.support.scoring_tasks import load
 from tests.support.syntax_trees import syntax_tree
@@ -72,6 +76,15 @@ OTHER_ANSWERS = (
     "  }\n  public static void main(",
     'package p\nimport "fmt"\n' + "".join(f"{name}.F()\n" for name in _GO_PACKAGES.split()),
 )
+CASES = Path(__file__).parents[2] / "cases"
+PYTHON_REPLIES = [
+    row.get("completion", row.get("response"))
+    for name in ("chat-replies", "reply-shapes", "extraction/samples", "fence-inside-code/samples")
+    for row in map(json.loads, (CASES / f"{name}.jsonl").read_text().splitlines())
+] + [
+    "```python\nprint(input())\n```\n```python\nprint(int(input()))\n```\n```\nx = 1\n```",
+    "So:\n```python\nassert f(1) == 2\n```",
+]
 
 
 def made_up_rows(task):
@@ -170,13 +183,26 @@ def program_facts(program):
 
 
 def answer_facts(task, problem):
-    """What becomes of some answers. Extraction from chat replies belongs to no one task."""
+    """What becomes of some answers."""
     texts = PYTHON_ANSWERS if task.language == "python" else OTHER_ANSWERS
     forms = ("continuation", "completion", "solution")
     codes = [task.code(problem, text, form) for text in texts for form in forms]
     if task.metric == "none":
         return codes
     return [program_facts(task.program(problem, code)) for code in codes]
+
+
+def extracted(task, problem):
+    """The code of the committed chat replies, once they name the problem's function."""
+    language = task.language.removesuffix("-humanevalpack")
+    if language == "python":
+        name = task.entry_point(problem) or "f"
+        replies = [re.sub(r"\b(add|fib|srt)\b", name, reply) for reply in PYTHON_REPLIES]
+    else:
+        start = dict.fromkeys(("prompt", "declaration"), PROMPTS[language])
+        problem = Problem(problem.id, {**problem.data, **start})
+        replies = [as_reply(code.replace("Add(", "add(")) for code in ADD.values()]
+    return [task.code(problem, reply, "reply") for reply in replies]
 
 
 def digest(facts):
@@ -192,6 +218,7 @@ def fingerprint(spec):
     task = load(spec)
     data = task.data_sha256(), task.data_version == DEFAULT_DATA[task.name]
     facts = [data, task.language, task.metric]
+    facts += [extracted(task, problem) for problem in task.problems()[:2]]
     for settings in prompt_settings(task):
         variant = load(spec, **settings)
         facts += [dict(variant.layer(chat).values) for chat in (False, True)]
