@@ -1,4 +1,4 @@
-"""Programs are written against the names in interface.txt, so that list only grows."""
+"""interface.txt lists what the manual shows. Programs are written against it, so it only grows."""
 
 import importlib
 import inspect
@@ -12,6 +12,13 @@ from overt.cli.main import COMMANDS
 from overt.cli.parser import Parser
 
 RELEASED = Path(__file__).with_name("interface.txt")
+NOT_IN_THE_MANUAL = {
+    "Comparison": {"to_json"},
+    "GenerationConfig": {"override"},
+    "Program": {"oracle", "time_factor"},
+    "Task": {"code", "data_sha256", "find", "settings", "spec"},
+}
+"""Members that Overt's own modules use. They may change."""
 
 
 def parameters(function):
@@ -24,10 +31,11 @@ def python_names():
         if inspect.isfunction(public):
             yield name, parameters(public)
             continue
+        unlisted = NOT_IN_THE_MANUAL.get(name, set())
         inherited = {*dir(pydantic.BaseModel), *dir(Exception)}
-        members = {m for m in dir(public) if not m.startswith("_")} - inherited
+        members = {m for m in dir(public) if not m.startswith("_")} - inherited - unlisted
         fields = getattr(public, "__dataclass_fields__", getattr(public, "model_fields", ()))
-        yield name, members | set(fields)
+        yield name, members | (set(fields) - unlisted)
         for member in sorted(members):
             if inspect.isroutine(method := getattr(public, member)):
                 yield f"{name}.{member}", parameters(method)

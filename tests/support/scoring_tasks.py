@@ -1,6 +1,7 @@
 """Loading one task, and judging code for it in the real sandbox."""
 
 from overt.reasoning.splitting import split_reasoning
+from overt.runs.pipeline.plan import RunRequest, plan_task
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Layer
@@ -13,6 +14,14 @@ AMPLE_SECONDS = 300
 def load(spec, files=None, **settings):
     [task] = load_tasks([spec], [Layer("argument", "", settings)], files)
     return task
+
+
+def record_of(task):
+    """The entry in `run.json` of a run over all problems of `task`, which keeps its settings."""
+    changed = task.settings.model_dump(exclude_defaults=True)
+    request = RunRequest([task], None, [Layer("argument", "", changed)])
+    [resolved] = request.resolve()
+    return plan_task(resolved, request).record(None)
 
 
 def outcomes(task, samples, **settings):

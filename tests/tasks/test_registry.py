@@ -7,10 +7,12 @@ import pytest
 from overt.errors import ConfigError, InputError
 from overt.records import Problem, Program
 from overt.settings.layers import Layer
+from overt.tasks.configuring import task_layer
 from overt.tasks.data import DataFile
+from overt.tasks.prompts import prompt_for
 from overt.tasks.registry import builtin_tasks, load_tasks, task_names
 from overt.tasks.task import Task
-from tests.support.scoring_tasks import load
+from tests.support.scoring_tasks import load, record_of
 
 
 class Tiny(Task):
@@ -77,7 +79,7 @@ def test_a_name_wins_over_a_folder_of_that_name(tmp_path, monkeypatch):
 def test_loading_reads_no_data(monkeypatch):
     monkeypatch.delattr(DataFile, "locate")
     tasks = load_tasks(["humaneval,mbpp*,pal-*,apps-*,*infilling*,multiple-js"], [])
-    assert all(task.layer(chat=False).values["max_new_tokens"] for task in tasks)
+    assert all(task_layer(task, chat=False).values["max_new_tokens"] for task in tasks)
 
 
 def test_a_lookup_imports_neither_later_families_nor_an_http_client():
@@ -108,7 +110,7 @@ def test_a_prompt_format_has_a_traced_default_and_a_closed_list():
 
 
 def test_tokens_come_in_threes():
-    assert load("instruct-humaneval", instruction_tokens="a,,c").stops()[-2:] == ("a", "c")
+    assert load("instruct-humaneval", instruction_tokens="a,,c").stop_strings[-2:] == ("a", "c")
     with pytest.raises(ConfigError, match="must be three texts"):
         load("instruct-humaneval", instruction_tokens=["a", "b"])
 
@@ -117,18 +119,18 @@ def test_a_task_object_is_copied_and_can_be_pickled():
     mine = Tiny("a")
     loaded = pickle.loads(pickle.dumps(load(mine, strip_prompt=True)))
     [problem] = mine.problems()
-    assert (mine.render(problem, False), loaded.render(problem, False)) == ("x = ", "x =")
+    assert (prompt_for(mine, problem, False), prompt_for(loaded, problem, False)) == ("x = ", "x =")
 
 
 def test_the_hash_of_a_class_follows_its_problems():
-    hashes = [Tiny(*ids).record().data_sha256 for ids in ("ab", "ab", "ac")]
+    hashes = [record_of(Tiny(*ids)).data_sha256 for ids in ("ab", "ab", "ac")]
     assert hashes[0] == hashes[1] != hashes[2]
 
 
 @pytest.mark.parametrize("ids", [("a", "a"), (1, 2)])
 def test_ids_must_be_distinct_texts(ids):
     with pytest.raises(InputError, match="repeated or not text"):
-        Tiny(*ids).record()
+        record_of(Tiny(*ids))
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ from overt.settings.groups import DecodeSettings, TaskSettings
 from overt.settings.layers import Layer, in_order, show
 from overt.settings.loading import LoadSettings
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
+from overt.tasks.builtin_task import BuiltinTask
+from overt.tasks.configuring import honours, prompt_formats, task_layer
 from overt.tasks.data import PinnedTask
 from overt.tasks.prompts import fields_of, prompt_for
 from overt.tasks.protocols.layers import protocol_layers
@@ -86,24 +88,25 @@ def _all_tasks() -> list[Task]:
 def _table(tasks: Sequence[Task]) -> str:
     rows = [("task", "version", "licence", "credit")]
     for task in tasks:
-        data = f", data {task.data_version}" if task.data_version else ""
+        data_version = isinstance(task, BuiltinTask) and task.data_version
+        data = f", data {data_version}" if data_version else ""
         rows.append((task.name, f"{task.version}{data}", task.licence or "-", task.credit or "-"))
     return "\n".join(aligned(rows))
 
 
 def _facts(task: Task) -> dict[str, Any]:
     """What is known of a task without reading its data."""
-    facts = {
+    facts: dict[str, Any] = {
         "name": task.name,
         "description": task.description,
         "version": task.version,
         "language": task.language,
         "licence": task.licence,
         "credit": task.credit,
-        "data_version": task.data_version,
-        "data_versions": task.data_versions(),
-        "prompt_settings": [name for name in declarations(TaskSettings) if task.honours(name)],
-        "prompt_formats": task.prompt_formats,
+        "data_version": task.data_version if isinstance(task, BuiltinTask) else None,
+        "data_versions": list(task.versions) if isinstance(task, BuiltinTask) else [],
+        "prompt_settings": [name for name in declarations(TaskSettings) if honours(task, name)],
+        "prompt_formats": prompt_formats(task),
         "protocols": [name for name in published_protocols() if load_protocol(name).suits(task)],
     }
     if isinstance(task, PinnedTask):
@@ -117,9 +120,9 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
     spec = ModelSpec(files.name, files, LoadSettings(), (), (layer,)) if files else None
     [resolved] = resolve_tasks(spec, [chosen], [layer])
     task, chat = resolved.task, resolved.chat
-    task = task._preview() if isinstance(task, LiveCodeBench) else task
-    layers = in_order([task.layer(chat), *protocol_layers(task, [layer]).layers])
-    values = {name: value for each in layers for name, value in each.values.items()}
+    task = task.preview() if isinstance(task, LiveCodeBench) else task
+    layers = in_order([task_layer(task, chat), *protocol_layers(task, [layer]).layers])
+    values = {name: value for source in layers for name, value in source.values.items()}
     values |= layer.only(values).values
     needs = {name: getattr(task.settings, name, value) for name, value in values.items()}
     if not args.json:
@@ -127,17 +130,18 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
         print(_lines(_facts(task) | needs), flush=True)
     problem = _problem(task, args.problem)
     prompt = _whole(prompt_for(task, problem, chat), [*layers, layer])
+    broken = task.broken_references if isinstance(task, BuiltinTask) else {}
     counts = {
         "problems": len(task.problems()),
         "fields": fields_of(task),
-        "broken_references": dict(task.broken_references),
+        "broken_references": dict(broken),
     }
     if args.json:
         rendered = prompt if isinstance(prompt, str) else [asdict(turn) for turn in prompt]
-        told = {"settings": needs, **counts, "problem_id": problem.id, "prompt": rendered}
-        print(json.dumps(_facts(task) | told, indent=2))
+        shown = {"settings": needs, **counts, "problem_id": problem.id, "prompt": rendered}
+        print(json.dumps(_facts(task) | shown, indent=2))
         return
-    print(_lines(counts | {"broken_references": list(task.broken_references)}))
+    print(_lines(counts | {"broken_references": list(broken)}))
     if isinstance(prompt, str):
         turns = [("prompt", prompt)]
     else:
@@ -172,5 +176,5 @@ def _lines(facts: dict[str, Any]) -> str:
             return ", ".join(map(str, value))
         return value if isinstance(value, str) and "\n" not in value else show(value)
 
-    told = {name: value for name, value in facts.items() if value not in (None, "", (), [])}
-    return "\n".join(f"{name:<18} {worded(name, value)}" for name, value in told.items())
+    shown = {name: value for name, value in facts.items() if value not in (None, "", (), [])}
+    return "\n".join(f"{name:<18} {worded(name, value)}" for name, value in shown.items())

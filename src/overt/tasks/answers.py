@@ -4,11 +4,12 @@ import re
 
 from overt.errors import ConfigError
 from overt.records import Form, Problem
+from overt.tasks.builtin.gsm import Gsm8k
 from overt.tasks.extraction import published
 from overt.tasks.extraction.python_source import parse
 from overt.tasks.prompts import prefill_for, prefilled_answer, prompt_for
-from overt.tasks.protocols.protocol import load_protocol
-from overt.tasks.task import Task
+from overt.tasks.protocols.protocol import default_protocol
+from overt.tasks.task import Task, as_sent
 
 _FENCE = re.compile(r"^[ \t]*+```++[ \t]*+(?P<language>[\w+#-]*+)[ \t\r]*+(?:\n|\Z)", re.M)
 _FOR_PYTHON = {"evalplus": published.evalplus, "bigcodebench": published.bigcodebench}
@@ -32,10 +33,18 @@ def code_of(task: Task, problem: Problem, text: str, form: Form, extractor: str 
     return code.strip() if extractor == "livecodebench" else _cut(task, problem, code, extractor)
 
 
-def is_plain(task: Task) -> bool:
-    """Whether the task's own `code` says all that there is to say of a sample."""
-    settings = task.settings
-    return settings.extractor == "default" and not (settings.prefill or settings.prompt_template)
+def to_bigcode(task: Task, problem: Problem, text: str, form: Form) -> str:
+    """Convert a sample to a string of bigcode-evaluation-harness's `generations.json`."""
+    return code_of(task, problem, text, form) + _bigcode_ending(task)
+
+
+def from_bigcode(task: Task, generation: str) -> str:
+    """Convert a string of that harness's `generations.json` to a whole solution."""
+    return generation.removesuffix(_bigcode_ending(task))
+
+
+def _bigcode_ending(task: Task) -> str:
+    return "\nprint(solution())" if isinstance(task, Gsm8k) else ""
 
 
 def check_extractor(task: Task) -> None:
@@ -51,7 +60,8 @@ def check_extractor(task: Task) -> None:
 
 
 def _own_extractor(task: Task) -> str:
-    values = load_protocol(task._protocol).layer(task, False).values if task._protocol else {}
+    protocol = default_protocol(task)
+    values = protocol.layer(task, False).values if protocol else {}
     return str(values.get("extractor", "default"))
 
 
@@ -69,7 +79,7 @@ def _continued(task: Task, problem: Problem, text: str) -> str:
         return code
     context, prompt = task.context(problem), str(prompt_for(task, problem, chat=False))
     start = context.strip()
-    if not start or start not in prompt or code != task._as_sent(context) + written:
+    if not start or start not in prompt or code != as_sent(task, context) + written:
         return code
     after = prompt.rpartition(start)[2]
     as_seen = start + after + text

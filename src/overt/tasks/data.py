@@ -13,17 +13,17 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import platformdirs
 from filelock import FileLock
 
 from overt.errors import InputError, MachineError
-from overt.records import Problem, Program
+from overt.records import Problem
+from overt.tasks.builtin_task import BuiltinTask
 from overt.tasks.downloads import HubFile, download
-from overt.tasks.task import Task
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def github(repository: str, commit: str, path: str) -> str:
@@ -99,14 +99,14 @@ class DataFile:
             if path and path.is_file():
                 if sha256_of(path) == self.sha256:
                     return path
-                logger.warning("%s is not used: its sha256 is not that of %s", path, self.path)
+                log.warning("%s is not used: its sha256 is not that of %s", path, self.path)
         return None
 
     def _checked(self, path: Path) -> Path:
-        found = sha256_of(path)
-        if found != self.sha256:
+        sha256 = sha256_of(path)
+        if sha256 != self.sha256:
             raise InputError(
-                f"{path} is not the published file: its sha256 is {found}, not {self.sha256}",
+                f"{path} is not the published file: its sha256 is {sha256}, not {self.sha256}",
                 f"replace it with {self.url}, or move it away",
             )
         return path
@@ -139,13 +139,13 @@ class DataFile:
 
     def _whole(self, arrived: Path) -> Path:
         """`arrived`, if it is this file. Otherwise it is deleted, so that the next try is new."""
-        if (found := sha256_of(arrived)) != self.sha256:
+        if (sha256 := sha256_of(arrived)) != self.sha256:
             arrived.resolve().unlink()
-            raise OSError(f"what arrived has the sha256 {found}, not {self.sha256}")
+            raise OSError(f"what arrived has the sha256 {sha256}, not {self.sha256}")
         return arrived
 
 
-class PinnedTask(Task):
+class PinnedTask(BuiltinTask):
     """A task whose problems are the rows of a `DataFile`.
 
     A subclass sets `data`. If there are several, it sets `versions` and a default `data_version`.
@@ -154,15 +154,11 @@ class PinnedTask(Task):
     data: DataFile
     versions: Mapping[str, DataFile] = {}
     id_field: str = "task_id"
-    _isolation: Literal["shared", "separate"] = "separate"
 
     @property
     def file(self) -> DataFile:
         """The file of the chosen version."""
         return self.versions[self.data_version] if self.data_version else self.data
-
-    def data_versions(self) -> tuple[str, ...]:
-        return tuple(self.versions)
 
     def data_sha256(self) -> str:
         return self.file.sha256
@@ -173,9 +169,6 @@ class PinnedTask(Task):
     @cached_property
     def _problems(self) -> tuple[Problem, ...]:
         return tuple(self.select(self.file.stream(self.settings.data_dir)))
-
-    def _trusted_programs(self, problems: Iterable[Problem]) -> Iterator[tuple[Problem, Program]]:
-        return iter(())
 
     def select(self, rows: Iterable[dict[str, Any]]) -> Iterable[Problem]:
         """Turn the file's rows into problems. Override it to filter, sort or number them."""

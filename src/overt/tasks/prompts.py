@@ -10,15 +10,17 @@ from overt.errors import ConfigError
 from overt.reasoning.splitting import split_reasoning
 from overt.records import Message, Problem, Prompt
 from overt.settings.layers import as_json
+from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.protocols.templates import Template
-from overt.tasks.task import Task
+from overt.tasks.task import Task, as_sent
 
 log = logging.getLogger(__name__)
 
 
 def _examples(task: Task, problem: Problem) -> Any:
-    given = task.settings.examples
-    return task._examples(problem) if given is None else as_json(given)
+    if task.settings.examples is not None:
+        return as_json(task.settings.examples)
+    return task.examples(problem) if isinstance(task, LiveCodeBench) else ()
 
 
 _FROM_TASK: dict[str, Callable[[Task, Problem], Any]] = {
@@ -41,16 +43,19 @@ _ANSWER_OR_TESTS = re.compile(
 def prompt_for(task: Task, problem: Problem, chat: bool) -> Prompt:
     """The prompt that the backend gets, before any prefix and system prompt."""
     if task.settings.prompt_template:
-        text = task._as_sent(_rendered(task, "prompt_template", problem))
-        prompt: Prompt = (Message("user", text),) if chat else text
+        text = as_sent(task, _rendered(task, "prompt_template", problem))
     else:
-        prompt = task.render(problem, chat)
-    if not (prefill := prefill_for(task, problem)):
-        return prompt
-    if isinstance(prompt, str) and not chat:
-        return prompt + prefill
-    turns = (Message("user", prompt),) if isinstance(prompt, str) else prompt
-    return (*turns, Message("assistant", prefill))
+        text = own_prompt(task, problem, chat)
+    prefill = prefill_for(task, problem)
+    if not chat:
+        return text + prefill
+    question = Message("user", text)
+    return (question, Message("assistant", prefill)) if prefill else (question,)
+
+
+def own_prompt(task: Task, problem: Problem, chat: bool) -> str:
+    """Return the task's own instruction or prompt, without any template or prefill."""
+    return as_sent(task, task.instruction(problem) if chat else task.prompt(problem))
 
 
 def prefill_for(task: Task, problem: Problem) -> str:
@@ -101,12 +106,12 @@ def _rendered(task: Task, setting: str, problem: Problem) -> str:
     """Renders all of the task's problems on the first call, since each call starts a process."""
     if setting not in task._renderings:
         template, problems = Template(getattr(task.settings, setting), setting), task.problems()
-        rows = [_values(task, each, template.names) for each in problems]
+        rows = [_values(task, p, template.names) for p in problems]
         texts = template.render_all(rows, fields_of(task))
         unset = "examples" in template.names and task.settings.examples is None
         if unset and not any(row["examples"] for row in rows):
             log.warning("%s uses examples, but %s has none; pass --examples", setting, task.name)
-        task._renderings[setting] = dict(zip((each.id for each in problems), texts, strict=True))
+        task._renderings[setting] = dict(zip((p.id for p in problems), texts, strict=True))
         if leaked := [name for name in sorted(template.names) if _leaks(task, setting, name)]:
             log.warning(
                 "%s shows the model %s: a reference solution or tests that the prompt of %s "

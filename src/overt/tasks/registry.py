@@ -16,6 +16,8 @@ from overt.errors import ConfigError, InputError, did_you_mean, suggestions
 from overt.settings.base import declarations
 from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
+from overt.tasks.builtin_task import BuiltinTask
+from overt.tasks.configuring import configure, honours
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
 from overt.tasks.task import Task
 
@@ -79,16 +81,16 @@ def load_tasks(
     environment = Layer("environment", _DATA_VARIABLE, {"data_dir": folder} if folder else {})
     for task in tasks:
         own = [environment, *(stored or {}).get(task.name, ()), *layers]
-        honoured = [name for name in declarations(TaskSettings) if task.honours(name)]
-        task.configure([layer.only(honoured) for layer in own], files)
+        honoured = [name for name in declarations(TaskSettings) if honours(task, name)]
+        configure(task, [layer.only(honoured) for layer in own], files)
     return tasks
 
 
 def find_tasks(specs: Sequence[str | Task]) -> list[Task]:
     """The tasks that `specs` name, each once, not yet configured."""
-    given = [specs] if isinstance(specs, str | os.PathLike | Task) else specs
+    listed = [specs] if isinstance(specs, str | os.PathLike | Task) else specs
     by_name: dict[str, Task] = {}
-    for task in (task for spec in given for task in _expand(spec)):
+    for task in (task for spec in listed for task in _expand(spec)):
         first = by_name.setdefault(task.name, task)
         if _identity(first) != _identity(task):
             raise InputError(
@@ -101,7 +103,7 @@ def find_tasks(specs: Sequence[str | Task]) -> list[Task]:
 
 
 def _identity(task: Task) -> tuple[object, ...]:
-    return type(task), task.spec, task.data_version
+    return type(task), task.spec, task.data_version if isinstance(task, BuiltinTask) else None
 
 
 def _expand(spec: object) -> list[Task]:
@@ -123,7 +125,7 @@ def _look_up(spec: str) -> list[Task]:
     if task := builtin or _load_plugin(name):
         return [_at_version(task, version) if at else task]
     if os.path.exists(spec) or os.sep in spec or spec.endswith(_FILE_ENDINGS):  # noqa: PTH110
-        from overt.tasks.builtin.own_file import OwnFile
+        from overt.tasks.own_file.task import OwnFile
 
         return [OwnFile(Path(spec))]
     names = task_names()
@@ -144,9 +146,9 @@ def _look_up(spec: str) -> list[Task]:
 
 
 def _at_version(task: Task, version: str) -> Task:
-    known = task.data_versions()
+    known = task.versions if isinstance(task, BuiltinTask) else {}
     chosen = next((v for v in known if v.removeprefix("v") == version.removeprefix("v")), None)
-    if chosen is None:
+    if chosen is None or not isinstance(task, BuiltinTask):
         raise InputError(
             f"{task.name} has no data version {version}",
             f"choose one of {', '.join(known)}" if known else f"it has only one: pass {task.name}",
@@ -160,7 +162,7 @@ def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
     for name, declaration in declarations(TaskSettings).items():
         values = (layer.values.get(name) for layer in layers if layer.source == "argument")
         typed = any(value and value != declaration.default for value in values)
-        if typed and not any(task.honours(name) for task in tasks):
+        if typed and not any(honours(task, name) for task in tasks):
             raise ConfigError(
                 f"{name} has no effect on {', '.join(task.name for task in tasks)}",
                 f"leave out --{name}; `overt tasks NAME` shows the settings that a task takes"

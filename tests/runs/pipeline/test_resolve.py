@@ -83,20 +83,6 @@ def test_a_repeat_reads_the_environment_afresh(model, tmp_path, monkeypatch):
     assert (entry.value, entry.source) == (str(model), "environment")
 
 
-def test_a_task_cannot_set_what_holds_for_the_whole_run(caplog):
-    class Greedy(type(resolve_tasks(None, ["starter"], [])[0].task)):
-        def layer(self, chat):
-            values = {"sandbox": "none", "n_samples": 9, "timout": 1, "memory_mb": 100}
-            return dataclasses.replace(super().layer(chat), values=values)
-
-    [resolved] = resolve_tasks(None, [Greedy()], [])
-    assert (resolved.scoring.sandbox, resolved.run.n_samples) == ("confined", 1)
-    assert resolved.scoring.memory_mb == 100
-    assert [f"sets {key}," in caplog.text for key in ("sandbox", "n_samples", "timout")] == [
-        True
-    ] * 3
-
-
 def test_config_show_gives_the_precision_that_the_loaders_arguments_set(model, overt_cli):
     flags = ["--automodel_kwargs", '{"torch_dtype": "half"}', "--json"]
     entry = json.loads(overt_cli("config", "show", model, *flags).out)["settings"]["precision"]

@@ -6,7 +6,7 @@ import pytest
 from overt.errors import InputError, MachineError
 from overt.tasks import data
 from overt.tasks.builtin.apps import data as apps_data
-from tests.support.scoring_tasks import load, wrong_verdicts
+from tests.support.scoring_tasks import load, record_of, wrong_verdicts
 
 SCRIPT = {"inputs": ["2\n", ["1000000"]], "outputs": ["2\n0.5\n", ["1000000", "0.000001"]]}
 CALLS = {"fn_name": "swap", "inputs": [[{"1": 2}, 3]], "outputs": [[[3, {"1": 2}]]]}
@@ -35,7 +35,7 @@ def task(tmp_path):
 
 
 def test_folders_give_the_problems_that_have_tests(task):
-    record = task.record()
+    record = record_of(task)
     assert [problem.id for problem in task.problems()] == ["0", "1"]
     assert task.reference(task.find(0)) == "print(3)"
     assert (record.total_problems, list(record.broken_references)) == (3000, ["1"])
@@ -81,7 +81,7 @@ def test_the_hubs_file_comes_first_and_may_hold_huge_numbers(tmp_path, monkeypat
     monkeypatch.setitem(apps_data.SPLITS, "test", data.DataFile("apps/test.jsonl", None, sha256))
     task = load("apps-interview", data_dir=tmp_path)
     [problem] = task.problems()
-    assert (problem.id, task.record().data_sha256) == ("7", sha256)
+    assert (problem.id, task.data_sha256()) == ("7", sha256)
     expected = {"def f():\n    return 10**5000": True, "def f():\n    return 10**4999": False}
     assert wrong_verdicts(task, problem, "continuation", expected) == []
 

@@ -1,4 +1,5 @@
 from overt.records import Problem
+from overt.tasks.answers import from_bigcode, to_bigcode
 from tests.support.scoring_tasks import load, outcomes, wrong_verdicts
 
 PROBLEM = Problem("0", {"question": "How many?", "answer": "2 * 9,000 = 18,000\n#### 18,000"})
@@ -29,6 +30,6 @@ def test_a_program_ends_where_the_next_question_starts():
 
 def test_the_bigcode_harness_stores_the_program_with_a_call():
     task, code = load("pal-gsm8k-greedy"), "def solution():\n    return 1"
-    generation = task.to_bigcode(PROBLEM, code, "continuation")
+    generation = to_bigcode(task, PROBLEM, code, "continuation")
     assert generation == code + "\nprint(solution())"
-    assert task.from_bigcode(PROBLEM, generation) == (code, "solution")
+    assert from_bigcode(task, generation) == code

@@ -8,8 +8,10 @@ from overt.records import Problem
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.layers import Layer
 from overt.tasks.builtin.humanevalpack.languages import PACK_LANGUAGES, first_function
+from overt.tasks.prompts import prompt_for
 from overt.tasks.registry import load_tasks
 from tests.support.language_replies import as_reply
+from tests.support.scoring_tasks import record_of
 from tests.support.toolchains import judge, other_than
 
 KEYS = [pack.key for pack in PACK_LANGUAGES]
@@ -63,7 +65,7 @@ def load(name, **settings):
     ],
 )
 def test_the_rendered_prompt(name, prompt, expected):
-    assert load(f"{name}-js", prompt=prompt).render(TOY, chat=False) == expected
+    assert prompt_for(load(f"{name}-js", prompt=prompt), TOY, chat=False) == expected
 
 
 @pytest.mark.parametrize(("name", "prompt"), [("fixtests", "continue"), ("fixdocs", "diff")])
@@ -74,7 +76,7 @@ def test_a_format_that_the_task_lacks_is_refused(name, prompt):
 
 def test_a_format_cannot_go_with_a_chat_template():
     with pytest.raises(ConfigError, match="--prompt octocoder and --chat"):
-        load("synthesize-js", prompt="octocoder").render(TOY, chat=True)
+        prompt_for(load("synthesize-js", prompt="octocoder"), TOY, chat=True)
 
 
 @pytest.mark.parametrize(
@@ -111,10 +113,10 @@ class TestDescriptions:
         task = self.rewrite(tmp_path / "d.json", '[["one", "two"], ["three", "four"]]')
         ids = [problem.id for problem in task.problems()]
         assert ids == ["JavaScript/0:0", "JavaScript/0:1", "JavaScript/1:0", "JavaScript/1:1"]
-        assert task.render(task.problems()[2], chat=False).startswith(
+        assert prompt_for(task, task.problems()[2], chat=False).startswith(
             "three\nWrite functional code in JavaScript according to the description.\n\n"
         )
-        assert task.record().total_problems == 328
+        assert record_of(task).total_problems == 328
 
     def test_from_a_run_they_are_found_by_id_and_cleaned(self, tmp_path):
         row = {"task": "humanevalexplaindescribe-js", "problem_id": "JavaScript/7", "sample": 0}
@@ -137,7 +139,7 @@ class TestDescriptions:
     def test_without_them_there_is_no_prompt(self):
         task = load("explainsynthesize-js")
         with pytest.raises(ConfigError, match="humanevalexplaindescribe-js"):
-            task.render(task.problems()[0], chat=False)
+            prompt_for(task, task.problems()[0], chat=False)
 
 
 @pytest.mark.slow

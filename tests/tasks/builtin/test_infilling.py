@@ -5,6 +5,7 @@ import pytest
 from overt.checkpoints.model_files import open_model_files
 from overt.errors import ConfigError
 from overt.records import Problem
+from overt.tasks.prompts import prompt_for
 from tests.support.scoring_tasks import load, wrong_verdicts
 
 NAME = "humaneval-infilling-single-line"
@@ -42,24 +43,24 @@ def test_the_tokens_are_found_in_the_tokenizer_and_traced(tmp_path, filename, co
     task = load(NAME, model(tmp_path, filename, content))
     entry = task.settings.explain()["fim_tokens"]
     assert (task.settings.fim_tokens, entry.source, entry.origin) == (QWEN, "model", filename)
-    assert "<|file_sep|>" in task.stops()
+    assert "<|file_sep|>" in task.stop_strings
 
 
 def test_the_flag_wins_over_the_tokenizer(tmp_path):
     files = model(tmp_path, "added_tokens.json", dict.fromkeys(QWEN, 1))
     task = load(NAME, files, fim_tokens=",<gap>,<gap>")
     assert (
-        task.render(PROBLEM, False)
+        prompt_for(task, PROBLEM, False)
         == 'def add(a, b):\n    """Add."""\n<gap>    return total\n<gap>'
     )
-    assert task.stops() == ("<gap>",)
+    assert task.stop_strings == ("<gap>",)
 
 
 def test_neither_the_models_name_nor_two_of_three_tokens_count(tmp_path):
     task = load(NAME, model(tmp_path, "added_tokens.json", dict.fromkeys(QWEN[:2], 1)))
     with pytest.raises(ConfigError, match="--fim_tokens"):
-        task.render(PROBLEM, chat=False)
-    assert "<FILL_HERE>    return total" in task.render(PROBLEM, chat=True)[0].content
+        prompt_for(task, PROBLEM, chat=False)
+    assert "<FILL_HERE>    return total" in prompt_for(task, PROBLEM, chat=True)[0].content
 
 
 def test_a_middle_goes_between_the_prefix_and_the_suffix():

@@ -7,6 +7,7 @@ from overt.sandbox.scorer import LocalScorer
 from overt.tasks.builtin.multipl_e.data import SHA256, TRANSLATIONS
 from overt.tasks.extraction.other_languages import _parse
 from overt.tasks.extraction.other_source import SYNTAX
+from overt.tasks.prompts import prompt_for
 from overt.tasks.registry import load_tasks
 from tests.support.language_replies import ADD, as_reply
 from tests.support.multiple_solutions import EXIT_IMPORTS, EXITS, PROBLEMS, RIGHT, continuation
@@ -44,9 +45,9 @@ def test_the_prompt_is_stripped_and_the_stop_strings_are_those_of_every_row(task
     assert len(tasks) > len(TRANSLATIONS)
     for task in tasks:
         for problem in task.problems():
-            assert task.stops() == (*problem.data["stop_tokens"], "<file_sep>")
+            assert task.stop_strings == (*problem.data["stop_tokens"], "<file_sep>")
             if task.name not in ("multiple-cs", "multiple-jl"):
-                assert task.render(problem, chat=False) == problem.data["prompt"].strip()
+                assert prompt_for(task, problem, chat=False) == problem.data["prompt"].strip()
 
 
 def open_function(prompt, language):

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from overt.errors import InputError
-from tests.support.scoring_tasks import load, wrong_verdicts
+from tests.support.scoring_tasks import load, record_of, wrong_verdicts
 
 ROW = {
     "task_id": "add/0",
@@ -36,7 +36,7 @@ def test_a_file_is_read_as_people_save_it(tmp_path, monkeypatch, filename, conte
     (tmp_path / filename).write_bytes(content)
     monkeypatch.chdir(tmp_path)
     task = load(filename)
-    record = task.record()
+    record = record_of(task)
     assert (record.name, record.spec) == ("my, set.v2", str(tmp_path / filename))
     assert [problem.data for problem in task.problems()] == [ROW]
 
@@ -74,8 +74,8 @@ def test_an_empty_file_and_a_folder_are_refused(tmp_path):
 
 
 def test_a_changed_test_changes_the_hash(tmp_path):
-    before = task_of(tmp_path)[0].record().data_sha256
-    assert task_of(tmp_path, test="assert add(1, 1) == 2")[0].record().data_sha256 != before
+    before = task_of(tmp_path)[0].data_sha256()
+    assert task_of(tmp_path, test="assert add(1, 1) == 2")[0].data_sha256() != before
 
 
 def test_a_test_may_be_plain_asserts(tmp_path):

@@ -3,6 +3,8 @@
 import pytest
 
 from overt.records import Problem
+from overt.tasks.configuring import task_layer
+from overt.tasks.prompts import prompt_for
 from tests.support.scoring_tasks import load
 
 FUNCTION = 'import os\n\n\ndef f(x: int):\n    """ One.\n\n    Two.\n    """\n'
@@ -44,19 +46,19 @@ HUMANEVAL_STOPS = ("\nclass", "\ndef", "\n#", "\n@", "\nprint", "\nif", "\n```",
     ],
 )
 def test_the_prompt_is_the_published_one(name, settings, prompt):
-    assert load(name, **settings).render(PROBLEM, chat=False) == prompt
+    assert prompt_for(load(name, **settings), PROBLEM, chat=False) == prompt
 
 
 def test_stop_strings_do_not_apply_to_chat():
     task = load("humaneval")
-    assert task.layer(chat=False).values["stop_strings"] == HUMANEVAL_STOPS
-    assert "stop_strings" not in task.layer(chat=True).values
+    assert task_layer(task, chat=False).values["stop_strings"] == HUMANEVAL_STOPS
+    assert "stop_strings" not in task_layer(task, chat=True).values
 
 
 @pytest.mark.parametrize("strip", [True, False])
 def test_a_continuation_follows_what_was_sent_and_a_completion_the_whole_prompt(strip):
     task = load("humaneval", strip_prompt=strip)
     text = "\n    return x\ndef uncut(): ..."
-    assert task.code(PROBLEM, text, "continuation") == task.render(PROBLEM, False) + text
+    assert task.code(PROBLEM, text, "continuation") == prompt_for(task, PROBLEM, False) + text
     assert task.code(PROBLEM, text, "completion") == FUNCTION + text
     assert task.code(PROBLEM, text, "solution") == text

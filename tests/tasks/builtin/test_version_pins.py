@@ -21,11 +21,13 @@ from overt.records import Problem
 from overt.tasks.builtin.apps.task import _IMPORTS
 from overt.tasks.builtin.evalplus.rules import RULES, SHAPES
 from overt.tasks.builtin.humanevalpack.languages import _GO_PACKAGES
-from overt.tasks.builtin.infilling import _FIM_TOKENS
 from overt.tasks.builtin.livecodebench import task as livecodebench
 from overt.tasks.builtin.livecodebench.index import index_of
 from overt.tasks.builtin.livecodebench.releases import SHARDS
+from overt.tasks.configuring import honours, task_layer
 from overt.tasks.data import DataFile, PinnedTask
+from overt.tasks.fim_tokens import FIM_TOKENS
+from overt.tasks.prompts import prompt_for
 from overt.tasks.registry import builtin_tasks
 from tests.support.language_replies import ADD, as_reply
 from tests.support.livecodebench import as_json, row, write_rows
@@ -37,7 +39,7 @@ DEFAULT_DATA = {task.name: task.data_version for task in builtin_tasks()}
 SPECS = [
     spec
     for task in builtin_tasks()
-    for spec in [f"{task.name}@{version}" for version in task.data_versions()] or [task.name]
+    for spec in [f"{task.name}@{version}" for version in task.versions] or [task.name]
 ]
 
 PYTHON_ROW = {
@@ -159,15 +161,15 @@ def made_up_release(release, folder):
 
 def prompt_settings(task):
     """The default settings, then each other way to build the task's prompt."""
-    if task.honours("fim_tokens"):
-        return [{"fim_tokens": tokens} for tokens in _FIM_TOKENS]
-    marked = [{"instruction_tokens": "U,E,A"}] if task.honours("instruction_tokens") else []
+    if honours(task, "fim_tokens"):
+        return [{"fim_tokens": tokens} for tokens in FIM_TOKENS]
+    marked = [{"instruction_tokens": "U,E,A"}] if honours(task, "instruction_tokens") else []
     return [{}, *marked, *({"prompt": name} for name in sorted(task.prompt_formats))]
 
 
 def chat_messages(task, problem):
     try:
-        return [(message.role, message.content) for message in task.render(problem, chat=True)]
+        return [(message.role, message.content) for message in prompt_for(task, problem, chat=True)]
     except ConfigError:
         return "refused"
 
@@ -221,9 +223,10 @@ def fingerprint(spec):
     facts += [extracted(task, problem) for problem in task.problems()[:2]]
     for settings in prompt_settings(task):
         variant = load(spec, **settings)
-        facts += [dict(variant.layer(chat).values) for chat in (False, True)]
+        facts += [dict(task_layer(variant, chat).values) for chat in (False, True)]
         for problem in variant.problems():
-            facts += [problem.id, variant.render(problem, False), chat_messages(variant, problem)]
+            prompts = [prompt_for(variant, problem, False), chat_messages(variant, problem)]
+            facts += [problem.id, *prompts]
             facts += answer_facts(variant, problem)
     return digest(facts)
 

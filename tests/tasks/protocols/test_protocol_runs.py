@@ -7,6 +7,7 @@ import pytest
 import overt
 from overt import Run
 from overt.records import Message
+from overt.tasks.protocols.protocol import load_protocol
 from tests.support.scripted import write_model, write_task
 
 FENCE = "Sure:\n```python\n"
@@ -267,7 +268,8 @@ def test_attribution_names_the_part_that_moved_the_score(work, say):
 
 
 def test_a_tasks_own_protocol_leaves_sampling_to_the_model(work, monkeypatch, tmp_path):
-    monkeypatch.setattr("overt.tasks.builtin.own_file.OwnFile._protocol", "evalplus")
+    evalplus = load_protocol("evalplus")
+    monkeypatch.setattr("overt.tasks.protocols.layers.default_protocol", lambda task: evalplus)
     write_model(tmp_path / "model", do_sample=True)
     work("run NEW --chat --generation_only --output run")
     stored = settings("run")

@@ -14,9 +14,11 @@ from overt.analysis.tally import TaskTally, tallies_of
 from overt.errors import InputError
 from overt.files import write_atomic
 from overt.records import Problem, Verdict
+from overt.runs.bigcode.references import reference_entry
 from overt.runs.formats.write import bigcode_lines
 from overt.runs.store.destinations import check_destination
 from overt.runs.store.run import Run
+from overt.tasks.answers import to_bigcode
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -57,7 +59,7 @@ class Outputs:
                 write_atomic(path := _path_for(self.generations, task), generations)
                 log.info("Generations are in %s", path)
             if self.references:
-                references = [task.bigcode_reference(p) for p in _problems(run, task)]
+                references = [reference_entry(task, p) for p in _problems(run, task)]
                 write_atomic(path := _path_for(self.references, task), json.dumps(references))
                 log.info("References are in %s", path)
 
@@ -68,7 +70,7 @@ class Outputs:
             done = {(c.problem_id, c.sample): c for c in run.completions() if c.task == task.name}
             samples = ([done.get((p.id, n)) for n in range(wanted)] for p in problems)
             lists = [
-                [task.to_bigcode(problem, c.text, c.form) for c in completions if c]
+                [to_bigcode(task, problem, c.text, c.form) for c in completions if c]
                 for problem, completions in zip(problems, takewhile(all, samples), strict=False)
             ]
             if lists:
@@ -76,9 +78,9 @@ class Outputs:
                 write_atomic(_path_for(self.intermediate, task, "_intermediate"), json.dumps(lists))
 
 
-def _path_for(given: str, task: Task, ending: str = "") -> Path:
+def _path_for(flag: str, task: Task, ending: str = "") -> Path:
     """`generations.json` becomes `generations_humaneval.json`."""
-    stem, _ = os.path.splitext(given)  # noqa: PTH122, as a Path would drop the slash of `out/`
+    stem, _ = os.path.splitext(flag)  # noqa: PTH122, as a Path would drop the slash of `out/`
     return Path(f"{stem}_{task.name}{ending}.json")
 
 
@@ -112,8 +114,8 @@ def _task_metrics(run: Run, name: str, task: TaskTally) -> dict[str, Any]:
     if name.startswith("pal-"):
         return _arithmetic(task, [v for v in run.verdicts() if v.task == name])
     if name == "quixbugs":
-        each = {id: _pass_rates([problem]) for id, problem in counts.items()}
-        return {**each, "all": overall, "num_correct": overall["pass@1"] * len(counts)}
+        by_problem = {id: _pass_rates([problem]) for id, problem in counts.items()}
+        return {**by_problem, "all": overall, "num_correct": overall["pass@1"] * len(counts)}
     if name.startswith("apps-"):
         return _apps(counts, overall)
     return overall

@@ -18,6 +18,8 @@ from overt.runs.store.files import RECORD
 from overt.runs.store.run import Run
 from overt.settings.groups import TURN_SETTINGS
 from overt.settings.layers import Entry, Layer
+from overt.tasks.builtin.livecodebench.task import LiveCodeBench
+from overt.tasks.builtin_task import BuiltinTask, benchmark_of
 from overt.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -77,35 +79,27 @@ class TaskPlan(ResolvedTask):
 
     def record(self, n_samples: int | None) -> TaskRecord:
         """The task as `run.json` stores it."""
-        extent = {"problem_ids": tuple(self.problems), "n_samples": n_samples}
-        told = {
-            "groups": self._groups(),
-            "notes": (*self.task._notes(self.problems.values()), *self._turn_notes()),
+        task, problems = self.task, self.problems
+        fields = task.details(problems.values()) if isinstance(task, BuiltinTask) else {}
+        fields |= {
+            "problem_ids": tuple(problems),
+            "n_samples": n_samples,
+            "notes": (*fields.get("notes", ()), *self._turn_notes()),
+            "settings": dict(self.entries),
         }
-        return self.identity.model_copy(update={**extent, **told, "settings": dict(self.entries)})
+        return self.identity.model_copy(update=fields)
 
     def _turn_notes(self) -> list[str]:
         turns, feedback = (self.entries.get(name, Entry(1)).value for name in TURN_SETTINGS)
         if turns == 1:
             return []
-        told = "was told so, but saw no hidden test"
+        seen = "was told so, but saw no hidden test"
         if feedback != "default":
-            told = "was shown the failing test, which may be a hidden (private) one"
+            seen = "was shown the failing test, which may be a hidden (private) one"
         return [
-            f"Each sample had up to {turns} tries, and its last is scored. A failed try {told}. "
+            f"Each sample had up to {turns} tries, and its last is scored. A failed try {seen}. "
             "Only the score after turn 1 compares with that of a run without turns."
         ]
-
-    def _groups(self) -> dict[str, dict[str, tuple[str, ...]]]:
-        found: dict[str, dict[str, list[str]]] = {}
-        for problem in self.problems.values():
-            for kind, group in self.task._groups(problem).items():
-                groups = found.setdefault(kind, {name: [] for name in self.task._group_order})
-                groups.setdefault(group, []).append(problem.id)
-        return {
-            kind: {group: tuple(ids) for group, ids in groups.items() if ids}
-            for kind, groups in found.items()
-        }
 
 
 def plan_task(
@@ -124,16 +118,33 @@ def plan_task(
         )
     asked = asked or {problem.id for problem in offered[start:][: resolved.run.limit]}
     held = {sample.problem_id for sample in completed if sample.task == task.name}
-    if outside := sorted(filter(task._leaves_out, held)):
+    if isinstance(task, LiveCodeBench) and (outside := sorted(filter(task.leaves_out, held))):
         raise InputError(
-            f"the output folder holds samples of {task.name} that are outside {task._edition()}: "
+            f"the output folder holds samples of {task.name} that are outside {task.edition}: "
             f"{some_of(outside)}",
             "repeat the stored dates and difficulty, widen them, or pass another --output",
         )
     if held := held - asked:
         log.info("The output folder holds %d more problems of %s; they stay.", len(held), task.name)
     chosen = {p.id: p for p in problems if p.id in asked or p.id in held}
-    return TaskPlan(**vars(resolved), identity=task.record(), problems=chosen)
+    return TaskPlan(**vars(resolved), identity=_identity(task), problems=chosen)
+
+
+def _identity(task: Task) -> TaskRecord:
+    """Return the part of the task's entry that is the same for every choice of problems."""
+    data_version = task.data_version if isinstance(task, BuiltinTask) else None
+    return TaskRecord(
+        name=task.name,
+        spec=task.spec or (f"{task.name}@{data_version}" if data_version else task.name),
+        benchmark=benchmark_of(task),
+        version=task.version,
+        data_version=data_version,
+        data_sha256=task.data_sha256(),
+        language=task.language,
+        metric=task.metric,
+        total_problems=len(task._index),
+        broken_references=dict(task.broken_references) if isinstance(task, BuiltinTask) else {},
+    )
 
 
 def _named(resolved: ResolvedTask) -> list[Problem]:
@@ -141,23 +152,23 @@ def _named(resolved: ResolvedTask) -> list[Problem]:
     task, ids = resolved.task, resolved.run.problems
     tasks = resolved.companions or [task]
     look = f"the ids of {task.name} look like {task.problems()[0].id}"
-    if outside := [str(id) for id in ids if task._leaves_out(str(id))]:
+    if isinstance(task, LiveCodeBench) and (outside := [*filter(task.leaves_out, map(str, ids))]):
         raise InputError(
-            f"problems names {some_of(outside)}, outside {task._edition()}",
+            f"problems names {some_of(outside)}, outside {task.edition}",
             "widen the dates or the difficulty",
         )
-    if unknown := [repr(id) for id in ids if not any(each.find(id) for each in tasks)]:
-        names = " or ".join(each.name for each in tasks)
+    if unknown := [repr(id) for id in ids if not any(other.find(id) for other in tasks)]:
+        names = " or ".join(other.name for other in tasks)
         raise InputError(
             f"problems names {some_of(unknown)}, which {names} does not have",
             f"separate ids with commas; {look}",
         )
-    found = {problem.id for problem in map(task.find, ids) if problem}
-    if not found:
+    named = {problem.id for problem in map(task.find, ids) if problem}
+    if not named:
         raise InputError(
             f"problems names no problem of {task.name}", f"add one, or leave out that task; {look}"
         )
-    return [problem for problem in task.problems() if problem.id in found]
+    return [problem for problem in task.problems() if problem.id in named]
 
 
 def task_choices(tasks: TaskChoice | Sequence[TaskChoice] | None) -> list[str | Task]:

@@ -10,6 +10,7 @@ from overt.records import Problem, Program
 from overt.runs.pipeline.driver import Scorer
 from overt.sandbox.inside.python.outline import PYTEST_SETUP, called_name, is_main_guard, mark_tests
 from overt.settings.groups import ScoreSettings
+from overt.tasks.builtin_task import BuiltinTask
 from overt.tasks.extraction.python_source import parse, parse_prompt
 from overt.tasks.task import Task
 
@@ -30,8 +31,14 @@ def check_tests(
     scorer: Scorer, task: Task, problems: Iterable[Problem], settings: ScoreSettings
 ) -> None:
     """Raise if a problem has no test, or if the interpreter lacks a library that it needs."""
+    if isinstance(task, BuiltinTask) or task.language != "python":
+        return
     needed: dict[str, str] = {}
-    for problem, program in task._trusted_programs(problems) if task.language == "python" else ():
+    for problem in problems:
+        try:
+            program = task.program(problem, task.context(problem))
+        except Exception:  # A task may need a real answer to build its tests.
+            continue
         if program.language == "python":
             for module in _libraries(program, f"{problem.id} of {task.name}"):
                 needed.setdefault(module, f"the tests of {problem.id} in {task.name} need")

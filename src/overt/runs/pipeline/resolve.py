@@ -18,12 +18,12 @@ from overt.settings.groups import (
     RunSettings,
     ScoreSettings,
     TaskSettings,
-    declared,
-    in_scope,
 )
 from overt.settings.layers import Entry, Layer, in_order, recorded_defaults
 from overt.settings.loading import SERVERS, LoadSettings
 from overt.tasks.answers import check_extractor
+from overt.tasks.builtin_task import benchmark_of
+from overt.tasks.configuring import task_layer
 from overt.tasks.environments.task import EnvironmentTask
 from overt.tasks.prompts import check_templates
 from overt.tasks.protocols.layers import protocol_layers
@@ -73,7 +73,7 @@ def resolve_tasks(
     """
     if not choices:
         raise InputError("no task was given", "pass --tasks; overt tasks lists them")
-    found, stored, resumed = find_tasks(choices), stored or {}, resumed or {}
+    chosen, stored, resumed = find_tasks(choices), stored or {}, resumed or {}
     models_chat = [layer.only(["chat"]) for layer in spec.user_layers] if spec else []
     protocols = {
         task.name: protocol_layers(
@@ -84,24 +84,27 @@ def resolve_tasks(
             texts_stored=task.name in stored,
             from_model=spec.from_model if spec else (),
         )
-        for task in found
+        for task in chosen
     }
     own, added = {}, {}
     for name, protocol in protocols.items():
         before = stored.get(name, ())
         recorded = [layer for layer in (*before, *layers) if layer.source == "task"]
         recorded += recorded_defaults(resumed[name]) if name in resumed else []
-        added[name] = [*_fitted(protocol.layers, spec, [*layers, *recorded]), *recorded]
+        added[name] = [
+            *_without_unfit_prefill(protocol.layers, spec, [*layers, *recorded]),
+            *recorded,
+        ]
         own[name] = [*before, *added[name]]
-    tasks = load_tasks(found, layers, spec.files if spec else None, own)
+    tasks = load_tasks(chosen, layers, spec.files if spec else None, own)
     resolved = []
     for task in tasks:
         check_templates(task)
         check_extractor(task)
-        protocol, given = protocols[task.name], [*own[task.name], *layers]
-        chat = pick(DecodeSettings, [*given, *models_chat]).explain()["chat"]
-        needs = _task_layer(task, chat.value, protocol.layers)
-        run, scoring = pick(RunSettings, given), pick(ScoreSettings, [needs, *given])
+        protocol, stack = protocols[task.name], [*own[task.name], *layers]
+        chat = pick(DecodeSettings, [*stack, *models_chat]).explain()["chat"]
+        needs = _own_layer(task, chat.value, protocol.layers)
+        run, scoring = pick(RunSettings, stack), pick(ScoreSettings, [needs, *stack])
         entries = {**run.explain(), **task.settings.explain(), **scoring.explain()}
         entries |= protocol.entries
         if isinstance(task, EnvironmentTask):
@@ -125,20 +128,20 @@ def resolve_tasks(
     return resolved
 
 
-def _fitted(
+def _without_unfit_prefill(
     protocols: Sequence[Layer], spec: "ModelSpec | None", layers: Sequence[Layer]
 ) -> Sequence[Layer]:
-    """`protocols` without a task's own prefill where that cannot be continued or ends reasoning.
+    """Turn off a task's own prefill if the backend cannot continue it or the model may reason.
 
     The task's stop strings go with it, as they are for a reply that starts inside a code block.
     """
     setters = [layer for layer in in_order([*protocols, *layers]) if "prefill" in layer.values]
     if not (spec and setters and setters[-1].values["prefill"] and setters[-1] in protocols):
         return protocols
-    prefilling, given = setters[-1], [*spec.user_layers, *protocols, *layers]
-    if not pick(DecodeSettings, given).chat:
+    prefilling, stack = setters[-1], [*spec.user_layers, *protocols, *layers]
+    if not pick(DecodeSettings, stack).chat:
         return protocols
-    reasons = spec.may_reason(given)
+    reasons = spec.may_reason(stack)
     if prefilling.source != "task":
         if reasons and spec.files:
             log.warning("the prefill of %s keeps the model from reasoning", prefilling.origin)
@@ -183,7 +186,7 @@ def _check_turns(resolved: ResolvedTask) -> None:
         why, fix = f"{task.name} has no tests to give feedback", f"pass {one}"
     elif not resolved.chat:
         why, fix = "only a conversation can hold feedback", f"pass --chat, or {one}"
-    elif run.feedback == "livecodebench" and task.benchmark != "livecodebench":
+    elif run.feedback == "livecodebench" and benchmark_of(task) != "livecodebench":
         why, fix = f"the feedback livecodebench does not suit {task.name}", "pass --feedback full"
     else:
         return
@@ -205,18 +208,11 @@ def _check_isolation(task: Task, isolation: Entry) -> None:
         )
 
 
-def _task_layer(task: Task, chat: bool, protocols: Sequence[Layer]) -> Layer:
-    """The task's own values, but for those that its default protocol gives.
-
-    It cannot set those that hold for the whole run.
-    """
-    layer = task.layer(chat)
-    whole_run = {*declared([LoadSettings, RunSettings]), *in_scope("permission")}
-    allowed = declared().keys() - whole_run
-    for key in sorted(layer.values.keys() - allowed):
-        log.warning("the task %s sets %s, which a task cannot set; it is ignored", task.name, key)
-    replaced = {key for each in protocols if each.source == "task" for key in each.values}
-    return layer.only(allowed - replaced)
+def _own_layer(task: Task, chat: bool, protocols: Sequence[Layer]) -> Layer:
+    """Return the task's own values, without those that its default protocol gives."""
+    own = task_layer(task, chat)
+    replaced = {key for layer in protocols if layer.source == "task" for key in layer.values}
+    return own.only(own.values.keys() - replaced)
 
 
 def _check_devices(load: LoadSettings, run: RunSettings) -> None:

@@ -1,6 +1,6 @@
 """BigCodeBench: functions that combine calls to many libraries, judged by unittest classes."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from overt.records import LibraryProgram, Problem, Program
@@ -56,7 +56,7 @@ class BigCodeBench(EnvironmentTask):
     timeout = 241.0
     data_version = "2024-06-18"
     versions = _VERSIONS
-    _protocol = "bigcodebench"
+    protocol = "bigcodebench"
 
     def __init__(self, split: str, *, hard: bool) -> None:
         self._split, self._hard = split, hard
@@ -91,11 +91,12 @@ class BigCodeBench(EnvironmentTask):
             needs=python_needs([*_IN_THE_GRADER, *heavy], _VARIABLES),
         )
 
-    def _notes(self, problems: Collection[Problem]) -> Sequence[str]:
-        return [
+    def details(self, problems: Collection[Problem]) -> dict[str, Any]:
+        note = (
             "The score is calibrated, as the leaderboard's is. The problems are the authors' "
             "export of 2024-06-18; their default, v0.1.4, has since edited 10 of the 1,140."
-        ]
+        )
+        return {"notes": [note]}
 
 
 TASKS = [

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from overt.records import Form, Problem, Program
 from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.extraction.blocks import normalized, pick_block
-from overt.tasks.extraction.python_source import parse
+from overt.tasks.extraction.python_source import parse_expression
+from overt.tasks.shown_tests import PicksShownTests
 
 # CRUXEval's prompts, exactly as Gu et al. 2024 published them (MIT), for each `--prompt`.
 _INPUT_PROMPTS = {
@@ -152,7 +153,7 @@ _ASSERTION = re.compile(r"assert\s+(?=f\s*\()")
 _MAX_PARSE_ATTEMPTS = 50
 
 
-class CruxEval(PinnedTask):
+class CruxEval(PinnedTask, PicksShownTests):
     licence = "MIT"
     credit = "Gu et al. 2024, Meta"
     prompt_formats = ("direct", "cot")
@@ -196,10 +197,7 @@ class CruxEval(PinnedTask):
             answer = pick_block(answer, "python")
         return self.pick_side(*_split_assertion(answer))
 
-    def bigcode_reference(self, problem: Problem) -> list[str]:
-        return [problem.data[field] for field in ("code", "input", "output")]
-
-    def _shown_program(self, problem: Problem, code: str, prompt: str) -> None:
+    def shown_program(self, problem: Problem, code: str, prompt: str) -> None:
         """An answer is no program, and the prompt's asserts are about other functions."""
 
 
@@ -212,7 +210,7 @@ class InputPrediction(CruxEval):
         return left
 
     def program(self, problem: Problem, code: str) -> Program:
-        call = _expression(code)
+        call = parse_expression(code.strip())
         # Anything but a call, such as `f(0) and 7`, could give the output without an input.
         if call and not (isinstance(call, ast.Call) and getattr(call.func, "id", "") == "f"):
             return Program("", "raise AssertionError('the answer is not a call of f')")
@@ -244,19 +242,13 @@ def _program(given: str, expression: str, problem: Problem) -> Program:
     return Program(code, tests, entry_point="_answer")
 
 
-def _expression(text: str) -> ast.expr | None:
-    statements = parse(text.strip()) or []
-    node = statements[0].node if len(statements) == 1 else None
-    return node.value if isinstance(node, ast.Expr) else None
-
-
 def _split_assertion(answer: str) -> tuple[str, str | None]:
     """The two sides of `assert call == value`. An `==` inside a string does not divide them."""
     start = _ASSERTION.search(answer)
     text = answer[start.end() if start else 0 :].strip()
     signs = [sign.start() for sign in re.finditer("==", text)][:_MAX_PARSE_ATTEMPTS]
-    whole = [at for at in signs if _expression(text[:at])]
-    if not signs or (not whole and _expression(text)):
+    whole = [at for at in signs if parse_expression(text[:at].strip())]
+    if not signs or (not whole and parse_expression(text)):
         return _leading_expression(text), None
     at = (whole or signs)[0]
     return text[:at].strip(), _leading_expression(text[at + 2 :].strip())
@@ -266,7 +258,7 @@ def _leading_expression(text: str) -> str:
     """The first lines of `text` that parse as an expression, without any prose after them."""
     lines = text.split("\n")[:_MAX_PARSE_ATTEMPTS]
     starts = ("\n".join(lines[:count]) for count in range(1, len(lines) + 1))
-    return next((start.strip() for start in starts if _expression(start)), text)
+    return next((start.strip() for start in starts if parse_expression(start)), text)
 
 
 TASKS = [InputPrediction(), OutputPrediction()]

@@ -1,9 +1,10 @@
 """DS-1000: data science questions from Stack Overflow, answered by a snippet of code."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from overt.records import LibraryProgram, Problem, Program
+from overt.tasks.builtin_task import grouped
 from overt.tasks.data import DataFile, github
 from overt.tasks.environments.pinned import DS1000
 from overt.tasks.environments.task import EnvironmentTask, by_id, imported_by, python_needs
@@ -41,7 +42,7 @@ class Ds1000(EnvironmentTask):
         ),
         "e8c6daa9d7223976bce0296644f3933f78d7f47830669ff05cd61da62c6ba9b3",
     )
-    _protocol = "ds1000"
+    protocol = "ds1000"
 
     def select(self, rows: Iterable[dict[str, Any]]) -> Iterable[Problem]:
         return (Problem(str(row["metadata"]["problem_id"]), row) for row in rows)
@@ -69,9 +70,10 @@ class Ds1000(EnvironmentTask):
             needs=python_needs(["numpy", "pandas", *heavy], _VARIABLES),
         )
 
-    def _groups(self, problem: Problem) -> Mapping[str, str]:
-        metadata = problem.data["metadata"]
-        return {"library": metadata["library"], "perturbation": metadata["perturbation_type"]}
+    def details(self, problems: Collection[Problem]) -> dict[str, Any]:
+        libraries = grouped(problems, lambda p: p.data["metadata"]["library"])
+        perturbations = grouped(problems, lambda p: p.data["metadata"]["perturbation_type"])
+        return {"groups": {"library": libraries, "perturbation": perturbations}}
 
 
 TASKS = [Ds1000()]

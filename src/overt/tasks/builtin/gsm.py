@@ -82,7 +82,6 @@ return result
 """
 
 _QUESTION = "Q: {}\n\n# solution in Python:\n\n\n"
-_BIGCODE_ENDING = "\nprint(solution())"
 
 # A value counts if it prints as a number. Rounding lets 18, 18.0 and 17.9999999999 vote together.
 _TESTS = """\
@@ -157,15 +156,6 @@ class Gsm8k(PinnedTask):
     def reference(self, problem: Problem) -> str:
         """GSM8K gives its solutions in words, so this only returns their result."""
         return f"def solution():\n    return {self.target(problem)}\n"
-
-    def to_bigcode(self, problem: Problem, text: str, form: Form) -> str:
-        return self.code(problem, text, form) + _BIGCODE_ENDING
-
-    def from_bigcode(self, problem: Problem, generation: str) -> tuple[str, Form]:
-        return generation.removesuffix(_BIGCODE_ENDING), "solution"
-
-    def bigcode_reference(self, problem: Problem) -> float:
-        return self.target(problem)
 
 
 class GsmHard(Gsm8k):

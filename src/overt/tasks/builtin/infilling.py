@@ -1,42 +1,12 @@
-"""HumanEval infilling: write the span that is missing from the middle of a solution.
+"""HumanEval infilling: write the span that is missing from the middle of a solution."""
 
-The prompt uses the model's fill-in-the-middle (FIM) tokens, which are looked up in its tokenizer.
-"""
-
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError
 from overt.records import Form, Problem
-from overt.settings.layers import Layer
 from overt.tasks.builtin.humaneval import HumanEvalFormat
 from overt.tasks.data import DataFile, PinnedTask, github
 from overt.tasks.extraction.blocks import pick_block
 from overt.tasks.extraction.python import defines, python_answer
-
-_FIM_TOKENS: dict[tuple[str, ...], tuple[str, ...]] = {
-    ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"): ("<|endoftext|>", "<file_sep>"),
-    ("<fim-prefix>", "<fim-suffix>", "<fim-middle>"): ("<|endoftext|>",),
-    ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"): (
-        "<|endoftext|>",
-        "<|fim_pad|>",
-        "<|file_sep|>",
-        "<|file_separator|>",
-    ),
-    ("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"): (),  # noqa: RUF001
-    ("▁<PRE>", "▁<SUF>", "▁<MID>"): ("▁<EOT>", " <EOT>", "<EOT>"),
-    ("", "<|mask:0|>", "<|mask:0|>"): ("<|endofmask|>",),
-}
-"""For each model family: its prefix, suffix and middle tokens, and those that end the middle."""
-
-# The smallest files come first. Of tokenizer.json only the added tokens count, not the vocabulary.
-_TOKENIZER_FILES = (
-    ("tokenizer_config.json", None),
-    ("special_tokens_map.json", None),
-    ("added_tokens.json", None),
-    ("tokenizer.json", "added_tokens"),
-)
+from overt.tasks.fim_tokens import FIM_TOKENS
 
 # For each task: the suffix of its name, what is missing, and its file's name and sha256.
 _VARIANTS = (
@@ -82,12 +52,10 @@ class Infilling(HumanEvalFormat, PinnedTask):
         url = github("openai/human-eval-infilling", _COMMIT, f"data/{filename}")
         self.data = DataFile(f"humaneval-infilling/{filename}", url, sha256)
 
-    def configure(self, layers: Sequence[Layer], files: ModelFiles | None) -> None:
-        super().configure([*(_tokenizer_layers(files) if files else []), *layers], files)
-
-    def stops(self) -> tuple[str, ...]:
+    @property
+    def stop_strings(self) -> tuple[str, ...]:  # type: ignore[override]
         tokens = self.settings.fim_tokens
-        ends = _FIM_TOKENS.get(tokens, ())
+        ends = FIM_TOKENS.get(tokens, ())
         return tuple(dict.fromkeys(token for token in (*ends, *tokens) if token.strip()))
 
     def prompt(self, problem: Problem) -> str:
@@ -129,25 +97,6 @@ class Infilling(HumanEvalFormat, PinnedTask):
     @staticmethod
     def _filled(problem: Problem, middle: str) -> str:
         return f"{problem.data['prompt']}{middle}{problem.data['suffix']}"
-
-
-def _tokenizer_layers(files: ModelFiles) -> list[Layer]:
-    """A `model` layer with the tokenizer's `fim_tokens`, or no layer if it has none."""
-    for filename, key in _TOKENIZER_FILES:
-        content = files.read_json(filename) or {}
-        texts = {"", *_strings_in(content.get(key) if key else content)}
-        for tokens in _FIM_TOKENS:
-            if texts.issuperset(tokens):
-                return [Layer("model", filename, {"fim_tokens": tokens})]
-    return []
-
-
-def _strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _strings_in(item)
 
 
 TASKS = [Infilling(*variant) for variant in _VARIANTS]

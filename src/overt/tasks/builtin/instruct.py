@@ -20,13 +20,14 @@ class InstructHumanEval(HumanEval):
     name = "instruct-humaneval"
     description = "HumanEval as an instruction; the answer starts with the signature"
     credit = "Chen et al. 2021, OpenAI; prompt format by CodeParrot"
-    stop_strings: tuple[str, ...] = ("if __name__", "\nprint", "\nclass")
+    own_stops: tuple[str, ...] = ("if __name__", "\nprint", "\nclass")
     strip_prompt = False
     takes: tuple[str, ...] = ("instruction_tokens",)
 
-    def stops(self) -> tuple[str, ...]:
+    @property
+    def stop_strings(self) -> tuple[str, ...]:  # type: ignore[override]
         markers = (token for token in self.settings.instruction_tokens if token.strip())
-        return tuple(dict.fromkeys((*self.stop_strings, *markers)))
+        return tuple(dict.fromkeys((*self.own_stops, *markers)))
 
     def instruction(self, problem: Problem) -> str:
         signature = _up_to_signature(problem).rpartition("def ")[2].removesuffix(":")
@@ -71,7 +72,7 @@ class Wizard(WithoutContext):
     name = "instruct_wizard_humaneval"
     description = "HumanEval in WizardCoder's instruction format"
     credit = "Chen et al. 2021, OpenAI; prompt by Luo et al. 2023"
-    stop_strings = ()
+    own_stops = ()
     takes = ()
 
     def instruction(self, problem: Problem) -> str:

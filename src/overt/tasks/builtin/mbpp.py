@@ -48,8 +48,5 @@ class Mbpp(PinnedTask):
     def reference(self, problem: Problem) -> str:
         return str(problem.data["code"])
 
-    def bigcode_reference(self, problem: Problem) -> str:
-        return "\n".join(problem.data["test_list"])
-
 
 TASKS = [Mbpp()]

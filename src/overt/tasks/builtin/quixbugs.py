@@ -55,7 +55,8 @@ class QuixBugs(PinnedTask):
     def _format(self) -> _Format:
         return _FORMATS[self.settings.prompt or self.prompt_formats[0]]
 
-    def stops(self) -> tuple[str, ...]:
+    @property
+    def stop_strings(self) -> tuple[str, ...]:  # type: ignore[override]
         return self._format.stop_strings
 
     def prompt(self, problem: Problem) -> str:
@@ -81,9 +82,6 @@ class QuixBugs(PinnedTask):
 
     def reference(self, problem: Problem) -> str:
         return str(problem.data["solution"])
-
-    def bigcode_reference(self, problem: Problem) -> list[str]:
-        return [problem.id, problem.data["tests"].strip()]
 
 
 TASKS = [QuixBugs()]

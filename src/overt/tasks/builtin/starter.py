@@ -5,6 +5,7 @@ from typing import Any
 
 from overt.records import Problem
 from overt.tasks.builtin.humaneval import HumanEvalFormat
+from overt.tasks.builtin_task import BuiltinTask
 
 # A signature, a docstring, a solution, and what the function returns for some arguments.
 _PROBLEMS: tuple[tuple[str, str, str, dict[str, Any]], ...] = (
@@ -131,13 +132,12 @@ _PROBLEMS: tuple[tuple[str, str, str, dict[str, Any]], ...] = (
 )
 
 
-class Starter(HumanEvalFormat):
+class Starter(HumanEvalFormat, BuiltinTask):
     name = "starter"
     description = "Twenty easy Python functions, for a first try; needs no download"
     licence = "Apache-2.0"
     credit = "Overt (model-written)"
     max_new_tokens = 96
-    _isolation = "separate"
 
     def problems(self) -> Sequence[Problem]:
         return [_problem(f"starter/{number}", *entry) for number, entry in enumerate(_PROBLEMS)]
@@ -150,9 +150,7 @@ def _problem(
     name = signature.partition("(")[0]
     arguments, result = next(iter(results.items()))
     example = f"    >>> {name}({arguments})\n    {result!r}\n"
-    asserts = [
-        f"    assert candidate({given}) == {wanted!r}\n" for given, wanted in results.items()
-    ]
+    asserts = [f"    assert candidate({call}) == {wanted!r}\n" for call, wanted in results.items()]
     row = {
         "task_id": problem_id,
         "prompt": f'def {signature}:\n    """{docstring}\n\n{example}    """\n',

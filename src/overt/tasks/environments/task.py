@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Literal
 
 from overt.records import PythonNeeds
-from overt.settings.layers import Layer
 from overt.tasks.data import PinnedTask
 from overt.tasks.environments.pinned import PinnedEnvironment
 
-_MEMORY_MB = 8 * 1024
+MEMORY_MB = 8 * 1024
 """BigCodeBench allows 30 GiB and DS-1000 any amount, which lets one answer exhaust a machine."""
 _IMPORT = re.compile(r"^(?:from (?P<package>[\w.]+) )?import (?P<names>[\w., ]+)", re.M)
 _FONTS = ("/usr/share/fonts", "/usr/local/share/fonts")
@@ -18,16 +15,11 @@ _FONTS = ("/usr/share/fonts", "/usr/local/share/fonts")
 
 
 class EnvironmentTask(PinnedTask):
-    """Its references are checked before its samples, because its score depends on the libraries."""
+    """A task whose score depends on its libraries, so its references are checked first."""
 
     environment: PinnedEnvironment
     unpassable: Mapping[str, str]
     """For each problem whose reference is known to fail in the sandbox: its id and the reason."""
-    _isolation: Literal["shared", "separate"] = "shared"
-
-    def layer(self, chat: bool) -> Layer:
-        layer = super().layer(chat)
-        return replace(layer, values={**layer.values, "memory_mb": _MEMORY_MB})
 
 
 def by_id(numbers: Mapping[str, str], prefix: str = "") -> dict[str, str]:
@@ -52,10 +44,10 @@ def imported_by(source: str, modules: Iterable[str]) -> list[str]:
     Only these may be loaded ahead. Any other would let an answer use a submodule such as
     `scipy.stats` without importing it, and so pass where it should fail.
     """
-    found = [
+    imported = [
         ".".join(filter(None, [match["package"], name.split()[0]]))
         for match in _IMPORT.finditer(source)
         for name in match["names"].split(",")
         if name.strip()
     ]
-    return [m for m in modules if any(f"{name}.".startswith(f"{m}.") for name in found)]
+    return [m for m in modules if any(f"{name}.".startswith(f"{m}.") for name in imported)]

@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 
 from overt.tasks.extraction.longest_python import longest_python
-from overt.tasks.extraction.python_source import syntax_tree
+from overt.tasks.extraction.python_source import DEFINITIONS, FUNCTIONS, syntax_tree
 
 _ANSI_ESCAPE = re.compile(r"\x1b(?:[@-Z\\-_]|\[[0-?]*[ -/]*[@-~])")
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_BLOCKS = (*_FUNCTIONS, ast.ClassDef)
 
 
 def evalplus(text: str, entry_point: str | None) -> str:
@@ -56,9 +54,9 @@ def _needed(code: str, entry_point: str | None, *, must_return: bool) -> str:
             imports += [node] if getattr(node, "module", "") != "__future__" else []
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             defined.setdefault(_assigned_name(node), node)
-        elif isinstance(node, _BLOCKS) and not node.decorator_list:
-            needs_return = must_return and isinstance(node, _FUNCTIONS)
-            if not needs_return or any(isinstance(each, ast.Return) for each in ast.walk(node)):
+        elif isinstance(node, DEFINITIONS) and not node.decorator_list:
+            needs_return = must_return and isinstance(node, FUNCTIONS)
+            if not needs_return or any(isinstance(part, ast.Return) for part in ast.walk(node)):
                 defined.setdefault(node.name, node)
     reached: set[str | None] = set() if entry_point else set(defined)
     waiting = [entry_point]
@@ -94,7 +92,7 @@ def _sources(code: str, nodes: Sequence[ast.stmt]) -> Iterator[str]:
     for node in nodes:
         last = (node.end_lineno or node.lineno) - 1
         end = starts[last] + (node.end_col_offset or 0)
-        if isinstance(node, _BLOCKS):
+        if isinstance(node, DEFINITIONS):
             last = _last_line(node.body[0], last, lines)
             if b"#" in encoded[max(end, starts[last]) : starts[last + 1]]:
                 end = starts[last] + len(lines[last].removesuffix(b"\n"))

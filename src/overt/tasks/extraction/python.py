@@ -74,6 +74,12 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
     return join(given) + next((block.text + "\n" for block in attempts), "")
 
 
+def contest_answer(reply: str, function: str | None) -> str:
+    """Return the reply's `Solution` class or its `function`, or without a `function` its script."""
+    in_class = function and "class Solution" in reply
+    return python_answer(reply, "", "Solution" if in_class else function)
+
+
 def defines(code: str, name: str) -> bool:
     """Whether `code` parses and defines `name` at its top level."""
     return bool(_definitions(parse(code) or [], name))

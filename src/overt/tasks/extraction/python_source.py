@@ -15,9 +15,9 @@ _FILENAME = "<candidate>"
 # Do not show the user syntax warnings, such as invalid escapes, about generated code.
 warnings.filterwarnings("ignore", module=_FILENAME)
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
-_IMPORTS = (ast.Import, ast.ImportFrom)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+IMPORTS = (ast.Import, ast.ImportFrom)
 _LOOKS_LIKE_CODE = re.compile(r"(?:async +def|def|class|import|from)\s|@\w|[\w, ]++(?::.+)?=")
 _STARTS_A_PIECE = re.compile(r"^(?!(?:else|elif|except|finally)\b.*:)\S", re.M)
 _MAX_PIECES = 100
@@ -32,20 +32,20 @@ class Statement:
 
     @property
     def is_import(self) -> bool:
-        return isinstance(self.node, _IMPORTS)
+        return isinstance(self.node, IMPORTS)
 
     @property
     def is_function(self) -> bool:
-        return isinstance(self.node, _FUNCTIONS)
+        return isinstance(self.node, FUNCTIONS)
 
     @property
     def is_definition(self) -> bool:
-        return isinstance(self.node, _DEFINITIONS)
+        return isinstance(self.node, DEFINITIONS)
 
     @property
     def is_stub(self) -> bool:
         """A function whose body is only a docstring, `pass` or `...`."""
-        return isinstance(self.node, _FUNCTIONS) and all(
+        return isinstance(self.node, FUNCTIONS) and all(
             isinstance(line, ast.Pass)
             or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
             for line in self.node.body
@@ -61,7 +61,7 @@ class Statement:
         """The global names that running the statement sets."""
         names: set[str] = set()
         for node in _in_own_scope(self.node):
-            if isinstance(node, _DEFINITIONS):
+            if isinstance(node, DEFINITIONS):
                 names.add(node.name)
             elif isinstance(node, ast.alias):
                 names.add(node.asname or node.name.partition(".")[0])
@@ -123,7 +123,7 @@ def _in_own_scope(root: ast.AST) -> Iterable[ast.AST]:
     while waiting:
         node = waiting.pop()
         yield node
-        if not isinstance(node, (*_DEFINITIONS, ast.Lambda, ast.comprehension)):
+        if not isinstance(node, (*DEFINITIONS, ast.Lambda, ast.comprehension)):
             waiting.extend(ast.iter_child_nodes(node))
 
 
@@ -136,6 +136,12 @@ def parse(source: str) -> list[Statement] | None:
     encoded = source.encode()
     starts = [0, *accumulate(len(line) + 1 for line in encoded.split(b"\n"))]
     return [Statement(node, _text_of(node, encoded, starts)) for node in tree.body]
+
+
+def parse_expression(text: str) -> ast.expr | None:
+    """Return the expression that `text` is, or None if it is anything else."""
+    nodes = [statement.node for statement in parse(text) or ()]
+    return nodes[0].value if len(nodes) == 1 and isinstance(nodes[0], ast.Expr) else None
 
 
 def syntax_tree(source: str) -> ast.Module | SyntaxError:

@@ -10,7 +10,14 @@ from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SAMPLING_SETTINGS, SPECIAL_TOKEN_SETTINGS
 from overt.settings.groups import DecodeSettings, ScoreSettings, TaskSettings, declared, effect_of
 from overt.settings.layers import LEGACY, Entry, Layer, in_order
-from overt.tasks.protocols.protocol import Protocol, full_name, load_protocol, published_protocols
+from overt.tasks.configuring import honours
+from overt.tasks.protocols.protocol import (
+    Protocol,
+    default_protocol,
+    full_name,
+    load_protocol,
+    published_protocols,
+)
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -60,11 +67,11 @@ def protocol_layers(
         if protocol.name not in published_protocols():
             entry = replace(entry, note=protocol.fingerprint)
     own = []
-    if task and task._protocol:
-        given = [*named, *layers]
-        own = [_default_layer(task, _is_chat(given))]
-        if generating and not any(layer.values.get("prompt_template") for layer in given):
-            _check_form(load_protocol(task._protocol), task, _is_chat(given))
+    if task and (default := default_protocol(task)):
+        chosen = [*named, *layers]
+        own = [_default_layer(default, task, _is_chat(chosen))]
+        if generating and not any(layer.values.get("prompt_template") for layer in chosen):
+            _check_form(default, task, _is_chat(chosen))
     entries = {"protocol": replace(entry, value=full_name(entry.value))} if entry else {}
     return ProtocolLayers((*own, *named), entries)
 
@@ -95,9 +102,9 @@ def _is_chat(layers: Sequence[Layer]) -> bool:
     return pick(DecodeSettings, [layer.only(["chat"]) for layer in layers]).chat
 
 
-def _default_layer(task: Task, chat: bool) -> Layer:
+def _default_layer(protocol: Protocol, task: Task, chat: bool) -> Layer:
     """The task's protocol as values of the task. How to sample is left to the model."""
-    values = load_protocol(task._protocol).layer(task, chat).values
+    values = protocol.layer(task, chat).values
     kept = {name: value for name, value in values.items() if name not in _NO_DEFAULTS}
     return Layer("task", task.name, kept)
 
@@ -122,7 +129,7 @@ def _named_layer(
         log.warning("%s: %s", protocol.name, doubt)
     layer = protocol.layer(task, chat)
     for name in sorted(layer.values.keys() & declared([TaskSettings]).keys()):
-        if task and not task.honours(name):
+        if task and not honours(task, name):
             raise ConfigError(
                 f"the protocol {protocol.name} sets {name}, which has no effect on {task.name}",
                 "remove it, or move it under for_tasks",

@@ -16,6 +16,7 @@ from overt.settings.groups import declared, in_scope
 from overt.settings.layers import Layer, show
 from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, raise_faults, unknown_keys
+from overt.tasks.builtin_task import BuiltinTask
 from overt.tasks.task import Task
 
 _PUBLISHED = Path(__file__).with_name("published")
@@ -107,24 +108,29 @@ def published_protocols() -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in _PUBLISHED.glob("*.yaml")))
 
 
-def full_name(given: str) -> str:
+def full_name(name: str) -> str:
     """A published protocol's name as it is, or else the absolute path of a file."""
-    return given if given in published_protocols() else str(Path(given).expanduser().resolve())
+    return name if name in published_protocols() else str(Path(name).expanduser().resolve())
 
 
-def load_protocol(given: str) -> Protocol:
+def load_protocol(name: str) -> Protocol:
     """The published protocol of that name, or the one in the file at that path."""
-    if given in published_protocols():
-        return _published(given)
-    path = Path(given).expanduser()
+    if name in published_protocols():
+        return _published(name)
+    path = Path(name).expanduser()
     if not path.suffix and len(path.parts) < 2 and not path.is_file():
-        guess = suggestion(given, published_protocols())
+        guess = suggestion(name, published_protocols())
         raise ConfigError(
-            f"there is no protocol called {given}",
+            f"there is no protocol called {name}",
             (f"did you mean {guess}? " if guess else "")
             + f"Give one of {', '.join(published_protocols())}, or a YAML, TOML or JSON file",
         )
-    return _read(full_name(given), path)
+    return _read(full_name(name), path)
+
+
+def default_protocol(task: Task) -> Protocol | None:
+    """Return the published protocol that gives the task's defaults, if it has one."""
+    return _published(task.protocol) if isinstance(task, BuiltinTask) and task.protocol else None
 
 
 @cache
@@ -141,8 +147,7 @@ def _read(name: str, path: Path) -> Protocol:
 
 def _matches(task: Task, pattern: str) -> bool:
     if pattern == _OWN_TASKS:
-        module = type(task).__module__
-        return not module.startswith("overt.tasks.builtin.") or module.endswith(".own_file")
+        return not isinstance(task, BuiltinTask)
     return fnmatchcase(task.name, pattern)
 
 

@@ -2,17 +2,17 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
-from overt.run_record import TaskRecord
 from overt.tasks.builtin.apps.data import SPLITS, as_problem, read_folders, unpacked
 from overt.tasks.data import PinnedTask, embedded_source
-from overt.tasks.extraction.python import python_answer
-from overt.tasks.shown_tests import examples_program, shown_cases, syntax_check
+from overt.tasks.extraction.python import contest_answer
+from overt.tasks.shown_tests import PicksShownTests, examples_program, shown_cases, syntax_check
 from overt.tasks.task import Task
 
 _TEST_SIZES = {"introductory": 1000, "interview": 3000, "competition": 1000}
@@ -40,7 +40,7 @@ _IMPORTS = {
 }
 
 
-class Apps(PinnedTask):
+class Apps(PinnedTask, PicksShownTests):
     licence = "MIT; the statements come from contest sites"
     credit = "Hendrycks et al. 2021"
     stop_strings = ("\nQUESTION", "\n---", "\nANSWER")
@@ -67,15 +67,15 @@ class Apps(PinnedTask):
             else self.file.stream(self.settings.data_dir)
         )
         try:
-            found = [as_problem(row) for row in rows if row["difficulty"] == self.difficulty]
+            problems = [as_problem(row) for row in rows if row["difficulty"] == self.difficulty]
         except MachineError as error:
             raise MachineError(error.message, error.hint + self._alternatives_hint()) from error
-        if not any(found):
+        if not any(problems):
             raise InputError(
                 f"{folder} holds no {self.difficulty} problem with tests",
                 "unpack all of APPS.tar.gz there, or move the folder away to download the split",
             )
-        return tuple(filter(None, found))
+        return tuple(filter(None, problems))
 
     def _alternatives_hint(self) -> str:
         here = [split for split in SPLITS if unpacked(split, self.settings.data_dir)]
@@ -90,11 +90,10 @@ class Apps(PinnedTask):
     def data_sha256(self) -> str:
         return Task.data_sha256(self) if self._folder else self.file.sha256
 
-    def record(self) -> TaskRecord:
+    def details(self, problems: Collection[Problem]) -> dict[str, Any]:
         """Report the full size of the test split, so a score on part of it shows as partial."""
-        record = super().record()
         size = _TEST_SIZES[self.difficulty] if self.data_version == "test" else 0
-        return record.model_copy(update={"total_problems": max(size, record.total_problems)})
+        return {"total_problems": max(size, len(self.problems()))}
 
     def prompt(self, problem: Problem) -> str:
         row = problem.data
@@ -116,9 +115,7 @@ class Apps(PinnedTask):
         return ""
 
     def extract(self, problem: Problem, reply: str) -> str:
-        function = problem.data["function"]
-        in_class = function and "class Solution" in reply
-        return python_answer(reply, "", "Solution" if in_class else function)
+        return contest_answer(reply, problem.data["function"])
 
     def program(self, problem: Problem, code: str) -> Program:
         function, cases = problem.data["function"], problem.data["cases"]
@@ -134,7 +131,7 @@ class Apps(PinnedTask):
             time_factor=min(problem.data["case_count"], _MAX_TIME_FACTOR),
         )
 
-    def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program | None:
+    def shown_program(self, problem: Problem, code: str, prompt: str) -> Program:
         if problem.data["function"]:
             whole = self.program(problem, code).code
             return examples_program(whole, prompt, problem.data["function"], "")
@@ -145,9 +142,6 @@ class Apps(PinnedTask):
 
     def reference(self, problem: Problem) -> str:
         return str(problem.data["solution"])
-
-    def bigcode_reference(self, problem: Problem) -> None:
-        return None
 
 
 def _with_imports(code: str) -> str:

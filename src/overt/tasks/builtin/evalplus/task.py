@@ -72,9 +72,6 @@ class HumanEvalPlus(_PlusTask):
         },
     )
 
-    def bigcode_reference(self, problem: Problem) -> str:
-        return f"\n{problem.data['test']}\ncheck({problem.data['entry_point']})"
-
 
 class UnstrippedHumanEvalPlus(HumanEvalPlus):
     name = "humanevalplus-unstripped"
@@ -103,9 +100,6 @@ class MbppPlus(_PlusTask):
             ),
         },
     )
-
-    def bigcode_reference(self, problem: Problem) -> str:
-        return str(problem.data["assertion"]).strip()
 
 
 def _tests(module: str, entry_point: str, *arguments: object) -> str:

@@ -2,13 +2,12 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 from overt.errors import ConfigError, InputError
-from overt.records import Form, Problem, Program, Prompt
-from overt.run_record import TaskRecord
+from overt.records import Form, Problem, Program
 from overt.tasks.builtin.humaneval import trusted_helpers
 from overt.tasks.builtin.humanevalpack import languages, prompts
 from overt.tasks.builtin.humanevalpack.descriptions import read_descriptions
@@ -64,17 +63,15 @@ class HumanEvalPack(PinnedTask):
         return prompts.fill_template(template, *self.request(problem), self.start(problem), file)
 
     def instruction(self, problem: Problem) -> str:
-        return self._formatted(problem, "instruct")
-
-    def render(self, problem: Problem, chat: bool) -> Prompt:
-        if chat and self.settings.prompt not in (None, "instruct"):
+        if self.settings.prompt not in (None, "instruct"):
             raise ConfigError(
                 f"--prompt {self.settings.prompt} and --chat each say how to frame an instruction",
                 "leave out one of them",
             )
-        return super().render(problem, chat)
+        return self._formatted(problem, "instruct")
 
-    def stops(self) -> tuple[str, ...]:
+    @property
+    def stop_strings(self) -> tuple[str, ...]:  # type: ignore[override]
         own = prompts.FORMAT_STOPS.get(self.settings.prompt or "", ())
         return (*self.pack.stop_strings, *own, "<|endoftext|>")
 
@@ -102,9 +99,6 @@ class HumanEvalPack(PinnedTask):
 
     def reference(self, problem: Problem) -> str:
         return self.context(problem) + str(problem.data["canonical_solution"])
-
-    def bigcode_reference(self, problem: Problem) -> Any:
-        return "\n" + problem.data["test"]
 
 
 class Synthesize(HumanEvalPack):
@@ -181,9 +175,6 @@ class Describe(HumanEvalPack):
             f"run humanevalexplainsynthesize-{self.pack.key} with them as --load_data_path",
         )
 
-    def bigcode_reference(self, problem: Problem) -> Any:
-        return None
-
 
 class Rewrite(HumanEvalPack):
     """Step 2 of HumanEvalExplain: write a function from a description, one problem for each."""
@@ -235,10 +226,10 @@ class Rewrite(HumanEvalPack):
         facts = repr((super().data_sha256(), sorted(self._descriptions.items())))
         return hashlib.sha256(facts.encode()).hexdigest()
 
-    def record(self) -> TaskRecord:
+    def details(self, problems: Collection[Problem]) -> dict[str, Any]:
         """Count undescribed functions in the total, so that a score without them is partial."""
-        total = len(list(self.file.stream(self.settings.data_dir))) * self._max_descriptions
-        return super().record().model_copy(update={"total_problems": total})
+        functions = len(list(self.file.stream(self.settings.data_dir)))
+        return {"total_problems": functions * self._max_descriptions}
 
 
 _SCENARIOS = (Synthesize, FixFromTests, FixFromDocs, Describe, Rewrite)

@@ -6,7 +6,7 @@ import re
 import symtable
 from functools import cache
 
-from overt.tasks.extraction.python_source import syntax_tree
+from overt.tasks.extraction.python_source import IMPORTS, syntax_tree
 
 CALL = "_call_with_lines"
 """The function that calls a functional answer on a test's input."""
@@ -37,8 +37,7 @@ _AT_TOP_LEVEL = "try:\n    pass\nexcept SystemExit:\n    pass"
 _WITHOUT_THE_MOCK = "not isinstance(__import__('sys').stdin, __import__('types').SimpleNamespace)"
 _FROM_OUTSIDE = "if {0!r} in globals(): {0} = globals()[{0!r}]"
 _NEEDS_TOP_LEVEL = {"globals", "eval", "exec", "pickle", "multiprocessing", "concurrent"}
-_IMPORTS = (ast.Import, ast.ImportFrom)
-_DEFINITIONS = (*_IMPORTS, ast.FunctionDef, ast.ClassDef)
+_DEFINITIONS = (*IMPORTS, ast.FunctionDef, ast.ClassDef)
 
 
 def as_function(code: str, function: str, *, keep_future: bool = True) -> str:
@@ -57,8 +56,8 @@ def as_script(code: str) -> str:
     tree = syntax_tree(code)
     if isinstance(tree, SyntaxError):
         return code
-    imports = [node for node in tree.body if isinstance(node, _IMPORTS)]
-    body = [node for node in tree.body if not isinstance(node, _IMPORTS)]
+    imports = [node for node in tree.body if isinstance(node, IMPORTS)]
+    body = [node for node in tree.body if not isinstance(node, IMPORTS)]
     for guard in _early_guards(body):
         guard.test = ast.parse(_WITHOUT_THE_MOCK, mode="eval").body
     words = set(re.findall(r"\w+", code))

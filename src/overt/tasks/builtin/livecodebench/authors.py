@@ -9,9 +9,8 @@ from overt.tasks.builtin.livecodebench.answers import (
     with_preamble,
 )
 from overt.tasks.data import embedded_source
-from overt.tasks.extraction.python_source import syntax_tree
+from overt.tasks.extraction.python_source import IMPORTS, syntax_tree
 
-_IMPORTS = (ast.Import, ast.ImportFrom)
 _FUNCTION = "_program"
 
 
@@ -34,8 +33,8 @@ def authors_script(code: str) -> str:
         body[-1:] = last.body
     [function] = ast.parse(f"def {_FUNCTION}(): pass").body
     assert isinstance(function, ast.FunctionDef)
-    function.body = [node for node in body if not isinstance(node, _IMPORTS)]
-    imports = [node for node in body if isinstance(node, _IMPORTS)]
+    function.body = [node for node in body if not isinstance(node, IMPORTS)]
+    imports = [node for node in body if isinstance(node, IMPORTS)]
     try:
         script = ast.unparse(ast.Module([*imports, function], []))
     except RecursionError:

@@ -4,9 +4,9 @@ import copy
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from overt.errors import InputError
 from overt.files import read_json
@@ -24,9 +24,10 @@ from overt.tasks.builtin.livecodebench.failures import CaseFailure, first_failur
 from overt.tasks.builtin.livecodebench.index import FileIndex, case_texts
 from overt.tasks.builtin.livecodebench.private_tests import ProblemCases
 from overt.tasks.builtin.livecodebench.releases import SHARDS, Shard, release_files, release_shards
+from overt.tasks.builtin_task import BuiltinTask, grouped
 from overt.tasks.data import DataFile, embedded_source, github
-from overt.tasks.extraction.python import python_answer
-from overt.tasks.shown_tests import syntax_check
+from overt.tasks.extraction.python import contest_answer
+from overt.tasks.shown_tests import PicksShownTests, syntax_check
 from overt.tasks.task import Task
 
 _COMMIT = "28fef95ea8c9f7a547c8329f2cd3d32b92c1fa24"
@@ -58,7 +59,7 @@ _LEAST_TIME_FACTOR = 8
 """Programs with the same limits reuse the sandbox's processes, and few have more public tests."""
 
 
-class LiveCodeBench(Task):
+class LiveCodeBench(BuiltinTask, PicksShownTests):
     licence = "MIT; the statements and tests come from LeetCode, AtCoder and Codeforces"
     credit = "Jain et al. 2024"
     version = 2
@@ -67,9 +68,8 @@ class LiveCodeBench(Task):
     timeout = 6.0
     takes = ("start_date", "end_date", "difficulty", "grader")
     data_version = "v6"
-    _protocol = "livecodebench"
-    _isolation: Literal["shared", "separate"] = "separate"
-    _group_order = DIFFICULTIES
+    versions = SHARDS
+    protocol = "livecodebench"
 
     def __init__(self, *, private: bool) -> None:
         self.private = private
@@ -79,9 +79,6 @@ class LiveCodeBench(Task):
             if private
             else "LiveCodeBench on its public tests alone, which gives no leaderboard score"
         )
-
-    def data_versions(self) -> tuple[str, ...]:
-        return tuple(SHARDS)
 
     @property
     def _shards(self) -> list[Shard]:
@@ -98,8 +95,8 @@ class LiveCodeBench(Task):
     def _unread(self) -> list[Shard]:
         return [shard for shard in self._shards if shard not in self._files]
 
-    def _preview(self) -> "LiveCodeBench":
-        """This task with the same prompts, which copies without private tests can give too."""
+    def preview(self) -> "LiveCodeBench":
+        """Return a copy that needs no private tests, for showing a prompt."""
         preview = copy.copy(self)
         preview.private = False
         return preview
@@ -129,7 +126,8 @@ class LiveCodeBench(Task):
             )
         return problems
 
-    def _leaves_out(self, problem_id: str) -> bool:
+    def leaves_out(self, problem_id: str) -> bool:
+        """Whether the release has this problem, but the dates or the difficulty exclude it."""
         # The ids in a file that was not read are unknown, so any of the right form may be there.
         exists = problem_id in self._ids or (self._unread and _ID.fullmatch(problem_id))
         return bool(exists) and self.find(problem_id) is None
@@ -152,12 +150,19 @@ class LiveCodeBench(Task):
         dates = f"dates {' '.join(filter(None, limits))}" if start or end else "all dates"
         return f"{dates}, difficulty {' or '.join(levels)}" if levels else dates
 
-    def _edition(self) -> str:
+    @property
+    def edition(self) -> str:
+        """Which set of problems this is, since the task's name leaves that open."""
         tests = "" if self.private else ", public tests only"
         return f"release {self.data_version}, {self._choice()}{tests}"
 
-    def _groups(self, problem: Problem) -> Mapping[str, str]:
-        return {"difficulty": problem.data["difficulty"]}
+    def details(self, problems: Collection[Problem]) -> dict[str, Any]:
+        levels = grouped(problems, lambda problem: problem.data["difficulty"], DIFFICULTIES)
+        return {
+            "edition": self.edition,
+            "groups": {"difficulty": levels},
+            "notes": self._notes(problems),
+        }
 
     def _notes(self, problems: Collection[Problem]) -> Sequence[str]:
         days, ids = [_day(problem) for problem in problems], {problem.id for problem in problems}
@@ -179,7 +184,7 @@ class LiveCodeBench(Task):
         if not self.private and (untested := [p.id for p in problems if not _public_cases(p)]):
             notes.append(f"No answer can pass {', '.join(untested)}, for lack of a public test.")
         errata = {why: [id for id in all.split() if id in ids] for why, all in _ERRATA.items()}
-        if named := [f"{', '.join(found)} ({why})" for why, found in errata.items() if found]:
+        if named := [f"{', '.join(hit)} ({why})" for why, hit in errata.items() if hit]:
             notes.append(f"The authors' errata, which stay in the score: {'; '.join(named)}.")
         return notes
 
@@ -189,7 +194,8 @@ class LiveCodeBench(Task):
     def context(self, problem: Problem) -> str:
         return ""
 
-    def _examples(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
+    def examples(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
+        """Return the worked examples that a template gets if the setting `examples` is unset."""
         return self._first_examples["func" if problem.data["starter_code"] else "stdin"]
 
     @cached_property
@@ -198,9 +204,7 @@ class LiveCodeBench(Task):
         return {kind: read_json(file.locate(folder))[:1] for kind, file in _EXAMPLES.items()}
 
     def extract(self, problem: Problem, reply: str) -> str:
-        function = _function(problem)
-        in_class = function and "class Solution" in reply
-        return python_answer(reply, "", "Solution" if in_class else function)
+        return contest_answer(reply, _function(problem))
 
     def program(self, problem: Problem, code: str) -> Program:
         if not self.private:
@@ -214,12 +218,9 @@ class LiveCodeBench(Task):
         parts = self._program_parts(problem, code, f"lambda: ({len(cases)}, {cases!r})")
         return Program(**parts, time_factor=max(len(cases) + 1, _LEAST_TIME_FACTOR))
 
-    def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program:
+    def shown_program(self, problem: Problem, code: str, prompt: str) -> Program:
         has_examples = _public_cases(problem)
         return self._public_program(problem, code) if has_examples else syntax_check(code)
-
-    def _trusted_programs(self, problems: Iterable[Problem]) -> Iterator[tuple[Problem, Program]]:
-        return iter(())
 
     def _cases(self, problem: Problem) -> Iterable[tuple[str, str]]:
         return self._all_cases[problem.id] if self.private else _public_cases(problem)
@@ -234,13 +235,10 @@ class LiveCodeBench(Task):
             if span and (id := row["question_id"]) in problems
         }
 
-    def _failure(self, problem: Problem, verdict: Verdict) -> CaseFailure:
+    def failure(self, problem: Problem, verdict: Verdict) -> CaseFailure:
         """The first case that a sample failed. `verdict` is not a pass."""
         public = len(_public_cases(problem))
         return first_failure(verdict, self._cases(problem), public, bool(_function(problem)))
-
-    def bigcode_reference(self, problem: Problem) -> None:
-        return None
 
     def _program_parts(self, problem: Problem, code: str, cases: str) -> dict[str, Any]:
         """The fields of a `Program`. `cases` is source for the judge's argument of that name."""
@@ -258,6 +256,11 @@ class LiveCodeBench(Task):
             tests = f"_judge_script(run_script, {cases}, {reading})"
             return {"code": as_script(code), "tests": tests, "setup": setup, "script": True}
         return {"code": code, "tests": tests, "setup": setup, "entry_point": CALL}
+
+
+def is_left_out(task: Task, problem_id: str) -> bool:
+    """Whether `task` is LiveCodeBench, and its dates or difficulty exclude the problem."""
+    return isinstance(task, LiveCodeBench) and task.leaves_out(problem_id)
 
 
 def _day(problem: Problem) -> str:

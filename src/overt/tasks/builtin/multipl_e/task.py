@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 from overt.records import Problem, Program
 from overt.tasks.builtin.humaneval import trusted_helpers
@@ -12,6 +11,7 @@ from overt.tasks.builtin.multipl_e.faults import FAULTS
 from overt.tasks.data import PinnedTask
 from overt.tasks.extraction.other_languages import whole_program
 from overt.tasks.extraction.other_source import SYNTAX, blanked, open_braces
+from overt.tasks.task import script_request
 
 _SOURCES = {"humaneval": ("multiple", "HumanEval"), "mbpp": ("multiple-mbpp", "MBPP")}
 
@@ -33,7 +33,7 @@ class MultiPLE(PinnedTask):
         self.version = 2 if key == "jl" else 1
         self.data = data_file(subset)
         self.language = translation.language
-        self._language_title = translation.title
+        self._title = translation.title
         self.timeout = float(translation.timeout)
         self.stop_strings = (*translation.stop_strings, "<file_sep>")
 
@@ -55,6 +55,9 @@ class MultiPLE(PinnedTask):
             return prompt.replace('""""\nfunction', '"\n"""\nfunction')
         # The C# file has each signature inside the comment above it, so that nothing compiles.
         return prompt.replace("//     public static", "public static")
+
+    def instruction(self, problem: Problem) -> str:
+        return script_request(self.prompt(problem), self.language, self._title)
 
     def entry_point(self, problem: Problem) -> str | None:
         """In Python, the function that the tests check."""
@@ -86,9 +89,6 @@ class MultiPLE(PinnedTask):
         added = code.removeprefix(self.prompt(problem).strip())
         generated = added != code and not any(stop in added for stop in self.stop_strings)
         return not generated and "}" in code and open_braces(code, SYNTAX[self.language]) == 0
-
-    def bigcode_reference(self, problem: Problem) -> Any:
-        return problem.data["tests"]
 
 
 TASKS = [MultiPLE(subset) for subset in SHA256]

@@ -9,15 +9,15 @@ from functools import cached_property
 from typing import Any
 
 from overt.errors import InputError
-from overt.tasks.builtin.own_file_cases import (
+from overt.tasks.extraction.python_source import Statement, join, parse, salvage
+from overt.tasks.own_file.cases import (
     TEST_FORMS,
     are_calls,
     call_asserts,
     named_function,
     script_cases,
 )
-from overt.tasks.builtin.own_file_tests import able_to_fail
-from overt.tasks.extraction.python_source import Statement, join, parse, salvage
+from overt.tasks.own_file.mending import able_to_fail
 
 FORMAT = "each line needs task_id, prompt and test; entry_point and canonical_solution are optional"
 

@@ -11,14 +11,14 @@ from overt.errors import InputError
 from overt.files import open_text, read_json, read_json_records
 from overt.records import Form, Problem, Program
 from overt.tasks.builtin.humaneval import STOP_STRINGS, HumanEvalFormat, trusted_helpers
-from overt.tasks.builtin.own_file_rows import FORMAT, OwnRow, read_row
 from overt.tasks.data import embedded_source, sha256_of
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.extraction.python_source import parse
-from overt.tasks.shown_tests import shown_cases, syntax_check
+from overt.tasks.own_file.rows import FORMAT, OwnRow, read_row
+from overt.tasks.shown_tests import PicksShownTests, shown_cases, shown_part, syntax_check
 
 
-class OwnFile(HumanEvalFormat):
+class OwnFile(HumanEvalFormat, PicksShownTests):
     """The problems in a user's file, as a task that is named after the file."""
 
     def __init__(self, path: Path) -> None:
@@ -39,7 +39,8 @@ class OwnFile(HumanEvalFormat):
     def data_sha256(self) -> str:
         return sha256_of(self._path)
 
-    def stops(self) -> tuple[str, ...]:
+    @property
+    def stop_strings(self) -> tuple[str, ...]:  # type: ignore[override]
         """HumanEval's stop strings end a function's body, so they would cut a whole program."""
         return STOP_STRINGS if self._all_continue else ()
 
@@ -88,9 +89,9 @@ class OwnFile(HumanEvalFormat):
         entry_point = self.entry_point(problem) or row.asked_builtin(code)
         return Program(code, row.tests, entry_point=entry_point, setup=setup)
 
-    def _shown_program(self, problem: Problem, code: str, prompt: str) -> Program | None:
+    def shown_program(self, problem: Problem, code: str, prompt: str) -> Program:
         if (cases := self._row(problem).cases) is None:
-            return super()._shown_program(problem, code, prompt)
+            return shown_part(self, problem, code, prompt)
         shown = shown_cases(cases, prompt)
         return _script_program(code, shown) if shown["inputs"] else syntax_check(code)
 
@@ -99,10 +100,6 @@ class OwnFile(HumanEvalFormat):
         if solution and not self._row(problem).continues:
             return self.code(problem, solution, "completion")
         return super().reference(problem)
-
-    def bigcode_reference(self, problem: Problem) -> str:
-        """That harness puts a newline before the tests."""
-        return f"\n{super().bigcode_reference(problem)}"
 
     def _row(self, problem: Problem) -> OwnRow:
         return self._read[problem.id][1]
@@ -114,7 +111,7 @@ class OwnFile(HumanEvalFormat):
     @cached_property
     def _read(self) -> dict[str, tuple[Problem, OwnRow]]:
         places: dict[str, str] = {}
-        found = {}
+        problems = {}
         for place, data in self._rows():
             try:
                 row = read_row(data)
@@ -127,10 +124,10 @@ class OwnFile(HumanEvalFormat):
                     f"{places[problem.id]}",
                     "give each problem an id of its own",
                 )
-            found[problem.id] = problem, row
-        if not found:
+            problems[problem.id] = problem, row
+        if not problems:
             raise InputError(f"{self._path} holds no problems", FORMAT)
-        return found
+        return problems
 
     def _rows(self) -> Iterator[tuple[str, Any]]:
         """Each row with its line or item number, from JSON Lines or from one JSON array."""

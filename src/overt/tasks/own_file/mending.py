@@ -3,17 +3,16 @@
 import ast
 
 from overt.errors import InputError
+from overt.tasks.extraction.python_source import DEFINITIONS
 
 _CHECK = "_check_answer"
 """The new name of the tests' `check`, where the answer has that name too."""
-
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def able_to_fail(script: str, entry_point: str | None) -> str:
     """`script` with each comparison asserted whose result it drops. Otherwise it is unchanged."""
     tree = ast.parse(script)
-    defined = {node.name for node in tree.body if isinstance(node, (*_FUNCTIONS, ast.ClassDef))}
+    defined = {node.name for node in tree.body if isinstance(node, DEFINITIONS)}
     mender = _Mender(tree, renames=entry_point == "check" and "check" in defined)
     if entry_point in defined and entry_point != "check":
         raise InputError(
@@ -41,7 +40,7 @@ class _Mender(ast.NodeTransformer):
         if self._renames and node.name == "check" and not self._scope:
             node.name = _CHECK
         # A fixture may be named like a test.
-        is_fixture = any("fixture" in ast.unparse(each) for each in node.decorator_list)
+        is_fixture = any("fixture" in ast.unparse(mark) for mark in node.decorator_list)
         self._scope.append("" if is_fixture else node.name)
         self.generic_visit(node)
         self._scope.pop()
