@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
+from overt.tasks.prompts import prompt_for
 from overt.tasks.registry import load_tasks
 from tests.support.gguf import smol_folder
 
@@ -60,7 +61,7 @@ def trial(contender, workload, setup=None, *, seeds=1, patience=0):
     problems = task.problems()[workload.first :][: workload.problems]
     job = {
         **asdict(workload),
-        "prompts": [task.render(problem, chat=False) for problem in problems],
+        "prompts": [prompt_for(task, problem, chat=False) for problem in problems],
         "stops": task.stop_strings,
         "model": str(smol_folder()),
         "contender": contender,

@@ -48,7 +48,7 @@ def with_retries(
         task, problem = scoring.task, scoring.problem(last.reply.problem_id)
         if retries.feedback == "livecodebench":
             assert isinstance(task, LiveCodeBench), "`check_runnable` has refused any other"
-            feedback = repair_feedback(task._failure(problem, verdict))
+            feedback = repair_feedback(task.failure(problem, verdict))
             kept, new = [], repair_messages(problem, verdict.code, feedback)
         else:
             feedback = yield from _feedback(scoring, last.reply, verdict, retries.feedback)

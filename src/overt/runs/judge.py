@@ -15,7 +15,7 @@ from overt.runs.training.isolation import open_for_training
 from overt.runs.training.samples import Sample, Trainer, completions_of
 from overt.runs.training.warm import listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
-from overt.tasks.protocols.protocol import load_protocol
+from overt.tasks.protocols.protocol import default_protocol
 
 _SETTINGS = [name for name in SCORING_NAMES if name not in declared([RunSettings])]
 
@@ -53,8 +53,8 @@ class Judge:
             raise InputError(
                 f"{name} writes text, so it has nothing to score", "choose another task"
             )
-        protocol = None if self._task.settings.prompt_template else self._task._protocol
-        if protocol and not load_protocol(protocol).has_form(self._task, self._chat):
+        protocol = None if self._task.settings.prompt_template else default_protocol(self._task)
+        if protocol and not protocol.has_form(self._task, self._chat):
             raise InputError(
                 f"{name} has no prompt for a base model, so its samples are replies",
                 "pass chat=True",

@@ -16,6 +16,7 @@ from overt.reasoning.formats import reply_format
 from overt.records import Completion, Problem
 from overt.runs.formats.layouts import Records, records_in
 from overt.runs.formats.rows import read_rows
+from overt.tasks.answers import from_bigcode
 from overt.tasks.task import Task
 
 logger = logging.getLogger("overt.runs")
@@ -164,8 +165,8 @@ def _read_lists(
                 if chat:
                     yield Completion(task.name, problem.id, 0, text, form="reply")
                 else:
-                    code, form = task.from_bigcode(problem, text)
-                    yield Completion(task.name, problem.id, 0, code, form=form)
+                    code = from_bigcode(task, text)
+                    yield Completion(task.name, problem.id, 0, code, form="solution")
     for matcher in matchers:
         if notice := matcher.notice():
             warn(notice)

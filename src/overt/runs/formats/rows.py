@@ -11,6 +11,8 @@ from overt.records import Completion, FinishReason, Form, Problem
 from overt.runs.formats.forms import real_form
 from overt.runs.formats.layouts import ID_FIELDS, Records, plain_rows
 from overt.settings.layers import show
+from overt.tasks.builtin.livecodebench.task import is_left_out
+from overt.tasks.builtin_task import benchmark_of, other_versions
 from overt.tasks.task import Task
 
 Row: TypeAlias = Mapping[str, Any]
@@ -46,7 +48,7 @@ def read_rows(
             notices.setdefault("holds code_list without replies, so that is scored as code")
         texts, form = _texts(row, has_replies, place)
         owners = _owners(problem_id, _tasks_for(row, tasks, place), place)
-        if not owners and not any(task._leaves_out(problem_id) for task in tasks):
+        if not owners and not any(is_left_out(task, problem_id) for task in tasks):
             unknown.setdefault(problem_id, where)
         prompt, ending = row.get("prompt"), _finish_reason(row) if form == "reply" else None
         for task, problem in owners:
@@ -181,7 +183,7 @@ def _owners(problem_id: str, tasks: Sequence[Task], place: str) -> list[tuple[Ta
 def _family(task: Task, problem: Problem) -> str:
     """The benchmark that an id belongs to: `mbpp` for both MBPP's `11` and MBPP+'s `Mbpp/11`."""
     letters = re.match(r"[^\W\d_]+", problem.id)
-    return (letters[0] if letters else task.benchmark or task.name).casefold()
+    return (letters[0] if letters else benchmark_of(task)).casefold()
 
 
 def _unknown_ids(lines: dict[str, str], label: str, tasks: Sequence[Task]) -> InputError:
@@ -189,13 +191,7 @@ def _unknown_ids(lines: dict[str, str], label: str, tasks: Sequence[Task]) -> In
     rest = f", and {len(lines) - len(named)} more" if len(lines) > len(named) else ""
     count = "an id that is" if len(lines) == 1 else f"{len(lines)} ids that are"
     fix = f"remove those rows, or check --tasks; its ids look like {tasks[0].problems()[0].id}"
-    versions = [
-        f"{task.name}@{version}"
-        for task in tasks
-        for version in task.data_versions()
-        if version != task.data_version
-    ]
-    if versions:
+    if versions := [spec for task in tasks for spec in other_versions(task)]:
         fix += f". The samples may be for another version: {', '.join(versions)}"
     names = " or ".join(task.name for task in tasks)
     return InputError(f"{label} has {count} not in {names}: {', '.join(named)}{rest}", fix)

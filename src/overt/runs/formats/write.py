@@ -8,7 +8,7 @@ from typing import Any
 from overt.errors import InputError
 from overt.records import Completion, Problem, Verdict
 from overt.runs.store.run import Run
-from overt.tasks.answers import code_of, is_plain
+from overt.tasks.answers import code_of, to_bigcode
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.extraction.python_source import parse
 from overt.tasks.task import Task
@@ -55,7 +55,7 @@ def bigcode_lines(run: Run, task: Task) -> Iterator[str]:
             f"{'finish the run, or ' if unfinished else ''}pass --format evalplus",
         )
     for number, (problem, completions) in enumerate(samples):
-        texts = [_for_bigcode(task, problem, sample) for sample in completions]
+        texts = [to_bigcode(task, problem, c.text, c.form) for c in completions]
         yield (",\n" if number else "[\n") + json.dumps(texts)
     yield "\n]\n"
 
@@ -88,7 +88,7 @@ def _grades(task: LiveCodeBench, problem: Problem, verdicts: list[Verdict]) -> M
     metadata = [
         json.dumps({"execution time": verdict.cpu_seconds})
         if verdict.status == "passed"
-        else task._failure(problem, verdict).metadata()
+        else task.failure(problem, verdict).metadata()
         for verdict in verdicts
     ]
     return {"graded_list": passed, "pass@1": sum(passed) / len(passed), "metadata": metadata}
@@ -120,12 +120,6 @@ def _samples(run: Run, task: Task) -> list[tuple[Problem, list[Completion]]]:
     if stored < (wanted := len(record.problem_ids) * (record.n_samples or 0)):
         logger.warning("%s is unfinished: it has %d of %d samples", run.path, stored, wanted)
     return ordered
-
-
-def _for_bigcode(task: Task, problem: Problem, sample: Completion) -> str:
-    if is_plain(task):
-        return task.to_bigcode(problem, sample.text, sample.form)
-    return task.to_bigcode(problem, code_of(task, problem, sample.text, sample.form), "solution")
 
 
 def _after(prompt: str, code: str) -> str:

@@ -37,6 +37,7 @@ from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import refresh_sweep_page
 from overt.runs.store.writer import RunWriter, open_run
+from overt.tasks.prompts import own_prompt
 
 log = logging.getLogger(__name__)
 
@@ -121,9 +122,8 @@ def _store_task_prompts(writer: RunWriter, plans: Mapping[str, TaskPlan]) -> Non
 def _prompts(plan: TaskPlan) -> Iterator[RenderedPrompt]:
     with suppress(OvertError):  # A prompt may need what scoring does not, such as `fim_tokens`.
         for problem in plan.problems.values():
-            prompt = plan.task.render(problem, plan.chat)
-            parts = [prompt] if isinstance(prompt, str) else [turn.content for turn in prompt]
-            yield RenderedPrompt(plan.task.name, problem.id, "\n\n".join(parts))
+            prompt = own_prompt(plan.task, problem, plan.chat)
+            yield RenderedPrompt(plan.task.name, problem.id, prompt)
 
 
 def _judge(

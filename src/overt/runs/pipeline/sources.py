@@ -20,6 +20,7 @@ from overt.runs.store.files import COMPLETIONS, STEPS
 from overt.runs.store.run import Run
 from overt.settings.layers import Entry
 from overt.tasks.answers import code_of
+from overt.tasks.builtin.livecodebench.task import is_left_out
 from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -116,7 +117,7 @@ def _origin_of(task: Task, run: Run) -> str:
 def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> Iterator[Completion]:
     """Give the samples of `old` to `new`, as whole programs, since its prompts may differ."""
     for completion in completions:
-        if new._leaves_out(completion.problem_id):
+        if is_left_out(new, completion.problem_id):
             continue
         counterpart = new.find(completion.problem_id)
         if counterpart is None or old.language != new.language:

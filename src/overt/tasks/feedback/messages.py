@@ -18,7 +18,7 @@ from overt.records import (
 )
 from overt.tasks.feedback.redaction import compiler_errors, python_error
 from overt.tasks.prompts import prefill_for, prefilled_answer, prompt_for
-from overt.tasks.shown_tests import NO_TESTS
+from overt.tasks.shown_tests import NO_TESTS, shown_program
 from overt.tasks.task import Task
 
 _AGAIN = "Find the mistake, and give the whole corrected answer in the format that was asked for."
@@ -54,7 +54,7 @@ class FailedTry:
         if not code.strip() or self.compiled_file:
             return None
         if task.language == "python":
-            program = task._shown_program(self.problem, code, self._prompt)
+            program = shown_program(task, self.problem, code, self._prompt)
             only_loads = program is not None and program.tests == NO_TESTS
             return (
                 None if only_loads and self.verdict.status not in ("syntax", "error") else program
@@ -70,7 +70,7 @@ class FailedTry:
             code = self.task.reference(self.problem) if self.task.language == "python" else ""
         except InputError:
             return None
-        program = self.task._shown_program(self.problem, code, self._prompt) if code else None
+        program = shown_program(self.task, self.problem, code, self._prompt) if code else None
         return program if program and program.tests != NO_TESTS else None
 
     def feedback(self, shown: Outcome | None, reference: Outcome | None) -> str:
