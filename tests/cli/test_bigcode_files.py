@@ -162,7 +162,7 @@ def test_the_run_folder_serves_the_other_commands(bigcode, overt_cli):
 
 def test_intermediate_generations_hold_the_finished_start(bigcode, scripted, monkeypatch):
     backwards = scripted.generate
-    monkeypatch.setattr(scripted, "generate", lambda job: until_third(list(backwards(job))))
+    monkeypatch.setattr(scripted, "generate", lambda *job: until_third(list(backwards(*job))))
 
     def until_third(made):
         yield from (made[3], made[0], made[2])
@@ -212,13 +212,3 @@ def test_a_published_file_gets_its_published_score(bigcode, data_dir):
     path = theirs / "generations_humaneval.json"
     bigcode(RUN_CODE, "--tasks", "humaneval", "--load_generations_path", path)
     assert read(METRICS)["humaneval"] == pytest.approx(read(theirs / METRICS)["humaneval"])
-
-
-def test_a_command_keeps_the_folder_that_the_first_release_gave_it(
-    overt_cli, data_dir, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    path = save("g.json", [["def has_close_elements(a, b): return True"]])
-    Path(path).write_text(Path(path).read_text() + "\n")
-    command(overt_cli)("--tasks=humaneval", "--limit=1", "--load_generations_path", path, RUN_CODE)
-    assert only_run().path.name == "bigcode-3dc9956cc9a1"

@@ -90,8 +90,7 @@ def test_a_published_protocol_switches_off_what_it_does_not_state(shown, tmp_pat
     assert (settings["min_p"][1], settings["eos_token_id"]) == ("argument", ([2], "model"))
 
 
-@pytest.mark.parametrize("how", ["resume", "like"])
-def test_a_stored_run_keeps_what_its_task_chose(overt_cli, scripted, tmp_path, how):
+def test_a_repeat_keeps_what_the_stored_runs_task_chose(overt_cli, scripted, tmp_path):
     model, task = chat_model(tmp_path / "m", "qwen3", **SAMPLING), write_task(tmp_path / "a.jsonl")
     command = ["run", "--model", model, "--tasks", task, "--chat", "--output", tmp_path / "old"]
     overt_cli(*command, "--do_sample", "false", "--max_new_tokens", 512, "--limit", 2)
@@ -100,7 +99,7 @@ def test_a_stored_run_keeps_what_its_task_chose(overt_cli, scripted, tmp_path, h
         record["settings"][name] |= {"source": "task", "origin": "a"}
     (tmp_path / "old/run.json").write_text(json.dumps(record))
     again = ["run", "--like", tmp_path / "old", "--output", tmp_path / "new"]
-    assert overt_cli(*(command if how == "resume" else again)).code == 0
+    assert overt_cli(*again).code == 0
     config = scripted.jobs[-1].config
     assert (len(scripted.jobs), config.do_sample, config.max_new_tokens) == (2, False, 512)
 

@@ -20,7 +20,6 @@ from overt.files import write_atomic
 from overt.runs.bigcode import modes
 from overt.runs.bigcode.defaults import check_end_token, default_layer, specify_as_harness
 from overt.runs.bigcode.files import Outputs, metrics
-from overt.runs.bigcode.first_settings import FIRST_SETTINGS
 from overt.runs.bigcode.tasks import choose_tasks
 from overt.runs.pipeline.plan import Progress, RunRequest
 from overt.runs.pipeline.resolve import ResolvedTask
@@ -38,7 +37,8 @@ _FOR_SCORING = {
     *("tasks", "n_samples", "allow_code_execution", "metric_output_path"),
     *("save_references", "save_references_path"),
 }
-_ALWAYS_TOLD = {"clean_up_tokenization_spaces": False, "automodel_kwargs": {}}
+_SHARED = {"clean_up_tokenization_spaces": False, "automodel_kwargs": {}}
+"""The flags of that harness which Overt declares as settings, with their defaults there."""
 # A temperature of 0, a chosen config or --max_new_tokens can change what these flags come to.
 _SETTLED = {
     **{name: name for name in ("prefix", "do_sample", "temperature", "top_k", "top_p")},
@@ -65,7 +65,7 @@ def add_arguments(parser: Parser) -> None:
     )
     options.add_config_option(parser)
     options.add_settings(parser, GROUPS, declared().keys() - {*FLAGS, "max_length"})
-    parser.unabbreviated |= {f"--{name}" for name in declared().keys() - FIRST_SETTINGS}
+    parser.unabbreviated |= {f"--{name}" for name in declared().keys() - {*FLAGS, *_SHARED}}
 
 
 def run(args: argparse.Namespace) -> None:
@@ -131,7 +131,7 @@ class _Command:
 
     def config(self, result: Run) -> dict[str, Any]:
         """Every flag of that harness, and Overt's own that were typed."""
-        config = self._flags | _ALWAYS_TOLD | self._given()
+        config = self._flags | _SHARED | self._given()
         for flag, name in _SETTLED.items():
             if entry := result.record.settings.get(name):
                 config[flag] = entry.value

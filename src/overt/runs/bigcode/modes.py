@@ -17,7 +17,6 @@ from overt.errors import InputError
 from overt.models.spec import ModelSpec
 from overt.records import Completion
 from overt.runs.bigcode.files import Outputs
-from overt.runs.bigcode.first_settings import FIRST_SETTINGS
 from overt.runs.formats.read import read_samples
 from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import Phase, RunRequest, plan_task
@@ -116,11 +115,12 @@ def _model_folder(
 
 
 def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
+    """Return the settings that decide the samples. Today's date is none, so a run can go on."""
     return {
         name: entry.value
         for name, entry in entries.items()
         if entry.active and effect_of(name) in ("text", "extent")
-        if name in FIRST_SETTINGS or entry.source not in ("default", "server")
+        if (name, entry.source) != ("template_date", "default")
     }
 
 

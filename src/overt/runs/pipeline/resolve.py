@@ -19,7 +19,7 @@ from overt.settings.groups import (
     ScoreSettings,
     TaskSettings,
 )
-from overt.settings.layers import Entry, Layer, in_order, recorded_defaults
+from overt.settings.layers import Entry, Layer, in_order
 from overt.settings.loading import SERVERS, LoadSettings
 from overt.tasks.answers import check_extractor
 from overt.tasks.builtin_task import benchmark_of
@@ -90,7 +90,6 @@ def resolve_tasks(
     for name, protocol in protocols.items():
         before = stored.get(name, ())
         recorded = [layer for layer in (*before, *layers) if layer.source == "task"]
-        recorded += recorded_defaults(resumed[name]) if name in resumed else []
         added[name] = [
             *_without_unfit_prefill(protocol.layers, spec, [*layers, *recorded]),
             *recorded,

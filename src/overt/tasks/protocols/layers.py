@@ -63,7 +63,7 @@ def protocol_layers(
         protocol = load_protocol(entry.value)
         named = [_named_layer(protocol, task, layers, generating, texts_stored)]
         if protocol.parent or protocol.name in published_protocols():
-            named = [_switching_off(named[0], from_model, resumed or {})]
+            named = [_switching_off(named[0], from_model)]
         if protocol.name not in published_protocols():
             entry = replace(entry, note=protocol.fingerprint)
     own = []
@@ -145,16 +145,15 @@ def _named_layer(
     return layer
 
 
-def _switching_off(layer: Layer, from_model: Collection[str], stored: Mapping[str, Entry]) -> Layer:
+def _switching_off(layer: Layer, from_model: Collection[str]) -> Layer:
     """A published protocol's `layer`, with the neutral value of all else that the model sets.
 
-    Its authors decode with nothing but what it states. A resumed run keeps what it `stored`.
+    Its authors decode with nothing but what it states.
     """
     neutral = {
         name: declaration.default
         for name, declaration in declared([GenerationSettings]).items()
         if name in from_model and name not in _LEFT_OPEN
-        if stored.get(name, Entry(None)).source != "model"
     }
     return replace(layer, values={**neutral, **layer.values})
 
