@@ -119,30 +119,30 @@ class _Command:
         used = (
             _FOR_SCORING if path else {*_FOR_SCORING, "save_generations", "save_generations_path"}
         )
-        if idle := [name for name in self._given() if name not in used]:
+        if idle := [name for name in self._all_typed() if name not in used]:
             log.warning(
                 "nothing is generated, so these flags only go into the metrics file: --%s",
                 ", --".join(idle),
             )
         source = modes.generations_source(Path(path), tasks) if path else reference_source(tasks)
         result = modes.score(source, request)
-        self.outputs.save_samples(result, [each.task for each in tasks])
+        self.outputs.save_samples(result, [resolved.task for resolved in tasks])
         return result
 
     def config(self, result: Run) -> dict[str, Any]:
         """Every flag of that harness, and Overt's own that were typed."""
-        config = self._flags | _SHARED | self._given()
+        config = self._flags | _SHARED | self._all_typed()
         for flag, name in _SETTLED.items():
             if entry := result.record.settings.get(name):
                 config[flag] = entry.value
         return dict(as_json(config))
 
-    def _given(self) -> dict[str, Any]:
+    def _all_typed(self) -> dict[str, Any]:
         chosen = {} if self._choice is MODEL_DEFAULT else {"generation_config": self._choice}
         return self._typed | self._others | chosen
 
     def _check(self, resolved: Sequence[ResolvedTask], inputs: list[Path]) -> None:
-        flags, tasks = self._flags, [each.task for each in resolved]
+        flags, tasks = self._flags, [chosen.task for chosen in resolved]
         texts = [task.name for task in tasks if task.metric == "none"]
         if texts and not flags["generation_only"]:
             raise InputError(

@@ -175,9 +175,9 @@ def _with_loader_arguments(typed: Mapping[str, Any], values: Mapping[str, Any]) 
             f"--max_memory_per_gpu is {memory}, but Overt needs to know which GPUs are meant",
             f"pass --max_memory_per_gpu auto, or name them: --automodel_kwargs '{show(limits)}'",
         )
-    given = values.get("automodel_kwargs", {})
-    if not loader or not isinstance(given, dict):
+    own_kwargs = values.get("automodel_kwargs", {})
+    if not loader or not isinstance(own_kwargs, dict):
         return dict(values)
-    if both := sorted(loader.keys() & given.keys()):
+    if both := sorted(loader.keys() & own_kwargs.keys()):
         raise InputError(f"both a flag and --automodel_kwargs set {both[0]}", "remove one")
-    return {**precision, **values, "automodel_kwargs": given | loader}
+    return {**precision, **values, "automodel_kwargs": own_kwargs | loader}

@@ -129,7 +129,7 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
         # These come first, so that they are seen even if the data is out of reach.
         print(_lines(_facts(task) | needs), flush=True)
     problem = _problem(task, args.problem)
-    prompt = _whole(prompt_for(task, problem, chat), [*layers, layer])
+    prompt = _as_a_run_sends(prompt_for(task, problem, chat), [*layers, layer])
     broken = task.broken_references if isinstance(task, BuiltinTask) else {}
     counts = {
         "problems": len(task.problems()),
@@ -151,7 +151,7 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
         print(f"\nThe {what} of {problem.id}, which ends {ending} a newline:\n\n{text}")
 
 
-def _whole(prompt: Prompt, layers: Sequence[Layer]) -> Prompt:
+def _as_a_run_sends(prompt: Prompt, layers: Sequence[Layer]) -> Prompt:
     """Add the prefix and the system prompt, as a run does."""
     config, decoding = pick(GenerationConfig, layers), pick(DecodeSettings, layers)
     generation = ResolvedGeneration(LoadSettings(), config, decoding, {})

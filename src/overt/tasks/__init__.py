@@ -1,1 +1,1 @@
-"""Benchmarks: their data, their prompts, and the programs that judge an answer."""
+"""Benchmarks: their data, their prompts, and the programs that test an answer."""

@@ -23,8 +23,8 @@ def load_task(path: Path, name: str | None) -> object:
         if isinstance(value, type) and issubclass(value, Task)
         if value.__module__ == module.__name__
     ]
-    whole = [key for key in offered if not inspect.isabstract(getattr(module, key))]
-    name = name or (whole[0] if len(whole) == 1 else "")
+    concrete = [key for key in offered if not inspect.isabstract(getattr(module, key))]
+    name = name or (concrete[0] if len(concrete) == 1 else "")
     if not hasattr(module, name):
         raise InputError(
             f"{path} does not define {name}"
@@ -34,9 +34,9 @@ def load_task(path: Path, name: str | None) -> object:
             if offered
             else "define a subclass of overt.Task in it",
         )
-    found = getattr(module, name)
+    factory = getattr(module, name)
     try:
-        task = found() if callable(found) else found
+        task = factory() if callable(factory) else factory
     except Exception as error:
         raise _unloadable(f"{name} of {path}", error) from error
     if isinstance(task, Task):

@@ -33,7 +33,7 @@ def github(repository: str, commit: str, path: str) -> str:
 
 @cache
 def embedded_source(module: str) -> str:
-    """The source of a module under `builtin`, such as `apps/judge`, to run in the sandbox."""
+    """The source of a module under `builtin`, such as `apps/grader`, to run in the sandbox."""
     return resources.files("overt.tasks.builtin").joinpath(f"{module}.py").read_text("utf-8")
 
 
@@ -124,21 +124,21 @@ class DataFile:
         hint = f"save {self.url} as {place}"
         try:
             if self.on_hub:
-                return self._whole(self.on_hub[0].download(self.on_hub[1]))
+                return self._verified(self.on_hub[0].download(self.on_hub[1]))
             part = target.with_name(f"{target.name}.part")
             target.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(cache_folder() / f".{self.sha256}.lock"):
                 if not (target.is_file() and sha256_of(target) == self.sha256):
                     download(self.url, part, self.path)
-                    self._whole(part).replace(target)
+                    self._verified(part).replace(target)
         except MachineError as error:
             raise MachineError(error.message, hint) from error
         except OSError as error:
             raise MachineError(f"cannot download {self.path}: {error}", hint) from error
         return target
 
-    def _whole(self, arrived: Path) -> Path:
-        """`arrived`, if it is this file. Otherwise it is deleted, so that the next try is new."""
+    def _verified(self, arrived: Path) -> Path:
+        """Return `arrived` if its hash is right. Else delete it, so the next try starts afresh."""
         if (sha256 := sha256_of(arrived)) != self.sha256:
             arrived.resolve().unlink()
             raise OSError(f"what arrived has the sha256 {sha256}, not {self.sha256}")

@@ -31,15 +31,15 @@ class ProblemIndex:
         return len(self._exact)
 
     def find(self, problem_id: str | int) -> Problem | None:
-        given = str(problem_id)
-        if given in self._exact:
-            return self._exact[given]
-        given = given.strip().casefold()
-        match = _NUMBERED.fullmatch(given)
-        if given not in self._loose and match and not match["title"]:
-            given = f"{match['family'] or ''}/{match['number']}"
-        found = self._loose.get(given, [])
-        return found[0] if len(found) == 1 else None
+        spelling = str(problem_id)
+        if spelling in self._exact:
+            return self._exact[spelling]
+        spelling = spelling.strip().casefold()
+        match = _NUMBERED.fullmatch(spelling)
+        if spelling not in self._loose and match and not match["title"]:
+            spelling = f"{match['family'] or ''}/{match['number']}"
+        problems = self._loose.get(spelling, [])
+        return problems[0] if len(problems) == 1 else None
 
 
 def _spellings(problem_id: str, benchmark: str) -> set[str]:

@@ -103,7 +103,7 @@ def check_templates(task: Task) -> None:
 
 
 def _rendered(task: Task, setting: str, problem: Problem) -> str:
-    """Renders all of the task's problems on the first call, since each call starts a process."""
+    """Return the template's text. All problems are rendered at once, as that starts a process."""
     if setting not in task._renderings:
         template, problems = Template(getattr(task.settings, setting), setting), task.problems()
         rows = [_values(task, p, template.names) for p in problems]
@@ -127,7 +127,7 @@ def _rendered(task: Task, setting: str, problem: Problem) -> str:
 
 
 def _leaks(task: Task, setting: str, field: str) -> bool:
-    """Whether a rendering shows more of an answer or of tests than the task's own prompts do."""
+    """Whether the template shows lines of a solution or tests that the task's prompts hide."""
     for problem in task.problems() if _ANSWER_OR_TESTS.fullmatch(field) else ():
         text = task._renderings[setting][problem.id]
         if isinstance(text, str) and field in problem.data:

@@ -56,7 +56,7 @@ class Task(ABC):
 
     @abstractmethod
     def program(self, problem: Problem, code: str) -> Program:
-        """Combine an answer with the tests that judge it.
+        """Combine an answer with the tests that check it.
 
         Args:
             problem: The problem that was answered.

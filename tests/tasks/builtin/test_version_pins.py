@@ -251,7 +251,7 @@ def test_every_pin_has_a_task():
     assert set(PINS) - set(SPECS) == set()
 
 
-def test_only_comments_docstrings_and_layout_may_change_in_a_judge():
+def test_only_comments_docstrings_and_layout_may_change_in_a_grader():
     tree = syntax_tree('def f(x):\n    """Old."""\n    return x < 0  # old')
     assert tree == syntax_tree('"""New."""\ndef f( x ):\n  return (x < 0)')
     for changed in ("x <= 0", "x < 0.0", "x < False", "x < None", "x < ''"):

@@ -24,11 +24,11 @@ _IN_THIS_PROCESS = {"modeltype": "causal", "precision": "fp32", "skip_special_to
 
 def default_layer(typed: Sequence[Layer]) -> Layer:
     """That harness's defaults. Those about loading a model do not apply to a server."""
-    given = {name: value for layer in typed for name, value in layer.values.items()}
-    if "base_url" in given or given.get("backend") in SERVERS:
+    flags = {name: value for layer in typed for name, value in layer.values.items()}
+    if "base_url" in flags or flags.get("backend") in SERVERS:
         return Layer("file", ORIGIN, _EVERYWHERE)
     values = _EVERYWHERE | _IN_THIS_PROCESS
-    loader = given.get("automodel_kwargs")
+    loader = flags.get("automodel_kwargs")
     if isinstance(loader, dict) and loader.keys() & {"dtype", "torch_dtype"}:
         del values["precision"]
     return Layer("file", ORIGIN, values)

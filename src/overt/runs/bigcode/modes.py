@@ -43,7 +43,7 @@ def generate(
 
     `started` has a file of intermediate generations for each task, or none.
     """
-    tasks = [each.task for each in resolved]
+    tasks = [chosen.task for chosen in resolved]
     reuse = list(_started_samples(started, resolved, request))
     folder = request.output or _model_folder(spec, resolved, request, reuse)
     interval, saved = outputs.every * resolved[0].run.n_samples, False
@@ -67,9 +67,13 @@ def generate(
 def generations_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSource:
     """The first `n_samples` of each problem in `path`, which is all that the harness scores."""
     run, chat = tasks[0].run, tasks[0].chat
-    counted = [each.with_entries({"n_samples": run.explain()["n_samples"]}) for each in tasks]
+    counted = [
+        resolved.with_entries({"n_samples": run.explain()["n_samples"]}) for resolved in tasks
+    ]
     source, wanted = file_source(path, counted), run.n_samples
-    samples = list(read_samples(path, [each.task for each in tasks], chat, first=run.limit_start))
+    samples = list(
+        read_samples(path, [resolved.task for resolved in tasks], chat, first=run.limit_start)
+    )
     if (held := 1 + max(sample.sample for sample in samples)) > wanted:
         log.warning(
             "%s holds %d samples of a problem, but n_samples is %d, so the others are left out, "
@@ -82,7 +86,10 @@ def generations_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSourc
 
 def score(source: SampleSource, request: RunRequest) -> Run:
     from_file = source.record.kind == "score"
-    entries = {each.task.name: {"chat": each.chat} if from_file else {} for each in source.tasks}
+    entries = {
+        resolved.task.name: {"chat": resolved.chat} if from_file else {}
+        for resolved in source.tasks
+    }
     causes = (source.record.samples_sha256, entries)
     folder = request.output or _folder(causes, source.tasks, request)
     return score_source(source, replace(request, output=folder))
@@ -92,15 +99,16 @@ def _started_samples(
     paths: Sequence[Path], tasks: Sequence[ResolvedTask], request: RunRequest
 ) -> Iterator[Completion]:
     if paths and len(paths) != len(tasks):
+        names = ", ".join(resolved.task.name for resolved in tasks)
         raise InputError(
             f"--load_generations_intermediate_paths names {len(paths)} files "
             f"for {len(tasks)} tasks",
-            f"pass one for each of {', '.join(each.task.name for each in tasks)}, in that order",
+            f"pass one for each of {names}, in that order",
         )
-    for path, each in zip(paths, tasks, strict=False):
-        chosen = plan_task(each, request).problems
-        for sample in read_samples(path, [each.task], False, first=each.run.limit_start):
-            if sample.problem_id in chosen and sample.sample < each.run.n_samples:
+    for path, resolved in zip(paths, tasks, strict=False):
+        chosen = plan_task(resolved, request).problems
+        for sample in read_samples(path, [resolved.task], False, first=resolved.run.limit_start):
+            if sample.problem_id in chosen and sample.sample < resolved.run.n_samples:
                 yield sample
 
 
@@ -109,13 +117,13 @@ def _model_folder(
 ) -> Path:
     adapter = spec.load.peft_model
     models = [spec.record(), *([open_model_files(adapter).record()] if adapter else [])]
-    settings = [_deciding(each.generation.entries) for each in tasks if each.generation]
+    settings = [_sample_settings(task.generation.entries) for task in tasks if task.generation]
     folder = _folder(([model.model_dump() for model in models], settings, reuse), tasks, request)
     return _first_unfinished(folder) if spec.load.backend in SERVERS else folder
 
 
-def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
-    """Return the settings that decide the samples. Today's date is none, so a run can go on."""
+def _sample_settings(entries: Mapping[str, Entry]) -> dict[str, object]:
+    """Return the settings that decide the samples. Today's date is left out, for a resume."""
     return {
         name: entry.value
         for name, entry in entries.items()
@@ -125,12 +133,12 @@ def _deciding(entries: Mapping[str, Entry]) -> dict[str, object]:
 
 
 def _folder(causes: Sequence[object], tasks: Sequence[ResolvedTask], request: RunRequest) -> Path:
-    described: list[object] = [*causes, _deciding(tasks[0].run.explain())]
-    for each in tasks:
-        task, plan = each.task, plan_task(each, request)
+    described: list[object] = [*causes, _sample_settings(tasks[0].run.explain())]
+    for resolved in tasks:
+        task, plan = resolved.task, plan_task(resolved, request)
         prompts = [task.prompt(problem) for problem in plan.problems.values()]
         identity = (task.name, task.version, plan.identity.data_sha256)
-        described += [identity, _deciding(task.settings.explain()), prompts]
+        described += [identity, _sample_settings(task.settings.explain()), prompts]
     digest = hashlib.sha256(json.dumps(as_json(described)).encode()).hexdigest()
     return Path("runs", f"bigcode-{digest[:12]}")
 

@@ -49,10 +49,10 @@ class RunRequest:
     """Samples to store as they are, because this run would generate the very same ones."""
 
     def resolve(self, spec: "ModelSpec | None" = None) -> list[ResolvedTask]:
-        resumed = self._begun() if spec else {}
+        resumed = self._resumed_settings() if spec else {}
         return resolve_tasks(spec, self.tasks, self.layers, resumed=resumed)
 
-    def _begun(self) -> dict[str, dict[str, Entry]]:
+    def _resumed_settings(self) -> dict[str, dict[str, Entry]]:
         """The stored settings of each task that has samples in the output folder."""
         if self.output is None or not (self.output / RECORD).is_file():
             return {}

@@ -102,8 +102,8 @@ def resolve_tasks(
         check_extractor(task)
         protocol, stack = protocols[task.name], [*own[task.name], *layers]
         chat = pick(DecodeSettings, [*stack, *models_chat]).explain()["chat"]
-        needs = _own_layer(task, chat.value, protocol.layers)
-        run, scoring = pick(RunSettings, stack), pick(ScoreSettings, [needs, *stack])
+        task_values = _own_layer(task, chat.value, protocol.layers)
+        run, scoring = pick(RunSettings, stack), pick(ScoreSettings, [task_values, *stack])
         entries = {**run.explain(), **task.settings.explain(), **scoring.explain()}
         entries |= protocol.entries
         if isinstance(task, EnvironmentTask):
@@ -113,7 +113,7 @@ def resolve_tasks(
                 scoring = scoring.model_copy(update={"python": str(task.environment.python)})
                 note = f"the environment {task.environment.name}"
                 entries["python"] = replace(entries["python"], note=note)
-        generation = spec.resolve(needs, *added[task.name]) if spec else None
+        generation = spec.resolve(task_values, *added[task.name]) if spec else None
         if generation:
             entries = {**generation.entries, **entries}
             unused = dict.fromkeys(generation.warn_without_chat(), "chat is false")

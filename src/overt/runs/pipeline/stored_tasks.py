@@ -42,8 +42,8 @@ def resolve_stored(
     if choices:
         # Another task that is given these replies reads them in the same way.
         reading = [layer.only(_READING) for layer in next(iter(own_layers.values()))]
-        found = find_tasks(choices)
-        return resolve_tasks(None, found, layers, {t.name: reading for t in found} | own_layers)
+        chosen = find_tasks(choices)
+        return resolve_tasks(None, chosen, layers, {t.name: reading for t in chosen} | own_layers)
     tasks = resolve_tasks(None, [t.spec for t in run.record.tasks.values()], layers, own_layers)
     for resolved in tasks:
         _check_data(run, resolved.task)

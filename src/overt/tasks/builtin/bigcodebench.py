@@ -1,4 +1,4 @@
-"""BigCodeBench: functions that combine calls to many libraries, judged by unittest classes."""
+"""BigCodeBench: functions that combine calls to many libraries, tested by unittest classes."""
 
 from collections.abc import Collection, Iterable
 from typing import Any

@@ -236,8 +236,8 @@ class OutputPrediction(CruxEval):
         return str(problem.data["output"])
 
 
-def _program(given: str, expression: str, problem: Problem) -> Program:
-    code = f"{given}def _answer():\n    return eval({expression.strip()!r})\n"
+def _program(function: str, expression: str, problem: Problem) -> Program:
+    code = f"{function}def _answer():\n    return eval({expression.strip()!r})\n"
     tests = f"value = _answer()\nassert {problem.data['output']} == value, f'it is {{value!r}}'\n"
     return Program(code, tests, entry_point="_answer")
 

@@ -41,8 +41,8 @@ def whole_program(reply: str, language: str, context: str, tests: str) -> str:
     `tests` only say which of Go's imports are in use.
     """
     syntax = SYNTAX[language]
-    given = _parse(context, syntax, None)
-    name = given.members[-1].named(syntax.function)
+    from_prompt = _parse(context, syntax, None)
+    name = from_prompt.members[-1].named(syntax.function)
     blocks = split_blocks(reply, language)
     ranked = candidates(blocks, language)
     read = {block: _parse(_without_prose(block, syntax), syntax, name) for block in blocks}
@@ -57,7 +57,7 @@ def whole_program(reply: str, language: str, context: str, tests: str) -> str:
     chosen = next(whole, next(iter(functions)))
     answer = read[chosen]
     answer.members = _without_demonstrations(answer.members, syntax, name or "")
-    return _merge(given, answer, language, tests)
+    return _merge(from_prompt, answer, language, tests)
 
 
 def _is_complete(definition: list[Piece], syntax: Syntax) -> bool:
@@ -143,16 +143,16 @@ def _holds(piece: Piece, syntax: Syntax, name: str | None, depth: int = _MAX_NES
     )
 
 
-def _merge(given: _Source, answer: _Source, language: str, tests: str) -> str:
+def _merge(from_prompt: _Source, answer: _Source, language: str, tests: str) -> str:
     syntax = SYNTAX[language]
     members = answer.members
     redefined = {piece.named(syntax.function) for piece in members} - {None}
-    helpers = [p for p in given.members[:-1] if p.named(syntax.function) not in redefined]
+    helpers = [p for p in from_prompt.members[:-1] if p.named(syntax.function) not in redefined]
     body = _join([*helpers, *members])
-    if given.container:
-        body = _in_container(body, given.container, answer, syntax)
-    imports = _imports(given.imports, answer.imports, language, body + tests)
-    return _join(given.heading) + imports + body
+    if from_prompt.container:
+        body = _in_container(body, from_prompt.container, answer, syntax)
+    imports = _imports(from_prompt.imports, answer.imports, language, body + tests)
+    return _join(from_prompt.heading) + imports + body
 
 
 def _without_demonstrations(pieces: list[Piece], syntax: Syntax, name: str) -> list[Piece]:
@@ -197,15 +197,15 @@ def _in_container(body: str, container: re.Match[str], answer: _Source, syntax: 
     return text
 
 
-def _imports(given: list[Piece], own: list[Piece], language: str, code: str) -> str:
+def _imports(from_prompt: list[Piece], own: list[Piece], language: str, code: str) -> str:
     if language == "go":
-        return go_imports(re.findall(r'"([\w/]+)"', _join([*given, *own])), code)
-    if language == "rust" and given:
+        return go_imports(re.findall(r'"([\w/]+)"', _join([*from_prompt, *own])), code)
+    if language == "rust" and from_prompt:
         # Rust refuses a name that is imported twice, unless one import is a glob.
-        exported = re.sub(r"(?m)^use ", "pub use ", _join(given))
+        exported = re.sub(r"(?m)^use ", "pub use ", _join(from_prompt))
         return f"mod given {{\n{exported}}}\nuse given::*;\n{_join(own)}"
-    known = {piece.text.strip() for piece in given}
-    return _join([*given, *(piece for piece in own if piece.text.strip() not in known)])
+    known = {piece.text.strip() for piece in from_prompt}
+    return _join([*from_prompt, *(piece for piece in own if piece.text.strip() not in known)])
 
 
 def _with_body(context: str, body: str, syntax: Syntax) -> str:

@@ -38,12 +38,12 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
     function that `context` leaves open. Demonstrations and self-tests around it are left out,
     and the helpers and set-up lines that it needs are taken from the other blocks.
     """
-    given = [s for s in parse_prompt(context) if entry_point not in s.binds and not is_text(s)]
+    prelude = [s for s in parse_prompt(context) if entry_point not in s.binds and not is_text(s)]
     # A reply that is all code may still hold fences, in a docstring.
     whole = unwrapped(reply)
     blocks = [Block(whole)] if parse(whole) else split_blocks(reply, "python")
     if entry_point is None:
-        return _whole_block(reply, blocks, context, given)
+        return _whole_block(reply, blocks, context, prelude)
     read = {block: statements_of(block) for block in blocks}
     ranked = candidates(blocks, "python")
     attempt = re.compile(rf"^[ \t]*+def +{re.escape(entry_point)}\b", re.M)
@@ -58,20 +58,20 @@ def python_answer(reply: str, context: str, entry_point: str | None) -> str:
         and not parse(textwrap.dedent(block.text))
     ]
     finished = {block for block, versions in defining.items() if not versions[-1].has_gap}
-    finished.update(filter(_is_finished, broken))
+    finished.update(filter(_is_meant_as_answer, broken))
     chosen = next((block for block in ranked if block in finished), next(iter(defining), None))
     if chosen is not None and chosen in defining:
-        return _assembled(read[chosen], given, read, chosen, entry_point)
+        return _with_helpers(read[chosen], prelude, read, chosen, entry_point)
     if code := next((code for code in inline_code(blocks) if defines(code, entry_point)), None):
         return python_answer(code, context, entry_point)
     ranked = tagged_first(ranked, "python")
     bodies = (block for block in ranked if not broken and _may_be_body(block.text))
     for block in islice(bodies, _MAX_BODIES):
         if statements := _as_body(block.text, context, entry_point):
-            return _assembled(statements, [], read, block, entry_point)
+            return _with_helpers(statements, [], read, block, entry_point)
     # The best attempt is run as it stands, so that the verdict shows what is wrong with it.
     attempts = [chosen] if chosen else broken or ranked
-    return join(given) + next((block.text + "\n" for block in attempts), "")
+    return join(prelude) + next((block.text + "\n" for block in attempts), "")
 
 
 def contest_answer(reply: str, function: str | None) -> str:
@@ -85,20 +85,20 @@ def defines(code: str, name: str) -> bool:
     return bool(_definitions(parse(code) or [], name))
 
 
-def _assembled(
+def _with_helpers(
     statements: list[Statement],
-    given: list[Statement],
+    prelude: list[Statement],
     read: dict[Block, list[Statement]],
     chosen: Block,
     entry_point: str,
 ) -> str:
-    """The program made of the `chosen` block's statements and what they need from the others."""
+    """Join the `chosen` block's statements with what they need from the other blocks."""
     answer = without_demonstrations(without_own_tests(statements, entry_point), entry_point)
     others = (read[block] for block in read if block.tag is not None and block != chosen)
-    return join([*given, *borrowed([*given, *answer], others, entry_point), *answer])
+    return join([*prelude, *borrowed([*prelude, *answer], others, entry_point), *answer])
 
 
-def _whole_block(reply: str, blocks: list[Block], context: str, given: list[Statement]) -> str:
+def _whole_block(reply: str, blocks: list[Block], context: str, prelude: list[Statement]) -> str:
     """Return the last block that reads input and prints, or else the last that defines something.
 
     Failing both, the likeliest block is taken as a program, or as the continuation of `context`.
@@ -106,12 +106,12 @@ def _whole_block(reply: str, blocks: list[Block], context: str, given: list[Stat
     ranked = [block for block in candidates(blocks, "python") if may_be_in(block, "python")]
     defining = (block for block in ranked if _DEFINITION.search(block.text))
     if chosen := next(chain(filter(_is_script, ranked), defining), None):
-        return join(given) + textwrap.dedent(chosen.text) + "\n"
+        return join(prelude) + textwrap.dedent(chosen.text) + "\n"
     is_all_code = len(blocks) == 1 and blocks[0].tag is None
     text = blocks[0].text + "\n" if is_all_code else pick_block(reply, "python")
     statements = parse(textwrap.dedent(text))
     if statements and not any(statement.returns for statement in statements):
-        return join(given) + textwrap.dedent(text)
+        return join(prelude) + textwrap.dedent(text)
     return context + text
 
 
@@ -122,7 +122,7 @@ def _is_script(block: Block) -> bool:
     return bool(uses_streams and (block.tag or parse(textwrap.dedent(block.text))))
 
 
-def _is_finished(block: Block) -> bool:
+def _is_meant_as_answer(block: Block) -> bool:
     """Whether a function that does not parse is meant as the answer, and not as a sketch."""
     is_code = bool(block.tag) and may_be_in(block, "python") and block.closed
     returns = re.search(r"^[ \t]++return\b", block.text, re.M)

@@ -61,9 +61,9 @@ _MOST_ERRORS = 5
 def python_error(output: str, code: str, prompt: str) -> str:
     """The answer's line that raised, the built-in exception, and Python's own words for it."""
     raised = [
-        found
-        for found in _RAISED.finditer(output)
-        if found[1] in _EXCEPTIONS and not (found[2] or "").startswith(_SCRIPT_FAILED)
+        match
+        for match in _RAISED.finditer(output)
+        if match[1] in _EXCEPTIONS and not (match[2] or "").startswith(_SCRIPT_FAILED)
     ]
     if not raised:
         return ""
@@ -78,7 +78,7 @@ def python_error(output: str, code: str, prompt: str) -> str:
 def _stock_part(message: str, names: Collection[str]) -> str:
     """The start of `message`, if Python wrote it and it mentions only `names`."""
     matches = filter(None, (pattern.match(message) for pattern in _STOCK))
-    return next((found[0] for found in matches if all(n in names for n in found.groups())), "")
+    return next((match[0] for match in matches if all(n in names for n in match.groups())), "")
 
 
 def compiler_errors(output: str, program: Program, file: str) -> str:
@@ -89,11 +89,11 @@ def compiler_errors(output: str, program: Program, file: str) -> str:
     place = re.compile(rf"{re.escape(file)}[:(](\d+)(?:[:,]\d+)?\)?:?(.*)")
     errors = []
     for before, line in zip(["", *lines], lines, strict=False):
-        if (found := place.search(line)) and 0 < int(found[1]) <= len(code):
-            message = found[2].strip() or before  # rustc names the place under the message.
+        if (match := place.search(line)) and 0 < int(match[1]) <= len(code):
+            message = match[2].strip() or before  # rustc names the place under the message.
             if re.match(r"(?i)note|warning|deprecation|help|required", message):
                 continue
-            source = code[int(found[1]) - 1].strip()
+            source = code[int(match[1]) - 1].strip()
             errors.append(f"{source}\n  {'error' if hidden & _words(message) else message}")
     return "\n".join(list(dict.fromkeys(errors))[:_MOST_ERRORS])
 

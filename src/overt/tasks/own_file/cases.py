@@ -58,9 +58,9 @@ def call_asserts(test: Any, function: str) -> str:
     lines = [_AS_JSON]
     for number, case in enumerate(listed_cases(test), start=1):
         try:
-            given, wanted = (_field(case, keys) for keys in (_INPUT_KEYS, _OUTPUT_KEYS))
-            if isinstance(given, str):
-                given = [json.loads(line) for line in given.strip().split("\n")]
+            inputs, wanted = (_field(case, keys) for keys in (_INPUT_KEYS, _OUTPUT_KEYS))
+            if isinstance(inputs, str):
+                inputs = [json.loads(line) for line in inputs.strip().split("\n")]
                 accepted = [json.loads(wanted) if isinstance(wanted, str) else wanted]
             else:  # APPS wraps some of its expected values in a list.
                 accepted = [wanted, *(wanted if type(wanted) is list and len(wanted) == 1 else ())]
@@ -69,7 +69,7 @@ def call_asserts(test: Any, function: str) -> str:
                 f"case {number} of test is a call of {function}, but cannot be read: {error}",
                 "give its input as a list of arguments, or as text with a JSON value on each line",
             ) from None
-        arguments = ", ".join(map(repr, given if isinstance(given, list) else [given]))
+        arguments = ", ".join(map(repr, inputs if isinstance(inputs, list) else [inputs]))
         expected = f"in {accepted!r}" if len(accepted) > 1 else f"== {accepted[0]!r}"
         lines.append(f"assert _as_json({function}({arguments})) {expected}")
     return "\n".join(lines)

@@ -10,7 +10,7 @@ _CHECK = "_check_answer"
 
 
 def able_to_fail(script: str, entry_point: str | None) -> str:
-    """`script` with each comparison asserted whose result it drops. Otherwise it is unchanged."""
+    """Return `script` with an assert around each comparison whose result it would drop."""
     tree = ast.parse(script)
     defined = {node.name for node in tree.body if isinstance(node, DEFINITIONS)}
     mender = _Mender(tree, renames=entry_point == "check" and "check" in defined)
@@ -50,7 +50,7 @@ class _Mender(ast.NodeTransformer):
         return self.visit_FunctionDef(node)
 
     def visit_With(self, node: ast.With | ast.Try) -> ast.AST:
-        """There, a comparison may stand for the exception that it raises."""
+        """Leave comparisons alone under `try` or `raises`, where they may be meant to raise."""
         expects_error = isinstance(node, ast.Try) or "aises" in ast.unparse(node.items[0])
         self._may_raise += expects_error
         self.generic_visit(node)

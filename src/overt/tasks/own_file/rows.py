@@ -60,7 +60,7 @@ class OwnRow:
         return bool(self.entry_point or _last_function(self.prompt))
 
     @cached_property
-    def given(self) -> str:
+    def quoted_code(self) -> str:
         """The imports, classes and helpers that a prose prompt quotes."""
         quoted = (s for s in salvage(self.prompt) if s.is_import or s.is_definition)
         wanted = re.findall(r"\w+", self.entry_point or "")[:1]
@@ -75,7 +75,7 @@ class OwnRow:
         own = [s for s in statements if getattr(s.node, "module", "") != "solution"]
         free = {name for s in own for name in s.reads}.difference(*(s.binds for s in own))
         words = dict.fromkeys(re.findall(r"\w+", self.tests))
-        return [word for word in words if word in free and not _is_given(word)]
+        return [word for word in words if word in free and not _is_predefined(word)]
 
     def asked_builtin(self, code: str) -> str | None:
         """The built-in that `code` was asked to define anew, as `sum` in "Write sum(a, b)".
@@ -84,7 +84,7 @@ class OwnRow:
         tests use nothing else that could be the answer.
         """
         for name in re.findall(r"(?m)^(?:def|class) +(\w+)", code):
-            if _is_given(name) and re.search(rf"\b{name}\(", self.tests):
+            if _is_predefined(name) and re.search(rf"\b{name}\(", self.tests):
                 is_named = not self.needed_names and re.search(rf"\b{name}\b", self.prompt)
                 if is_named or name == _last_function(self.prompt):
                     return str(name)
@@ -124,7 +124,7 @@ def read_row(row: Any) -> OwnRow:
     )
 
 
-def _is_given(name: str) -> bool:
+def _is_predefined(name: str) -> bool:
     return hasattr(builtins, name) or name in _HELPERS
 
 

@@ -34,7 +34,7 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
         self.description = f"The problems of {path}"
 
     def problems(self) -> Sequence[Problem]:
-        return tuple(problem for problem, _ in self._read.values())
+        return tuple(problem for problem, _ in self._by_id.values())
 
     def data_sha256(self) -> str:
         return sha256_of(self._path)
@@ -46,7 +46,7 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
 
     def context(self, problem: Problem) -> str:
         row = self._row(problem)
-        return row.given if row.is_prose else row.prompt
+        return row.quoted_code if row.is_prose else row.prompt
 
     def instruction(self, problem: Problem) -> str:
         row = self._row(problem)
@@ -102,14 +102,14 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
         return super().reference(problem)
 
     def _row(self, problem: Problem) -> OwnRow:
-        return self._read[problem.id][1]
+        return self._by_id[problem.id][1]
 
     @cached_property
     def _all_continue(self) -> bool:
-        return all(row.continues for _, row in self._read.values())
+        return all(row.continues for _, row in self._by_id.values())
 
     @cached_property
-    def _read(self) -> dict[str, tuple[Problem, OwnRow]]:
+    def _by_id(self) -> dict[str, tuple[Problem, OwnRow]]:
         places: dict[str, str] = {}
         problems = {}
         for place, data in self._rows():
@@ -141,8 +141,8 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
 def _script_program(code: str, cases: dict[str, list[str]]) -> Program:
     return Program(
         code,
-        f"judge_script(run_script, {json.dumps(cases)!r}, stop_at_first=False)",
-        setup=embedded_source("apps/judge"),
+        f"grade_script(run_script, {json.dumps(cases)!r}, stop_at_first=False)",
+        setup=embedded_source("apps/grader"),
         script=True,
         time_factor=len(cases["inputs"]),
     )

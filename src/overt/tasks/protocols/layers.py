@@ -57,13 +57,13 @@ def protocol_layers(
     """
     entry = _named_entry(layers)
     named: list[Layer] = []
-    if entry and resumed and (kept := _as_begun(entry, resumed)):
+    if entry and resumed and (kept := _stored_values(entry, resumed)):
         named, entry = [kept], replace(entry, note=resumed["protocol"].note)
     elif entry:
         protocol = load_protocol(entry.value)
         named = [_named_layer(protocol, task, layers, generating, texts_stored)]
         if protocol.parent or protocol.name in published_protocols():
-            named = [_switching_off(named[0], from_model)]
+            named = [_with_neutral_values(named[0], from_model)]
         if protocol.name not in published_protocols():
             entry = replace(entry, note=protocol.fingerprint)
     own = []
@@ -125,8 +125,8 @@ def _named_layer(
     chat = _is_chat([asked, *layers])
     if generating:
         _check_form(protocol, task, chat)
-    for doubt in protocol.doubts(task, chat):
-        log.warning("%s: %s", protocol.name, doubt)
+    for mistake in protocol.likely_mistakes(task, chat):
+        log.warning("%s: %s", protocol.name, mistake)
     layer = protocol.layer(task, chat)
     for name in sorted(layer.values.keys() & declared([TaskSettings]).keys()):
         if task and not honours(task, name):
@@ -145,8 +145,8 @@ def _named_layer(
     return layer
 
 
-def _switching_off(layer: Layer, from_model: Collection[str]) -> Layer:
-    """A published protocol's `layer`, with the neutral value of all else that the model sets.
+def _with_neutral_values(layer: Layer, from_model: Collection[str]) -> Layer:
+    """Add to a published protocol's `layer` a neutral value for all else that the model sets.
 
     Its authors decode with nothing but what it states.
     """
@@ -167,8 +167,8 @@ def _check_form(protocol: Protocol, task: Task | None, chat: bool) -> None:
         )
 
 
-def _as_begun(entry: Entry, stored: Mapping[str, Entry]) -> Layer | None:
-    """The values that a resumed run got from the user's file, if that has changed or gone."""
+def _stored_values(entry: Entry, stored: Mapping[str, Entry]) -> Layer | None:
+    """Return the values that a resumed run stored, if its protocol file has changed or gone."""
     name, was = full_name(entry.value), stored["protocol"]
     if name != was.value or name in published_protocols():
         return None

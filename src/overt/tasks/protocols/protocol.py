@@ -75,8 +75,8 @@ class Protocol:
                 values |= form
         return Layer("protocol", self.name, values)
 
-    def doubts(self, task: Task | None, chat: bool) -> Iterator[str]:
-        """What is valid in the file, but probably not what its writer meant."""
+    def likely_mistakes(self, task: Task | None, chat: bool) -> Iterator[str]:
+        """Describe what is valid in the file, but probably not what its writer meant."""
         values = self.layer(task, chat).values
         stops = values.get("stop_strings") or ()
         for stop in [stops] if isinstance(stops, str) else stops:
@@ -152,7 +152,7 @@ def _matches(task: Task, pattern: str) -> bool:
 
 
 def _misspells(pattern: str, task: Task) -> bool:
-    """Only a name without a hyphen, since those with one differ by as little as -js and -ts."""
+    """Whether `pattern` is a typo of the name. Names with hyphens are too alike to tell."""
     return "-" not in task.name and within_edits(pattern.lower(), task.name.lower(), 1)
 
 

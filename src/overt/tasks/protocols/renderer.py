@@ -38,11 +38,11 @@ def main() -> None:
 def _optional(tree: nodes.Template) -> set[str]:
     """The variables that the template tests for, or gives a default."""
     return {
-        each.node.name
-        for each in tree.find_all((nodes.Test, nodes.Filter))
-        if isinstance(each, nodes.Test | nodes.Filter)
-        and each.name in ("defined", "undefined", "default", "d")
-        and isinstance(each.node, nodes.Name)
+        use.node.name
+        for use in tree.find_all((nodes.Test, nodes.Filter))
+        if isinstance(use, nodes.Test | nodes.Filter)
+        and use.name in ("defined", "undefined", "default", "d")
+        and isinstance(use.node, nodes.Name)
     }
 
 

@@ -89,9 +89,9 @@ class Template:
         if done.stderr.rstrip().endswith(b"MemoryError"):
             raise self._failure("it needs more than the limit of memory")
         if done.returncode:
-            told = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise MachineError(
-                f"the process that renders {self._setting} ended with {done.returncode}: {told}",
+                f"the process that renders {self._setting} ended with {done.returncode}: {reason}",
                 "check this machine's memory and limits, then try again",
             )
         return json.loads(done.stdout)

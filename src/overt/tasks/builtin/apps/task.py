@@ -121,12 +121,12 @@ class Apps(PinnedTask, PicksShownTests):
         function, cases = problem.data["function"], problem.data["cases"]
         if function and re.search(r"^class Solution\b", code, re.M):
             code += f"\n{function} = Solution().{function}\n"
-        judge = f"judge_calls({function}" if function else "judge_script(run_script"
+        call = f"grade_calls({function}" if function else "grade_script(run_script"
         return Program(
             _with_imports(code),
-            f"{judge}, {cases!r})",
+            f"{call}, {cases!r})",
             entry_point=function,
-            setup=embedded_source("apps/judge"),
+            setup=embedded_source("apps/grader"),
             script=not function,
             time_factor=min(problem.data["case_count"], _MAX_TIME_FACTOR),
         )

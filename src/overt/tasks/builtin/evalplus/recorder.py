@@ -39,8 +39,10 @@ def restore(value: Any, shape: str) -> Any:
 
 
 def restore_arguments(values: list[Any], shapes: str) -> tuple[Any, ...]:
-    each = shapes.split(", ")
-    return tuple(restore(value, each[min(n, len(each) - 1)]) for n, value in enumerate(values))
+    by_argument = shapes.split(", ")
+    return tuple(
+        restore(value, by_argument[min(n, len(by_argument) - 1)]) for n, value in enumerate(values)
+    )
 
 
 def main(reference: Any, parts: str, shapes: str) -> None:

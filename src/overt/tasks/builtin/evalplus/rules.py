@@ -16,7 +16,7 @@ RULES: Mapping[str, str] = {
     "Mbpp/558": "same_or_padded_digits",
     "Mbpp/581": "same_or_upright_height",
 }
-"""For problems with several right answers: the method of `judge.Checker` that accepts them."""
+"""For problems with several right answers: the method of `grader.Checker` that accepts them."""
 
 SHAPES: Mapping[str, str] = {
     **_each("tuple", 2, 116, 132, 143, 222, 261, 273, 394, 399, 421, 424, 429, 470, 560, 579),

@@ -1,4 +1,4 @@
-"""HumanEval+ and MBPP+: many more inputs, judged against what the reference returns for them."""
+"""HumanEval+ and MBPP+: many more inputs, graded against what the reference returns for them."""
 
 import json
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ class _PlusTask(HumanEvalFormat, PinnedTask):
         name = problem.data["entry_point"]
         return Program(
             code,
-            _tests("evalplus/judge", name, RULES.get(problem.id, "same"), problem.data["atol"]),
+            _tests("evalplus/grader", name, RULES.get(problem.id, "same"), problem.data["atol"]),
             entry_point=name,
             setup="report_base(False)",
             time_factor=_TIME_FACTOR,

@@ -9,21 +9,21 @@ from overt.records import Form, Problem
 
 
 def read_descriptions(
-    given: str, task: str, problems: Sequence[Problem], clean: Callable[[Problem, str, Form], str]
+    source: str, task: str, problems: Sequence[Problem], clean: Callable[[Problem, str, Form], str]
 ) -> dict[str, list[str]]:
     """Each problem's descriptions, by its id.
 
-    `given` is bigcode-evaluation-harness's generations file for the describing `task`, or a run
+    `source` is bigcode-evaluation-harness's generations file for the describing `task`, or a run
     folder, or its `completions.jsonl`. `clean` turns a run's raw text into a description.
     """
-    path = Path(given).expanduser()
+    path = Path(source).expanduser()
     path = path / "completions.jsonl" if path.is_dir() else path
     with open_text(path) as stream:
         is_list = stream.read(4096).lstrip().startswith("[")
-    found = _from_lists(path, problems) if is_list else _from_run(path, task, problems, clean)
-    if not any(found.values()):
+    by_problem = _from_lists(path, problems) if is_list else _from_run(path, task, problems, clean)
+    if not any(by_problem.values()):
         raise InputError(f"{path} holds no description from {task}", _hint(task))
-    return found
+    return by_problem
 
 
 def _hint(task: str) -> str:
@@ -54,7 +54,7 @@ def _from_run(
                 samples[key, n] = clean(by_id[key], text, row.get("form", "continuation"))
             case _:
                 raise InputError(f"{path}, line {number} is no completion of {task}", _hint(task))
-    found: dict[str, list[str]] = {}
+    by_problem: dict[str, list[str]] = {}
     for (key, _), description in sorted(samples.items()):
-        found.setdefault(key, []).append(description)
-    return found
+        by_problem.setdefault(key, []).append(description)
+    return by_problem

@@ -34,38 +34,38 @@ class CaseFailure:
 
     def metadata(self) -> str:
         """The sample's entry under `metadata` in the authors' result files."""
-        told = {"output": self.output, "inputs": self.input, "expected": self.expected}
-        told["error"] = self.error or None
+        texts = {"output": self.output, "inputs": self.input, "expected": self.expected}
+        texts["error"] = self.error or None
         kind = {"error_code": _CODES[self.kind], "error_message": _MESSAGES[self.kind]}
-        return json.dumps({key: text for key, text in told.items() if text is not None} | kind)
+        return json.dumps({key: text for key, text in texts.items() if text is not None} | kind)
 
 
 def first_failure(
     verdict: Verdict, cases: Iterable[tuple[str, str]], public: int, functional: bool
 ) -> CaseFailure:
     """Explain a verdict that is no pass. The first `public` of `cases` are the public ones."""
-    # What the program printed comes first, so the last match is the judge's own.
-    found = next(reversed(list(_CASE.finditer(verdict.output))), None)
+    # What the program printed comes first, so the last match is the grader's own.
+    report = next(reversed(list(_CASE.finditer(verdict.output))), None)
     number = verdict.tests_passed or 0
-    if found and int(found[1]) != number + 1:
-        found = None
-    told = verdict.output[: found.start()] if found else verdict.output
-    errors = [line for line in _ERROR.findall(told) if not line.startswith(_SCRIPT_FAILED)]
-    last_line = told.strip().rpartition("\n")[2]
+    if report and int(report[1]) != number + 1:
+        report = None
+    printed = verdict.output[: report.start()] if report else verdict.output
+    errors = [line for line in _ERROR.findall(printed) if not line.startswith(_SCRIPT_FAILED)]
+    last_line = printed.strip().rpartition("\n")[2]
     error = errors[-1] if errors and verdict.status != "timeout" else last_line
     kind: Literal["timeout", "error"] = "timeout" if verdict.status == "timeout" else "error"
-    case = next(islice(cases, number, None), None) if found else None
-    if found is None or case is None:
+    case = next(islice(cases, number, None), None) if report else None
+    if report is None or case is None:
         return CaseFailure(kind, error)
-    given, expected = case
+    case_input, expected = case
     if functional:
-        given = str([json.loads(line) for line in given.split("\n")])
+        case_input = str([json.loads(line) for line in case_input.split("\n")])
         expected = str(json.loads(expected))
-    given, expected, is_public = _shortened(given), _shortened(expected), number < public
-    if found[2] is None or verdict.status != "failed":
-        return CaseFailure(kind, error, given, expected, None, is_public)
-    output = _shortened(ast.literal_eval(found[2]))
-    return CaseFailure("wrong", "", given, expected, output, is_public)
+    case_input, expected, is_public = _shortened(case_input), _shortened(expected), number < public
+    if report[2] is None or verdict.status != "failed":
+        return CaseFailure(kind, error, case_input, expected, None, is_public)
+    output = _shortened(ast.literal_eval(report[2]))
+    return CaseFailure("wrong", "", case_input, expected, output, is_public)
 
 
 def _shortened(text: str) -> str:

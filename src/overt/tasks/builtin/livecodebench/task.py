@@ -241,19 +241,19 @@ class LiveCodeBench(BuiltinTask, PicksShownTests):
         return first_failure(verdict, self._cases(problem), public, bool(_function(problem)))
 
     def _program_parts(self, problem: Problem, code: str, cases: str) -> dict[str, Any]:
-        """The fields of a `Program`. `cases` is source for the judge's argument of that name."""
+        """The fields of a `Program`. `cases` is source for the grader's argument of that name."""
         setup, as_authors = (
-            embedded_source("livecodebench/judge"),
+            embedded_source("livecodebench/grader"),
             self.settings.grader == "authors",
         )
         if function := _function(problem):
             code = (authors_function if as_authors else as_function)(code, function)
-            tests = f"_judge_calls({CALL}, {cases})"
+            tests = f"_grade_calls({CALL}, {cases})"
         elif as_authors:
-            code, tests = authors_script(code), f"_judge_printed({CALL}, {cases})"
+            code, tests = authors_script(code), f"_grade_printed({CALL}, {cases})"
         else:
             reading = f"piped={not needs_a_file(code)}, try_mock={may_rely_on_the_mock(code)}"
-            tests = f"_judge_script(run_script, {cases}, {reading})"
+            tests = f"_grade_script(run_script, {cases}, {reading})"
             return {"code": as_script(code), "tests": tests, "setup": setup, "script": True}
         return {"code": code, "tests": tests, "setup": setup, "entry_point": CALL}
 

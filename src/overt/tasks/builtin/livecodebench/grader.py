@@ -53,11 +53,11 @@ class _CaseStream:
             while batch := list(islice(run, _BATCH_CASES if small else 1)):
                 outputs = []
                 if small and self._batched:
-                    outputs = _run_batch([given for given, _ in batch])
+                    outputs = _run_batch([case_input for case_input, _ in batch])
                     self._batched = len(outputs) == len(batch)
-                for (given, self.wanted), printed in zip_longest(batch, outputs):
+                for (case_input, self.wanted), printed in zip_longest(batch, outputs):
                     self.has_passed = printed is not None and _same_output(printed, self.wanted)
-                    yield given, self.wanted
+                    yield case_input, self.wanted
 
 
 def _recorded_cases() -> tuple[int, Iterable[tuple[str, str]]]:
@@ -71,12 +71,12 @@ def _check(stream: _CaseStream, wrong_output: Callable[[str, str], str | None]) 
         raise RuntimeError("the problem has no public test, so no answer can pass")
     _check_cases(
         stream,
-        lambda given: None if stream.has_passed else wrong_output(given, stream.wanted),
+        lambda case_input: None if stream.has_passed else wrong_output(case_input, stream.wanted),
         lambda wrong, _: wrong is None,
     )
 
 
-def _judge_script(run: Callable[..., str], cases: _ReadCases, piped: bool, try_mock: bool) -> None:
+def _grade_script(run: Callable[..., str], cases: _ReadCases, piped: bool, try_mock: bool) -> None:
     """A script that fails passes after all, if it passes every case with the authors' mock."""
 
     def passes_with_the_mock(case: tuple[str, str]) -> bool:
@@ -89,14 +89,14 @@ def _judge_script(run: Callable[..., str], cases: _ReadCases, piped: bool, try_m
         if try_mock and passes_with_the_mock(case) and all(map(passes_with_the_mock, cases()[1])):
             raise _PassesWithTheMock
 
-    def wrong_output(given: str, wanted: str) -> str | None:
+    def wrong_output(case_input: str, wanted: str) -> str | None:
         try:
-            if _same_output(printed := run(given, piped), wanted):
+            if _same_output(printed := run(case_input, piped), wanted):
                 return None
         except RuntimeError:
-            second_try(given, wanted)
+            second_try(case_input, wanted)
             raise
-        second_try(given, wanted)
+        second_try(case_input, wanted)
         return printed
 
     try:
@@ -105,21 +105,21 @@ def _judge_script(run: Callable[..., str], cases: _ReadCases, piped: bool, try_m
         return
 
 
-def _judge_calls(call: Callable[[str], Any], cases: _ReadCases) -> None:
-    def wrong_output(given: str, wanted: str) -> str | None:
+def _grade_calls(call: Callable[[str], Any], cases: _ReadCases) -> None:
+    def wrong_output(case_input: str, wanted: str) -> str | None:
         if len(wanted) > _USUAL_DIGITS:
             import sys
 
             getattr(sys, "set_int_max_str_digits", int)(_MOST_DIGITS)
-        returned = call(given)
+        returned = call(case_input)
         return None if json.loads(wanted) == returned else str(returned)
 
     _check(_CaseStream(cases, batched=False), wrong_output)
 
 
-def _judge_printed(call: Callable[[str], str], cases: _ReadCases) -> None:
-    def wrong_output(given: str, wanted: str) -> str | None:
-        printed = str(call(given))
+def _grade_printed(call: Callable[[str], str], cases: _ReadCases) -> None:
+    def wrong_output(case_input: str, wanted: str) -> str | None:
+        printed = str(call(case_input))
         return None if _same_output(printed, wanted) else printed
 
     _check(_CaseStream(cases, batched=False), wrong_output)

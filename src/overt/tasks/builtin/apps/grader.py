@@ -1,4 +1,4 @@
-"""Judges an answer by cases, for APPS and users' own files. This source runs in the sandbox.
+"""Grades an answer by cases, for APPS and users' own files. This source runs in the sandbox.
 
 Unlike APPS's own script, it keeps the order of the output and compares whole numbers
 exactly: that script accepts the right lines in any order, and 1000001 for 1000000.
@@ -18,15 +18,17 @@ _check_cases: Callable[..., None]
 _WHOLE_NUMBER = re.compile(r"[+-]?\d+")
 
 
-def judge_script(run: Callable[[str], str], cases: str, stop_at_first: bool = True) -> None:
+def grade_script(run: Callable[[str], str], cases: str, stop_at_first: bool = True) -> None:
     """Give each input to the program on standard input, and compare what it prints."""
-    texts = [(_as_text(given), _as_text(wanted)) for given, wanted in _cases(cases)]
+    texts = [(_as_text(stdin), _as_text(wanted)) for stdin, wanted in _cases(cases)]
     _check_cases(texts, run, _same_output, stop_at_first)
 
 
-def judge_calls(function: Callable[..., Any], cases: str) -> None:
+def grade_calls(function: Callable[..., Any], cases: str) -> None:
     """Call the function with each input, and compare what it returns."""
-    _check_cases(_cases(cases), lambda given: function(*map(_with_number_keys, given)), _same_value)
+    _check_cases(
+        _cases(cases), lambda arguments: function(*map(_with_number_keys, arguments)), _same_value
+    )
 
 
 def _cases(cases: str) -> list[tuple[Any, Any]]:

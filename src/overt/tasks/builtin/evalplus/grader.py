@@ -34,8 +34,8 @@ class Checker:
 
     def found_or_not(self, result: Any, expected: Any, arguments: Any) -> bool:
         """The reference returns a match or None."""
-        found = result if isinstance(result, bool) else result is not None
-        return found == (expected is not None)
+        has_match = result if isinstance(result, bool) else result is not None
+        return has_match == (expected is not None)
 
     def any_root(self, result: Any, expected: Any, arguments: Any) -> bool:
         value = sum(factor * math.pow(result, power) for power, factor in enumerate(arguments[0]))
@@ -77,12 +77,12 @@ def main(function: Any, rule: str, atol: float) -> None:
     base_results = iter([recorded() for _ in base[0]])
     plus = recorded()
     _expect_cases(len(base[0]) + len(plus[0]))
-    _judge_part(function, rule, atol, base, base_results.__next__)
+    _grade_part(function, rule, atol, base, base_results.__next__)
     report_base(True)
-    _judge_part(function, rule, atol, plus, recorded)
+    _grade_part(function, rule, atol, plus, recorded)
 
 
-def _judge_part(
+def _grade_part(
     function: Any, rule: str, atol: float, part: Any, next_result: Callable[[], bytes]
 ) -> None:
     inputs, seconds, first_floats = part
