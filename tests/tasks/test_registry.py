@@ -51,7 +51,7 @@ def test_every_task_has_a_name_of_its_own_a_licence_and_a_credit():
         ("humanevl", "did you mean humaneval"),
         ("HumanEval", "did you mean humaneval"),
         ("zzz*", "no task called zzz"),
-        ("", "no task is chosen"),
+        ("", "no task was given"),
         ("mbpp@v2", "has only one"),
         ("apps-interview@dev", "choose one of test, train"),
         ("apps-interview@test,apps-interview@train", "two different tasks"),

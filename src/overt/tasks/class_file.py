@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -34,14 +35,19 @@ def load_task(path: Path, name: str | None) -> object:
             if offered
             else "define a subclass of overt.Task in it",
         )
-    factory = getattr(module, name)
+    return instantiate(lambda: getattr(module, name), name, f"{path}:{name}", f"{name} of {path}")
+
+
+def instantiate(load: Callable[[], object], name: str, spec: str, label: str) -> object:
+    """Make a task from the class or the instance that `load` gives. Errors call it `label`."""
     try:
-        task = factory() if callable(factory) else factory
+        loaded = load()
+        task = loaded() if callable(loaded) else loaded
     except Exception as error:
-        raise _unloadable(f"{name} of {path}", error) from error
+        raise _unloadable(label, error) from error
     if isinstance(task, Task):
         task.name = getattr(task, "name", name)
-        task.spec = f"{path}:{name}"
+        task.spec = spec
     return task
 
 
@@ -66,5 +72,5 @@ def _import(path: Path) -> ModuleType:
 def _unloadable(what: str, error: BaseException) -> InputError:
     return InputError(
         f"{what} cannot be loaded: {type(error).__name__}: {error}",
-        "repair the file; --debug shows the traceback",
+        "repair its code; --debug shows the traceback",
     )

@@ -17,6 +17,7 @@ from overt.settings.base import declarations
 from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
 from overt.tasks.builtin_task import BuiltinTask
+from overt.tasks.class_file import instantiate, load_task
 from overt.tasks.configuring import configure, honours
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
 from overt.tasks.task import Task
@@ -88,9 +89,8 @@ def load_tasks(
 
 def find_tasks(specs: Sequence[str | Task]) -> list[Task]:
     """The tasks that `specs` name, each once, not yet configured."""
-    listed = [specs] if isinstance(specs, str | os.PathLike | Task) else specs
     by_name: dict[str, Task] = {}
-    for task in (task for spec in listed for task in _expand(spec)):
+    for task in (task for spec in specs for task in _expand(spec)):
         first = by_name.setdefault(task.name, task)
         if _identity(first) != _identity(task):
             raise InputError(
@@ -98,7 +98,7 @@ def find_tasks(specs: Sequence[str | Task]) -> list[Task]:
                 "rename one, or give each a run of its own",
             )
     if not by_name:
-        raise InputError("no task is chosen", "pass --tasks with a name that `overt tasks` lists")
+        raise InputError("no task was given", "pass --tasks; overt tasks lists them")
     return list(by_name.values())
 
 
@@ -117,8 +117,6 @@ def _expand(spec: object) -> list[Task]:
 
 def _look_up(spec: str) -> list[Task]:
     if named := _CLASS_IN_FILE.fullmatch(spec):
-        from overt.tasks.class_file import load_task
-
         return [_validated(load_task(Path(named["path"]), named["name"]))]
     name, at, version = spec.partition("@")
     builtin = next((task for task in builtin_tasks() if task.name == name), None)
@@ -183,18 +181,7 @@ def _load_plugin(name: str) -> Task | None:
     if not points:
         return None
     [point] = points.values()
-    try:
-        loaded = point.load()
-        task = loaded() if callable(loaded) else loaded
-    except Exception as error:
-        raise InputError(
-            f"the task {name} ({point.value}) cannot be loaded: {type(error).__name__}: {error}",
-            "repair or uninstall the package that offers it; --debug shows the traceback",
-        ) from error
-    if isinstance(task, Task):
-        task.name = getattr(task, "name", name)
-        task.spec = name
-    return _validated(task)
+    return _validated(instantiate(point.load, name, name, f"the task {name} ({point.value})"))
 
 
 def _validated(task: object) -> Task:

@@ -71,8 +71,6 @@ def resolve_tasks(
     `spec` is None for scoring. `stored` holds, by task name, the layers of a run whose texts are
     scored, and `resumed` the settings of a run that goes on.
     """
-    if not choices:
-        raise InputError("no task was given", "pass --tasks; overt tasks lists them")
     chosen, stored, resumed = find_tasks(choices), stored or {}, resumed or {}
     models_chat = [layer.only(["chat"]) for layer in spec.user_layers] if spec else []
     protocols = {

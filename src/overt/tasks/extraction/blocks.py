@@ -23,8 +23,6 @@ _JSON_OBJECT = re.compile(r'\s*+(?P<object>\{\s*+".*\})\s*+', re.S)
 _CODE_FIELDS = ("code", "solution", "program", "implementation", "completion", "function", "answer")
 _LOOKAHEAD = 32
 """How many lines with a fence are searched for a block's end. The limit keeps the time linear."""
-_READS_INPUT = re.compile(r"stdin|\bcin\b|scanf|System\.in|read_?line|readFileSync|\bgets\b", re.I)
-_PRINTS = re.compile(r"print|cout|puts|echo|write|console\.log", re.I)
 _WRAPPER = r"(?:</?(?:pre|code|answer|solution)>|\[/?(?:PYTHON|ANSWER)\])"
 _WRAPPERS = re.compile(rf"^{_WRAPPER}{{1,2}}|(?:{_WRAPPER}{{1,2}}|```)$")
 
@@ -182,21 +180,16 @@ def tagged_first(ranked: list[Block], language: str) -> list[Block]:
 
 
 def pick_block(reply: str, language: str, mentions: str | None = None) -> str:
-    """Return the last block that defines the function `mentions`, or that reads standard input.
+    """Return the last block that defines the function `mentions`.
 
     Failing that, it is the last block, preferring those that contain the name. One under half the
     length of the longest is then skipped as an excerpt or a usage example.
     """
-    blocks = split_blocks(reply, language)
-    ranked = candidates(blocks, language)
+    ranked = candidates(split_blocks(reply, language), language)
     if not ranked:
         return ""
-    if mentions and language in SYNTAX and not _is_answer(ranked[0].text, language, mentions):
-        inline = (code for code in inline_code(blocks) if _is_answer(code, language, mentions))
-        if code := next(inline, None):
-            return code + "\n"
-    for block in ranked if language in SYNTAX else ():
-        if may_be_in(block, language) and _is_answer(block.text, language, mentions):
+    for block in ranked if mentions and language in SYNTAX else ():
+        if may_be_in(block, language) and mentions in _defined_functions(block.text, language):
             return block.text + "\n"
     by_tag = tagged_first(ranked, language)
     alike = [block.text for block in by_tag if block.tag == by_tag[0].tag]
@@ -206,10 +199,9 @@ def pick_block(reply: str, language: str, mentions: str | None = None) -> str:
     return next(text for text in texts if 2 * len(text) >= longest) + "\n"
 
 
-def _is_answer(code: str, language: str, name: str | None) -> bool:
+def _defined_functions(code: str, language: str) -> set[str]:
+    """Return the names of the functions in `code`, or none if it is an excerpt."""
     lines = [line.strip() for line in code.split("\n")]
-    if name is None:
-        return len(lines) > 1 and bool(_READS_INPUT.search(code)) and bool(_PRINTS.search(code))
-    definitions = (re.match(SYNTAX[language].function, line) for line in lines)
-    whole = code.count("{") == code.count("}") and "..." not in lines
-    return whole and any(match and match["name"] == name for match in definitions)
+    if code.count("{") != code.count("}") or "..." in lines:
+        return set()
+    return {match["name"] for line in lines if (match := re.match(SYNTAX[language].function, line))}
