@@ -102,6 +102,22 @@ class Completion:
         return SampleId(self.task, self.problem_id, self.sample)
 
 
+class PythonNeeds(NamedTuple):
+    """What a Python program needs besides an interpreter. Each set gets fork servers of its own.
+
+    In `variables` and `readable`, `{prefix}` stands for the interpreter's folder.
+    """
+
+    preload: tuple[str, ...] = ()
+    """Modules that a fork server imports once, so that no program pays for them."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """Environment variables, as names and values."""
+    readable: tuple[str, ...] = ()
+    """Folders that the program may read."""
+    writable: tuple[str, ...] = ()
+    """Folders at which the program also sees its own. That needs namespaces."""
+
+
 @dataclass(frozen=True)
 class Program:
     """A candidate's code, and the trusted tests that judge it.
@@ -123,6 +139,11 @@ class Program:
             multiple of it.
         oracle: A trusted program whose tests call `record(value)` for each expected value. It runs
             once and the values are cached. `tests` read them in order with `recorded()`.
+        cases: For built-in tasks, cases too large for `tests`, which get their number and then each
+            from `recorded()`. Together they get the time limit of one for each. The object is
+            hashable, can be iterated again, and has a `repr` that changes with its content.
+        needs: For built-in tasks whose references are checked first. That check names any missing
+            library, so here it is an error like any other.
     """
 
     code: str
@@ -133,44 +154,8 @@ class Program:
     script: bool = False
     time_factor: float = 1.0
     oracle: "Program | None" = None
-
-
-@dataclass(frozen=True)
-class ProgramWithCases(Program):
-    """A program whose cases are too large for the text of its tests.
-
-    The tests get the number of cases from `recorded()`, and then each case. `recorded(True)` starts
-    again. All cases together get the time limit of one for each, whatever `time_factor` is.
-    """
-
-    cases: Iterable[object] = ()
-    """It is hashable, can be iterated again, and has a `repr` that changes with its content."""
-
-
-class PythonNeeds(NamedTuple):
-    """What a Python program needs besides an interpreter. Each set gets fork servers of its own.
-
-    In `variables` and `readable`, `{prefix}` stands for the interpreter's folder.
-    """
-
-    preload: tuple[str, ...] = ()
-    """Modules that a fork server imports once, so that no program pays for them."""
-    variables: tuple[tuple[str, str], ...] = ()
-    """Environment variables, as names and values."""
-    readable: tuple[str, ...] = ()
-    """Folders that the program may read."""
-    writable: tuple[str, ...] = ()
-    """Folders at which the program also sees its own. That needs namespaces."""
-
-
-@dataclass(frozen=True)
-class LibraryProgram(Program):
-    """A program of a task whose references are checked first.
-
-    That check names any library that is missing, so here it is an error like any other.
-    """
-
-    needs: PythonNeeds = PythonNeeds()  # noqa: RUF009
+    cases: Iterable[object] | None = field(default=None, kw_only=True)
+    needs: PythonNeeds | None = field(default=None, kw_only=True)
 
 
 Status: TypeAlias = Literal[

@@ -8,7 +8,7 @@ import pytest
 
 import overt
 from overt.errors import InputError
-from overt.records import LibraryProgram, Program, PythonNeeds
+from overt.records import Program, PythonNeeds
 from overt.sandbox import oracles
 from overt.sandbox.interpreter import find_interpreter
 from overt.sandbox.scorer import LocalScorer
@@ -96,7 +96,7 @@ prefix = sys.prefix
     tests = f"assert facts == (True, 'Agg', 'text') and prefix == {str(python.parents[1])!r}"
     theirs, ours = ScoreSettings(python=str(python), timeout=60), ScoreSettings(timeout=60)
     with LocalScorer() as scorer:
-        assert_passed(scorer.submit(LibraryProgram(code, tests, needs=needs), theirs).result())
+        assert_passed(scorer.submit(Program(code, tests, needs=needs), theirs).result())
         assert "heavy" in scorer.submit(Program(code, tests), ours).result().output
         assert "pytest" in scorer.submit(Program("import pytest", ""), theirs).result().output
 
@@ -105,7 +105,7 @@ def test_a_writable_folder_is_the_programs_own_and_starts_empty(tmp_path):
     (tmp_path / "mine").write_text("kept")
     code = f"import os\nfound = os.listdir({str(tmp_path)!r})\nopen('{tmp_path}/new', 'w').close()"
     tests = "assert 'mine' not in found and 'new' not in found and os.path.exists('new')"
-    program = LibraryProgram(code, tests, needs=PythonNeeds(writable=(str(tmp_path),)))
+    program = Program(code, tests, needs=PythonNeeds(writable=(str(tmp_path),)))
     with LocalScorer(settings := ScoreSettings(workers=1, isolation="shared")) as scorer:
         if "namespaces" not in scorer.layers:
             pytest.skip("does not apply: this kernel allows no user namespaces")

@@ -43,7 +43,7 @@ def settle_backend(settings: LoadSettings) -> LoadSettings:
 def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -> Backend:
     """The backend that `settings` names. It reads no weights and sends no request."""
     refuse_unsupported(settings.backend, check_support(settings.backend, settings))
-    if settings.backend in SERVERS:
+    if settings.is_served:
         from overt.backends.servers.backend import ServerBackend
 
         if settings.base_url is None:
@@ -88,7 +88,7 @@ def example_request(
     model: str, settings: LoadSettings, config: GenerationSettings, decoding: DecodeSettings
 ) -> dict[str, Any] | None:
     """The request for the first sample of a prompt, or None if the backend is no server."""
-    if settings.backend not in SERVERS:
+    if not settings.is_served:
         return None
     dialect = dialect_of(settings.backend)
     route, body = dialect.request(

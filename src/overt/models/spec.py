@@ -23,7 +23,7 @@ from overt.settings.base import declarations, pick
 from overt.settings.generation import REASONING_BUDGET, ROOM_TO_REASON
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, Layer, in_order
-from overt.settings.loading import SERVERS, LoadSettings
+from overt.settings.loading import LoadSettings
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class ModelSpec:
 
     @property
     def takes_prefill(self) -> bool:
-        return self.load.backend not in SERVERS or dialect_of(self.load.backend).takes_prefill
+        return not self.load.is_served or dialect_of(self.load.backend).takes_prefill
 
     @property
     def from_model(self) -> set[str]:
@@ -149,11 +149,11 @@ class ModelSpec:
                 return may_reason(template, decoding, [*added_tokens(self.files), *prompts])
         except InputError:  # A template's faults are reported where it is used.
             pass
-        return self.load.backend in SERVERS
+        return self.load.is_served
 
     def _turn_end_layer(self, decoding: DecodeSettings) -> Layer | None:
         """The model's end tokens and those that end a chat turn, if its files leave one out."""
-        if self.files is None or self.load.backend in SERVERS:
+        if self.files is None or self.load.is_served:
             return None
         shipped = [la.only(["eos_token_id"]) for la in self.config_layers if la.source == "model"]
         own = pick(GenerationConfig, shipped).eos_token_id
@@ -220,9 +220,9 @@ def _files(
     name: str, choice: Choice, load: LoadSettings, token: str | bool | None
 ) -> ModelFiles | None:
     """Find the model's files. For a server they are read only to get its generation config."""
-    if load.backend not in SERVERS or Path(name).is_dir():
+    if not load.is_served or Path(name).is_dir():
         files = open_model_files(name, load.revision, load.subfolder, token)
-        return files if load.backend in SERVERS else files.with_adapter(load.peft_model)
+        return files if load.is_served else files.with_adapter(load.peft_model)
     is_hub_id = name.count("/") == 1 and ":" not in name and not name.endswith(".gguf")
     if not is_hub_id or choice is not MODEL_DEFAULT:
         return None

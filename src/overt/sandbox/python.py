@@ -5,7 +5,7 @@ import sys
 from typing import IO, Any
 
 from overt.errors import InputError, MachineError
-from overt.records import LibraryProgram, Outcome, Program, Status
+from overt.records import Outcome, Program, Status
 from overt.sandbox.inside.messages import (
     MEMORY_STATUS,
     SHARED_ADVICE,
@@ -45,7 +45,7 @@ def run_python(
     charged = max(result.cpu_seconds - report.get("uncharged", 0), 0)
     if shared and charged > allowed and report.get("status") != "timeout":
         result = result._replace(exceeded="timeout", reason=_too_slow(allowed))
-    if isinstance(program, LibraryProgram) and report.get("status") == "missing module":
+    if program.needs and report.get("status") == "missing module":
         report["status"] = "error"
     _raise_faults(report, program)
     status, detail = _status(result, report, limits)

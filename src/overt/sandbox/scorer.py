@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from overt.errors import MachineError
-from overt.records import LibraryProgram, Outcome, Program, ProgramWithCases, PythonNeeds
+from overt.records import Outcome, Program, PythonNeeds
 from overt.sandbox import oracles, selftest
 from overt.sandbox.case_files import CaseFile
 from overt.sandbox.cores import usable_cores
@@ -135,7 +135,7 @@ class LocalScorer:
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         """Queue a program. If the machine fails, the future raises `MachineError`."""
-        needs = program.needs if isinstance(program, LibraryProgram) else NO_NEEDS
+        needs = program.needs or NO_NEEDS
         pool = self._pool(limits, needs) if program.language == "python" else self._main_pool
         run = partial(self._run, ABANDONED.get(), pool, program, limits)
         if program.oracle is None:
@@ -214,7 +214,7 @@ class LocalScorer:
             return self._toolchain(program.language).run(program, limits)
         shared = settings.isolation == "shared"
         run = partial(run_python, shared=shared, stop_at_failure=settings.stop_at_failure)
-        if isinstance(program, ProgramWithCases):
+        if program.cases is not None:
             with self._lock:
                 cases = self._case_file(program.cases)
             stored, count = cases.written()
@@ -222,7 +222,7 @@ class LocalScorer:
             program = replace(program, time_factor=2 ** (count | 7).bit_length())
             with pool.borrow() as worker:
                 return run(worker, program, limits, stored)
-        if isinstance(program, LibraryProgram):
+        if program.needs:
             self._shrink_unused(pool)
         with pool.borrow() as worker, oracles.opened(values) as file:
             return run(worker, program, limits, file)

@@ -122,6 +122,11 @@ class LoadSettings(Settings, topic="model"):
         3600.0, "Seconds to wait for a server's whole answer", Range(above=0), effect="none"
     )
 
+    @property
+    def is_served(self) -> bool:
+        """Whether a server holds the weights, and not this process."""
+        return self.backend in SERVERS
+
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
         resolution.respell("precision", precision_named(resolution["precision"]))

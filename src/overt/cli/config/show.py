@@ -15,7 +15,6 @@ from overt.runs.pipeline.resolve import check_runnable, resolve_tasks, typed_ent
 from overt.settings.base import Explanation
 from overt.settings.groups import GROUPS
 from overt.settings.layers import Entry
-from overt.settings.loading import SERVERS
 from overt.settings.table import format_settings, split_shared
 from overt.tasks.protocols.layers import protocol_layers
 
@@ -77,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _from_template(spec: ModelSpec, generation: ResolvedGeneration | None) -> dict[str, Entry]:
     """What a local model's chat template reads and adds."""
-    if not (generation and generation.decoding.chat and spec.files) or spec.load.backend in SERVERS:
+    if not (generation and generation.decoding.chat and spec.files) or spec.load.is_served:
         return {}
     config, decoding = generation.config, generation.decoding
     try:

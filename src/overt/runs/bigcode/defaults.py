@@ -67,7 +67,7 @@ def check_end_token(spec: ModelSpec, eos: str) -> None:
 
 def _tokenizer_end(spec: ModelSpec) -> list[Layer]:
     """Add the tokenizer's end token if the model's files omit it, as that harness stops there."""
-    if spec.files is None or spec.load.backend in SERVERS:
+    if spec.files is None or spec.load.is_served:
         return []
     own = pick(GenerationSettings, [la.only(["eos_token_id"]) for la in spec.config_layers])
     layer = end_token_layer(spec.files)

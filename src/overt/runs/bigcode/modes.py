@@ -27,7 +27,6 @@ from overt.runs.store.files import RECORD
 from overt.runs.store.run import Run
 from overt.settings.groups import effect_of
 from overt.settings.layers import Entry, as_json
-from overt.settings.loading import SERVERS
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +118,7 @@ def _model_folder(
     models = [spec.record(), *([open_model_files(adapter).record()] if adapter else [])]
     settings = [_sample_settings(task.generation.entries) for task in tasks if task.generation]
     folder = _folder(([model.model_dump() for model in models], settings, reuse), tasks, request)
-    return _first_unfinished(folder) if spec.load.backend in SERVERS else folder
+    return _first_unfinished(folder) if spec.load.is_served else folder
 
 
 def _sample_settings(entries: Mapping[str, Entry]) -> dict[str, object]:

@@ -14,7 +14,6 @@ from overt.settings.base import declarations, layers_of, resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
 from overt.settings.layers import Layer, as_json
-from overt.settings.loading import SERVERS
 from overt.tasks.prompts import prompt_for
 
 log = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ class TaskPrompts:
         }
         """The prompt with which each problem's episodes begin."""
         decoding = generation.decoding
-        if decoding.chat and not decoding.template_date and generation.load.backend not in SERVERS:
+        if decoding.chat and not decoding.template_date and not generation.load.is_served:
             dated = Layer("default", "", {"template_date": self._first_day(earlier)})
             decoding = resolve(type(decoding), [*layers_of(decoding), dated])
         self.job = Job(generation.config, decoding, has_turns=plan.run.turns > 1)

@@ -24,7 +24,6 @@ from overt.runs.store.sweep_folder import refresh_sweep_page
 from overt.runs.store.writer import RunWriter, open_run
 from overt.sandbox.cores import usable_cores
 from overt.settings.batching import invariance_of
-from overt.settings.loading import SERVERS
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +98,7 @@ class _ModelRun:
         self.prompts = {name: TaskPrompts(p, backend, writer.earlier) for name, p in plans.items()}
         self.scored = {n: p for n, p in plans.items() if p.scored and not p.run.generation_only}
         self.facts = ServerFacts(backend, plans, writer)
-        self.is_served = any(plan.entries["backend"].value in SERVERS for plan in plans.values())
+        self.is_served = any(p.generation and p.generation.load.is_served for p in plans.values())
         self.is_loaded = False
 
     def first_record(self, spec: ModelSpec, blank: RunRecord) -> RunRecord:

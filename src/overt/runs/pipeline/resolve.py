@@ -20,7 +20,7 @@ from overt.settings.groups import (
     TaskSettings,
 )
 from overt.settings.layers import Entry, Layer, in_order
-from overt.settings.loading import SERVERS, LoadSettings
+from overt.settings.loading import LoadSettings
 from overt.tasks.answers import check_extractor
 from overt.tasks.builtin_task import benchmark_of
 from overt.tasks.configuring import task_layer
@@ -221,7 +221,7 @@ def _check_devices(load: LoadSettings, run: RunSettings) -> None:
             "devices starts a cluster on this machine, but scheduler names another",
             "remove one of them",
         )
-    if load.backend in SERVERS:
+    if load.is_served:
         raise InputError(
             f"devices is set, but the {load.backend} server picks its own", "remove --devices"
         )

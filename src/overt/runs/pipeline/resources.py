@@ -13,7 +13,6 @@ from overt.runs.pipeline.resolve import ResolvedTask, check_environment
 from overt.runs.pipeline.start import AnyScorer, data_folders, open_scorer
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import RunSettings
-from overt.settings.loading import SERVERS
 
 T = TypeVar("T")
 
@@ -59,7 +58,7 @@ class Resources:
             return ClusterBackend(self._connected(devices, lambda: local_cluster(devices)), spec)
         cluster = self.scheduler(settings)
         # The driver asks a server itself, so that keys stay here and `max_requests` holds.
-        if cluster and spec.load.backend not in SERVERS:
+        if cluster and not spec.load.is_served:
             return ClusterBackend(cluster, spec)
         if loaded:
             return loaded

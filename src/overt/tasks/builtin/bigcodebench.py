@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from overt.records import LibraryProgram, Problem, Program
+from overt.records import Problem, Program
 from overt.tasks.data import DataFile, github
 from overt.tasks.environments.pinned import BIGCODEBENCH
 from overt.tasks.environments.task import EnvironmentTask, by_id, imported_by, python_needs
@@ -84,7 +84,7 @@ class BigCodeBench(EnvironmentTask):
         start, tests = f"{problem.data['code_prompt']}\n    pass\n", problem.data["test"]
         heavy = imported_by(f"{start}\n{tests}", ("seaborn", "sklearn"))
         heavy = heavy or imported_by(f"{start}\n{tests}", ("scipy.stats",))
-        return LibraryProgram(
+        return Program(
             start + code.removeprefix(start),  # The authors' results hold it already.
             tests,
             setup=_SETUP,

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from overt.records import LibraryProgram, Problem, Program
+from overt.records import Problem, Program
 from overt.tasks.builtin_task import grouped
 from overt.tasks.data import DataFile, github
 from overt.tasks.environments.pinned import DS1000
@@ -64,7 +64,7 @@ class Ds1000(EnvironmentTask):
         checks = ["test_execution", *(["test_string"] if "test_string(" in context else [])]
         # The imports that count are those before the first function, which run before the answer.
         heavy = imported_by(context.partition("\ndef ")[0], _HEAVY)
-        return LibraryProgram(
+        return Program(
             f"answer = {code!r}",
             _TESTS.format(context=context, checks=checks),
             needs=python_needs(["numpy", "pandas", *heavy], _VARIABLES),

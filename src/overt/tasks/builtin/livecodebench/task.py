@@ -10,7 +10,7 @@ from typing import Any
 
 from overt.errors import InputError
 from overt.files import read_json
-from overt.records import Problem, Program, ProgramWithCases, Verdict
+from overt.records import Problem, Program, Verdict
 from overt.settings.groups import DIFFICULTIES
 from overt.tasks.builtin.livecodebench.answers import (
     CALL,
@@ -210,7 +210,7 @@ class LiveCodeBench(BuiltinTask, PicksShownTests):
         if not self.private:
             return self._public_program(problem, code)
         parts = self._program_parts(problem, code, "_recorded_cases")
-        return ProgramWithCases(**parts, cases=self._all_cases[problem.id])
+        return Program(**parts, cases=self._all_cases[problem.id])
 
     def _public_program(self, problem: Problem, code: str) -> Program:
         """`code` with the tests that the prompt shows, and no others."""
