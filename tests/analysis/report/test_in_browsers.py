@@ -25,6 +25,7 @@ IDS = ".problem .id"
 OPEN = ".problem[open] .id"
 FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
 IN_VIEW = "(top => 0 <= top && top < innerHeight)(document.querySelector(arguments[0]).getBoundingClientRect().top)"  # noqa: E501
+MARKED = "[...CSS.highlights.get('match')].map(String)"
 ALWAYS_IN_FIREFOX = {"test_every_problem_is_printed_and_no_page_is_blank", "test_a_released_folder"}
 
 
@@ -62,7 +63,7 @@ def test_filters_and_search_keep_what_is_open_and_so_does_a_reload(report, visit
     assert page.texts(".sample > summary .muted") == [
         "sample 2 · 3 of 7 tests passed",
         "sample 3",
-        "sample 0 and 1 identical",
+        "sample 0 and 1 duplicate",
     ]
     assert page.texts(".cause") == ["AssertionError"]
     assert page.texts(".reasoning pre") == []
@@ -85,6 +86,7 @@ def test_filters_and_search_keep_what_is_open_and_so_does_a_reload(report, visit
     page.search("")
     page.click("button", "timeout")
     page.shows(".sample .status", ["timeout", "failed", "passed"])
+    assert page.texts(".reasoning pre") == ["let me think"]
     page.click("button", "out of tokens")
     page.shows(IDS, ["toy/2"])
 
@@ -109,13 +111,114 @@ def test_each_task_and_problem_has_a_link(report, visit):
     assert max(page.value(heights)) < 30, "a name takes more than one line"
 
 
-def test_every_problem_is_printed_and_no_page_is_blank(report, visit):
+def test_back_and_forward_return_to_an_open_problem_and_to_a_section(report, visit):
+    page = visit(report)
+    page.click(IDS, "toy/40")
+    page.shows(".sample .status", ["passed"])
+    page.click("nav a", "Scores")
+    page.expect(IN_VIEW, False, ".problem[open]")
+    page.driver.back()
+    page.expect(IN_VIEW, True, ".problem[open]")
+    page.driver.forward()
+    page.expect(IN_VIEW, True, "#task-1")
+    assert page.texts(OPEN) == ["toy/40"]
+
+
+def test_a_link_names_a_sample_even_among_identical_ones(report, visit):
+    page = visit(report, "#open=toy:toy/0")
+    page.click(".sample.timeout .permalink")
+    page.expect("location.hash", "#open=toy:toy/0&sample=3")
+    page.reload()
+    page.shows(".sample[open] > summary .muted", ["sample 3"])
+    page = visit(report, "#open=toy:toy/0&sample=1")
+    page.shows(".sample[open] > summary .muted", ["sample 1 and 1 duplicate"])
+
+
+@pytest.mark.parametrize(
+    ("fragment", "said"),
+    [
+        ("#open=toy:<b>&open=toy:toy/50", "problem toy:<b>"),
+        ("#task=gone", "task gone"),
+        ("#open=toy:toy/50&sample=4", "sample 4 for this problem"),
+        ("#open=toy:toy/50&sample=1&turn=2", "turn 2 of sample 1 for this problem"),
+    ],
+)
+def test_a_link_to_something_unknown_says_so(report, visit, fragment, said):
+    page = visit(report, fragment)
+    page.shows("#problems .caution", [f"This page has no {said}."])
+    page.expect(IN_VIEW, True, "#problems .caution:not([hidden])")
+
+
+def test_token_counts_say_that_they_include_the_reasoning(report, visit):
+    page = visit(report, "#open=toy:toy/0")
+    assert [text.strip() for text in page.texts(".tokens")] == [
+        "2,432 tokens generated, including 3 of reasoning · 2,420 prompt tokens",
+        "2,416 tokens generated, including 3 of reasoning · 2,400 prompt tokens",
+        "16 tokens generated · 20 prompt tokens",
+    ]
+    page.shows(".sample > p", ["8 tokens, including 3 of reasoning · ended at a stop string"])
+
+
+def test_a_search_finds_a_status(report, visit):
+    page = visit(report, "#q=Timeout&open=toy:toy/0")
+    page.shows(IDS, ["toy/0"])
+    page.shows(".sample[open] .status", ["timeout"])
+
+
+def test_a_match_is_unfolded_marked_and_scrolled_to(tmp_path, visit):
+    completions, verdicts = samples_of(["fp"])
+    completions[1] = replace(completions[1], reasoning="İ think\n" * 300 + "a Needle (sharp)")
+    run = write_run(tmp_path / "run", record_of(["toy/0"], 2), completions, verdicts)
+    page = visit(write_report(run), "#in=all&open=toy:toy/0")
+    page.search("needle (")
+    page.expect(MARKED, ["Needle ("])
+    page.expect("document.querySelector('.reasoning pre').scrollTop > 1000", True)
+    page.search("return 'f")  # The keyword and the string are two nodes.
+    page.expect(MARKED, ["return 'f"])
+    assert page.texts(".reasoning pre") == []
+
+
+def test_only_a_prompt_that_is_part_of_the_code_is_coloured(tmp_path, visit):
+    texts = ["def f():\n", "Say if it's odd, and return 1 for that.\n"]
+    prompts = [RenderedPrompt("toy", f"toy/{number}", text) for number, text in enumerate(texts)]
+    record = record_of(["toy/0", "toy/1"], 1)
+    run = write_run(tmp_path / "run", record, *samples_of("pp"), prompts)
+    page = visit(write_report(run), "#open=toy:toy/0&open=toy:toy/1")
+    page.shows(".prompt pre", [text.replace("\n", "↵") for text in texts])
+    assert page.texts(".prompt :is(.keyword, .number, .string)") == ["def"]
+
+
+def test_a_long_task_name_leaves_room_for_the_record(tmp_path, visit):
+    path = write_report(stored_run(tmp_path / "run", ["p"], task={"name": "a-long-name-" * 9}))
+    for width in (360, 700):
+        page = visit(path, width=width)
+        assert page.value("document.querySelector('dd').offsetWidth") > width / 2
+        assert page.value(FITS)
+
+
+def test_lines_of_a_long_list_are_built_as_the_reader_reaches_them(tmp_path, visit):
+    path = write_report(stored_run(tmp_path / "run", ["p"] * 999 + ["f"]))
+    page = visit(path)
+    assert len(page.texts(IDS)) == 200
+    page.click("nav a", "Record")
+    page.shows("[data-key='toy:toy/999'] .tally", ["failed"])
+    assert len(page.texts(IDS)) < 400
+    page = visit(path, "#open=toy:toy/600", width=360)
+    page.shows("[data-key='toy:toy/599'] .id", ["toy/599"])
+    page.expect(IN_VIEW, True, ".sample")
+
+
+def test_every_problem_is_printed_and_no_page_is_blank(tmp_path, visit):
     if not shutil.which("pdftotext"):
         pytest.skip("pdftotext is not on the PATH")
-    pdf = visit(report, "#open=toy:toy/0").pdf()
+    completions, verdicts = samples_of("f" + "p" * 219)
+    verdicts[0] = replace(verdicts[0], output="Error\na needle\nAssertionError")
+    ids = [f"toy/{number}" for number in range(220)]
+    run = write_run(tmp_path / "run", record_of(ids, 1), completions, verdicts)
+    pdf = visit(write_report(run), "#open=toy:toy/0").pdf()
     text = subprocess.check_output(["pdftotext", "-", "-"], input=pdf).decode()
     assert all(sheet.strip() for sheet in text.split("\f")[:-1])
-    assert {f"toy/{number}" for number in range(60)} | {"needle"} <= set(text.split())
+    assert {*ids, "needle"} <= set(text.split())
 
 
 class Shifted(overt.Task):
@@ -180,8 +283,7 @@ def test_turns_and_an_older_folders_line_of_imports(tmp_path, visit):
     (run.path / "turns.jsonl").write_text(json.dumps(fields) + "\n")
     page = visit(write_report(run), "#q=nameerror&open=toy:toy/0")
     page.shows(".sample summary .muted", ["sample 0 · turn 2", "turn 1"])
-    assert page.texts(".last-turn") == ["Turn 2, which is scored"]
-    page.click(".turn summary", "NameError: no c")
+    assert page.texts(".last-turn") == ["Turn 2, which is scored#"]
     page.shows(".feedback", ["try again"])
     assert page.texts(".blamed[data-number='3']") == ["b = c"]
 

@@ -13,9 +13,15 @@ from overt.runs.store.report import write_report
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
 
 
+def results(page):
+    """Each problem's result, from the data of the page's lists."""
+    lists = map(json.loads, re.findall(r'<script type="application/json">([^<]*)<', page))
+    return [result for data in lists for line in data["lines"] for result in line["results"]]
+
+
 def packed(page):
     """Every record in the packs of `page`."""
-    packs = re.findall(r'<script type="text/plain"[^>]*>([^<]*)<', page)
+    packs = [result["pack"] for result in results(page)]
     chunks = (zlib.decompress(base64.b64decode(c)) for pack in packs for c in pack.split())
     return [json.loads(line) for chunk in chunks for line in chunk.splitlines()]
 
@@ -60,7 +66,7 @@ def test_a_report_never_replaces_results(tmp_path, overt_cli):
 )
 def test_a_problem_reads_as_it_stands(tmp_path, samples, words, square):
     page = write_report(stored_run(tmp_path / "run", [samples])).read_text()
-    assert re.findall(r'class="tally">([^<]*)', page) == [words]
+    assert [result["words"] for result in results(page)] == [words]
     assert re.findall(r'<a class="square (\w+)[^>]*title="([^"]*)', page) == [
         (square, f"toy/0: {words}")
     ]

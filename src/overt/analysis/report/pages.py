@@ -26,7 +26,7 @@ from overt.run_record import RunRecord
 from overt.settings.layers import Entry, show
 
 _PACKAGE = "overt.analysis.report"
-_SCRIPTS = ("highlight.js", "samples.js", "problems.js")
+_SCRIPTS = ("highlight.js", "lines.js", "samples.js", "problems.js")
 
 
 def run_page(run: ReportData) -> str:
@@ -35,7 +35,10 @@ def run_page(run: ReportData) -> str:
     tasks = [_run_task(record, name, task) for name, task in read_contents(run).items()]
     tags = (*rows.STANDINGS[:-1], *rows.STATUS_ORDER[1:], "truncated")
     title = formatting.subject(record)
-    return render_page("run.html", title=title, record=record, tasks=tasks, tags=tags)
+    tokens = sum((task["contents"][0].tally.tokens for task in tasks), Counter[str]())
+    return render_page(
+        "run.html", title=title, record=record, tasks=tasks, tags=tags, tokens=tokens
+    )
 
 
 def comparison_page(comparison: Comparison, a: ReportData, b: ReportData) -> str:
@@ -76,9 +79,7 @@ def _run_task(record: RunRecord, name: str, contents: TaskContents) -> dict[str,
         "exceptions": sorted(contents.exceptions.items(), key=lambda e: (-e[1], e[0]))[:6],
         "curve": charts.curve(contents.tally),
         "histogram": charts.histogram(contents, _budget(settings)),
-        "contents": [contents],
-        "problems": problems,
-        "marks": Counter(problem.mark for problem in problems),
+        **_list_values(problems, contents),
     }
 
 
@@ -118,7 +119,15 @@ def _compared_task(task: TaskComparison, a: TaskContents, b: TaskContents) -> di
         "title": task.title.replace(" -> ", " → "),
         "result": task,
         "reach": ceil(20 * max(max(-score.low, score.high) for score in scores)) / 20,
-        "contents": [a, b],
+        **_list_values(problems, a, b),
+    }
+
+
+def _list_values(problems: list[rows.ProblemLine], *runs: TaskContents) -> dict[str, Any]:
+    """Gather what problems.html needs of a task, in one run or in two."""
+    return {
+        "contents": runs,
+        "outputs": [contents.outputs.encoded() for contents in runs],
         "problems": problems,
         "marks": Counter(problem.mark for problem in problems),
     }
@@ -165,6 +174,7 @@ def _environment() -> jinja2.Environment:
         thousands="{:,}".format,
         share="{:.2%}".format,
     )
+    environment.policies["json.dumps_kwargs"] = {"default": vars, "separators": (",", ":")}
     script = "".join(map(_asset, _SCRIPTS))
     environment.globals.update(
         style=Markup(_asset("page.css") + _asset("problems.css")),

@@ -1,147 +1,132 @@
-"""The list of problems: how each fared, in a run or from one run to another."""
+"""Says how each problem fared, in a run or from one run to another. lines.js draws the result."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from overt.analysis.report.contents import TaskContents
-from overt.analysis.tally import STATUSES
+from overt.analysis.tally import STATUSES, ProblemTally
 
 WAITING = ("unscored", "pending")
 """A sample that has no verdict has been generated, or not yet."""
 STATUS_ORDER = (*STATUSES, *WAITING)
 STANDINGS = ("solved", "partly", "unsolved", "waiting")
+"""All of a problem's samples passed, some did, none did, or none has a verdict."""
 CHANGES = ("lost", "gained", "worse", "better", "same")
 
 
 @dataclass(frozen=True)
-class ProblemRow:
+class ProblemResult:
     """One problem's results in one run."""
 
     statuses: dict[str, int]
-    truncated: int
-    to_retry: int
-    hint: str
+    standing: str
+    words: str
+    square: dict[str, str]
+    """The `class` and `style` of the square that shows the standing."""
     remark: str
     """Why the benchmark's own solution fails, if it does."""
     pack: str
 
-    @property
-    def samples(self) -> int:
-        return sum(self.statuses.values())
-
-    @property
-    def passed(self) -> int:
-        return self.statuses.get("passed", 0)
-
-    @property
-    def scored(self) -> int:
-        return self.samples - sum(self.statuses.get(status, 0) for status in WAITING)
-
-    @property
-    def standing(self) -> str:
-        """One of `STANDINGS`: all samples passed, some did, none did, or none has a verdict."""
-        if self.passed:
-            return "solved" if self.passed == self.samples else "partly"
-        return "unsolved" if self.scored else "waiting"
-
-    @property
-    def words(self) -> str:
-        """The results in a few words. A sample without a verdict never reads as a failure."""
-        if self.samples == 1:
-            parts = list(self.statuses)
-        else:
-            parts = [f"{self.passed:,} of {self.scored:,} passed"] if self.scored else []
-            parts += [f"{n:,} {status}" for status, n in self.statuses.items() if status in WAITING]
-        if self.to_retry:
-            parts.append(f"{self.to_retry:,} to try again")
-        return ", ".join(parts)
-
 
 @dataclass(frozen=True)
-class ListedProblem:
-    """One line of the list. It has a row for each run, and `tags` for the filters that keep it."""
+class ProblemLine:
+    """One line of the list. It has a result for each run, and `tags` for the filters to keep it."""
 
-    task: str
     id: str
-    rows: tuple[ProblemRow, ...]
+    results: tuple[ProblemResult, ...]
     mark: str
     """Its standing in a run, or its change in a comparison."""
     tags: tuple[str, ...]
     hint: str
     groups: str
 
-    @property
-    def key(self) -> str:
-        return f"{self.task}:{self.id}"
-
-    @property
-    def link(self) -> str:
-        return page_link(open=self.key)
-
 
 def page_link(**state: str) -> str:
-    """A link to the list of problems in `state`, which problems.js reads."""
+    """Link to the list of problems in `state`, which problems.js reads."""
     parts = (f"{k}={quote(v, safe='/:', errors='backslashreplace')}" for k, v in state.items())
     return "#" + "&".join(parts)
 
 
-def run_problems(task: TaskContents) -> list[ListedProblem]:
-    name, groups, listed = task.tally.record.name, _groups(task), []
+def run_problems(task: TaskContents) -> list[ProblemLine]:
+    groups, lines = _groups(task), []
     for id in task.tally.problems:
-        row = _row(task, id)
-        tags = (row.standing, *row.statuses, *(["truncated"] if row.truncated else []))
-        listed.append(ListedProblem(name, id, (row,), row.standing, tags, row.hint, groups[id]))
-    return listed
+        result = _result(task, id)
+        truncated = ["truncated"] if task.truncated_bits[id] else []
+        tags = (result.standing, *result.statuses, *truncated)
+        lines.append(ProblemLine(id, (result,), result.standing, tags, _hint(task, id), groups[id]))
+    return lines
 
 
-def compared_problems(a: TaskContents, b: TaskContents, ids: list[str]) -> list[ListedProblem]:
-    """The problems `ids`, those that changed first."""
-    name, groups, listed = a.tally.record.name, _groups(a), []
+def compared_problems(a: TaskContents, b: TaskContents, ids: list[str]) -> list[ProblemLine]:
+    """List the problems `ids`, those that changed first."""
+    groups, lines = _groups(a), []
     for id in ids:
-        old, new = _row(a, id), _row(b, id)
-        change = _change(old, new)
-        hint = old.hint if change in ("gained", "better") else new.hint
-        listed.append(ListedProblem(name, id, (old, new), change, (change,), hint, groups[id]))
-    return sorted(listed, key=lambda problem: CHANGES.index(problem.mark))
+        results = _result(a, id), _result(b, id)
+        change = _change(a.tally.problems[id], b.tally.problems[id])
+        hint = _hint(a if change in ("gained", "better") else b, id)
+        lines.append(ProblemLine(id, results, change, (change,), hint, groups[id]))
+    return sorted(lines, key=lambda line: CHANGES.index(line.mark))
 
 
-def count_statuses(problems: list[ListedProblem]) -> dict[str, int]:
-    totals = sum((Counter(problem.rows[0].statuses) for problem in problems), Counter[str]())
+def count_statuses(lines: list[ProblemLine]) -> dict[str, int]:
+    totals = sum((Counter(line.results[0].statuses) for line in lines), Counter[str]())
     return {status: totals[status] for status in STATUS_ORDER if totals[status]}
 
 
-def _row(task: TaskContents, problem_id: str) -> ProblemRow:
+def _hint(task: TaskContents, problem_id: str) -> str:
+    return task.hints.get(problem_id, (0, ""))[1]
+
+
+def _result(task: TaskContents, problem_id: str) -> ProblemResult:
     problem, record = task.tally.problems[problem_id], task.tally.record
-    generated = problem.generated_bits.bit_count()
-    counts = {
-        **problem.statuses,
-        "unscored": generated - problem.counts.samples,
-        "pending": task.tally.wanted(problem) - generated,
-    }
+    wanted, generated = task.tally.wanted(problem), problem.generated_bits.bit_count()
+    scored, passed = problem.counts
+    counts = {**problem.statuses, "unscored": generated - scored, "pending": wanted - generated}
+    statuses = {status: counts[status] for status in STATUS_ORDER if counts.get(status)}
+    if passed:
+        standing = "solved" if passed == wanted else "partly"
+    else:
+        standing = "unsolved" if scored else "waiting"
+    colour = f" {next(iter(statuses))}" if standing == "unsolved" else ""
+    filling = f"--passed:{passed / wanted:.2%};--scored:{scored / wanted:.2%}"
     failed = record.failed_references.get(problem_id)
-    return ProblemRow(
-        {status: counts[status] for status in STATUS_ORDER if counts.get(status)},
-        task.truncated_bits[problem_id].bit_count(),
-        problem.to_retry,
-        task.hints.get(problem_id, (0, ""))[1],
+    return ProblemResult(
+        statuses,
+        standing,
+        _words(problem, statuses),
+        {"class": f"square {standing}{colour}", "style": filling if standing == "partly" else ""},
         failed.reason if failed else record.broken_references.get(problem_id, ""),
         task.packs[problem_id].encoded(),
     )
 
 
+def _words(problem: ProblemTally, statuses: Mapping[str, int]) -> str:
+    """Put the results in a few words. A sample without a verdict never reads as a failure."""
+    scored, passed = problem.counts
+    if sum(statuses.values()) == 1:
+        parts = list(statuses)
+    else:
+        parts = [f"{passed:,} of {scored:,} passed"] if scored else []
+        parts += [f"{count:,} {status}" for status, count in statuses.items() if status in WAITING]
+    if problem.to_retry:
+        parts.append(f"{problem.to_retry:,} to try again")
+    return ", ".join(parts)
+
+
 def _groups(task: TaskContents) -> dict[str, str]:
-    """For each problem, the groups that it is in, such as "difficulty: hard"."""
-    found: dict[str, list[str]] = {id: [] for id in task.tally.problems}
+    """Name the groups that each problem is in, such as "difficulty: hard"."""
+    names = defaultdict(list)
     for kind, groups in task.tally.record.groups.items():
         for group, ids in groups.items():
-            for id in found.keys() & ids:
-                found[id].append(f"{kind}: {group}")
-    return {id: " · ".join(names) for id, names in found.items()}
+            for id in ids:
+                names[id].append(f"{kind}: {group}")
+    return {id: " · ".join(names[id]) for id in task.tally.problems}
 
 
-def _change(a: ProblemRow, b: ProblemRow) -> str:
+def _change(a: ProblemTally, b: ProblemTally) -> str:
     if bool(a.passed) != bool(b.passed):
         return "lost" if a.passed else "gained"
-    before, after = a.passed / a.samples, b.passed / b.samples
+    before, after = a.passed / a.counts.samples, b.passed / b.counts.samples
     return "same" if before == after else "better" if after > before else "worse"

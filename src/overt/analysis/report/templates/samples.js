@@ -18,11 +18,12 @@ const folds = new Map(history.state?.folds);
 
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const joined = (...facts) => facts.filter(Boolean).join(" · ");
+const stepsOf = (sample) => [...sample.tries, sample];
 const hasFailed = (sample) => sample.status !== "passed" && sample.status !== "unscored";
 
 // A pack is chunks of deflated JSON lines.
 async function unpack(pack) {
-  const chunks = pack.textContent.split(" ").filter(Boolean).map(async (chunk) => {
+  const chunks = pack.split(" ").filter(Boolean).map(async (chunk) => {
     const binary = atob(chunk);
     const bytes = new Uint8Array(binary.length);
     for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
@@ -33,8 +34,8 @@ async function unpack(pack) {
 }
 
 // One run's prompt and samples for a problem. A line holds the prompt, or a part of a sample.
-async function readSide(pack) {
-  const side = { name: pack.dataset.side, remark: pack.dataset.remark };
+async function readSide({ pack, remark }, name) {
+  const side = { name, remark };
   const samples = new Map();
   for (const { earlier, ...fields } of await unpack(pack)) {
     if ("prompt" in fields) {
@@ -49,12 +50,15 @@ async function readSide(pack) {
   return side;
 }
 
-// What a search reads of a sample, in lower case.
-function searchable(sample, everything) {
-  const parts = everything ? ["output", "code", "text", "reasoning", "feedback"] : ["output"];
-  return [sample, ...sample.tries].flatMap((one) => parts.map((part) => one[part] ?? ""))
-    .join("\n").toLowerCase();
+// The texts of a step that a search reads.
+function searchedTexts(step, everything) {
+  const wide = everything ? [step.code, step.text, step.reasoning, step.feedback] : [];
+  return [step.status, step.output, ...wide].filter(Boolean);
 }
+
+const holds = (text, q) => Boolean(q) && text.toLowerCase().includes(q);
+const stepMatches = (step, { q, everything }) =>
+  searchedTexts(step, everything).some((text) => holds(text, q));
 
 // Sets `flipped` on the samples that pass in one run and not in the other.
 function markFlips([a, b]) {
@@ -68,16 +72,18 @@ function markFlips([a, b]) {
 }
 
 // The samples in the order of interest. Those that say the same and fared the same count as one.
-function ordered(side, tags, { show, q, everything }) {
-  const direction = { lost: "lost", worse: "lost", gained: "gained", better: "gained" }[tags[0]];
+function ordered(side, view) {
+  const { show, problem, linked } = view;
+  const direction = { lost: "lost", worse: "lost", gained: "gained", better: "gained" }[problem.mark];
   const passesFirst = direction && (direction === "lost") === (side.name === "A");
   const interest = (sample) => [
-    q && searchable(sample, everything).includes(q),
+    String(sample.sample) === linked.sample,
+    stepsOf(sample).some((step) => stepMatches(step, view)),
     sample.status === show || (show === "truncated" && sample.finish === "length"),
     direction && sample.flipped === direction,
     direction ? hasFailed(sample) !== passesFirst : sample.flipped,
     !side.name && hasFailed(sample),
-  ].reduce((rank, holds) => 2 * rank + Boolean(holds), 0);
+  ].reduce((rank, isMet) => 2 * rank + Boolean(isMet), 0);
   const ranked = side.samples.map((sample) => [interest(sample), sample]);
   const groups = new Map();
   for (const [, sample] of ranked.sort(([x, a], [y, b]) => y - x || a.sample - b.sample)) {
@@ -89,8 +95,8 @@ function ordered(side, tags, { show, q, everything }) {
   return [...groups.values()];
 }
 
-// A <details> whose content is built when it is first opened.
-function fold(key, className, summary, content, open = false) {
+// A <details> whose content is built when it is first opened. The reader's choice beats `open`.
+function fold(key, className, summary, content, open) {
   const details = element("details", className, element("summary", "", ...summary));
   const fill = () => {
     if (details.open && details.children.length === 1) details.append(...content().filter(Boolean));
@@ -100,6 +106,15 @@ function fold(key, className, summary, content, open = false) {
   details.addEventListener("toggle", fill);
   fill();
   return details;
+}
+
+// Notes that the reader has clicked `details`, which is about to toggle. False if it is no fold.
+function rememberFold(details) {
+  if (!details?.dataset.fold) return false;
+  for (let outer = details; outer; outer = outer.parentNode.closest("[data-fold]")) {
+    folds.set(outer.dataset.fold, outer !== details || !details.open);
+  }
+  return true;
 }
 
 // The code, numbered as the output numbers it, with the lines that the output names marked.
@@ -125,81 +140,117 @@ function outputView({ output, cause }) {
   return element("pre", "printed", output.slice(0, at), marked, output.slice(at + cause.length));
 }
 
-// What one try holds: why it failed, the code, and what the model wrote to get there.
-function tryView(key, one, language) {
-  const { text, code, reasoning, reasoningTokens } = one;
+// A prompt or a reply is coloured only if it is a part of the code that ran, as it may be prose.
+function textView(text, codes, language) {
+  const isCode = codes.some((code) => code?.includes(text.trim()));
+  return isCode ? highlighted(text, language) : element("pre", "", text);
+}
+
+function tokenCount({ tokens, reasoning, reasoningTokens }) {
+  const part = reasoningTokens ? `${reasoningTokens.toLocaleString("en")} of` : "the";
+  const included = reasoning || reasoningTokens ? `, including ${part} reasoning` : "";
+  return tokens != null && counted(tokens, "token") + included;
+}
+
+// What one step holds: why it failed, the code, and what the model wrote to get there.
+function stepView(key, step, { problem: { language }, q, everything }) {
+  const { text, code, reasoning, reasoningTokens } = step;
   const size = reasoningTokens ? counted(reasoningTokens, "token") : "";
-  const written = () => [one.isReply ? element("pre", "", text) : highlighted(text, language)];
+  const isMatch = (part) => everything && holds(part, q);
   const facts = joined(
-    one.tokens != null && counted(one.tokens, "token"),
-    FINISHES[one.finish],
-    one.basePassed && hasFailed(one) && "passed the base tests",
-    one.answer != null && `answer ${one.answer}`,
+    tokenCount(step),
+    FINISHES[step.finish],
+    step.basePassed && hasFailed(step) && "passed the base tests",
+    step.answer != null && `answer ${step.answer}`,
     !text && "the answer is empty",
   );
   return [
     facts && element("p", "muted", facts),
-    one.output && element("h4", "", "Output and error"),
-    one.output && outputView(one),
-    code && element("h4", "", one.isAdapted ? "The code as the task ran it" : "The code that ran"),
-    ...(code ? codeView(one, language) : []),
+    step.output && element("h4", "", "Output and error"),
+    step.output && outputView(step),
+    code && element("h4", "", step.isAdapted ? "The code as the task ran it" : "The code that ran"),
+    ...(code ? codeView(step, language) : []),
     reasoning && fold(`${key} reasoning`, "reasoning", [joined("Reasoning", size)],
-      () => [element("pre", "", reasoning)]),
-    text && text !== code && fold(`${key} text`, "written", ["What the model wrote"], written, !code),
-    one.feedback && element("h4", "", "What the model was told"),
-    one.feedback && element("pre", "feedback", one.feedback),
+      () => [element("pre", "", reasoning)], isMatch(reasoning)),
+    text && text !== code && fold(`${key} text`, "written", ["What the model wrote"],
+      () => [textView(text, [code], language)], !code || (isMatch(text) && !isMatch(code))),
+    step.feedback && element("h4", "", "What the model was told"),
+    step.feedback && element("pre", "feedback", step.feedback),
   ];
 }
 
-function trySummary(one, ...facts) {
-  const tests = one.testsTotal > 1 && `${one.testsPassed} of ${one.testsTotal} tests passed`;
+function stepSummary(step, link, ...facts) {
+  const tests = step.testsTotal > 1 && `${step.testsPassed} of ${step.testsTotal} tests passed`;
   return [
-    element("b", "status", one.status),
+    element("b", "status", step.status),
     element("span", "muted", joined(...facts, tests)),
-    one.flipped && element("span", `change ${one.flipped}`, "flipped"),
-    one.headline && element("span", "hint", one.headline),
+    step.flipped && element("span", `change ${step.flipped}`, "flipped"),
+    step.headline && element("span", "hint", step.headline),
+    link,
   ];
 }
 
-function sampleView(sideKey, sample, language, open) {
+function sampleView(sideKey, sample, view, isFirst) {
   const key = `${sideKey} ${sample.sample}`;
-  const copies = sample.copies > 1 ? ` and ${sample.copies - 1} identical` : "";
+  const address = { open: view.problem.key, sample: sample.sample };
+  const isLinked = String(sample.sample) === view.linked.sample;
+  const linkedStep = isLinked && stepsOf(sample).find(({ turn }) => String(turn) === view.linked.turn);
+  const turnLink = ({ turn }) => permalink({ ...address, turn }, "turn");
+  const earlierView = (step) => {
+    const stepKey = `${key} turn ${step.turn}`;
+    if (step === linkedStep) folds.delete(stepKey);
+    return fold(stepKey, `turn ${step.status}${step === linkedStep ? " linked" : ""}`,
+      stepSummary(step, turnLink(step), `turn ${step.turn}`), () => stepView(stepKey, step, view),
+      step === linkedStep || stepMatches(step, view));
+  };
   const turn = sample.turn > 1 && `turn ${sample.turn}`;
-  const summary = trySummary(sample, `sample ${sample.sample}${copies}`, turn);
-  const earlier = (one) => fold(`${key} turn ${one.turn}`, `turn ${one.status}`,
-    trySummary(one, `turn ${one.turn}`), () => tryView(`${key} turn ${one.turn}`, one, language));
   const content = () => [
-    ...sample.tries.map(earlier),
-    turn && element("p", "last-turn", `Turn ${sample.turn}, which is scored`),
-    ...tryView(key, sample, language),
+    ...sample.tries.map(earlierView),
+    turn && element("p", `last-turn${sample === linkedStep ? " linked" : ""}`,
+      `Turn ${sample.turn}, which is scored`, turnLink(sample)),
+    ...stepView(key, sample, view),
   ];
-  return fold(key, `sample ${sample.status}`, summary, content, open);
+  const copies = sample.copies > 1 ? ` and ${counted(sample.copies - 1, "duplicate")}` : "";
+  const summary = stepSummary(sample, permalink(address, "sample"), `sample ${sample.sample}${copies}`, turn);
+  if (isLinked) folds.delete(key);
+  return fold(key, `sample ${sample.status}`, summary, content, isFirst);
 }
 
-function promptView(key, { name, prompt, wasSent, samples }, language) {
+function promptView(key, { name, prompt, wasSent, samples }, { problem, q, everything }) {
   const content = () => {
     const text = prompt.replace(/(?<!\n)\n+$/, "");
-    const view = samples[0]?.isReply ? element("pre", "", text) : highlighted(text, language);
+    const pre = textView(text, samples.map(({ code }) => code), problem.language);
     // A newline at the end can decide a score, so it is made visible.
-    if (wasSent) view.append(element("span", "comment", "↵".repeat(prompt.length - text.length)));
+    if (wasSent) pre.append(element("span", "comment", "↵".repeat(prompt.length - text.length)));
     const doubt = "These samples were made elsewhere, so the model may have seen other wording.";
-    return [view, !wasSent && element("p", "muted", doubt)];
+    return [pre, !wasSent && element("p", "muted", doubt)];
   };
-  // It starts open only where it has a column of its own, so that it never buries the error.
-  const open = !name && matchMedia("(min-width: 1000px)").matches;
+  // Without a match it starts open only in a column of its own, so that it never buries the error.
+  const open = (everything && holds(prompt, q)) || (!name && matchMedia("(min-width: 1000px)").matches);
   return fold(`${key} prompt`, "prompt", [wasSent ? "Prompt" : "The task's prompt"], content, open);
 }
 
-function sideView(problemKey, side, samples, language) {
-  const key = `${problemKey} ${side.name}`;
+// What the address names and `samples` lack, in words. The linked sample would be the first.
+function missingPart([first], { sample, turn }) {
+  if (!sample) return "";
+  if (String(first?.sample) !== sample) return `sample ${sample}`;
+  const hasTurn = !turn || stepsOf(first).some((step) => String(step.turn) === turn);
+  return hasTurn ? "" : `turn ${turn} of sample ${sample}`;
+}
+
+function sideView(side, samples, view) {
+  const key = `${view.problem.key} ${side.name}`;
   const more = element("button", "");
-  const none = !samples.length && element("p", "muted", "No sample has been generated yet.");
-  const remark = side.remark && `The benchmark's own solution fails too: ${side.remark}`;
-  const list = element("div", "samples", remark && element("p", "caution", remark), none, more);
+  const missing = missingPart(samples, view.linked);
+  const list = element("div", "samples",
+    missing && element("p", "caution linked", `This page has no ${missing} for this problem.`),
+    side.remark && element("p", "caution", `The benchmark's own solution fails too: ${side.remark}`),
+    !samples.length && element("p", "muted", "No sample has been generated yet."),
+    more);
   let shown = 0;
   const showUpTo = (count) => {
     for (; shown < Math.min(count, samples.length); shown++) {
-      more.before(sampleView(key, samples[shown], language, shown === 0));
+      more.before(sampleView(key, samples[shown], view, shown === 0));
     }
     more.textContent = `Show more (${samples.length - shown} left)`;
     more.hidden = shown === samples.length;
@@ -207,6 +258,6 @@ function sideView(problemKey, side, samples, language) {
   more.onclick = () => showUpTo(shown + SAMPLES_AT_ONCE);
   const lastOpen = samples.findLastIndex((sample) => folds.get(`${key} ${sample.sample}`));
   showUpTo(Math.max(SAMPLES_AT_ONCE, lastOpen + 1));
-  const prompt = "prompt" in side && promptView(key, side, language);
+  const prompt = "prompt" in side && promptView(key, side, view);
   return element("div", "side", side.name && element("h3", "", side.name), prompt, list);
 }
