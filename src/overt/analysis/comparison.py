@@ -93,7 +93,7 @@ class Comparison:
     notes: Sequence[str]
 
     def to_json(self) -> dict[str, Any]:
-        """The comparison as plain data, as `overt compare --json` prints it."""
+        """Give the comparison as plain data, as `overt compare --json` prints it."""
         tasks = [{**asdict(task), "verdict": task.verdict} for task in self.tasks]
         whole = {"a": self.a, "b": self.b, "tasks": tasks, "notes": self.notes}
         return {"format": 1, **as_json(whole)}
@@ -145,7 +145,7 @@ def _share(what: str, a: TaskRecord, b: TaskRecord) -> bool:
 
 
 def shared_problems(a: TaskTally, b: TaskTally) -> list[str]:
-    """The problems with a verdict for every sample in both."""
+    """List the problems with a verdict for every sample in both."""
     return [name for name in a.problems if a.is_finished(name) and b.is_finished(name)]
 
 
@@ -165,7 +165,7 @@ def paired_scores(a: TaskTally, b: TaskTally, problems: Sequence[str]) -> dict[s
 def _compare_task(run_a: RunData, a: TaskTally, run_b: RunData, b: TaskTally) -> TaskComparison:
     task_a, task_b, problems = a.record.name, b.record.name, shared_problems(a, b)
     setups = Setup.of(run_a.record, task_a), Setup.of(run_b.record, task_b)
-    found, notes = differences(*setups), _left_out("A", a, b) + _left_out("B", b, a)
+    differing, notes = differences(*setups), _left_out("A", a, b) + _left_out("B", b, a)
     notes += [
         f"{side} is {task.record.edition}: {counted(len(task.problems), 'problem')}."
         for side, task in (("A", a), ("B", b))
@@ -179,7 +179,7 @@ def _compare_task(run_a: RunData, a: TaskTally, run_b: RunData, b: TaskTally) ->
             f"{b.turns} in B. Only {FIRST_TURN} compares the models on equal terms."
         )
     if prompt := prompt_difference(run_a, task_a, run_b, task_b):
-        found = in_order([*found, prompt])
+        differing = in_order([*differing, prompt])
     return TaskComparison(
         task_a,
         task_b,
@@ -187,7 +187,7 @@ def _compare_task(run_a: RunData, a: TaskTally, run_b: RunData, b: TaskTally) ->
         paired_scores(a, b, problems),
         gained=[p for p in problems if b.problems[p].passed and not a.problems[p].passed],
         lost=[p for p in problems if a.problems[p].passed and not b.problems[p].passed],
-        differences=found,
+        differences=differing,
         notes=notes,
     )
 

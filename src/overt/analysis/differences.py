@@ -1,4 +1,4 @@
-"""Everything in which one task's run differs from another's."""
+"""Finds everything in which one task's run differs from another's."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ from overt.analysis.tally import RunData
 from overt.errors import some_of
 from overt.run_record import ModelRecord, RunRecord, TaskRecord
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
+from overt.settings.declarations import Effect
 from overt.settings.groups import ScoreSettings, declared, effect_of
 from overt.settings.layers import Entry, show
 
-Bearing: TypeAlias = Literal["text", "score", "environment", "extent", "none"]
-"""What a difference can change: the texts; only the verdicts; either, through the machine or the
-installation; only how many samples there are; or nothing."""
+DifferenceEffect: TypeAlias = Effect | Literal["environment"]
+"""A difference has a setting's effect, or comes from the machine or the installation."""
 
-BEARINGS: dict[Bearing, str] = {
+EFFECTS: dict[DifferenceEffect, str] = {
     "text": "can change the texts",
     "score": "can change the verdicts",
     "environment": "comes from the machine or the installation",
@@ -45,7 +45,7 @@ class Setup:
         return self.settings[name].value if name in self.settings else None
 
     def knows(self, name: str) -> bool:
-        """False for what shaped samples that were made elsewhere, unless the user stated it."""
+        """Whether the run's value is known. For imported texts, only the user can state one."""
         if name not in self.settings:
             return False
         is_stated = self.settings[name].source in ("argument", "file")
@@ -74,8 +74,8 @@ class Side:
         if not self.source and self.value is None:
             return "not recorded"
         remarks = [f"{self.source} {self.origin}".strip(), "" if self.active else "inactive"]
-        told = ", ".join(filter(None, remarks))
-        return f"{show(self.value)} ({told})" if told else show(self.value)
+        remark = ", ".join(filter(None, remarks))
+        return f"{show(self.value)} ({remark})" if remark else show(self.value)
 
 
 @dataclass(frozen=True)
@@ -85,28 +85,28 @@ class Difference:
     name: str
     a: Side
     b: Side
-    bearing: Bearing
+    bearing: DifferenceEffect
     note: str = ""
 
 
 def differences(a: Setup, b: Setup) -> list[Difference]:
-    """What differs between the records, with what can change the texts first."""
+    """List what differs between the records, with what can change the texts first."""
     return in_order([*_origins(a.run, b.run), *_settings(a, b), *_tasks(a, b), *_machines(a, b)])
 
 
 def batch_invariance(a: Setup, b: Setup) -> Entry | None:
-    """The fact `batch_invariant`, false if it is for either run. None unless a model wrote both."""
+    """Give `batch_invariant`, false if it is for either run. None unless a model wrote both."""
     if not (a.run.model and b.run.model):
         return None
     return min(invariance_of(a.settings), invariance_of(b.settings), key=lambda f: bool(f.value))
 
 
-def in_order(found: list[Difference]) -> list[Difference]:
-    return sorted(found, key=lambda difference: list(BEARINGS).index(difference.bearing))
+def in_order(unsorted: list[Difference]) -> list[Difference]:
+    return sorted(unsorted, key=lambda difference: list(EFFECTS).index(difference.bearing))
 
 
 def prompt_difference(a: RunData, task_a: str, b: RunData, task_b: str) -> Difference | None:
-    """How many rendered prompts differ, with an excerpt around the first change in one."""
+    """Count the rendered prompts that differ, with an excerpt around the first change in one."""
     first = {p.problem_id: p.text for p in a.prompts() if p.task == task_a}
     second = {p.problem_id: p.text for p in b.prompts() if p.task == task_b}
     shared = [problem for problem in first if problem in second]
@@ -127,18 +127,20 @@ def _excerpt(text: str, at: int) -> Side:
     return Side(("..." if start else "") + text[start:end] + ("..." if end < len(text) else ""))
 
 
-def _fact(name: str, a: Any, b: Any, bearing: Bearing, note: str = "") -> Iterator[Difference]:
+def _fact(
+    name: str, a: Any, b: Any, effect: DifferenceEffect, note: str = ""
+) -> Iterator[Difference]:
     if a != b:
-        yield Difference(name, Side(a), Side(b), bearing, note)
+        yield Difference(name, Side(a), Side(b), effect, note)
 
 
 def _origins(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
     if a.model and b.model:
         yield from _models(a.model, b.model)
     elif (a.kind, a.samples_sha256) != (b.kind, b.samples_sha256):
-        sides = (Side(run.samples_file or subject(run)) for run in (a, b))
+        old, new = (Side(run.samples_file or subject(run)) for run in (a, b))
         note = "other texts; how samples made elsewhere were generated is not recorded"
-        yield Difference("samples", next(sides), next(sides), "text", note)
+        yield Difference("samples", old, new, "text", note)
 
 
 def _models(a: ModelRecord, b: ModelRecord) -> Iterator[Difference]:
@@ -154,13 +156,13 @@ def _settings(a: Setup, b: Setup) -> Iterator[Difference]:
     both_generated = a.run.model and b.run.model
     for name in {**a.settings, **b.settings}:
         old, new = a.settings.get(name), b.settings.get(name)
-        if name == BATCH_INVARIANT:  # It follows from the others, and decides their bearing.
+        if name == BATCH_INVARIANT:  # It follows from the others, and decides their effect.
             continue
         if name == "turns" and not (old and new) and a.turns != b.turns:
-            sides = (_side(entry) if entry else Side(1, "one text") for entry in (old, new))
-            yield Difference(name, next(sides), next(sides), "text")
+            before, after = (_side(entry) if entry else Side(1, "one text") for entry in (old, new))
+            yield Difference(name, before, after, "text")
         elif old and new and old.value != new.value and a.knows(name) and b.knows(name):
-            yield Difference(name, _side(old), _side(new), *_bearing(name, a, b))
+            yield Difference(name, _side(old), _side(new), *_effect(name, a, b))
         elif both_generated and not (old and new):
             note = _OTHER_GPU if name in GPU_FACTS else ""
             yield Difference(name, _side(old), _side(new), "environment", note)
@@ -170,13 +172,13 @@ def _side(entry: Entry | None) -> Side:
     return Side(entry.value, entry.source, entry.origin, entry.active) if entry else Side(None)
 
 
-def _bearing(name: str, a: Setup, b: Setup) -> tuple[Bearing, str]:
+def _effect(name: str, a: Setup, b: Setup) -> tuple[DifferenceEffect, str]:
     if not (a.settings[name].active or b.settings[name].active):
         return "none", "inactive in both"
     if name in declared([ScoreSettings]) and not (a.scored and b.scored):
         return "none", "a run was not scored"
     if name == "protocol":
-        return _through_parts(a, b)
+        return _protocol_effect(a, b)
     if name == "seed" and not (a.value("do_sample") or b.value("do_sample")):
         return "none", "neither run samples"
     if name == "revision" and a.run.model == b.run.model:
@@ -204,18 +206,18 @@ def verdicts_shape_texts(a: Setup, b: Setup) -> bool:
     return generated and max(a.turns, b.turns) > 1
 
 
-def _through_parts(a: Setup, b: Setup) -> tuple[Bearing, str]:
-    """The bearing of another protocol, which is that of the settings that it changes."""
-    bearings = {
-        name: _bearing(name, a, b)[0]
+def _protocol_effect(a: Setup, b: Setup) -> tuple[DifferenceEffect, str]:
+    """Give another protocol the strongest effect among the settings that it changes."""
+    effects = {
+        name: _effect(name, a, b)[0]
         for name, old in a.settings.items()
         if name != "protocol" and (new := b.settings.get(name)) and old.value != new.value
         if "protocol" in (old.source, new.source) and a.knows(name) and b.knows(name)
     }
-    parts = [name for name, bearing in bearings.items() if bearing != "none"]
+    parts = [name for name, effect in effects.items() if effect != "none"]
     if not parts:
         return "none", "it changes no value that counts"
-    return min(bearings.values(), key=list(BEARINGS).index), f"through {', '.join(parts)}"
+    return min(effects.values(), key=list(EFFECTS).index), f"through {', '.join(parts)}"
 
 
 def _tasks(a: Setup, b: Setup) -> Iterator[Difference]:
@@ -237,8 +239,8 @@ def _machines(a: Setup, b: Setup) -> Iterator[Difference]:
 def _scorers(a: Setup, b: Setup) -> Iterator[Difference]:
     yield from _fact("toolchain", a.task.toolchain, b.task.toolchain, "environment")
     if a.task.interpreter and b.task.interpreter:
-        found = a.task.interpreter.differences(b.task.interpreter)
-        if found:
-            sides = (some_of([f"{each[0]} {each[side]}" for each in found], 5) for side in (1, 2))
-            yield from _fact("programs' packages", next(sides), next(sides), "environment")
+        packages = a.task.interpreter.differences(b.task.interpreter)
+        old = some_of([f"{name} {version}" for name, version, _ in packages], 5)
+        new = some_of([f"{name} {version}" for name, _, version in packages], 5)
+        yield from _fact("programs' packages", old, new, "environment")
     yield from _fact("sandbox layers", a.run.sandbox_layers, b.run.sandbox_layers, "environment")

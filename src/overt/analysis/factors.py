@@ -1,9 +1,10 @@
 """Splits the differences between two runs into changes that can each be made alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from overt.analysis.differences import Difference, Setup, Side, verdicts_shape_texts
+from overt.analysis.differences import Difference, Setup, verdicts_shape_texts
+from overt.analysis.formatting import shortened
 from overt.records import Completion
 from overt.settings.generation_rules import BEAM_SETTINGS, SAMPLING_SETTINGS
 from overt.settings.groups import ADAPTER_FACTS, TURN_SETTINGS, declared, in_scope
@@ -51,13 +52,16 @@ class Factor:
 
     @property
     def change(self) -> str:
-        told = "; ".join(f"{d.name} {_brief(d.a)} -> {_brief(d.b)}" for d in self.differences)
+        text = "; ".join(
+            f"{d.name} {shortened(show(d.a.value), 44)} -> {shortened(show(d.b.value), 44)}"
+            for d in self.differences
+        )
         if self.name == "strip_prompt":
-            return f"{told}: the white space around the prompt, such as its last newline"
-        return told
+            return f"{text}: the white space around the prompt, such as its last newline"
+        return text
 
     def applied(self, a: Setup, b: Setup) -> Setup:
-        """A's setup, with B's values for this factor."""
+        """Give A's setup, with B's values for this factor."""
         names = self.names
         kept = {name: entry for name, entry in a.settings.items() if name not in names}
         return Setup(
@@ -67,10 +71,10 @@ class Factor:
         )
 
 
-def factors(found: Sequence[Difference], a: Setup, b: Setup) -> list[Factor]:
-    """The changes worth trying, given all the differences `found` between `a` and `b`."""
+def factors(differences: Sequence[Difference], a: Setup, b: Setup) -> list[Factor]:
+    """Group all the `differences` between `a` and `b` into the changes that are worth trying."""
     # A protocol is tried by its parts, which are differences of their own.
-    left = {difference.name: difference for difference in found if difference.name != "protocol"}
+    left = {d.name: d for d in differences if d.name != "protocol"}
     groups = []
     if "samples" in left:
         # Nothing can be generated again, so whatever shaped B's texts comes with them.
@@ -81,8 +85,8 @@ def factors(found: Sequence[Difference], a: Setup, b: Setup) -> list[Factor]:
             groups.append(_take(left, [*leaders, *followers, *_implied(leaders[0], left)]))
     alone = [d for d in left.values() if d.name in declared() and d.bearing in ("text", "score")]
     groups += [[difference] for difference in alone]
-    made = [Factor(group, group[0].bearing == "text") for group in groups]
-    return made + _task_factor(left, made, verdicts_shape_texts(a, b))
+    of_settings = [Factor(group, group[0].bearing == "text") for group in groups]
+    return of_settings + _task_factor(left, of_settings, verdicts_shape_texts(a, b))
 
 
 def outlasts_change(completion: Completion, factor: Factor, changed: Setup) -> bool:
@@ -110,7 +114,7 @@ def _take(left: dict[str, Difference], names: Sequence[str]) -> list[Difference]
 
 
 def _implied(leader: str, left: dict[str, Difference]) -> list[str]:
-    """The settings that differ only because a task, protocol or server reacted to `leader`."""
+    """Name the settings that differ only because a task, protocol or server reacted to `leader`."""
     sources = {name: {d.a.source, d.b.source} for name, d in left.items()}
     if leader == "backend":
         return [name for name in left if "server" in sources[name]]
@@ -125,15 +129,10 @@ def _implied(leader: str, left: dict[str, Difference]) -> list[str]:
 def _task_factor(
     left: dict[str, Difference], others: Sequence[Factor], gives_feedback: bool
 ) -> list[Factor]:
-    """The change of task or data, unless the task's own settings are factors already."""
-    found = [left[name] for name in _TASK if name in left]
-    brought = any(d.a.source == d.b.source == "task" for f in others for d in f.differences)
-    if not found or (found[0].name == "task" and brought):
+    """Make a factor of the task or its data, unless the task's own settings are factors already."""
+    of_task = [left[name] for name in _TASK if name in left]
+    is_covered = any(d.a.source == d.b.source == "task" for f in others for d in f.differences)
+    if not of_task or (of_task[0].name == "task" and is_covered):
         return []
-    factor = Factor(found, changes_texts=gives_feedback or "rendered prompt" in left)
-    return [replace(factor, differences=found[::-1]) if "task" in left else factor]
-
-
-def _brief(side: Side) -> str:
-    text = show(side.value)
-    return text if len(text) <= 44 else f"{text[:20]}...{text[-21:]}"
+    named_first = of_task[::-1] if "task" in left else of_task
+    return [Factor(named_first, changes_texts=gives_feedback or "rendered prompt" in left)]

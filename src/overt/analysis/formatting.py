@@ -16,19 +16,19 @@ _NOTABLE_SHARE = 0.02
 
 
 def percent(share: float) -> str:
-    """A share with one decimal, or two where one would round to 0 or 100: `7.3%`, `0.03%`."""
+    """Write a share with one decimal, or two where one would round to 0 or 100: `0.03%`."""
     return f"{100 * share:.{2 if 0 < min(share, 1 - share) < 0.0005 else 1}f}%"
 
 
 def points(difference: float) -> str:
-    """A difference of two shares, in signed percentage points: `-7.3`."""
+    """Write a difference of two shares in signed percentage points: `-7.3`."""
     if abs(difference) < 0.00005:
         return "0.0"
     return f"{100 * difference:+.{2 if abs(difference) < 0.0005 else 1}f}"
 
 
 def judgement(score: PairedScore) -> str:
-    """The significance of a difference, in words: `more than noise, p = 0.0005`."""
+    """Say whether a difference is significant: `more than noise, p = 0.0005`."""
     p_value = "p < 0.0001" if score.p_value < 0.0001 else f"p = {score.p_value:.2g}"
     return f"{'more than' if score.significant else 'within'} noise, {p_value}"
 
@@ -37,29 +37,35 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def shortened(text: str, most: int) -> str:
+    """Replace the middle of `text` with dots, if it has more than `most` characters."""
+    head, tail = (most - 3) // 2, (most - 2) // 2
+    return text if len(text) <= most else f"{text[:head]}...{text[-tail:]}"
+
+
 def subject(record: RunRecord) -> str:
-    """The name of what a run scored: a model, a samples file or the reference solutions."""
+    """Name what a run scored: a model, a samples file or the reference solutions."""
     if record.model:
         return record.model.name
     return Path(record.samples_file).name if record.samples_file else "Reference solutions"
 
 
 def score_label(name: str) -> str:
-    """The display name of a score's key in `summary.json`."""
+    """Turn a score's key in `summary.json` into its name for readers."""
     if name.startswith("base_"):
         return f"{name.removeprefix('base_')}, base tests"
     return "majority vote" if name == "majority" else name
 
 
 def estimates_of(task: Mapping[str, Any]) -> dict[str, Estimate]:
-    """The scores in a task's summary, final or provisional."""
+    """Read the scores in a task's summary, final or provisional."""
     scores = task.get("provisional", task)
     intervals = scores.get("intervals", {})
     return {name: Estimate(scores[name], *interval) for name, interval in intervals.items()}
 
 
 def group_scores(task: Mapping[str, Any]) -> dict[str, dict[str, tuple[Estimate, int]]]:
-    """Under headings such as `by library`, each group's pass@1 and number of problems."""
+    """Read each group's pass@1 and number of problems, under headings such as `by library`."""
     return {
         key.replace("_", " "): {
             name: (estimates_of(group)["pass@1"], group["problems"])
@@ -71,7 +77,7 @@ def group_scores(task: Mapping[str, Any]) -> dict[str, dict[str, tuple[Estimate,
 
 
 def extent(task: Mapping[str, Any]) -> str:
-    """The size of a task's run, in words: `10 of 164 problems, 20 samples each`."""
+    """Say how large a task's run is: `10 of 164 problems, 20 samples each`."""
     problems = counted(task["problems"], "problem")
     if task["partial"]:
         problems = f"{task['problems']:,} of {counted(task['total_problems'], 'problem')}"
@@ -82,66 +88,61 @@ def extent(task: Mapping[str, Any]) -> str:
 
 
 def cautions(task: Mapping[str, Any]) -> list[str]:
-    """What a reader must know before quoting the score in a task's summary."""
-    found = []
+    """List what a reader must know before quoting the score in a task's summary."""
+    sentences = []
     if task["pending"]:
         counting = "and not counted as wrong"
         if task.get("to_retry"):
             counting = f"of which {task['to_retry']:,} have failed so far and will try again"
-        found.append(
+        sentences.append(
             f"Unfinished: {task['pending']:,} of {counted(task['samples'], 'sample')} pending, "
             f"{counting}. The same command again resumes the run."
         )
     if task.get("outgrown"):
-        found.append(
+        sentences.append(
             f"{counted(task['outgrown'], 'conversation')} outgrew the context, and ended early as "
             "failed, with the status context. A conversation is never cut."
         )
     if blocked := task["finish_reasons"].get("content_filter"):
-        found.append(
+        sentences.append(
             f"The provider blocked {blocked:,} of {counted(task['generated'], 'sample')}, with the "
             "finish reason content_filter. Each counts as wrong."
         )
     if task["partial"] and task["scored"]:
-        found.append(
+        sentences.append(
             f"Partial: this score covers {task['problems']:,} of the benchmark's "
             f"{task['total_problems']:,} problems."
         )
     if broken := task["broken_references"]:
-        named = ", ".join(broken[:5]) + (", ..." if len(broken) > 5 else "")
-        found.append(
+        sentences.append(
             "The benchmark's own solution or tests are broken on "
-            f"{counted(len(broken), 'problem')}: {named}."
+            f"{counted(len(broken), 'problem')}: {some_of(broken, 5)}."
         )
-    return [*found, *_failed_references(task), *task.get("notes", ()), *limits_reached(task)]
+    sentences += describe_failed_references(task.get("failed_references", {}))
+    if rest := task.get("without_failed_references"):
+        sentences.append(
+            f"Those problems stay in the score. On the other {rest['problems']:,}, pass@1 is "
+            f"{percent(rest['pass@1'])}."
+        )
+    return [*sentences, *task.get("notes", ()), *limits_reached(task)]
 
 
 def describe_failed_references(failed: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """Name the problems whose reference failed: first any that should have passed."""
-    found = []
-    if odd := [f"{id} ({each['reason']})" for id, each in failed.items() if not each["expected"]]:
-        found.append(
+    sentences = []
+    if odd := [f"{id} ({why['reason']})" for id, why in failed.items() if not why["expected"]]:
+        sentences.append(
             "The environment may be broken, which lowers the score. The reference solution should "
             f"pass, but fails here, on {counted(len(odd), 'problem')}: {some_of(odd, 5)}."
         )
     by_reason: dict[str, list[str]] = {}
-    for id, each in failed.items():
-        if each["expected"]:
-            by_reason.setdefault(each["reason"], []).append(id)
+    for id, why in failed.items():
+        if why["expected"]:
+            by_reason.setdefault(why["reason"], []).append(id)
     if known := [f"{', '.join(ids)} ({reason})" for reason, ids in by_reason.items()]:
         count = counted(sum(map(len, by_reason.values())), "problem")
-        found.append(f"The reference solution cannot pass here on {count}: {'; '.join(known)}.")
-    return found
-
-
-def _failed_references(task: Mapping[str, Any]) -> list[str]:
-    found = describe_failed_references(task.get("failed_references", {}))
-    if rest := task.get("without_failed_references"):
-        found.append(
-            f"Those problems stay in the score. On the other {rest['problems']:,}, pass@1 is "
-            f"{percent(rest['pass@1'])}."
-        )
-    return found
+        sentences.append(f"The reference solution cannot pass here on {count}: {'; '.join(known)}.")
+    return sentences
 
 
 def _unfinished_reasoning(task: Mapping[str, Any]) -> list[str]:
@@ -164,7 +165,7 @@ def _more_tokens(task: Mapping[str, Any]) -> str:
 
 
 def limits_reached(task: Mapping[str, Any]) -> list[str]:
-    """A caution for each limit that enough samples hit to lower the score."""
+    """Give a caution for each limit that enough samples hit to lower the score."""
     finishes = Counter(task["finish_reasons"]) - Counter(task["ran_out_reasoning"])
     statuses = task["statuses"]
     limits = [

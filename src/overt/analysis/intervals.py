@@ -1,4 +1,4 @@
-"""95% intervals for a mean over problems, and for the paired difference of two, with its p-value.
+"""Gives 95% intervals for a mean over problems, and for a paired difference, with its p-value.
 
 One method serves throughout: the score interval, which holds each mean that a z-test does not
 reject when the variance is the likeliest one *under that mean*. For scores of 0 and 1 it is
@@ -47,14 +47,14 @@ class PairedScore:
 
 
 def estimate(scores: Sequence[float]) -> Estimate:
-    """The mean and its interval, given one score from 0 to 1 for each problem."""
+    """Find the mean and its interval, from one score from 0 to 1 for each problem."""
     low = _lower_bound(scores)
     high = 1 - _lower_bound([1 - score for score in scores])
     return Estimate(fsum(scores) / len(scores), low, high)
 
 
 def estimate_difference(differences: Sequence[float]) -> Estimate:
-    """The mean and its interval, given one difference from -1 to 1 for each problem."""
+    """Find the mean and its interval, from one difference from -1 to 1 for each problem."""
     largest = max(map(abs, differences))
     low = -_upper_bound(Counter(-difference for difference in differences), largest, 1)
     high = _upper_bound(Counter(differences), largest, 1)
@@ -75,7 +75,7 @@ def paired_score(a: Sequence[float], b: Sequence[float]) -> PairedScore:
 
 
 def sign_flip_test(differences: Sequence[float]) -> float:
-    """The p-value of a paired permutation test: how often random signs sum this far from 0.
+    """Give a paired permutation test's p-value: how often random signs sum this far from 0.
 
     With one sample for each problem this is McNemar's exact test. Where there are too many
     possible sums to count, the normal approximation is used.
@@ -115,7 +115,7 @@ def _lower_bound(scores: Sequence[float]) -> float:
 
 
 def _upper_bound(values: Mapping[float, int], largest: float, limit: float) -> float:
-    """The interval's upper end. `values` maps each value, at most `limit`, to its frequency.
+    """Find the interval's upper end. `values` maps each value, at most `limit`, to its frequency.
 
     The likeliest distribution with a higher mean weights each value by 1 / (pole - value), so
     the bound is the mean after adding z² problems at the pole. The test rejects at the pole whose

@@ -1,4 +1,4 @@
-"""The unbiased estimate of pass@k (Chen et al. 2021)."""
+"""Estimates pass@k without bias (Chen et al. 2021)."""
 
 from collections.abc import Sequence
 from math import comb, fsum
@@ -17,13 +17,13 @@ class Counts(NamedTuple):
 
 
 def problem_pass_at_k(counts: Counts, k: int) -> float:
-    """The chance that `k` of a problem's samples, drawn without replacement, hold a right one."""
+    """Give the chance that `k` samples, drawn without replacement, hold a right one."""
     draws = comb(counts.samples, k)
     return (draws - comb(counts.samples - counts.passed, k)) / draws
 
 
 def pass_at_k(problems: Sequence[Counts], k: int) -> float:
-    """The mean over problems, each of which counts once however many samples it has.
+    """Take the mean over problems, each of which counts once however many samples it has.
 
     >>> pass_at_k([Counts(samples=5, passed=0), Counts(samples=10, passed=5)], 1)
     0.25
@@ -34,7 +34,7 @@ def pass_at_k(problems: Sequence[Counts], k: int) -> float:
 
 
 def why_unavailable(problems: Sequence[Counts], k: int) -> str | None:
-    """Why pass@k has no unbiased estimate, or None if it has one."""
+    """Say why pass@k has no unbiased estimate, or None if it has one."""
     if not problems:
         return "no problem is scored"
     short = [counts.samples for counts in problems if counts.samples < k]
@@ -48,5 +48,5 @@ def why_unavailable(problems: Sequence[Counts], k: int) -> str | None:
 
 
 def usual_ks(fewest_samples: int) -> list[int]:
-    """The values of k that papers report, up to `fewest_samples`, and that number itself."""
+    """List the values of k that papers report, up to `fewest_samples`, and that number itself."""
     return sorted({k for k in (*USUAL_K, fewest_samples) if 1 <= k <= fewest_samples})

@@ -1,4 +1,4 @@
-"""Scores as Markdown and CSV tables. Cells are escaped against markup and formula injection."""
+"""Writes Markdown and CSV tables, with cells escaped against markup and formula injection."""
 
 import csv
 import io
@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from overt.analysis.formatting import estimates_of, percent, score_label, subject
 from overt.analysis.tally import STATUSES, tally
+from overt.printable import printable
 from overt.records import Completion, Verdict
 from overt.run_record import RunRecord
 
@@ -23,7 +24,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
 
 def csv_table(runs: Iterable[Summarized]) -> str:
-    """One row for each score of each task of each run, as shares of 1.
+    """Give a row for each score of each task of each run, as shares of 1.
 
     A task with pending samples, or with none scored, has one row without a score.
     """
@@ -31,11 +32,8 @@ def csv_table(runs: Iterable[Summarized]) -> str:
 
 
 def markdown_table(runs: Iterable[Summarized]) -> str:
-    """The rows of `csv_table`, in percent and for reading."""
-    lines = [
-        "| Run | Model | Task | Metric | Score | 95% interval | Problems | Samples |",
-        "|---|---|---|---|--:|--:|--:|--:|",
-    ]
+    """Give the rows of `csv_table`, in percent and for reading."""
+    lines = [["Run", "Model", "Task", "Metric", "Score", "95% interval", "Problems", "Samples"]]
     for row in _rows(runs):
         score = ["", f"{row['pending']:,} pending" if row["pending"] else "not scored", ""]
         if "score" in row:
@@ -46,14 +44,14 @@ def markdown_table(runs: Iterable[Summarized]) -> str:
             problems += f" of {row['total_problems']:,}"
         task = f"{row['task']} ({row['edition']})" if "edition" in row else row["task"]
         names = map(markdown_text, (row["run"], row["model"], task))
-        lines.append("| " + " | ".join([*names, *score, problems, f"{row['samples']:,}"]) + " |")
-    return "\n".join(lines) + "\n"
+        lines.append([*names, *score, problems, f"{row['samples']:,}"])
+    return markdown_grid(lines, left=4)
 
 
 def problems_csv(
     record: RunRecord, completions: Iterable[Completion], verdicts: Iterable[Verdict]
 ) -> str:
-    """One row for each problem, with its samples counted by status."""
+    """Give a row for each problem, with its samples counted by status."""
     rows: list[Sequence[object]] = [("task", "problem_id", "samples", *STATUSES, "unscored")]
     for name, task in tally(record, completions, verdicts).items():
         for problem_id, problem in task.problems.items():
@@ -90,9 +88,24 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 
 def _escape_formula(cell: object) -> object:
-    """A leading apostrophe makes a spreadsheet take the cell as text."""
+    """Put an apostrophe before a formula, so that a spreadsheet takes it as text."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def markdown_text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", str(_escape_formula(" ".join(text.split()))))
+def markdown_grid(lines: Sequence[Sequence[str]], left: int) -> str:
+    """Lay out a header and its rows of Markdown. The first `left` columns are aligned left."""
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    rule = ["-" * (width - 1) + ("-" if n < left else ":") for n, width in enumerate(widths)]
+    padded = (
+        [
+            cell.ljust(widths[n]) if n < left else cell.rjust(widths[n])
+            for n, cell in enumerate(line)
+        ]
+        for line in (lines[0], rule, *lines[1:])
+    )
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in padded)
+
+
+def markdown_text(value: object) -> str:
+    text = " ".join(printable(value).split()) if isinstance(value, str) else value
+    return _MARKUP.sub(r"\\\g<0>", str(_escape_formula(text)))

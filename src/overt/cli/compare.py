@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from overt.analysis.comparison import Attribution, Comparison, TaskComparison, compare_runs
-from overt.analysis.differences import BEARINGS, Difference
+from overt.analysis.differences import EFFECTS, Difference
 from overt.analysis.formatting import LEFT_OVER, counted, judgement, percent, points, score_label
 from overt.analysis.intervals import PairedScore
 from overt.cli import options
@@ -70,7 +70,7 @@ def _text(comparison: Comparison) -> str:
 def _task(task: TaskComparison) -> str:
     lines = [f"{task.title}: {counted(task.problems, 'problem')} in both"]
     rows = [
-        (score_label(name), f"{percent(score.a)} -> {percent(score.b)}", *_effect(score))
+        (score_label(name), f"{percent(score.a)} -> {percent(score.b)}", *_score_cells(score))
         for name, score in task.scores.items()
     ]
     lines += aligned(rows, "  ")
@@ -85,7 +85,7 @@ def _task(task: TaskComparison) -> str:
     return "\n".join(lines)
 
 
-def _effect(score: PairedScore) -> tuple[str, ...]:
+def _score_cells(score: PairedScore) -> tuple[str, ...]:
     interval = f"95% interval {points(score.low)} to {points(score.high)}"
     return f"{points(score.difference)} points", interval, judgement(score)
 
@@ -95,8 +95,8 @@ def _differences(differences: Sequence[Difference]) -> list[str]:
         return ["Nothing that the runs recorded differs."]
     lines = []
     width = max(len(difference.name) for difference in differences)
-    for bearing, group in groupby(differences, key=lambda difference: difference.bearing):
-        lines.append(f"Differs, and {BEARINGS[bearing]}:")
+    for effect, group in groupby(differences, key=lambda difference: difference.bearing):
+        lines.append(f"Differs, and {EFFECTS[effect]}:")
         for difference in group:
             texts = filter(None, [f"A: {difference.a}", f"B: {difference.b}", difference.note])
             lines += [
@@ -108,7 +108,10 @@ def _differences(differences: Sequence[Difference]) -> list[str]:
 
 def _attribution(attribution: Attribution) -> list[str]:
     rows = [
-        (cause.name, *(_effect(cause.scores["pass@1"]) if cause.scores else ("not tried", "", "")))
+        (
+            cause.name,
+            *(_score_cells(cause.scores["pass@1"]) if cause.scores else ("not tried", "", "")),
+        )
         for cause in attribution.causes
     ]
     left_over = points(attribution.left_over["pass@1"])

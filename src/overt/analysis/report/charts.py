@@ -1,4 +1,4 @@
-"""The numbers behind the charts. Positions are shares of an axis; the templates draw them."""
+"""Lays out a run's charts. Positions are shares of an axis; charts.html draws them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ class Curve:
     points: list[tuple[float, int, Estimate]]
     """The position, k, and the score."""
     ticks: list[tuple[float, int]]
-    top: float
-    """The score at the top of the chart."""
+    levels: list[float]
+    """The scores that get a grid line, from 0 to the top of the chart."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Histogram:
 
 
 def curve(task: TaskTally) -> Curve | None:
-    """The pass@k curve, or None if some problem has one sample, which gives only one point."""
+    """Lay out the pass@k curve. There is none if some problem has only one sample."""
     counts = [problem.counts for problem in task.scored_problems().values()]
     most = min((count.samples for count in counts), default=0)
     if most < 2:
@@ -49,7 +49,7 @@ def curve(task: TaskTally) -> Curve | None:
         for k in ks
     ]
     ticks = [(x, k) for x, k, _ in points if k == most or (k in usual_ks(most) and x < 0.9)]
-    return Curve(points, ticks, min(_round_up(max(score.high for _, _, score in points)), 1.0))
+    return Curve(points, ticks, round_steps(0, max(score.high for _, _, score in points)))
 
 
 def histogram(task: TaskContents, budget: int | None) -> Histogram | None:
@@ -78,7 +78,9 @@ def _lengths(task: TaskContents) -> Iterator[tuple[int, str]]:
                 yield length, "passed" if passed >> sample & 1 else "other"
 
 
-def _round_up(number: float) -> float:
-    """Round up to an axis limit that divides into four round steps."""
-    scale = 10.0 ** floor(log10(number))
-    return next(step * scale for step in (1, 2, 4, 6, 8, 10) if step * scale >= number)
+def round_steps(low: float, high: float) -> list[float]:
+    """Space a few round numbers evenly, from `low` or below to `high` or above."""
+    rough = (high - low) / 5
+    unit = 10.0 ** floor(log10(rough))
+    step = next(size * unit for size in (1, 2, 5, 10) if size * unit >= rough)
+    return [n * step for n in range(floor(low / step), ceil(round(high / step, 9)) + 1)]

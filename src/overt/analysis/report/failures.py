@@ -70,8 +70,8 @@ def _cause(status: str, output: str, language: str) -> str:
     if status not in ("failed", "error", "syntax"):
         return _last(_LIMIT, output) or last_line
     if language == "python":
-        found = (_last(pattern, output) for pattern in _IN_PYTHON.get(status, ()))
-        line = next(filter(None, found), last_line)
+        lines = (_last(pattern, output) for pattern in _IN_PYTHON.get(status, ()))
+        line = next(filter(None, lines), last_line)
         # A script runs in a process of its own, which prints its traceback.
         return (line.startswith(_SCRIPT_FAILED) and _last(_AFTER_TRACEBACK, output)) or line
     if status == "syntax":
@@ -89,6 +89,6 @@ def _line_after(line: str, output: str) -> str:
 
 
 def _last(pattern: re.Pattern[str], output: str) -> str:
-    """The line in which the last match of `pattern` ends, or ""."""
+    """Find the line in which the last match of `pattern` ends, or ""."""
     matches: list[str] = pattern.findall(output)
     return matches[-1].rpartition("\n")[2] if matches else ""

@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 
 from overt.analysis import formatting
 from overt.analysis.comparison import Comparison, TaskComparison, shared_problems
-from overt.analysis.differences import BEARINGS
+from overt.analysis.differences import EFFECTS
 from overt.analysis.report import charts, rows
 from overt.analysis.report.contents import ReportData, TaskContents, read_contents
 from overt.analysis.summary import summarize_task
@@ -56,7 +56,7 @@ def comparison_page(comparison: Comparison, a: ReportData, b: ReportData) -> str
         comparison=comparison,
         tasks=tasks,
         tags=rows.CHANGES,
-        bearings=BEARINGS,
+        effects=EFFECTS,
         left_over=formatting.LEFT_OVER,
     )
 

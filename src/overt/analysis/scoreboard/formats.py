@@ -1,13 +1,14 @@
-"""A board as Markdown, LaTeX or CSV. Names are escaped, so that they stay text in each."""
+"""Writes a board as Markdown, LaTeX or CSV. Names are escaped, so that they stay text in each."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 
 from overt.analysis.formatting import percent
 from overt.analysis.scoreboard.board import Board, Mark, ScoreCell
 from overt.analysis.scoreboard.labels import Label
-from overt.analysis.tables import csv_text, markdown_text
+from overt.analysis.tables import csv_text, markdown_grid, markdown_text
 from overt.printable import printable
 
 SIGNS: Mapping[Mark, str] = {"tied": "†", "unranked": "‡"}
@@ -41,37 +42,26 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 
 
 def legend(board: Board) -> str:
-    """How to read the cells, with only the marks that occur."""
-    marks = (text for mark, text in _LEGEND.items() if mark in board.marks)
-    return " ".join(["Scores in percent, with 95% intervals.", *marks])
+    """Say how to read the cells, with only the marks that occur."""
+    marks = {cell.mark for column in board.columns for cell in column.cells}
+    texts = (text for mark, text in _LEGEND.items() if mark in marks)
+    return " ".join(["Scores in percent, with 95% intervals.", *texts])
 
 
 def figures(cell: ScoreCell) -> list[str]:
-    """The score and the two ends of its interval, in percent."""
+    """Write the score and the two ends of its interval, in percent."""
     return [percent(share).removesuffix("%") for share in cell.score or ()]
 
 
 def as_markdown(board: Board) -> str:
     grid = board.grid()
-
-    def text(label: Label) -> str:
-        return markdown_text(printable(label)) if isinstance(label, str) else str(label)
-
-    header = [*map(text, grid.headings), *map(text, grid.titles)]
-    body = [[*map(text, labels), *map(_markdown_cell, cells)] for labels, cells in grid.lines]
-    widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
-    left = len(grid.headings)
-    rule = ["-" * (width - 1) + ("-" if n < left else ":") for n, width in enumerate(widths)]
-
-    def line(cells: Sequence[str]) -> str:
-        padded = (
-            c.ljust(widths[n]) if n < left else c.rjust(widths[n]) for n, c in enumerate(cells)
-        )
-        return f"| {' | '.join(padded)} |"
-
-    remarks = [f"- {text(remark)}" for remark in _remarks(board)]
-    parts = [map(line, [header, rule, *body]), [legend(board)], remarks]
-    return "\n\n".join(filter(None, map("\n".join, parts))) + "\n"
+    header = [*map(markdown_text, [*grid.headings, *grid.titles])]
+    body = [
+        [*map(markdown_text, names), *map(_markdown_cell, cells)] for names, cells in grid.lines
+    ]
+    remarks = "".join(f"- {markdown_text(remark)}\n" for remark in _remarks(board))
+    table = markdown_grid([header, *body], left=len(grid.headings))
+    return "\n".join(filter(None, [table, f"{legend(board)}\n", remarks]))
 
 
 def _markdown_cell(cell: ScoreCell) -> str:
@@ -83,7 +73,7 @@ def _markdown_cell(cell: ScoreCell) -> str:
 
 
 def as_latex(board: Board) -> str:
-    """A `tabular` for the user's own float, under comments that hold the text for a caption."""
+    """Write a `tabular` for the user's own float, under comments with a caption's text."""
     grid = board.grid()
     comments = [_LATEX_USE, legend(board), *_remarks(board)]
     # A score and its interval each have a column, so that the digits of the scores line up.
@@ -126,7 +116,7 @@ def _latex_text(label: Label) -> str:
 
 
 def _latex_character(character: str) -> str:
-    """Only what pdfLaTeX sets without a package. Any other character is named by its number."""
+    """Escape what pdfLaTeX sets without a package, and name any other character by its number."""
     if character in _LATEX:
         return _LATEX[character]
     if character.isascii() and character.isprintable():
@@ -138,13 +128,13 @@ def _latex_character(character: str) -> str:
 
 
 def as_csv(board: Board) -> str:
-    """Each score as a share of 1, followed by the ends of its interval and its mark."""
+    """Write each score as a share of 1, followed by the ends of its interval and its mark."""
     grid = board.grid()
     parts = ("", " low", " high", " mark")
     rows: list[Sequence[object]] = [[*grid.headings, *(t + p for t in grid.titles for p in parts)]]
     for labels, cells in grid.lines:
         values = ((*(cell.score or ("", "", "")), cell.mark or cell.gap) for cell in cells)
-        rows.append([*labels, *(value for each in values for value in each)])
+        rows.append([*labels, *chain(*values)])
     return csv_text(rows)
 
 

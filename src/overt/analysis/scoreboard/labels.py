@@ -1,4 +1,4 @@
-"""The columns that say which run a row is: its folder, its model, and the settings that differ."""
+"""Labels each row of a table with its folder, its model, and the settings that differ."""
 
 import os
 import re
@@ -36,24 +36,24 @@ class Row:
             return str(self.labels[RUN])
         return describe(self.labels)
 
-    def holder(self, task: str) -> ListedRun | None:
+    def run_with(self, task: str) -> ListedRun | None:
         return next((run for run in self.runs if task in run.tallies), None)
 
 
 def describe(labels: Mapping[str, Label]) -> str:
-    """Labels as a phrase: `step-100 temperature=0.2`."""
+    """Join labels into a phrase: `step-100 temperature=0.2`."""
     return " ".join(f"{v}" if k in (RUN, MODEL) else f"{k}={v}" for k, v in labels.items())
 
 
 def natural_order(label: Label) -> tuple[bool, float, list[tuple[str, float]]]:
-    """A sort key that puts numbers first, and `step-200` before `step-1000`."""
+    """Make a sort key that puts numbers first, and `step-200` before `step-1000`."""
     if not isinstance(label, str):
         return False, label, []
     return True, 0, [(text, float(n or 0)) for text, n in re.findall(r"(\D*)(\d*)", label.lower())]
 
 
 def parse_headings(names: Iterable[str], runs: Sequence[ListedRun]) -> list[str]:
-    """The names given as `--rows`, in their usual spelling."""
+    """Check the names of `--rows`, and give each its usual spelling."""
     known = {RUN, MODEL, TASKS, *declared(), *(name for run in runs for name in run.varied)}
     headings = [_SPELLINGS.get(name, name) for name in (n.replace("-", "_") for n in names)]
     for name in headings:
@@ -66,13 +66,13 @@ def parse_headings(names: Iterable[str], runs: Sequence[ListedRun]) -> list[str]
     return list(dict.fromkeys(headings))
 
 
-def usual_headings(runs: Sequence[ListedRun], found: Sequence[Variation]) -> list[str]:
-    """For a sweep, what it varies. For other runs, their names and what the user set otherwise."""
+def usual_headings(runs: Sequence[ListedRun], variations: Sequence[Variation]) -> list[str]:
+    """Choose what a sweep varies, or for other runs their names and the user's own settings."""
     varied = list(dict.fromkeys(name for run in runs for name in run.varied if name != TASKS))
     if all(run.varied for run in runs):
-        other_model = any(each.name == MODEL for each in found) or not varied
+        other_model = any(variation.name == MODEL for variation in variations) or not varied
         return list(dict.fromkeys([*([MODEL] if other_model else []), *varied]))
-    chosen = list(dict.fromkeys(each.name for each in found if _was_chosen(each)))
+    chosen = list(dict.fromkeys(v.name for v in variations if _was_chosen(v)))
     named = any(run.run and run.run.record.model for run in runs)
     return [RUN, *([MODEL] if named else []), *chosen[:_MOST_SETTINGS]]
 
@@ -80,16 +80,16 @@ def usual_headings(runs: Sequence[ListedRun], found: Sequence[Variation]) -> lis
 def _was_chosen(variation: Variation) -> bool:
     """Whether it is a setting that a user gave, can change a result, and is short."""
     name = variation.name
-    if name not in declared() or variation.bearing not in ("text", "score"):
+    if name not in declared() or variation.effect not in ("text", "score"):
         return False
     entries = [run.setup(variation.task).settings.get(name, Entry(None)) for run in variation.sides]
     # A value with a note follows from another, as `do_sample` does from a temperature.
-    given = any(entry.source in ("file", "argument") and not entry.note for entry in entries)
-    return given and (name in _PATHS or all(len(show(e.value)) <= _LONGEST for e in entries))
+    is_users = any(entry.source in ("file", "argument") and not entry.note for entry in entries)
+    return is_users and (name in _PATHS or all(len(show(e.value)) <= _LONGEST for e in entries))
 
 
 def make_rows(runs: Sequence[ListedRun], headings: Sequence[str]) -> tuple[list[Row], list[str]]:
-    """The rows, and a note for each label that is cut short.
+    """Make the rows, and a note for each label that is cut short.
 
     If the headings do not tell two runs of one task apart, the runs' names are added.
     """
@@ -99,7 +99,7 @@ def make_rows(runs: Sequence[ListedRun], headings: Sequence[str]) -> tuple[list[
     for run, labels in zip(runs, zip(*columns.values(), strict=True), strict=True):
         grouped.setdefault(labels, []).append(run)
     tasks = ([task for run in group for task in run.tallies] for group in grouped.values())
-    if RUN not in headings and any(len(each) > len(set(each)) for each in tasks):
+    if RUN not in headings and any(len(names) > len(set(names)) for names in tasks):
         return make_rows(runs, [*headings, RUN])
     rows = [Row(dict(zip(headings, key, strict=True)), group) for key, group in grouped.items()]
     return rows, notes
@@ -109,20 +109,17 @@ def _column(name: str, runs: Sequence[ListedRun], notes: list[str]) -> list[Labe
     labels = _models(runs) if name == MODEL else [_label(name, run) for run in runs]
     if name in _PATHS:
         return _without_shared_folder(labels)
-    long = dict.fromkeys(each for each in labels if len(str(each)) > _LONGEST)
+    long = dict.fromkeys(label for label in labels if len(str(label)) > _LONGEST)
     short = {label: f"({n}) {str(label)[: _LONGEST // 2]}..." for n, label in enumerate(long, 1)}
     notes += [f"{name} ({n}) is {label}" for n, label in enumerate(long, 1)]
     return [short.get(label, label) for label in labels]
 
 
 def _models(runs: Sequence[ListedRun]) -> list[Label]:
-    """A cell that has no run yet takes the name that its model has in another cell."""
-    known = {each.varied.get(MODEL): subject(each.run.record) for each in runs if each.run}
-    return [
-        subject(each.run.record) if each.run else known.get(given, given or "")
-        for each in runs
-        for given in [each.varied.get(MODEL)]
-    ]
+    """Name each run's model. A cell with no run yet takes the name from another cell."""
+    cells = [(listed.varied.get(MODEL, ""), listed.run) for listed in runs]
+    names = {model: subject(run.record) for model, run in cells if run}
+    return [subject(run.record) if run else names.get(model, model) for model, run in cells]
 
 
 def _label(name: str, listed: ListedRun) -> Label:
@@ -144,7 +141,7 @@ def _entry_label(name: str, entry: Entry | None) -> Label:
 
 
 def as_label(value: Any) -> Label:
-    """A number or plain text as it is, and anything else as JSON, which shows white space."""
+    """Keep a number or plain text. Write anything else as JSON, which shows white space."""
     if value is None:
         return "unset"
     if isinstance(value, int | float) and not isinstance(value, bool):
@@ -156,9 +153,9 @@ def as_label(value: Any) -> Label:
 
 def _without_shared_folder(labels: Sequence[Label]) -> list[Label]:
     """Drop the folder that all absolute paths share, unless two labels would then be the same."""
-    paths = {each: PurePath(each) for each in labels if isinstance(each, str) and each[:1] == "/"}
+    paths = {label: PurePath(str(label)) for label in labels if str(label).startswith("/")}
     if not paths:
         return list(labels)
     shared = os.path.commonpath([path.parent for path in paths.values()])
-    short = [str(paths[each].relative_to(shared)) if each in paths else each for each in labels]
+    short = [str(paths[name].relative_to(shared)) if name in paths else name for name in labels]
     return short if len(set(short)) == len(set(labels)) else list(labels)

@@ -1,11 +1,12 @@
-"""`ListedRun`: a run as a table gets it, and what differs among several of them."""
+"""Holds the runs of a table, and finds what differs among them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
-from overt.analysis.differences import Bearing, Setup, Side, differences
+from overt.analysis.differences import DifferenceEffect, Setup, Side, differences
 from overt.analysis.tally import RunData, TaskTally, tallies_of
 
 
@@ -35,29 +36,26 @@ class Variation:
 
     name: str
     task: str
-    bearing: Bearing
+    effect: DifferenceEffect
     sides: Mapping[ListedRun, Side]
 
 
 def variations(runs: Sequence[ListedRun], task: str) -> list[Variation]:
-    """What differs among those of `runs` that have `task`, apart from what changes nothing."""
-    setups = [(run, run.setup(task)) for run in runs if task in run.tallies]
-    # Scored files record few settings, so they cannot be the measure for a model's runs.
-    first = next((each for each in setups if each[1].run.model), setups[0])
-    bearings: dict[str, Bearing] = {}
-    sides: dict[str, dict[ListedRun, Side]] = {}
-    for run, setup in setups:
-        for found in differences(first[1], setup):
-            sides.setdefault(found.name, {first[0]: found.a})[run] = found.b
-            if found.bearing != "none":
-                bearings.setdefault(found.name, found.bearing)
-
-    def all_sides(name: str) -> dict[ListedRun, Side]:
-        known, of_model = sides[name], name.startswith("model") or name in first[1].settings
-        return {
-            run: known.get(run, known[first[0]])
-            for run, setup in setups
-            if setup.run.model or setup.knows(name) or run in known or not of_model
+    """Find what differs among those of `runs` that have `task`, and can change a result."""
+    setups = {run: run.setup(task) for run in runs if task in run.tallies}
+    # Scored files record few settings, so they cannot be the baseline for a model's runs.
+    baseline = max(setups.values(), key=lambda setup: bool(setup.run.model))
+    changes = {run: {d.name: d for d in differences(baseline, s)} for run, s in setups.items()}
+    by_name: dict[str, Variation] = {}
+    for difference in chain.from_iterable(map(dict.values, changes.values())):
+        name = difference.name
+        if name in by_name or difference.bearing == "none":
+            continue
+        of_model = name.startswith("model") or name in baseline.settings
+        sides = {
+            run: changes[run][name].b if name in changes[run] else difference.a
+            for run, setup in setups.items()
+            if setup.run.model or setup.knows(name) or name in changes[run] or not of_model
         }
-
-    return [Variation(name, task, bearing, all_sides(name)) for name, bearing in bearings.items()]
+        by_name[name] = Variation(name, task, difference.bearing, sides)
+    return list(by_name.values())

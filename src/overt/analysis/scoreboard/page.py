@@ -1,4 +1,4 @@
-"""A board as one HTML page, with its plots."""
+"""Renders a board as one HTML page, with its plots."""
 
 from collections.abc import Mapping
 
@@ -10,16 +10,13 @@ from overt.analysis.scoreboard.plots import plots
 
 
 def board_page(board: Board, title: str, links: Mapping[ListedRun, str] | None = None) -> str:
-    """The page. `links` holds the address of each run's own report."""
-    links = links or {}
-    holders = ([row.holder(column.task) for column in board.columns] for row in board.rows)
-    addresses = [[links.get(run) if run else None for run in line] for line in holders]
+    """Render the page. `links` holds the address of each run's own report."""
     return render_page(
         "table.html",
         title=title,
         board=board,
         grid=board.grid(),
-        addresses=list(zip(*addresses, strict=True)) if board.tasks_as_rows else addresses,
+        links=links or {},
         sections=[(column, list(plots(board, column))) for column in board.columns],
         legend=legend(board),
         figures=figures,

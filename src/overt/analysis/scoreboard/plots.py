@@ -1,11 +1,13 @@
-"""The numbers behind a board's plots. Positions are shares of an axis; a template draws them."""
+"""Lays out a board's plots. Positions are shares of an axis; table.html draws them."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil, floor, log10
+from math import ceil, log10
 
+from overt.analysis.formatting import shortened
 from overt.analysis.intervals import Estimate
+from overt.analysis.report.charts import round_steps
 from overt.analysis.scoreboard.board import Board, ScoreCell, ScoreColumn
 from overt.analysis.scoreboard.labels import RUN, Label, Row, describe, natural_order
 
@@ -54,7 +56,7 @@ class Plot:
 
 
 def plots(board: Board, column: ScoreColumn) -> Iterator[Plot]:
-    """The score against each label that varies, and then against the tokens spent."""
+    """Plot the score against each label that varies, and then against the tokens spent."""
     scored = [(row, cell) for row, cell in zip(board.rows, column.cells, strict=True) if cell.score]
     varying = [n for n in board.rows[0].labels if len({row.labels[n] for row, _ in scored}) > 1]
     axes = [name for name in varying if name != RUN] or varying
@@ -78,12 +80,12 @@ def _against_label(
         positions = {label: place(number) for label, number in numbers.items()}
         texts = {label: _number(number) for label, number in numbers.items()}
         title = f"{name}{f': {stem}' if stem else ''}{', log scale' if logarithmic else ''}"
-        tilted, ticks = False, _thinned([(positions[each], texts[each]) for each in labels])
+        tilted, ticks = False, _thinned([(positions[label], texts[label]) for label in labels])
     else:
         positions = {label: (n + 0.5) / len(labels) for n, label in enumerate(labels)}
         title, texts = name, _tick_texts(labels)
         tilted = max(len(text) + 2 for text in texts.values()) * len(labels) > _AXIS_CHARACTERS
-        ticks = [(positions[each], texts[each]) for each in labels[:: ceil(len(labels) / 12)]]
+        ticks = [(positions[label], texts[label]) for label in labels[:: ceil(len(labels) / 12)]]
     series, left_out = _series(others, [(positions[r.labels[name]], r, c) for r, c in scored])
     # Names have no order, so a line through them only serves to tell series apart.
     joined = bool(numbers) or len(series) > 1
@@ -92,8 +94,8 @@ def _against_label(
 
 def _against_tokens(grouping: Sequence[str], spent: Sequence[tuple[Row, ScoreCell]]) -> Plot:
     tokens = [cell.tokens or 0.0 for _, cell in spent]
-    ends = _round_steps(0, max(*tokens, 1))
-    placed = [(_between(n, 0, ends[-1]), *each) for n, each in zip(tokens, spent, strict=True)]
+    ends = round_steps(0, max(*tokens, 1))
+    placed = [(_between(n, 0, ends[-1]), *pair) for n, pair in zip(tokens, spent, strict=True)]
     series, left_out = _series(grouping, placed)
     if left_out:  # Too many to tell by colour.
         series, left_out = _series([], placed)
@@ -105,9 +107,9 @@ def _against_tokens(grouping: Sequence[str], spent: Sequence[tuple[Row, ScoreCel
 def _series(
     grouping: Sequence[str], placed: Sequence[tuple[float, Row, ScoreCell]]
 ) -> tuple[list[PlotSeries], int]:
-    """The best few series in their natural order, and how many others there are."""
+    """Keep the best few series in their natural order, and count the others."""
     groups: dict[tuple[Label, ...], list[PlotPoint]] = {}
-    for x, row, cell in sorted(placed, key=lambda each: each[0]):
+    for x, row, cell in sorted(placed, key=lambda entry: entry[0]):
         assert cell.score
         point = PlotPoint(x, cell.score, describe(row.labels))
         groups.setdefault(tuple(row.labels[name] for name in grouping), []).append(point)
@@ -118,25 +120,25 @@ def _series(
 
 
 def _as_numbers(labels: Sequence[Label]) -> tuple[str, Mapping[Label, float]]:
-    """Each label's number, if all are numbers or differ in one, as `step-200` and `step-1000` do.
+    """Read each label's number, if all are numbers or differ in one, as `ck-20` and `ck-100` do.
 
-    The first result is then the text around that number, as `step-N`.
+    The first result is then the text around that number, as `ck-N`.
     """
     if not any(isinstance(label, str) for label in labels):
         return "", {label: float(label) for label in labels}
     parts = [re.split(r"([0-9]{1,15})", str(label)) for label in labels]
-    if len({len(each) for each in parts}) == 1:
-        differing = [n for n, each in enumerate(zip(*parts, strict=True)) if len(set(each)) > 1]
+    if len({len(pieces) for pieces in parts}) == 1:
+        differing = [n for n, at_n in enumerate(zip(*parts, strict=True)) if len(set(at_n)) > 1]
         if len(differing) == 1 and (at := differing[0]) % 2:
             before, after = "".join(parts[0][:at]), "".join(parts[0][at + 1 :])
             numbers = {label: float(p[at]) for label, p in zip(labels, parts, strict=True)}
             if len(set(numbers.values())) == len(labels) and not re.search(r"\d\.$", before):
-                return _cut(f"{before}N{after}", 30), numbers
+                return shortened(f"{before}N{after}", 30), numbers
     return "", {}
 
 
 def _scale(numbers: Sequence[float]) -> tuple[Callable[[float], float], bool]:
-    """A function from a number to its position, and whether that is logarithmic."""
+    """Make a function from a number to its position, and say whether that is logarithmic."""
     low, high = min(numbers), max(numbers)
     crowded = sorted(numbers)[len(numbers) // 2] < low + (high - low) / 3
     if low > 0 and high / low >= _LOGARITHMIC_FROM and crowded:
@@ -158,16 +160,12 @@ def _thinned(ticks: Sequence[tuple[float, str]]) -> list[tuple[float, str]]:
 
 
 def _tick_texts(labels: Sequence[Label]) -> dict[Label, str]:
-    """The labels, and if any is long, without the words that they all begin with."""
+    """Shorten long labels, first by the words that they all begin with."""
     texts = [str(label) for label in labels]
-    ends = [found.end() for found in re.finditer(r"[-/_ ]", texts[0])]
+    ends = [match.end() for match in re.finditer(r"[-/_ ]", texts[0])]
     shared = [n for n in ends if all(t[n:] and t.startswith(texts[0][:n]) for t in texts)]
     start = shared[-1] if shared and max(map(len, texts)) > _LONGEST_TICK else 0
-    return {label: _cut(str(label)[start:], _LONGEST_TICK) for label in labels}
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-length // 2 :]}"
+    return {label: shortened(str(label)[start:], _LONGEST_TICK) for label in labels}
 
 
 def _number(number: float) -> str:
@@ -175,13 +173,5 @@ def _number(number: float) -> str:
 
 
 def _levels(series: Sequence[PlotSeries]) -> list[float]:
-    scores = [point.score for each in series for point in each.points]
-    return _round_steps(min(s.low for s in scores), max(s.high for s in scores))
-
-
-def _round_steps(low: float, high: float) -> list[float]:
-    """A few evenly spaced round numbers that reach from `low` or below to `high` or above."""
-    rough = (high - low) / 5
-    unit = 10.0 ** floor(log10(rough))
-    step = next(size * unit for size in (1, 2, 5, 10) if size * unit >= rough)
-    return [n * step for n in range(floor(low / step), ceil(round(high / step, 9)) + 1)]
+    scores = [point.score for line in series for point in line.points]
+    return round_steps(min(s.low for s in scores), max(s.high for s in scores))

@@ -1,9 +1,10 @@
-"""What must be said under a table: why runs are not comparable, and what else differs."""
+"""Says under a table why its runs are not comparable, and what else differs among them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
-from overt.analysis.differences import Side
-from overt.analysis.formatting import counted, percent
+from overt.analysis.formatting import counted, percent, shortened
 from overt.analysis.scoreboard.labels import Row, as_label
 from overt.analysis.scoreboard.listed import ListedRun, Variation
 from overt.analysis.scoreboard.metrics import Metric
@@ -20,101 +21,103 @@ _UNEQUAL_TERMS = {
 }
 """The differences that make two scores measure different things."""
 _OF_WEIGHTS = ("model commit", "model fingerprint", *ADAPTER_FACTS, *SPECIAL_TOKEN_SETTINGS)
-_LONGEST_VALUE = 50
+_LONGEST_VALUE = 53
+
+V = TypeVar("V")
 
 
 class Remarks:
-    """Gathers a table's warnings and notes. One that holds for several tasks is said once."""
+    """Gathers a table's warnings and notes, each as its task and its text."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows, self._headings = rows, set(rows[0].labels)
-        self._warnings: dict[str, dict[str, None]] = {}
-        self._notes: dict[str, dict[str, None]] = {}
+        self.warnings: list[tuple[str, str]] = []
+        self.notes: list[tuple[str, str]] = []
 
-    @property
-    def warnings(self) -> list[str]:
-        return _with_tasks(self._warnings)
+    def warn_of_rows(self, task: str, texts: Iterable[tuple[str, str]]) -> None:
+        """Warn of each text once. `texts` pairs it with the title of the row that it is about."""
+        self.warnings += [(task, f"in {rows}, {text}.") for text, rows in self._rows_of(texts)]
 
-    @property
-    def notes(self) -> list[str]:
-        return _with_tasks(self._notes)
-
-    def warn(self, task: str, text: str) -> None:
-        self._warnings.setdefault(text, {})[task] = None
-
-    def warn_of_rows(self, task: str, texts: Mapping[str, str]) -> None:
-        """Warn of each text once. `texts` holds it by the title of the row that it is about."""
-        for text, titles in _by_value(texts).items():
-            self.warn(task, f"in {self._where(titles)}, {text}.")
-
-    def add_task(self, task: str, found: Sequence[Variation]) -> None:
-        """Say what there is to say of `task`, whichever score is shown."""
-        tallies = {row.title: run.tallies[task] for row, run in self._holders(task)}
-        problems = {title: frozenset(each.problems) for title, each in tallies.items()}
-        if len(set(problems.values())) > 1:
-            self.warn(task, f"not comparable: the rows hold other problems ({_sets(problems)}).")
-        editions = {title: each.record.edition or "none" for title, each in tallies.items()}
-        if len(set(editions.values())) > 1:
-            self.warn(task, f"not comparable: the rows differ in edition ({_spread(editions)}).")
-        for kind, names in _UNEQUAL_TERMS.items():
-            if told := [self._described(each) for each in found if each.name in names]:
-                self.warn(task, f"not comparable: the rows differ in {kind}: {', '.join(told)}.")
-        self.warn_of_rows(task, {t: _partial(each) for t, each in tallies.items()})
-        self.warn_of_rows(task, {t: _broken_references(each) for t, each in tallies.items()})
-        self.warn_of_rows(task, {t: _cut_off(each) for t, each in tallies.items()})
-        self.warn_of_rows(task, {t: _blocked(each) for t, each in tallies.items()})
-        first = {title: _first_turn(each) for title, each in tallies.items() if each.turns > 1}
-        for score, titles in _by_value(first).items():
-            self._notes.setdefault(f"in {self._where(titles)}, {score}.", {})[task] = None
-        for text in (*self._other_differences(task, found), *_notes_of(tallies.values())):
-            self._notes.setdefault(text, {})[task] = None
+    def add_task(self, task: str, variations: Sequence[Variation]) -> None:
+        """Add the remarks on `task` that hold whichever score is shown."""
+        runs = {row.title: run for row in self._rows if (run := row.run_with(task))}
+        tallies = {title: run.tallies[task] for title, run in runs.items()}
+        for reason in self._inequalities(runs, tallies, variations):
+            self.warnings.append((task, f"not comparable: the rows {reason}."))
+        self.warn_of_rows(task, ((t, text) for t in tallies for text in _cautions(tallies[t])))
+        first_turns = self._rows_of((title, _first_turn(tallies[title])) for title in tallies)
+        self.notes += [(task, f"in {rows}, {score}.") for score, rows in first_turns]
+        self.notes += [(task, text) for text in self._other_differences(task, runs, variations)]
+        for tally in tallies.values():
+            if edition := tally.record.edition:
+                self.notes.append((task, f"{edition}, {counted(len(tally.problems), 'problem')}."))
+            self.notes += [(task, note) for note in tally.record.notes]
 
     def add_metric(self, task: str, metric: Metric, scored: Mapping[str, ListedRun]) -> None:
         """Warn where `metric` is not what it seems. `scored` holds the runs by row title."""
         if metric.k == 1:
             return
-        for why, titles in _by_value({t: _not_drawn(r, task) for t, r in scored.items()}).items():
-            self.warn(task, f"{metric.name} in {self._where(titles)} comes from {why}.")
-        counts = {title: _samples_each(run.tallies[task]) for title, run in scored.items()}
-        if metric.k is None and len(set(counts.values())) > 1:
-            self.warn(task, f"not comparable: the votes differ in budget ({_spread(counts)}).")
+        for why, rows in self._rows_of((t, _not_drawn(run, task)) for t, run in scored.items()):
+            self.warnings.append((task, f"{metric.name} in {rows} comes from {why}."))
+        if metric.k is None and (counts := _sample_counts(scored, task)):
+            self.warnings.append((task, f"not comparable: the votes differ in budget ({counts})."))
 
-    def _holders(self, task: str) -> list[tuple[Row, ListedRun]]:
-        return [(row, run) for row in self._rows if (run := row.holder(task))]
+    def _rows_of(self, texts: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Pair each text that is not empty with a phrase for the rows that it is about."""
+        return [(text, self._where(titles)) for text, titles in _grouped(texts).items() if text]
 
     def _where(self, titles: Sequence[str]) -> str:
         return "every row" if len(titles) == len(self._rows) > 1 else some_of(titles, 4)
 
-    def _described(self, variation: Variation) -> str:
+    def _inequalities(
+        self,
+        runs: Mapping[str, ListedRun],
+        tallies: Mapping[str, TaskTally],
+        variations: Sequence[Variation],
+    ) -> Iterator[str]:
+        sets = _grouped((title, frozenset(tally.problems)) for title, tally in tallies.items())
+        if len(sets) > 1:
+            sizes = [f"{len(ids):,} in {some_of(titles, 3)}" for ids, titles in sets.items()]
+            common = len(frozenset.intersection(*sets))
+            yield f"hold other problems ({'; '.join(sizes[:6])}; {common:,} in common)"
+        if editions := _spread({t: tally.record.edition or "none" for t, tally in tallies.items()}):
+            yield f"differ in edition ({editions})"
+        for kind, names in _UNEQUAL_TERMS.items():
+            if unequal := [self._described(v, runs) for v in variations if v.name in names]:
+                yield f"differ in {kind}: {', '.join(unequal)}"
+
+    def _described(self, variation: Variation, runs: Mapping[str, ListedRun]) -> str:
         if variation.name in self._headings:
             return variation.name
         values = {
-            row.title: _brief(variation.sides[run])
-            for row, run in self._holders(variation.task)
-            if run in variation.sides
+            title: shortened(str(as_label(side.value)), _LONGEST_VALUE) if side.active else "unused"
+            for title, run in runs.items()
+            if (side := variation.sides.get(run))
         }
-        return f"{variation.name} ({_spread(values)})"
+        return f"{variation.name} ({_spread(values) or 'in a part that is too long to show'})"
 
-    def _other_differences(self, task: str, found: Sequence[Variation]) -> Iterator[str]:
-        said = {
-            *self._headings,
-            "samples",
-            *(n for names in _UNEQUAL_TERMS.values() for n in names),
-        }
-        said |= {"do_sample"} if "temperature" in said else set()
-        left = [each for each in found if each.name not in said and not _follows_model(each)]
-        told = [self._described(each) for each in left if each.bearing in ("text", "score")]
-        holders = self._holders(task)
-        counts = {row.title: _samples_each(run.tallies[task]) for row, run in holders}
-        if len(set(counts.values())) > 1 and "n_samples" not in said:
-            told.append(f"samples for each problem ({_spread(counts)})")
-        if told:
-            yield f"the rows also differ in {', '.join(told)}."
-        if names := [each.name for each in left if each.bearing == "environment"]:
+    def _other_differences(
+        self, task: str, runs: Mapping[str, ListedRun], variations: Sequence[Variation]
+    ) -> Iterator[str]:
+        named = self._headings.union(["samples"], *_UNEQUAL_TERMS.values())
+        named |= {"do_sample"} if "temperature" in named else set()
+        others = [v for v in variations if v.name not in named and not _follows_model(v)]
+        phrases = [self._described(v, runs) for v in others if v.effect in ("text", "score")]
+        if "n_samples" not in named and (counts := _sample_counts(runs, task)):
+            phrases.append(f"samples for each problem ({counts})")
+        if phrases:
+            yield f"the rows also differ in {', '.join(phrases)}."
+        if names := [v.name for v in others if v.effect == "environment"]:
             yield f"what the machines and backends reported differs in {', '.join(names)}."
-        elsewhere = [row.title for row, run in holders if not run.setup(task).run.model]
-        if elsewhere and len(holders) > 1:
+        elsewhere = [title for title, run in runs.items() if not run.setup(task).run.model]
+        if elsewhere and len(runs) > 1:
             yield f"how the samples in {self._where(elsewhere)} were generated is not recorded."
+
+
+def with_tasks(remarks: Iterable[tuple[str, str]]) -> list[str]:
+    """Give each remark once, after the names of all the tasks that it holds for."""
+    grouped = _grouped(dict.fromkeys(remarks)).items()
+    return [f"{', '.join(tasks)}: {text}" if any(tasks) else text for text, tasks in grouped]
 
 
 def _follows_model(variation: Variation) -> bool:
@@ -130,96 +133,67 @@ def _follows_model(variation: Variation) -> bool:
 
 
 def _not_drawn(listed: ListedRun, task: str) -> str:
-    """Why the samples of a problem are no independent draws, or "" if they may be."""
+    """Say why the samples of a problem are no independent draws, or "" if they may be."""
     assert listed.run
     setup = listed.setup(task)
     if (setup.value("num_beams") or 1) > 1:
         return "the beams of a search, which are no independent samples"
     if setup.run.model and (not setup.value("do_sample") or setup.value("top_k") == 1):
         return "greedy samples, which are all the same, so it only repeats pass@1"
-    first: dict[str, int] = {}
-    for each in (c for c in listed.run.completions() if c.task == task):
-        if first.setdefault(each.problem_id, text := hash((each.text, each.reasoning))) != text:
+    first_hashes: dict[str, int] = {}
+    for sample in listed.run.completions():
+        text_hash = hash((sample.text, sample.reasoning))
+        if (
+            sample.task == task
+            and first_hashes.setdefault(sample.problem_id, text_hash) != text_hash
+        ):
             return ""
     return "samples that are all the same, as greedy ones are, so it only repeats pass@1"
 
 
-def _partial(task: TaskTally) -> str:
-    held, total = len(task.problems), task.record.total_problems
-    return f"the score is partial: it covers {held:,} of {total:,} problems" * (held < total)
-
-
-def _cut_off(task: TaskTally) -> str:
-    count = task.finish_reasons["length"] + task.finish_reasons["context"]
-    told = f"{count:,} of {counted(task.finish_reasons.total(), 'sample')} ran out of tokens"
-    if reasoning := task.ran_out_reasoning.total():
-        told += f" ({reasoning:,} while still reasoning)"
-    return f"{told}, and were cut off" if count else ""
-
-
-def _blocked(task: TaskTally) -> str:
-    count = task.finish_reasons["content_filter"]
-    return f"the provider blocked {counted(count, 'sample')}, counted as wrong" if count else ""
+def _cautions(task: TaskTally) -> Iterator[str]:
+    """Say what lowers or limits one row's score."""
+    held, total, finishes = len(task.problems), task.record.total_problems, task.finish_reasons
+    if held < total:
+        yield f"the score is partial: it covers {held:,} of {total:,} problems"
+    if broken := sum(not failure.expected for failure in task.record.failed_references.values()):
+        yield f"the environment may be broken: the reference fails on {counted(broken, 'problem')}"
+    if cut_off := finishes["length"] + finishes["context"]:
+        text = f"{cut_off:,} of {counted(finishes.total(), 'sample')} ran out of tokens"
+        if reasoning := task.ran_out_reasoning.total():
+            text += f" ({reasoning:,} while still reasoning)"
+        yield f"{text}, and were cut off"
+    if blocked := finishes["content_filter"]:
+        yield f"the provider blocked {counted(blocked, 'sample')}, counted as wrong"
 
 
 def _first_turn(task: TaskTally) -> str:
+    if task.turns == 1 or not all(map(task.is_finished, task.problems)):
+        return ""
     scores = task.first_turn_scores().values()
-    is_finished = all(map(task.is_finished, task.problems))
-    return f"{FIRST_TURN} is {percent(sum(scores) / len(scores))}" if is_finished else ""
+    return f"{FIRST_TURN} is {percent(sum(scores) / len(scores))}"
 
 
-def _broken_references(task: TaskTally) -> str:
-    odd = sum(not each.expected for each in task.record.failed_references.values())
-    told = f"the environment may be broken: the reference fails on {counted(odd, 'problem')}"
-    return told if odd else ""
+def _sample_counts(runs: Mapping[str, ListedRun], task: str) -> str:
+    """Say how many samples a problem has in each row, or "" if the rows agree."""
 
+    def span(tally: TaskTally) -> str:
+        counts = sorted(set(map(tally.wanted, tally.problems.values()))) or [0]
+        return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
 
-def _notes_of(tasks: Iterable[TaskTally]) -> list[str]:
-    """What must be said with any score of these tasks."""
-    notes = []
-    for task in tasks:
-        if task.record.edition:
-            notes.append(f"{task.record.edition}, {counted(len(task.problems), 'problem')}.")
-        notes += task.record.notes
-    return notes
-
-
-def _samples_each(task: TaskTally) -> str:
-    counts = sorted({task.wanted(problem) for problem in task.problems.values()}) or [0]
-    return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
-
-
-def _sets(problems: Mapping[str, frozenset[str]]) -> str:
-    """Each set of problems by its size, and the rows that hold it."""
-    titles: dict[frozenset[str], list[str]] = {}
-    for title, ids in problems.items():
-        titles.setdefault(ids, []).append(title)
-    told = [f"{len(ids):,} in {some_of(each, 3)}" for ids, each in titles.items()]
-    return f"{'; '.join(told[:6])}; {len(frozenset.intersection(*titles)):,} in common"
+    return _spread({title: span(run.tallies[task]) for title, run in runs.items()})
 
 
 def _spread(values: Mapping[str, str]) -> str:
-    """Each value with the rows that have it: `256 in a, b; 512 in c`."""
-    told = [f"{value} in {some_of(titles, 3)}" for value, titles in _by_value(values).items()]
-    if len(told) == 1:  # They differ only in a part that is cut off.
-        return "in a part that is too long to show"
-    return "; ".join(told[:6]) + (f"; and {len(told) - 6} more" if len(told) > 6 else "")
+    """Name each value with its rows, as in `256 in a, b; 512 in c`, or "" if all are the same."""
+    parts = [f"{value} in {some_of(rows, 3)}" for value, rows in _grouped(values.items()).items()]
+    more = f"; and {len(parts) - 6} more" if len(parts) > 6 else ""
+    return "; ".join(parts[:6]) + more if len(parts) > 1 else ""
 
 
-def _by_value(values: Mapping[str, str]) -> dict[str, list[str]]:
-    grouped: dict[str, list[str]] = {}
-    for title, value in values.items():
-        if value:
-            grouped.setdefault(value, []).append(title)
-    return grouped
-
-
-def _brief(side: Side) -> str:
-    text = str(as_label(side.value)) if side.active else "unused"
-    half = _LONGEST_VALUE // 2
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:half]}...{text[-half:]}"
-
-
-def _with_tasks(texts: Mapping[str, Iterable[str]]) -> list[str]:
-    named = ((", ".join(filter(None, tasks)), text) for text, tasks in texts.items())
-    return [f"{tasks}: {text}" if tasks else text for tasks, text in named]
+def _grouped(pairs: Iterable[tuple[str, V]]) -> dict[V, list[str]]:
+    """Turn pairs of a name and a value into the names that have each value."""
+    names = defaultdict(list)
+    for name, value in pairs:
+        names[value].append(name)
+    return names
