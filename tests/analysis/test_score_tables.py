@@ -22,9 +22,8 @@ def test_one_row_for_each_score(tmp_path):
     first, second = rows(csv_table(labelled(run)))
     assert (first["model"], first["metric"], first["score"]) == ("org/model", "pass@1", "0.25")
     assert (second["metric"], second["score"], second["out_of_tokens"]) == ("pass@2", "0.5", "1")
-    unpadded = " ".join(markdown_table(labelled(run)).split())
-    assert "| a | org/model | toy | pass@1 | 25.0% |" in unpadded
-    assert "| 2 of 3 | 4 |" in unpadded
+    assert "| a | org/model | toy | pass@1 | 25.0% |" in markdown_table(labelled(run))
+    assert "| 2 of 3 | 4 |" in markdown_table(labelled(run))
 
 
 def test_an_unfinished_run_has_no_score(tmp_path):

@@ -45,7 +45,7 @@ def markdown_table(runs: Iterable[Summarized]) -> str:
         task = f"{row['task']} ({row['edition']})" if "edition" in row else row["task"]
         names = map(markdown_text, (row["run"], row["model"], task))
         lines.append([*names, *score, problems, f"{row['samples']:,}"])
-    return markdown_grid(lines, left=4)
+    return markdown_grid(lines, left=4, padded=False)
 
 
 def problems_csv(
@@ -92,18 +92,14 @@ def _escape_formula(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def markdown_grid(lines: Sequence[Sequence[str]], left: int) -> str:
+def markdown_grid(lines: Sequence[Sequence[str]], left: int, *, padded: bool) -> str:
     """Lay out a header and its rows of Markdown. The first `left` columns are aligned left."""
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    rule = ["-" * (width - 1) + ("-" if n < left else ":") for n, width in enumerate(widths)]
-    padded = (
-        [
-            cell.ljust(widths[n]) if n < left else cell.rjust(widths[n])
-            for n, cell in enumerate(line)
-        ]
-        for line in (lines[0], rule, *lines[1:])
-    )
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in padded)
+    columns = []
+    for number, (heading, *cells) in enumerate(zip(*lines, strict=True)):
+        width = max(3, *map(len, [heading, *cells])) if padded else 0
+        pad, rule = (str.ljust, "---") if number < left else (str.rjust, "--:")
+        columns.append([pad(cell, width) for cell in (heading, rule.rjust(width, "-"), *cells)])
+    return "".join(f"| {' | '.join(line)} |\n" for line in zip(*columns, strict=True))
 
 
 def markdown_text(value: object) -> str:

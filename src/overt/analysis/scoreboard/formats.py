@@ -60,7 +60,7 @@ def as_markdown(board: Board) -> str:
         [*map(markdown_text, names), *map(_markdown_cell, cells)] for names, cells in grid.lines
     ]
     remarks = "".join(f"- {markdown_text(remark)}\n" for remark in _remarks(board))
-    table = markdown_grid([header, *body], left=len(grid.headings))
+    table = markdown_grid([header, *body], left=len(grid.headings), padded=True)
     return "\n".join(filter(None, [table, f"{legend(board)}\n", remarks]))
 
 
