@@ -103,6 +103,11 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
             f"{counted(task['outgrown'], 'conversation')} outgrew the context, and ended early as "
             "failed, with the status context. A conversation is never cut."
         )
+    if redrawn := task.get("redrawn"):
+        sentences.append(
+            f"{counted(redrawn, 'sample')} that had been cut off could not go on, and had to be "
+            "drawn anew. That favours short replies; a new --output gives an unbiased score."
+        )
     if blocked := task["finish_reasons"].get("content_filter"):
         sentences.append(
             f"The provider blocked {blocked:,} of {counted(task['generated'], 'sample')}, with the "
@@ -175,7 +180,13 @@ def limits_reached(task: Mapping[str, Any]) -> list[str]:
         (statuses.get("memory", 0), "ran out of memory", "A larger --memory_mb"),
     ]
     could_rise = task["passed"] < task["scored"]
-    return _unfinished_reasoning(task) + [
+    sentences = _unfinished_reasoning(task)
+    if (earlier := task.get("cut_off_earlier")) and earlier >= _NOTABLE_SHARE * task["generated"]:
+        sentences.append(
+            f"{counted(earlier, 'earlier turn')} ran out of tokens, which may be hurting the "
+            f"scores by turn. {_more_tokens(task)} would tell."
+        )
+    return sentences + [
         f"{count:,} of {counted(task['generated'], 'sample')} {what}, which may be hurting the "
         f"score. {remedy} would tell."
         for count, what, remedy in limits

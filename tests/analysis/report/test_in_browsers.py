@@ -4,16 +4,17 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import overt
 from overt.analysis.comparison import Attribution, Cause
-from overt.records import Completion, RenderedPrompt, Verdict
+from overt.records import Completion, Message, RenderedPrompt, SampleId, Step, Unanswered, Verdict
 from overt.run_record import ModelRecord
 from overt.runs.store.report import write_comparison, write_report
+from overt.runs.store.steps import StepLine, lines_between, step_journal
 from tests.support.browsers import browser, visit  # noqa: F401
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
 
@@ -21,6 +22,8 @@ from tests.support.stored_runs import record_of, samples_of, stored_run, write_r
 pytestmark = pytest.mark.slow
 
 MARKUP = "</script></pre><!--<script>document.title='ran'</script><img src=x> \"'&amp; {{ 7*7 }}%+#"
+RELEASED = Path(__file__).parents[2] / "released"
+FEEDBACK = (Message("user", "try again"),)
 IDS = ".problem .id"
 OPEN = ".problem[open] .id"
 FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
@@ -265,7 +268,7 @@ def test_line_numbers_match_the_traceback_in_both_isolations(scored, tmp_path, v
 
 
 def test_a_released_folder(tmp_path, visit):
-    run = overt.Run(Path(__file__).parents[2] / "released" / "run-1")
+    run = overt.Run(RELEASED / "run-1")
     page = visit(
         write_report(run, tmp_path / "old.html"), "#q=returned+False&open=starter:starter/1"
     )
@@ -274,18 +277,92 @@ def test_a_released_folder(tmp_path, visit):
     assert page.texts(".prompt pre")[0].startswith("def is_even")
 
 
+def run_of_steps(path, letters, messages=FEEDBACK, **first_verdict):
+    """One sample with a step for each of `letters`. Each step after the first gets `messages`."""
+    steps = []
+    for turn, letter in enumerate(letters, 1):
+        (reply,), (verdict,) = samples_of(letter)
+        verdict = replace(verdict, **first_verdict) if turn == 1 else verdict
+        steps.append(Step(replace(reply, turn=turn), verdict, messages if turn > 1 else ()))
+    record = record_of(["toy/0"], 1, chat=True, turns=min(len(steps), 100))
+    run = write_run(path, record, [steps[-1].reply], [steps[-1].verdict])
+    append_steps(run, lines_between((), steps))
+    return run
+
+
+def append_steps(run, lines):
+    journal = step_journal(run.path)
+    for line in lines:
+        journal.append(line)
+
+
 def test_turns_and_an_older_folders_line_of_imports(tmp_path, visit):
-    (last,), verdicts = samples_of("p")
-    fields = asdict(last) | {"status": "error", "code": "a = 1\nb = c", "feedback": "try again"}
-    fields["output"] = "line 3, in <module>: b = c\nNameError: no c"
-    record = record_of(["toy/0"], 1, run={"format": 1})
-    run = write_run(tmp_path / "run", record, [replace(last, turn=2)], verdicts)
-    (run.path / "turns.jsonl").write_text(json.dumps(fields) + "\n")
+    output = "line 3, in <module>: b = c\nNameError: no c"
+    run = run_of_steps(tmp_path / "run", "ep", code="a = 1\nb = c", output=output)
     page = visit(write_report(run), "#q=nameerror&open=toy:toy/0")
     page.shows(".sample summary .muted", ["sample 0 · turn 2", "turn 1"])
     assert page.texts(".last-turn") == ["Turn 2, which is scored#"]
-    page.shows(".feedback", ["try again"])
+    assert page.texts(".last-turn ~ .sent") == ["try again"]
     assert page.texts(".blamed[data-number='3']") == ["b = c"]
+
+
+def test_an_earlier_turn_that_was_cut_off_is_in_the_warning_filter_and_chart(tmp_path, visit):
+    page = visit(write_report(run_of_steps(tmp_path / "run", "lfp")))
+    assert page.texts(".caution")[0].startswith("1 earlier turn ran out of tokens")
+    assert page.texts(".histogram rect") == [
+        "0 to 8 tokens: 1 turn",
+        "0 to 8 tokens: 1 turn",
+        "249 to 256 tokens: 1 turn",
+    ]
+    page.click("button", "out of tokens")
+    page.click(IDS, "toy/0")
+    page.shows(".turn[open] > summary .muted", ["turn 1 · ran out of tokens"])
+
+
+def test_a_link_names_one_of_hundreds_of_steps(tmp_path, visit):
+    path = write_report(run_of_steps(tmp_path / "run", "f" * 299 + "p"))
+    page = visit(path, "#open=toy:toy/0", width=360)
+    page.click(".turn:nth-of-type(150) .permalink")
+    page.expect("location.hash", "#open=toy:toy/0&sample=0&turn=150")
+    page.reload()
+    page.shows(".turn[open] > summary .muted", ["turn 150"])
+    page.expect(IN_VIEW, True, ".turn[open]")
+    assert page.texts(".sent") == ["try again"] * 2
+    assert page.value(FITS)
+
+
+def test_self_repairs_whole_prompt_is_shown_and_searched(tmp_path, visit):
+    messages = Message("system", "You fix code."), Message("user", MARKUP)
+    page = visit(write_report(run_of_steps(tmp_path / "run", "fp", messages)), "#q=you+fix&in=all")
+    page.click(IDS, "toy/0")
+    page.shows(".sent", ["You fix code.", MARKUP])
+    page.expect(MARKED, ["You fix"])
+
+
+@pytest.mark.parametrize(
+    ("feedback", "field"), [("default", "feedback"), ("livecodebench", "next_prompt")]
+)
+def test_a_released_folder_with_turns(tmp_path, visit, feedback, field):
+    folder = shutil.copytree(RELEASED / "sweep-1" / "max_new_tokens=4", tmp_path / "run")
+    record = json.loads((folder / "run.json").read_text())
+    record["settings"]["feedback"]["value"] = feedback
+    (folder / "run.json").write_text(json.dumps(record))
+    first = json.loads((folder / "turns.jsonl").read_text())
+    page = visit(write_report(overt.Run(folder)), "#open=starter:starter/0&sample=0&turn=1")
+    page.shows(".turn .printed", [first["output"]])
+    assert page.texts(".sent") == [first[field]]
+    assert page.texts(".histogram .truncated") == ["4 to 4 tokens: 2 turns"]
+
+
+def test_a_problem_that_the_server_refused_says_why(tmp_path, visit):
+    run = stored_run(tmp_path / "run", ["pp", "--"])
+    faults = [Unanswered(SampleId("toy", "toy/1", sample), 1, f"400 {MARKUP}") for sample in (0, 1)]
+    append_steps(run, map(StepLine.of_fault, faults))
+    page = visit(write_report(run), "#q=400&open=toy:toy/1")
+    said = f"The server gave no reply for 2 samples: 400 {MARKUP}"
+    page.shows(".problem .caution", [said])
+    assert said in page.texts("#task-1 .caution")
+    assert page.texts(".hint") == [f"no reply: 400 {MARKUP}"]
 
 
 def test_a_line_past_the_code_is_said_to_be_in_the_tests(tmp_path, visit):

@@ -102,7 +102,7 @@ def test_only_the_longest_texts_lose_their_middle_and_only_in_a_large_run(tmp_pa
 def test_a_reply_that_was_stored_whole_has_its_reasoning_set_apart(tmp_path):
     (completion,), verdicts = samples_of("p")
     whole = replace(completion, text="<think>\nhmm\n</think>\n\nanswer", form="reply")
-    run = write_run(tmp_path / "run", record_of(["toy/0"], 1), [whole], verdicts)
+    run = write_run(tmp_path / "run", record_of(["toy/0"], 1, run={"format": 1}), [whole], verdicts)
     stored = run.path / "completions.jsonl"
     stored.write_text(stored.read_text().replace('"reasoning": null, ', ""))
     (row,) = (row for row in packed(write_report(run).read_text()) if "text" in row)

@@ -1,7 +1,5 @@
 """Lays out a run's charts. Positions are shares of an axis; charts.html draws them."""
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, floor, log, log10
 
@@ -27,11 +25,11 @@ class Curve:
 
 @dataclass(frozen=True)
 class Histogram:
-    """Output lengths, split by how the sample ended."""
+    """Output lengths, split by how the reply fared."""
 
     unit: str
     bins: list[tuple[int, int, dict[str, int]]]
-    """The shortest and longest length of each bin, and its samples by kind."""
+    """The shortest and longest length of each bin, and its replies by kind."""
     tallest: int
     end: int
     budget: int | None
@@ -53,29 +51,18 @@ def curve(task: TaskTally) -> Curve | None:
 
 
 def histogram(task: TaskContents, budget: int | None) -> Histogram | None:
-    """The output lengths in tokens, or in characters if the samples have no token counts."""
-    lengths = Counter(_lengths(task))
-    if not lengths:
+    """Bin the replies by their tokens, or by their characters if no token count is known."""
+    unit, budget = ("tokens", budget) if "tokens" in task.lengths else ("characters", None)
+    if not (lengths := task.lengths.get(unit)):
         return None
-    unit, budget = ("tokens", budget) if task.tokens else ("characters", None)
-    width = ceil(max(budget or 1, *(length for length, _ in lengths)) / _BINS)
-    end = width * ceil(max(budget or 1, *(length for length, _ in lengths)) / width)
+    longest = max(budget or 1, *(length for length, _ in lengths))
+    width = ceil(longest / _BINS)
+    end = width * ceil(longest / width)
     counts = [dict.fromkeys(_LENGTH_KINDS, 0) for _ in range(end // width)]
     for (length, kind), count in lengths.items():
         counts[max(length - 1, 0) // width][kind] += count
     bins = [(i * width + (i > 0), (i + 1) * width, kinds) for i, kinds in enumerate(counts)]
     return Histogram(unit, bins, max(sum(kinds.values()) for kinds in counts), end, budget)
-
-
-def _lengths(task: TaskContents) -> Iterator[tuple[int, str]]:
-    for problem_id, lengths in (task.tokens or task.characters).items():
-        passed = task.tally.problems[problem_id].passed_bits
-        truncated = task.truncated_bits[problem_id]
-        for sample, length in lengths.items():
-            if truncated >> sample & 1:
-                yield length, "truncated"
-            else:
-                yield length, "passed" if passed >> sample & 1 else "other"
 
 
 def round_steps(low: float, high: float) -> list[float]:

@@ -4,24 +4,25 @@ import base64
 import json
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
+from overt.analysis.formatting import shortened
 from overt.analysis.report.failures import Failure, find_failure
 from overt.analysis.tally import RunData, TaskTally
 from overt.records import Completion, RenderedPrompt, SampleId, Step, Verdict
+from overt.run_record import RunRecord
 
 MOST_SAMPLES = 50_000
 """A page shows about this many samples. Of a larger run it shows each problem's first few, and
 one for each other way in which its samples ended."""
 MOST_CHARACTERS = 50_000_000
-"""A page holds this much of what a model wrote. Beyond it, the longest texts lose their middle."""
+"""A page holds this much of replies and messages. Beyond it, the longest lose their middle."""
 
 _CHUNK_CHARACTERS = 32_000
+_LONGEST_HINT = 200
 
-R = TypeVar("R", bound=Completion | Verdict | RenderedPrompt)
+R = TypeVar("R", bound=Completion | Verdict | RenderedPrompt | SampleId)
 
 
 class ReportData(RunData, Protocol):
@@ -62,55 +63,63 @@ class Pack:
             self._lines, self._size = [], 0
 
 
-@dataclass
 class TaskContents:
-    """One task's counts and texts."""
+    """One task's counts and texts. Steps are first counted, then packed for the shown samples."""
 
-    tally: TaskTally
-    shown_samples: int
-    """How many of each problem's first samples are packed."""
-    counts_prompt: bool
-    """Whether lengths include the prompt, as they do when the budget is `max_length`."""
-    packs: defaultdict[str, Pack] = field(default_factory=lambda: defaultdict(Pack))
-    outputs: Pack = field(default_factory=Pack)
-    """Each problem's different outputs, so that a search need not unpack its texts."""
-    exceptions: Counter[str] = field(default_factory=Counter)
-    tokens: defaultdict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
-    characters: defaultdict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
-    truncated_bits: Counter[str] = field(default_factory=Counter)
-    shown_bits: Counter[str] = field(default_factory=Counter)
-    hints: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """For each problem, its first sample that did not pass, and one line on why."""
-    text_lengths: Counter[int] = field(default_factory=Counter)
-    """How many of the shown texts and reasonings have each length."""
-    longest_text: int | None = None
-    """The length to which texts are shortened, if any of this task's is."""
-    _endings: set[tuple[str, str, str]] = field(default_factory=set)
-    _output_hashes: set[int] = field(default_factory=set)
+    def __init__(self, record: RunRecord, name: str, shown_samples: int) -> None:
+        settings = {key: entry.value for key, entry in record.settings_of(name).items()}
+        self.tally = TaskTally.of(record, name)
+        self.shown_samples = shown_samples
+        """How many of each problem's first samples are packed."""
+        self.counts_prompt = bool(settings.get("max_length"))
+        """Whether lengths include the prompt, as they do when the budget is `max_length`."""
+        self.packs = defaultdict[str, Pack](Pack)
+        self.outputs = Pack()
+        """Each problem's different outputs, so that a search need not unpack its texts."""
+        self.exceptions = Counter[str]()
+        self.faults = Counter[str]()
+        """How many samples are pending for each thing that the server said."""
+        self.lengths = defaultdict[str, Counter[tuple[int, str]]](Counter)
+        """By unit, how many replies have each length and each of the histogram's kinds."""
+        self.truncated = set[str]()
+        """The problems in which a reply ran out of tokens, in any step."""
+        self.hints: dict[str, tuple[int, str]] = {}
+        """For each problem, its first sample that did not pass, and one line on why."""
+        self.text_lengths = Counter[int]()
+        """How many of the shown texts have each length."""
+        self.longest_text: int | None = None
+        """The length to which texts are shortened, if any of this task's is."""
+        self._is_repair = settings.get("feedback") == "livecodebench"
+        self._shown_bits, self._cut_off_bits = Counter[str](), Counter[str]()
+        self._packed_bits = Counter[str]()
+        self._endings = set[tuple[str, str, str]]()
+        self._output_hashes = set[int]()
 
     @property
     def omits_samples(self) -> bool:
         problems = self.tally.problems.items()
-        return any(problem.generated_bits & ~self.shown_bits[id] for id, problem in problems)
+        return any(problem.generated_bits & ~self._shown_bits[id] for id, problem in problems)
 
     def count_completion(self, completion: Completion) -> None:
         if not self.tally.add_completion(completion):
             return
         problem, sample = completion.problem_id, completion.sample
-        if completion.completion_tokens is None:
-            self.characters[problem][sample] = len(completion.text)
-        else:
-            prompt = (completion.prompt_tokens or 0) if self.counts_prompt else 0
-            self.tokens[problem][sample] = prompt + completion.completion_tokens
         if completion.finish_reason == "length":
-            self.truncated_bits[problem] |= 1 << sample
+            self._cut_off_bits[problem] |= 1 << sample
         if sample < self.shown_samples:
-            self.shown_bits[problem] |= 1 << sample
-            self._measure(completion)
+            self._shown_bits[problem] |= 1 << sample
+            self.text_lengths.update([len(completion.text), len(completion.reasoning or "")])
 
-    def count_earlier_step(self, step: Step) -> None:
-        if self.tally.add_earlier_step(step) and self._is_shown(step.reply):
-            self._measure(step.reply)
+    def count_history(self, steps: Sequence[Step]) -> None:
+        texts = [text for step in steps for _, text in self._sent(step)]
+        for step in steps[:-1]:
+            if self.tally.add_earlier_step(step):
+                self._count_length(
+                    step.reply, bool(step.verdict and step.verdict.status == "passed")
+                )
+                texts += [step.reply.text, step.reply.reasoning or ""]
+        if self._is_shown(steps[0].id):
+            self.text_lengths.update(map(len, texts))
 
     def add_verdict(self, verdict: Verdict) -> None:
         if not self.tally.add_verdict(verdict):
@@ -119,60 +128,105 @@ class TaskContents:
         if failure.exception:
             self.exceptions[failure.exception] += 1
         if verdict.status != "passed":
-            cause = "out of tokens" if self.truncated_bits[problem] >> sample & 1 else ""
+            cause = "out of tokens" if self._cut_off_bits[problem] >> sample & 1 else ""
             hint = sample, " · ".join(filter(None, [cause, failure.headline]))
             self.hints[problem] = min(hint, self.hints.get(problem, hint))
         if (ending := (problem, verdict.status, failure.exception)) not in self._endings:
             self._endings.add(ending)
-            self.shown_bits[problem] |= 1 << sample
-        if self._is_shown(verdict):
-            self._index(verdict)
-            self.packs[problem].add(sample=sample, **_verdict_fields(verdict, failure))
+            self._shown_bits[problem] |= 1 << sample
+        if self._is_shown(verdict.id):
+            turn = self.tally.problems[problem].last_turn.get(sample, 1)
+            self._pack_verdict(verdict, turn, failure)
+
+    def add_fault(self, sample: SampleId, message: str) -> None:
+        if sample.problem_id in self.tally.problems:
+            self.faults[message] += 1
+            self.hints[sample.problem_id] = -1, shortened(f"no reply: {message}", _LONGEST_HINT)
+            self.packs[sample.problem_id].add(sample=sample.sample, fault=message)
 
     def add_completion(self, completion: Completion) -> None:
-        if self._is_shown(completion):
-            fields = self._text_fields(completion)
-            self.packs[completion.problem_id].add(sample=completion.sample, **fields)
+        id, sample = completion.problem_id, completion.sample
+        problem = self.tally.problems.get(id)
+        if (
+            problem
+            and sample >= 0
+            and (problem.generated_bits ^ self._packed_bits[id]) >> sample & 1
+        ):
+            self._packed_bits[id] |= 1 << sample
+            self._count_length(completion, bool(problem.passed_bits >> sample & 1))
+            if self._is_shown(completion.id):
+                self._pack_reply(completion)
 
-    def add_earlier_step(self, step: Step, feedback: str) -> None:
-        if self._is_shown(step.reply) and (verdict := step.verdict):
-            self._index(verdict)
-            fields = self._text_fields(step.reply) | _verdict_fields(
-                verdict, self._failure(verdict)
-            )
-            self.packs[verdict.problem_id].add(
-                sample=verdict.sample, earlier=fields | {"feedback": feedback}
-            )
+    def add_history(self, steps: Sequence[Step]) -> None:
+        """Pack the steps. The last one's reply and verdict are the sample's, and are packed."""
+        _, problem, sample = steps[0].id
+        if not self._is_shown(steps[0].id):
+            return
+        for step in steps:
+            sent = [{"role": role, "text": self._fitted(text)} for role, text in self._sent(step)]
+            self.packs[problem].add(sample=sample, turn=step.number, sent=sent)
+        for step in steps[:-1]:
+            self._pack_reply(step.reply)
+            if step.verdict:
+                self._pack_verdict(step.verdict, step.number, self._failure(step.verdict))
 
-    def _is_shown(self, record: Completion | Verdict) -> bool:
-        return record.sample >= 0 and bool(self.shown_bits[record.problem_id] >> record.sample & 1)
+    def _sent(self, step: Step) -> list[tuple[str, str]]:
+        """List what was newly sent, with its role. Self-repair starts a new conversation."""
+        if self._is_repair and step.prompt_text:
+            return [("prompt", step.prompt_text)]
+        return [(message.role, message.content) for message in step.messages]
 
-    def _measure(self, completion: Completion) -> None:
-        self.text_lengths.update([len(completion.text), len(completion.reasoning or "")])
+    def _is_shown(self, id: SampleId) -> bool:
+        return id.sample >= 0 and bool(self._shown_bits[id.problem_id] >> id.sample & 1)
+
+    def _count_length(self, reply: Completion, passed: bool) -> None:
+        kind = "passed" if passed else "other"
+        if reply.finish_reason == "length":
+            kind = "truncated"
+            self.truncated.add(reply.problem_id)
+        if reply.completion_tokens is None:
+            self.lengths["characters"][len(reply.text), kind] += 1
+        else:
+            prompt = (reply.prompt_tokens or 0) if self.counts_prompt else 0
+            self.lengths["tokens"][prompt + reply.completion_tokens, kind] += 1
 
     def _failure(self, verdict: Verdict) -> Failure:
         if verdict.status == "passed":
             return Failure("", "", "")
         return find_failure(verdict.status, verdict.output, self.tally.record.language)
 
-    def _index(self, verdict: Verdict) -> None:
+    def _pack_reply(self, reply: Completion) -> None:
+        self.packs[reply.problem_id].add(
+            sample=reply.sample,
+            turn=reply.turn,
+            text=self._fitted(reply.text),
+            reasoning=self._fitted(reply.reasoning or ""),
+            finish=reply.finish_reason,
+            tokens=reply.completion_tokens,
+            reasoningTokens=reply.reasoning_tokens,
+        )
+
+    def _pack_verdict(self, verdict: Verdict, turn: int, failure: Failure) -> None:
+        self.packs[verdict.problem_id].add(
+            sample=verdict.sample,
+            turn=turn,
+            status=verdict.status,
+            code=verdict.program_code or verdict.code,
+            isAdapted=bool(verdict.program_code),
+            output=verdict.output,
+            cause=failure.line,
+            headline=failure.headline,
+            answer=verdict.answer,
+            basePassed=verdict.base_passed,
+            testsPassed=verdict.tests_passed,
+            testsTotal=verdict.tests_total,
+        )
         key = hash((verdict.problem_id, verdict.output))
         if verdict.output and key not in self._output_hashes:
             self._output_hashes.add(key)
             self.outputs.add(id=verdict.problem_id, output=verdict.output)
 
-    def _text_fields(self, completion: Completion) -> dict[str, Any]:
-        return {
-            "turn": completion.turn,
-            "isReply": completion.form == "reply",
-            "text": self._shortened(completion.text),
-            "reasoning": self._shortened(completion.reasoning or ""),
-            "finish": completion.finish_reason,
-            "tokens": completion.completion_tokens,
-            "reasoningTokens": completion.reasoning_tokens,
-        }
-
-    def _shortened(self, text: str) -> str:
+    def _fitted(self, text: str) -> str:
         if self.longest_text is None or len(text) <= self.longest_text:
             return text
         half = self.longest_text // 2
@@ -180,60 +234,47 @@ class TaskContents:
         return f"{text[:half]}\n\n{gap}\n\n{text[len(text) - half :]}"
 
 
-def _verdict_fields(verdict: Verdict, failure: Failure) -> dict[str, Any]:
-    return {
-        "status": verdict.status,
-        "code": verdict.program_code or verdict.code,
-        "isAdapted": bool(verdict.program_code),
-        "output": verdict.output,
-        "cause": failure.line,
-        "headline": failure.headline,
-        "answer": verdict.answer,
-        "basePassed": verdict.base_passed,
-        "testsPassed": verdict.tests_passed,
-        "testsTotal": verdict.tests_total,
-    }
-
-
 def read_contents(run: ReportData) -> dict[str, TaskContents]:
-    """Each task's contents, by name. Texts are read twice: to measure them, then to pack them."""
-    record = run.record
-    problems = sum(len(task.problem_ids) for task in record.tasks.values())
+    """Read each task's contents. Texts are read twice: to measure them, then to pack them."""
+    problems = sum(len(task.problem_ids) for task in run.record.tasks.values())
     shown = max(MOST_SAMPLES // max(problems, 1), 1)
-    tasks = {}
-    for name in record.tasks:
-        max_length = record.settings_of(name).get("max_length")
-        counts_prompt = bool(max_length and max_length.value)
-        tasks[name] = TaskContents(TaskTally.of(record, name), shown, counts_prompt)
+    tasks = {name: TaskContents(run.record, name, shown) for name in run.record.tasks}
 
     def with_task(records: Iterable[R]) -> Iterator[tuple[TaskContents, R]]:
-        return ((tasks[each.task], each) for each in records if each.task in tasks)
+        return ((tasks[record.task], record) for record in records if record.task in tasks)
 
-    for task, prompt in with_task(run._task_prompts()):
-        task.packs[prompt.problem_id].add(prompt=prompt.text, wasSent=False)
-    for task, prompt in with_task(run.prompts()):
-        task.packs[prompt.problem_id].add(prompt=prompt.text, wasSent=True)
+    def histories() -> Iterator[tuple[TaskContents, list[Step]]]:
+        return (
+            (task, steps) for steps in run._histories() if (task := tasks.get(steps[0].id.task))
+        )
+
+    for was_sent, prompts in ((False, run._task_prompts()), (True, run.prompts())):
+        for task, prompt in with_task(prompts):
+            task.packs[prompt.problem_id].add(prompt=prompt.text, wasSent=was_sent)
     for task, completion in with_task(run.completions()):
         task.count_completion(completion)
     for task, verdict in with_task(run.verdicts()):
         task.add_verdict(verdict)
-    for steps in run._histories():
-        for step in steps[:-1]:
-            tasks[step.id.task].count_earlier_step(step)
+    for task, steps in histories():
+        task.count_history(steps)
+    faults = run._faults()
+    for task, sample in with_task(faults):
+        task.add_fault(sample, faults[sample])
+    for task, _ in with_task(run._redrawn()):
+        task.tally.redrawn += 1
     longest = _longest_that_fits(sum((task.text_lengths for task in tasks.values()), Counter()))
     for task in tasks.values():
         if longest is not None and max(task.text_lengths, default=0) > longest:
             task.longest_text = longest
     for task, completion in with_task(run.completions()):
         task.add_completion(completion)
-    for steps in run._histories():
-        for step, following in pairwise(steps):
-            tasks[step.id.task].add_earlier_step(step, following.messages[-1].content)
+    for task, steps in histories():
+        task.add_history(steps)
     return tasks
 
 
 def _longest_that_fits(lengths: Mapping[int, int]) -> int | None:
-    """The length to cut texts to, so that all fit in `MOST_CHARACTERS`. None if they fit whole."""
+    """Find the length to cut texts to, so that all fit in `MOST_CHARACTERS`. None if they do."""
     room, texts = MOST_CHARACTERS, sum(lengths.values())
     for length, count in sorted(lengths.items()):
         if length * texts > room:

@@ -1,4 +1,4 @@
-"""The HTML pages of a run and of a comparison: gathers their values, and fills the templates."""
+"""Renders the HTML pages of a run and of a comparison."""
 
 import base64
 import hashlib
@@ -30,7 +30,7 @@ _SCRIPTS = ("highlight.js", "lines.js", "samples.js", "problems.js")
 
 
 def run_page(run: ReportData) -> str:
-    """`report.html` for `run`, finished or not."""
+    """Render `report.html` for `run`, finished or not."""
     record = run.record
     tasks = [_run_task(record, name, task) for name, task in read_contents(run).items()]
     tags = (*rows.STANDINGS[:-1], *rows.STATUS_ORDER[1:], "truncated")
@@ -42,7 +42,7 @@ def run_page(run: ReportData) -> str:
 
 
 def comparison_page(comparison: Comparison, a: ReportData, b: ReportData) -> str:
-    """The scores, the differences, and each problem with both runs' samples side by side."""
+    """Render the scores, the differences, and both runs' samples side by side."""
     first, second = read_contents(a), read_contents(b)
     tasks = []
     for task in comparison.tasks:
@@ -73,7 +73,7 @@ def _run_task(record: RunRecord, name: str, contents: TaskContents) -> dict[str,
         "extent": formatting.extent(summary),
         "scores": formatting.estimates_of(summary),
         "groups": formatting.group_scores(summary),
-        "cautions": formatting.cautions(summary),
+        "cautions": [*formatting.cautions(summary), *_faults(contents)],
         "decoding": _decoding(settings),
         "statuses": rows.count_statuses(problems),
         "exceptions": sorted(contents.exceptions.items(), key=lambda e: (-e[1], e[0]))[:6],
@@ -83,13 +83,20 @@ def _run_task(record: RunRecord, name: str, contents: TaskContents) -> dict[str,
     }
 
 
+def _faults(task: TaskContents) -> list[str]:
+    return [
+        f"The server gave no reply for {formatting.counted(count, 'sample')}: {message}"
+        for message, count in task.faults.most_common(3)
+    ]
+
+
 def _budget(settings: Mapping[str, Entry]) -> int | None:
     limits = (settings[name].value for name in ("max_length", "max_new_tokens") if name in settings)
     return next(filter(None, limits), None)
 
 
 def _decoding(settings: Mapping[str, Entry]) -> list[str]:
-    """The few settings that a reader wants beside a score."""
+    """Name the few settings that a reader wants beside a score."""
     values = {name: entry.value for name, entry in settings.items()}
     if "do_sample" not in values:
         return []
@@ -154,7 +161,7 @@ class _TemplateCache(jinja2.FileSystemBytecodeCache):
 
 @cache
 def _environment() -> jinja2.Environment:
-    """Every value is escaped, and the page may run only its own script."""
+    """Set up Jinja so that every value is escaped, and a page may run only its own script."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(_PACKAGE),
         bytecode_cache=_TemplateCache(str(user_cache_path("overt") / "templates")),

@@ -53,7 +53,7 @@ def run_problems(task: TaskContents) -> list[ProblemLine]:
     groups, lines = _groups(task), []
     for id in task.tally.problems:
         result = _result(task, id)
-        truncated = ["truncated"] if task.truncated_bits[id] else []
+        truncated = ["truncated"] if id in task.truncated else []
         tags = (result.standing, *result.statuses, *truncated)
         lines.append(ProblemLine(id, (result,), result.standing, tags, _hint(task, id), groups[id]))
     return lines

@@ -163,6 +163,8 @@ def _cautions(task: TaskTally) -> Iterator[str]:
         if reasoning := task.ran_out_reasoning.total():
             text += f" ({reasoning:,} while still reasoning)"
         yield f"{text}, and were cut off"
+    if task.cut_off_earlier:
+        yield f"{counted(task.cut_off_earlier, 'earlier turn')} ran out of tokens"
     if blocked := finishes["content_filter"]:
         yield f"the provider blocked {counted(blocked, 'sample')}, counted as wrong"
 

@@ -86,17 +86,15 @@ function connect(section) {
     problem.line.querySelector(".hint").textContent = hintFor(problem, wanted().q);
   }
 
-  // Shows a problem's samples. They are built again only if their order or the search has changed.
+  // Shows a problem's samples. They are built again only if the filters or the link have changed.
   async function fill(problem) {
     const sides = await (problem.sides ??= sidesOf(problem));
     if (sides.length > 1) markFlips(sides);
     const view = { ...wanted(), problem, linked: linked.key === problem.key ? linked : {} };
-    const samples = sides.map((side) => ordered(side, view));
-    const order = samples.map((list) => list.map(({ sample }) => sample));
-    const contents = JSON.stringify([order, view.q, view.everything, view.linked]);
+    const contents = JSON.stringify([view.show, view.q, view.everything, view.linked]);
     if (contents === problem.contents) return;
     problem.contents = contents;
-    const views = sides.map((side, i) => sideView(side, samples[i], view));
+    const views = sides.map((side) => sideView(side, ordered(side, view), view));
     const groups = problem.groups && element("p", "muted", problem.groups);
     problem.line.querySelector(".sides")?.remove();
     problem.line.append(element("div", "sides", groups, ...views));

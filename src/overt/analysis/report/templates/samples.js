@@ -1,5 +1,6 @@
 // What an open problem shows: its prompt, and each sample with the reason for its verdict.
 const SAMPLES_AT_ONCE = 20;
+const STEPS_OPEN_AT_ONCE = 10;
 const FINISHES = {
   stop: "ended at a stop string",
   eos: "ended at an end token",
@@ -7,6 +8,7 @@ const FINISHES = {
   context: "did not fit the context",
   content_filter: "blocked by the provider",
 };
+const SENT = { user: "What the model was told", system: "The system prompt", prompt: "The new prompt" };
 // How outputs name a line of the code. The second group, if any, quotes that line.
 const SANDBOX_FRAME = /^line (\d+), in \S+: (.*)/gm;
 const SYNTAX_FRAME = /^line (\d+): (.*)/gm;
@@ -18,7 +20,7 @@ const folds = new Map(history.state?.folds);
 
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const joined = (...facts) => facts.filter(Boolean).join(" · ");
-const stepsOf = (sample) => [...sample.tries, sample];
+const stepsOf = (sample) => [...sample.earlier, sample];
 const hasFailed = (sample) => sample.status !== "passed" && sample.status !== "unscored";
 
 // A pack is chunks of deflated JSON lines.
@@ -33,32 +35,40 @@ async function unpack(pack) {
   return (await Promise.all(chunks)).flat().map((line) => JSON.parse(line));
 }
 
-// One run's prompt and samples for a problem. A line holds the prompt, or a part of a sample.
+// One run's part of a problem. A line of its pack holds the prompt, a fault, or a part of a step.
+// A sample is its last step, with the steps before it as `earlier`.
 async function readSide({ pack, remark }, name) {
-  const side = { name, remark };
-  const samples = new Map();
-  for (const { earlier, ...fields } of await unpack(pack)) {
+  const side = { name, remark, faults: new Map() };
+  const stepsBySample = new Map();
+  for (const { sample, fault, ...fields } of await unpack(pack)) {
     if ("prompt" in fields) {
       Object.assign(side, fields);
-      continue;
+    } else if (fault !== undefined) {
+      side.faults.set(fault, (side.faults.get(fault) ?? 0) + 1);
+    } else {
+      const steps = stepsBySample.get(sample) ?? [];
+      steps[fields.turn] = { status: "unscored", sent: [], ...steps[fields.turn], ...fields };
+      stepsBySample.set(sample, steps);
     }
-    const sample = { tries: [], ...fields, ...samples.get(fields.sample) };
-    if (earlier) sample.tries.push(earlier);
-    samples.set(fields.sample, sample);
   }
-  side.samples = [...samples.values()].map((sample) => ({ status: "unscored", ...sample }));
+  side.samples = [...stepsBySample].map(([sample, byTurn]) => {
+    const steps = byTurn.filter(Boolean);
+    return { ...steps.pop(), sample, earlier: steps };
+  });
   return side;
 }
 
 // The texts of a step that a search reads.
 function searchedTexts(step, everything) {
-  const wide = everything ? [step.code, step.text, step.reasoning, step.feedback] : [];
+  const wide = everything ? [step.code, step.text, step.reasoning, ...step.sent.map(({ text }) => text)] : [];
   return [step.status, step.output, ...wide].filter(Boolean);
 }
 
 const holds = (text, q) => Boolean(q) && text.toLowerCase().includes(q);
 const stepMatches = (step, { q, everything }) =>
   searchedTexts(step, everything).some((text) => holds(text, q));
+
+const isFilteredCut = (step, { show }) => show === "truncated" && step.finish === "length";
 
 // Sets `flipped` on the samples that pass in one run and not in the other.
 function markFlips([a, b]) {
@@ -79,7 +89,7 @@ function ordered(side, view) {
   const interest = (sample) => [
     String(sample.sample) === linked.sample,
     stepsOf(sample).some((step) => stepMatches(step, view)),
-    sample.status === show || (show === "truncated" && sample.finish === "length"),
+    sample.status === show || stepsOf(sample).some((step) => isFilteredCut(step, view)),
     direction && sample.flipped === direction,
     direction ? hasFailed(sample) !== passesFirst : sample.flipped,
     !side.name && hasFailed(sample),
@@ -87,8 +97,8 @@ function ordered(side, view) {
   const ranked = side.samples.map((sample) => [interest(sample), sample]);
   const groups = new Map();
   for (const [, sample] of ranked.sort(([x, a], [y, b]) => y - x || a.sample - b.sample)) {
-    const { status, finish, text, reasoning, output, tries, flipped } = sample;
-    const key = JSON.stringify([status, finish, text, reasoning, output, tries, flipped]);
+    const { status, finish, text, reasoning, output, sent, earlier, flipped } = sample;
+    const key = JSON.stringify([status, finish, text, reasoning, output, sent, earlier, flipped]);
     if (!groups.has(key)) groups.set(key, { ...sample, copies: 0 });
     groups.get(key).copies += 1;
   }
@@ -152,7 +162,7 @@ function tokenCount({ tokens, reasoning, reasoningTokens }) {
   return tokens != null && counted(tokens, "token") + included;
 }
 
-// What one step holds: why it failed, the code, and what the model wrote to get there.
+// What one step holds: what was sent, why it failed, the code, and what the model wrote.
 function stepView(key, step, { problem: { language }, q, everything }) {
   const { text, code, reasoning, reasoningTokens } = step;
   const size = reasoningTokens ? counted(reasoningTokens, "token") : "";
@@ -164,7 +174,12 @@ function stepView(key, step, { problem: { language }, q, everything }) {
     step.answer != null && `answer ${step.answer}`,
     !text && "the answer is empty",
   );
+  const sentView = ({ role, text }) => [
+    element("h4", "", SENT[role] ?? `What the model was told, as ${role}`),
+    element("pre", "sent", text),
+  ];
   return [
+    ...step.sent.flatMap(sentView),
     facts && element("p", "muted", facts),
     step.output && element("h4", "", "Output and error"),
     step.output && outputView(step),
@@ -174,8 +189,6 @@ function stepView(key, step, { problem: { language }, q, everything }) {
       () => [element("pre", "", reasoning)], isMatch(reasoning)),
     text && text !== code && fold(`${key} text`, "written", ["What the model wrote"],
       () => [textView(text, [code], language)], !code || (isMatch(text) && !isMatch(code))),
-    step.feedback && element("h4", "", "What the model was told"),
-    step.feedback && element("pre", "feedback", step.feedback),
   ];
 }
 
@@ -196,16 +209,19 @@ function sampleView(sideKey, sample, view, isFirst) {
   const isLinked = String(sample.sample) === view.linked.sample;
   const linkedStep = isLinked && stepsOf(sample).find(({ turn }) => String(turn) === view.linked.turn);
   const turnLink = ({ turn }) => permalink({ ...address, turn }, "turn");
+  const isSought = (step) => stepMatches(step, view) || isFilteredCut(step, view);
+  const sought = sample.earlier.filter(isSought).slice(0, STEPS_OPEN_AT_ONCE);
   const earlierView = (step) => {
     const stepKey = `${key} turn ${step.turn}`;
     if (step === linkedStep) folds.delete(stepKey);
     return fold(stepKey, `turn ${step.status}${step === linkedStep ? " linked" : ""}`,
-      stepSummary(step, turnLink(step), `turn ${step.turn}`), () => stepView(stepKey, step, view),
-      step === linkedStep || stepMatches(step, view));
+      stepSummary(step, turnLink(step), `turn ${step.turn}`, step.finish === "length" && FINISHES.length),
+      () => stepView(stepKey, step, view),
+      step === linkedStep || sought.includes(step));
   };
   const turn = sample.turn > 1 && `turn ${sample.turn}`;
   const content = () => [
-    ...sample.tries.map(earlierView),
+    ...sample.earlier.map(earlierView),
     turn && element("p", `last-turn${sample === linkedStep ? " linked" : ""}`,
       `Turn ${sample.turn}, which is scored`, turnLink(sample)),
     ...stepView(key, sample, view),
@@ -245,6 +261,8 @@ function sideView(side, samples, view) {
   const list = element("div", "samples",
     missing && element("p", "caution linked", `This page has no ${missing} for this problem.`),
     side.remark && element("p", "caution", `The benchmark's own solution fails too: ${side.remark}`),
+    ...[...side.faults].map(([fault, count]) =>
+      element("p", "caution", `The server gave no reply for ${counted(count, "sample")}: ${fault}`)),
     !samples.length && element("p", "muted", "No sample has been generated yet."),
     more);
   let shown = 0;
