@@ -20,8 +20,8 @@ def runs(tmp_path):
     return pair
 
 
-def bearings(a, b):
-    return {d.name: d.bearing for d in overt.compare(a, b).tasks[0].differences}
+def effects(a, b):
+    return {d.name: d.effect for d in overt.compare(a, b).tasks[0].differences}
 
 
 def test_the_last_newline_is_named(runs, overt_cli):
@@ -53,7 +53,7 @@ def test_json_equals_the_python_result(runs, overt_cli):
             "name": "timeout",
             "a": {"value": 3.0, "source": "default", "origin": "", "active": True},
             "b": {"value": 5.0, "source": "argument", "origin": "", "active": True},
-            "bearing": "score",
+            "effect": "score",
             "note": "",
         }
     ]
@@ -91,7 +91,7 @@ def test_every_kind_of_difference_is_listed(runs):
         task={"data_version": "v2", "data_sha256": "e", "version": 2, "toolchain": "3.13"},
         run={"model": ModelRecord(name="org/model", commit="b"), "libraries": {"torch": "2.2"}},
     )
-    assert bearings(a, b) == {
+    assert effects(a, b) == {
         **dict.fromkeys(["model commit", "backend", "precision", "batch_size"], "text"),
         **dict.fromkeys(["timeout", "data version", "data sha256"], "score"),
         **dict.fromkeys(["device", "task version", "toolchain", "torch version"], "environment"),
@@ -100,7 +100,7 @@ def test_every_kind_of_difference_is_listed(runs):
     }
 
 
-def test_what_a_backend_reports_has_its_own_bearing(runs):
+def test_what_a_backend_reports_has_its_own_effect(runs):
     def reporting(commit, context, path, kind):
         facts = {"peft_commit": commit, "context_size": context, "decoding_path": path}
         facts |= {"modeltype": kind, "precision": "float32"}
@@ -108,7 +108,7 @@ def test_what_a_backend_reports_has_its_own_bearing(runs):
         return {"settings": entries}
 
     a, b = reporting("a", 8192, "fast", "causal"), reporting("b", 512, "general", "auto")
-    assert bearings(*runs(in_a={"run": a}, run=b)) == {
+    assert effects(*runs(in_a={"run": a}, run=b)) == {
         "peft_commit": "text",
         "context_size": "environment",
         **dict.fromkeys(["decoding_path", "modeltype"], "none"),
@@ -116,7 +116,7 @@ def test_what_a_backend_reports_has_its_own_bearing(runs):
 
 
 def test_samples_from_elsewhere_are_one_difference(runs):
-    assert bearings(*runs(run={**ELSEWHERE, "settings": {"timeout": Entry(3.0)}})) == {
+    assert effects(*runs(run={**ELSEWHERE, "settings": {"timeout": Entry(3.0)}})) == {
         "samples": "text"
     }
 

@@ -61,7 +61,7 @@ def test_a_table_has_the_sweeps_and_the_runs_of_a_folder(overt_cli, lab):
 
 def test_a_scored_file_is_compared_by_what_is_known_of_it(overt_cli, lab):
     [task] = overt.compare("scored", "paper/run").tasks
-    assert [d.name for d in task.differences if d.bearing == "text"] == ["samples", "turns"]
+    assert [d.name for d in task.differences if d.effect == "text"] == ["samples", "turns"]
     assert task.scores["pass@1 after turn 1"].b == 0.5
     assert "after turn 1" in overt_cli("compare", "scored", "paper/run").out
     table = overt_cli("table", "scored", "paper/run").out

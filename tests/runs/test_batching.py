@@ -38,7 +38,7 @@ def test_the_torch_backend_reports_it_before_loading(model_type, settings, holds
 
 
 @pytest.mark.parametrize(
-    ("shared", "change", "bearing"),
+    ("shared", "change", "effect"),
     [
         ({}, {"batch_size": 7}, "none"),
         (HALF, {"batch_size": 7}, "text"),
@@ -48,11 +48,11 @@ def test_the_torch_backend_reports_it_before_loading(model_type, settings, holds
         (SERVER, {"max_requests": 64}, "text"),
     ],
 )
-def test_a_run_without_the_fact_is_judged_by_its_settings(shared, change, bearing, tmp_path):
+def test_a_run_without_the_fact_is_judged_by_its_settings(shared, change, effect, tmp_path):
     a = stored_run(tmp_path / "a", ["p", "f"], **shared)
     b = stored_run(tmp_path / "b", ["p", "p"], **shared, **change)
     [found] = overt.compare(a.path, b.path).tasks[0].differences
-    assert (found.name, found.bearing) == (*change, bearing)
+    assert (found.name, found.effect) == (*change, effect)
 
 
 def test_a_checked_card_is_believed_and_another_card_is_named(tmp_path):
@@ -62,7 +62,7 @@ def test_a_checked_card_is_believed_and_another_card_is_named(tmp_path):
         return stored_run(tmp_path / gpu, ["p"], run={"settings": entries}).path
 
     found = overt.compare(on("H100"), on("H200", batch_size=7)).tasks[0].differences
-    assert {d.name: d.bearing for d in found} == {"gpu": "environment", "batch_size": "none"}
+    assert {d.name: d.effect for d in found} == {"gpu": "environment", "batch_size": "none"}
     assert "can change a text" in found[0].note
 
 

@@ -85,7 +85,7 @@ class Difference:
     name: str
     a: Side
     b: Side
-    bearing: DifferenceEffect
+    effect: DifferenceEffect
     note: str = ""
 
 
@@ -102,7 +102,7 @@ def batch_invariance(a: Setup, b: Setup) -> Entry | None:
 
 
 def in_order(unsorted: list[Difference]) -> list[Difference]:
-    return sorted(unsorted, key=lambda difference: list(EFFECTS).index(difference.bearing))
+    return sorted(unsorted, key=lambda difference: list(EFFECTS).index(difference.effect))
 
 
 def prompt_difference(a: RunData, task_a: str, b: RunData, task_b: str) -> Difference | None:

@@ -78,14 +78,14 @@ def factors(differences: Sequence[Difference], a: Setup, b: Setup) -> list[Facto
     groups = []
     if "samples" in left:
         # Nothing can be generated again, so whatever shaped B's texts comes with them.
-        shaping = [name for name, d in left.items() if d.bearing == "text" and name in declared()]
+        shaping = [name for name, d in left.items() if d.effect == "text" and name in declared()]
         groups.append(_take(left, ["samples", *shaping]))
     for leaders, followers in _GOES_WITH:
-        if any(name in left and left[name].bearing == "text" for name in leaders):
+        if any(name in left and left[name].effect == "text" for name in leaders):
             groups.append(_take(left, [*leaders, *followers, *_implied(leaders[0], left)]))
-    alone = [d for d in left.values() if d.name in declared() and d.bearing in ("text", "score")]
+    alone = [d for d in left.values() if d.name in declared() and d.effect in ("text", "score")]
     groups += [[difference] for difference in alone]
-    of_settings = [Factor(group, group[0].bearing == "text") for group in groups]
+    of_settings = [Factor(group, group[0].effect == "text") for group in groups]
     return of_settings + _task_factor(left, of_settings, verdicts_shape_texts(a, b))
 
 

@@ -95,7 +95,7 @@ def _differences(differences: Sequence[Difference]) -> list[str]:
         return ["Nothing that the runs recorded differs."]
     lines = []
     width = max(len(difference.name) for difference in differences)
-    for effect, group in groupby(differences, key=lambda difference: difference.bearing):
+    for effect, group in groupby(differences, key=lambda difference: difference.effect):
         lines.append(f"Differs, and {EFFECTS[effect]}:")
         for difference in group:
             texts = filter(None, [f"A: {difference.a}", f"B: {difference.b}", difference.note])

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from overt.analysis.tables import csv_table, markdown_table, problems_csv
+from overt.analysis.scoreboard.tables import csv_table, markdown_table, problems_csv
 from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError
 from overt.files import open_atomic

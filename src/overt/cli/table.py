@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from overt.analysis.report.table_page import board_page
 from overt.analysis.scoreboard.board import make_board
 from overt.analysis.scoreboard.formats import TEXT_FORMATS
 from overt.analysis.scoreboard.labels import parse_headings
 from overt.analysis.scoreboard.metrics import parse_metrics
-from overt.analysis.scoreboard.page import board_page
 from overt.errors import InputError
 from overt.files import write_atomic
 from overt.runs.store.destinations import check_destination

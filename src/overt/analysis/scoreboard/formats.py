@@ -8,7 +8,7 @@ from itertools import chain
 from overt.analysis.formatting import percent
 from overt.analysis.scoreboard.board import Board, Mark, ScoreCell
 from overt.analysis.scoreboard.labels import Label
-from overt.analysis.tables import csv_text, markdown_grid, markdown_text
+from overt.analysis.scoreboard.tables import csv_text, markdown_grid, markdown_text
 from overt.printable import printable
 
 SIGNS: Mapping[Mark, str] = {"tied": "†", "unranked": "‡"}

@@ -49,7 +49,7 @@ def variations(runs: Sequence[ListedRun], task: str) -> list[Variation]:
     by_name: dict[str, Variation] = {}
     for difference in chain.from_iterable(map(dict.values, changes.values())):
         name = difference.name
-        if name in by_name or difference.bearing == "none":
+        if name in by_name or difference.effect == "none":
             continue
         of_model = name.startswith("model") or name in baseline.settings
         sides = {
@@ -57,5 +57,5 @@ def variations(runs: Sequence[ListedRun], task: str) -> list[Variation]:
             for run, setup in setups.items()
             if setup.run.model or setup.knows(name) or name in changes[run] or not of_model
         }
-        by_name[name] = Variation(name, task, difference.bearing, sides)
+        by_name[name] = Variation(name, task, difference.effect, sides)
     return list(by_name.values())

@@ -180,7 +180,7 @@ class _TaskStudy:
         If so, reusing B's samples would blame `factor` for that difference.
         """
         return any(
-            d.bearing == "environment" and d.name not in factor.names
+            d.effect == "environment" and d.name not in factor.names
             for d in self._comparison.differences
         )
 
@@ -287,6 +287,6 @@ def _also_changed(a: Setup, trial: Setup, factor: Factor) -> str:
     names = [
         d.name
         for d in differences(a, trial)
-        if d.name not in factor.names and (d.bearing == "environment" or d.name == "data sha256")
+        if d.name not in factor.names and (d.effect == "environment" or d.name == "data sha256")
     ]
     return f"the trial also differs from A in {', '.join(names)}" if names else ""

@@ -90,7 +90,7 @@ def repetition(original: Run, again: Run) -> str:
             lines[-1] += f", which lacks the other {extra:,}"
         found = differences(Setup.of(original.record, old), Setup.of(again.record, new))
         found += filter(None, [prompt_difference(original, old, again, new)])
-        telling = (d for d in found if d.bearing not in ("extent", "none"))
+        telling = (d for d in found if d.effect not in ("extent", "none"))
         lines += [f"  {d.name} was {d.a}, and is {d.b}" for d in telling]
     return "\n".join(lines) or f"No sample has a counterpart in {original.path}"
 

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from overt.analysis.report.table_page import board_page
 from overt.analysis.scoreboard.board import Board, make_board
 from overt.analysis.scoreboard.labels import natural_order
 from overt.analysis.scoreboard.listed import ListedRun
 from overt.analysis.scoreboard.metrics import usual_metrics
-from overt.analysis.scoreboard.page import board_page
 from overt.errors import InputError, some_of
 from overt.files import read_json, write_atomic
 from overt.runs.store.files import RECORD, REPORT, SWEEP

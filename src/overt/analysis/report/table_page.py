@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from overt.analysis.report.pages import render_page
+from overt.analysis.report.plots import plots
 from overt.analysis.scoreboard.board import Board
 from overt.analysis.scoreboard.formats import SIGNS, figures, legend
 from overt.analysis.scoreboard.listed import ListedRun
-from overt.analysis.scoreboard.plots import plots
 
 
 def board_page(board: Board, title: str, links: Mapping[ListedRun, str] | None = None) -> str:

@@ -4,7 +4,7 @@ import io
 import pytest
 from markdown_it import MarkdownIt
 
-from overt.analysis.tables import csv_table, markdown_table, problems_csv
+from overt.analysis.scoreboard.tables import csv_table, markdown_table, problems_csv
 from overt.run_record import ModelRecord
 from tests.support.stored_runs import record_of, stored_run
 
