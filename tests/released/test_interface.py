@@ -15,7 +15,7 @@ RELEASED = Path(__file__).with_name("interface.txt")
 NOT_IN_THE_MANUAL = {
     "Comparison": {"to_json"},
     "GenerationConfig": {"override"},
-    "Program": {"oracle", "time_factor"},
+    "Program": {"cases", "needs", "oracle", "time_factor"},
     "Task": {"code", "data_sha256", "find", "settings", "spec"},
 }
 """Members that Overt's own modules use. They may change."""
