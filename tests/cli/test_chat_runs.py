@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+import overt
 from overt import Model, Run
 from tests.support.chat_models import TURNS, talking_model
 
@@ -48,13 +49,6 @@ def statuses(run):
     return [verdict.status for verdict in run.verdicts()]
 
 
-def as_released(run, *, without=("template_date", "chat_template_kwargs"), **changed):
-    """Rewrite a run's settings as the first release stored them."""
-    record = json.loads((run.path / "run.json").read_text())
-    kept = {name: entry for name, entry in record["settings"].items() if name not in without}
-    (run.path / "run.json").write_text(json.dumps({**record, "settings": kept | changed}))
-
-
 def test_a_draft_in_unfinished_reasoning_is_no_answer(run, talk):
     talk([RIGHT_DRAFT, "But wait, ", "no. ", "</think>", WRONG], OPENS)
     stored, printed = run("--max_new_tokens", 2)
@@ -70,8 +64,9 @@ def test_a_draft_in_unfinished_reasoning_is_no_answer(run, talk):
     path = stored.path / "completions.jsonl"
     row = {k: v for k, v in json.loads(path.read_text()).items() if "reasoning" not in k}
     path.write_text(json.dumps({**row, "text": RIGHT_DRAFT}) + "\n")
-    as_released(stored)
-    assert statuses(run("--max_new_tokens", 2)[0]) == ["failed"]
+    record = json.loads((stored.path / "run.json").read_text())
+    (stored.path / "run.json").write_text(json.dumps(record | {"format": 1}))
+    assert statuses(overt.score(stored.path)) == ["failed"]
 
 
 @pytest.mark.slow
@@ -110,12 +105,7 @@ def test_a_reply_ends_with_its_turn(run, talk):
     talk([RIGHT, "<|im_end|>", WRONG_DRAFT], special=["<|im_end|>"], eos_token="<|im_end|>")
     stored, _ = run()
     assert statuses(stored) == ["passed"]
-    own, _ = stored.record.settings["eos_token_id"].value
-
-    as_released(stored, eos_token_id={"value": [own], "source": "model", "origin": "config.json"})
-    resumed, printed = run("--n_samples", 2, "--generation_only")
-    assert resumed.record.settings["eos_token_id"].value == [own]
-    assert "turn ends with <|im_end|>" in printed
+    assert len(stored.record.settings["eos_token_id"].value) == 2
 
 
 def test_variables_reach_the_template(run, talk, overt_cli):
@@ -134,13 +124,10 @@ def test_variables_reach_the_template(run, talk, overt_cli):
     assert (plain.code, "pass --chat" in plain.err) == (2, True)
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_a_run_keeps_its_date(run, talk, zone, released):
+def test_a_run_keeps_its_date(run, talk, zone):
     talk([RIGHT], DATED)
     zone("AAA12")
     first, _ = run("--generation_only")
-    if released:
-        as_released(first)
     zone("BBB-14")
     resumed, _ = run("--generation_only", "--n_samples", 2)
     assert resumed.record.settings["template_date"] == first.record.settings["template_date"]

@@ -16,7 +16,7 @@ import overt
 from overt.backends.interface import Description
 from overt.errors import InputError, MachineError
 from overt.records import Request
-from overt.runs.cluster import backend, local, worker
+from overt.runs.cluster import backend, local, session, worker
 from overt.runs.cluster.scorer import ClusterScorer
 from overt.settings.groups import ScoreSettings
 from overt.settings.layers import Entry
@@ -292,12 +292,12 @@ def test_all_stands_for_every_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("problems", "samples", "workers", "batch_size", "sizes"),
-    [(7, 3, 5, 2, [3] * 7), (164, 1, 2, None, [41] * 4), (3, 200, 8, None, [200] * 3)],
+    ("problems", "samples", "workers", "largest", "sizes"),
+    [(7, 3, 5, 4, [3] * 7), (164, 1, 2, 128, [41] * 4), (3, 200, 8, 128, [200] * 3)],
 )
-def test_shares_hold_whole_problems(problems, samples, workers, batch_size, sizes):
+def test_shares_hold_whole_problems(problems, samples, workers, largest, sizes):
     requests = [Request("t", str(n), "", tuple(range(samples))) for n in range(problems)]
-    shares = list(backend.shares(requests, workers, batch_size))
+    shares = list(session.shares(requests, workers, largest))
     assert [request for share in shares for request in share] == requests
     assert [len(share) * samples for share in shares] == sizes
 

@@ -1,8 +1,9 @@
 """Gives each unfinished sample of a run its episode, and stores what the episodes yield."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 
 from overt.analysis.tally import gets_another_try
 from overt.episodes.actions import Episode, Generate
@@ -51,7 +52,8 @@ class Episodes:
         self._unfinished = SampleSet(s for s in logged if s not in writer.completed)
         """The samples that have a reply in `steps.jsonl` alone."""
         self._done, self._total = Counter[Phase](), Counter[Phase]()
-        self._count_work()
+        for name in self._retries:
+            self._count_work(name)
 
     def of_task(self, name: str) -> Iterator[list[Episode[None]]]:
         """The task's episodes, in the groups that start together. Stored replies come first."""
@@ -63,22 +65,20 @@ class Episodes:
                 return with_retries(start, scoring, retries)
             return single_turn(start if isinstance(start, Generate) else start[-1].reply, scoring)
 
-        unjudged = SampleSet(s for s in writer.completed if s not in writer.judged)
+        unjudged = SampleSet(
+            s for s in self._counted(writer.completed, name) if s not in writer.judged
+        )
         for completion in self._samples.completions if scoring and unjudged else ():
-            if (
-                completion.task == name
-                and completion.id in unjudged
-                and self._record.counts(completion.id)
-            ):
+            if completion.id in unjudged:
                 unjudged.remove(completion.id)
                 yield [single_turn(completion, scoring)]
-        for sample in self._unfinished:
-            if sample.task == name and self._record.counts(sample):
-                yield [episode(self._samples.log.steps(sample))]
+        for sample in self._counted(self._unfinished, name):
+            yield [episode(self._samples.log.steps(sample))]
         for problem_id, prompt in self._prompts[name].first.items() if self._prompts else ():
             yield [episode(Generate(sample, prompt)) for sample in self._lacking(name, problem_id)]
 
     def store(self, record: Step | Completion | Verdict | Unanswered) -> None:
+        """Store `record`, and count a new reply or a sample's last verdict as progress."""
         if not self._writer.add(record) or isinstance(record, Unanswered):
             return
         retries = self._retries[record.id.task]
@@ -100,22 +100,18 @@ class Episodes:
         self._total[phase] = max(self._total[phase], self._done[phase])
         self._progress(phase, self._done[phase], self._total[phase])
 
-    def _count_work(self) -> None:
-        held = [s for held in (self._writer.completed, self._unfinished) for s in held]
-        started = Counter(sample.task for sample in held if self._record.counts(sample))
-        judged = Counter(
-            sample.task for sample in self._writer.judged if self._record.counts(sample)
-        )
-        for name in self._retries:
-            task = self._record.tasks[name]
-            wanted = (
-                len(task.problem_ids) * (task.n_samples or 0) if self._prompts else started[name]
-            )
-            self._done["generating"] += started[name]
-            self._total["generating"] += wanted
-            if name in self._scored:
-                self._done["scoring"] += judged[name]
-                self._total["scoring"] += wanted
+    def _count_work(self, name: str) -> None:
+        task, writer = self._record.tasks[name], self._writer
+        started = sum(1 for _ in self._counted(chain(writer.completed, self._unfinished), name))
+        wanted = len(task.problem_ids) * (task.n_samples or 0) if self._prompts else started
+        self._done["generating"] += started
+        self._total["generating"] += wanted
+        if name in self._scored:
+            self._done["scoring"] += sum(1 for _ in self._counted(writer.judged, name))
+            self._total["scoring"] += wanted
+
+    def _counted(self, samples: Iterable[SampleId], task: str) -> Iterator[SampleId]:
+        return (sample for sample in samples if sample.task == task and self._record.counts(sample))
 
     def _lacking(self, task: str, problem_id: str) -> list[SampleId]:
         numbers = range(self._record.tasks[task].n_samples or 0)

@@ -79,7 +79,7 @@ def reopen_episodes(
     if broken:
         log.warning("%s lacks a step of %s, which goes on from there", STEPS, _named(broken))
     if budgets:
-        log.info("With the higher max_new_tokens, only the %d that were cut off go on.", cut)
+        log.info("max_new_tokens is higher. Only the samples that were cut off go on: %d.", cut)
     return reopened
 
 
@@ -153,15 +153,11 @@ def _is_stale(step: Step, scoring: Scoring, rescore: Collection[str]) -> bool:
 
 def _raised_budgets(writer: RunWriter, resume: ResumePlan) -> dict[str, int]:
     """The stored `max_new_tokens` of each task whose budget is now higher."""
-    stored, budgets = writer.earlier and writer.earlier.record, {}
-    for name in resume.record.tasks.keys() & {sample.task for sample in writer.started}:
-        if (
-            stored
-            and (was := stored.budget_of(name))
-            and (resume.record.budget_of(name) or 0) > was
-        ):
-            budgets[name] = was
-    return budgets
+    if writer.earlier is None:
+        return {}
+    started = {sample.task for sample in writer.started}
+    stored = {name: writer.earlier.record.budget_of(name) for name in started}
+    return {n: was for n, was in stored.items() if was and (resume.record.budget_of(n) or 0) > was}
 
 
 def _named(samples: Sequence[SampleId]) -> str:
