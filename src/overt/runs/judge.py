@@ -1,5 +1,6 @@
 """`Judge`: gives verdicts and rewards for a task's samples, and writes no folder."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +9,8 @@ from typing import Any, Self
 from overt.episodes.scoring import Scoring
 from overt.errors import InputError
 from overt.reasoning.formats import ReplyFormat
-from overt.records import Problem, Verdict
+from overt.records import Problem, SampleId, Verdict
+from overt.runs.formats.forms import real_form
 from overt.runs.pipeline.plan import TaskChoice, task_choices
 from overt.runs.pipeline.resolve import check_environment, resolve_tasks
 from overt.runs.training.isolation import open_for_training
@@ -16,6 +18,8 @@ from overt.runs.training.samples import Sample, Trainer, completions_of
 from overt.runs.training.warm import listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
 from overt.tasks.protocols.protocol import default_protocol
+
+log = logging.getLogger(__name__)
 
 _SETTINGS = [name for name in SCORING_NAMES if name not in declared([RunSettings])]
 
@@ -59,6 +63,7 @@ class Judge:
                 f"{name} has no prompt for a base model, so its samples are replies",
                 "pass chat=True",
             )
+        self._notices: set[str] = set()
         check_environment(resolved)
         self._task.find("")  # Read the data now, so that a fault in it shows before any training.
         self._scorer = open_for_training(resolved)
@@ -88,11 +93,13 @@ class Judge:
                 f"there are {len(ids)} problem ids, but {len(samples)} samples",
                 "give one id for each sample, repeating it for samples of the same problem",
             )
-        known = [self._problem(id).id for id in ids]
-        replies, counts = [], Counter[str]()
-        for id, reply in zip(known, completions_of(samples, formats, chat=self._chat), strict=True):
-            replies.append(replace(reply, task=self._task.name, problem_id=id, sample=counts[id]))
-            counts[id] += 1
+        problems, counts, replies = list(map(self._problem, ids)), Counter[str](), []
+        texts = completions_of(samples, formats, chat=self._chat)
+        for problem, reply in zip(problems, texts, strict=True):
+            form = real_form(self._task, problem, reply.text, reply.form, self._warn_once)
+            sample = SampleId(self._task.name, problem.id, counts[problem.id])
+            replies.append(replace(reply, **sample._asdict(), form=form))
+            counts[problem.id] += 1
         limits = self._scorer.settings
         if stop_at_failure:
             limits = limits.model_copy(update={"stop_at_failure": True})
@@ -148,6 +155,11 @@ class Judge:
             f"{self._task.name} has no problem {id!r:.60}",
             f"its ids look like {self._task.problems()[0].id}",
         )
+
+    def _warn_once(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.add(notice)
+            log.warning("a call of the Judge %s", notice)
 
     def _credit(self, verdict: Verdict) -> float:
         if verdict.status == "passed":
