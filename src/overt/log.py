@@ -13,14 +13,10 @@ class _UnlessHandled(logging.Handler):
         # This handler comes first, so the program's own handlers get the escaped text too.
         if (text := printable(record.getMessage())) != record.getMessage():
             record.msg, record.args = text, None
-        if logging.getLogger("overt").handlers == [self] and not logging.getLogger().handlers:
-            sys.stderr.write(describe(record) + "\n")
-
-
-def describe(record: logging.LogRecord) -> str:
-    """Format a log record for users. A warning gets a label, and a notice none."""
-    label = "warning: " if record.levelno >= logging.WARNING else ""
-    return label + printable(record.getMessage())
+        logger = logging.getLogger("overt")
+        if logger.handlers == [self] and not (logger.propagate and logging.getLogger().handlers):
+            label = "warning: " if record.levelno >= logging.WARNING else ""
+            sys.stderr.write(f"{label}{text}\n")
 
 
 def show_by_default() -> None:

@@ -118,7 +118,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--no_do_sample",
         dest=_DEST + "do_sample",
         default=argparse.SUPPRESS,
-        action="store_false",
+        nargs=0,
+        const=False,
         help="Decode greedily",
     )
 
@@ -136,11 +137,8 @@ def settings_of(typed: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str
     values = {name: value for name, value in typed.items() if name in declared()} | dict(others)
     if "max_length_generation" in typed:
         values["max_length"] = typed["max_length_generation"]
-    if "instruction_tokens" in values:
-        markers = values["instruction_tokens"]
-        values["instruction_tokens"] = markers.split(",") if markers else []
-    # These two values mean "not given" to that harness.
-    for name, unset in (("limit", 0), ("prompt", "prompt")):
+    # These values mean "not given" to that harness.
+    for name, unset in (("limit", 0), ("prompt", "prompt"), ("instruction_tokens", "")):
         if values.get(name) == unset:
             del values[name]
     return values

@@ -6,16 +6,14 @@ import logging
 import os
 import signal
 import sys
-import threading
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import overt
 from overt.cli.parser import Parser
 from overt.cli.terminal import escaped_output
 from overt.errors import InputError, OvertError, did_you_mean, suggestions
-from overt.log import describe
 
 COMMANDS = {
     "run": "Generate a model's samples for a benchmark, and score them",
@@ -54,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _exit_code(words: list[str]) -> int:
     try:
-        with _notices_on_stderr(), _termination_as_interrupt():
+        with _owning_the_process():
             _dispatch(words)
             sys.stdout.flush()
     except SystemExit as done:
@@ -116,31 +114,13 @@ def _report(error: BaseException, debug: bool) -> int:
     return _FAULT
 
 
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(describe(record), file=sys.stderr)
-
-
 @contextmanager
-def _notices_on_stderr() -> Iterator[None]:
-    logger, handler = logging.getLogger("overt"), _Notices()
-    propagate, logger.propagate = logger.propagate, False
-    logger.addHandler(handler)
-    try:
+def _owning_the_process() -> Iterator[None]:
+    """Keep notices from a library's log handlers, and treat a job scheduler's SIGTERM as Ctrl-C."""
+    logger = logging.getLogger("overt")
+    with ExitStack() as restore:
+        restore.callback(setattr, logger, "propagate", logger.propagate)
+        logger.propagate = False
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        restore.callback(signal.signal, signal.SIGTERM, before)
         yield
-    finally:
-        logger.removeHandler(handler)
-        logger.propagate = propagate
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C, so that a run that a job scheduler ends stops cleanly."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

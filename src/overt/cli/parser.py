@@ -4,9 +4,9 @@ import argparse
 import logging
 import re
 import shlex
-from collections.abc import Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
 
 from overt.errors import InputError, did_you_mean
 from overt.settings.groups import declared
@@ -20,22 +20,8 @@ _VALUES = {*TRUTH, "never"}
 SWITCH = "true|false"
 """The metavar of a flag that means true when it stands alone."""
 _HELP_ALL = "--help-all"
-_EVERYWHERE = ("help", "help_all", "debug")
-"""Every command has these flags, so a short help leaves them out."""
 _MAY_BE_SECRET = re.compile(r"_(url|kwargs|key_env|headers)\b|://|@")
 """Matches the flags and the values that may hold a token or a password."""
-
-
-class _Argument(NamedTuple):
-    """One call of `add_argument`, and the action that it made."""
-
-    action: argparse.Action
-    options: dict[str, Any]
-    section: str | None
-
-    @property
-    def is_list(self) -> bool:
-        return self.options.get("action") in ("append", "extend")
 
 
 class _Store(argparse.Action):
@@ -50,36 +36,47 @@ class _Store(argparse.Action):
 class Parser(argparse.ArgumentParser):
     """A flag is never guessed from its first letters: `--temp` is an error with a suggestion.
 
-    The help starts with `examples`. If there are `common` flags, `--help` leaves out the other
-    flags of the named sections, and `--help-all` shows them.
+    The help starts with `examples`. The `common` flags leave their sections for the first one.
+    If there are any, `--help` shows only that section, and `--help-all` the others too.
     """
 
     def __init__(
         self, examples: Sequence[str] = (), common: Sequence[str] = (), **options: Any
     ) -> None:
-        super().__init__(allow_abbrev=False, add_help=False, exit_on_error=False, **options)
-        self._examples, self._common = examples, common
-        self.arguments: list[_Argument] = []
-        self.flags: dict[str, _Argument] = {}
+        formatter = partial(argparse.RawDescriptionHelpFormatter, max_help_position=26)
+        super().__init__(allow_abbrev=False, add_help=False, formatter_class=formatter, **options)
+        self.usage = "%(prog)s [flags]"  # A hundred flags in brackets would help nobody.
+        self.description = "\n  ".join([f"{self.description}\n\nexamples:", *examples])
+        self.exit_on_error = False
+        self.register("action", None, _Store)
+        self._common = common
+        self._uncommon: list[argparse.Action] = []
+        self.flags: dict[str, argparse.Action] = {}
         self.uses: dict[str, list[tuple[str, Any]]] = {}
         self.unabbreviated = {_HELP_ALL}
         """With `allow_abbrev`, the flags that must still be typed in full."""
-        self.add_argument("-h", "--help", action="help", help="show this help message and exit")
+        self.add_argument("-h", "--help", action="help", help="Show this help")
         shown = "Show every flag" if common else argparse.SUPPRESS
         self.add_argument(_HELP_ALL, action="help", help=shown)
 
-    def add_argument(self, *names: str, section: str | None = None, **options: Any) -> Any:
-        if options.get("action") == "store_false":
-            options = {"default": True, **options, "action": _Store, "nargs": 0, "const": False}
-        action = super().add_argument(*names, **{"action": _Store, **options})
-        self.arguments.append(argument := _Argument(action, options, section))
-        self.flags |= dict.fromkeys(action.option_strings, argument)
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        action = super().add_argument(*names, **options)
+        self.flags |= dict.fromkeys(action.option_strings, action)
+        if action.required or not action.option_strings:
+            self.usage = str(self.usage).replace("[flags]", f"{_placeholder(action)} [flags]")
         return action
 
     def add_argument_group(self, title: str | None = None, *_: Any, **__: Any) -> Any:
         group: Any = super().add_argument_group(title)
-        group.add_argument = partial(self.add_argument, section=title)
+        group.add_argument = partial(self._add_to_section, group.add_argument)
         return group
+
+    def _add_to_section(self, add: Callable[..., Any], flag: str, **options: Any) -> None:
+        if flag[2:] in self._common:
+            self.add_argument(flag, **options)
+        else:
+            self.flags[flag] = add(flag, **options)
+            self._uncommon.append(self.flags[flag])
 
     def error(self, message: str) -> NoReturn:
         raise InputError(message, f"see {self.prog} --help")
@@ -90,7 +87,9 @@ class Parser(argparse.ArgumentParser):
         end = words.index("--") if "--" in words else len(words)
         normal = self._normalised(words[:end])
         if {"-h", "--help", _HELP_ALL}.intersection(normal):
-            print(self._help(everything=_HELP_ALL in normal), end="")
+            for action in self._uncommon if self._common and _HELP_ALL not in normal else ():
+                action.help = argparse.SUPPRESS
+            print(self.format_help(), end="")
             raise SystemExit(0)
         try:
             args, left = self.parse_known_intermixed_args([*normal, *words[end:]])
@@ -105,25 +104,11 @@ class Parser(argparse.ArgumentParser):
             _warn_if_different(uses)
         return args
 
-    def _help(self, *, everything: bool) -> str:
-        """The help, with a one-line usage, since a hundred flags in brackets help nobody."""
-        own = [argument for argument in self.arguments if not argument.section]
-        positional = [argument for argument in own if not argument.action.option_strings]
-        needed = [_placeholder(a.action) for a in own if a.action.required or a in positional]
-        parts = [" ".join(["usage:", self.prog, *needed, "[flags]"]), str(self.description)]
-        if self._examples:
-            parts.append("\n  ".join(["examples:", *self._examples]))
-        if everything or not self._common:
-            return "\n\n".join([*parts, _listed(self.arguments)])
-        shown = [a for a in own if a not in positional and a.action.dest not in _EVERYWHERE]
-        shown = [*positional, *shown, *(self.flags[f"--{name}"] for name in self._common)]
-        common = _listed([argument._replace(section="common flags") for argument in shown])
-        return "\n\n".join([*parts, f"{common}\n{self.prog} {_HELP_ALL} lists every flag.\n"])
-
     def _stray(self, words: Sequence[str], word: str) -> str:
         """The fix for a word that nothing takes: often the second item of a list."""
         for flag, first, second in zip(words, words[1:], words[2:], strict=False):
-            if second == word and flag in self.flags and self.flags[flag].is_list:
+            action = self.flags.get(flag)
+            if second == word and action and action.nargs != 0 and not isinstance(action, _Store):
                 return f"repeat the flag for each item: {shlex.join([flag, first, flag, word])}"
         return f"see {self.prog} --help"
 
@@ -134,7 +119,7 @@ class Parser(argparse.ArgumentParser):
             flag, equals, value = word.partition("=")
             if flag.startswith("--") and flag[2:3].isalpha() and " " not in flag:
                 flag = self._known(flag)
-                is_switch = self.flags[flag].action.metavar == SWITCH
+                is_switch = self.flags[flag].metavar == SWITCH
                 if is_switch and not equals and following.lower() not in _VALUES:
                     equals, value = "=", "true"  # Otherwise it would swallow a positional argument.
             normal.append(flag + equals + value)
@@ -149,7 +134,7 @@ class Parser(argparse.ArgumentParser):
             return known
         longer = sorted(f for f in flags.keys() - self.unabbreviated if f.startswith(flag))
         if self.allow_abbrev and longer:
-            if len({flags[f].action for f in longer}) > 1:
+            if len({flags[f] for f in longer}) > 1:
                 self.error(f"{typed} is ambiguous: it could be {', '.join(longer)}")
             return longer[0]
         raise InputError(f"{typed} is not a flag of {self.prog}", self._hint(typed[2:]))
@@ -163,19 +148,6 @@ class Parser(argparse.ArgumentParser):
             return did_you_mean([f"--{name}" for name in here])
         see = f"see {self.prog} {_HELP_ALL if self._common else '--help'}"
         return f"--{guesses[0]} is for overt run; {see}" if len(guesses) == 1 else see
-
-
-def _listed(arguments: Sequence[_Argument]) -> str:
-    """The arguments with their help, by section, as argparse writes them."""
-    formatter = partial(argparse.HelpFormatter, max_help_position=26)
-    parser = argparse.ArgumentParser(
-        usage=argparse.SUPPRESS, formatter_class=formatter, add_help=False
-    )
-    section_of = cache(parser.add_argument_group)
-    for action, options, section in arguments:
-        names = action.option_strings or [action.dest]
-        (section_of(section) if section else parser).add_argument(*names, **options)
-    return parser.format_help()
 
 
 def _placeholder(action: argparse.Action) -> str:

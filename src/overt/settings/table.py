@@ -5,20 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from overt.settings.declarations import TOPICS, Topic
-from overt.settings.layers import Entry, show
+from overt.settings.layers import Entry, Source, show
 
 _WIDTH = 100
 _VALUE_COLUMN = 22
-_SOURCE_ORDER = (
-    "argument",
-    "file",
-    "environment",
-    "protocol",
-    "task",
-    "model",
-    "server",
-    "default",
-)
 _NEUTRAL_TOPICS = ("filters", "beams", "penalties")
 """Their defaults, such as a penalty of 1.0, change nothing."""
 
@@ -62,9 +52,10 @@ def format_settings(entries: Mapping[str, Entry]) -> str:
     return "\n".join(lines)
 
 
-def _place(row: tuple[str, Entry]) -> tuple[bool, int]:
+def _place(row: tuple[str, Entry]) -> tuple[bool, bool, int]:
     _, entry = row
-    return not entry.active, _SOURCE_ORDER.index(entry.source)
+    is_unchosen = entry.source in ("server", "default")
+    return not entry.active, is_unchosen, -get_args(Source).index(entry.source)
 
 
 def _is_off(entry: Entry, topic: str) -> bool:
