@@ -11,7 +11,6 @@ from overt.cli.progress import show_progress
 from overt.runs.experiments.sweep import Sweep
 from overt.runs.store.files import REPORT
 from overt.runs.store.run import Run
-from overt.runs.store.sweep_folder import write_sweep_page
 from overt.settings.groups import GROUPS
 
 EXAMPLES = (
@@ -42,15 +41,10 @@ def run(args: argparse.Namespace) -> None:
     output = args.output or Path("runs", args.file.stem)
     named = {name: value for name in ("model", "tasks") if (value := getattr(args, name))}
     sweep = Sweep(args.file, named | options.typed_settings(args), output)
-    try:
-        with show_progress() as progress:
-            sweep.run(progress, _print_scores)
-    except KeyboardInterrupt:
-        if sweep.begun:
-            write_sweep_page(output)
-        raise
+    with show_progress() as progress:
+        board = sweep.run(progress, _print_scores)
     print(file=sys.stderr)
-    print(as_markdown(write_sweep_page(output)), end="", flush=True)
+    print(as_markdown(board), end="", flush=True)
     print(f"Stored in {output}; open {output / REPORT}", file=sys.stderr)
     sweep.raise_failures()
 

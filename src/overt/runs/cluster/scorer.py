@@ -22,7 +22,6 @@ class ClusterScorer:
         self._box = worker.Confinement(lasting, hidden)
         self._toolchains: dict[worker.Runtime, str] = {}
         self._interpreters: dict[worker.Runtime, list[Interpreter]] = {}
-        self._digests: dict[worker.Runtime, tuple[str, ...]] = {}
         first, *others = cluster.everywhere(partial(worker.layers, self._box))
         self.layers = tuple(name for name in first if all(name in other for other in others))
         """The sandbox layers that every worker has."""
@@ -46,13 +45,13 @@ class ClusterScorer:
         if runtime not in self._interpreters:
             found = set(self._cluster.everywhere(partial(worker.interpreter, self._box, runtime)))
             self._interpreters[runtime] = sorted(found, key=astuple)
-            self._digests[runtime] = tuple(each.digest for each in found)
         return self._interpreters[runtime]
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         runtime = _runtime(program.language, limits)
         toolchain = self.check(program.language, limits)
-        recorded = worker.Recorded(self.layers, toolchain, self._digests.get(runtime, ()))
+        digests = tuple(interpreter.digest for interpreter in self._interpreters.get(runtime, ()))
+        recorded = worker.Recorded(self.layers, toolchain, digests)
         call = partial(worker.run, self._box, recorded, runtime, program, limits)
         return self._cluster.submit(call)
 

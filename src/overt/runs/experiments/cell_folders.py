@@ -1,7 +1,7 @@
 """Gives each cell of a grid its run folder: the one that it had before, or a new one."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import count
 from pathlib import Path, PurePath
@@ -79,14 +79,10 @@ def _new_name(cell: GridCell, taken: set[str]) -> str:
     """A name such as `model=step-100,temperature=0.2`, new even where case is ignored."""
     parts = (f"{name}={_word(name, value.shown)}" for name, value in cell.varied.items())
     stem = ",".join(parts)[:_LONGEST_NAME].rstrip(".")
-    name = next(each for each in _numbered(stem) if each.lower() not in taken)
+    candidates = (f"{stem},{number}" if number > 1 else stem for number in count(1))
+    name = next(candidate for candidate in candidates if candidate.lower() not in taken)
     taken.add(name.lower())
     return name
-
-
-def _numbered(stem: str) -> Iterator[str]:
-    yield stem
-    yield from (f"{stem},{number}" for number in count(2))
 
 
 def _word(name: str, value: Any) -> str:

@@ -64,7 +64,7 @@ def read_grid(path: Path, typed: Mapping[str, Any]) -> list[GridCell]:
     """The cells, with the last setting of the grid changing fastest. `typed` wins over the file."""
     content = _by_name(read_config_file(path), path)
     grid = content.pop(_GRID, None)
-    _check_keys(content, path)
+    _check_keys(content, path, _GRID)
     if not grid or not isinstance(grid, dict):
         raise ConfigError(
             f"{path} has no grid of settings",
@@ -122,7 +122,7 @@ def _by_name(values: Mapping[Any, Any], path: Path) -> dict[str, Any]:
     return named
 
 
-def _check_keys(values: Mapping[str, Any], path: Path) -> None:
+def _check_keys(values: Mapping[str, Any], path: Path, *also_known: str) -> None:
     instead = {"output": "pass --output", "num_return_sequences": "set n_samples"}
     faults = [
         Fault(f"a sweep's file cannot set {name}", str(path), f"{fix} instead")
@@ -130,23 +130,21 @@ def _check_keys(values: Mapping[str, Any], path: Path) -> None:
         if name in values
     ]
     others = Layer("file", str(path), {k: v for k, v in values.items() if k not in instead})
-    raise_faults(faults + unknown_keys(others, [*declared(), *_NOT_DECLARED, _GRID]))
+    raise_faults(faults + unknown_keys(others, [*declared(), *_NOT_DECLARED, *also_known]))
 
 
 def _grid_faults(
     lists: Mapping[str, list[Any]], fixed: Mapping[str, Any], typed: Mapping[str, Any], file: str
 ) -> Iterator[Fault]:
     for name, values in lists.items():
-        if name == _GRID:
-            yield Fault("the grid holds another grid", file, "keep one")
-        elif not values:
+        if not values:
             yield Fault(f"the grid has no value for {name}", file, "add one, or remove the setting")
         elif name in fixed:
             yield Fault(f"{name} is both in the grid and above it", file, "remove one of them")
         elif name in typed:
             yield Fault(f"--{name} would replace every value of the grid", file, "remove the flag")
     for name in ("model", "tasks"):
-        if not any(each.get(name) for each in (lists, fixed, typed)) and name not in lists:
+        if not (name in lists or fixed.get(name) or typed.get(name)):
             yield Fault(f"the sweep names no {name}", file, f"add {name}: to it, or to its grid")
     if (count := prod(map(len, lists.values()))) > MOST_CELLS:
         sizes = " x ".join(f"{len(values):,} of {name}" for name, values in lists.items())

@@ -89,15 +89,11 @@ def _is_default(name: str, entry: Entry) -> bool:
     return same or name == "modeltype"
 
 
-def _holds_secret(value: Any) -> bool:
-    """A mapping only loses the keys that do, but a text or a list is of no use with a gap."""
-    return not isinstance(value, dict) and HIDDEN in str(value)
-
-
 def _without_secrets(value: Any, warn: bool) -> Any:
+    """Drop the keys whose values were hidden. A text or a list is of no use with a gap in it."""
     if not isinstance(value, dict):
         return value
-    hidden = [key for key, item in value.items() if _holds_secret(item)]
+    hidden = [k for k, item in value.items() if not isinstance(item, dict) and HIDDEN in str(item)]
     if hidden and warn:
         log.warning("%s is never stored, so this run goes without it", ", ".join(hidden))
     return {key: _without_secrets(item, warn) for key, item in value.items() if key not in hidden}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from overt.analysis.formatting import counted
+from overt.analysis.scoreboard.board import Board
 from overt.checkpoints.weight_files import require_whole_weights
 from overt.config.choosing import MODEL_DEFAULT
 from overt.errors import InputError, MachineError, OvertError, some_of
@@ -27,7 +28,7 @@ from overt.runs.pipeline.start import with_scorer
 from overt.runs.store.files import SWEEP, locked
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
-from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep
+from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep, write_sweep_page
 from overt.runs.store.writer import RunWriter
 from overt.settings.groups import declared
 from overt.settings.layers import Entry
@@ -51,13 +52,14 @@ class Sweep:
         self._resources = Resources()
         self._checked_scorers: dict[object, RunRecord] = {}
         self._finished: dict[GridCell, Run] = {}
-        self.begun = False
-        """Whether every cell has passed its check, so that the folder lists them."""
-        self.failures: dict[str, Exception] = {}
-        """By folder, the errors of the cells that did not finish."""
+        self._failures: dict[str, str] = {}
+        """By folder, why each cell that failed did so."""
 
-    def run(self, progress: Progress, on_finished: Callable[[Run], None]) -> None:
-        """Run what is missing of each cell. If one fails, the rest go on; see `failures`."""
+    def run(self, progress: Progress, on_finished: Callable[[Run], None]) -> Board:
+        """Run what is missing of each cell, and write the page, also after an interrupt.
+
+        If a cell fails, the rest go on; see `raise_failures`.
+        """
         stored_sweep(self._output, self._file)  # Refuses a wrong folder before a lock is put in it.
         with locked(self._output, SWEEP), closing(self._resources), without_repeats():
             stored = stored_sweep(self._output, self._file)
@@ -68,18 +70,20 @@ class Sweep:
             if dropped := [cell.folder for cell in record.dropped]:
                 log.info("No longer in the grid, and left as they are: %s.", some_of(dropped, 5))
             write_sweep(self._output, record)
-            self.begun = True
-            for number, cell in enumerate(cells, 1):
-                place = f"Cell {number} of {len(cells)}, {counts.describe()}"
-                log.info("\n%s: %s", place, self._folders[cell])
-                if run := self._try(cell, partial(counts.report, cell)):
-                    on_finished(run)
-                else:
-                    write_sweep(self._output, self._with_failures(record))
+            try:
+                for number, cell in enumerate(cells, 1):
+                    place = f"Cell {number} of {len(cells)}, {counts.describe()}"
+                    log.info("\n%s: %s", place, self._folders[cell])
+                    if run := self._try(cell, partial(counts.report, cell)):
+                        on_finished(run)
+                    else:
+                        write_sweep(self._output, self._with_failures(record))
+            finally:
+                board = write_sweep_page(self._output)
+        return board
 
     def raise_failures(self) -> None:
-        if self.failures:
-            by_cell = {folder: _headline(error) for folder, error in self.failures.items()}
+        if by_cell := self._failures:
             raise MachineError(
                 f"{len(by_cell)} of {counted(len(self._cells), 'cell')} failed{_listed(by_cell)}",
                 "remove the cause; the same command then runs only what is missing",
@@ -139,10 +143,9 @@ class Sweep:
         except Exception as error:
             folder = self._folders[cell]
             known = isinstance(error, OvertError)
-            log.warning("%s failed: %s", folder, error if known else _headline(error))
-            # Its traceback would keep the model in memory beside the next one.
-            error.__cause__ = error.__context__ = None
-            self.failures[folder] = error.with_traceback(None)
+            reason = str(error) if known else f"{type(error).__name__}: {error}"
+            self._failures[folder] = reason.partition("\n")[0]
+            log.warning("%s failed: %s", folder, reason if known else self._failures[folder])
         if not known:  # It may have left the model or the cluster in any state.
             self._resources.close()
         return None
@@ -176,9 +179,7 @@ class Sweep:
 
     def _with_failures(self, record: SweepRecord) -> SweepRecord:
         cells = (
-            cell.model_copy(update={"failure": _headline(error)})
-            if (error := self.failures.get(cell.folder))
-            else cell
+            cell.model_copy(update={"failure": self._failures.get(cell.folder, "")})
             for cell in record.cells
         )
         return record.model_copy(update={"cells": tuple(cells)})
@@ -244,11 +245,6 @@ def _in_force(spec: ModelSpec, plans: Mapping[str, TaskPlan]) -> str:
         active = {k: e.value for k, e in plan.entries.items() if e.active and k not in unused}
         values += [plan.task.spec, active]
     return identity(values)
-
-
-def _headline(error: Exception) -> str:
-    text = error.message if isinstance(error, OvertError) else f"{type(error).__name__}: {error}"
-    return text.partition("\n")[0]
 
 
 def _listed(messages: Mapping[str, str]) -> str:

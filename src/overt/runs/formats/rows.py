@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias, get_args
 
-from overt.errors import InputError
+from overt.errors import InputError, some_of
 from overt.records import Completion, FinishReason, Form, Problem
 from overt.runs.formats.forms import real_form
 from overt.runs.formats.layouts import ID_FIELDS, Records, plain_rows
@@ -26,7 +26,6 @@ _CODE_FIELDS: dict[str, Form] = {
     "code_list": "solution",
 }
 _EXAMPLE = 'write each sample as {"task_id": "HumanEval/0", "completion": "    return 1"}'
-_IDS_NAMED = 10
 
 
 def read_rows(
@@ -187,14 +186,13 @@ def _family(task: Task, problem: Problem) -> str:
 
 
 def _unknown_ids(lines: dict[str, str], label: str, tasks: Sequence[Task]) -> InputError:
-    named = [f"{show(key)[:60]} ({where})" for key, where in lines.items()][:_IDS_NAMED]
-    rest = f", and {len(lines) - len(named)} more" if len(lines) > len(named) else ""
+    named = [f"{show(key)[:60]} ({where})" for key, where in lines.items()]
     count = "an id that is" if len(lines) == 1 else f"{len(lines)} ids that are"
     fix = f"remove those rows, or check --tasks; its ids look like {tasks[0].problems()[0].id}"
     if versions := [spec for task in tasks for spec in other_versions(task)]:
         fix += f". The samples may be for another version: {', '.join(versions)}"
     names = " or ".join(task.name for task in tasks)
-    return InputError(f"{label} has {count} not in {names}: {', '.join(named)}{rest}", fix)
+    return InputError(f"{label} has {count} not in {names}: {some_of(named)}", fix)
 
 
 def _first_field(row: Row, fields: Iterable[str]) -> str | None:
