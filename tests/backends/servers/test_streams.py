@@ -10,6 +10,7 @@ import pytest
 import overt
 from overt.backends.servers import connection, wire
 from overt.errors import ServerError
+from tests.support.served import Runner
 from tests.support.stand_ins import CHAT_STAND_INS, MODEL, Answer, Chunked, OpenAIStandIn, events
 
 DONE = "data: [DONE]\n\n"
@@ -65,6 +66,27 @@ def test_an_error_event_is_not_undone_by_a_normal_finish(data):
     stream = f"{events(delta('def'))}event: error\ndata: {data}\n\n{events(delta('', 'stop'))}"
     with pytest.raises(ServerError, match="cannot be used: lost"):
         reply_to(Answer(stream + DONE))
+
+
+@pytest.mark.parametrize("form", ['data: {{"error": {}}}', "error: {}"], ids=["new", "old"])
+def test_an_error_in_llamacpps_stream_leaves_the_sample_pending(form, overt_cli, tmp_path):
+    error = {"code": 500, "message": "Context size has been exceeded.", "type": "server_error"}
+    stream = events({"content": "def", "stop": False}) + form.format(json.dumps(error)) + "\n\n"
+    routes = {"/props": {"default_generation_settings": {}}, "/apply-template": {"prompt": "Add."}}
+    with OpenAIStandIn() as server:
+        server.generating, server.intercept = ("/completion",), lambda seen: Answer(stream)
+        server.tell = lambda route, body: routes.get(route)
+        run = Runner(overt_cli, tmp_path, server.url, "llamacpp")
+        result = run("--stream", "--max_retries", 0)
+    assert (result.code, run.samples) == (1, [])
+    assert "answered 500: Context size has been exceeded." in result.err
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"], ids=repr)
+def test_an_event_may_have_several_lines_with_any_end(line_end):
+    rows = json.dumps(delta("42", "stop"), indent=1).splitlines()
+    stream = "".join(f"data:{row}{line_end}" for row in rows).encode()
+    assert reply_to(Chunked(bytes([byte]) for byte in stream)).text == "42"
 
 
 def test_text_after_the_finish_is_ignored_but_the_usage_is_read():

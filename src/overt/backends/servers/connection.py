@@ -140,7 +140,7 @@ class Connection:
                 if not response.is_success:
                     refusal = parsed(b"".join(chunks).decode("utf-8-sig", "replace"))
                     raise self._refusal(url, response.status_code, response.headers, refusal)
-                answer = read_body(response.request, chunks)
+                answer = read_body(chunks)
                 if not isinstance(answer, Iterator):
                     return self._usable(url, response, answer)
                 return self._dialect.join(self._usable(url, response, event) for event in answer)

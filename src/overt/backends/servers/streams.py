@@ -3,10 +3,8 @@
 import codecs
 import json
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
-
-import httpx2
 
 _BLANK = codecs.BOM_UTF8 + b" \t\r\n"
 
@@ -19,15 +17,16 @@ def parsed(text: str) -> object:
         return text
 
 
-def read_body(request: httpx2.Request, chunks: Iterator[bytes]) -> object:
+def read_body(chunks: Iterator[bytes]) -> object:
     """The value of a whole answer, or an iterator over the events of a streamed one.
 
     The content decides which it is, as a server may ignore the field `stream`.
     """
     head = next(filter(None, (chunk.lstrip(_BLANK) for chunk in chunks)), b"")
+    lines = _lines(chain([head], chunks))
     if not head.startswith(b"{"):
-        return _server_sent_events(request, head, chunks)
-    lines = filter(str.strip, _lines(chain([head], chunks)))
+        return _server_sent_events(head, lines)
+    lines = filter(str.strip, lines)
     first = parsed(next(lines))
     if isinstance(first, str):
         return parsed("\n".join([first, *lines]))
@@ -36,31 +35,33 @@ def read_body(request: httpx2.Request, chunks: Iterator[bytes]) -> object:
 
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
-    """Split at line feeds. httpx2's `iter_lines` also splits at characters that JSON may hold."""
+    """Split at line ends. httpx2's `iter_lines` also splits at characters that JSON may hold."""
     pending = bytearray()
     for chunk in chain(chunks, [b"\n"]):
         pending += chunk
         if b"\n" in chunk:
-            *lines, pending = pending.split(b"\n")
+            end = pending.rindex(b"\n") + 1
+            lines, pending = pending[:end].splitlines(), pending[end:]
             yield from (line.decode(errors="replace") for line in lines)
 
 
-def _server_sent_events(
-    request: httpx2.Request, head: bytes, chunks: Iterator[bytes]
-) -> Iterator[object]:
-    """The value of each event before `[DONE]`. A body without events gives its start instead."""
-    stream = httpx2.Response(
-        200,
-        headers={"Content-Type": "text/event-stream"},
-        content=chain([head], chunks, [b"\n\n"]),  # Some servers leave the last event open.
-        request=request,
-    )
+def _server_sent_events(head: bytes, lines: Iterator[str]) -> Iterator[object]:
+    """The value of each event before `[DONE]`. A body without events gives its `head` instead.
+
+    httpx2's `EventSource` would drop the field `error`, which older builds of llama.cpp send.
+    """
     has_events = False
-    for event in httpx2.EventSource(stream, max_event_size=None):
-        data = event.data.strip()
+    for event in (block for is_filled, block in groupby(lines, key=bool) if is_filled):
+        values, is_error = [], False
+        for line in event:
+            name, _, value = line.partition(":")
+            is_error |= name == "error" or (name == "event" and value.strip() == "error")
+            if name in ("data", "error"):
+                values.append(value)
+        data = "\n".join(values).strip()
         if data == "[DONE]":
             break
-        if event.event == "error":
+        if is_error:
             yield {"error": error_in(parsed(data)) or parsed(data) or "an error event"}
         elif data:
             has_events = True

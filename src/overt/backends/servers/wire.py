@@ -3,14 +3,12 @@
 import json
 import logging
 import os
-import socket
 import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from inspect import GEN_CLOSED, getgeneratorstate
 from typing import Any, cast
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -70,11 +68,13 @@ class Wire:
         with self._slots, self._transport() as transport:
             deadline = time.monotonic() + self._seconds
             with closing(transport.handle_request(request)) as response:
-                response.request = request
                 chunks = _within_size_limit(cast(httpx2.SyncByteStream, response.stream))
-                with _time_limit(response, deadline - time.monotonic()):
+                with _reading_until(deadline, response):
                     yield response, chunks
-                _read_to_the_end(response, chunks)
+                # Reading to the end frees the connection, unless the server holds its stream open.
+                soon = time.monotonic() + _WAIT_FOR_THE_END
+                with suppress(httpx2.HTTPError), _reading_until(soon, response):
+                    deque(chunks, maxlen=0)
 
     def close(self) -> None:
         for transport in self._idle:
@@ -93,14 +93,7 @@ class Wire:
             self._idle.append(transport)
 
 
-def _read_to_the_end(response: httpx2.Response, chunks: Generator[bytes, None, None]) -> None:
-    """Free the connection for the next request, unless the server holds its stream open."""
-    if getgeneratorstate(chunks) != GEN_CLOSED:
-        with suppress(httpx2.HTTPError), _time_limit(response, _WAIT_FOR_THE_END):
-            deque(chunks, maxlen=0)
-
-
-def _within_size_limit(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+def _within_size_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
     size = 0
     for chunk in chunks:
         size += len(chunk)
@@ -110,25 +103,21 @@ def _within_size_limit(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
 
 
 @contextmanager
-def _time_limit(response: httpx2.Response, seconds: float) -> Iterator[None]:
-    """Hang up and raise if the block takes over `seconds`, as httpx2 times only single reads."""
-    peer = response.extensions["network_stream"].get_extra_info("socket")
-    expired = threading.Event()
+def _reading_until(deadline: float, response: httpx2.Response) -> Iterator[None]:
+    """Give each read of `response` only the time that is left, as httpx2 times single reads."""
+    stream = response.extensions["network_stream"]
+    read = stream.read
 
-    def hang_up() -> None:
-        expired.set()
-        with suppress(OSError):
-            peer.shutdown(socket.SHUT_RDWR)
+    def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise httpx2.ReadTimeout("timed out")
+        return read(max_bytes, left)
 
-    timer = threading.Timer(seconds, hang_up)
-    timer.daemon = True
-    timer.start()
+    stream.read = read_in_time
     try:
         yield
     finally:
-        timer.cancel()
-        if expired.is_set():
-            raise httpx2.ReadTimeout("timed out")
+        del stream.read
 
 
 def _certificates_for(address: SplitResult) -> ssl.SSLContext:
