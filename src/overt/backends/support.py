@@ -35,6 +35,7 @@ class SupportRule:
 SupportRules: TypeAlias = Mapping[str, SupportRule]
 
 UNLISTED = SupportRule("unsupported", "it has no such setting")
+NO_FIELD = SupportRule("server", "the API has no field for it, so the server decides")
 
 
 def applied(names: str) -> dict[str, SupportRule]:
@@ -162,6 +163,11 @@ def refuse_unsupported(backend: str, entries: Mapping[str, Entry]) -> None:
             if entry.active and entry.support == "unsupported"
         ]
     )
+
+
+def is_asked_for(entry: Entry) -> bool:
+    """Whether the user chose the value, so that a server's refusal may not change it."""
+    return entry.source not in ("default", "model", "task", "server")
 
 
 def decided_by_server(entry: Entry, note: str) -> Entry:

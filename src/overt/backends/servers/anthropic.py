@@ -10,17 +10,17 @@ from overt.backends.servers.dialect import (
     Dialect,
     Fold,
     Json,
-    Reply,
     broken_off,
     cannot_continue,
     count_at,
     is_prefilled,
     joined_text,
     prompt_field,
+    refused_value,
 )
-from overt.backends.support import SupportRule, server_rules
-from overt.errors import ConfigError, InputError
-from overt.records import FinishReason, Prompt
+from overt.backends.support import NO_FIELD, SupportRule, server_rules
+from overt.errors import InputError
+from overt.records import Completion, FinishReason, Prompt
 from overt.settings.groups import DecodeSettings
 
 _API_VERSION = "2023-06-01"
@@ -35,13 +35,13 @@ _REASONS: dict[str, FinishReason] = {
 _PROMPT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _ABOUT_THINKING = re.compile(r"thinking\.(type|enabled|adaptive)|adaptive thinking|budget_tokens")
 _IF_SET = SupportRule("applied", server_fills=True)
-_NO_FIELD = SupportRule("server", "the API has no field for it, so the server decides")
 
 
 class Anthropic(Dialect):
     key_env = "ANTHROPIC_API_KEY"
     own_host = "api.anthropic.com"
     own_routes = ("/v1/messages",)
+    prompt_too_long = re.compile("prompt is too long")
     rules = server_rules(
         "chat max_new_tokens do_sample temperature",
         stop_strings=SupportRule("emulated", "the client cuts the answer"),
@@ -53,7 +53,7 @@ class Anthropic(Dialect):
         thinking_budget=SupportRule(
             "applied", "the model takes it as a target; 0 switches thinking off", server_fills=True
         ),
-        seed=_NO_FIELD,
+        seed=NO_FIELD,
     )
 
     def headers(self, key: str | None, base_url: str) -> dict[str, str]:
@@ -78,13 +78,14 @@ class Anthropic(Dialect):
             body["output_config"] = {"effort": decoding.reasoning_effort}
         return "/v1/messages", body
 
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
         blocks, usage, reason = answer["content"], answer.get("usage"), answer.get("stop_reason")
         if reason not in _REASONS:
             raise broken_off(reason)
         read = [count_at(usage, name) for name in _PROMPT_COUNTS]
         thought = any(block.get("type") in ("thinking", "redacted_thinking") for block in blocks)
-        return Reply(
+        return Completion(
+            *call.sample,
             joined_text(blocks, "text"),
             _REASONS[reason],
             None if read[0] is None else sum(filter(None, read)),
@@ -119,9 +120,6 @@ class Anthropic(Dialect):
             raise InputError("Anthropic's API takes conversations, not plain text", "pass --chat")
         return super().render(model, prompt, decoding, ask)
 
-    def prompt_is_too_long(self, refusal: str) -> bool:
-        return "prompt is too long" in refusal
-
     def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
         if is_prefilled(call.prompt) and "prefill" in refusal:
             return cannot_continue(refusal, "choose a model that can")
@@ -135,8 +133,7 @@ class Anthropic(Dialect):
             fix = "remove thinking_budget, and pass --reasoning_effort, such as high"
         else:
             fix = "pass another --thinking_budget, or remove it"
-        message = f"{name} is {entry.value}, which the server refuses: {refusal}"
-        return ConfigError(f"{message}\n  set by: {entry.origin or 'an argument'}", fix)
+        return refused_value(name, entry, refusal, fix)
 
 
 DIALECT = Anthropic()

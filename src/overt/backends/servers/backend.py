@@ -3,7 +3,7 @@
 import logging
 import re
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -13,16 +13,8 @@ from overt.backends.chat.settings import check_agreement
 from overt.backends.interface import Description, Job, Rendered, Session
 from overt.backends.servers.budgets import Budgets
 from overt.backends.servers.connection import Connection, RequestFailed
-from overt.backends.servers.dialect import (
-    Call,
-    Dialect,
-    Json,
-    Reply,
-    ServerInfo,
-    example_call,
-    server_seed,
-)
-from overt.backends.servers.dispatch import server_session
+from overt.backends.servers.dialect import Call, Dialect, Json, ServerInfo, example_call
+from overt.backends.servers.dispatch import ServerSession
 from overt.backends.servers.endings import (
     is_blocked,
     most_tokens,
@@ -56,8 +48,8 @@ _SOURCES = {"model": "model", "provider": "provider", "fingerprint": "system_fin
 class _Rejected(Exception):
     """A request failed for its prompt or its budget, so leaving out a field would not help."""
 
-    def __init__(self, failure: RequestFailed) -> None:
-        self.failure = failure
+    def __init__(self, room: int, block_reason: str | None = None) -> None:
+        self.room, self.block_reason = room, block_reason
 
 
 class ServerBackend:
@@ -152,8 +144,13 @@ class ServerBackend:
         render = lru_cache(4096)(partial(self.render, config=job.config, decoding=job.decoding))
         sameness = Sameness()
 
-        def complete(request: Request, sample: int, ended: threading.Event) -> Completion:
-            done = self._complete(job, shared, render, switch, request, sample, ended)
+        def complete(request: Request, number: int, ended: threading.Event) -> Completion:
+            prompt, sample = request.prompt, SampleId(request.task, request.problem_id, number)
+            call, refusals = shared(not isinstance(prompt, str))
+            call = replace(
+                call, prompt=prompt, rendered=render(prompt), sample=sample, turn=request.turn
+            )
+            done = self._complete(call, refusals, switch, ended)
             with self._lock:
                 if request.turn == 1:  # Only then do a problem's samples share their prompt.
                     sameness.add(done)
@@ -163,7 +160,7 @@ class ServerBackend:
                 job.on_text(done.id, done.text)
             return done
 
-        with server_session(complete, self._settings.max_requests) as session:
+        with ServerSession(complete, self._settings.max_requests) as session:
             yield session
         self._observed.note_sameness(sameness, job.config)
 
@@ -211,14 +208,14 @@ class ServerBackend:
                 self._model, prompt, decoding, self._connection.request_optional
             )
 
-    def _tokenize(self, text: str) -> list[int] | None:
+    def _tokenize(self, text: str) -> list[int]:
         with self._parsing():
             return self._dialect.tokenize(self._model, text, self._connection.request_optional)
 
     def _single_tokens(self, texts: Iterable[str]) -> dict[str, int]:
         """Those of `texts` that are one token and may be special, each with its id."""
         likely = filter(_LIKE_A_SPECIAL_TOKEN.fullmatch, texts)
-        return {text: ids[0] for text in likely if len(ids := self._tokens_of(text) or []) == 1}
+        return {text: ids[0] for text in likely if len(ids := self._tokens_of(text)) == 1}
 
     def _shared_call(self, job: Job, chat: bool) -> tuple[Call, Refusals]:
         """What the calls of `job` share, either for its conversations or for its plain texts."""
@@ -246,58 +243,26 @@ class ServerBackend:
         return source or ""
 
     def _complete(
-        self,
-        job: Job,
-        shared: Callable[[bool], tuple[Call, Refusals]],
-        render: Callable[[Prompt], Rendered],
-        switch: Json,
-        request: Request,
-        sample: int,
-        ended: threading.Event,
+        self, call: Call, refusals: Refusals, switch: Json, ended: threading.Event
     ) -> Completion:
-        sample_id = SampleId(request.task, request.problem_id, sample)
-        call, refusals = shared(not isinstance(request.prompt, str))
-        seed = server_seed(job.decoding.seed, sample_id, request.turn)
-        call = replace(call, prompt=request.prompt, rendered=render(request.prompt), seed=seed)
+        """Ask for one sample, and again with a smaller budget while the server needs that."""
         room = call.rendered.room
         while True:
             config = self._budgets.fitted(call.config, call.decoding, call.info)
             budget = min(n for n in (room, config.max_new_tokens) if n is not None)
             if budget < 1:
-                return Completion(*sample_id, "", "context", call.rendered.tokens, 0)
+                return Completion(*call.sample, "", "context", call.rendered.tokens, 0)
             call = replace(call, config=config, budget=budget)
             try:
                 with self._parsing():
-                    return self._ask_for(sample_id, call, refusals, switch, ended)
+                    return self._ask_for(call, refusals, switch, ended)
             except _Rejected as rejected:
-                failure = rejected.failure
-            if is_blocked(failure):
-                return Completion(*sample_id, "", "content_filter", block_reason=failure.detail)
-            if self._dialect.prompt_is_too_long(failure.detail):
-                room = 0
-            elif (smaller := room_in_context(failure, budget)) is not None:
-                room = smaller
-            else:
-                self._lower_budget(call, failure)
-            if room == 0:
-                logger.warning("problem %s does not fit: %s", request.problem_id, failure.detail)
-
-    def _lower_budget(self, call: Call, failure: RequestFailed) -> None:
-        most = most_tokens(failure, call.budget)
-        if not self._budgets.may_lower(call.config):
-            entry = call.config.explain()["max_new_tokens"]
-            raise ConfigError(
-                f"max_new_tokens is {entry.value}, which the server refuses: {failure.detail}\n"
-                f"  set by: {entry.origin or 'an argument'}",
-                f"pass --max_new_tokens {most}",
-            )
-        with self._lock:
-            if most and most < (self._budgets.most or call.budget + 1):
-                logger.info("The server accepts at most %d new tokens, so that is the limit.", most)
-                self._budgets.most = most
+                if (reason := rejected.block_reason) is not None:
+                    return Completion(*call.sample, "", "content_filter", block_reason=reason)
+                room = rejected.room
 
     def _ask_for(
-        self, sample: SampleId, call: Call, refusals: Refusals, switch: Json, ended: threading.Event
+        self, call: Call, refusals: Refusals, switch: Json, ended: threading.Event
     ) -> Completion:
         route, body = self._dialect.request(call)
 
@@ -313,12 +278,12 @@ class ServerBackend:
 
         answer = refusals.send(body, post)
         if answer is None:
-            reply = Reply("", "length", reasoning="", token_ids=(), logprobs=())
+            reply = Completion(*call.sample, "", "length", reasoning="", token_ids=(), logprobs=())
         else:
             reply = self._dialect.reply(call, answer, self._connection.request_optional)
         if reply.block_reason:
             reply = replace(reply, block_reason=self._connection.quoted(reply.block_reason))
-        done = finished(sample, reply, call, self._served_by(answer or {}))
+        done = finished(replace(reply, served_by=self._served_by(answer or {})), call)
         if (
             done.reasoning
             and done.reasoning_tokens is None
@@ -338,13 +303,17 @@ class ServerBackend:
         """What to raise for `failure`. Only if that is `failure` itself may a field be to blame."""
         if failure.status == 400 and (error := self._dialect.explain_refusal(failure.detail, call)):
             return error
-        rejected = (
-            is_blocked(failure)
-            or self._dialect.prompt_is_too_long(failure.detail)
-            or room_in_context(failure, call.budget) is not None
-            or most_tokens(failure, call.budget)
-        )
-        return _Rejected(failure) if rejected else failure
+        if is_blocked(failure):
+            return _Rejected(0, failure.detail)
+        too_long = self._dialect.prompt_too_long
+        no_room = too_long and too_long.search(failure.detail)
+        room = 0 if no_room else room_in_context(failure, call.budget)
+        if room == 0:
+            logger.warning("problem %s does not fit: %s", call.sample.problem_id, failure.detail)
+        if room is None and (room := most_tokens(failure, call.budget)):
+            with self._lock:
+                self._budgets.lower(room, call.config, failure.detail)
+        return failure if room is None else _Rejected(room)
 
     def _served_by(self, answer: Json) -> dict[str, str] | None:
         told = {key: answer.get(field) for key, field in _SOURCES.items()}

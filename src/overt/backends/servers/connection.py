@@ -105,13 +105,13 @@ class Connection:
         )
         return retrying(self._send_once, self._root + route, body)
 
-    def request_optional(self, route: str, body: Json | None = None) -> Json | None:
-        """As `send`, but None if the server lacks the route."""
+    def request_optional(self, route: str, body: Json | None = None) -> Json:
+        """As `send`, but {} if the server lacks the route."""
         try:
             return self.send(route, body)
         except RequestFailed as failure:
             if failure.status in (404, 405, 501):
-                return None
+                return {}
             raise
 
     def get_ignoring_errors(self, route: str) -> Json:

@@ -15,24 +15,25 @@ from urllib.parse import urlsplit
 
 from overt.backends.interface import Rendered, sample_seed
 from overt.backends.support import SupportRules
-from overt.errors import InputError, ServerError
-from overt.records import FinishReason, Message, Prompt, SampleId
+from overt.errors import ConfigError, InputError, ServerError
+from overt.records import Completion, Message, Prompt, SampleId
 from overt.settings.base import declarations
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
-from overt.settings.layers import Entry
+from overt.settings.layers import Entry, show
 from overt.settings.loading import LoadSettings
 
 Json: TypeAlias = dict[str, Any]
 
+_FIRST_SAMPLE = SampleId("", "0", 0)
 PASTED_ROUTE = re.compile(r"/(chat/completions|completions?|responses|models|messages)$")
 """A route at the end of an address, as a provider's examples give it."""
 
 
 class Ask(Protocol):
-    """GETs a route, or POSTs `body` to it. None means that the server has no such route."""
+    """GETs a route, or POSTs `body` to it. The answer is {} if the server has no such route."""
 
-    def __call__(self, route: str, body: Json | None = None) -> Json | None: ...
+    def __call__(self, route: str, body: Json | None = None) -> Json: ...
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,9 @@ class Call:
     rendered: Rendered
     config: GenerationSettings
     decoding: DecodeSettings
-    seed: int
     budget: int
+    sample: SampleId = _FIRST_SAMPLE
+    turn: int = 1
     stop_tokens: tuple[int, ...] = ()
     """The stop strings that are special tokens, where the server needs their ids."""
     marks: Mapping[str, int] = field(default_factory=dict)
@@ -75,6 +77,11 @@ class Call:
     @property
     def chat(self) -> bool:
         return not isinstance(self.prompt, str)
+
+    @property
+    def seed(self) -> int:
+        """The sample's seed in 31 bits. Servers take a signed 32-bit seed; below 0 means random."""
+        return sample_seed(self.decoding.seed, self.sample, self.turn) % 2**31
 
     @property
     def stops(self) -> list[str]:
@@ -93,22 +100,6 @@ class Call:
         penalty = self.config.repetition_penalty
         # A window that covers any prompt. Some servers read -1 as everything, others as off.
         return {"repeat_penalty": penalty, "repeat_last_n": 0 if penalty == 1 else 2**20}
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A server's answer, before its reasoning is set apart and it is cut at the stop strings."""
-
-    text: str
-    reason: FinishReason
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    token_ids: tuple[int, ...] | None = None
-    logprobs: tuple[float, ...] | None = None
-    reasoning: str | None = None
-    """What the server has set apart itself."""
-    reasoning_tokens: int | None = None
-    block_reason: str | None = None
 
 
 class Fold:
@@ -139,7 +130,7 @@ class Fold:
 
 
 class Dialect(ABC):
-    """Turns a call into one server's request, and its answer into a reply."""
+    """Turns a call into one server's request, and its answer into a completion."""
 
     key_env: ClassVar[str]
     """The environment variable that the server's own tools read its key from."""
@@ -155,6 +146,8 @@ class Dialect(ABC):
     """Whether it shows what its chat template makes of a conversation."""
     takes_prefill: ClassVar[bool] = False
     """Whether every model on it can continue an assistant's message."""
+    prompt_too_long: ClassVar[re.Pattern[str] | None] = None
+    """Matches a refusal which says that the prompt alone overflows the context."""
 
     own_routes: ClassVar[tuple[str, ...]] = ()
     """Recognises the server, if the address ends with one of these."""
@@ -175,8 +168,8 @@ class Dialect(ABC):
         """The route and the body. The body holds neutral values too, to override the server's."""
 
     @abstractmethod
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
-        """Read the server's `answer` to `call`."""
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
+        """Read the `answer` to `call`, with only such reasoning set apart as the server has."""
 
     @abstractmethod
     def join(self, events: Iterable[Json]) -> Json:
@@ -202,17 +195,13 @@ class Dialect(ABC):
             return Rendered(prompt)
         return Rendered("\n".join(f"[{turn.role}]\n{turn.content}" for turn in prompt))
 
-    def tokenize(self, model: str, text: str, ask: Ask) -> list[int] | None:
-        """The ids of `text` with no token added, or None if the server does not tell."""
-        return None
+    def tokenize(self, model: str, text: str, ask: Ask) -> list[int]:
+        """The ids of `text` with no token added, or none if the server does not tell."""
+        return []
 
     def sampling_switch(self, get: Callable[[str], Json]) -> Json:
         """Fields without which this server would ignore a temperature."""
         return {}
-
-    def prompt_is_too_long(self, refusal: str) -> bool:
-        """Whether a refusal says that the prompt alone overflows the context."""
-        return False
 
     def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
         """The error for a refusal that a setting causes, so that every request would get it."""
@@ -223,11 +212,6 @@ def dialect_of(server: str) -> Dialect:
     """The dialect of `server`, which is one of `SERVERS`."""
     dialect: Dialect = import_module(f"{__package__}.{server}").DIALECT
     return dialect
-
-
-def server_seed(seed: int, sample: SampleId, turn: int = 1) -> int:
-    """A sample's seed in 31 bits. Servers take a signed 32-bit seed; negative means random."""
-    return sample_seed(seed, sample, turn) % 2**31
 
 
 def prompt_field(prompt: Prompt) -> Json:
@@ -245,6 +229,14 @@ def cannot_continue(why: str, fix: str = "use a backend that can, such as vllm")
     return InputError(
         f"the conversation ends with an assistant message, which cannot be continued: {why}",
         f"remove that message (in a run: --prefill ''), or {fix}",
+    )
+
+
+def refused_value(name: str, entry: Entry, refusal: str, fix: str) -> ConfigError:
+    return ConfigError(
+        f"{name} is {show(entry.value)}, which the server refuses: {refusal}\n"
+        f"  set by: {entry.origin or 'an argument'}",
+        fix,
     )
 
 
@@ -286,6 +278,5 @@ def example_call(
         prompt, text = (*system, Message("user", text)), "<the chat, in the server's template>"
     # The budget under max_length is known only once a prompt has been counted.
     budget: Any = config.max_new_tokens or f"<{config.max_length} less the prompt's tokens>"
-    seed = server_seed(decoding.seed, SampleId("", "0", 0))
-    call = Call(model, prompt, Rendered(text), config, decoding, seed, budget)
+    call = Call(model, prompt, Rendered(text), config, decoding, budget)
     return replace(call, base_url=load.base_url or "", stream=load.stream)

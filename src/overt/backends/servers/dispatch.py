@@ -3,13 +3,12 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
-from overt.backends.interface import SamplesLeft, Session, futures_for
+from overt.backends.interface import SamplesLeft, futures_for
 from overt.backends.servers.connection import RequestFailed
 from overt.errors import ServerError
 from overt.records import Completion, Request
@@ -91,10 +90,16 @@ class ServerSession:
     def advance(self) -> bool:
         return False
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        """End the threads, and raise if any request got no answer."""
         self.failures.ended.set()
-        for _ in range(self._threads):
+        for _thread in range(self._threads):
             self._waiting.put(None)
+        if self.failures.error and error_type is None:
+            raise self.failures.error
 
     def _work(self) -> None:
         while wanted := self._waiting.get():
@@ -119,15 +124,3 @@ class ServerSession:
         with self._lock:
             self.failures.note_success(request)
         return completion
-
-
-@contextmanager
-def server_session(complete: Complete, limit: int) -> Iterator[Session]:
-    """Leaving it raises if any request got no answer."""
-    session = ServerSession(complete, limit)
-    try:
-        yield session
-    finally:
-        session.close()
-    if session.failures.error:
-        raise session.failures.error

@@ -2,18 +2,16 @@
 
 from dataclasses import replace
 
-from overt.backends.servers.dialect import Call, Reply
+from overt.backends.servers.dialect import Call
 from overt.backends.stops import find_stop
 from overt.errors import ServerError
 from overt.reasoning.completions import set_apart
 from overt.reasoning.formats import ReplyFormat, reply_format
 from overt.reasoning.splitting import split_reasoning
-from overt.records import Completion, SampleId
+from overt.records import Completion
 
 
-def finished(
-    sample: SampleId, reply: Reply, call: Call, served_by: dict[str, str] | None
-) -> Completion:
+def finished(reply: Completion, call: Call) -> Completion:
     """`reply` with its reasoning set apart, and its answer cut at every stop string."""
     if not isinstance(reply.text, str):
         raise TypeError("the text is no string")
@@ -24,28 +22,16 @@ def finished(
             "the server did not give each token's id and log-probability",
             "upgrade the server, or remove logprobs",
         )
-    done = Completion(
-        *sample,
-        reply.text,
-        reply.reason,
-        reply.prompt_tokens,
-        reply.completion_tokens,
-        token_ids=reply.token_ids,
-        logprobs=reply.logprobs if call.logprobs else None,
-        reasoning=reply.reasoning,
-        reasoning_tokens=reply.reasoning_tokens,
-        served_by=served_by,
-        block_reason=reply.block_reason,
-    )
+    done = reply if call.logprobs else replace(reply, logprobs=None)
     if call.chat:
         form = _reply_format(call)
         # A server that counts the reasoning has taken it out, even if the prompt opened it.
         counted = reply.reasoning_tokens is not None
         done = set_apart(done, form._replace(opened=None) if counted else form)
-    if reply.reason == "content_filter":
+    if reply.finish_reason == "content_filter":
         return done
     is_spent = (reply.completion_tokens or 0) >= call.budget and not done.text.strip()
-    if is_spent and reply.reason == "eos" and (done.reasoning or done.reasoning_tokens):
+    if is_spent and reply.finish_reason == "eos" and (done.reasoning or done.reasoning_tokens):
         done = replace(done, finish_reason="length")
     config = call.config
     cut = find_stop(done.text, config.stop_strings)

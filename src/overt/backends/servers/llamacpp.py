@@ -1,5 +1,6 @@
 """llama.cpp's `llama-server`, through its own routes, which take every sampler and its order."""
 
+import re
 from collections.abc import Iterable
 
 from overt.backends.interface import Rendered
@@ -9,7 +10,6 @@ from overt.backends.servers.dialect import (
     Dialect,
     Fold,
     Json,
-    Reply,
     ServerInfo,
     broken_off,
     cannot_continue,
@@ -18,8 +18,7 @@ from overt.backends.servers.dialect import (
     prompt_field,
 )
 from overt.backends.support import SupportRule, server_rules
-from overt.errors import ServerError
-from overt.records import FinishReason, Prompt
+from overt.records import Completion, FinishReason, Prompt
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -35,6 +34,7 @@ class LlamaCpp(Dialect):
     owned_by = "llamacpp"
     probes = (("/props", "default_generation_settings"),)
     gives_logprobs = renders = takes_prefill = True
+    prompt_too_long = re.compile("exceeds the available context size")
     rules = server_rules(
         "chat max_new_tokens stop_strings seed do_sample temperature top_k top_p min_p typical_p "
         "repetition_penalty suppress_tokens chat_template_kwargs reasoning_effort",
@@ -72,7 +72,7 @@ class LlamaCpp(Dialect):
             **({"n_probs": 1, "post_sampling_probs": False} if call.logprobs else {}),
         }
 
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
         text, reason = answer["content"] or "", _REASONS.get(answer.get("stop_type", ""))
         if reason is None:
             raise broken_off(answer.get("stop_type"))
@@ -81,13 +81,15 @@ class LlamaCpp(Dialect):
         if end is not None and (end < len(tokens) - 1 or reason != "eos"):
             tokens, count, reason = tokens[: end + 1], end + 1, "eos"
             body = {"model": call.model, "tokens": tokens[:end]}
-            text = _needed(ask, "/detokenize", body)["content"]
+            text = ask("/detokenize", body)["content"]
         if reason == "eos":
             tokens, count = tokens[:-1], count and count - 1
         scored = answer.get("completion_probabilities") or []
         logprobs = tuple(token["logprob"] for token in scored[: len(tokens)])
         read = count_at(answer, "tokens_evaluated")
-        return Reply(text, reason, read, count, tuple(tokens), logprobs)
+        return Completion(
+            *call.sample, text, reason, read, count, token_ids=tuple(tokens), logprobs=logprobs
+        )
 
     def join(self, events: Iterable[Json]) -> Json:
         answer = Fold("content", "tokens", "completion_probabilities")
@@ -98,12 +100,12 @@ class LlamaCpp(Dialect):
         return {"content": ""} | answer.total()
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
-        props = _needed(ask, "/props")
+        props = ask("/props")
         facts = {}
         if props.get("role") != "router" and (loaded := props.get("model_alias")):
             note = "the server runs it whatever name is sent"
             facts["served_model_name"] = Entry(loaded, "server", note=note)
-        context = props.get("default_generation_settings", {}).get("n_ctx")
+        context = props["default_generation_settings"].get("n_ctx")
         return ServerInfo(
             props.get("build_info"), context or None, facts, template=props.get("chat_template")
         )
@@ -117,7 +119,7 @@ class LlamaCpp(Dialect):
                 {"reasoning_effort": effort} if effort else {}
             ) | decoding.chat_template_kwargs
             body = {"model": model, **prompt_field(prompt), "chat_template_kwargs": variables}
-            text = _needed(ask, "/apply-template", body)["prompt"]
+            text = ask("/apply-template", body)["prompt"]
             if is_prefilled(prompt) and not text.rstrip().endswith(prompt[-1].content.strip()):
                 raise cannot_continue(
                     "the server closes that message", "start it with --prefill-assistant"
@@ -125,21 +127,8 @@ class LlamaCpp(Dialect):
         counted = ask("/tokenize", {"model": model, "content": text, "add_special": True})
         return Rendered(text, len(counted["tokens"]) if counted else None)
 
-    def tokenize(self, model: str, text: str, ask: Ask) -> list[int] | None:
-        return (ask("/tokenize", {"model": model, "content": text}) or {}).get("tokens")
-
-    def prompt_is_too_long(self, refusal: str) -> bool:
-        return "exceeds the available context size" in refusal
+    def tokenize(self, model: str, text: str, ask: Ask) -> list[int]:
+        return list(ask("/tokenize", {"model": model, "content": text}).get("tokens", ()))
 
 
 DIALECT = LlamaCpp()
-
-
-def _needed(ask: Ask, route: str, body: Json | None = None) -> Json:
-    answer = ask(route, body)
-    if answer is None:
-        raise ServerError(
-            f"the server answered 404 to {route}, a route that llama.cpp has",
-            "check --base_url, or leave out --backend to have the server recognised",
-        )
-    return answer

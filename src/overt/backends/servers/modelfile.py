@@ -30,8 +30,8 @@ _FOR_THE_SERVER = {
 def read_modelfile(model: str, load: LoadSettings) -> Json:
     """Ask the server for the parameters, and warn of those that the backend cannot apply."""
     with closing(Connection(DIALECT.root(load.base_url or ""), load, DIALECT)) as connection:
-        version = (connection.request_optional("/api/version") or {}).get("version")
-        shown = connection.request_optional("/api/show", {"model": model}) or {}
+        version = connection.request_optional("/api/version").get("version")
+        shown = connection.request_optional("/api/show", {"model": model})
     try:
         config = _parsed(shown.get("parameters") or "")
         unusable = ignored_penalty(version, shown)

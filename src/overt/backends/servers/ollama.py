@@ -10,7 +10,6 @@ from overt.backends.servers.dialect import (
     Dialect,
     Fold,
     Json,
-    Reply,
     ServerInfo,
     broken_off,
     cannot_continue,
@@ -23,7 +22,7 @@ from overt.backends.servers.dialect import (
 from overt.backends.servers.llamacpp import COUNTS_THE_PROMPT
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import InputError
-from overt.records import FinishReason, Prompt
+from overt.records import Completion, FinishReason, Prompt
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -44,6 +43,7 @@ class Ollama(Dialect):
     own_host = "ollama.com"
     own_routes = ("/api/chat", "/api/generate")
     probes = (("/api/tags", "models"), ("/api/version", "version"))
+    prompt_too_long = re.compile("(exceeds|longer than) the (available )?context")
     rules = server_rules(
         "chat max_new_tokens stop_strings seed do_sample temperature top_k repetition_penalty",
         top_p=_FILTER,
@@ -84,7 +84,7 @@ class Ollama(Dialect):
             "stream": call.stream,
         }
 
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
         message = answer.get("message", answer)
         text = message["content" if "message" in answer else "response"] or ""
         reasoning, count = joined_text([message], "thinking"), count_at(answer, "eval_count")
@@ -100,7 +100,7 @@ class Ollama(Dialect):
         else:
             raise broken_off(answer.get("done_reason"))
         read = count_at(answer, "prompt_eval_count")
-        return Reply(text, reason, read, count, reasoning=reasoning or None)
+        return Completion(*call.sample, text, reason, read, count, reasoning=reasoning or None)
 
     def join(self, events: Iterable[Json]) -> Json:
         message = Fold("content", "thinking")
@@ -120,8 +120,8 @@ class Ollama(Dialect):
         return super().render(model, prompt, decoding, ask)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
-        version = (ask("/api/version") or {}).get("version")
-        shown = ask("/api/show", {"model": model}) or {}
+        version = ask("/api/version").get("version")
+        shown = ask("/api/show", {"model": model})
         details = shown.get("details") or {}
         note = "the server decides; see OLLAMA_CONTEXT_LENGTH"
         facts = {"context_size": Entry(None, "server", note=note)}
@@ -144,9 +144,6 @@ class Ollama(Dialect):
             note = f"in a chat, unless reasoning_effort or {_SWITCH} switches it off"
             facts["server_thinks"] = Entry(thinks, "server", note=note)
         return ServerInfo(version, None, facts, ignored, thinks)
-
-    def prompt_is_too_long(self, refusal: str) -> bool:
-        return bool(re.search(r"(exceeds|longer than) the (available )?context", refusal))
 
 
 DIALECT = Ollama()

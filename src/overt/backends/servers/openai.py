@@ -12,7 +12,6 @@ from overt.backends.servers.dialect import (
     Dialect,
     Fold,
     Json,
-    Reply,
     broken_off,
     cannot_continue,
     count_at,
@@ -20,14 +19,14 @@ from overt.backends.servers.dialect import (
     joined_text,
     prompt_field,
 )
-from overt.backends.support import SupportRule, server_rules
-from overt.records import FinishReason, Prompt
+from overt.backends.support import NO_FIELD, SupportRule, server_rules
+from overt.records import Completion, FinishReason, Prompt
 from overt.settings.groups import DecodeSettings
 
 MOST_STOP_STRINGS = 4
 FOUR_STOP_STRINGS = SupportRule("emulated", "the server takes four at most; the client cuts at all")
 
-_NO_FIELD = SupportRule("server", "the API has no field for it, so the server decides")
+
 _ENDS = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "tool_calls", "function_call")
 _LIMITS: dict[str, FinishReason] = {
     "length": "length",
@@ -52,10 +51,10 @@ class OpenAI(Dialect):
         chat_template_kwargs=SupportRule(
             "applied", "sent, but a server that lacks the field may ignore it"
         ),
-        top_k=_NO_FIELD,
-        min_p=_NO_FIELD,
-        typical_p=_NO_FIELD,
-        repetition_penalty=_NO_FIELD,
+        top_k=NO_FIELD,
+        min_p=NO_FIELD,
+        typical_p=NO_FIELD,
+        repetition_penalty=NO_FIELD,
     )
 
     def root(self, base_url: str) -> str:
@@ -76,9 +75,9 @@ class OpenAI(Dialect):
             body["provider"] = {"require_parameters": True}
         return route_of(call), body
 
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
         # The API gives one reason for a stop string and for an end token.
-        return read_choice(answer, "stop" if call.stops else "eos")
+        return read_choice(call, answer, "stop" if call.stops else "eos")
 
     def join(self, events: Iterable[Json]) -> Json:
         return join_chunks(events)
@@ -127,7 +126,7 @@ def template_fields(decoding: DecodeSettings) -> Json:
     return {name: value for name in names if (value := getattr(decoding, name)) not in (None, {})}
 
 
-def read_choice(answer: Json, ended: FinishReason) -> Reply:
+def read_choice(call: Call, answer: Json, ended: FinishReason) -> Completion:
     """The only choice of an answer. `ended` is its reason, unless it ran out of tokens."""
     choice, usage = answer["choices"][0], answer.get("usage")
     stated = choice.get("finish_reason")
@@ -149,7 +148,8 @@ def read_choice(answer: Json, ended: FinishReason) -> Reply:
         thought, written = rest, (written or 0) + rest
     elif thought and written is not None and thought > written:
         written += thought
-    return Reply(
+    return Completion(
+        *call.sample,
         text,
         _LIMITS.get(reason, ended),
         prompt_tokens,

@@ -47,7 +47,7 @@ def _by_signs(base_url: str, connection: Connection) -> str:
 def _get(connection: Connection, url: str) -> Json:
     """The answer to a GET, or {} if it is refused. Raises if the server is down or overloaded."""
     try:
-        return connection.request_optional(url) or {}
+        return connection.send(url)
     except RequestFailed as failure:
         if failure.status is None or failure.retryable:
             raise

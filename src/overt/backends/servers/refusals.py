@@ -8,13 +8,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from overt.backends.servers.connection import RequestFailed
-from overt.backends.servers.dialect import Dialect, Json
+from overt.backends.servers.dialect import Dialect, Json, refused_value
 from overt.backends.servers.fields import SETTING_OF
-from overt.backends.support import UNLISTED
-from overt.errors import ConfigError
+from overt.backends.support import UNLISTED, decided_by_server, is_asked_for
 from overt.settings.generation_rules import SAMPLING_FILTERS
 from overt.settings.groups import declared
-from overt.settings.layers import Entry, Unused, show
+from overt.settings.layers import Entry
 from overt.settings.table import format_settings
 
 logger = logging.getLogger(__name__)
@@ -28,11 +27,10 @@ _PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 _SERVER_MAY_CHOOSE = ("temperature", "seed", *SAMPLING_FILTERS, *_PENALTIES)
 _OF_REASONING = ("reasoning_effort", "thinking_budget", "chat_template_kwargs")
 _LEFT_OUT = "left out, as the server refuses the field"
+_SERVERS_CHOICE = "the server refuses the field, and decides by itself"
 _NO_PROVIDER = "No endpoints found that can handle the requested parameters"
 """OpenRouter's refusal, which names no field."""
 _LEAST_SUPPORTED_FIRST = (*_PENALTIES, "seed", "stop", "top_p", "temperature")
-_SECONDS_FOR_A_REFUSAL = 0.25
-_SECONDS_AFTER_A_REFUSAL = 10.0
 
 
 class Refusals:
@@ -45,9 +43,8 @@ class Refusals:
     def __init__(self, dialect: Dialect, entries: Mapping[str, Entry], known: Collection[str]):
         self._dialect, self._entries = dialect, entries
         self.fields = frozenset(known)
-        self._settled = self._seen_one = False
-        self._lock, self._first = threading.Lock(), threading.Lock()
-        self._first_is_done = threading.Event()
+        self._settled = False
+        self._lock = threading.Lock()
 
     def entries(self) -> dict[str, Entry]:
         """The settings that the refusals change, and the list itself."""
@@ -58,17 +55,6 @@ class Refusals:
 
     def send(self, body: Json, post: Callable[[Json], T]) -> T:
         """The answer to `body` without the refused fields."""
-        if self._first.acquire(blocking=False):
-            try:
-                return self._send(body, post)
-            finally:
-                self._first_is_done.set()
-        # The first request gets a head start, so that a refusal need not reach every other too.
-        if not self._first_is_done.wait(_SECONDS_FOR_A_REFUSAL) and self._seen_one:
-            self._first_is_done.wait(_SECONDS_AFTER_A_REFUSAL)
-        return self._send(body, post)
-
-    def _send(self, body: Json, post: Callable[[Json], T]) -> T:
         fields = self.fields
         while True:
             trimmed = _trimmed(body, fields, self._dialect.renamed)
@@ -77,7 +63,6 @@ class Refusals:
             except RequestFailed as failure:
                 if not self._settled:
                     fields |= {self._blamed(failure, trimmed, fields)}
-                    self._seen_one = True
                     continue
                 if fields == self.fields:
                     raise
@@ -110,7 +95,8 @@ class Refusals:
         faults: list[tuple[str, Entry]] = []
         # Of two fields that do not go together, the temperature is the one to keep.
         for field in sorted(named, key=lambda field: field == "temperature"):
-            lost = [(n, e) for n, e in self._without(gone | {field}).items() if _is_refused(e)]
+            changed = self._without(gone | {field}).items()
+            lost = [(name, entry) for name, entry in changed if entry.support == "unsupported"]
             if not lost:
                 return field
             faults += lost
@@ -118,12 +104,8 @@ class Refusals:
             raise failure
         name, entry = faults[0]
         greedy_or_not = name in ("temperature", "do_sample")
-        raise ConfigError(
-            f"{name} is {show(entry.value)}, which the server refuses: {failure.detail}\n"
-            f"  set by: {entry.origin or 'an argument'}",
-            f"remove {name}, or pass "
-            + ("--temperature 1 to leave it to the server" if greedy_or_not else "another value"),
-        )
+        other = "--temperature 1 to leave it to the server" if greedy_or_not else "another value"
+        raise refused_value(name, entry, failure.detail, f"remove {name}, or pass {other}")
 
     def _may_blame(self, field: str, value: object) -> bool:
         if field in ("n", "stream_options", "stop", *self._dialect.renamed):
@@ -151,45 +133,31 @@ class Refusals:
                 samples or name in _PENALTIES + _OF_REASONING
             ):
                 changed[name] = replace(entry, note=_LEFT_OUT) if entry.active else entry
-            elif not neutral and (_is_asked_for(entry) or name in _OF_REASONING):
+            elif not neutral and (is_asked_for(entry) or name in _OF_REASONING):
                 changed[name] = replace(entry, support="unsupported")
             else:
-                changed[name] = _servers_choice(entry)
+                changed[name] = decided_by_server(entry, _SERVERS_CHOICE)
         return changed
 
     def _without_temperature(self) -> dict[str, Entry]:
         sampling, temperature = self._entries["do_sample"], self._entries["temperature"]
         if (
-            _is_asked_for(temperature)
+            is_asked_for(temperature)
             and temperature.value != 1
             and (temperature.active or temperature.value == 0)
         ):
             return {"temperature": replace(temperature, support="unsupported")}
-        if _is_asked_for(sampling) and not sampling.value:
+        if is_asked_for(sampling) and not sampling.value:
             return {"do_sample": replace(sampling, support="unsupported")}
-        changed = {"temperature": _servers_choice(temperature)}
+        changed = {"temperature": decided_by_server(temperature, _SERVERS_CHOICE)}
         if not sampling.value:
-            changed["do_sample"] = _servers_choice(sampling)
+            changed["do_sample"] = decided_by_server(sampling, _SERVERS_CHOICE)
             # Greedy decoding made the filters inactive, and the server may now sample.
             for name in SAMPLING_FILTERS:
                 rule = self._dialect.rules.get(name, UNLISTED)
                 if rule.kind == "server" or rule.server_fills:
                     changed[name] = Entry(None, "server", note="the server decides")
         return changed
-
-
-def _is_asked_for(entry: Entry) -> bool:
-    return entry.source not in ("default", "model", "task", "server")
-
-
-def _is_refused(entry: Entry) -> bool:
-    return entry.support == "unsupported"
-
-
-def _servers_choice(entry: Entry) -> Entry:
-    unused = [Unused(entry.value, entry.source, entry.origin)] * (entry.source in ("model", "task"))
-    note = "the server refuses the field, and decides by itself"
-    return Entry(None, "server", note=note, unused=(*unused, *entry.unused))
 
 
 def _trimmed(body: Json, fields: Collection[str], renamed: Mapping[str, str]) -> Json:

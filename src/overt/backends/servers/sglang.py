@@ -11,7 +11,6 @@ from overt.backends.servers.dialect import (
     Call,
     Dialect,
     Json,
-    Reply,
     ServerInfo,
     is_prefilled,
     prompt_field,
@@ -26,7 +25,7 @@ from overt.backends.servers.openai import (
 from overt.backends.servers.vllm import engine_fields, listed_model
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
-from overt.records import Prompt
+from overt.records import Completion, Prompt
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -41,6 +40,7 @@ class Sglang(Dialect):
     key_env = "SGLANG_API_KEY"
     owned_by = "sglang"
     renders = takes_prefill = True
+    prompt_too_long = re.compile(r"(?i)input( length)? \(\d+ tokens\) (exceeds|is longer)")
     rules = server_rules(
         "chat max_new_tokens min_new_tokens do_sample temperature top_k top_p min_p "
         "presence_penalty frequency_penalty skip_special_tokens "
@@ -60,17 +60,17 @@ class Sglang(Dialect):
             body["skip_special_tokens"] = False
         return f"/v1{route_of(call)}", body
 
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
         cause = answer["choices"][0].get("matched_stop")
         # The server ends a request whose logits are not numbers as if at a stop string.
         if cause == "NaN happened":
             raise ServerError("the server computed NaN logits", "see the server's log")
         at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
-        reply = read_choice(answer, "stop" if at_stop_string else "eos")
+        reply = read_choice(call, answer, "stop" if at_stop_string else "eos")
         if not (call.marks and call.decoding.skip_special_tokens):
             return reply
         others = set(_SPECIAL.findall(reply.text)).difference(call.marks)
-        for token in (t for t in others if len(self.tokenize(call.model, t, ask) or ()) == 1):
+        for token in (t for t in others if len(self.tokenize(call.model, t, ask)) == 1):
             reply = replace(reply, text=reply.text.replace(token, ""))
         return reply
 
@@ -79,7 +79,7 @@ class Sglang(Dialect):
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         listed = listed_model(model, ask)
-        started = ask("/server_info") or ask("/get_server_info") or {}
+        started = ask("/server_info") or ask("/get_server_info")
         facts = dict(listed.facts)
         if started.get("model_path"):
             facts["server_weights"] = Entry(started["model_path"], "server")
@@ -96,7 +96,7 @@ class Sglang(Dialect):
         plain = super().render(model, prompt, decoding, ask)
         body = {"model": model, **prompt_field(prompt)}
         if isinstance(prompt, str):
-            return replace(plain, tokens=(ask("/tokenize", body) or {}).get("count"))
+            return replace(plain, tokens=ask("/tokenize", body).get("count"))
         try:
             counted = ask("/tokenize", body | template_fields(decoding) | _continuation(prompt))
         except ServerError as error:
@@ -107,14 +107,11 @@ class Sglang(Dialect):
         if not counted:
             return plain
         body = {"model": model, "tokens": counted["tokens"], "skip_special_tokens": False}
-        return Rendered((ask("/detokenize", body) or {}).get("text", plain.text), counted["count"])
+        return Rendered(ask("/detokenize", body).get("text", plain.text), counted["count"])
 
-    def tokenize(self, model: str, text: str, ask: Ask) -> list[int] | None:
+    def tokenize(self, model: str, text: str, ask: Ask) -> list[int]:
         body = {"model": model, "prompt": text, "add_special_tokens": False}
-        return (ask("/tokenize", body) or {}).get("tokens")
-
-    def prompt_is_too_long(self, refusal: str) -> bool:
-        return bool(re.search(r"input( length)? \(\d+ tokens\) (exceeds|is longer)", refusal, re.I))
+        return list(ask("/tokenize", body).get("tokens", ()))
 
 
 DIALECT = Sglang()

@@ -9,7 +9,6 @@ from overt.backends.servers.dialect import (
     Call,
     Dialect,
     Json,
-    Reply,
     ServerInfo,
     is_before,
     is_prefilled,
@@ -25,7 +24,7 @@ from overt.backends.servers.openai import (
 )
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
-from overt.records import Prompt
+from overt.records import Completion, Prompt
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -59,18 +58,18 @@ class Vllm(Dialect):
             body["return_token_ids"] = True
         return f"/v1{route_of(call)}", body | _continuation(call.prompt)
 
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Reply:
+    def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
         choice = answer["choices"][0]
         cause = choice.get("stop_reason")
         at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
-        reply = read_choice(answer, "stop" if at_stop_string else "eos")
+        reply = read_choice(call, answer, "stop" if at_stop_string else "eos")
         ids = tuple(choice.get("token_ids") or ())
         if not ids:
             return reply
-        ids = ids[:-1] if reply.reason == "eos" else ids
+        ids = ids[:-1] if reply.finish_reason == "eos" else ids
         lost = any(token in ids and mark not in reply.text for mark, token in call.marks.items())
         if lost and reply.reasoning is None:
-            whole = ask("/detokenize", {"model": call.model, "tokens": ids}) or {}
+            whole = ask("/detokenize", {"model": call.model, "tokens": ids})
             reply = replace(reply, text=whole["prompt"])
         scored = choice.get("logprobs") or {}
         logprobs = scored.get("token_logprobs") or [t["logprob"] for t in scored.get("content", ())]
@@ -80,7 +79,7 @@ class Vllm(Dialect):
         return join_chunks(events)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
-        info, version = listed_model(model, ask), (ask("/version") or {}).get("version")
+        info, version = listed_model(model, ask), ask("/version").get("version")
         old = is_before(version, _HAS_THINKING_BUDGET)
         ignored = {"thinking_budget": "vLLM before 0.19 ignores it"} if old else {}
         return replace(info, version=version, ignored=ignored)
@@ -88,25 +87,21 @@ class Vllm(Dialect):
     def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
         plain = super().render(model, prompt, decoding, ask)
         body = {"model": model, **prompt_field(prompt), **_continuation(prompt)}
-        if not isinstance(prompt, str):
-            # The chat route derives these two from `reasoning_effort`, and this route does not.
-            effort = decoding.reasoning_effort
-            derived = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
-            body["chat_template_kwargs"] = (
-                derived if effort else {}
-            ) | decoding.chat_template_kwargs
+        if isinstance(prompt, str):
+            return replace(plain, tokens=ask("/tokenize", body).get("count"))
+        # The chat route derives these two from `reasoning_effort`, and this route does not.
+        effort = decoding.reasoning_effort
+        derived = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        body["chat_template_kwargs"] = (derived if effort else {}) | decoding.chat_template_kwargs
         counted = ask("/tokenize", body)
-        if not counted or "count" not in counted:
+        if "count" not in counted:
             return plain
-        text = plain.text
-        if not isinstance(prompt, str):
-            templated = ask("/detokenize", {"model": model, "tokens": counted["tokens"]})
-            text = templated["prompt"] if templated else text
-        return Rendered(text, counted["count"])
+        templated = ask("/detokenize", {"model": model, "tokens": counted["tokens"]})
+        return Rendered(templated["prompt"] if templated else plain.text, counted["count"])
 
-    def tokenize(self, model: str, text: str, ask: Ask) -> list[int] | None:
+    def tokenize(self, model: str, text: str, ask: Ask) -> list[int]:
         body = {"model": model, "prompt": text, "add_special_tokens": False}
-        return (ask("/tokenize", body) or {}).get("tokens")
+        return list(ask("/tokenize", body).get("tokens", ()))
 
 
 DIALECT = Vllm()
@@ -133,7 +128,7 @@ def engine_fields(call: Call) -> Json:
 
 def listed_model(model: str, ask: Ask) -> ServerInfo:
     """What `/v1/models` says of `model`."""
-    rows = {row["id"]: row for row in (ask("/v1/models") or {}).get("data") or []}
+    rows = {row["id"]: row for row in ask("/v1/models").get("data") or []}
     if rows and model not in rows:
         raise ServerError(
             f"the server has no model named {model}; it serves {', '.join(rows)}",
