@@ -19,6 +19,7 @@ from overt.settings.base import layers_of
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
 from overt.settings.layers import Layer
+from overt.settings.transformers_keys import legacy_values, special_ids
 
 PRESETS: dict[str, dict[str, Any]] = {
     "greedy": {"do_sample": False},
@@ -77,9 +78,12 @@ def generation_layers(files: ModelFiles | None, choice: Choice = MODEL_DEFAULT) 
 
 def own_layers(stored: StoredConfigs) -> list[Layer]:
     """A model's layers: `config.json`'s special ids, its legacy keys, and the generation file."""
-    parts = filter(None, [stored.special_ids, stored.legacy, stored.default])
-    ids, legacy, *file = (shipped_layer(part.content, "model", part.origin) for part in parts)
-    return [ids, replace(legacy, used=not file), *file]
+    config, origin = stored.model_config or {}, stored.files.origin(MODEL_CONFIG)
+    ids = shipped_layer(special_ids(config), "model", origin)
+    legacy = shipped_layer(legacy_values(config), "model", f"{origin}, legacy")
+    if (file := stored.default) is None:
+        return [ids, legacy]
+    return [ids, replace(legacy, used=False), shipped_layer(file.content, "model", file.origin)]
 
 
 def chosen_layers(stored: StoredConfigs | None, choice: Choice) -> list[Layer]:

@@ -24,6 +24,8 @@ from overt.settings.transformers_keys import (
     INERT_KEYS,
     SETTINGS,
     UNSUPPORTED_KEYS,
+    legacy_values,
+    special_ids,
     without_legacy_keys,
 )
 
@@ -117,8 +119,10 @@ def _new_file(stored: StoredConfigs) -> dict[str, Any]:
     The special ids and `use_cache` are copied in, because transformers stops reading them from
     `config.json` once this file exists.
     """
-    content = stored.special_ids.content | (stored.default or stored.legacy).content
-    if (stored.model_config or {}).get("use_cache") is False:
+    config = stored.model_config or {}
+    own = stored.default.content if stored.default else legacy_values(config)
+    content = special_ids(config) | own
+    if config.get("use_cache") is False:
         content.setdefault("use_cache", False)
     return dict(sorted(content.items()))
 

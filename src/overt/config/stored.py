@@ -8,7 +8,6 @@ from typing import Any
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError
 from overt.files import MAX_CONFIG, MAX_TEXT
-from overt.settings.transformers_keys import legacy_values, special_ids
 
 MODEL_CONFIG = "config.json"
 DEFAULT_FILE = "generation_config.json"
@@ -45,15 +44,6 @@ class StoredConfigs:
     @cached_property
     def default(self) -> StoredConfig | None:
         return next(filter(None, map(self.in_file, DEFAULT_FILES)), None)
-
-    @cached_property
-    def legacy(self) -> StoredConfig:
-        origin = f"{self.files.origin(MODEL_CONFIG)}, legacy"
-        return StoredConfig(origin, legacy_values(self.model_config or {}))
-
-    @cached_property
-    def special_ids(self) -> StoredConfig:
-        return StoredConfig(self.files.origin(MODEL_CONFIG), special_ids(self.model_config or {}))
 
     def named(self, name: str) -> StoredConfig | None:
         """A file of that name, or else an entry of the legacy `task_specific_params`."""

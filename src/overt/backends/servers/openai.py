@@ -39,7 +39,32 @@ _LIMITS: dict[str, FinishReason] = {
 _THINKING_PARTS = ("thinking", "reasoning")
 
 
-class OpenAI(Dialect):
+class OpenAIStyle(Dialect):
+    """A server that streams in OpenAI's chunks."""
+
+    def join(self, events: Iterable[Json]) -> Json:
+        answer, choice, logprobs = Fold(), Fold("token_ids"), Fold("content", "token_logprobs")
+        message = Fold("content", "reasoning", "reasoning_content", "refusal")
+        finished = False
+        for event in events:
+            answer.add(event)  # The usage comes after the finish.
+            if finished or not event.get("choices"):
+                continue
+            chunk = event["choices"][0]
+            delta = chunk.get("delta") or {"content": chunk.get("text")}
+            if isinstance(delta.get("content"), (list, dict)):
+                text, reasoning = _texts(delta)
+                delta = {"content": text, "reasoning": reasoning}
+            choice.add(chunk)
+            message.add(delta)
+            if chunk.get("logprobs"):
+                logprobs.add(chunk["logprobs"])
+            finished = chunk.get("finish_reason") not in (None, "", "null")
+        parts = {"message": {"content": ""} | message.total(), "logprobs": logprobs.total()}
+        return answer.total() | {"choices": [choice.total() | parts]}
+
+
+class OpenAI(OpenAIStyle):
     key_env = "OPENAI_API_KEY"
     own_host = "api.openai.com"
     renamed: ClassVar[Mapping[str, str]] = {"max_tokens": "max_completion_tokens"}
@@ -78,9 +103,6 @@ class OpenAI(Dialect):
     def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
         # The API gives one reason for a stop string and for an end token.
         return read_choice(call, answer, "stop" if call.stops else "eos")
-
-    def join(self, events: Iterable[Json]) -> Json:
-        return join_chunks(events)
 
     def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
         if is_prefilled(prompt) and not decoding.extra_body.get("continue_final_message"):
@@ -180,26 +202,3 @@ def _parts(content: Any) -> list[Json]:
     """`content` as a list of parts. A model that spent its budget on reasoning has none."""
     items = content if isinstance(content, list) else [content]
     return [item if isinstance(item, dict) else {"text": item} for item in items]
-
-
-def join_chunks(events: Iterable[Json]) -> Json:
-    """The answer that the chunks of a streamed completion or chat completion add up to."""
-    answer, choice, logprobs = Fold(), Fold("token_ids"), Fold("content", "token_logprobs")
-    message = Fold("content", "reasoning", "reasoning_content", "refusal")
-    finished = False
-    for event in events:
-        answer.add(event)  # The usage comes after the finish.
-        if finished or not event.get("choices"):
-            continue
-        chunk = event["choices"][0]
-        delta = chunk.get("delta") or {"content": chunk.get("text")}
-        if isinstance(delta.get("content"), (list, dict)):
-            text, reasoning = _texts(delta)
-            delta = {"content": text, "reasoning": reasoning}
-        choice.add(chunk)
-        message.add(delta)
-        if chunk.get("logprobs"):
-            logprobs.add(chunk["logprobs"])
-        finished = chunk.get("finish_reason") not in (None, "", "null")
-    parts = {"message": {"content": ""} | message.total(), "logprobs": logprobs.total()}
-    return answer.total() | {"choices": [choice.total() | parts]}

@@ -2,22 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 
 from overt.backends.interface import Rendered
-from overt.backends.servers.dialect import (
-    Ask,
-    Call,
-    Dialect,
-    Json,
-    ServerInfo,
-    is_prefilled,
-    prompt_field,
-)
+from overt.backends.servers.dialect import Ask, Call, Json, ServerInfo, is_prefilled, prompt_field
 from overt.backends.servers.openai import (
     FOUR_STOP_STRINGS,
-    join_chunks,
+    OpenAIStyle,
     read_choice,
     route_of,
     template_fields,
@@ -36,7 +27,7 @@ _UNUSABLE_TOKENS = 1
 _SPECIAL = re.compile(r"<\|\w+\|>")
 
 
-class Sglang(Dialect):
+class Sglang(OpenAIStyle):
     key_env = "SGLANG_API_KEY"
     owned_by = "sglang"
     renders = takes_prefill = True
@@ -73,9 +64,6 @@ class Sglang(Dialect):
         for token in (t for t in others if len(self.tokenize(call.model, t, ask)) == 1):
             reply = replace(reply, text=reply.text.replace(token, ""))
         return reply
-
-    def join(self, events: Iterable[Json]) -> Json:
-        return join_chunks(events)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         listed = listed_model(model, ask)

@@ -1,13 +1,11 @@
 """vLLM's OpenAI-style routes, with the fields that it would fill from the model's file."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,
-    Dialect,
     Json,
     ServerInfo,
     is_before,
@@ -17,7 +15,7 @@ from overt.backends.servers.dialect import (
 from overt.backends.servers.openai import (
     FOUR_STOP_STRINGS,
     MOST_STOP_STRINGS,
-    join_chunks,
+    OpenAIStyle,
     read_choice,
     route_of,
     shared_fields,
@@ -31,7 +29,7 @@ from overt.settings.layers import Entry
 _HAS_THINKING_BUDGET = (0, 19)
 
 
-class Vllm(Dialect):
+class Vllm(OpenAIStyle):
     key_env = "VLLM_API_KEY"
     owned_by = "vllm"
     weak_probes = (("/version", "version"),)
@@ -74,9 +72,6 @@ class Vllm(Dialect):
         scored = choice.get("logprobs") or {}
         logprobs = scored.get("token_logprobs") or [t["logprob"] for t in scored.get("content", ())]
         return replace(reply, token_ids=ids, logprobs=tuple(logprobs[: len(ids)]))
-
-    def join(self, events: Iterable[Json]) -> Json:
-        return join_chunks(events)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         info, version = listed_model(model, ask), ask("/version").get("version")
