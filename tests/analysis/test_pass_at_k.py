@@ -4,8 +4,7 @@ import pytest
 from human_eval.evaluation import estimate_pass_at_k
 from scipy.stats import binom, hypergeom
 
-from overt.analysis.passk import Counts, pass_at_k, problem_pass_at_k, usual_ks
-from overt.errors import InputError
+from overt.analysis.passk import Counts, pass_at_k, problem_pass_at_k, usual_ks, why_unavailable
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (10, 5), (200, 1), (200, 100), (2000, 1000)])
@@ -29,8 +28,7 @@ def test_is_unbiased():
 def test_each_problem_counts_once_and_a_larger_k_says_why_it_is_unavailable():
     problems = [Counts(5, 0), Counts(10, 5)]
     assert pass_at_k(problems, 1) == 0.25
-    with pytest.raises(InputError, match=r"needs 10 samples of each problem, and 1 of 2 has fewer"):
-        pass_at_k(problems, 10)
+    assert "needs 10 samples of each problem, and 1 of 2 has fewer" in why_unavailable(problems, 10)
 
 
 def test_usual_ks_end_at_the_sample_count():

@@ -154,7 +154,7 @@ def paired_scores(a: TaskTally, b: TaskTally, problems: Sequence[str]) -> dict[s
     ks = usual_ks(min(task.problems[name].counts.samples for task in (a, b) for name in problems))
     old, new = problem_scores(a, ks), problem_scores(b, ks)
     if max(a.turns, b.turns) > 1:
-        old[FIRST_TURN], new[FIRST_TURN] = a.first_turn_scores(), b.first_turn_scores()
+        old[FIRST_TURN], new[FIRST_TURN] = a.scores_after(1), b.scores_after(1)
     return {
         score: paired_score([old[score][p] for p in problems], [new[score][p] for p in problems])
         for score in old

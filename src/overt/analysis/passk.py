@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from math import comb, fsum
 from typing import NamedTuple
 
-from overt.errors import InputError
-
 USUAL_K = (1, 5, 10, 20, 50, 100, 200, 1000)
 
 
@@ -28,8 +26,6 @@ def pass_at_k(problems: Sequence[Counts], k: int) -> float:
     >>> pass_at_k([Counts(samples=5, passed=0), Counts(samples=10, passed=5)], 1)
     0.25
     """
-    if reason := why_unavailable(problems, k):
-        raise InputError(f"pass@{k} is unavailable: {reason}", f"pass --n_samples {k} or more")
     return fsum(problem_pass_at_k(counts, k) for counts in problems) / len(problems)
 
 

@@ -1,11 +1,12 @@
 """The content of `summary.json`. docs/summary.md lists its keys."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import fsum
 from typing import Any, get_args
 
-from overt.analysis.intervals import Estimate, estimate
-from overt.analysis.passk import Counts, pass_at_k, problem_pass_at_k, usual_ks, why_unavailable
+from overt.analysis.intervals import estimate
+from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
 from overt.analysis.tally import STATUSES, TOKEN_KINDS, TaskTally
 from overt.records import FinishReason
 from overt.run_record import RunRecord
@@ -64,9 +65,9 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
     if task.redrawn:
         summary["redrawn"] = task.redrawn
     if scored - to_retry == sum(wanted) > 0:
-        summary |= _scores(task) | _partial_scores(task) | _scores_by_turn(task)
+        summary |= _scores(task, is_final=True)
     elif scored:
-        summary["provisional"] = {"problems": len(task.scored_problems()), **_scores(task)}
+        summary["provisional"] = _scores(task, is_final=False)
     return summary | {
         "total_problems": task.record.total_problems,
         "partial": len(problems) < task.record.total_problems,
@@ -90,7 +91,7 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
 
 def _token_totals(counts: Sequence[Counter[str]]) -> dict[str, int | None]:
     """None for a kind of token that no sample counts, as in most imported files."""
-    known = {kind: [each[kind] for each in counts if kind in each] for kind in TOKEN_KINDS}
+    known = {kind: [count[kind] for count in counts if kind in count] for kind in TOKEN_KINDS}
     return {kind: sum(numbers) if numbers else None for kind, numbers in known.items()}
 
 
@@ -107,56 +108,33 @@ def _length_limits(settings: Mapping[str, Entry], task: TaskTally) -> dict[str, 
     return limits
 
 
-def _scores(task: TaskTally) -> dict[str, Any]:
-    counts = [problem.counts for problem in task.scored_problems().values()]
-    ks = usual_ks(min(count.samples for count in counts))
-    estimates = {
-        name: estimate(list(scores.values())) for name, scores in problem_scores(task, ks).items()
-    }
-    reasons = {f"pass@{k}": why_unavailable(counts, k) for k in _EXPECTED_K}
+def _scores(task: TaskTally, *, is_final: bool) -> dict[str, Any]:
+    """Give the scores of the scored problems. Final ones are also given by group and by turn."""
+    problems = task.scored_problems()
+    counts = [problem.counts for problem in problems.values()]
+    scores = problem_scores(task, usual_ks(min(count.samples for count in counts)))
+    reasons = {f"pass@{k}": why for k in _EXPECTED_K if (why := why_unavailable(counts, k))}
+    entries = _scores_over(problems, scores) | {"unavailable": reasons}
+    if not is_final:
+        return entries
+    for kind, groups in task.record.groups.items():
+        entries[f"by_{kind}"] = {group: _scores_over(ids, scores) for group, ids in groups.items()}
+    passable = [id for id in problems if id not in task.record.failed_references]
+    if 0 < len(passable) < len(problems):
+        entries["without_failed_references"] = _scores_over(passable, scores)
+    if task.turns > 1:
+        by_turn = map(task.scores_after, range(1, task.turns + 1))
+        entries["pass@1_by_turn"] = [fsum(shares.values()) / len(shares) for shares in by_turn]
+    return entries
+
+
+def _scores_over(ids: Collection[str], scores: Mapping[str, Mapping[str, float]]) -> dict[str, Any]:
+    """Estimate each of `scores` on the problems `ids`."""
+    estimates = {name: estimate([shares[id] for id in ids]) for name, shares in scores.items()}
     return {
-        **_with_intervals(estimates),
-        "unavailable": {name: reason for name, reason in reasons.items() if reason},
-    }
-
-
-def _scores_by_turn(task: TaskTally) -> dict[str, Any]:
-    """For each turn, the pass@1 of a run that ends after it."""
-
-    def after(turn: int) -> float:
-        problems = task.problems.values()
-        return pass_at_k([Counts(p.counts.samples, p.passed_after(turn)) for p in problems], 1)
-
-    turns = range(1, task.turns + 1)
-    return {"pass@1_by_turn": list(map(after, turns))} if task.turns > 1 else {}
-
-
-def _partial_scores(task: TaskTally) -> dict[str, Any]:
-    """The scores of each group of problems, and of the problems whose reference passed."""
-    record = task.record
-    if not (record.groups or record.failed_references):
-        return {}
-    fewest = min(problem.counts.samples for problem in task.problems.values())
-    scores = problem_scores(task, usual_ks(fewest))
-
-    def over(ids: Sequence[str]) -> dict[str, Any]:
-        estimates = {name: estimate([each[id] for id in ids]) for name, each in scores.items()}
-        return {"problems": len(ids), **_with_intervals(estimates)}
-
-    found: dict[str, Any] = {
-        f"by_{kind}": {group: over(ids) for group, ids in groups.items()}
-        for kind, groups in record.groups.items()
-    }
-    passable = [id for id in task.problems if id not in record.failed_references]
-    if 0 < len(passable) < len(task.problems):
-        found["without_failed_references"] = over(passable)
-    return found
-
-
-def _with_intervals(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
-    return {
-        **{name: found.value for name, found in estimates.items()},
-        "intervals": {name: [found.low, found.high] for name, found in estimates.items()},
+        "problems": len(ids),
+        **{name: score.value for name, score in estimates.items()},
+        "intervals": {name: [score.low, score.high] for name, score in estimates.items()},
     }
 
 

@@ -1,10 +1,10 @@
 """Counts a run's samples in one pass. Memory grows with the problems, hardly with the samples."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, Self, get_args
+from typing import Protocol, get_args
 
 from overt.analysis.passk import Counts
 from overt.reasoning.completions import ran_out_reasoning
@@ -35,12 +35,9 @@ class RunData(Protocol):
 
     def _redrawn(self) -> Iterable[SampleId]: ...
 
+    def _faults(self) -> Mapping[SampleId, str]: ...
 
-@dataclass
-class _Votes:
-    count: int
-    first_sample: int
-    right: bool
+    def _task_prompts(self) -> Iterable[RenderedPrompt]: ...
 
 
 @dataclass
@@ -52,7 +49,8 @@ class ProblemTally:
     passed_bits: int = 0
     base_passed: int = 0
     statuses: Counter[str] = field(default_factory=Counter)
-    votes: dict[str, _Votes] = field(default_factory=dict)
+    answer_bits: Counter[str] = field(default_factory=Counter)
+    """In a voting task, the samples that gave each answer."""
     last_turn: dict[int, int] = field(default_factory=dict)
     """By sample number, the turn of its completion, if that is not the first."""
     passed_earlier: Counter[int] = field(default_factory=Counter)
@@ -60,10 +58,10 @@ class ProblemTally:
     to_retry: int = 0
     """How many of the scored samples have failed and will get another try."""
 
-    def passed_after(self, turn: int) -> int:
-        """How many samples would have passed, had the run ended after `turn`."""
+    def score_after(self, turn: int) -> float:
+        """Give the share of samples that would have passed, had the run ended after `turn`."""
         later = sum(self.passed_bits >> n & 1 for n, last in self.last_turn.items() if last > turn)
-        return self.passed - later + self.passed_earlier[turn]
+        return (self.passed - later + self.passed_earlier[turn]) / self.counts.samples
 
     @property
     def passed(self) -> int:
@@ -80,25 +78,30 @@ class ProblemTally:
     @property
     def majority_is_right(self) -> bool:
         """Whether the most common answer is right. A tie goes to the lowest sample number."""
-        ranked = sorted(self.votes.values(), key=lambda votes: (-votes.count, votes.first_sample))
-        return bool(ranked) and ranked[0].right
+        voters = max(
+            self.answer_bits.values(),
+            key=lambda bits: (bits.bit_count(), -_lowest_bit(bits)),
+            default=0,
+        )
+        return bool(self.passed_bits & _lowest_bit(voters))
 
-    def vote(self, answer: str, sample: int, right: bool) -> None:
-        votes = self.votes.setdefault(answer, _Votes(0, sample, right))
-        votes.count += 1
-        votes.first_sample = min(votes.first_sample, sample)
+
+def _lowest_bit(bits: int) -> int:
+    return bits & -bits
 
 
 class TaskTally:
     """Counts one task's samples, skipping duplicates and those that its record does not list."""
 
-    def __init__(self, record: TaskRecord, turns: int = 1, *, retries: bool = False) -> None:
-        self.record, self.turns = record, turns
-        self._retries = retries
+    def __init__(self, run: RunRecord, task: str) -> None:
+        self.record = run.tasks[task]
+        turns = run.settings_of(task).get("turns")
+        self.turns: int = turns.value if turns else 1
+        self._retries = run.kind == "run"
         """Whether failed samples go on to `turns` tries, as they do not in a scored copy."""
         self.outgrown = 0
         """How many samples ended early, because their conversation did not fit the context."""
-        self.problems = {problem_id: ProblemTally() for problem_id in record.problem_ids}
+        self.problems = {problem_id: ProblemTally() for problem_id in self.record.problem_ids}
         self.finish_reasons: Counter[str] = Counter()
         self.tokens: Counter[str] = Counter()
         """Totals over the samples whose counts are known."""
@@ -109,11 +112,6 @@ class TaskTally:
         self.redrawn = 0
         """How many replies were drawn anew under a higher `max_new_tokens`, and begin otherwise."""
         self.has_base = False
-
-    @classmethod
-    def of(cls, run: RunRecord, task: str) -> Self:
-        turns = run.settings_of(task).get("turns")
-        return cls(run.tasks[task], turns.value if turns else 1, retries=run.kind == "run")
 
     @property
     def statuses(self) -> Counter[str]:
@@ -132,10 +130,9 @@ class TaskTally:
     def scored_problems(self) -> dict[str, ProblemTally]:
         return {name: problem for name, problem in self.problems.items() if problem.scored_bits}
 
-    def first_turn_scores(self) -> dict[str, float]:
-        """Each scored problem's pass@1, had the run ended after its first turn."""
-        problems = self.scored_problems().items()
-        return {name: each.passed_after(1) / each.counts.samples for name, each in problems}
+    def scores_after(self, turn: int) -> dict[str, float]:
+        """Give each scored problem's pass@1, had the run ended after `turn`."""
+        return {name: problem.score_after(turn) for name, problem in self.scored_problems().items()}
 
     def add_completion(self, completion: Completion) -> bool:
         """Count `completion`, and say whether it counted."""
@@ -192,7 +189,7 @@ class TaskTally:
             problem.to_retry += gets_another_try(self.record, verdict, turn, self.turns)
         self.outgrown += turn > 1 and verdict.status == "context"
         if self.record.metric == "majority" and verdict.answer is not None:
-            problem.vote(verdict.answer, verdict.sample, passed)
+            problem.answer_bits[verdict.answer] |= bit
         return True
 
     def _is_wanted(self, sample: int) -> bool:
@@ -216,7 +213,7 @@ def tally(
     redrawn: Iterable[SampleId] = (),
 ) -> dict[str, TaskTally]:
     """Each task's tally, by name."""
-    tasks = {name: TaskTally.of(record, name) for name in record.tasks}
+    tasks = {name: TaskTally(record, name) for name in record.tasks}
     for completion in completions:
         if completion.task in tasks:
             tasks[completion.task].add_completion(completion)

@@ -5,7 +5,7 @@ import json
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from overt.analysis.formatting import shortened
 from overt.analysis.report.failures import Failure, find_failure
@@ -23,14 +23,6 @@ _CHUNK_CHARACTERS = 32_000
 _LONGEST_HINT = 200
 
 R = TypeVar("R", bound=Completion | Verdict | RenderedPrompt | SampleId)
-
-
-class ReportData(RunData, Protocol):
-    """A run, with what only its page needs."""
-
-    def _faults(self) -> Mapping[SampleId, str]: ...
-
-    def _task_prompts(self) -> Iterable[RenderedPrompt]: ...
 
 
 class Pack:
@@ -68,7 +60,7 @@ class TaskContents:
 
     def __init__(self, record: RunRecord, name: str, shown_samples: int) -> None:
         settings = {key: entry.value for key, entry in record.settings_of(name).items()}
-        self.tally = TaskTally.of(record, name)
+        self.tally = TaskTally(record, name)
         self.shown_samples = shown_samples
         """How many of each problem's first samples are packed."""
         self.counts_prompt = bool(settings.get("max_length"))
@@ -234,7 +226,7 @@ class TaskContents:
         return f"{text[:half]}\n\n{gap}\n\n{text[len(text) - half :]}"
 
 
-def read_contents(run: ReportData) -> dict[str, TaskContents]:
+def read_contents(run: RunData) -> dict[str, TaskContents]:
     """Read each task's contents. Texts are read twice: to measure them, then to pack them."""
     problems = sum(len(task.problem_ids) for task in run.record.tasks.values())
     shown = max(MOST_SAMPLES // max(problems, 1), 1)

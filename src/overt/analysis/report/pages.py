@@ -20,8 +20,9 @@ from overt.analysis import formatting
 from overt.analysis.comparison import Comparison, TaskComparison, shared_problems
 from overt.analysis.differences import EFFECTS
 from overt.analysis.report import charts, rows
-from overt.analysis.report.contents import ReportData, TaskContents, read_contents
+from overt.analysis.report.contents import TaskContents, read_contents
 from overt.analysis.summary import summarize_task
+from overt.analysis.tally import RunData
 from overt.run_record import RunRecord
 from overt.settings.layers import Entry, show
 
@@ -29,7 +30,7 @@ _PACKAGE = "overt.analysis.report"
 _SCRIPTS = ("highlight.js", "lines.js", "samples.js", "problems.js")
 
 
-def run_page(run: ReportData) -> str:
+def run_page(run: RunData) -> str:
     """Render `report.html` for `run`, finished or not."""
     record = run.record
     tasks = [_run_task(record, name, task) for name, task in read_contents(run).items()]
@@ -41,7 +42,7 @@ def run_page(run: ReportData) -> str:
     )
 
 
-def comparison_page(comparison: Comparison, a: ReportData, b: ReportData) -> str:
+def comparison_page(comparison: Comparison, a: RunData, b: RunData) -> str:
     """Render the scores, the differences, and both runs' samples side by side."""
     first, second = read_contents(a), read_contents(b)
     tasks = []
@@ -112,7 +113,7 @@ def _decoding(settings: Mapping[str, Entry]) -> list[str]:
     return words + [str(values[name]) for name in ("precision", "backend") if values.get(name)]
 
 
-def _cautions(side: str, run: ReportData, task: TaskContents) -> list[str]:
+def _cautions(side: str, run: RunData, task: TaskContents) -> list[str]:
     cautions = formatting.limits_reached(summarize_task(run.record, task.tally))
     return [f"In {side}, {caution}" for caution in cautions]
 

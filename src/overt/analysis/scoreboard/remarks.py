@@ -172,7 +172,7 @@ def _cautions(task: TaskTally) -> Iterator[str]:
 def _first_turn(task: TaskTally) -> str:
     if task.turns == 1 or not all(map(task.is_finished, task.problems)):
         return ""
-    scores = task.first_turn_scores().values()
+    scores = task.scores_after(1).values()
     return f"{FIRST_TURN} is {percent(sum(scores) / len(scores))}"
 
 
