@@ -28,9 +28,7 @@ def load_task(path: Path, name: str | None) -> object:
     name = name or (concrete[0] if len(concrete) == 1 else "")
     if not hasattr(module, name):
         raise InputError(
-            f"{path} does not define {name}"
-            if name
-            else f"{path} does not define exactly one task",
+            f"{path} does not define {name or 'exactly one task'}",
             f"write {path.name}:CLASS with one of {', '.join(offered)}"
             if offered
             else "define a subclass of overt.Task in it",

@@ -1,7 +1,6 @@
 """Finds a model's fill-in-the-middle (FIM) tokens in its tokenizer."""
 
-from collections.abc import Iterator
-from typing import Any
+import json
 
 from overt.checkpoints.model_files import ModelFiles
 from overt.settings.layers import Layer
@@ -34,16 +33,8 @@ def tokenizer_layers(files: ModelFiles) -> list[Layer]:
     """A `model` layer with the tokenizer's `fim_tokens`, or no layer if it has none."""
     for filename, key in _TOKENIZER_FILES:
         content = files.read_json(filename) or {}
-        texts = {"", *_strings_in(content.get(key) if key else content)}
+        as_json = json.dumps(content.get(key) if key else content)
         for tokens in FIM_TOKENS:
-            if texts.issuperset(tokens):
+            if all(json.dumps(token) in as_json for token in tokens if token):
                 return [Layer("model", filename, {"fim_tokens": tokens})]
     return []
-
-
-def _strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _strings_in(item)

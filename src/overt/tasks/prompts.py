@@ -16,20 +16,13 @@ from overt.tasks.task import Task, as_sent
 
 log = logging.getLogger(__name__)
 
-
-def _examples(task: Task, problem: Problem) -> Any:
-    if task.settings.examples is not None:
-        return as_json(task.settings.examples)
-    return task.examples(problem) if isinstance(task, LiveCodeBench) else ()
-
-
 _FROM_TASK: dict[str, Callable[[Task, Problem], Any]] = {
     "task_id": lambda task, problem: problem.id,
     "language": lambda task, problem: task.language,
     "prompt": lambda task, problem: task.prompt(problem),
     "instruction": lambda task, problem: task.instruction(problem),
     "entry_point": lambda task, problem: task.entry_point(problem),
-    "examples": _examples,
+    "examples": lambda task, p: task.examples(p) if isinstance(task, LiveCodeBench) else (),
 }
 """The fields that every problem has. One of the same name in its row of data wins."""
 
@@ -42,15 +35,18 @@ _ANSWER_OR_TESTS = re.compile(
 
 def prompt_for(task: Task, problem: Problem, chat: bool) -> Prompt:
     """The prompt that the backend gets, before any prefix and system prompt."""
-    if task.settings.prompt_template:
-        text = as_sent(task, _rendered(task, "prompt_template", problem))
-    else:
-        text = own_prompt(task, problem, chat)
-    prefill = prefill_for(task, problem)
+    text, prefill = question_for(task, problem, chat), prefill_for(task, problem)
     if not chat:
         return text + prefill
     question = Message("user", text)
     return (question, Message("assistant", prefill)) if prefill else (question,)
+
+
+def question_for(task: Task, problem: Problem, chat: bool) -> str:
+    """Return the text of the prompt, without its prefill."""
+    if task.settings.prompt_template:
+        return as_sent(task, _rendered(task, "prompt_template", problem))
+    return own_prompt(task, problem, chat)
 
 
 def own_prompt(task: Task, problem: Problem, chat: bool) -> str:
@@ -146,8 +142,10 @@ def _lines(value: Any) -> Iterator[str]:
 
 
 def _values(task: Task, problem: Problem, names: set[str]) -> dict[str, Any]:
-    own = {name for name in names if name in problem.data}
+    """Give the values of the fields `names`. The setting `examples` wins over any other."""
+    fields = dict(problem.data)
     if task.settings.examples is not None:
-        own.discard("examples")
-    values = {name: _FROM_TASK[name](task, problem) for name in _FROM_TASK.keys() & names - own}
-    return values | {name: problem.data[name] for name in own}
+        fields["examples"] = as_json(task.settings.examples)
+    for name in names.intersection(_FROM_TASK).difference(fields):
+        fields[name] = _FROM_TASK[name](task, problem)
+    return {name: fields[name] for name in names & fields.keys()}

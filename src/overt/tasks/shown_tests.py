@@ -39,7 +39,7 @@ def shown_program(task: Task, problem: Problem, code: str, prompt: str) -> Progr
 def shown_part(task: Task, problem: Problem, code: str, prompt: str) -> Program:
     """Return the whole program if `prompt` shows all its tests, else `code` with those it shows."""
     whole = task.program(problem, code)
-    is_plain = type(whole) is Program and whole.oracle is None and whole.code == code
+    is_plain = whole.oracle is None and whole.code == code
     if is_plain and whole.tests.strip() in prompt and whole.setup.strip() in prompt:
         return whole
     return examples_program(code, prompt, task.entry_point(problem), whole.tests)

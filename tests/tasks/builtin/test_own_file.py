@@ -46,7 +46,7 @@ def test_a_file_is_read_as_people_save_it(tmp_path, monkeypatch, filename, conte
     [
         ('{"task_id": ', "line 2"),
         ("3", "line 2: a problem must be a JSON object"),
-        (LINE, "line 2: the task_id add/0 is already that of line 1"),
+        (LINE, "line 2: the task_id add/0 is already that of item 1 on line 1"),
         ('{"task_id": 1, "completion": ""}', "looks like a file of samples"),
         (json.dumps(ROW | {"test": None}), "line 2: test missing"),
         (json.dumps(ROW | {"task_id": [1]}), "task_id must be text or a whole number"),

@@ -17,7 +17,7 @@ from overt.records import (
     Verdict,
 )
 from overt.tasks.feedback.redaction import compiler_errors, python_error
-from overt.tasks.prompts import prefill_for, prefilled_answer, prompt_for
+from overt.tasks.prompts import prefill_for, prefilled_answer, question_for
 from overt.tasks.shown_tests import NO_TESTS, shown_program
 from overt.tasks.task import Task
 
@@ -123,12 +123,13 @@ class FailedTry:
 
     @property
     def _prompt(self) -> str:
-        return "\n".join(message.content for message in _question(self.task, self.problem))
+        return question_for(self.task, self.problem, chat=True)
 
 
 def conversation(task: Task, problem: Problem, steps: Sequence[Step]) -> list[Message]:
     """The problem, then each try without its reasoning. Feedback stands between the tries."""
-    messages, start = _question(task, problem), prefilled_answer(task, problem)
+    messages = [Message("user", question_for(task, problem, chat=True))]
+    start = prefilled_answer(task, problem)
     for step in steps:
         reply = start + step.reply.text
         if len(re.findall(r"(?m)^\s*```", reply)) % 2 and step.reply.finish_reason == "stop":
@@ -140,14 +141,6 @@ def conversation(task: Task, problem: Problem, steps: Sequence[Step]) -> list[Me
 def with_prefill(task: Task, problem: Problem, messages: Sequence[Message]) -> Prompt:
     prefill = prefill_for(task, problem)
     return (*messages, Message("assistant", prefill)) if prefill else tuple(messages)
-
-
-def _question(task: Task, problem: Problem) -> list[Message]:
-    """The first turn's messages, without a prefill."""
-    prompt = prompt_for(task, problem, chat=True)
-    if isinstance(prompt, str):
-        return [Message("user", prompt)]
-    return list(prompt[:-1] if prefill_for(task, problem) else prompt)
 
 
 def _ending(status: Status, tests: str) -> str:

@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from overt.errors import InputError
-from overt.files import open_text, read_json, read_json_records
+from overt.files import read_json_records
 from overt.records import Form, Problem, Program
 from overt.tasks.builtin.humaneval import STOP_STRINGS, HumanEvalFormat, trusted_helpers
 from overt.tasks.data import embedded_source, sha256_of
@@ -112,7 +111,8 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
     def _by_id(self) -> dict[str, tuple[Problem, OwnRow]]:
         places: dict[str, str] = {}
         problems = {}
-        for place, data in self._rows():
+        for number, (line, data) in enumerate(read_json_records(self._path), start=1):
+            place = f"item {number} on line {line}"
             try:
                 row = read_row(data)
             except InputError as error:
@@ -128,14 +128,6 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
         if not problems:
             raise InputError(f"{self._path} holds no problems", FORMAT)
         return problems
-
-    def _rows(self) -> Iterator[tuple[str, Any]]:
-        """Each row with its line or item number, from JSON Lines or from one JSON array."""
-        with open_text(self._path) as stream:
-            is_array = stream.read(4096).lstrip().startswith("[")
-        if is_array:
-            return ((f"item {n}", row) for n, row in enumerate(read_json(self._path), start=1))
-        return ((f"line {n}", row) for n, row in read_json_records(self._path))
 
 
 def _script_program(code: str, cases: dict[str, list[str]]) -> Program:

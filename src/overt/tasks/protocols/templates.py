@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +30,9 @@ class Template:
                 f"{setting} is longer than the limit of {MAX_SOURCE:,} characters",
                 "move worked examples into the setting examples",
             )
+        self.has_markup = bool(_MARKUP.search(source))
         self.names = self._names() if self.has_markup else set()
         """The variables that it may read."""
-
-    @cached_property
-    def has_markup(self) -> bool:
-        return bool(_MARKUP.search(self._source))
 
     def _names(self) -> set[str]:
         from jinja2 import Environment, TemplateSyntaxError, nodes
@@ -53,18 +49,15 @@ class Template:
             raise self._failure("it is nested too deeply, or holds a huge number") from None
 
     def render_all(
-        self, rows: Sequence[Mapping[str, Any]], fields: Sequence[str] = ()
+        self, rows: Sequence[Mapping[str, Any]], fields: Sequence[str]
     ) -> list[str | ConfigError]:
-        """For each row of variables, the text or the error. A variable that no row has raises.
-
-        `fields` are the names to offer in that error, if the rows hold only some of them.
-        """
+        """For each row of variables, the text or the error. A variable not in `fields` raises."""
         if not self.has_markup or not rows:
             return [self._source] * len(rows)
         answer = self._run(rows)
         if "error" in answer:
             raise self._failure(answer["error"])
-        known = sorted({*fields, *(name for row in rows for name in row)})
+        known = sorted(fields)
         if unknown := [name for name in answer["needs"] if name not in known]:
             guess = suggestion(unknown[0], known)
             raise ConfigError(

@@ -30,7 +30,6 @@ class CaseFailure:
     expected: str | None = None
     output: str | None = None
     """Known only for a wrong answer."""
-    public: bool = True
 
     def metadata(self) -> str:
         """The sample's entry under `metadata` in the authors' result files."""
@@ -41,9 +40,9 @@ class CaseFailure:
 
 
 def first_failure(
-    verdict: Verdict, cases: Iterable[tuple[str, str]], public: int, functional: bool
+    verdict: Verdict, cases: Iterable[tuple[str, str]], functional: bool
 ) -> CaseFailure:
-    """Explain a verdict that is no pass. The first `public` of `cases` are the public ones."""
+    """Explain a verdict that is no pass. `cases` are in the order in which they ran."""
     # What the program printed comes first, so the last match is the grader's own.
     report = next(reversed(list(_CASE.finditer(verdict.output))), None)
     number = verdict.tests_passed or 0
@@ -61,11 +60,11 @@ def first_failure(
     if functional:
         case_input = str([json.loads(line) for line in case_input.split("\n")])
         expected = str(json.loads(expected))
-    case_input, expected, is_public = _shortened(case_input), _shortened(expected), number < public
+    case_input, expected = _shortened(case_input), _shortened(expected)
     if report[2] is None or verdict.status != "failed":
-        return CaseFailure(kind, error, case_input, expected, None, is_public)
+        return CaseFailure(kind, error, case_input, expected)
     output = _shortened(ast.literal_eval(report[2]))
-    return CaseFailure("wrong", "", case_input, expected, output, is_public)
+    return CaseFailure("wrong", "", case_input, expected, output)
 
 
 def _shortened(text: str) -> str:

@@ -237,8 +237,7 @@ class LiveCodeBench(BuiltinTask, PicksShownTests):
 
     def failure(self, problem: Problem, verdict: Verdict) -> CaseFailure:
         """The first case that a sample failed. `verdict` is not a pass."""
-        public = len(_public_cases(problem))
-        return first_failure(verdict, self._cases(problem), public, bool(_function(problem)))
+        return first_failure(verdict, self._cases(problem), bool(_function(problem)))
 
     def _program_parts(self, problem: Problem, code: str, cases: str) -> dict[str, Any]:
         """The fields of a `Program`. `cases` is source for the grader's argument of that name."""
