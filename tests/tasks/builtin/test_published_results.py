@@ -10,6 +10,7 @@ import os
 import pytest
 
 from overt.records import Problem, Program
+from overt.runs.bigcode.references import reference_entry
 from tests.support.scoring_tasks import load, outcomes, passes
 
 pytestmark = pytest.mark.slow
@@ -49,7 +50,7 @@ class InOneProcess:
         self._task = task
 
     def program(self, problem, code):
-        return Program(f"{code}\n{self._task.bigcode_reference(problem)}", "")
+        return Program(f"{code}\n{reference_entry(self._task, problem)}", "")
 
 
 def judged(task, samples, endless):
