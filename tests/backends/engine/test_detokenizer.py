@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.arrays import Arrays
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.tokenizer import context_size
 from overt.backends.stops import safe_length
@@ -40,7 +40,7 @@ class Vocabulary:
     def emit(self, prompt, tokens, **settings):
         pieces, settings = [], {"max_new_tokens": len(tokens), **settings}
         job = make_job([prompt], on_text=lambda _, piece: pieces.append(piece), **settings)
-        decoder = Decoder(job, self.tokenizer, NumpyArrays())
+        decoder = Decoder(job, self.tokenizer, Arrays())
         rows, scores = decoder.start(job.requests[0]), np.eye(len(self.own), dtype=np.float32)
         assert any(decoder.step(scores[[token]], rows).ended for token in tokens)
         [completion] = decoder.take_finished()

@@ -53,13 +53,13 @@ def test_stop_strings_and_streaming_apply_to_the_answer(tokenizer, marks, opened
     stopped, answer, reasoning = [], "", ""
     for count in range(1, len(tokens) + 1):
         stopped.append(eager.read(tokens[:count]))
-        answer += eager.new_piece(final=False)
-        reasoning += eager.new_reasoning()
+        piece, thought = eager.stream(final=False)
+        answer, reasoning = answer + piece, reasoning + thought
     assert stopped == [False] * (len(tokens) - 1) + [True]
     assert lazy.read(tokens)
     assert lazy.parts() == eager.parts()
     assert eager.parts()[:2] == (ANSWER, THOUGHT)
-    assert (answer + eager.new_piece(final=True), reasoning.strip()) == (ANSWER, THOUGHT)
+    assert (answer + eager.stream(final=True)[0], reasoning.strip()) == (ANSWER, THOUGHT)
 
 
 @pytest.mark.parametrize("marks", FAMILIES, ids=lambda marks: marks.start)
@@ -68,7 +68,7 @@ def test_the_budget_closes_the_reasoning(tokenizer, marks, budget):
     reader = reader_for(tokenizer, marks.start, thinking_budget=budget)
     [wish], tokens = ids_of(tokenizer, "z"), []
     for _ in range(80):
-        tokens.append(wish if reader.forced is None else reader.forced)
+        tokens.append(reader.forced[0] if reader.forced else wish)
         if len(tokens) >= reader.due:
             reader.read(tokens)
     reader.read(tokens)
@@ -79,8 +79,8 @@ def test_the_budget_closes_the_reasoning(tokenizer, marks, budget):
 
 def test_the_budget_completes_a_mark_that_the_model_began(tokenizer):
     reader, tokens = reader_for(tokenizer, "<think>", thinking_budget=5), ids_of(tokenizer, "z</th")
-    while not reader.read(tokens) and reader.forced is not None:
-        tokens.append(reader.forced)
+    while not reader.read(tokens) and reader.forced:
+        tokens.append(reader.forced[0])
     assert tokenizer.decode(tuple(tokens)) == "z</think>\n\n"
 
 
@@ -123,6 +123,6 @@ def test_any_reply_streams_the_parts_that_its_whole_text_has(tokenizer, opening)
         reader, tokens, streamed = reader_for(tokenizer, opening), ids_of(tokenizer, text), ""
         for count in range(1, len(tokens) + 1):
             reader.read(tokens[:count])
-            streamed += reader.new_piece(final=False)
+            streamed += reader.stream(final=False)[0]
         assert reader.parts()[:2] == split_reasoning(text, form)[:2], text
-        assert streamed + reader.new_piece(final=True) == reader.parts()[0], text
+        assert streamed + reader.stream(final=True)[0] == reader.parts()[0], text

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.arrays import Arrays
 from overt.backends.engine.decoder import Decoder
 from tests.backends.engine.test_scheduler import TOKENIZER
 from tests.support.decoding import make_job
@@ -37,9 +37,10 @@ RELEASED = [
 def test_a_seed_gives_the_released_tokens(settings, samples):
     job = make_job(["abc"], 2, seed=7, max_new_tokens=6, share_rows=False, **settings)
     tokenizer = SimpleNamespace(**{**vars(TOKENIZER), "decode": lambda ids: "x" * len(ids)})
-    decoder = Decoder(job, tokenizer, NumpyArrays())
+    decoder = Decoder(job, tokenizer, Arrays())
     rows = decoder.start(job.requests[0], share=False)
     while len(rows):
-        scores = np.array([logits(decoder.tokens(row)) for row in rows])
+        state = decoder.rows
+        scores = np.array([logits(state.tokens[row, : state.length[row]]) for row in rows])
         rows = decoder.step(scores, rows).going_on(rows)
     assert [list(made.token_ids) for made in decoder.take_finished()] == samples

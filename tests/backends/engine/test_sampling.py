@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 from scipy.stats import chisquare, kstest
 
-from overt.backends.engine.arrays import NO_TOKEN, NumpyArrays
+from overt.backends.engine.arrays import NO_TOKEN, Arrays
 from overt.backends.engine.sampling import Sampler, uniforms
 from overt.backends.torch.arrays import TorchArrays
 from overt.config.generation_config import GenerationConfig
@@ -46,7 +46,7 @@ class AsOnAGpu(TorchArrays):
         return True
 
 
-ARRAYS = {"numpy": NumpyArrays(), "torch": TorchArrays(), "device": AsOnAGpu()}
+ARRAYS = {"numpy": Arrays(), "torch": TorchArrays(), "device": AsOnAGpu()}
 
 
 @pytest.fixture(params=ARRAYS)
@@ -140,7 +140,7 @@ def test_on_a_device_only_tokens_come_back_and_no_row_changes_another(filters, m
     scores, rows = scores.bfloat16(), np.arange(3).repeat(4)
     draws = uniforms(np.arange(12, dtype=np.uint64), np.zeros(12, np.uint64))
     config = GenerationConfig(temperature=0.8, **filters)
-    on_host = Sampler(config, NumpyArrays()).choose(scores.float().numpy(), rows, draws)
+    on_host = Sampler(config, Arrays()).choose(scores.float().numpy(), rows, draws)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda t: fetched.append(t.numel()) or cpu(t))
     sampler = Sampler(config, AsOnAGpu())
     together = sampler.choose(scores, rows, draws)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from overt.backends.engine.arrays import NumpyArrays, grown
+from overt.backends.engine.arrays import Arrays, grown
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import decode
 from overt.backends.engine.prefixes import PrefixCache
@@ -98,18 +98,17 @@ def decoded(job, *arguments, **options):
 
 def run(toy, prompts, samples=1, limits=ROOMY, prefixes=None, **settings):
     job = make_job(prompts, samples, **{**SETTINGS, **settings})
-    return list(
-        decoded(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits, prefixes=prefixes)
-    )
+    return list(decoded(job, Decoder(job, TOKENIZER, Arrays()), toy, limits, prefixes=prefixes))
 
 
 def one_by_one(logits, prompts, samples, **settings):
     """Without the scheduler: each sample alone, a token at a time."""
     job = make_job(prompts, samples, **{**SETTINGS, **settings})
-    decoder = Decoder(job, TOKENIZER, NumpyArrays())
+    decoder = Decoder(job, TOKENIZER, Arrays())
     for row in (row for r in job.requests for row in decoder.start(r, share=False)):
-        while not decoder.step(logits(decoder.tokens(row).tolist())[None], np.array([row])).ended:
-            pass
+        while row in decoder.rows.owners:
+            tokens = decoder.rows.tokens[row, : decoder.rows.length[row]].tolist()
+            decoder.step(logits(tokens)[None], np.array([row]))
     return decoder.take_finished()
 
 
@@ -266,7 +265,7 @@ def test_long_prompts_that_run_out_of_memory_leave_the_batch_wide():
 
 def test_a_row_that_never_fits_is_a_fault_after_the_others_are_given():
     job = make_job(["ab", "abcd" * 20], **SETTINGS)
-    decoder = Decoder(job, TOKENIZER, NumpyArrays())
+    decoder = Decoder(job, TOKENIZER, Arrays())
     completions = decoded(job, decoder, Toy(most_slots=50), ROOMY)
     assert next(completions).problem_id == "0"
     with pytest.raises(MachineError, match="not enough memory even for one sample"):
@@ -285,7 +284,7 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
 def test_a_row_that_outgrows_a_fixed_cache_is_foretold_and_holds_up_no_other(prompt, caplog):
     job, toy = make_job([prompt, "ab", "ba"], max_new_tokens=16), Toy()
     limits = replace(ROOMY, enough_rows=1, slots=50, fixed=True, asynchronous=True)
-    completions = decoded(job, Decoder(job, TOKENIZER, NumpyArrays()), toy, limits)
+    completions = decoded(job, Decoder(job, TOKENIZER, Arrays()), toy, limits)
     assert [next(completions).problem_id for _ in range(2)] == ["1", "2"]
     assert caplog.text.count(f"grow to {len(prompt) + 16} tokens, but the KV cache holds 50") == 1
     with pytest.raises(
@@ -313,7 +312,7 @@ def test_a_fixed_cache_that_is_too_small_for_all_loses_nothing(expected):
 @pytest.mark.parametrize(("invariant", "said"), [(True, "changes no"), (False, "can change a")])
 def test_the_warning_says_whether_a_smaller_batch_can_change_a_text(invariant, said, caplog):
     job = make_job(PROMPTS, **SETTINGS)
-    decoder = Decoder(job, TOKENIZER, NumpyArrays())
+    decoder = Decoder(job, TOKENIZER, Arrays())
     list(decoded(job, decoder, Toy(most_tokens=9), ROOMY, invariant=invariant))
     assert said in caplog.text
 
@@ -350,6 +349,6 @@ def test_lockstep_batches_give_the_same_samples(most_rows, share_rows, expected)
         prefill=tuple, join=list, select=lambda cache, rows: [cache[at] for at in rows], step=step
     )
     job = make_job(PROMPTS, 8, share_rows=share_rows, **SETTINGS)
-    decoder = Decoder(job, TOKENIZER, NumpyArrays())
+    decoder = Decoder(job, TOKENIZER, Arrays())
     made = lockstep.decode(network, decoder, job, deque(job.requests), most_rows)
     assert ordered(chain.from_iterable(made)) == expected

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tokenizers import decoders
 
-from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.arrays import Arrays
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.detokenizer import Detokenizer
 from tests.support.decoding import make_job, open_tokenizer
@@ -74,7 +74,7 @@ def test_texts_and_counts_equal_those_of_decoding_everything(kind, tmp_path):
             skip_special_tokens=skips,
             clean_up_tokenization_spaces=cleans,
         )
-        [made] = Decoder(job, tokenizer, NumpyArrays()).replay(job.requests[0], tokens)
+        [made] = Decoder(job, tokenizer, Arrays()).replay(job.requests[0], tokens)
         expected = by_whole_decodes(own, "a", tokens, stops, skips, cleans)
         assert (made.text, made.completion_tokens) == expected
         assert not streams or "".join(pieces) == made.text
@@ -87,5 +87,5 @@ def test_a_row_is_read_only_where_a_stop_string_may_end(tmp_path, monkeypatch):
     monkeypatch.setattr(Detokenizer, "read", lambda *args: reads.append(1) or read(*args))
     job = make_job(["a"], max_new_tokens=999, stop_strings=["\ndef", "\nclass"])
     tokens = np.array(own.encode("x = 1\ndel x\n" * 20 + "\ndef"))
-    [made] = Decoder(job, opened(tmp_path, own), NumpyArrays()).replay(job.requests[0], tokens)
+    [made] = Decoder(job, opened(tmp_path, own), Arrays()).replay(job.requests[0], tokens)
     assert (made.text, len(reads)) == ("x = 1\ndel x\n" * 20, 2)

@@ -1,6 +1,6 @@
 """The few operations on logits that differ between frameworks. The rest is indexing."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,120 +17,83 @@ NO_TOKEN = -1
 """Chosen from a row of logits that holds NaN, or in which every token is banned."""
 
 
-class Maths(Protocol):
-    """The sampler's float64 arithmetic, along each row. No result depends on the other rows."""
+class Maths:
+    """The sampler's float64 arithmetic, along each row. No result depends on the other rows.
 
-    xp: Any
+    This is numpy's, for the host. A subclass does the same on a device.
+    """
+
+    xp: Any = np
     """The module with `exp`, `log`, `where`, `isnan` and `amax`."""
-    most_cells: int
+    most_cells = 1 << 21
     """How many candidates to work on at once, which bounds the memory."""
 
-    def cumsum(self, values: Values) -> Values: ...
+    def cumsum(self, values: Values) -> Values:
+        return values.cumsum(-1)
 
     def sum(self, values: Values) -> Values:
         """Each row's sum, as a column."""
+        return values.sum(-1, keepdims=True)
 
     def argsort(self, values: Values) -> Values:
         """A stable, ascending order."""
+        return values.argsort(-1, kind="stable")
 
-    def take(self, values: Values, places: Values) -> Values: ...
+    def take(self, values: Values, places: Values) -> Values:
+        return np.take_along_axis(values, places, -1)
 
     def search(self, ascending: Values, draws: Floats) -> Values:
         """For each draw, how many values of its row are at most the draw."""
-
-    def to_host(self, values: Values) -> NDArray[Any]: ...
-
-
-class Arrays(Protocol):
-    """Operations on a whole batch of logits, so that none waits for the device once per row."""
-
-    def maths(self, scores: Scores) -> Maths:
-        """Where the results of `top` and `total` are computed with."""
-
-    def to_device(self, values: NDArray[Any], scores: Scores) -> Any:
-        """Copy `values` to the device of `scores`."""
-
-    def zeros(self, rows: int, dtype: str, scores: Scores) -> Any:
-        """An array as wide as `scores`, on its device."""
-
-    def float32(self, scores: Scores, *, copy: bool) -> Scores: ...
-
-    def where(self, condition: Any, yes: Any, no: Any) -> Any: ...
-
-    def nonzero(self, values: Any) -> tuple[Any, ...]:
-        """The rows and the columns of the cells that are not zero."""
-
-    def best(self, scores: Scores) -> Ints:
-        """Each row's token with the highest score, the lowest among equals, or `NO_TOKEN`."""
-
-    def top(self, scores: Scores, count: int) -> tuple[Values, Values]:
-        """Each row's top `count` scores in float64, and their ids, as `in_order` sorts them."""
-
-    def total(self, scores: Scores, temperature: float) -> Values:
-        """Each row's sum of exp((score - highest score) / temperature)."""
-
-    def logprobs(self, scores: Scores, rows: Ints, tokens: Ints) -> Floats:
-        """The log-probability of each of `tokens` in its row."""
-
-
-class HostMaths:
-    """Follows `Maths`, in numpy."""
-
-    xp: Any = np
-    most_cells = 1 << 21
-
-    def cumsum(self, values: Floats) -> Floats:
-        return values.cumsum(-1)
-
-    def sum(self, values: Floats) -> Values:
-        return values.sum(-1, keepdims=True)
-
-    def argsort(self, values: Floats) -> Ints:
-        return values.argsort(-1, kind="stable")
-
-    def take(self, values: NDArray[Any], places: Ints) -> NDArray[Any]:
-        return np.take_along_axis(values, places, -1)
-
-    def search(self, ascending: Floats, draws: Floats) -> Ints:
         rows = zip(ascending, draws, strict=True)
         return np.array([row.searchsorted(some, side="right") for row, some in rows])
 
-    def to_host(self, values: NDArray[Any]) -> NDArray[Any]:
-        return values
+    def to_host(self, values: Values) -> NDArray[Any]:
+        return np.asarray(values)
 
 
-class NumpyArrays:
-    """Follows `Arrays`, for logits that are numpy arrays."""
+class Arrays:
+    """Operations on a whole batch of logits, so that none waits for the device once per row.
+
+    These are for numpy's arrays. A subclass does the same for a framework's.
+    """
+
+    xp: Any = np
+    """The module with `where` and `nan_to_num`."""
 
     def maths(self, scores: Scores) -> Maths:
-        return HostMaths()
+        """Where the results of `top` and `total` are computed with."""
+        return Maths()
 
     def to_device(self, values: NDArray[Any], scores: Scores) -> Any:
+        """Copy `values` to the device of `scores`."""
         return values
 
     def zeros(self, rows: int, dtype: str, scores: Scores) -> Any:
+        """An array as wide as `scores`, on its device."""
         return np.zeros((rows, scores.shape[1]), dtype)
 
     def float32(self, scores: Scores, *, copy: bool) -> Scores:
         return scores.astype(np.float32, copy=copy)
 
-    def where(self, condition: Any, yes: Any, no: Any) -> Any:
-        return np.where(condition, yes, no)
-
     def nonzero(self, values: Any) -> tuple[Any, ...]:
+        """The rows and the columns of the cells that are not zero."""
         return np.divmod(np.flatnonzero(values.astype(bool, copy=False)), values.shape[1])
 
     def best(self, scores: Scores) -> Ints:
+        """Each row's token with the highest score, the lowest among equals, or `NO_TOKEN`."""
         return np.where(scores.max(-1) > -np.inf, scores.argmax(-1), NO_TOKEN)
 
-    def top(self, scores: Scores, count: int) -> tuple[Floats, Ints]:
+    def top(self, scores: Scores, count: int) -> tuple[Values, Values]:
+        """Each row's top `count` scores in float64, and their ids, as `in_order` sorts them."""
         ids = np.argpartition(scores, -count)[:, -count:]
         return in_order(np.take_along_axis(scores, ids, -1), ids)
 
     def total(self, scores: Scores, temperature: float) -> Values:
+        """Each row's sum of exp((score - highest score) / temperature)."""
         return np.exp((scores - scores.max(-1, keepdims=True)) / temperature).sum(-1)
 
     def logprobs(self, scores: Scores, rows: Ints, tokens: Ints) -> Floats:
+        """The log-probability of each of `tokens` in its row."""
         shifted = scores[rows, tokens] - scores.max(-1)[rows]
         logprobs: Floats = shifted - np.log(self.total(scores, 1.0))[rows]
         return logprobs

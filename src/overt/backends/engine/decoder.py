@@ -1,9 +1,9 @@
 """Turns logits into completions, for any backend that computes logits itself. The simplest loop:
 
-decoder = Decoder(job, tokenizer, NumpyArrays())
+decoder = Decoder(job, tokenizer, Arrays())
 rows = decoder.start(request)
 while len(rows):
-    rows = decoder.step(logits_after([decoder.tokens(row) for row in rows]), rows).going_on(rows)
+    rows = decoder.step(logits_after(decoder.rows, rows), rows).going_on(rows)
 completions = decoder.take_finished()
 """
 
@@ -17,10 +17,10 @@ from overt.backends.engine.arrays import NO_TOKEN, Arrays, Floats, Ints, Mask, S
 from overt.backends.engine.detokenizer import Detokenizer, Pieces
 from overt.backends.engine.logits_processors import LogitsProcessors
 from overt.backends.engine.reasoning import ReplyReader
-from overt.backends.engine.rows import NOT_FORCED, Owner, Positions, Reader, Rows
+from overt.backends.engine.rows import NOT_FORCED, Owner, Positions, Rows
 from overt.backends.engine.sampling import Sampler, uniforms
 from overt.backends.engine.stop_filter import StopFilter
-from overt.backends.engine.tokenizer import Encoded, Tokenizer
+from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.interface import Job, sample_seed
 from overt.errors import MachineError
 from overt.records import Completion, FinishReason, Request, SampleId
@@ -60,6 +60,8 @@ class Decoder:
 
     def __init__(self, job: Job, tokenizer: Tokenizer, arrays: Arrays) -> None:
         self.rows = Rows(logprobs=job.logprobs)
+        self.one_row = job.decoding.share_rows and not job.config.do_sample
+        """Whether one row serves a request to its end, as greedy samples never fork."""
         self._job = job
         self._tokenizer = tokenizer
         self._arrays = arrays
@@ -78,9 +80,6 @@ class Decoder:
         """How many samples are running."""
         return self._samples.shape[1]
 
-    def tokens(self, row: int) -> Ints:
-        return self.rows.tokens[row, : self.rows.length[row]]
-
     def take_finished(self) -> list[Completion]:
         """The samples that have ended since the last call."""
         finished, self._finished = self._finished, []
@@ -89,7 +88,9 @@ class Decoder:
     def owner(self, request: Request) -> Owner:
         """Encode the request's prompt."""
         prompt = self._tokenizer.encode(request.prompt, self._job.config, self._job.decoding)
-        return Owner(request, prompt, self._reader(prompt))
+        if prompt.reply:
+            return Owner(request, prompt, ReplyReader(self._tokenizer, prompt, self._job), {})
+        return Owner(request, prompt, Detokenizer(self._pieces, prompt, self._job), {})
 
     def start(self, request: Request, *, share: bool = True) -> Ints:
         """One row for all samples, or one each without `share`; none if no token fits."""
@@ -179,13 +180,6 @@ class Decoder:
             self.rows.free(row)
         return self.take_finished()
 
-    def _reader(self, prompt: Encoded) -> Reader:
-        if prompt.reply:
-            return ReplyReader(self._tokenizer, prompt, self._job)
-        return Detokenizer(
-            self._pieces, prompt.ids if prompt.start is prompt.ids else (), self._job
-        )
-
     def _fork(self, rows: Ints, advance: Advance) -> Ints:
         """Replace each repeat in `rows`, which ascend, with a fork."""
         for at in (np.flatnonzero(rows[1:] == rows[:-1]) + 1).tolist():
@@ -265,8 +259,7 @@ class Decoder:
         ]
 
     def _stream(self, owner: Owner, numbers: Sequence[int], *, final: bool) -> None:
-        piece = owner.reader.new_piece(final=final)
-        reasoning = owner.reader.new_reasoning(final=final)
+        piece, reasoning = owner.reader.stream(final=final)
         for send, text in ((self._job.on_reasoning, reasoning), (self._job.on_text, piece)):
             for number in numbers if text else ():
                 if send:

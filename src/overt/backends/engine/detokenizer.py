@@ -5,9 +5,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 from copy import copy
 from itertools import accumulate
+from typing import Self
 
 from overt.backends.engine.arrays import Ints
-from overt.backends.engine.tokenizer import Tokenizer
+from overt.backends.engine.tokenizer import Encoded, Tokenizer
 from overt.backends.interface import Job
 from overt.backends.stops import find_stop, safe_length
 
@@ -110,32 +111,38 @@ class Transcript:
 
 
 class Detokenizer:
-    """Builds the text of one continuation. Follows `overt.backends.engine.rows.Reader`."""
+    """Turns one row's tokens into text, when asked to. `copy.copy` gives an independent fork."""
 
-    due = sys.maxsize
-    forced = None
-
-    def __init__(self, pieces: Pieces, before: Sequence[int], job: Job) -> None:
+    def __init__(self, pieces: Pieces, prompt: Encoded, job: Job) -> None:
+        self.due = sys.maxsize
+        """It must be read again once this many tokens are generated."""
+        self.forced: tuple[int, ...] = ()
+        """The tokens that come next, in place of draws."""
         self._pieces = pieces
         self._stops = job.config.stop_strings
         self._longest_stop = max(map(len, self._stops), default=0)
         self._cleans = job.decoding.clean_up_tokenization_spaces
-        self._transcript = Transcript(pieces, before, pieces.skipped)
+        before = prompt.ids if prompt.start is prompt.ids else ()
+        ignored = pieces.tokenizer.special_ids if prompt.reply else pieces.skipped
+        self._transcript = Transcript(pieces, before, ignored)
         self._cut: int | None = None
+        self._streamed = 0
+        """How much of the transcript was streamed."""
         self._shown = 0
-        """How many characters were streamed, after the clean-up."""
-        self._held = ""
-        """Settled text that is not streamed yet. It ends at `_held_to` in the transcript."""
-        self._held_to = 0
+        """How many characters that came to, after the clean-up."""
         self._uncut = 0
-        """The clean-up allows no cut in this much of `_held`."""
+        """The clean-up allows no cut in this much of the text after that."""
 
-    def __copy__(self) -> "Detokenizer":
-        fork = object.__new__(Detokenizer)
+    def __copy__(self) -> Self:
+        fork = object.__new__(type(self))
         vars(fork).update(vars(self), _transcript=copy(self._transcript))
         return fork
 
     def read(self, generated: Ints) -> bool:
+        """Catch up with all tokens so far. True if the last one completes a stop string.
+
+        No token that may complete a stop string can be passed over without a call.
+        """
         transcript = self._transcript
         if not (new := generated[transcript.tokens :].tolist()):
             return False
@@ -149,22 +156,21 @@ class Detokenizer:
             self._cut = start + at
         return at is not None
 
-    def new_piece(self, *, final: bool) -> str:
+    def stream(self, *, final: bool) -> tuple[str, str]:
+        """The answer and the reasoning since the last call, without what may still change."""
         if final:
-            return self.parts()[0][self._shown :]
-        settled, uncut = self._transcript.settled, self._uncut
-        held = self._held + self._transcript.since(self._held_to)[: settled - self._held_to]
+            return self.parts()[0][self._shown :], ""
+        transcript, uncut = self._transcript, self._uncut
+        held = transcript.since(self._streamed)[: transcript.settled - self._streamed]
         safe = uncut + safe_length(held[uncut:], self._stops)
         end = clean_length(held, uncut, safe) if self._cleans else safe
-        self._held, self._held_to, self._uncut = held[end:], settled, safe - end
+        self._streamed, self._uncut = self._streamed + end, safe - end
         piece = self._cleaned(held[:end])
         self._shown += len(piece)
-        return piece
+        return piece, ""
 
-    def new_reasoning(self, *, final: bool) -> str:
-        return ""
-
-    def parts(self) -> tuple[str, None, None]:
+    def parts(self) -> tuple[str, str | None, int | None]:
+        """At the end: the answer, the reasoning, and how many tokens were reasoning."""
         return self._cleaned(self._transcript.since(0)[: self._cut]), None, None
 
     def _cleaned(self, text: str) -> str:

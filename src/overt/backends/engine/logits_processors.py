@@ -79,7 +79,7 @@ class LogitsProcessors:
         if config.forced_eos_token_id:
             edit.force(config.forced_eos_token_id, length == rows.end[row] - 1)
         if config.remove_invalid_values:
-            edit.make_finite()
+            edit.scores[:] = self._arrays.xp.nan_to_num(edit.scores)
         if decay := config.exponential_decay_length_penalty:
             after, factor = decay
             edit.lift(ends, [_growth(factor, steps - after) for steps in generated.tolist()])
@@ -143,7 +143,7 @@ class _Editor:
 
     def penalize(self, cells: tuple[Any, ...], penalty: float) -> None:
         old = self.scores[cells]
-        self.scores[cells] = self._arrays.where(old < 0, old * penalty, old / penalty)
+        self.scores[cells] = self._arrays.xp.where(old < 0, old * penalty, old / penalty)
 
     def add(self, pick: Callable[[History], Mapping[int, float]]) -> None:
         picked, width = list(map(pick, self.histories)), self.scores.shape[1]
@@ -154,7 +154,7 @@ class _Editor:
         """Add each row's multiple of a finite score's absolute value to it."""
         columns = self._columns(tokens)
         old = self.scores[:, columns]
-        size = self._arrays.where(abs(old) < math.inf, abs(old), 0.0)
+        size = self._arrays.xp.where(abs(old) < math.inf, abs(old), 0.0)
         growth = size * self._upload(np.array(multiples, np.float32))[:, None]
         self.scores[:, columns] = (old + growth).clip(max=_LARGEST)
 
@@ -166,10 +166,6 @@ class _Editor:
         if due.any():
             self.scores[self._upload(np.flatnonzero(due))] = -math.inf
             self.fill(tokens, due, 0.0)
-
-    def make_finite(self) -> None:
-        scores = self.scores
-        scores[:] = self._arrays.where(scores == scores, scores, 0.0).clip(-_LARGEST, _LARGEST)
 
     def cells(self, picked: Iterable[Iterable[int]]) -> tuple[Any, Any]:
         """The rows and the columns of the tokens that are picked for each row."""

@@ -39,10 +39,12 @@ def decode(
     keep_all, prefixes = prefixes is not None, PrefixCache() if prefixes is None else prefixes
     share = job.decoding.share_rows
     scheduler = Scheduler(decoder.rows, limits, prefixes, share=share, keep_all=keep_all)
-    admission = _Admission(job, waiting, decoder, scheduler)
+    has_warned = False
     try:
         while True:
-            while admission.admit():
+            while _admit(waiting, decoder, scheduler, share=share):
+                if limits.fixed and not has_warned:
+                    has_warned = _warn_of_little_room(int(decoder.rows.end.max(initial=0)), limits)
                 if not scheduler:
                     yield decoder.take_finished()
             if not scheduler:
@@ -70,45 +72,29 @@ def warn_of_smaller_batch(*, invariant: bool) -> None:
     _log.warning("out of memory; going on with a smaller batch, which %s", effect)
 
 
-class _Admission:
-    """Starts requests while the batch has room for them."""
+def _admit(waiting: deque[Request], decoder: Decoder, scheduler: Scheduler, *, share: bool) -> bool:
+    """Start the next request, if there is one and the batch has room for it."""
+    if not (waiting and scheduler.wants_more()):
+        return False
+    most_rows = scheduler.limits.table_rows
+    request = take_request(waiting, None if decoder.one_row else most_rows)
+    rows = len(scheduler) + 1 if decoder.one_row else decoder.samples + len(request.samples)
+    if most_rows and rows > most_rows:
+        waiting.appendleft(request)
+        return False
+    scheduler.add(decoder.start(request, share=share))
+    return True
 
-    def __init__(
-        self, job: Job, waiting: deque[Request], decoder: Decoder, scheduler: Scheduler
-    ) -> None:
-        self._waiting = waiting
-        self._decoder = decoder
-        self._scheduler = scheduler
-        self._share = job.decoding.share_rows
-        self._one_row = self._share and not job.config.do_sample
-        """Greedy samples that share a row never fork."""
-        self._most_rows = scheduler.limits.table_rows
-        self._has_warned = False
 
-    def admit(self) -> bool:
-        """Start the next request, if there is one and it can start now."""
-        if not (self._waiting and self._scheduler.wants_more()):
-            return False
-        request = take_request(self._waiting, None if self._one_row else self._most_rows)
-        samples = self._decoder.samples + len(request.samples)
-        rows = len(self._scheduler) + 1 if self._one_row else samples
-        if self._most_rows and rows > self._most_rows:
-            self._waiting.appendleft(request)
-            return False
-        started = self._decoder.start(request, share=self._share)
-        self._scheduler.add(started)
-        self._warn_of_little_room(int(self._decoder.rows.end[started].max(initial=0)))
-        return True
-
-    def _warn_of_little_room(self, longest: int) -> None:
-        limits = self._scheduler.limits
-        if limits.fixed and longest > limits.slots + 1 and not self._has_warned:
-            self._has_warned = True
-            _log.warning(
-                "a sample may grow to %d tokens, but the KV cache holds %d. One that outgrows it "
-                "stays unfinished; to prevent that, %s",
-                *(longest, limits.slots, _MORE_ROOM),
-            )
+def _warn_of_little_room(longest: int, limits: BatchLimits) -> bool:
+    """Warn if a row of this length would outgrow the KV cache, and say whether it would."""
+    if too_long := longest > limits.slots + 1:
+        _log.warning(
+            "a sample may grow to %d tokens, but the KV cache holds %d. One that outgrows it "
+            "stays unfinished; to prevent that, %s",
+            *(longest, limits.slots, _MORE_ROOM),
+        )
+    return too_long
 
 
 def _step(scheduler: Scheduler, decoder: Decoder, runner: Runner) -> Computation:

@@ -2,11 +2,9 @@
 
 import sys
 from collections.abc import Sequence
-from copy import copy
-from typing import Self
 
 from overt.backends.engine.arrays import Ints
-from overt.backends.engine.detokenizer import UNFINISHED, Pieces, Transcript, clean_length
+from overt.backends.engine.detokenizer import UNFINISHED, Detokenizer, Pieces, clean_length
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
 from overt.backends.interface import Job
 from overt.backends.stops import find_stop, safe_length
@@ -14,92 +12,78 @@ from overt.reasoning.marks import ANSWER_ENDS, ANSWER_STARTS, ANY_MARK, FAMILIES
 from overt.reasoning.splitting import ReplySpan, find_spans, may_be_quoted, parts_of
 
 
-class ReplyReader:
-    """Builds one chat reply with `find_spans`. It is lazy, and `copy.copy` gives a fork.
-
-    Call `read` when a token may complete a stop string, when `due` tokens have been generated, and
-    at the end. Stop strings apply to the answer alone.
-    """
+class ReplyReader(Detokenizer):
+    """Builds one chat reply with `find_spans`. Stop strings apply to the answer alone."""
 
     def __init__(self, tokenizer: Tokenizer, prompt: Encoded, job: Job) -> None:
         assert prompt.reply, "only a chat prompt has a reply"
+        # No special token is skipped, since a mark may be one.
+        super().__init__(Pieces(tokenizer, skip_special=False), prompt, job)
         self._tokenizer = tokenizer
-        self._stops = job.config.stop_strings
         self._decoding = job.decoding
         self._form, self._answering = prompt.reply.form, prompt.reply.answering
         usable = (m for m in self._form.families if not m.is_sentence or m in self._form.named)
         self._starts = (*(marks.start for marks in usable if marks in FAMILIES), *ANSWER_STARTS)
-        before = prompt.ids if prompt.start is prompt.ids else ()
-        pieces = Pieces(tokenizer, skip_special=False)  # A mark may be a special token.
-        self._transcript = Transcript(pieces, before, tokenizer.special_ids)
         self._special_ids: frozenset[int] = frozenset()
         """The special tokens that the reply holds."""
         self._spans = [ReplySpan(0, 0, self._form.opened)]
         self._forced_spans: list[ReplySpan] = []
         """The spans up to the last closing mark that was forced. No later text changes them."""
         self._forced_to = 0
-        self._closing: tuple[int, ...] = ()
-        """The tokens that are still to be forced."""
-        self._cut: int | None = None
-        self._searched = self._streamed = 0
-        self._streamed_answer = self._answer_to_stream = self._reasoning_to_stream = ""
+        self._searched = 0
+        self._streamed_answer = ""
         self._undecided = False
-        self.due = sys.maxsize
-        """The number of generated tokens at which `read` must be called."""
         self._keep_budget()
 
-    def __copy__(self) -> Self:
-        fork = object.__new__(type(self))
-        vars(fork).update(vars(self), _transcript=copy(self._transcript))
-        return fork
-
-    @property
-    def forced(self) -> int | None:
-        """The token that must come next, while `thinking_budget` closes the reasoning."""
-        return self._closing[0] if self._closing else None
-
     def read(self, generated: Ints | Sequence[int]) -> bool:
-        """Catch up with all the tokens `generated` so far. True if a stop string has come."""
         new = list(map(int, generated[self._transcript.tokens :]))
         self._special_ids |= self._tokenizer.special_ids.intersection(new)
-        if forced := new[: len(self._closing)]:
+        if forced := new[: len(self.forced)]:
             self._transcript.extend(forced)
-            self._closing, self._forced_to = self._closing[len(forced) :], self._transcript.length
+            self.forced, self._forced_to = self.forced[len(forced) :], self._transcript.length
         self._transcript.extend(new[len(forced) :])
         self.due = self._transcript.tokens + 1
-        if not self._closing and self._cut is None:
+        if not self.forced and self._cut is None:
             self._follow()
             self._find_stop()
             self._keep_budget()
         return self._cut is not None
 
     def parts(self) -> tuple[str, str | None, int | None]:
-        """At the end: the answer, the reasoning, and how many tokens were reasoning."""
         if not self._transcript.tokens:
             return "", None, None
         text = self._transcript.since(0)
-        spans = self._forced_spans if self._closing else self._split(text)
-        if not self._closing and self._stops:
+        spans = self._forced_spans if self.forced else self._split(text)
+        if not self.forced and self._stops:
             cuts = ((span, find_stop(text[: span.end], self._stops, span.start)) for span in spans)
             cut = next((at for span, at in cuts if at is not None and not span.marks), len(text))
             spans = [s._replace(end=min(s.end, cut)) for s in spans if s.start <= cut]
         answer, reasoning, _ = parts_of(text, spans)
         return self._visible(answer), reasoning, None if reasoning is None else self._spent(spans)
 
-    def new_piece(self, *, final: bool) -> str:
-        """The answer's text since the last call, holding back what a later token could change."""
+    def stream(self, *, final: bool) -> tuple[str, str]:
+        answer = reasoning = ""
+        for span in self._spans:
+            start, is_last = max(span.start, self._streamed), span is self._spans[-1]
+            end = min(span.end, self._transcript.settled)
+            if end <= start:
+                continue
+            text = self._transcript.since(start)[: end - start]
+            if span.marks:
+                may_grow = is_last or (self._undecided and span is self._spans[-2])
+                text = text[: max(len(text) - LONGEST_MARK, 0)] if may_grow and not final else text
+                reasoning += text
+            else:
+                text = self._safe(text) if is_last else text
+                answer += self._visible(text)
+            if text:
+                self._streamed = start + len(text)
+            if start + len(text) < end:
+                break
         if final:  # A late closing mark may show that all which was streamed was reasoning.
-            return self.parts()[0].removeprefix(self._streamed_answer)
-        self._queue(final=False)
-        piece, self._answer_to_stream = self._answer_to_stream, ""
-        self._streamed_answer += piece
-        return piece
-
-    def new_reasoning(self, *, final: bool = False) -> str:
-        """The reasoning's text since the last call, holding back what may be part of a mark."""
-        self._queue(final=final)
-        piece, self._reasoning_to_stream = self._reasoning_to_stream, ""
-        return piece
+            return self.parts()[0].removeprefix(self._streamed_answer), reasoning
+        self._streamed_answer += answer
+        return answer, reasoning
 
     def _split(self, text: str) -> list[ReplySpan]:
         if not self._forced_spans:
@@ -131,7 +115,7 @@ class ReplyReader:
     def _find_stop(self) -> None:
         if not self._stops or self._undecided:
             return
-        searched = self._searched - max(map(len, self._stops))
+        searched = self._searched - self._longest_stop
         for span in (span for span in self._spans if not span.marks and span.end > searched):
             start = max(searched, span.start)
             at = find_stop(self._transcript.since(start)[: span.end - start], self._stops)
@@ -155,7 +139,7 @@ class ReplyReader:
             begun = max(_overlap(text, end), _overlap(text, end.lstrip()), key=len)
             self._spans = [*self._spans[:-1], last._replace(end=last.end - len(begun))]
             self._forced_spans = self._spans
-            self._closing = self._tokenizer.fragment(end[end.index(begun) + len(begun) :])
+            self.forced = self._tokenizer.fragment(end[end.index(begun) + len(begun) :])
             self.due = transcript.tokens + 1
 
     def _spent(self, spans: Sequence[ReplySpan]) -> int:
@@ -169,26 +153,6 @@ class ReplyReader:
             if span.marks
         )
 
-    def _queue(self, *, final: bool) -> None:
-        """Put the text that no later token can change into the queue of its stream."""
-        for span in self._spans:
-            start, is_last = max(span.start, self._streamed), span is self._spans[-1]
-            end = min(span.end, self._transcript.settled)
-            if end <= start:
-                continue
-            text = self._transcript.since(start)[: end - start]
-            if span.marks:
-                may_grow = is_last or (self._undecided and span is self._spans[-2])
-                text = text[: max(len(text) - LONGEST_MARK, 0)] if may_grow and not final else text
-                self._reasoning_to_stream += text
-            else:
-                text = self._safe(text) if is_last else text
-                self._answer_to_stream += self._visible(text)
-            if text:
-                self._streamed = start + len(text)
-            if start + len(text) < end:
-                return
-
     def _safe(self, text: str) -> str:
         """The start of a growing answer in which no stop string and no mark can begin."""
         if self._undecided:
@@ -197,16 +161,14 @@ class ReplyReader:
         tail = len(safe[:-LONGEST_MARK])
         begun = (at for at in range(tail, len(safe)) if _begins(safe[at:], self._starts))
         safe = safe[: next(begun, len(safe))]
-        cleans = self._decoding.clean_up_tokenization_spaces
-        return safe[: clean_length(safe, 0, len(safe))] if cleans else safe
+        return safe[: clean_length(safe, 0, len(safe))] if self._cleans else safe
 
     def _visible(self, text: str) -> str:
         if self._decoding.skip_special_tokens:
             specials = (self._tokenizer.decode((token,)) for token in self._special_ids)
             for special in sorted(specials, key=len, reverse=True):
                 text = text.replace(special, "")
-        cleans = self._decoding.clean_up_tokenization_spaces
-        return self._tokenizer.clean_up(text) if cleans else text
+        return self._cleaned(text)
 
 
 def _begins(text: str, marks: Sequence[str]) -> bool:

@@ -3,44 +3,21 @@
 import copy
 import heapq
 from itertools import count
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from overt.backends.engine.arrays import Ints, grown
+from overt.backends.engine.detokenizer import Detokenizer
 from overt.backends.engine.stop_filter import UNKNOWN_STATE
 from overt.backends.engine.tokenizer import Encoded
 from overt.records import Request
 
 NOT_FORCED = -1
-_NUMBERS = ("serial", "length", "start", "end", "due", "forced", "stop_state")
+_INHERITED = ("born", "length", "start", "end", "due", "forced", "stop_state", "indexed")
 
-
-class Reader(Protocol):
-    """Turns one row's tokens into text, when asked to. `copy.copy` gives an independent fork."""
-
-    @property
-    def due(self) -> int:
-        """It must be read again once this many tokens are generated."""
-
-    @property
-    def forced(self) -> int | None:
-        """The token that comes next, in place of a draw."""
-
-    def read(self, generated: Ints) -> bool:
-        """Catch up with all tokens so far. True if the last one completes a stop string.
-
-        No token that may complete a stop string can be passed over without a call.
-        """
-
-    def new_piece(self, *, final: bool) -> str:
-        """The answer's text since the last call, without what a later token could change."""
-
-    def new_reasoning(self, *, final: bool) -> str:
-        """The same for the reasoning."""
-
-    def parts(self) -> tuple[str, str | None, int | None]:
-        """The answer, the reasoning and the number of reasoning tokens."""
+NgramTable: TypeAlias = dict[tuple[int, ...], int]
+"""The token that last followed each n-gram."""
 
 
 class Owner(NamedTuple):
@@ -48,7 +25,9 @@ class Owner(NamedTuple):
 
     request: Request
     prompt: Encoded
-    reader: Reader
+    reader: Detokenizer
+    ngrams: NgramTable
+    """The source of draft tokens, which all rows of the request share."""
 
 
 class Rows:
@@ -64,6 +43,8 @@ class Rows:
         self.logprobs = np.zeros((0, 0), np.float32) if logprobs else None
         self.serial = np.zeros(0, np.int64)
         """Above 0, and never the same for two rows."""
+        self.born = np.zeros(0, np.int64)
+        """The serial of its request's first row."""
         self.length = np.zeros(0, np.int64)
         self.start = np.zeros(0, np.int64)
         """The length before anything was generated."""
@@ -73,6 +54,8 @@ class Rows:
         """The length from which the row must be read."""
         self.forced = np.zeros(0, np.int64)
         self.stop_state = np.zeros(0, np.int64)
+        self.indexed = np.zeros(0, np.int64)
+        """The length up to which what was generated is in the owner's `ngrams`."""
         self._free: list[int] = []
         self._serials = count(1)
 
@@ -80,19 +63,20 @@ class Rows:
         start = len(owner.prompt.start)
         row = self._take(owner, start + 1)
         self.tokens[row, :start] = owner.prompt.start
-        self.length[row] = self.start[row] = start
+        self.length[row] = self.start[row] = self.indexed[row] = start
+        self.born[row] = self.serial[row]
         self.end[row], self.stop_state[row] = start + owner.prompt.room, UNKNOWN_STATE
         self.follow_reader(row)
         return row
 
     def fork(self, parent: int) -> int:
         """A copy of `parent`, without its draft."""
-        (request, prompt, reader), length = self.owners[parent], int(self.length[parent])
-        row = self._take(Owner(request, prompt, copy.copy(reader)), length + 1)
+        owner, length = self.owners[parent], int(self.length[parent])
+        row = self._take(owner._replace(reader=copy.copy(owner.reader)), length + 1)
         self.tokens[row, :length] = self.tokens[parent, :length]
         if self.logprobs is not None:
             self.logprobs[row, :length] = self.logprobs[parent, :length]
-        for numbers in (self.length, self.start, self.end, self.due, self.forced, self.stop_state):
+        for numbers in (getattr(self, name) for name in _INHERITED):
             numbers[row] = numbers[parent]
         return row
 
@@ -112,14 +96,14 @@ class Rows:
 
     def follow_reader(self, row: int) -> None:
         """Note when the row's reader wants to be read again, and which token it forces."""
-        _, prompt, reader = self.owners[row]
+        _, prompt, reader, _ = self.owners[row]
         self.due[row] = len(prompt.start) + min(reader.due, prompt.room)
-        self.forced[row] = NOT_FORCED if reader.forced is None else reader.forced
+        self.forced[row] = reader.forced[0] if reader.forced else NOT_FORCED
 
     def _take(self, owner: Owner, length: int) -> int:
         row = heapq.heappop(self._free) if self._free else len(self.owners)
         if row == len(self.length):
-            for name in _NUMBERS:
+            for name in ("serial", *_INHERITED):
                 setattr(self, name, grown(getattr(self, name), row + 1))
         self.reserve(length)
         self.owners[row], self.serial[row] = owner, next(self._serials)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from overt.backends.engine.arrays import Ints, grown, spans
+from overt.backends.engine.arrays import Ints, spans
 from overt.backends.engine.decoder import Advance
 from overt.backends.engine.prefixes import PrefixCache
 from overt.backends.engine.rows import Rows
@@ -49,7 +49,6 @@ class Scheduler:
         self._speculation = Speculation(rows)
         self._queue: Ints = np.zeros(0, np.int64)
         """Every row that has not ended, oldest first. A fork is as old as its request."""
-        self._born = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -61,11 +60,8 @@ class Scheduler:
 
     def add(self, rows: Ints) -> None:
         """Queue the rows of one request."""
-        if len(rows):
-            self._fit()
-            self._born[rows] = self._rows.serial[rows[0]]
-            self._queue = np.append(self._queue, rows)
-            self._speculation.add(rows.tolist())
+        self._fit()
+        self._queue = np.append(self._queue, rows)
 
     def outgrown(self) -> list[int]:
         """The rows that a fixed KV cache cannot hold even alone. End them before the next plan."""
@@ -108,19 +104,16 @@ class Scheduler:
         self._fit()
         for parent, child in advance.forks:
             table.share(parent, child, int(state.length[child]) - 1)
-            self._speculation.fork(parent, child)
-            self._born[child] = self._born[parent]
         for row in self._speculation.settle():
             table.truncate(row, int(state.length[row]) - 1)
         if advance.ended and self._share:
             self._keep(advance.ended)
         for row in advance.ended:
-            self._speculation.forget(row)
             table.truncate(row, 0)
             state.free(row)
         self._queue = advance.going_on(self._queue)
         if advance.forks:
-            self._queue = self._queue[self._born[self._queue].argsort(kind="stable")]
+            self._queue = self._queue[state.born[self._queue].argsort(kind="stable")]
 
     def shrink(self, plan: Plan) -> bool:
         """Lower the limits after `plan` ran out of memory. False if they can go no lower.
@@ -156,7 +149,6 @@ class Scheduler:
 
     def _fit(self) -> None:
         self._table.fit(*self._rows.tokens.shape)
-        self._born = grown(self._born, len(self._rows.tokens))
 
     def _decoding(self) -> Ints:
         """The rows that lack only their last token, as many as there is room for."""

@@ -5,15 +5,12 @@ so no sample changes.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from overt.backends.engine.arrays import Floats, Ints
-from overt.backends.engine.rows import Rows
-
-NgramTable: TypeAlias = dict[tuple[int, ...], int]
-"""The token that last followed each n-gram."""
+from overt.backends.engine.rows import NgramTable, Rows
 
 _ORDERS = (24, 12, 6, 4, 3, 2, 1)
 _LONGEST_DRAFT = 24
@@ -38,14 +35,46 @@ def index_ngrams(ngrams: NgramTable, tokens: Sequence[int], start: int) -> None:
                 ngrams[tuple(tokens[at - order : at])] = tokens[at]
 
 
-class NgramDrafter:
-    """Proposes draft tokens, and learns the acceptance rate of each n-gram length as a job runs."""
+class Speculation:
+    """Writes draft tokens after each row's own, and learns how often each n-gram length holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
         self._tried = dict.fromkeys(_ORDERS, 4.0)
         self._accepted = {order: 4 * order / (order + 3) for order in _ORDERS}
+        self._drafts: list[tuple[int, int, Draft]] = []
+        """The last step's drafts, each after its row and the length that the row had."""
 
-    def propose(self, ngrams: NgramTable, tokens: Sequence[int], most: int, chance: float) -> Draft:
+    def propose(self, rows: Ints, spare: int, chances: Floats) -> Ints:
+        """Draft up to `spare` tokens in all, and return how many each row got."""
+        state, counts = self._rows, np.zeros_like(rows)
+        lengths = state.length[rows].tolist()
+        state.reserve(max(lengths) + _LONGEST_DRAFT + 1)
+        recent = list(map(self._index, rows.tolist(), lengths))
+        for at, (row, length) in enumerate(zip(rows.tolist(), lengths, strict=True)):
+            most = min(spare, int(state.end[row]) - length - 1)
+            draft = self._draft(state.owners[row].ngrams, recent[at], most, chances.item(at))
+            if count := len(draft.tokens):
+                state.tokens[row, length : length + count] = draft.tokens
+                counts[at], spare = count, spare - count
+                self._drafts.append((row, length, draft))
+        return counts
+
+    def settle(self) -> list[int]:
+        """Learn from how far each draft was followed, and return the rows that had one."""
+        drafts, self._drafts = self._drafts, []
+        for row, length, draft in drafts:
+            accepted = max(int(self._rows.length[row]) - length - 1, 0)
+            for at, order in enumerate(draft.orders[: accepted + 1]):
+                self._tried[order] += 1
+                self._accepted[order] += at < accepted
+        return [row for row, _, _ in drafts]
+
+    def discard(self) -> None:
+        """Forget the drafts of a step that failed."""
+        self._drafts = []
+
+    def _draft(self, ngrams: NgramTable, tokens: Sequence[int], most: int, chance: float) -> Draft:
         """Draft up to `most` tokens, which all pass with a probability of `chance` or more."""
         draft, likelihood, recent = Draft([], []), 1.0, tuple(tokens[-_ORDERS[0] :])
         while len(draft.tokens) < min(most, _LONGEST_DRAFT):
@@ -58,68 +87,12 @@ class NgramDrafter:
             recent += (draft.tokens[-1],)
         return draft
 
-    def update(self, draft: Draft, accepted: int) -> None:
-        """Count that the first `accepted` tokens of `draft` were accepted, and the next was not."""
-        for at, order in enumerate(draft.orders[: accepted + 1]):
-            self._tried[order] += 1
-            self._accepted[order] += at < accepted
-
-
-class Speculation:
-    """Keeps the n-grams of each row, and writes its draft tokens after its own."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self._drafter = NgramDrafter()
-        self._ngrams: dict[int, NgramTable] = {}
-        self._indexed: dict[int, int] = {}
-        self._drafts: list[tuple[int, int, Draft]] = []
-        """The last step's drafts, each after its row and the length that the row had."""
-
-    def add(self, rows: Sequence[int]) -> None:
-        """Take in the rows of one request. They share a table, so one indexes the prompt."""
-        ngrams: NgramTable = {}
-        for row in rows:
-            self._ngrams[row] = ngrams
-            self._indexed[row] = 0 if row == rows[0] else int(self._rows.length[row])
-
-    def fork(self, parent: int, child: int) -> None:
-        self._ngrams[child], self._indexed[child] = self._ngrams[parent], self._indexed[parent]
-
-    def forget(self, row: int) -> None:
-        del self._ngrams[row], self._indexed[row]
-
-    def propose(self, rows: Ints, spare: int, chances: Floats) -> Ints:
-        """Draft up to `spare` tokens in all, and return how many each row got."""
-        state, counts = self._rows, np.zeros_like(rows)
-        lengths = state.length[rows].tolist()
-        state.reserve(max(lengths) + _LONGEST_DRAFT + 1)
-        recent = list(map(self._index, rows.tolist(), lengths))
-        for at, (row, length) in enumerate(zip(rows.tolist(), lengths, strict=True)):
-            most = min(spare, int(state.end[row]) - length - 1)
-            draft = self._drafter.propose(self._ngrams[row], recent[at], most, chances.item(at))
-            if count := len(draft.tokens):
-                state.tokens[row, length : length + count] = draft.tokens
-                counts[at], spare = count, spare - count
-                self._drafts.append((row, length, draft))
-        return counts
-
-    def settle(self) -> list[int]:
-        """Learn from how far each draft was followed, and return the rows that had one."""
-        drafts, self._drafts = self._drafts, []
-        for row, length, draft in drafts:
-            self._drafter.update(draft, max(int(self._rows.length[row]) - length - 1, 0))
-        return [row for row, _, _ in drafts]
-
-    def discard(self) -> None:
-        """Forget the drafts of a step that failed."""
-        self._drafts = []
-
     def _index(self, row: int, length: int) -> list[int]:
-        """Index the row's new tokens, and return its last ones."""
-        start = max(self._indexed[row], length - _MOST_INDEXED)
+        """Index the row's new tokens, and its prompt if no row has. Returns its last tokens."""
+        state, ngrams = self._rows, self._rows.owners[row].ngrams
+        start = max(int(state.indexed[row]) if ngrams else 0, length - _MOST_INDEXED)
         first = max(start - _ORDERS[0], 0)
-        tokens: list[int] = self._rows.tokens[row, first:length].tolist()
-        index_ngrams(self._ngrams[row], tokens, start - first)
-        self._indexed[row] = length
+        tokens: list[int] = state.tokens[row, first:length].tolist()
+        index_ngrams(ngrams, tokens, start - first)
+        state.indexed[row] = length
         return tokens

@@ -14,7 +14,7 @@ _TOKEN_BITS = 32
 _MOST_MOVES = 1 << 20
 
 
-class StopFilter:
+class StopFilter(dict[int, int]):
     """Says which tokens may complete a stop string. It names too many, but never misses one.
 
     It is an automaton over tokens, whose moves are computed on first use. A state stands for the
@@ -22,29 +22,23 @@ class StopFilter:
     """
 
     def __init__(self, stops: Sequence[str], pieces: Pieces) -> None:
-        self._moves = _Moves(stops, pieces) if stops else None
-
-    def advance(self, states: Ints, tokens: Ints) -> tuple[Ints, Mask]:
-        """Each row's state after its token, and whether the token may complete a stop string."""
-        if self._moves is None:
-            return states, np.zeros(len(states), bool)
-        keys = (states << _TOKEN_BITS | tokens).tolist()
-        moves = np.fromiter(map(self._moves.__getitem__, keys), np.int64, len(keys))
-        return moves >> 1, (moves & 1).astype(bool)
-
-
-class _Moves(dict[int, int]):
-    """Maps a state and a token to the next state, with `may_stop` in the lowest bit."""
-
-    def __init__(self, stops: Sequence[str], pieces: Pieces) -> None:
         self._stops = stops
         self._pieces = pieces
         self._beginnings = frozenset(stop[:end] for stop in stops for end in range(1, len(stop)))
-        self._longest = max(map(len, stops))
+        self._longest = max(map(len, stops), default=0)
         self._states: list[frozenset[str]] = [frozenset()]
         self._numbers: dict[frozenset[str], int] = {}
 
+    def advance(self, states: Ints, tokens: Ints) -> tuple[Ints, Mask]:
+        """Each row's state after its token, and whether the token may complete a stop string."""
+        if not self._stops:
+            return states, np.zeros(len(states), bool)
+        keys = (states << _TOKEN_BITS | tokens).tolist()
+        moves = np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))
+        return moves >> 1, (moves & 1).astype(bool)
+
     def __missing__(self, key: int) -> int:
+        """Map a state and a token to the next state, with `may_stop` in the lowest bit."""
         if len(self) > _MOST_MOVES:
             self.clear()
         state, may_stop = self._move(*divmod(key, 1 << _TOKEN_BITS))

@@ -116,9 +116,8 @@ class Tokenizer:
         self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
     ) -> Encoded:
         """Tokenize `prompt`. It is never truncated: if it does not fit, `room` is below 1."""
-        text, reply = (
-            (prompt, None) if isinstance(prompt, str) else self._chat_text(prompt, config, decoding)
-        )
+        reply = None if isinstance(prompt, str) else self._chat_prompt(prompt, config, decoding)
+        text = reply.text if reply else str(prompt)
         # A chat template writes the special tokens that the model expects, and no others.
         ids = self._ids(text, add_special=isinstance(prompt, str)) or self._empty_prompt(config)
         start = (self._decoder_start(config),) if self._encoder_decoder else ids
@@ -206,16 +205,16 @@ class Tokenizer:
             )
         return template
 
-    def _chat_text(
+    def _chat_prompt(
         self, messages: Sequence[Message], config: GenerationSettings, decoding: DecodeSettings
-    ) -> tuple[str, ChatPrompt]:
+    ) -> ChatPrompt:
         prompt = self._chat(config, decoding).render(messages, decoding)
         if prompt.answering and decoding.thinking_budget is not None:
             raise ConfigError(
                 "thinking_budget is set, but the conversation has begun the answer already",
                 "remove thinking_budget, or the assistant's last message",
             )
-        return prompt.text, prompt
+        return prompt
 
     def _check_ids(self, config: GenerationSettings) -> None:
         named = {

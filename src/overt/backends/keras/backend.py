@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from overt.backends.engine.arrays import NumpyArrays
+from overt.backends.engine.arrays import Arrays
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.engine.transformers_calls import is_out_of_memory, reading, summary
@@ -78,7 +78,7 @@ class KerasBackend:
         return local_session(partial(self._compute, job))
 
     def _compute(self, job: Job, waiting: deque[Request]) -> Computation:
-        decoder, rows = Decoder(job, self._tokenizer, NumpyArrays()), self._most_rows(job.decoding)
+        decoder, rows = Decoder(job, self._tokenizer, Arrays()), self._most_rows(job.decoding)
         try:
             yield from lockstep.decode(self._loaded(), decoder, job, waiting, rows)
         except Exception as error:

@@ -18,24 +18,18 @@ def decode(
     network: "Network", decoder: Decoder, job: Job, waiting: deque[Request], most_rows: int
 ) -> Computation:
     """Run the `waiting` requests, computing at most `most_rows` rows at once."""
-    share = job.decoding.share_rows
-    # Greedy samples that share a row never fork.
-    one_row = share and not job.config.do_sample
     batch: list[int] = []
     reserved = 0
     while waiting:
-        request = take_request(waiting, None if one_row else most_rows)
-        rows = decoder.start(request, share=share).tolist()
+        request = take_request(waiting, None if decoder.one_row else most_rows)
+        rows = decoder.start(request, share=job.decoding.share_rows).tolist()
         yield decoder.take_finished()
-        needed = len(request.samples) if rows and not one_row else len(rows)
+        needed = len(request.samples) if rows and not decoder.one_row else len(rows)
         if reserved + needed > most_rows:
             yield from _decode_batch(network, decoder, batch)
             batch, reserved = [], 0
         batch += rows
         reserved += needed
-        if reserved == most_rows:
-            yield from _decode_batch(network, decoder, batch)
-            batch, reserved = [], 0
     if batch:
         yield from _decode_batch(network, decoder, batch)
 

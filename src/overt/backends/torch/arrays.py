@@ -11,24 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from overt.backends.engine.arrays import (
-    NO_TOKEN,
-    Floats,
-    HostMaths,
-    Ints,
-    Maths,
-    NumpyArrays,
-    Values,
-    in_order,
-)
+from overt.backends.engine.arrays import NO_TOKEN, Arrays, Floats, Ints, Maths, Values, in_order
 
 _ONE = 2.0**56
 """1 in fixed point. Probabilities and entropies add up to far less than the 128 that fits."""
 _BLOCK = 128
 
 
-class DeviceMaths:
-    """Follows `overt.backends.engine.arrays.Maths`, on the tensors' device."""
+class DeviceMaths(Maths):
+    """Computes on the tensors' device."""
 
     xp: Any = torch
     most_cells = 1 << 23
@@ -52,15 +43,17 @@ class DeviceMaths:
         return values.cpu().numpy()
 
 
-class TorchArrays:
-    """Follows `overt.backends.engine.arrays.Arrays`."""
+class TorchArrays(Arrays):
+    """Works on logits that are tensors."""
+
+    xp: Any = torch
 
     def samples_on_device(self, scores: Tensor) -> bool:
         """Whether candidates stay on the device. That needs float64, which not all devices have."""
         return scores.is_cuda
 
     def maths(self, scores: Tensor) -> Maths:
-        return DeviceMaths() if self.samples_on_device(scores) else HostMaths()
+        return DeviceMaths() if self.samples_on_device(scores) else Maths()
 
     def to_device(self, values: NDArray[Any], scores: Tensor) -> Tensor:
         return _upload(values, scores)
@@ -71,12 +64,9 @@ class TorchArrays:
     def float32(self, scores: Tensor, *, copy: bool) -> Tensor:
         return scores.to(torch.float32, copy=copy)
 
-    def where(self, condition: Tensor, yes: Any, no: Any) -> Tensor:
-        return torch.where(condition, yes, no)
-
     def nonzero(self, values: Tensor) -> tuple[Tensor, ...]:
         if values.is_cpu:  # numpy's is several times as fast.
-            return tuple(map(torch.from_numpy, NumpyArrays().nonzero(values.numpy())))
+            return tuple(map(torch.from_numpy, super().nonzero(values.numpy())))
         return values.nonzero(as_tuple=True)
 
     def best(self, scores: Tensor) -> Ints:

@@ -68,10 +68,10 @@ def run_job(runner, limits, prefixes, prompts, *, samples, new_tokens):
     """Returns the steps, and each sample's tokens. A prompt's samples part at their first token."""
     rows, steps, finished = Rows(logprobs=False), [], []
     scheduler = Scheduler(rows, limits, prefixes, share=True, keep_all=True)
-    reader = SimpleNamespace(due=1, forced=None)
+    reader = SimpleNamespace(due=1, forced=())
     for ids in map(tuple, prompts):
         prompt = Encoded("", ids, ids, new_tokens, "length")
-        scheduler.add(np.array([rows.add(Owner(None, prompt, reader))]))
+        scheduler.add(np.array([rows.add(Owner(None, prompt, reader, {}))]))
     while scheduler:
         step, choosing, _ = scheduler.plan()
         logits = runner.run(step)

@@ -64,7 +64,7 @@ def test_the_rules_stay_on_the_device_and_copy_nothing_row_by_row(monkeypatch):
         exponential_decay_length_penalty=(1, 1.5),
     )
     prompt = Encoded("", (3, 4, 3), (3, 4, 3), 1, "length")
-    owner = Owner(None, prompt, SimpleNamespace(due=1, forced=None))
+    owner = Owner(None, prompt, SimpleNamespace(due=1, forced=()), {})
 
     def copies(rows):
         state, scores = Rows(logprobs=False), torch.empty(rows, 9, device="meta")
