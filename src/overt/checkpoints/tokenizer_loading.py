@@ -1,7 +1,7 @@
 """Loads the tokenizer and the chat template that a model, or its adapter, was trained with."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from overt.checkpoints.memory_files import MemoryFiles
 from overt.checkpoints.model_files import ModelFiles
@@ -19,21 +19,14 @@ _TEMPLATE_FILES = (
 """In order of priority. The last two are a processor's, whose class may need image libraries."""
 
 
-class LoadedTokenizer(NamedTuple):
-    tokenizer: Any
-    """transformers' tokenizer, with the chat template set."""
-    template_origin: str
-    mended: str = ""
-    """What was changed, if transformers' own way of loading it is wrong."""
+def load_tokenizer(files: ModelFiles, location: Mapping[str, Any]) -> tuple[Any, str, str]:
+    """transformers' tokenizer, the origin of its chat template, and what had to be mended.
 
-
-def load_tokenizer(files: ModelFiles, location: Mapping[str, Any]) -> LoadedTokenizer:
-    """The adapter's tokenizer and template come before the model's, each on its own.
-
+    The adapter's tokenizer and template come before the model's, each on its own.
     `location` holds the arguments that make a `from_pretrained` read the model's files.
     """
     if isinstance(files, MemoryFiles):
-        return LoadedTokenizer(files.tokenizer, files.origin("tokenizer_config.json"))
+        return files.tokenizer, files.origin("tokenizer_config.json"), ""
     from transformers import AutoConfig
 
     source = files.tokenizer_files
@@ -43,11 +36,11 @@ def load_tokenizer(files: ModelFiles, location: Mapping[str, Any]) -> LoadedToke
     tokenizer, mended = _faithful(source, options)
     for owner, prefix in ((files.adapter, "the adapter's "), (files, "")):
         if owner is source and tokenizer.chat_template:
-            return LoadedTokenizer(tokenizer, f"{prefix}tokenizer", mended)
+            return tokenizer, f"{prefix}tokenizer", mended
         for filename, template in templates_in(owner) if owner else ():
             tokenizer.chat_template = template
-            return LoadedTokenizer(tokenizer, prefix + filename, mended)
-    return LoadedTokenizer(tokenizer, "tokenizer", mended)
+            return tokenizer, prefix + filename, mended
+    return tokenizer, "tokenizer", mended
 
 
 def returns_code(tokenizer: Any) -> bool:

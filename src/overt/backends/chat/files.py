@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from overt.backends.chat.template import ChatTemplate, placeholder, template_values
-from overt.checkpoints.memory_files import MemoryFiles
 from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.tokenizer_loading import templates_in
 from overt.errors import InputError
@@ -21,23 +20,18 @@ _TOKEN = re.compile(r"\s*(<[^<>\s]+>|\[[^\[\]\s]+\])")
 
 def read_template(files: ModelFiles, decoding: DecodeSettings) -> ChatTemplate | None:
     """The template that `decoding` gives, or else the model's. None if there is neither."""
-    if isinstance(files, MemoryFiles):
-        return template_of(files.tokenizer, decoding)
     owners = filter(None, (files.adapter, files))
     stored = next((found for owner in owners for _, found in templates_in(owner)), None)
     read = files.tokenizer_files.read_json
     config = {**(read("special_tokens_map.json") or {}), **(read(_CONFIG) or {})}
     tokens = {k: v.get("content") if isinstance(v, dict) else v for k, v in config.items()}
     named = {k: v for k, v in tokens.items() if k.endswith("_token") and isinstance(v, str)}
-    return _chosen(stored, named, decoding)
+    return choose_template(stored, named, decoding)
 
 
-def template_of(tokenizer: Any, decoding: DecodeSettings) -> ChatTemplate | None:
-    """The same for one of transformers' tokenizers."""
-    return _chosen(tokenizer.chat_template, tokenizer.special_tokens_map, decoding)
-
-
-def _chosen(stored: Any, tokens: dict[str, Any], decoding: DecodeSettings) -> ChatTemplate | None:
+def choose_template(
+    stored: Any, tokens: dict[str, Any], decoding: DecodeSettings
+) -> ChatTemplate | None:
     """`stored` is the model's template, a dict of its named ones, or None."""
     source = decoding.chat_template
     if source is None:
@@ -71,8 +65,6 @@ def turn_end_ids(files: ModelFiles, decoding: DecodeSettings) -> list[int]:
 def added_tokens(model: ModelFiles) -> dict[str, int]:
     """The id of each token that was added to the model's tokenizer."""
     files = model.tokenizer_files
-    if isinstance(files, MemoryFiles):
-        return dict(files.tokenizer.get_added_vocab())
     if listed := (files.read_json(_CONFIG) or {}).get("added_tokens_decoder"):
         return {token["content"]: int(token_id) for token_id, token in listed.items()}
     path = files.find("tokenizer.json")

@@ -1,7 +1,7 @@
 """The dialect of Jinja that chat templates are written in, and the variables that one reads."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -18,11 +18,7 @@ class _GenerationBlock(Extension):
 
     def parse(self, parser: Parser) -> nodes.Node:
         next(parser.stream)
-        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return nodes.CallBlock(self.call_method("_content"), [], [], body)
-
-    def _content(self, caller: Callable[[], str]) -> str:
-        return caller()
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, indent: int | None = None, **more: Any) -> str:

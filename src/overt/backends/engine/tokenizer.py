@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from overt.backends.chat.files import template_of, turn_ends
+from overt.backends.chat.files import choose_template, turn_ends
 from overt.backends.chat.settings import check_template, check_thinking_budget, describe_template
 from overt.backends.chat.template import ChatPrompt, ChatTemplate
 from overt.backends.engine.pieces import concatenates
@@ -188,7 +188,8 @@ class Tokenizer:
         self, config: GenerationSettings, decoding: DecodeSettings
     ) -> ChatTemplate:
         """The chat template. Raises if a setting cannot take effect with it."""
-        template = template_of(self._inner, decoding)
+        inner = self._inner
+        template = choose_template(inner.chat_template, inner.special_tokens_map, decoding)
         if template is None:
             raise InputError(
                 f"{self._name} has no chat template", "drop --chat, or pass --chat_template"

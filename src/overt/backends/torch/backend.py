@@ -22,8 +22,8 @@ from overt.backends.engine.transformers_calls import quiet
 from overt.backends.interface import Description, Job, Rendered, Session
 from overt.backends.sessions import Computation, local_session
 from overt.backends.torch.arrays import TorchArrays
+from overt.backends.torch.continuous.attention import Forwards
 from overt.backends.torch.continuous.cpu_weights import pack_layers
-from overt.backends.torch.continuous.fusion import Forwards
 from overt.backends.torch.continuous.runner import SlotRunner, fused_for_cpu
 from overt.backends.torch.cuda.path import (
     CudaPath,
@@ -34,7 +34,7 @@ from overt.backends.torch.cuda.path import (
 )
 from overt.backends.torch.loading.loader import Loader
 from overt.backends.torch.memory import limits_for
-from overt.backends.torch.padded.batches import GeneralPath
+from overt.backends.torch.padded.batches import decode_padded
 from overt.backends.torch.padded.beams import beam_search
 from overt.backends.torch.padded.generate import PaddedModel, probe
 from overt.backends.torch.paths import batch_invariance, fast_path_agrees, fast_path_obstacle
@@ -118,12 +118,10 @@ class TorchBackend:
                 padded = None if path == "fast" else self._probed(model)
             if padded is None:
                 compute = stack.enter_context(self._continuous(job, model))
-            elif path == "beams":
-                decoder = Decoder(job, self._tokenizer, TorchArrays())
-                compute = partial(beam_search, padded, job, decoder, self._lock)
             else:
                 decoder = Decoder(job, self._tokenizer, TorchArrays())
-                compute = partial(GeneralPath(padded, job, decoder).run, self._lock)
+                run = beam_search if path == "beams" else decode_padded
+                compute = partial(run, padded, job, decoder, self._lock)
             yield stack.enter_context(local_session(compute))
 
     def close(self) -> None:
@@ -147,16 +145,21 @@ class TorchBackend:
         with self._lock, torch.inference_mode():
             if not keeps:
                 self._drop_kept()
-            cache, self._kept = self._kept or self._new_cache(model), None
+            held, shared = ExitStack(), self._cuda and self._cuda.shared
+            cache, self._kept = self._kept, None
             if self._cuda:
-                limits, arrays = self._cuda.limits(job.decoding.batch_size), self._cuda.arrays()
+                assert shared, "the fast path runs on a card only after a successful start"
+                cache = cache or _JobCache(held.enter_context(shared.runner()), PrefixCache(), held)
+                limits = shared.limits(job.decoding.batch_size)
             else:
-                limits, arrays = limits_for(model, job.decoding.batch_size), TorchArrays()
+                runner = SlotRunner(model, self._lock, self._fused)
+                cache = cache or _JobCache(runner, PrefixCache(), held)
+                limits = limits_for(model, job.decoding.batch_size)
         prefixes = cache.prefixes if keeps or job.has_turns else None
 
         @torch.inference_mode()  # Logits processors work in place, which needs this mode too.
         def compute(waiting: deque[Request]) -> Computation:
-            decoder = Decoder(job, self._tokenizer, arrays)
+            decoder = Decoder(job, self._tokenizer, shared.arrays if shared else TorchArrays())
             yield from decode(
                 job, waiting, decoder, cache.runner, limits, prefixes=prefixes, invariant=invariant
             )
@@ -167,12 +170,6 @@ class TorchBackend:
                 # Beside another job, an idle cache would hold memory that this one needs.
                 if keeps and self._jobs == 1 and self._model is model:
                     self._kept = cache._replace(held=cache.held.pop_all())
-
-    def _new_cache(self, model: Any) -> _JobCache:
-        held = ExitStack()
-        if self._cuda:
-            return _JobCache(held.enter_context(self._cuda.runner()), PrefixCache(), held)
-        return _JobCache(SlotRunner(model, self._lock, self._fused), PrefixCache(), held)
 
     def _drop_kept(self) -> None:
         kept, self._kept = self._kept, None

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from overt.backends.engine.runner import ModelStep
-from overt.backends.torch.continuous.fusion import Forwards
+from overt.backends.torch.continuous.attention import Forwards
 from overt.backends.torch.continuous.runner import SlotRunner
 from overt.backends.torch.loading.loader import Loader
 from overt.settings.batching import (

@@ -113,7 +113,7 @@ class Bookkeeper:
 
 def test_the_runner_starts_with_graphs_and_a_cache_of_a_million_tokens(card, path):
     assert not path.obstacle and not path.plain and path.checked.value
-    assert path.shared.slots > 1_000_000 and path.limits(None).rows == 2048
+    assert path.shared.slots > 1_000_000 and path.shared.limits(None).rows == 2048
     assert card.captures >= len(executor.SIZES)
     assert {"attend", "merge", "store", "product", "rms_norm", "gate", "rotate"} <= {*card.launches}
 
@@ -121,9 +121,9 @@ def test_the_runner_starts_with_graphs_and_a_cache_of_a_million_tokens(card, pat
 def test_a_job_of_hundreds_of_rows_only_replays_graphs(card, path):
     prompts = random_prompts(30, 300) + random_prompts(2, 20_000)
     launches, replays = card.launches.copy(), card.replays
-    with path.runner() as runner:
+    with path.shared.runner() as runner:
         steps, finished = run_job(
-            runner, path.limits(None), PrefixCache(), prompts, samples=20, new_tokens=30
+            runner, path.shared.limits(None), PrefixCache(), prompts, samples=20, new_tokens=30
         )
     assert len(finished) == 640 and max(len(step.rows) for step in steps) > 600
     assert card.launches == launches and card.replays == replays + len(steps)

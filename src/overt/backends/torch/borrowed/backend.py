@@ -139,9 +139,8 @@ def _unwrapped(model: Any) -> Any:
 
 def _own_copy(given: Any) -> Any:
     """A copy of the tokenizer, or of a processor's, because encoding resets its padding."""
-    tokenizer = getattr(given, "tokenizer", given)
-    if not isinstance(tokenizer, PreTrainedTokenizerBase):
-        tokenizer = given
+    is_tokenizer = isinstance(given, PreTrainedTokenizerBase)
+    tokenizer = given if is_tokenizer else getattr(given, "tokenizer", None)
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
         raise InputError(
             f"the tokenizer is a {type(given).__name__}, which is not one of transformers",
@@ -158,7 +157,11 @@ def _files_of(model: Any, tokenizer: Any) -> MemoryFiles:
     contents = {
         "config.json": {**model.config.to_dict(), "architectures": None},
         "generation_config.json": {k: v for k, v in generation.items() if v is not None},
-        "tokenizer_config.json": {"eos_token": tokenizer.eos_token, "added_tokens_decoder": added},
+        "tokenizer_config.json": {
+            **tokenizer.special_tokens_map,
+            "chat_template": tokenizer.chat_template,
+            "added_tokens_decoder": added,
+        },
     }
     name = (model.config.name_or_path or type(model).__name__) + IN_MEMORY
     identify = partial(fingerprint, model, tokenizer)

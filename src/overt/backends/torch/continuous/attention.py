@@ -1,7 +1,6 @@
-"""The KV cache, and the attention function through which transformers' models use it."""
+"""The KV cache, and the forward pass in which transformers' models use it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
@@ -75,6 +74,8 @@ class StepAttention:
 
 Attention: TypeAlias = Callable[[object, tuple[Tensor, Tensor, Tensor], AttentionOptions], Tensor]
 """Takes a layer, its queries, keys and values, and its options. See `StepAttention`."""
+Forward: TypeAlias = Callable[..., Any]
+Forwards: TypeAlias = Mapping[torch.nn.Module, Forward]
 
 
 class _Route(NamedTuple):
@@ -89,7 +90,7 @@ _current: ContextVar[_Route] = ContextVar("attention")
 def routed(
     layer: object, states: tuple[Tensor, Tensor, Tensor], options: AttentionOptions
 ) -> Tensor:
-    """Call the attention that `attending` has put in place."""
+    """Call the attention that `run_model` has put in place."""
     return _current.get().attention(layer, states, options)
 
 
@@ -107,29 +108,49 @@ def _attend(
 AttentionInterface.register(_NAME, _attend)
 
 
-@contextmanager
-def attending(model: Any, attention: Attention, positions: Tensor) -> Iterator[None]:
-    """Route the attention of `model` through `attention`. No other thread may run it meanwhile.
+def run_model(
+    model: Any,
+    tokens: Tensor,
+    positions: Tensor,
+    wanted: Tensor,
+    attention: Attention,
+    fused: Forwards,
+) -> Tensor:
+    """The logits of the `wanted` tokens, with our `attention` and the `fused` forward methods.
 
-    `positions` holds the position of each of the step's tokens in its own sequence.
+    `positions` holds the position of each of the step's tokens in its own sequence. The model is
+    changed for the length of the call, so no other thread may run it meanwhile.
     """
     config = model.config.get_text_config()
     scales = _query_scales(model, config, positions)
+    methods = [(vars(module), "forward", forward) for module, forward in fused.items()]
+    methods.append((vars(model.base_model), _PADDING_CHECK, lambda *_: None))
     before, reset = config._attn_implementation, _current.set(_Route(attention, scales))
-    config._attn_implementation = _NAME
-    _set_temperature_tuning(scales, False)
-    vars(model.base_model)[_PADDING_CHECK] = lambda *_: None
     try:
+        config._attn_implementation = _NAME
+        for attributes, name, method in methods:
+            attributes[name] = method
+        for layer in scales:
+            layer.attn_temperature_tuning = False
         with without_cudnn(positions.device):
-            yield
+            logits: Tensor = model(
+                input_ids=tokens[None],
+                position_ids=positions[None],
+                logits_to_keep=wanted,
+                use_cache=False,
+                return_dict=True,
+            ).logits
+        return logits[0]
     finally:
-        del vars(model.base_model)[_PADDING_CHECK]
-        _set_temperature_tuning(scales, True)
+        for layer in scales:
+            layer.attn_temperature_tuning = True
+        for attributes, name, _ in methods:
+            attributes.pop(name, None)
         config._attn_implementation = before
         _current.reset(reset)
 
 
-def _query_scales(model: Any, config: Any, positions: Tensor) -> dict[object, Tensor]:
+def _query_scales(model: Any, config: Any, positions: Tensor) -> dict[Any, Tensor]:
     """Llama 4's temperature for the queries of its layers without rotary positions.
 
     Those layers would take a token's index in the step for its position.
@@ -139,8 +160,3 @@ def _query_scales(model: Any, config: Any, positions: Tensor) -> dict[object, Te
     scale = ((positions.float() + 1) / config.floor_scale).floor().log1p() * config.attn_scale + 1
     tuned = (layer for layer in model.modules() if vars(layer).get("attn_temperature_tuning"))
     return {layer: scale[:, None, None] for layer in tuned if not layer.use_rope}
-
-
-def _set_temperature_tuning(layers: Iterable[Any], on: bool) -> None:
-    for layer in layers:
-        layer.attn_temperature_tuning = on

@@ -4,20 +4,17 @@ transformers' own run about forty small operations a layer. In a small step, tho
 the time on a GPU and half of it on a CPU. A module that is not listed here runs its own code.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-from overt.backends.torch.continuous.attention import routed
+from overt.backends.torch.continuous.attention import Forward, Forwards, routed
 from overt.backends.torch.continuous.cpu_weights import PackedLinear
 from overt.backends.torch.continuous.options import AttentionOptions
 
-Forward: TypeAlias = Callable[..., Any]
-Forwards: TypeAlias = Mapping[nn.Module, Forward]
 Projections: TypeAlias = Callable[[Tensor], Sequence[Tensor]]
 
 _LIKE_LLAMA = ("Gemma", "Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe")
@@ -47,7 +44,7 @@ def fused_forwards(
     *,
     join: bool,
 ) -> Forwards:
-    """The replacement for each module that has one. `model` runs as before, until `replaced`.
+    """The replacement for each module that has one. `model` uses them only in `run_model`.
 
     Args:
         options: Those of each attention layer.
@@ -87,17 +84,6 @@ def fused_forwards(
             second = direct(module.post_attention_layernorm), direct(module.mlp)
             forwards[module] = partial(_layer, *first, *second)
     return forwards
-
-
-@contextmanager
-def replaced(forwards: Forwards) -> Iterator[None]:
-    try:
-        for module, forward in forwards.items():
-            vars(module)["forward"] = forward
-        yield
-    finally:
-        for module in forwards:
-            vars(module).pop("forward", None)
 
 
 def _norm(module: Any, operations: RowOperations, *, gemma: bool) -> Forward:

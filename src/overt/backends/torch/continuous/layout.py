@@ -29,8 +29,8 @@ class AttentionBlock(NamedTuple):
 
 class _Segment(NamedTuple):
     slots: Ints
-    """Those of the whole row so far. The last `size` are for the segment's tokens to fill."""
-    size: int
+    """The row of the slot table."""
+    positions: range
 
 
 class Layout:
@@ -40,8 +40,8 @@ class Layout:
         ends = step.counts.cumsum()
         lengths = step.positions[ends - 1] + 1
         order = np.lexsort((lengths, step.counts >= _LONG_SEGMENT))
-        rows = np.stack([step.rows, lengths, step.counts], 1)[order].tolist()
-        self._segments = [_Segment(step.table[row, :length], count) for row, length, count in rows]
+        rows = np.stack([step.rows, lengths - step.counts, lengths], 1)[order].tolist()
+        self._segments = [_Segment(step.table[row], range(start, end)) for row, start, end in rows]
         places = spans((ends - step.counts)[order], step.counts[order])
         self.tokens = step.tokens[places]
         self.positions = step.positions[places]
@@ -52,16 +52,16 @@ class Layout:
 
     def blocks(self, window: int | None, chunk: int | None) -> Iterator[AttentionBlock]:
         """Split the tokens into blocks, in order, for layers with this `window` or `chunk`."""
-        short = [s for s in self._segments if s.size < _LONG_SEGMENT]
+        short = [s for s in self._segments if len(s.positions) < _LONG_SEGMENT]
         firsts = _first_visible(self.positions, window, chunk)
-        pairs = zip(((s, at) for s in short for at in _positions(s)), firsts.tolist(), strict=False)
+        pairs = zip(((s, at) for s in short for at in s.positions), firsts.tolist(), strict=False)
         views = [s.slots[first : at + 1] for (s, at), first in pairs]
         for tokens in _similar_lengths([len(view) for view in views]):
             yield _single_tokens(tokens, views[tokens])
         start = len(views)
         for segment in self._segments[len(short) :]:
-            yield _whole_segment(start, segment, firsts[start : start + segment.size])
-            start += segment.size
+            yield _whole_segment(start, segment, firsts[start : start + len(segment.positions)])
+            start += len(segment.positions)
 
 
 def _first_visible(positions: Ints, window: int | None, chunk: int | None) -> Ints:
@@ -69,10 +69,6 @@ def _first_visible(positions: Ints, window: int | None, chunk: int | None) -> In
     if chunk:
         return positions - positions % chunk
     return np.maximum(positions + 1 - window, 0) if window else np.zeros_like(positions)
-
-
-def _positions(segment: _Segment) -> range:
-    return range(len(segment.slots) - segment.size, len(segment.slots))
 
 
 def _similar_lengths(lengths: Sequence[int]) -> Iterator[slice]:
@@ -96,10 +92,9 @@ def _single_tokens(tokens: slice, views: Sequence[Ints]) -> AttentionBlock:
 
 
 def _whole_segment(start: int, segment: _Segment, firsts: Ints) -> AttentionBlock:
-    positions = _positions(segment)
+    slots, positions = segment
     first = int(firsts[0])
     keys = np.arange(first, positions.stop)
     visible = (keys >= firsts[:, None]) & (keys <= np.array(positions)[:, None])
-    return AttentionBlock(
-        slice(start, start + len(positions)), segment.slots[None, first:], visible[None]
-    )
+    tokens = slice(start, start + len(positions))
+    return AttentionBlock(tokens, slots[None, first : positions.stop], visible[None])

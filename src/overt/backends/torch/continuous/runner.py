@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from overt.backends.engine.runner import ModelStep
-from overt.backends.torch.continuous.attention import KVCache, StepAttention, attending
+from overt.backends.torch.continuous.attention import Forwards, KVCache, StepAttention, run_model
 from overt.backends.torch.continuous.cpu_rows import CpuRows
-from overt.backends.torch.continuous.fusion import Forwards, fused_forwards, replaced
+from overt.backends.torch.continuous.fusion import fused_forwards
 from overt.backends.torch.continuous.layout import Layout
 from overt.backends.torch.continuous.options import AttentionOptions
 
@@ -32,22 +32,13 @@ class SlotRunner:
         # A prefill chunk may need no logits, but a model cannot be asked for none.
         wanted = layout.logits if len(layout.logits) else np.zeros(1, np.int64)
         device, attention = self._model.device, StepAttention(self._kv_cache, layout)
+        tokens = torch.from_numpy(layout.tokens).to(device)
         positions = torch.from_numpy(layout.positions).to(device)
-        with (
-            self._lock,
-            torch.inference_mode(),
-            attending(self._model, attention, positions),
-            replaced(self._fused),
-        ):
-            output = self._model(
-                input_ids=torch.from_numpy(layout.tokens)[None].to(device),
-                position_ids=positions[None],
-                logits_to_keep=torch.from_numpy(wanted),
-                use_cache=False,
-                return_dict=True,
+        with self._lock, torch.inference_mode():
+            logits = run_model(
+                self._model, tokens, positions, torch.from_numpy(wanted), attention, self._fused
             )
-        scores: Tensor = output.logits[0, : len(layout.logits)]
-        return scores.float()
+        return logits[: len(layout.logits)].float()
 
     def clear(self) -> None:
         self._kv_cache = KVCache()
@@ -63,7 +54,7 @@ def fused_for_cpu(model: Any) -> Forwards:
         noted[layer] = options
         return states[0].new_zeros(*states[0].shape[:2], states[2].shape[2])
 
-    zero = torch.zeros(1, 1, dtype=torch.int64)
-    with torch.inference_mode(), attending(model, note, zero[0]):
-        model(input_ids=zero, position_ids=zero, use_cache=False)
+    zero = torch.zeros(1, dtype=torch.int64)
+    with torch.inference_mode():
+        run_model(model, zero, zero, zero, note, {})
     return fused_forwards(model, CpuRows(), noted, join=False)

@@ -58,7 +58,7 @@ class Executor:
         self.device: torch.device = model.device
         self._dtype: torch.dtype = model.dtype
         self._dense = speedups.dense
-        self._release_cached_memory()
+        torch.cuda.empty_cache()
         # Joining can leave holes where the weights were, so it needs room to spare.
         roomy = free_bytes(self.device) > sum(weight.nbytes for weight in model.parameters())
         self._forward = ModelForward(
@@ -70,7 +70,7 @@ class Executor:
             )
         graphs = speedups.graphs and not self._forward.needs_host
         self._graphs = Graphs(self.device) if graphs else None
-        self._release_cached_memory()
+        torch.cuda.empty_cache()
         vocabulary = self._forward.logits.shape[1]
         most = free_bytes(self.device) // (6 * _SAMPLING_BYTES * vocabulary)
         self.sizes = [size for size in SIZES if size <= max(most, SIZES[1])]
@@ -175,12 +175,12 @@ class Executor:
     def _slots_that_fit(self) -> int:
         """Run the largest step with no cache to speak of, and see what it leaves."""
         self._allocate(SPARE_SLOT + 1)
-        self._release_cached_memory()
+        torch.cuda.empty_cache()
         before = free_bytes(self.device)
         self._run_padding(self.sizes[-1], self.sizes[-1], captured=False)
         # A graph holds that working memory for good, and its rehearsal needs as much again.
         working = max(before - free_bytes(self.device), 0) * (2 if self._graphs else 1)
-        self._release_cached_memory()
+        torch.cuda.empty_cache()
         spare = before - working - self._logits.numel() * _SAMPLING_BYTES
         slot_bytes = sum(states[0].nbytes for pair in self._cache.values() for states in pair)
         slots = min(int(spare * _CACHE_SHARE) // slot_bytes, MOST_SLOTS)
@@ -193,10 +193,6 @@ class Executor:
             layer: shape.new_cache(slots, self._dtype, self.device)
             for layer, (shape, _) in self._forward.layers.items()
         }
-
-    def _release_cached_memory(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.empty_cache()
 
 
 def _logit_rows(size: int, wanted: int) -> int:

@@ -1,15 +1,15 @@
 """One forward pass through transformers' own modules, with our attention, products and norms."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from overt.backends.torch.continuous.attention import Attention, attending
-from overt.backends.torch.continuous.fusion import Forwards, fused_forwards, replaced
+from overt.backends.torch.continuous.attention import Attention, Forwards, run_model
+from overt.backends.torch.continuous.fusion import fused_forwards
 from overt.backends.torch.continuous.options import AttentionOptions
 from overt.backends.torch.cuda import products, rowwise
 from overt.backends.torch.cuda.attention import LayerShape
@@ -90,21 +90,9 @@ class ModelForward:
         linear: Product | None = products.linear,
     ) -> Tensor:
         """The logits of the `wanted` tokens. With no `linear`, all sums are torch's."""
-        with ExitStack() as stack:
-            stack.enter_context(exact_products())
-            stack.enter_context(attending(self._model, attention, positions))
-            stack.enter_context(replaced(self._fused))
-            if self._invariant and linear:
-                stack.enter_context(_InvariantSums(linear))
-            output = self._model(
-                input_ids=tokens[None],
-                position_ids=positions[None],
-                logits_to_keep=wanted,
-                use_cache=False,
-                return_dict=True,
-            )
-        logits: Tensor = output.logits[0]
-        return logits
+        sums = _InvariantSums(linear) if self._invariant and linear else nullcontext()
+        with exact_products(), sums:
+            return run_model(self._model, tokens, positions, wanted, attention, self._fused)
 
     def _note_layer(self, layer: object, states: States, options: AttentionOptions) -> Tensor:
         (_, heads, key), (_, key_heads, value) = states[0].shape, states[2].shape

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from overt.backends.engine.runner import BatchLimits, Runner
 from overt.backends.engine.transformers_calls import summary
-from overt.backends.torch.arrays import TorchArrays
 from overt.backends.torch.cuda.device import INTERPRETED, working_on
 from overt.errors import MachineError
 from overt.settings.layers import Entry
@@ -102,20 +100,6 @@ class CudaPath:
         marks = ", unfused" * self.plain + ", interpreted" * INTERPRETED
         return f"{KERNELS}, Triton {import_module('triton').__version__}{marks}"
 
-    def runner(self) -> AbstractContextManager[Runner]:
-        """A runner with its own part of the KV cache, after a successful `start`."""
-        assert self.shared
-        return self.shared.runner()
-
-    def limits(self, batch_size: int | None) -> BatchLimits:
-        assert self.shared
-        return self.shared.limits(batch_size)
-
-    def arrays(self) -> TorchArrays:
-        from overt.backends.torch.cuda.arrays import TritonArrays
-
-        return TritonArrays()
-
     def start(self, model: Any, lock: AbstractContextManager[Any]) -> None:
         """Set `shared`, or else `obstacle`. Anything short of full speed is announced."""
         self.shared, self.obstacle = None, machine_obstacle(self._device)
@@ -139,8 +123,7 @@ class CudaPath:
             self.shared.close()
         self.shared = None
         gc.collect()
-        if self._device != "cpu":
-            torch.cuda.empty_cache()
+        torch.cuda.empty_cache()
 
     def _attempt(self, model: Any, lock: AbstractContextManager[Any], *, plain: bool) -> str | None:
         failure: str | None

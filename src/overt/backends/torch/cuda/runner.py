@@ -10,6 +10,7 @@ from torch import Tensor
 
 from overt.backends.engine.arrays import Ints
 from overt.backends.engine.runner import BatchLimits, ModelStep
+from overt.backends.torch.cuda.arrays import TritonArrays
 from overt.backends.torch.cuda.device import working_on
 from overt.backends.torch.cuda.executor import SPARE_SLOT, Executor
 
@@ -22,6 +23,7 @@ class SharedExecutor:
 
     def __init__(self, executor: Executor, lock: AbstractContextManager[Any]) -> None:
         self.executor = executor
+        self.arrays = TritonArrays()
         self.free_pages: Ints = np.arange(1, executor.slots // _PAGE)
         self.runners: list[CudaRunner] = []
         self.slots = len(self.free_pages) * _PAGE
@@ -115,7 +117,8 @@ class CudaRunner:
         while not self._evicted and needed > len(shared.free_pages):
             # A row that runs alone cannot make do with less.
             rivals = [r for r in shared.runners if r is not self or len(step.rows) > 1]
-            loser = max((r for r in rivals if len(r._pages)), key=_held, default=self)
+            holders = (rival for rival in rivals if len(rival._pages))
+            loser = max(holders, key=lambda holder: len(holder._pages), default=self)
             loser._give_back()
             loser._evicted = True
         if self._evicted:
@@ -151,7 +154,3 @@ class CudaRunner:
         if old is not None:
             self._table[: had[0], : had[1]] = old
         return self._table
-
-
-def _held(runner: CudaRunner) -> int:
-    return len(runner._pages)

@@ -13,6 +13,7 @@ from torch import Tensor
 from overt.backends.engine.arrays import Ints
 from overt.backends.engine.decoder import Decoder
 from overt.backends.engine.loop import warn_of_smaller_batch
+from overt.backends.engine.tokenizer import Encoded
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.interface import Job
 from overt.backends.sessions import Computation
@@ -22,83 +23,71 @@ from overt.errors import ConfigError
 from overt.records import Request
 
 
-class GeneralPath:
-    """One job on the general path."""
-
-    def __init__(self, padded: PaddedModel, job: Job, decoder: Decoder) -> None:
-        self._padded = padded
-        self._job = job
-        self._decoder = decoder
-        limits = limits_for(padded.model, job.decoding.batch_size)
-        self._most_tokens = limits.slots
-        self._most_rows = limits.rows
-        if padded.model.device.type == "cpu" and not job.decoding.batch_size:
-            # A batch lasts as long as its longest row, and a CPU pays for each row that has ended.
-            self._most_rows = min(limits.rows, limits.enough_rows // 2)
-        if job.config.guidance_scale != 1:  # transformers guides only one row at a time.
-            self._most_rows = 1
-            if job.logprobs:
-                raise ConfigError(
-                    "logprobs come from the raw logits, which guidance_scale replaces",
-                    "set guidance_scale to 1, or do without logprobs",
-                )
-        self._waiting: list[int] = []
-
-    def run(self, lock: AbstractContextManager[Any], requests: deque[Request]) -> Computation:
-        decoder = self._decoder
-        settings = {"guidance_scale": self._job.config.guidance_scale}
-        while True:
-            self._admit(requests)
-            if not self._waiting:
-                yield decoder.take_finished()
-                return
-            batch = _Batch(np.array(self._take()), decoder)
-            prompts = [decoder.rows.owners[row].prompt for row in batch.rows.tolist()]
-            try:
-                with lock:
-                    self._padded.generate(prompts, settings, batch.on_scores, batch.has_ended)
-            except Exception as error:
-                yield decoder.take_finished()
-                if not is_out_of_memory(error):
-                    raise
-                self._shrink(batch, error)
-            else:
-                yield decoder.take_finished()
-
-    def _admit(self, requests: deque[Request]) -> None:
-        # Rows cannot fork here, so only greedy samples share one.
-        share = self._job.decoding.share_rows and not self._job.config.do_sample
-        while len(self._waiting) < self._most_rows and requests:
-            self._waiting += self._decoder.start(requests.popleft(), share=share).tolist()
-
-    def _take(self) -> list[int]:
-        """The next batch: the oldest waiting row, and those that can run with it."""
-        padded, waiting, self._waiting = self._padded, self._waiting, []
-        rows: list[int] = []
-        most = (0, 0, 0)
-        for row in waiting:
-            prompt = self._decoder.rows.owners[row].prompt
-            ids, start, room = map(max, most, (len(prompt.ids), len(prompt.start), prompt.room))
-            fits = (
-                len(rows) < self._most_rows
-                and (padded.pads or len(prompt.ids) == most[0])
-                # Rows that have ended are still computed, and must stay within the positions.
-                and start + room <= (padded.context or start + room)
-                and (ids + room) * (len(rows) + 1) <= self._most_tokens
+def decode_padded(
+    padded: PaddedModel,
+    job: Job,
+    decoder: Decoder,
+    lock: AbstractContextManager[Any],
+    requests: deque[Request],
+) -> Computation:
+    """Run the `requests`, one call of `generate` after another."""
+    limits = limits_for(padded.model, job.decoding.batch_size)
+    most_rows = limits.rows
+    if padded.model.device.type == "cpu" and not job.decoding.batch_size:
+        # A batch lasts as long as its longest row, and a CPU pays for each row that has ended.
+        most_rows = min(limits.rows, limits.enough_rows // 2)
+    if job.config.guidance_scale != 1:  # transformers guides only one row at a time.
+        most_rows = 1
+        if job.logprobs:
+            raise ConfigError(
+                "logprobs come from the raw logits, which guidance_scale replaces",
+                "set guidance_scale to 1, or do without logprobs",
             )
-            if fits or not rows:
-                rows.append(row)
-                most = ids, start, room
-            else:
-                self._waiting.append(row)
-        return rows
+    settings = {"guidance_scale": job.config.guidance_scale}
+    waiting: dict[int, Encoded] = {}
+    while True:
+        while len(waiting) < most_rows and requests:
+            # Rows cannot fork here, so only greedy samples share one.
+            for row in decoder.start(requests.popleft(), share=decoder.one_row).tolist():
+                waiting[row] = decoder.rows.owners[row].prompt
+        if not waiting:
+            break
+        prompts = _take(waiting, padded, most_rows, limits.slots)
+        batch = _Batch(np.array([*prompts]), decoder)
+        try:
+            with lock:
+                padded.generate([*prompts.values()], settings, batch.on_scores, batch.has_ended)
+        except Exception as error:
+            yield decoder.take_finished()
+            if not is_out_of_memory(error):
+                raise
+            if len(prompts) == 1:
+                raise no_memory(error) from error
+            warn_of_smaller_batch(invariant=False)
+            most_rows = len(prompts) // 2
+            waiting = {row: prompts[row] for row in batch.rows[batch.running].tolist()} | waiting
+        yield decoder.take_finished()
+    yield decoder.take_finished()
 
-    def _shrink(self, batch: "_Batch", error: Exception) -> None:
-        if len(batch.rows) == 1:
-            raise no_memory(error) from error
-        warn_of_smaller_batch(invariant=False)
-        self._most_rows = len(batch.rows) // 2
-        self._waiting[:0] = batch.rows[batch.running].tolist()
+
+def _take(
+    waiting: dict[int, Encoded], padded: PaddedModel, most_rows: int, most_tokens: int
+) -> dict[int, Encoded]:
+    """Take the next batch out of `waiting`: the oldest row, and those that can run with it."""
+    batch: dict[int, Encoded] = {}
+    most = (0, 0, 0)
+    for row, prompt in list(waiting.items()):
+        ids, start, room = map(max, most, (len(prompt.ids), len(prompt.start), prompt.room))
+        fits = (
+            len(batch) < most_rows
+            and (padded.pads or len(prompt.ids) == most[0])
+            # Rows that have ended are still computed, and must stay within the positions.
+            and start + room <= (padded.context or start + room)
+            and (ids + room) * (len(batch) + 1) <= most_tokens
+        )
+        if fits or not batch:
+            batch[row], most = waiting.pop(row), (ids, start, room)
+    return batch
 
 
 class _Batch:
@@ -123,5 +112,5 @@ class _Batch:
         self._positions += 1
         return forcing(scores, self._tokens)
 
-    def has_ended(self, _: Tensor) -> bool:
+    def has_ended(self, *_: Any, **__: Any) -> bool:
         return not self.running.any()

@@ -70,21 +70,21 @@ def _search(
     """The generated tokens of each beam, best first."""
     start = len(owner.prompt.start)
 
-    def meet_stops(tokens: Tensor) -> list[bool]:
-        return [meets_stop(owner, beam) for beam in tokens[:, start:].cpu().numpy()]
+    def meet_stops(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
+        met = [meets_stop(owner, beam) for beam in tokens[:, start:].cpu().numpy()]
+        return torch.tensor(met, device=tokens.device)
 
     settings = {**_settings(config), "pad_token_id": padded.pad}
     has_ended = meet_stops if config.stop_strings else None
     with _global_generator, torch.random.fork_rng():
         torch.manual_seed(seed)
         try:
-            return padded.generate([owner.prompt], settings, has_ended=has_ended)[
-                :, start:
-            ].tolist()
+            beams = padded.generate([owner.prompt], settings, has_ended=has_ended)
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 raise no_memory(error) from error
             raise
+    return beams[:, start:].tolist()
 
 
 def _settings(config: GenerationSettings) -> dict[str, Any]:

@@ -41,12 +41,12 @@ class PaddedModel:
         prompts: Sequence[Encoded],
         settings: dict[str, Any],
         on_scores: Callable[[Tensor, Tensor], Tensor] | None = None,
-        has_ended: Callable[[Tensor], Sequence[bool] | bool] | None = None,
+        has_ended: Callable[..., Tensor | bool] | None = None,
     ) -> Tensor:
         """The sequences that `generate` returns. A setting that `settings` does not hold is off.
 
         `on_scores` is a logits processor: it takes the tokens and the scores, and gives new scores.
-        `has_ended` answers for each row, or for all at once.
+        `has_ended` is a stopping criterion, which answers for each row, or for all at once.
         """
         model, seq2seq = self.model, self.model.config.is_encoder_decoder
         rows = [torch.tensor(prompt.ids) for prompt in prompts]
@@ -60,13 +60,6 @@ class PaddedModel:
             "use_cache": self.caches,
             "decoder_start_token_id": prompts[0].start[0] if seq2seq else None,
         }
-
-        def stop(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
-            ended = has_ended(tokens) if has_ended else False
-            if isinstance(ended, bool):
-                return tokens.new_full((len(tokens),), ended, dtype=torch.bool)
-            return torch.tensor(ended, device=tokens.device)
-
         # A `generate` in the model's own code could hide settings. PEFT's adds the adapter.
         method = type(model).generate if hasattr(model, "peft_type") else GenerationMixin.generate
         with (
@@ -80,7 +73,7 @@ class PaddedModel:
                 attention_mask=mask.to(model.device),
                 generation_config=hf_generation_config(**settings),
                 logits_processor=LogitsProcessorList([on_scores] if on_scores else []),
-                stopping_criteria=StoppingCriteriaList([stop] if has_ended else []),
+                stopping_criteria=StoppingCriteriaList([has_ended] if has_ended else []),
             )
         return sequences
 
