@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import overt
-from overt.runs.store.writer import open_run
+from overt.runs.pipeline.folder import open_run
 from tests.support.scripted import write_model, write_task
 
 

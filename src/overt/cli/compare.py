@@ -16,7 +16,7 @@ from overt.cli.progress import show_progress
 from overt.cli.results import aligned, paragraph
 from overt.runs.compare import refuse_unused
 from overt.runs.experiments.attribution import TRIAL_SETTINGS, Study
-from overt.runs.store.report import check_page_path, write_comparison
+from overt.runs.pages import check_page_path, write_comparison
 from overt.runs.store.run import Run
 from overt.settings.groups import GROUPS
 

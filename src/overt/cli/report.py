@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from overt.analysis.comparison import compare_runs
+from overt.runs.pages import check_page_path, write_comparison, write_report, write_sweep_page
 from overt.runs.store.files import REPORT
-from overt.runs.store.report import check_page_path, write_comparison, write_report
 from overt.runs.store.run import Run, folder_of
-from overt.runs.store.sweep_folder import is_sweep, write_sweep_page
+from overt.runs.store.sweep_folder import is_sweep
 
 EXAMPLES = (
     "overt report runs/a",

@@ -13,7 +13,7 @@ import overt
 from overt.analysis.comparison import Attribution, Cause
 from overt.records import Completion, Message, RenderedPrompt, SampleId, Step, Unanswered, Verdict
 from overt.run_record import ModelRecord
-from overt.runs.store.report import write_comparison, write_report
+from overt.runs.pages import write_comparison, write_report
 from overt.runs.store.steps import StepLine, lines_between, step_journal
 from tests.support.browsers import browser, visit  # noqa: F401
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 import overt
-from overt.runs.store.report import write_report
+from overt.runs.pages import write_report
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
 
 

@@ -19,6 +19,7 @@ from overt.models.spec import ModelSpec, specify
 from overt.run_record import RunRecord
 from overt.runs.experiments.cell_folders import Entries, assign_folders
 from overt.runs.experiments.grid import GridCell, identity, read_grid
+from overt.runs.pages import write_sweep_page
 from overt.runs.pipeline.announcing import announce, without_repeats
 from overt.runs.pipeline.model_run import check_model_run, run_model
 from overt.runs.pipeline.plan import Phase, Progress, RunRequest, TaskPlan, blank_record
@@ -28,7 +29,7 @@ from overt.runs.pipeline.start import with_scorer
 from overt.runs.store.files import SWEEP, locked
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
-from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep, write_sweep_page
+from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep
 from overt.runs.store.writer import RunWriter
 from overt.settings.groups import declared
 from overt.settings.layers import Entry

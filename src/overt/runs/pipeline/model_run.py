@@ -9,8 +9,10 @@ from overt.checkpoints.tokenizer_loading import RETURNS_CODE, changes_code
 from overt.models.spec import ModelSpec
 from overt.records import Completion, RenderedPrompt, Step, Unanswered, Verdict
 from overt.run_record import OF_SCORER, RunRecord
+from overt.runs.pages import refresh_sweep_page
 from overt.runs.pipeline.driver import Driver, Scorer
 from overt.runs.pipeline.episodes import Episodes
+from overt.runs.pipeline.folder import open_run
 from overt.runs.pipeline.generating import TaskPrompts, announce_model_file
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
 from overt.runs.pipeline.reopening import check_feedback_holds, check_held_turns, void_verdicts
@@ -20,8 +22,7 @@ from overt.runs.pipeline.server_facts import ServerFacts
 from overt.runs.pipeline.start import begin, with_scorer
 from overt.runs.store.resume import ResumePlan, check_prompts, with_tasks
 from overt.runs.store.run import Run
-from overt.runs.store.sweep_folder import refresh_sweep_page
-from overt.runs.store.writer import RunWriter, open_run
+from overt.runs.store.writer import RunWriter
 from overt.sandbox.cores import usable_cores
 from overt.settings.batching import invariance_of
 

@@ -12,8 +12,10 @@ from pathlib import Path
 from overt.errors import InputError, OvertError, some_of
 from overt.records import Completion, RenderedPrompt
 from overt.runs.formats.layouts import sample_files
+from overt.runs.pages import refresh_sweep_page
 from overt.runs.pipeline.driver import Driver
 from overt.runs.pipeline.episodes import Episodes
+from overt.runs.pipeline.folder import open_run
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
 from overt.runs.pipeline.reopening import check_feedback_holds, unjudged_tries
 from overt.runs.pipeline.sources import (
@@ -35,8 +37,7 @@ from overt.runs.store.files import RECORD
 from overt.runs.store.journal import writing
 from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
-from overt.runs.store.sweep_folder import refresh_sweep_page
-from overt.runs.store.writer import RunWriter, open_run
+from overt.runs.store.writer import RunWriter
 from overt.tasks.prompts import own_prompt
 
 log = logging.getLogger(__name__)

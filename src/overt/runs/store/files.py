@@ -21,6 +21,8 @@ STEPS_IN_FORMAT_1 = ("turns.jsonl", "retries.jsonl")
 RUN_FILES = (RECORD, PROMPTS, PROBLEMS, COMPLETIONS, VERDICTS, STEPS, SUMMARY, REPORT)
 SWEEP = "sweep.json"
 LOCK = ".lock"
+DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"
+"""What an atomic write leaves behind when its process is killed."""
 
 
 @contextmanager

@@ -4,15 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from overt.analysis.report.table_page import board_page
-from overt.analysis.scoreboard.board import Board, make_board
 from overt.analysis.scoreboard.labels import natural_order
 from overt.analysis.scoreboard.listed import ListedRun
-from overt.analysis.scoreboard.metrics import usual_metrics
 from overt.errors import InputError, some_of
 from overt.files import read_json, write_atomic
 from overt.runs.store.files import RECORD, REPORT, SWEEP
@@ -78,29 +74,12 @@ def stored_sweep(folder: Path, beside: Path) -> SweepRecord:
     return SweepRecord(cells=())
 
 
-def write_sweep_page(folder: Path, path: Path | None = None) -> Board:
-    """Write the page of the sweep in `folder` to `path`, or else into that folder."""
-    cells = {run: cell for cell, run in _cells(folder)}
-    # A page that is written elsewhere gets no links, as they are relative.
-    pages = {} if path else {run: f"{cell.folder}/{REPORT}" for run, cell in cells.items()}
-    links = {run: quote(page) for run, page in pages.items() if (folder / page).is_file()}
-    board = make_board(list(cells), usual_metrics(list(cells)))
-    write_atomic(path or folder / REPORT, board_page(board, folder.resolve().name, links))
-    return board
-
-
-def refresh_sweep_page(cell: Path) -> None:
-    """Write the page of the sweep again, if the run `cell` belongs to one."""
-    if is_sweep(folder := cell.resolve().parent):
-        write_sweep_page(folder)
-
-
 def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
     """The runs that `paths` name, each once: a run, a sweep's cells, or all in a folder."""
     found: dict[Path, ListedRun] = {}
     for path in (each for given in paths for each in _folders(given)):
         if is_sweep(path):
-            named = [(path / cell.folder, run) for cell, run in _cells(path)]
+            named = [(path / cell.folder, run) for cell, run in cells_of(path)]
         elif path.name in (SWEEP, REPORT) and is_sweep(path.parent) and len(paths) > 1:
             continue  # The shell has expanded `sweep/*`.
         else:
@@ -110,7 +89,7 @@ def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
     return list(found.values())
 
 
-def _cells(folder: Path) -> Iterator[tuple[CellRecord, ListedRun]]:
+def cells_of(folder: Path) -> Iterator[tuple[CellRecord, ListedRun]]:
     for cell in read_sweep(folder).cells:
         path = folder / cell.folder
         run = Run(path) if (path / RECORD).is_file() else None

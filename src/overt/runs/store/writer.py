@@ -1,45 +1,35 @@
 """`RunWriter`: the only code that changes a run's record, samples and verdicts."""
 
 import json
-import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from overt.errors import InputError, OvertError, some_of
 from overt.files import write_atomic
 from overt.records import Completion, RenderedPrompt, Step, Unanswered, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.runs.store.files import (
-    LOCK,
+    DRAFTS,
     PROBLEMS,
     PROMPTS,
     RECORD,
     REPORT,
     STEPS_IN_FORMAT_1,
     SUMMARY,
-    locked,
 )
 from overt.runs.store.journal import Journal, parser, writing
-from overt.runs.store.report import write_report
 from overt.runs.store.resume import Held, ResumePlan, plan_resume
 from overt.runs.store.run import Run
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.samples import Samples
 from overt.runs.store.steps import StepLine, lines_between, step_journal
 
-log = logging.getLogger(__name__)
-
-_DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"
-"""What an atomic write leaves behind when its process is killed."""
-
 R = TypeVar("R", Completion, Verdict)
 
 
 class RunWriter:
-    """Writes to a locked run folder. Get one from `open_run`. It changes nothing until `begin`."""
+    """Writes to a locked run folder. It changes nothing until `begin`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -81,7 +71,7 @@ class RunWriter:
             self._files.verdicts.replace(old.verdicts)
             self.set_record(self._record)
         with writing(self.path):
-            for outdated in (SUMMARY, REPORT, _DRAFTS, *STEPS_IN_FORMAT_1):
+            for outdated in (SUMMARY, REPORT, DRAFTS, *STEPS_IN_FORMAT_1):
                 for path in self.path.glob(outdated):
                     path.unlink()
         self._steps.mend()
@@ -154,41 +144,8 @@ class RunWriter:
         """Have `step` and the later ones made again, under any budget above this one."""
         self._steps.append(StepLine(*step.id, step.number, cut_off_at=budget))
 
-    def conclude(self) -> None:
-        """Write the summary and the report of what is stored."""
-        run = Run(self.path)
-        _write_json(self.path / SUMMARY, run.summary)
-        write_report(run)
-
-
-@contextmanager
-def open_run(path: Path) -> Iterator[RunWriter]:
-    """Lock a new, empty or resumable folder. Whatever ends the run, its summary is written."""
-    _check_output(path)
-    with locked(path, RECORD):
-        writer = RunWriter(path)
-        try:
-            yield writer
-        except (OvertError, KeyboardInterrupt):
-            if writer.begun:
-                with suppress(OvertError):  # The first fault is the one to report.
-                    writer.conclude()
-                log.info("All that was finished is stored in %s; the same command goes on.", path)
-            raise
-        writer.conclude()
-
-
-def _check_output(path: Path) -> None:
-    """Refuse a place that holds anything but a run."""
-    fix = "pass a new or empty folder as --output"
-    if path.exists() and not path.is_dir():
-        raise InputError(f"the output {path} is a file", fix)
-    if (path / RECORD).exists():
-        Run(path)
-    elif path.is_dir():
-        names = sorted(p.name for p in path.iterdir() if p.name != LOCK and not p.match(_DRAFTS))
-        if names:
-            raise InputError(f"the output {path} holds something else: {some_of(names)}", fix)
+    def write_summary(self) -> None:
+        _write_json(self.path / SUMMARY, Run(self.path).summary)
 
 
 def _keep_once(journal: Journal[R], wanted: SampleSet) -> None:
