@@ -2,7 +2,7 @@ import pytest
 
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
-from tests.support.sandboxes import MACHINES
+from tests.support.sandboxes import MACHINES, sandbox_on
 
 ONE_WORKER = ScoreSettings(workers=1)
 
@@ -16,5 +16,5 @@ def one_sandbox():
 
 @pytest.fixture(scope="module", params=MACHINES)
 def each_sandbox(request):
-    with LocalScorer(ONE_WORKER, **MACHINES[request.param]) as sandbox:
+    with sandbox_on(ONE_WORKER, **MACHINES[request.param]) as sandbox:
         yield sandbox

@@ -203,9 +203,8 @@ def named(name):
 
 KILLED = """
 import sys
-from overt.sandbox.scorer import LocalScorer
-from tests.support.sandboxes import run
-with LocalScorer(namespaces=sys.argv[1] == "True") as sandbox:
+from tests.support.sandboxes import run, sandbox_on
+with sandbox_on(namespaces=sys.argv[1] == "True") as sandbox:
     run(sandbox, sys.argv[2], timeout=600)
 """
 

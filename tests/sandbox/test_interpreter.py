@@ -62,7 +62,7 @@ def test_a_package_changes_where_a_references_values_are_cached(python):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (None, "no file"),
+        (None, "no executable file"),
         ("", "does not start"),
         ("#!/bin/sh\necho hello", "does not work as Python"),
         ("#!/bin/sh\necho 'No such version' >&2; exit 127", "No such version"),

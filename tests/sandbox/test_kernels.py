@@ -10,10 +10,9 @@ from overt.runs.store.run import Run
 from overt.sandbox.inside.process import landlock
 from overt.sandbox.languages import LANGUAGES
 from overt.sandbox.languages.row import BuildCache
-from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from tests.support.kernels import python_on
-from tests.support.sandboxes import assert_passed, run
+from tests.support.sandboxes import assert_passed, run, sandbox_on
 
 
 @pytest.fixture
@@ -79,7 +78,7 @@ except IsADirectoryError:
 
 @pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_program_can_move_its_files_under_an_old_landlock(version):
-    with LocalScorer(namespaces=False, landlock=version) as sandbox:
+    with sandbox_on(namespaces=False, landlock=version) as sandbox:
         assert_passed(run(sandbox, MOVES, "assert found == (['a', 'c', 'c/d', 'c/d/f'], 'new')"))
 
 
@@ -91,5 +90,5 @@ def test_a_build_cache_can_move_files_under_landlock_1(monkeypatch, tmp_path):
     row = replace(LANGUAGES["bash"], cache=cache, env={"CACHE": "{cache}"})
     monkeypatch.setitem(LANGUAGES, "bash", row)
     program = Program("set -e", "[[ $(< $CACHE/value) = 1 ]]", "bash")
-    with LocalScorer(landlock=1) as sandbox:
+    with sandbox_on(landlock=1) as sandbox:
         assert sandbox.submit(program, ScoreSettings(timeout=60)).result().status == "passed"

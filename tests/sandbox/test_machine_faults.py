@@ -15,7 +15,7 @@ from overt.sandbox.policy import protections
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from tests.support.processes import wait_until
-from tests.support.sandboxes import assert_passed, run, run_body
+from tests.support.sandboxes import assert_passed, run, run_body, sandbox_on
 
 
 def refusal():
@@ -72,7 +72,7 @@ def test_a_killed_helper_gives_no_verdict_and_is_replaced(victim):
     def candidates():
         return [p for p in psutil.Process().children(recursive=True) if p.name() == name]
 
-    with LocalScorer(limits, namespaces=False) as sandbox:
+    with sandbox_on(limits, namespaces=False) as sandbox:
         assert_passed(run(sandbox, "", timeout=600))
         future = sandbox.submit(Program(code, ""), limits)
         wait_until(candidates, "the program to start")

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -48,6 +49,15 @@ def test_outcomes_come_in_order(sandbox):
     assert all(isinstance(outcome, overt.Outcome) for outcome in outcomes)
     assert [o.answer or o.status for o in outcomes] == ["failed", "1", "2", "1", "syntax"]
     assert sandbox.run([]) == []
+
+
+def test_it_works_where_sockets_have_a_default_timeout():
+    socket.setdefaulttimeout(0.001)
+    try:
+        with overt.Sandbox(workers=1) as sandbox:
+            assert answers(sandbox, [1, 2]) == [1, 2]
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 def test_threads_share_it_and_it_outlives_the_one_that_made_it():

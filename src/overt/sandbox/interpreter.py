@@ -16,6 +16,7 @@ from overt.sandbox.inside import layout
 
 _OLDEST = (3, 10)
 _PROBE_SECONDS = 120
+_KEPT = ("PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE")
 _MARK = "overt-interpreter:"
 _FIX = "give python the path of a CPython 3.10 or later, such as .venv/bin/python"
 
@@ -97,27 +98,22 @@ def _locate(python: str) -> str:
     in_folder = path and shutil.which(Path(path, "bin/python").absolute())
     if executable := in_folder or shutil.which(path):
         return str(Path(executable).absolute())
-    if path and os.path.isdir(path):  # noqa: PTH112
-        problem = "a folder without bin/python"
-    elif os.path.exists(path):  # noqa: PTH110
-        problem = "not executable"
-    else:
-        problem = "no file" if os.sep in path else "not on the PATH"
-    raise InputError(f"python is {python!r}, which is {problem}", _FIX)
+    raise InputError(
+        f"python is {python!r}, which is no executable file, no name on the PATH and no folder "
+        "with bin/python",
+        _FIX,
+    )
 
 
 def _probe(python: str) -> str:
     """The interpreter's description of itself."""
     command = [_locate(python), "-c", _PROBE, _SOURCES]
-    # The rest stays, because a version manager's shim needs it.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
-    user_site = {
-        k: os.environ[k] for k in os.environ.keys() & {"PYTHONUSERBASE", "PYTHONNOUSERSITE"}
-    }
+    # All other variables stay, because a version manager's shim needs them.
+    environment = {k: v for k, v in os.environ.items() if k in _KEPT or not k.startswith("PYTHON")}
     try:
         done = subprocess.run(
             command,
-            env=environment | user_site | inherited_variables(),
+            env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

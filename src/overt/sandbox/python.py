@@ -27,7 +27,6 @@ def run_python(
     program: Program,
     limits: ResourceLimits,
     values: IO[bytes] | None = None,
-    *,
     shared: bool = False,
     stop_at_failure: bool = False,
 ) -> Outcome:

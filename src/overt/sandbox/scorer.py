@@ -4,7 +4,7 @@ import os
 import platform
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -47,20 +47,13 @@ class LocalScorer:
 
     `settings` gives `sandbox`, `workers` and the interpreter to start with; each program comes with
     settings of its own. `hidden` are folders of benchmark data, which stay unreadable even inside a
-    system folder. For tests, `namespaces=False` and a cap on the `landlock` version imitate an
-    older kernel.
+    system folder.
     """
 
     def __init__(
-        self,
-        settings: ScoreSettings | None = None,
-        *,
-        hidden: Iterable[Path] = (),
-        namespaces: bool = True,
-        landlock: int | None = None,
+        self, settings: ScoreSettings | None = None, *, hidden: Iterable[Path] = ()
     ) -> None:
         self._settings = ScoreSettings() if settings is None else settings
-        self._namespaces, self._landlock = namespaces, landlock
         data_dir = os.environ.get("OVERT_DATA_DIR")
         self._hidden = (*hidden, Path(data_dir).expanduser()) if data_dir else (*hidden,)
         self._lock, self._pools_lock = threading.Lock(), threading.Lock()
@@ -81,8 +74,8 @@ class LocalScorer:
                 f"programs cannot be run on {platform.system()}",
                 "run Overt under WSL 2, or pass --generation_only and score on Linux",
             )
-        self._main_pool = self._first_pool(find_interpreter(self._settings.python))
-        self._pools[self._settings.python, NO_NEEDS] = self._main_pool
+        interpreter = find_interpreter(self._settings.python)
+        self._pools[self._settings.python, NO_NEEDS] = self._first_pool(interpreter)
         self._threads = ThreadPoolExecutor(self.workers, "overt-sandbox")
         return self
 
@@ -123,27 +116,32 @@ class LocalScorer:
 
     def refresh(self, settings: ScoreSettings) -> None:
         """Start new fork servers if the interpreter has changed, as between a worker's runs."""
-        old, interpreter = self._pool(settings), find_interpreter(settings.python)
-        if interpreter != old.interpreter:
+        interpreter = find_interpreter(settings.python)
+        if interpreter != self._pool(settings).interpreter:
             new = self._tested_pool(interpreter)
             with self._pools_lock:
                 outdated = [self._pools.pop(k) for k in [*self._pools] if k[0] == settings.python]
                 self._pools[settings.python, NO_NEEDS] = new
-                self._main_pool = new if self._main_pool is old else self._main_pool
             for pool in outdated:
                 pool.close()
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         """Queue a program. If the machine fails, the future raises `MachineError`."""
-        needs = program.needs or NO_NEEDS
-        pool = self._pool(limits, needs) if program.language == "python" else self._main_pool
+        pool = self._pool(limits if program.language == "python" else self._settings, program.needs)
         run = partial(self._run, ABANDONED.get(), pool, program, limits)
         if program.oracle is None:
             return self._threads.submit(run)
-        # Use a callback: samples that blocked on their reference could occupy every thread.
         future: Future[Outcome] = Future()
-        recording = self._recording(pool, program.oracle)
-        recording.add_done_callback(partial(self._resume, run, future))
+
+        def start(recording: Future[Path]) -> None:
+            try:
+                started = self._threads.submit(lambda: run(recording.result()))
+                started.add_done_callback(partial(_copy_result, future))
+            except RuntimeError:  # The sandbox is closing.
+                future.cancel()
+
+        # Use a callback: samples that blocked on their reference could occupy every thread.
+        self._recording(pool, program.oracle).add_done_callback(start)
         return future
 
     @contextmanager
@@ -164,23 +162,24 @@ class LocalScorer:
     @contextmanager
     def folder(self) -> Iterator[WorkFolder]:
         """An empty folder in which to run commands."""
-        with self._main_pool.borrow() as worker:
+        with self._pool(self._settings).borrow() as worker:
             try:
                 yield WorkFolder(worker, self._hidden)
             finally:
                 if worker.alive:
                     worker.request(ClearFolder())
 
-    def _pool(self, settings: ScoreSettings, needs: PythonNeeds = NO_NEEDS) -> WorkerPool:
+    def _pool(self, settings: ScoreSettings, needs: PythonNeeds | None = None) -> WorkerPool:
         """The fork servers for an interpreter, which are started and tested on first use."""
-        key = (settings.python, needs)
-        if key not in self._pools:
-            with self._pools_lock:
-                if self._closed:
-                    raise MachineError("the sandbox has been closed")
-                if key not in self._pools:
-                    self._pools[key] = self._tested_pool(find_interpreter(settings.python), needs)
-        return self._pools[key]
+        key = (settings.python, needs or NO_NEEDS)
+        if pool := self._pools.get(key):
+            return pool
+        with self._pools_lock:
+            if self._closed:
+                raise MachineError("the sandbox has been closed")
+            if key not in self._pools:
+                self._pools[key] = self._tested_pool(find_interpreter(settings.python), key[1])
+            return self._pools[key]
 
     def _toolchain(self, language: str) -> "Toolchain":
         """The language's toolchain, which is found and checked on first use."""
@@ -212,20 +211,18 @@ class LocalScorer:
         limits = ResourceLimits(settings.timeout, settings.memory_mb)
         if program.language != "python":
             return self._toolchain(program.language).run(program, limits)
-        shared = settings.isolation == "shared"
-        run = partial(run_python, shared=shared, stop_at_failure=settings.stop_at_failure)
+        stored = None
         if program.cases is not None:
             with self._lock:
                 cases = self._case_file(program.cases)
             stored, count = cases.written()
             # Rounded up, since only programs with equal limits reuse a fork server's processes.
             program = replace(program, time_factor=2 ** (count | 7).bit_length())
-            with pool.borrow() as worker:
-                return run(worker, program, limits, stored)
         if program.needs:
             self._shrink_unused(pool)
+        shared, stops = settings.isolation == "shared", settings.stop_at_failure
         with pool.borrow() as worker, oracles.opened(values) as file:
-            return run(worker, program, limits, file)
+            return run_python(worker, program, limits, stored or file, shared, stops)
 
     def _shrink_unused(self, used: WorkerPool) -> None:
         """Shrink a pool that no recent program has used, since its libraries fill much memory."""
@@ -237,16 +234,6 @@ class LocalScorer:
                 return
         oldest.shrink()
 
-    def _resume(
-        self, run: Callable[[Path], Outcome], future: Future[Outcome], recording: Future[Path]
-    ) -> None:
-        try:
-            started = self._threads.submit(lambda: run(recording.result()))
-        except RuntimeError:  # The sandbox is closing.
-            future.cancel()
-        else:
-            started.add_done_callback(partial(_copy_result, future))
-
     def _first_pool(self, interpreter: Interpreter) -> WorkerPool:
         """Choose the policy for all fork servers: the strictest that is allowed and works."""
         if self._settings.sandbox == "none":
@@ -256,28 +243,24 @@ class LocalScorer:
             return self._tested_pool(interpreter)
         require_linux()
         is_partial = self._settings.sandbox == "partial"
-        abi = 0 if is_partial else min(landlock_abi(), self._landlock or 1000)
+        abi = 0 if is_partial else landlock_abi()
         self.protections = [
             Protection("landlock", bool(abi), f"version {abi}" if abi else "sandbox is partial"),
             Protection("seccomp", True),
             Protection("limits", True),
+            Protection("namespaces", True),
         ]
-        why_not = "not asked for"
-        if self._namespaces:
-            self._policy = Policy(True, abi, namespaces=True)
-            try:
-                pool = self._tested_pool(interpreter)
-            except MachineError as error:
-                if is_partial and _names_its_cause(error):
-                    raise
-                why_not = error.message.rpartition("fork server ended: ")[2]
-            else:
-                self.protections.append(Protection("namespaces", True))
-                return pool
+        self._policy = Policy(True, abi, namespaces=True)
+        try:
+            return self._tested_pool(interpreter)
+        except MachineError as error:
+            if is_partial and _names_its_cause(error):
+                raise
+            why_not = error.message.rpartition("fork server ended: ")[2]
         if is_partial:
             why = f"the partial sandbox needs user namespaces, which fail ({why_not})"
             raise cannot_confine(why, "have them allowed, or if there is Landlock drop --sandbox")
-        self.protections.append(Protection("namespaces", False, why_not))
+        self.protections[-1] = Protection("namespaces", False, why_not)
         self._policy = Policy(True, abi)
         try:
             return self._tested_pool(interpreter)

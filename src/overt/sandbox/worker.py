@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -17,7 +18,6 @@ from overt.errors import MachineError
 from overt.sandbox.inside import messages
 from overt.sandbox.inside.messages import (
     ForkServerConfig,
-    MachineFault,
     ProcessResult,
     PythonJob,
     ResourceLimits,
@@ -41,7 +41,8 @@ class Worker:
         self._interpreter, self._config = interpreter, config
         self._job, self._report, self._errors = _scratch_file(), _scratch_file(), _scratch_file()
         self._channel, theirs = socket.socketpair()
-        self._channel.settimeout(None)
+        for end in (self._channel, theirs):  # The caller may have set a default timeout.
+            end.settimeout(None)
         self.inside = ""
         """The folder, as the fork server's children see it."""
         self.alive = True
@@ -80,13 +81,13 @@ class Worker:
             reply, _ = messages.receive(self._channel)
         except BaseException as error:
             self.alive = False
-            if not isinstance(error, EOFError | OSError):
+            if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
                 raise
             words = messages.read_file(self._errors.fileno()).decode(errors="replace").strip()
             cause = words.splitlines()[-1] if words else "it was killed"
             raise MachineError(f"the sandbox's fork server ended: {cause}", _HINT) from None
-        if isinstance(reply, MachineFault):
-            raise MachineError(f"the sandbox could not run a program: {reply.message}", _HINT)
+        if isinstance(reply, OSError):
+            raise MachineError(f"the sandbox could not run a program: {reply}", _HINT)
         return reply
 
     def run_job(

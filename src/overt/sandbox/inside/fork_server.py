@@ -15,7 +15,6 @@ from typing import NoReturn
 from overt.sandbox.inside.messages import (
     ClearFolder,
     ForkServerConfig,
-    MachineFault,
     ProcessResult,
     ResourceLimits,
     RunCommand,
@@ -63,11 +62,11 @@ class ForkServer:
         send(self._control, self._folder.path)
         while True:
             message, fd = receive(self._control)
-            reply: ProcessResult | MachineFault | None
+            reply: ProcessResult | OSError | None
             try:
                 reply = self._handle(message, fd)
-            except OSError as error:
-                reply = MachineFault(str(error))
+            except OSError as error:  # The machine failed, and the program is not to blame.
+                reply = error
             if fd is not None:
                 os.close(fd)
             send(self._control, reply)
@@ -87,12 +86,11 @@ class ForkServer:
             self._clear()
 
     def _clear(self) -> None:
-        if self._supervisor and not self._supervisor.programs_left:
-            self._end_supervisor()
         if not is_untouched(self._folder.path):
-            self._end_supervisor()
-            self._folder.remove()
+            self.close()
             self._folder.create()
+        elif self._supervisor and not self._supervisor.programs_left:
+            self._end_supervisor()
 
     def _end_supervisor(self) -> None:
         supervisor, self._supervisor = self._supervisor, None

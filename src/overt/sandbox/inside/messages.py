@@ -3,16 +3,12 @@
 import os
 import pickle
 import socket
-from array import array
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 MB = 2**20
 SHARED_ADVICE = "--isolation shared runs code and tests in one process"
 MEMORY_STATUS = 111
 """The exit status of a process that ran out of memory."""
-_USUAL_BYTES = 448
-_FILES_BYTES = 64
-"""Room for the ancillary data of four file descriptors."""
 
 Exceeded: TypeAlias = Literal["timeout", "memory", "output"]
 
@@ -112,55 +108,26 @@ class ProcessResult(NamedTuple):
     saw_sentinel: bool = False
 
 
-class MachineFault(NamedTuple):
-    """The machine failed, and the program is not to blame."""
-
-    message: str
-
-
 def send(channel: socket.socket, message: object, fd: int | None = None) -> None:
-    """Send a length-prefixed pickle, optionally with a file descriptor."""
-    body = pickle.dumps(message)
-    frame = len(body).to_bytes(4, "big") + body
-    sent = 0 if fd is None else socket.send_fds(channel, [frame], [fd])
-    if sent < len(frame):
-        channel.sendall(frame[sent:])
+    """Send a pickle, after one byte that may carry a file descriptor."""
+    sent = 0 if fd is None else socket.send_fds(channel, [b"!"], [fd])
+    channel.sendall((b"!" + pickle.dumps(message))[sent:])
 
 
 def receive(channel: socket.socket) -> tuple[Any, int | None]:
     """The next message and its file descriptor. Raise `EOFError` if the other end closed."""
-    # The two ends take turns, so nothing follows the message.
-    frame, fds = _receive_with_files(channel, _USUAL_BYTES)
-    frame += _read(channel, 4 - len(frame))
-    frame += _read(channel, 4 + int.from_bytes(frame[:4], "big") - len(frame))
-    return pickle.loads(frame[4:]), fds[0] if fds else None
-
-
-def send_files(channel: socket.socket, fds: list[int]) -> None:
-    channel.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", fds))])
+    fds = receive_files(channel)
+    # The two ends take turns, so the buffer cannot take in a later message.
+    with open(channel.fileno(), "rb", closefd=False) as stream:
+        return pickle.load(stream), fds[0] if fds else None
 
 
 def receive_files(channel: socket.socket) -> list[int]:
-    """Receive up to four file descriptors, or none if the other end closed."""
+    """Receive one byte with up to four file descriptors, or none if the other end closed."""
     try:
-        return _receive_with_files(channel, 1)[1]
+        return socket.recv_fds(channel, 1, 4)[1]
     except ConnectionError:
         return []
-
-
-def _receive_with_files(channel: socket.socket, size: int) -> tuple[bytes, list[int]]:
-    """As `socket.recv_fds`, with less of the work that each fork would pay for in page faults."""
-    data, attached, _, _ = channel.recvmsg(size, _FILES_BYTES)
-    return data, memoryview(attached[0][2]).cast("i").tolist() if attached else []
-
-
-def _read(channel: socket.socket, size: int) -> bytes:
-    data = b""
-    while len(data) < size:
-        if not (more := channel.recv(size - len(data))):
-            raise EOFError
-        data += more
-    return data
 
 
 def read_file(fd: int) -> bytes:

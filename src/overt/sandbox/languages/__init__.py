@@ -11,6 +11,6 @@ ALL_NAMES = ("python", *LANGUAGES)
 
 
 def require_known(name: str) -> None:
-    if name not in ALL_NAMES:
+    if name != "python" and name not in LANGUAGES:
         hint = did_you_mean(suggestions(name, ALL_NAMES)) or f"choose from {', '.join(ALL_NAMES)}"
         raise InputError(f"Overt cannot run the language {name}", hint)

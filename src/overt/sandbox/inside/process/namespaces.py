@@ -4,13 +4,13 @@ There it sees no network, no other process, and every mount read-only. They are 
 fork server, as making them for each program would cost as much as running it.
 """
 # Importing pathlib would make every fork slower.
-# ruff: noqa: PTH110, PTH112, PTH120, PTH123, PTH204
+# ruff: noqa: PTH112, PTH120, PTH123
 
 import errno
 import os
 import struct
 import sys
-from os.path import getmtime
+from importlib.machinery import SourceFileLoader
 
 from overt.sandbox.inside.process.libc import call
 
@@ -82,17 +82,10 @@ def cover(folder: str) -> None:
 def _cache_bytecode() -> None:
     """Compile the fork server if it has changed, as read-only mounts cannot take its bytecode."""
     root = os.path.dirname(os.path.dirname(__file__))
-    tag = sys.implementation.cache_tag
     for folder, _, names in os.walk(root):
-        for stem in (name.removesuffix(".py") for name in names if name.endswith(".py")):
-            source, cached = f"{folder}/{stem}.py", f"{folder}/__pycache__/{stem}.{tag}.pyc"
-            is_stale = not os.path.exists(cached) or getmtime(cached) < getmtime(source)
-            if is_stale and os.access(folder, os.W_OK):
-                import py_compile
-                from contextlib import suppress
-
-                with suppress(OSError):
-                    py_compile.compile(source)
+        for name in names:
+            if name.endswith(".py") and os.access(folder, os.W_OK):
+                SourceFileLoader(name, f"{folder}/{name}").get_code(name)
 
 
 def main(arguments: list[str]) -> None:

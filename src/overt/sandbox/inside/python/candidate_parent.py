@@ -13,7 +13,6 @@ import struct
 from os import close, dup2, kill, read, write
 from signal import SIGKILL
 from time import process_time
-from typing import NamedTuple
 
 from overt.sandbox.inside.messages import receive_files
 from overt.sandbox.inside.process.confinement import LINUX, adopt_orphans, die_with_parent
@@ -30,25 +29,15 @@ _RAW_ENDING = struct.Struct("i??llll112x")
 _EXAMINER_STAYS, _REUSABLE, _USAGE = 4, 5, 8
 
 
-class Ending(NamedTuple):
-    """How a candidate's process ended."""
-
-    returncode: int
-    cpu_seconds: float
-    examiner_stays: bool
-    reusable: bool
-    """Whether the parent can serve another program: above all, no process was left behind."""
-
-
-def receive_ending(channel: socket.socket) -> Ending | None:
-    """The parent's next message, or None if it has died."""
+def receive_ending(channel: socket.socket) -> tuple[int, float, bool, bool]:
+    """Read a candidate's return code and CPU time, and whether examiner and parent can go on."""
     try:
         status, stays, reusable, *times = _RAW_ENDING.unpack(channel.recv(_RAW_ENDING.size))
     except (ConnectionError, struct.error):
-        return None
+        raise OSError("the programs' parent process was killed") from None
     # On macOS, microseconds fill only half of their field.
     seconds = times[0] + times[2] + ((times[1] + times[3]) & 0xFFFFFFFF) / 1e6
-    return Ending(os.waitstatus_to_exitcode(status), seconds, stays, reusable)
+    return os.waitstatus_to_exitcode(status), seconds, stays, reusable
 
 
 def main(launcher: Launcher, channel: socket.socket, finished: int, signals: int) -> None:

@@ -10,7 +10,6 @@ import socket
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib.machinery import PathFinder
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.messages import PythonJob, read_file, receive_files
@@ -55,21 +54,13 @@ class _Relay(Link):
     def __init__(self, report: Report, helpers: dict[str, Callable[..., Any]]) -> None:
         super().__init__({})
         self._report = report
-        self._helpers = helpers
         self.operations = {"recorded": lambda again: pickle.dumps(helpers["recorded"](again))}
-
-    def run(self, job: PythonJob) -> None:
-        try:
-            self.ask("run shared", tuple(job), bool(self._helpers), on_item=self._report.add)
-        except Exception as error:
-            self.broken(error)
 
     def broken(self, error: Exception) -> NoReturn:
         if "status" not in self._report.facts:
             status = "exited" if isinstance(error, EOFError) else "error"
             detail = "" if status == "exited" else f"the program broke its own report: {error!r}"
             self._report.add({"status": status, "detail": detail})
-        _confirm_missing_module(self._report)
         self._report.close()
 
 
@@ -104,23 +95,17 @@ def _examine(job: PythonJob, report: Report, incoming: int, outgoing: int, *valu
     if job.shared:
         relay = _Relay(report, helpers)
         relay.connect(incoming, outgoing)
-        relay.run(job)
-        _confirm_missing_module(report)
+        try:
+            relay.ask("run shared", tuple(job), bool(helpers), on_item=report.add)
+        except Exception as error:
+            relay.broken(error)
         return True
     run = SeparateRun(job, report, helpers)
     run.connect(incoming, outgoing)
     random.seed(0)
     run.run()
-    _confirm_missing_module(report)
-    return run.imported.issubset(HARMLESS_MODULES) and not run.handles.has_exported
-
-
-def _confirm_missing_module(report: Report) -> None:
-    """A missing module stops the whole run, so the code must not be able to feign one."""
-    if report.facts.get("status") == "missing module":
-        name = str(report.facts.get("module")).partition(".")[0]
-        if name in sys.builtin_module_names or PathFinder.find_spec(name):
-            report.add({"status": "error"})
+    # Through a handle, the code may have changed anything here.
+    return run.imported.issubset(HARMLESS_MODULES) and not run.handles.exported
 
 
 def _next_value(values: io.BufferedReader, again: bool = False) -> Any:

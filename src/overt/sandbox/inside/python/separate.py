@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from operator import getitem
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from overt.sandbox.inside.messages import SHARED_ADVICE, PythonJob
 from overt.sandbox.inside.python.crossing import WATCHED_BUILTINS, CrossingWatch
@@ -25,10 +25,9 @@ from overt.sandbox.inside.python.script import main_module
 from overt.sandbox.inside.python.suite import Suite
 from overt.sandbox.inside.rpc.aliases import WatchedCopies
 from overt.sandbox.inside.rpc.codec import CallCodec, load_plain
-from overt.sandbox.inside.rpc.handles import CODE_FILE
+from overt.sandbox.inside.rpc.handles import CODE_FILE, Remark
 from overt.sandbox.inside.rpc.link import Link
 from overt.sandbox.inside.rpc.proxy import OPERATIONS, special_methods
-from overt.sandbox.inside.rpc.remarks import KINDS
 
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
 _ASSIGNED = re.compile(r"^(\w+) *=", re.MULTILINE)
@@ -38,6 +37,7 @@ _STATELESS = {
     *("__future__", "bisect", "collections", "functools", "heapq", "itertools", "math", "operator"),
     *("pytest", "re", "solution", "string", "sys", "typing", "unittest"),
 }
+_REMARKS = get_args(Remark)
 _MANY_CALLS, _MANY_BYTES = 2000, 2**20
 
 
@@ -65,7 +65,7 @@ class SeparateRun(Link, Ledger):
         self._stored = report
         self._stdout, self._stderr = sys.stdout, sys.stderr
         self._limits = _interpreter_limits()
-        self._copies = WatchedCopies(self.handles, partial(Link.ask, self))
+        self._watched = WatchedCopies(self.handles, partial(Link.ask, self))
         self._calls = 0
         self._crossing = CrossingWatch()
         self._last_call: tuple[Any, ...] = ()
@@ -151,20 +151,20 @@ class SeparateRun(Link, Ledger):
         if (limits := _interpreter_limits()) != self._limits:
             self._limits = limits
             super().ask("set limits", *limits)
-        if watched := self._copies.any:
-            self._copies.before_a_call()
+        if watched := bool(self._watched.copies):
+            self._watched.before_a_call()
         try:
             if operation != "call":
                 return super().ask(operation, *arguments, on_item=on_item)
             return self._call(arguments)
         finally:
             if watched:
-                self._copies.after_a_call()
+                self._watched.after_a_call()
 
     def take_remarks(self, remarks: Any, codec: CallCodec) -> None:
         kept, texts = remarks
-        self._copies.watch(kept, codec.containers())
-        for kind in KINDS:
+        self._watched.watch(kept, codec.containers())
+        for kind in _REMARKS:
             if kind in texts:
                 self.handles.remark(kind, str(texts[kind])[:200])
 

@@ -10,10 +10,11 @@ import socket
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from overt.sandbox.inside.messages import ProcessResult, ResourceLimits, send_files
+from overt.sandbox.inside.messages import ProcessResult, ResourceLimits
 from overt.sandbox.inside.process.launcher import Launcher
 from overt.sandbox.inside.process.watch import Watchdog
 from overt.sandbox.inside.python import candidate_parent, examiner
+from overt.sandbox.inside.python.candidate_parent import receive_ending
 from overt.sandbox.inside.python.stdlib_patches import SIGNAL
 
 _EXAMINER_EXTRA_SECONDS = 5 + examiner.SECONDS_FOR_REUSE
@@ -28,8 +29,8 @@ class Supervisor:
         self._launcher = launcher
         with ExitStack() as own, ExitStack() as theirs:
             own.callback(launcher.close)
-            finished, finished_end = _pipe(theirs, theirs)
-            self._signals, signals_end = _pipe(own, own)
+            finished, finished_end = _pipe(theirs)
+            self._signals, signals_end = _pipe(own)
             os.set_blocking(self._signals, False)
             self._to_examiner, channel = _channel(own, theirs)
 
@@ -55,11 +56,10 @@ class Supervisor:
         if not in_time:
             self._parent.end()
             return watch.result(-signal.SIGKILL, self._parent.other_seconds)
-        ending = candidate_parent.receive_ending(self._to_parent)
-        self._launcher.check()
-        if not ending:
-            raise OSError("the programs' parent process was killed")
-        returncode, cpu_seconds, examiner_stays, reusable = ending
+        try:
+            returncode, cpu_seconds, examiner_stays, reusable = receive_ending(self._to_parent)
+        finally:
+            self._launcher.check()
         signal_waiting = select.select([self._signals], [], [], 0)[0]
         if examiner_stays and reusable and not (self._parent.priority_lowered or signal_waiting):
             self.programs_left = True
@@ -74,10 +74,10 @@ class Supervisor:
     def _send_pipes(self, output: int, values_fd: int | None) -> None:
         # A dead process is not an error here: `run` detects it afterwards.
         with ExitStack() as theirs, suppress(ConnectionError):
-            requests, replies = _pipe(theirs, theirs), _pipe(theirs, theirs)
-            values_fds = [] if values_fd is None else [values_fd]
-            send_files(self._to_parent, [output, requests[0], replies[1]])
-            send_files(self._to_examiner, [output, replies[0], requests[1], *values_fds])
+            requests, replies = _pipe(theirs), _pipe(theirs)
+            values = [] if values_fd is None else [values_fd]
+            socket.send_fds(self._to_parent, [b"!"], [output, requests[0], replies[1]])
+            socket.send_fds(self._to_examiner, [b"!"], [output, replies[0], requests[1], *values])
 
     def _relay_signal(self) -> None:
         """Send a signal on the candidate's behalf, if the target is one of its own processes."""
@@ -87,11 +87,11 @@ class Supervisor:
                 os.kill(pid, number)
 
 
-def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
-    """A pipe whose ends are closed with these two stacks."""
+def _pipe(stack: ExitStack) -> tuple[int, int]:
+    """A pipe that is closed with `stack`."""
     ends = os.pipe()
-    reader.callback(os.close, ends[0])
-    writer.callback(os.close, ends[1])
+    for fd in ends:
+        stack.callback(os.close, fd)
     return ends
 
 

@@ -92,32 +92,28 @@ class WatchedCopies:
     def __init__(self, handles: HandleTable, ask: Callable[..., Any]) -> None:
         self._handles = handles
         self._ask = ask
-        self._copies: dict[int, _Snapshot] = {}
-
-    @property
-    def any(self) -> bool:
-        return bool(self._copies)
+        self.copies: dict[int, _Snapshot] = {}
 
     def watch(self, kept: list[tuple[int, int]], containers: dict[int, Any]) -> None:
         again = {id(containers[number]) for number, _ in kept}
-        older = [(k, copy) for k, copy in self._copies.items() if id(copy.container) not in again]
-        self._copies = dict(older[-_MOST:])
+        older = [(k, copy) for k, copy in self.copies.items() if id(copy.container) not in again]
+        self.copies = dict(older[-_MOST:])
         for number, key in kept:
             container = containers[number]
-            self._copies[key] = _Snapshot(container, _parts(container))
+            self.copies[key] = _Snapshot(container, _parts(container))
             self._handles.remark(
                 "copy", f"the tests have only a copy of a {type(container).__name__}"
             )
 
     def before_a_call(self) -> None:
-        for key in list(self._copies):
-            if self._copies[key].has_changed():
-                name = type(self._copies.pop(key).container).__name__
+        for key in list(self.copies):
+            if self.copies[key].has_changed():
+                name = type(self.copies.pop(key).container).__name__
                 if self._ask("reaches", key):
                     self._handles.remark("lost", _CHANGED.format(name))
-            elif getrefcount(self._copies[key].container) <= 2:
-                del self._copies[key]
+            elif getrefcount(self.copies[key].container) <= 2:
+                del self.copies[key]
 
     def after_a_call(self) -> None:
-        if name := self._ask("changed", list(self._copies)):
+        if name := self._ask("changed", list(self.copies)):
             self._handles.remark("lost", _CHANGED.format(str(name)[:40]))

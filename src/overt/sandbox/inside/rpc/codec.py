@@ -83,7 +83,7 @@ class CallCodec:
 
     def pack_request(self, arguments: tuple[Any, ...]) -> Any:
         """Encode the arguments. The first may be a proxy, such as the function to call."""
-        handle = self._handles.foreign_handle(arguments[0])
+        handle = self._handles.foreign_handles.get(id(arguments[0]))
         rest = arguments if handle is None else arguments[1:]
         try:
             self._given, self._pickled = containers_in(rest), dumps(rest, 5)
@@ -99,7 +99,8 @@ class CallCodec:
         handle, self._pickled = packed
         self._arguments = self._load(self._pickled)
         self._given = containers_in(self._arguments)
-        return self._arguments if handle is None else (self._handles.own(handle), *self._arguments)
+        target = () if handle is None else (self._handles.exported[handle],)
+        return (*target, *self._arguments)
 
     def pack_reply(self, value: Any) -> Any:
         if self._pickled:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, NoneType
-from typing import Any, cast
+from typing import Any, Literal, TypeAlias, cast
 
 from overt.sandbox.inside.rpc.copied_types import (
     COPIED_TYPES,
@@ -16,7 +16,17 @@ from overt.sandbox.inside.rpc.copied_types import (
     is_exact,
 )
 from overt.sandbox.inside.rpc.proxy import SPECIAL_METHODS, make_proxy, special_methods
-from overt.sandbox.inside.rpc.remarks import Remark
+
+Remark: TypeAlias = Literal["lost", "stand-in", "object", "same again", "copy", "function"]
+"""The ways in which a value may differ after it has crossed between the two processes.
+
+lost        Something was done with a value that cannot be done across processes.
+stand-in    A value arrived as another type, or as a proxy that lacks a library's class.
+object      An instance of one of the code's classes arrived as a proxy.
+same again  A container that crossed twice arrived as two copies.
+copy        A container arrived as a copy, and the code keeps the original.
+function    A function of the tests arrived as a proxy, or an exception class as a stub.
+"""
 
 CODE_FILE = "<code>"
 _DATA_TYPES = {
@@ -42,10 +52,11 @@ class HandleTable:
         self.exported: list[Any] = []
         self._handles: dict[int, int] = {}
         self._foreign: dict[int, Any] = {}
-        self._foreign_handles: dict[int, int] = {}
+        self.foreign_handles: dict[int, int] = {}
+        """The peer's handle for each proxy or stub, by its id."""
         self.codecs = COPIED_TYPES | {
             "mine": Codec(self._proxy_parts, self.proxy_for),
-            "yours": Codec(lambda v: [self._foreign_handles[id(v)]], lambda p: self.own(p[0])),
+            "yours": Codec(lambda v: [self.foreign_handles[id(v)]], lambda p: self.exported[p[0]]),
             "data type": Codec(lambda cls: [cls.__name__], lambda parts: _DATA_TYPES[parts[0]]),
             "shared class": Codec(lambda cls: [cls.__name__], lambda p: self._shared_class(p[0])),
             "member": Codec(lambda member: [type(member), member.value], _make_member),
@@ -54,23 +65,12 @@ class HandleTable:
             "error": Codec(_error_parts, _make_error),
         }
 
-    @property
-    def has_exported(self) -> bool:
-        """Whether the peer got a handle, through which it may have changed anything here."""
-        return bool(self.exported)
-
     def remark(self, kind: Remark, text: str) -> None:
         self.remarks.setdefault(kind, text)
 
-    def own(self, handle: int) -> Any:
-        return self.exported[handle]
-
-    def foreign_handle(self, value: Any) -> int | None:
-        return self._foreign_handles.get(id(value))
-
     def codec_name(self, value: Any) -> str:
         cls = type(value)
-        if id(value) in self._foreign_handles:
+        if id(value) in self.foreign_handles:
             return "yours"
         if issubclass(cls, type):
             return self._codec_name_of_class(value)
@@ -114,7 +114,7 @@ class HandleTable:
     def _for_handle(self, handle: int, make: Callable[[], Any]) -> Any:
         if handle not in self._foreign:
             self._foreign[handle] = make()
-            self._foreign_handles[id(self._foreign[handle])] = handle
+            self.foreign_handles[id(self._foreign[handle])] = handle
         return self._foreign[handle]
 
     def _proxy_parts(self, value: Any) -> PartList:
