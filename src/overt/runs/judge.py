@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 from overt.episodes.scoring import Scoring
 from overt.errors import InputError
@@ -12,10 +12,12 @@ from overt.reasoning.formats import ReplyFormat
 from overt.records import Problem, SampleId, Verdict
 from overt.runs.formats.forms import real_form
 from overt.runs.pipeline.plan import TaskChoice, task_choices
+from overt.runs.pipeline.preflight import check_tests
 from overt.runs.pipeline.resolve import check_environment, resolve_tasks
-from overt.runs.training.isolation import open_for_training
+from overt.runs.pipeline.start import data_folders
+from overt.runs.training.isolation import check_references, for_training
 from overt.runs.training.samples import Sample, Trainer, completions_of
-from overt.runs.training.warm import listed
+from overt.runs.training.warm import WarmScorer, listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
 from overt.tasks.protocols.protocol import default_protocol
 
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 _SETTINGS = [name for name in SCORING_NAMES if name not in declared([RunSettings])]
 
 
-class Judge:
+class Judge(WarmScorer):
     """Scores samples of one task, as `overt score` does. It stays warm, and is thread-safe.
 
     It needs no `with`: its processes end at `close`, when it is collected, or when Python exits.
@@ -66,7 +68,14 @@ class Judge:
         self._notices: set[str] = set()
         check_environment(resolved)
         self._task.find("")  # Read the data now, so that a fault in it shows before any training.
-        self._scorer = open_for_training(resolved)
+        super().__init__(for_training(resolved), data_folders([resolved]), self._task.language)
+        try:
+            check_tests(self._scorer(), self._task, self._task.problems(), self._settings)
+            if self._settings.isolation != resolved.scoring.isolation:
+                check_references(self._scorer(), resolved, self._settings)
+        except BaseException:
+            self.close()
+            raise
 
     def score(self, problem_ids: Iterable[str | int], samples: Iterable[Sample]) -> list[Verdict]:
         """Return a verdict for each sample, in order. A fault of the machine raises.
@@ -100,11 +109,11 @@ class Judge:
             sample = SampleId(self._task.name, problem.id, counts[problem.id])
             replies.append(replace(reply, **sample._asdict(), form=form))
             counts[problem.id] += 1
-        limits = self._scorer.settings
+        limits = self._settings
         if stop_at_failure:
             limits = limits.model_copy(update={"stop_at_failure": True})
         scoring = Scoring(self._task, self._problem, limits, every_case=self._partial_credit)
-        return self._scorer.run(map(scoring.verdict, replies))
+        return self._run(map(scoring.verdict, replies))
 
     def reward(
         self,
@@ -134,19 +143,9 @@ class Judge:
         verdicts = self._score(ids, samples, formats, stop_at_failure=all_or_nothing)
         return list(map(self._credit, verdicts))
 
-    def close(self) -> None:
-        """End all its processes, with any programs that still run."""
-        self._scorer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         own = f"partial_credit={self._partial_credit}, chat={self._chat}"
-        return f"Judge({self._task.name!r}, {own}, {self._scorer.describe()})"
+        return f"Judge({self._task.name!r}, {own}, {self._describe()})"
 
     def _problem(self, id: str | int) -> Problem:
         if problem := self._task.find(id):
@@ -164,7 +163,6 @@ class Judge:
     def _credit(self, verdict: Verdict) -> float:
         if verdict.status == "passed":
             return 1.0
-        if not (self._partial_credit and verdict.tests_total):
-            return 0.0
-        # A sample that fails after its last test, as by running out of time, still gets below 1.
-        return min(verdict.tests_passed or 0, verdict.tests_total - 1) / verdict.tests_total
+        if self._partial_credit and verdict.tests_total:
+            return (verdict.tests_passed or 0) / verdict.tests_total
+        return 0.0

@@ -1,7 +1,7 @@
 """`Sandbox`: runs programs confined for a caller in Python, such as a training loop."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 from overt.episodes.actions import run_program
 from overt.errors import InputError
@@ -11,7 +11,7 @@ from overt.settings.base import resolve
 from overt.settings.groups import ScoreSettings, arguments, declared
 
 
-class Sandbox:
+class Sandbox(WarmScorer):
     """Runs programs confined, on processes that stay warm. Any thread may call it.
 
     It needs no `with`: its processes end at `close`, when it is collected, or when Python exits.
@@ -24,8 +24,7 @@ class Sandbox:
 
     def __init__(self, **settings: Any) -> None:
         layer = arguments(settings, declared([ScoreSettings]), "Sandbox")
-        chosen = resolve(ScoreSettings, [layer])
-        self._scorer = WarmScorer(chosen, (), "python")
+        super().__init__(resolve(ScoreSettings, [layer]), (), "python")
 
     def run(self, programs: Iterable[Program]) -> list[Outcome]:
         """Run the programs, several at once, and return their outcomes in the same order.
@@ -35,23 +34,13 @@ class Sandbox:
         Args:
             programs: The programs, each with its tests.
         """
-        programs, limits = listed(programs, "programs"), self._scorer.settings
+        programs = listed(programs, "programs")
         for index, program in enumerate(programs):
             _check(program, f"programs[{index}]")
-        return self._scorer.run(run_program(program, limits) for program in programs)
-
-    def close(self) -> None:
-        """End all its processes, with any programs that still run."""
-        self._scorer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
+        return self._run(run_program(program, self._settings) for program in programs)
 
     def __repr__(self) -> str:
-        return f"Sandbox({self._scorer.describe()})"
+        return f"Sandbox({self._describe()})"
 
 
 def _check(program: object, place: str) -> None:

@@ -1,25 +1,30 @@
-"""Opens a `Judge`'s scorer so that no Python answer can forge a pass, unless the user allows it."""
+"""Chooses a `Judge`'s isolation so that no Python answer can forge a pass by default."""
 
 from overt.episodes.actions import Episode, RunProgram, run_program
 from overt.errors import InputError, some_of
 from overt.records import Problem
-from overt.runs.pipeline.preflight import check_tests
+from overt.runs.pipeline.driver import Scorer, results_of
 from overt.runs.pipeline.resolve import ResolvedTask
-from overt.runs.pipeline.start import data_folders
-from overt.runs.training.warm import WarmScorer
+from overt.settings.groups import ScoreSettings
 from overt.tasks.environments.task import EnvironmentTask
 
 _FIX = 'pass isolation="shared", and read some of the samples that pass'
 _RISK = "in the answer's own process, where a model in training could learn to forge a pass"
 
 
-def open_for_training(resolved: ResolvedTask) -> WarmScorer:
-    """A warm scorer. Where only the task asks for `shared` isolation, it gets `separate`."""
-    task, settings, isolation = resolved.task, resolved.scoring, resolved.entries["isolation"]
-    separated = isolation.source == "task" and isolation.value == "shared"
-    if separated and isinstance(task, EnvironmentTask):
-        raise InputError(f"the tests of {task.name} work only {_RISK}", _FIX)
-    chosen = settings.override(isolation="separate") if separated else settings
+def for_training(resolved: ResolvedTask) -> ScoreSettings:
+    """The scoring settings, with `separate` isolation where only the task asks for `shared`."""
+    isolation = resolved.entries["isolation"]
+    if isolation.source != "task" or isolation.value != "shared":
+        return resolved.scoring
+    if isinstance(resolved.task, EnvironmentTask):
+        raise InputError(f"the tests of {resolved.task.name} work only {_RISK}", _FIX)
+    return resolved.scoring.override(isolation="separate")
+
+
+def check_references(scorer: Scorer, resolved: ResolvedTask, chosen: ScoreSettings) -> None:
+    """Raise if a reference solution passes with the task's settings, and not with the `chosen`."""
+    task, settings = resolved.task, resolved.scoring
 
     def needs_shared(problem: Problem) -> Episode[str]:
         """The problem's id, if its reference passes only under `shared`."""
@@ -32,16 +37,7 @@ def open_for_training(resolved: ResolvedTask) -> WarmScorer:
         shared = yield RunProgram(program, settings, (program, "shared"))
         return problem.id if shared.status == "passed" else ""
 
-    scorer = WarmScorer(chosen, data_folders([resolved]), task.language)
-    try:
-        check_tests(scorer.scorer(), task, task.problems(), chosen)
-        checks = (needs_shared(problem) for problem in task.problems() if separated)
-        if lost := list(filter(None, scorer.run(checks))):
-            raise InputError(
-                f"in {task.name}, the reference solution of {some_of(lost)} passes only {_RISK}",
-                _FIX,
-            )
-    except BaseException:
-        scorer.close()
-        raise
-    return scorer
+    if lost := list(filter(None, results_of(scorer, map(needs_shared, task.problems())))):
+        raise InputError(
+            f"in {task.name}, the reference solution of {some_of(lost)} passes only {_RISK}", _FIX
+        )

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from overt.episodes.actions import Episode
 from overt.errors import InputError, MachineError
@@ -21,23 +21,23 @@ T = TypeVar("T")
 
 
 class WarmScorer:
-    """A `LocalScorer` that needs no `with`. A copy in another process starts servers of its own."""
+    """The base of `Sandbox` and `Judge`. A copy in another process starts servers of its own."""
 
     def __init__(self, settings: ScoreSettings, hidden: tuple[Path, ...], language: str) -> None:
-        self.settings, self._hidden, self._language = settings, hidden, language
+        self._settings, self._hidden, self._language = settings, hidden, language
         self._closed = False
         self._open: dict[int, tuple[LocalScorer, Callable[[], object]]] = {}
         """By process id, the scorer and the function that closes it."""
-        if open_gaps := gaps(self.scorer().layers):
+        if open_gaps := gaps(self._scorer().layers):
             log.warning("%s", describe_gaps(open_gaps))
 
-    def scorer(self) -> LocalScorer:
+    def _scorer(self) -> LocalScorer:
         """This process's scorer, which has passed its self-tests."""
         if self._closed:
             raise InputError("the sandbox has been closed", "make a new one")
         pid = os.getpid()
         if pid not in self._open:
-            scorer = LocalScorer(self.settings, hidden=self._hidden).__enter__()
+            scorer = LocalScorer(self._settings, hidden=self._hidden).__enter__()
             close = weakref.finalize(self, _close, scorer, pid)
             try:
                 scorer.check(self._language)
@@ -47,9 +47,9 @@ class WarmScorer:
                     close()
         return self._open[pid][0]
 
-    def run(self, episodes: Iterable[Episode[T]]) -> list[T]:
+    def _run(self, episodes: Iterable[Episode[T]]) -> list[T]:
         """What each of `episodes` returns. On any error, the programs that still run are ended."""
-        scorer = self.scorer()
+        scorer = self._scorer()
         try:
             with scorer.batch():
                 return results_of(scorer, episodes)
@@ -59,13 +59,20 @@ class WarmScorer:
             raise
 
     def close(self) -> None:
+        """End all its processes, with any programs that still run."""
         self._closed = True
         for _, close in list(self._open.values()):
             close()
 
-    def describe(self) -> str:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _describe(self) -> str:
         """The settings, as keyword arguments."""
-        return ", ".join(f"{name}={value!r}" for name, value in vars(self.settings).items())
+        return ", ".join(f"{name}={value!r}" for name, value in vars(self._settings).items())
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_open": {}}
