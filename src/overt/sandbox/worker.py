@@ -38,7 +38,7 @@ class Worker:
     """The client of one fork server. One thread uses it at a time, but any may `interrupt` it."""
 
     def __init__(self, interpreter: Interpreter, config: ForkServerConfig) -> None:
-        self._interpreter, self._config = interpreter, config
+        self._interpreter, self.config = interpreter, config
         self._job, self._report, self._errors = _scratch_file(), _scratch_file(), _scratch_file()
         self._channel, theirs = socket.socketpair()
         for end in (self._channel, theirs):  # The caller may have set a default timeout.
@@ -47,12 +47,12 @@ class Worker:
         """The folder, as the fork server's children see it."""
         self.alive = True
         with theirs:
-            self._process = self._spawn([f.fileno() for f in (theirs, self._job, self._report)])
+            self.process = self._spawn([f.fileno() for f in (theirs, self._job, self._report)])
 
     def _spawn(self, fds: list[int]) -> subprocess.Popen[bytes]:
         command = [*self._interpreter.command("fork_server"), *map(str, fds)]
-        if self._config.private_folder:
-            mode = "landlock" if self._config.landlock_abi else "partial"
+        if self.config.private_folder:
+            mode = "landlock" if self.config.landlock_abi else "partial"
             command = [*self._interpreter.command("process.namespaces"), mode, *command]
         # A fixed hash seed gives sets of strings the same order in every run.
         environment = {"PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
@@ -67,13 +67,6 @@ class Worker:
             # Its own session lets the fork server survive a kill of Overt's group, and clean up.
             start_new_session=True,
         )
-
-    @property
-    def folder(self) -> Path:
-        """The folder, as Overt sees it."""
-        if self._config.private_folder:
-            return Path(f"/proc/{self._process.pid}/root{self.inside}")
-        return Path(self.inside)
 
     def request(self, message: object, fd: int | None = None) -> Any:
         try:
@@ -108,7 +101,7 @@ class Worker:
 
     def close(self) -> None:
         self.interrupt()
-        if self._process.wait() < 0:
+        if self.process.wait() < 0:
             self._clean_up_after_kill()
         for file in (self._channel, self._job, self._report, self._errors):
             file.close()
@@ -118,9 +111,9 @@ class Worker:
 
         for pid in psutil.pids():
             with suppress(OSError):
-                if os.getsid(pid) == self._process.pid:
+                if os.getsid(pid) == self.process.pid:
                     os.killpg(os.getpgid(pid), signal.SIGKILL)
-        if self.inside and not self._config.private_folder:
+        if self.inside and not self.config.private_folder:
             remove_tree(self.inside)
 
 
@@ -197,7 +190,8 @@ class WorkFolder:
     def __init__(self, worker: Worker, hidden: tuple[Path, ...]) -> None:
         self._worker = worker
         self._hidden = hidden
-        self.path = worker.folder
+        root = f"/proc/{worker.process.pid}/root" if worker.config.private_folder else ""
+        self.path = Path(root + worker.inside)
         """The path for Overt's own process. It may lead through /proc, so do not resolve it."""
         self.inside = worker.inside
         """The same folder as the commands see it."""

@@ -103,7 +103,7 @@ class ForkServer:
             self._supervisor = Supervisor(
                 self._launcher(self._config.readable), limits, self._files
             )
-        with self._watch(limits) as watch:
+        with closing(Watchdog(limits, self._folder, self._control)) as watch:
             return self._supervisor.run(watch, values_fd)
 
     def _run_command(self, command: RunCommand) -> ProcessResult:
@@ -113,8 +113,10 @@ class ForkServer:
             with suppress(FileNotFoundError):
                 os.chmod(program, 0o700)
         limits, ended = command.limits, self._child_ended
-        launcher = self._launcher(command.readable, command.trusted)
-        with closing(launcher), self._watch(limits, command.sentinels) as watch:
+        with (
+            closing(self._launcher(command.readable, command.trusted)) as launcher,
+            closing(Watchdog(limits, self._folder, self._control, command.sentinels)) as watch,
+        ):
             environment = self._environment | command.environment
             group = launcher.command(command.argv, environment, limits, watch.output_end)
             try:
@@ -131,11 +133,6 @@ class ForkServer:
         if trusted and config.landlock_abi < RENAME_ABI:  # Cargo moves files between folders.
             config = config._replace(landlock_abi=0)
         return Launcher(Guards(config, path, readable) if config.seccomp_filter else None, path)
-
-    def _watch(
-        self, limits: ResourceLimits, sentinels: tuple[bytes, ...] = ()
-    ) -> "closing[Watchdog]":
-        return closing(Watchdog(limits, self._folder, self._control.fileno(), sentinels))
 
 
 def _prepare_interpreter(config: ForkServerConfig) -> None:

@@ -5,6 +5,7 @@
 import os
 import select
 import signal
+import socket
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -73,12 +74,12 @@ class Watchdog:
         self,
         limits: ResourceLimits,
         folder: PrivateFolder | DiskFolder,
-        control: int,
-        sentinels: tuple[bytes, ...],
+        control: socket.socket,
+        sentinels: tuple[bytes, ...] = (),
     ) -> None:
         self._limits = limits
         self._folder = folder
-        self._control = control
+        self._control = control.fileno()
         self._output, self.output_end = os.pipe()
         self._tail = b""
         self._sentinels, self._saw_sentinel = sentinels, False

@@ -99,8 +99,9 @@ class CallCodec:
         handle, self._pickled = packed
         self._arguments = self._load(self._pickled)
         self._given = containers_in(self._arguments)
-        target = () if handle is None else (self._handles.exported[handle],)
-        return (*target, *self._arguments)
+        if handle is None:
+            return self._arguments
+        return self._handles.exported[handle], *self._arguments
 
     def pack_reply(self, value: Any) -> Any:
         if self._pickled:
