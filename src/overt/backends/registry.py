@@ -29,8 +29,8 @@ def settle_backend(settings: LoadSettings) -> LoadSettings:
     if not is_named:
         from overt.backends.servers.recognition import recognise
 
-        found = Layer("server", "recognised", {"backend": recognise(base_url, settings)})
-        settings = resolve(LoadSettings, [*layers_of(settings), found])
+        recognised = Layer("server", "recognised", {"backend": recognise(base_url, settings)})
+        settings = resolve(LoadSettings, [*layers_of(settings), recognised])
     dialect = dialect_of(settings.backend)
     at_home = dialect.is_own_host(base_url) if dialect.own_host else is_loopback(base_url)
     may_have_key = settings.api_key_env is None and (is_named or at_home)

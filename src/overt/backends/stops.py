@@ -13,8 +13,8 @@ def safe_length(text: str, stops: Sequence[str]) -> int:
 
     With the stop string "\\ndef", "a\\nd" gives 1, "a\\nb" gives 3 and "a\\ndef f" gives 1.
     """
-    found = find_stop(text, stops)
-    end = len(text) if found is None else found
+    stop_at = find_stop(text, stops)
+    end = len(text) if stop_at is None else stop_at
     first = max(len(text) - max(map(len, stops), default=0), 0)
     begun = (at for at in range(first, end) if any(s.startswith(text[at:]) for s in stops))
     return next(begun, end)

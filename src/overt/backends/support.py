@@ -173,8 +173,8 @@ def is_asked_for(entry: Entry) -> bool:
 def decided_by_server(entry: Entry, note: str) -> Entry:
     """The entry of a setting that the server decides, with any value that was set as unused."""
     was_set = entry.source not in ("default", "server")
-    given = [Unused(entry.value, entry.source, entry.origin)] * was_set
-    return Entry(None, "server", note=note, unused=(*given, *entry.unused))
+    overruled = [Unused(entry.value, entry.source, entry.origin)] * was_set
+    return Entry(None, "server", note=note, unused=(*overruled, *entry.unused))
 
 
 def _marked(name: str, entry: Entry, rule: SupportRule, *, neutral: bool) -> Entry:

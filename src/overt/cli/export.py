@@ -65,8 +65,8 @@ def _pieces(runs: Sequence[Run], args: argparse.Namespace) -> Iterable[str]:
     if typed_layer(args).values and args.format not in SAMPLE_FORMATS:
         log.warning("--format %s reads no benchmark, so --data_dir is ignored", args.format)
     if args.tasks is not None:
-        for each in runs:
-            _narrow(each, args.tasks)
+        for stored in runs:
+            _narrow(stored, args.tasks)
     if args.format in _SCORE_TABLES:
         return [_SCORE_TABLES[args.format]([(str(r.path), r.record, r.summary) for r in runs])]
     first, *others = runs

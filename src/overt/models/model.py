@@ -148,7 +148,7 @@ class Model:
         """
         layer = arguments(settings, _taken(CALL_GROUPS), "generate")
         prompts = _prompts(prompt)
-        conversation = not any(isinstance(each, str) for each in prompts)
+        conversation = not any(isinstance(item, str) for item in prompts)
         spec = self._spec.choosing(generation_config)
         generation = spec.resolve(layer, conversation=conversation)
         samples = tuple(range(_sample_count(generation, n_samples, settings)))
@@ -230,14 +230,14 @@ def _sample_count(
     return RunSettings(n_samples=n_samples).n_samples
 
 
-def _prompts(given: Any) -> list[Prompt]:
-    if isinstance(given, str):
-        return [given]
-    if not isinstance(given, Sequence) or isinstance(given, bytes):
-        raise _not_a_prompt(given)
-    if given and isinstance(given[0], Mapping):
-        return [_conversation(given)]
-    return [item if isinstance(item, str) else _conversation(item) for item in given]
+def _prompts(prompt: Any) -> list[Prompt]:
+    if isinstance(prompt, str):
+        return [prompt]
+    if not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
+        raise _not_a_prompt(prompt)
+    if prompt and isinstance(prompt[0], Mapping):
+        return [_conversation(prompt)]
+    return [item if isinstance(item, str) else _conversation(item) for item in prompt]
 
 
 def _conversation(turns: Any) -> tuple[Message, ...]:
@@ -252,9 +252,9 @@ def _conversation(turns: Any) -> tuple[Message, ...]:
     return messages
 
 
-def _not_a_prompt(given: object) -> InputError:
+def _not_a_prompt(value: object) -> InputError:
     return InputError(
-        f"{given!r:.80} is not a prompt",
+        f"{value!r:.80} is not a prompt",
         "pass a text, a list of {'role': ..., 'content': ...} messages, or a list of either",
     )
 

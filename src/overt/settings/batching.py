@@ -38,11 +38,11 @@ def invariance_of(settings: Mapping[str, Entry]) -> Entry:
     by_path = {"beams": IN_A_BEAM_SEARCH, "general": ON_THE_GENERAL_PATH}
     loader_keys = (values.get("automodel_kwargs") or {}).keys()
     if values.get("backend") in SERVERS:
-        found = ON_A_SERVER
+        fact = ON_A_SERVER
     elif values.get("decoding_path") in by_path:
-        found = by_path[values["decoding_path"]]
+        fact = by_path[values["decoding_path"]]
     elif loader_keys & {"load_in_8bit", "load_in_4bit", "quantization_config"}:
-        found = not_invariant("the weights are quantised")
+        fact = not_invariant("the weights are quantised")
     else:
-        found = by_precision(values.get("precision") or "float32")
-    return Entry(found.value, origin=LEGACY, note=found.note)
+        fact = by_precision(values.get("precision") or "float32")
+    return Entry(fact.value, origin=LEGACY, note=fact.note)

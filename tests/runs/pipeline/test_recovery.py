@@ -129,6 +129,10 @@ def test_a_server_that_draws_anew_is_said_to(overt_cli, tmp_path, longer, redraw
     assert (result.code, [row["text"] for row in run.samples]) == (0, [longer] * 3)
     assert totals(run.folder).get("redrawn") == redrawn
     assert ("favours short replies" in " ".join(result.out.split())) == bool(redrawn)
+    copy = overt_cli("score", run.folder, "--output", tmp_path / "copy")
+    assert overt_cli("score", run.folder).code == copy.code == 0
+    for shown in (copy.err, overt_cli("table", run.folder).out):
+        assert ("favours short replies" in " ".join(shown.split())) == bool(redrawn)
 
 
 def test_a_budget_that_the_server_refuses_can_be_taken_back(overt_cli, tmp_path):

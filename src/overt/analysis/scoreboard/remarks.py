@@ -165,6 +165,8 @@ def _cautions(task: TaskTally) -> Iterator[str]:
         yield f"{text}, and were cut off"
     if task.cut_off_earlier:
         yield f"{counted(task.cut_off_earlier, 'earlier turn')} ran out of tokens"
+    if task.redrawn:
+        yield f"{counted(task.redrawn, 'sample')} drawn anew, which favours short replies"
     if blocked := finishes["content_filter"]:
         yield f"the provider blocked {counted(blocked, 'sample')}, counted as wrong"
 

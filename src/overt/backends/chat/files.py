@@ -21,7 +21,7 @@ _TOKEN = re.compile(r"\s*(<[^<>\s]+>|\[[^\[\]\s]+\])")
 def read_template(files: ModelFiles, decoding: DecodeSettings) -> ChatTemplate | None:
     """The template that `decoding` gives, or else the model's. None if there is neither."""
     owners = filter(None, (files.adapter, files))
-    stored = next((found for owner in owners for _, found in templates_in(owner)), None)
+    stored = next((templates for owner in owners for _, templates in templates_in(owner)), None)
     read = files.tokenizer_files.read_json
     config = {**(read("special_tokens_map.json") or {}), **(read(_CONFIG) or {})}
     tokens = {k: v.get("content") if isinstance(v, dict) else v for k, v in config.items()}
@@ -49,8 +49,8 @@ def turn_ends(template: ChatTemplate, decoding: DecodeSettings) -> list[str]:
     after = written.partition(placeholder(1))[2]
     for mark in ANSWER_ENDS:
         after = after.removeprefix(mark)
-    found = _TOKEN.match(after)
-    return list(filter(None, [found and found[1], template.special_tokens.get("eos_token")]))
+    token = _TOKEN.match(after)
+    return list(filter(None, [token and token[1], template.special_tokens.get("eos_token")]))
 
 
 def turn_end_ids(files: ModelFiles, decoding: DecodeSettings) -> list[int]:

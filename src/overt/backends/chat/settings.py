@@ -79,12 +79,12 @@ def _switches_reasoning_off(template: ChatTemplate, decoding: DecodeSettings) ->
 
 def describe_template(template: ChatTemplate, decoding: DecodeSettings) -> dict[str, Entry]:
     """The entries of the settings that go to `template`, with what it reads and adds."""
-    given = decoding.explain()
+    asked = decoding.explain()
     notes = {
         "chat_template_kwargs": _variables_note(template, decoding),
         "system_prompt": _added_text_note(template, decoding),
     }
-    entries = {name: replace(given[name], note=note) for name, note in notes.items()}
+    entries = {name: replace(asked[name], note=note) for name, note in notes.items()}
     entries["template_date"] = _date_entry(template, decoding)
     return {name: replace(e, support="applied") if e.active else e for name, e in entries.items()}
 
@@ -174,9 +174,9 @@ def _reads_date(template: ChatTemplate, values: Mapping[str, Any]) -> bool:
 
 def _variables_note(template: ChatTemplate, decoding: DecodeSettings) -> str:
     values = template_values(decoding)
-    given = [f"{name}={show(values[name])}" for name in template.variables if name in values]
+    assignments = [f"{name}={show(values[name])}" for name in template.variables if name in values]
     left = [name for name in template.variables if name not in values]
-    notes = [f"the template reads {', '.join(given)}"] if given else []
+    notes = [f"the template reads {', '.join(assignments)}"] if assignments else []
     return "; ".join(notes + ([f"left to the template: {', '.join(left)}"] if left else []))
 
 

@@ -70,8 +70,8 @@ class ChatTemplate:
             # Templates trim or rewrite a message, so they only get to write what comes before it.
             stand_in = Message("assistant", placeholder(len(earlier)))
             whole = self.text([*earlier, stand_in], values, reply=False)
-            before, found, _ = whole.rpartition(stand_in.content)
-            text = before if found else text
+            before, mark, _ = whole.rpartition(stand_in.content)
+            text = before if mark else text
         elif opened and find_opening(start, 0):
             text = text[: text.rindex(opened.start)]
         form = reply_format(text, self.source, earlier[-1].content)
@@ -95,10 +95,10 @@ class ChatTemplate:
             }
             for m in messages
         ]
-        given = {"tools": None, "documents": None, **self.special_tokens, **values}
+        variables = {"tools": None, "documents": None, **self.special_tokens, **values}
         try:
             return self._compiled.render(
-                given, messages=turns, add_generation_prompt=reply, strftime_now=day.strftime
+                variables, messages=turns, add_generation_prompt=reply, strftime_now=day.strftime
             )
         except Exception as error:  # A template is a program, and can raise anything.
             raise InputError(

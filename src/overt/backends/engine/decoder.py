@@ -125,16 +125,16 @@ class Decoder:
             return Chosen(samples, samples, samples, None)
         place = place[self._samples[_ROW, samples]]
         positions = Positions(state, rows.repeat(counts), spans(state.length[rows], counts))
-        each = counts[place]
-        at = spans((counts.cumsum() - counts)[place], each)
-        seeds = self._samples[_SEED, samples].repeat(each)
+        draws_of = counts[place]
+        at = spans((counts.cumsum() - counts)[place], draws_of)
+        seeds = self._samples[_SEED, samples].repeat(draws_of)
         draws = uniforms(seeds.astype(np.uint64), positions.generated[at].astype(np.uint64))
         processed = self._processors.apply(scores, positions, copy=self._job.logprobs)
         tokens = self._sampler.choose(processed, at, draws)
-        forced, first = state.forced[rows[place]], each.cumsum() - each
+        forced, first = state.forced[rows[place]], draws_of.cumsum() - draws_of
         tokens[first] = np.where(forced == NOT_FORCED, tokens[first], forced)
         logprobs = self._arrays.logprobs(scores, at, tokens) if self._job.logprobs else None
-        return Chosen(samples, each - 1, tokens, logprobs)
+        return Chosen(samples, draws_of - 1, tokens, logprobs)
 
     def accept(self, chosen: Chosen) -> Advance:
         """Append `chosen` tokens until one rejects the draft. Samples that differ fork their row.

@@ -316,10 +316,10 @@ class ServerBackend:
         return failure if room is None else _Rejected(room)
 
     def _served_by(self, answer: Json) -> dict[str, str] | None:
-        told = {key: answer.get(field) for key, field in _SOURCES.items()}
+        names = {key: answer.get(field) for key, field in _SOURCES.items()}
         quoted = self._connection.quoted
         return {
-            key: quoted(name) for key, name in told.items() if name and isinstance(name, str)
+            key: quoted(name) for key, name in names.items() if name and isinstance(name, str)
         } or None
 
     @contextmanager

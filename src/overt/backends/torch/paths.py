@@ -65,7 +65,7 @@ def fast_path_obstacle(loader: Loader) -> str | None:
         f"attn_implementation {attention}": attention is not None,
         "an adapter that changes the prompt": loader.wrapped,
     }
-    return next((reason for reason, found in obstacles.items() if found), None)
+    return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
 def batch_invariance(loader: Loader, path: str, checked: Entry | None = None) -> Entry:

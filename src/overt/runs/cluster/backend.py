@@ -38,25 +38,25 @@ class ClusterBackend:
         self._usual_batch: int | None = None
 
     def load(self) -> None:
-        told = self._cluster.everywhere(partial(worker.load, self._weights))
-        for level, notice in dict.fromkeys(notice for each in told for notice in each):
+        by_worker = self._cluster.everywhere(partial(worker.load, self._weights))
+        for level, notice in dict.fromkeys(notice for notices in by_worker for notice in notices):
             _log.log(level, "%s", notice)
 
     def describe(self, config: GenerationSettings, decoding: DecodeSettings) -> Description:
         call = partial(worker.describe, self._weights, config, decoding)
-        told = self._cluster.everywhere(call)
-        _check_alike(told)
-        first = told[0]
+        workers = self._cluster.everywhere(call)
+        _check_alike(workers)
+        first = workers[0]
         self._usual_batch = _BATCH_ON_A_CARD if "gpu" in first.entries else None
-        device = _joined(each.entries["device"].value for each in told)
+        device = _joined(one.entries["device"].value for one in workers)
         libraries = {
-            name: _joined(each.libraries[name] for each in told if name in each.libraries)
+            name: _joined(one.libraries[name] for one in workers if name in one.libraries)
             for name in first.libraries
         }
         # The entry keeps the driver's source, so that a repeat does not pin the workers' devices.
         asked = self._weights.load.explain()["device"]
         entry = replace(asked, value=device, note="on the workers")
-        return Description({**first.entries, **_hardware(told), "device": entry}, libraries)
+        return Description({**first.entries, **_hardware(workers), "device": entry}, libraries)
 
     def render(
         self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
@@ -77,10 +77,15 @@ class ClusterBackend:
         """The workers keep the model, for the next run, until one asks for another."""
 
 
-def _check_alike(told: Sequence[Description]) -> None:
+def _check_alike(workers: Sequence[Description]) -> None:
     """Refuse workers that differ in what can change a text, as one record describes them all."""
-    for name in told[0].entries.keys() - {"device", "decoding_path", BATCH_INVARIANT, *GPU_FACTS}:
-        values = {show(each.entries[name].value) for each in told if name in each.entries}
+    for name in workers[0].entries.keys() - {
+        "device",
+        "decoding_path",
+        BATCH_INVARIANT,
+        *GPU_FACTS,
+    }:
+        values = {show(one.entries[name].value) for one in workers if name in one.entries}
         if len(values) > 1:
             raise MachineError(
                 f"the workers do not agree on {name}: {_joined(values)}",
@@ -88,19 +93,19 @@ def _check_alike(told: Sequence[Description]) -> None:
             )
 
 
-def _hardware(told: Sequence[Description]) -> dict[str, Entry]:
+def _hardware(workers: Sequence[Description]) -> dict[str, Entry]:
     """The workers' cards and kernels, and whether a text is the same on whichever one it runs."""
     facts, mixed = {}, False
     for name in GPU_FACTS:
         values = {
-            str(each.entries[name].value) if name in each.entries else "none" for each in told
+            str(one.entries[name].value) if name in one.entries else "none" for one in workers
         }
         if len(values) > 1:
             facts[name], mixed = Entry(_joined(values), note="the workers differ"), True
-    found = [each.entries[BATCH_INVARIANT] for each in told if BATCH_INVARIANT in each.entries]
-    if varying := next((fact for fact in found if not fact.value), None):
+    invariance = [one.entries[BATCH_INVARIANT] for one in workers if BATCH_INVARIANT in one.entries]
+    if varying := next((fact for fact in invariance if not fact.value), None):
         facts[BATCH_INVARIANT] = varying
-    elif mixed and told[0].entries["precision"].value != "float32":
+    elif mixed and workers[0].entries["precision"].value != "float32":
         facts[BATCH_INVARIANT] = not_invariant("the workers have different cards or kernels")
     return facts
 

@@ -43,8 +43,10 @@ class ClusterScorer:
         """Each different interpreter that a worker has for `settings`."""
         runtime = _runtime("python", settings)
         if runtime not in self._interpreters:
-            found = set(self._cluster.everywhere(partial(worker.interpreter, self._box, runtime)))
-            self._interpreters[runtime] = sorted(found, key=astuple)
+            distinct = set(
+                self._cluster.everywhere(partial(worker.interpreter, self._box, runtime))
+            )
+            self._interpreters[runtime] = sorted(distinct, key=astuple)
         return self._interpreters[runtime]
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:

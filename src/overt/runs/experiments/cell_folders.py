@@ -65,14 +65,14 @@ def _stored_entries(output: Path, folder: str) -> Entries:
 
 def _is_same(cell: GridCell, old: CellRecord, now: Entries, before: Entries) -> bool:
     """Whether the two agree on each setting that either varies, as given or as it is resolved."""
-    given, was_given = _shown({**cell.fixed, **cell.varied}), old.fixed | old.varied
+    typed, was_typed = _shown({**cell.fixed, **cell.varied}), old.fixed | old.varied
 
     def resolves_alike(name: str) -> bool:
         a, b = now.get(name), before.get(name)
         return bool(a and b and (a.value, a.active) == (b.value, b.active))
 
     names = {*cell.varied, *old.varied}
-    return all(given.get(name) == was_given.get(name) or resolves_alike(name) for name in names)
+    return all(typed.get(name) == was_typed.get(name) or resolves_alike(name) for name in names)
 
 
 def _new_name(cell: GridCell, taken: set[str]) -> str:

@@ -51,8 +51,8 @@ class GridCell:
     """The same values, but for those in `_NOT_DECLARED`."""
 
     def get(self, name: str) -> Any:
-        given = self.varied.get(name) or self.fixed.get(name)
-        return given.used if given else None
+        setting = self.varied.get(name) or self.fixed.get(name)
+        return setting.used if setting else None
 
 
 def identity(value: Any) -> str:
@@ -73,19 +73,19 @@ def read_grid(path: Path, typed: Mapping[str, Any]) -> list[GridCell]:
     lists = {k: v if isinstance(v, list) else [v] for k, v in _by_name(grid, path).items()}
     _check_keys(lists, path)
     # A server knows a model by the name that it was given, even if that is a folder's.
-    on_server = any(each.get("base_url") for each in (content, typed, lists))
+    on_server = any(part.get("base_url") for part in (content, typed, lists))
     for name in {"peft_model", *(() if on_server else ("model",))} & lists.keys():
-        lists[name] = [each for value in lists[name] for each in _expanded(name, value, path)]
+        lists[name] = [part for value in lists[name] for part in _expanded(name, value, path)]
     raise_faults(list(_grid_faults(lists, content, typed, str(path))))
     reader, flags = _ValueReader(path, on_server), _ValueReader(None, on_server)
     fixed = {name: reader.read(name, v) for name, v in content.items() if name not in typed}
-    given = {name: flags.read(name, value) for name, value in typed.items()}
+    overrides = {name: flags.read(name, value) for name, value in typed.items()}
     axes = {name: reader.read_all(name, values) for name, values in lists.items()}
     raise_faults([*reader.faults, *flags.faults])
     # The file stands for a command line, so its values are refused wherever a flag would be.
-    base, top = _layer(str(path), fixed), _layer("", given)
+    base, top = _layer(str(path), fixed), _layer("", overrides)
     cells = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
-    return [GridCell(c, fixed | given, (base, top, _layer(f"{path}, grid", c))) for c in cells]
+    return [GridCell(c, fixed | overrides, (base, top, _layer(f"{path}, grid", c))) for c in cells]
 
 
 def _expanded(name: str, value: Any, file: Path) -> list[Any]:
@@ -95,12 +95,12 @@ def _expanded(name: str, value: Any, file: Path) -> list[Any]:
     # Only * is special, as brackets occur in the names of folders.
     pattern = "*".join(map(glob.escape, os.path.expanduser(value).rstrip("/").split("*")))  # noqa: PTH111
     matches = (glob.glob(f"{pattern}/", root_dir=place) for place in (file.parent, Path()))  # noqa: PTH207
-    if not (found := {match.rstrip("/") for each in matches for match in each}):
+    if not (paths := {match.rstrip("/") for of_pattern in matches for match in of_pattern}):
         raise ConfigError(
             f"{name} is {value} in {file}, but no folder matches that",
             "correct the pattern; it is looked up beside the file and in the working folder",
         )
-    return sorted(found, key=natural_order)
+    return sorted(paths, key=natural_order)
 
 
 def _layer(origin: str, values: Mapping[str, GivenValue]) -> Layer:
@@ -219,17 +219,19 @@ class _ValueReader:
         else:
             return value
         typed = os.path.expanduser(value)  # noqa: PTH111, as `Path.expanduser` can raise
-        found = [place / typed for place in (self._folder, Path()) if exists(place / typed)]
-        if len(found) == 2 and not found[0].samefile(found[1]):
+        existing = [place / typed for place in (self._folder, Path()) if exists(place / typed)]
+        if len(existing) == 2 and not existing[0].samefile(existing[1]):
             self._refuse(
                 f"{name} is {value}, which exists both beside the file and in the working folder",
                 "write the absolute path, or run the command in the file's folder",
             )
-        if not found:
+        if not existing:
             return value
         # A link to an interpreter is what chooses its environment, so it is not followed.
         return str(
-            found[0].resolve() if name in _FOLDERS else found[0].parent.resolve() / found[0].name
+            existing[0].resolve()
+            if name in _FOLDERS
+            else existing[0].parent.resolve() / existing[0].name
         )
 
     def _refuse(self, message: str, fix: str) -> None:

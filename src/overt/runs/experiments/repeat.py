@@ -54,12 +54,14 @@ def repeat(
     typed = {name: value for layer in request.layers for name, value in layer.values.items()}
     spellings = [original.name] if model is None else [os.fspath(model), str(Path(model).resolve())]
     dropped = _dropped(like, typed, original.name not in spellings, choice)
-    found = find_tasks(request.tasks) if request.tasks else []
-    named = {task.name for task in found}
+    chosen_tasks = find_tasks(request.tasks) if request.tasks else []
+    named = {task.name for task in chosen_tasks}
     other_tasks = not named <= like.record.tasks.keys()
     for layers, names in _alike_tasks(like, typed, dropped, named):
         tasks = [like.record.tasks[name] for name in names]
-        specs: list[str | Task] = [task for task in found if other_tasks or task.name in names]
+        specs: list[str | Task] = [
+            task for task in chosen_tasks if other_tasks or task.name in names
+        ]
         specs = specs or [task.spec for task in tasks]
         part = replace(request, tasks=specs, layers=[*layers, *request.layers])
         if not typed.keys() & {"problems", "limit", "limit_start"}:
@@ -88,9 +90,9 @@ def repetition(original: Run, again: Run) -> str:
             lines[-1] = f"{new}: the folder of that {RECORD} holds no sample to compare"
         elif extra := len(after) - len(shared):
             lines[-1] += f", which lacks the other {extra:,}"
-        found = differences(Setup.of(original.record, old), Setup.of(again.record, new))
-        found += filter(None, [prompt_difference(original, old, again, new)])
-        telling = (d for d in found if d.effect not in ("extent", "none"))
+        changes = differences(Setup.of(original.record, old), Setup.of(again.record, new))
+        changes += filter(None, [prompt_difference(original, old, again, new)])
+        telling = (d for d in changes if d.effect not in ("extent", "none"))
         lines += [f"  {d.name} was {d.a}, and is {d.b}" for d in telling]
     return "\n".join(lines) or f"No sample has a counterpart in {original.path}"
 

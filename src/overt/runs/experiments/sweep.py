@@ -161,9 +161,9 @@ class Sweep:
                 self._specs[key] = specify(cell.get("model"), chosen, cell.layers)
             except OvertError as error:
                 self._specs[key] = error
-        if isinstance(found := self._specs[key], OvertError):
-            raise found
-        return replace(found, user_layers=tuple(cell.layers))
+        if isinstance(spec_or_error := self._specs[key], OvertError):
+            raise spec_or_error
+        return replace(spec_or_error, user_layers=tuple(cell.layers))
 
     def _resolved(self, cell: GridCell) -> Entries:
         """The cell's settings. Empty if it has a fault, which the check reports."""
@@ -172,7 +172,7 @@ class Sweep:
             tasks = resolve_tasks(spec, cell.get("tasks"), cell.layers)
         except OvertError:
             return {}
-        shared, _ = split_shared({each.task.name: each.entries for each in tasks})
+        shared, _ = split_shared({resolved.task.name: resolved.entries for resolved in tasks})
         return shared | {"model": Entry(spec.record().name)}
 
     def _request(self, cell: GridCell) -> RunRequest:
@@ -253,9 +253,11 @@ def _listed(messages: Mapping[str, str]) -> str:
     folders: dict[str, list[str]] = {}
     for folder, message in messages.items():
         folders.setdefault(message, []).append(folder)
-    told = [
-        f"\n{some_of(each, 3)}:\n  " + message.replace("\n", "\n  ")
-        for message, each in folders.items()
+    paragraphs = [
+        f"\n{some_of(cells, 3)}:\n  " + message.replace("\n", "\n  ")
+        for message, cells in folders.items()
     ]
-    more = len(told) - _MOST_ERRORS
-    return "".join(told[:_MOST_ERRORS]) + (f"\nand {counted(more, 'other error')}" * (more > 0))
+    more = len(paragraphs) - _MOST_ERRORS
+    return "".join(paragraphs[:_MOST_ERRORS]) + (
+        f"\nand {counted(more, 'other error')}" * (more > 0)
+    )

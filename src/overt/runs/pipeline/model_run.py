@@ -14,7 +14,7 @@ from overt.runs.pipeline.driver import Driver, Scorer
 from overt.runs.pipeline.episodes import Episodes
 from overt.runs.pipeline.folder import open_run
 from overt.runs.pipeline.generating import TaskPrompts, announce_model_file
-from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_task
+from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_tasks
 from overt.runs.pipeline.reopening import check_feedback_holds, check_held_turns, void_verdicts
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
@@ -47,7 +47,7 @@ def run_model(
         check_runnable(resolved)
     settings, is_alone = tasks[0].run, resources is None
     with open_run(request.folder()) as writer, ExitStack() as stack:
-        plans = {one.task.name: plan_task(one, request, writer.started) for one in tasks}
+        plans = plan_tasks(tasks, request, writer.started)
         resources = resources or stack.enter_context(closing(Resources()))
         run = _ModelRun(request, plans, resources.backend(spec, settings, loaded), writer)
         # A backend may refuse a prompt. That must show before the long check of the references.
@@ -78,7 +78,7 @@ def check_model_run(
     tasks = request.resolve(spec)
     for resolved in tasks:
         check_runnable(resolved)
-    plans = {one.task.name: plan_task(one, request, writer.started) for one in tasks}
+    plans = plan_tasks(tasks, request, writer.started)
     run = _ModelRun(request, plans, resources.backend(spec, tasks[0].run), writer)
     prompts = run.rendered_prompts()
     resume = writer.plan_resume(run.first_record(spec, check_scorer(plans)))

@@ -102,10 +102,16 @@ class TaskPlan(ResolvedTask):
         ]
 
 
+def plan_tasks(
+    tasks: Iterable[ResolvedTask], request: RunRequest, started: Collection[SampleId]
+) -> dict[str, TaskPlan]:
+    return {resolved.task.name: plan_task(resolved, request, started) for resolved in tasks}
+
+
 def plan_task(
-    resolved: ResolvedTask, request: RunRequest, completed: Collection[SampleId] = ()
+    resolved: ResolvedTask, request: RunRequest, started: Collection[SampleId] = ()
 ) -> TaskPlan:
-    """Select the problems. Any that has samples in `completed` stays in the run."""
+    """Select the problems. Any that has samples in `started` stays in the run."""
     task = resolved.task
     problems, start = task.problems(), resolved.run.limit_start
     asked = set(request.problem_ids.get(task.name, ()))
@@ -117,7 +123,7 @@ def plan_task(
             f"pass a --limit_start below {len(offered)}",
         )
     asked = asked or {problem.id for problem in offered[start:][: resolved.run.limit]}
-    held = {sample.problem_id for sample in completed if sample.task == task.name}
+    held = {sample.problem_id for sample in started if sample.task == task.name}
     if isinstance(task, LiveCodeBench) and (outside := sorted(filter(task.leaves_out, held))):
         raise InputError(
             f"the output folder holds samples of {task.name} that are outside {task.edition}: "

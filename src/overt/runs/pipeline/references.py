@@ -35,12 +35,16 @@ class ReferenceCheck:
     """
 
     def __init__(
-        self, task: EnvironmentTask, plan: TaskPlan, record: RunRecord, found: Iterable[Interpreter]
+        self,
+        task: EnvironmentTask,
+        plan: TaskPlan,
+        record: RunRecord,
+        interpreters: Iterable[Interpreter],
     ) -> None:
-        """`record` names the toolchain and the sandbox's layers. `found` run the programs."""
+        """`record` names the toolchain and the sandbox's layers."""
         self._task, self._plan = task, plan
         machine = (record.libraries["overt"], record.sandbox_layers, plan.scoring.memory_mb)
-        pythons = [(each.executable, each.digest, _files_digest(each)) for each in found]
+        pythons = [(i.executable, i.digest, _files_digest(i)) for i in interpreters]
         key = _digest((machine, record.tasks[task.name].toolchain, pythons))
         self._folder = user_cache_path("overt") / "references" / f"checks-{key}"
 
@@ -60,7 +64,7 @@ class ReferenceCheck:
 
         results_of(scorer, map(check, unchecked))
         failed = self._failures(outcomes)
-        odd = {id: each.model_dump() for id, each in failed.items() if not each.expected}
+        odd = {id: failure.model_dump() for id, failure in failed.items() if not failure.expected}
         for sentence in describe_failed_references(odd):
             log.warning("%s: %s", task.name, sentence)
         return failed
@@ -133,7 +137,7 @@ def _files_digest(interpreter: Interpreter) -> str:
 def _files(folder: str, depth: int) -> Iterator[tuple[str, int]]:
     """The path of each entry down to `depth`, with its size if it is a file."""
     with suppress(OSError), os.scandir(folder) as entries:
-        for entry in (each for each in entries if each.name != "__pycache__"):
+        for entry in (item for item in entries if item.name != "__pycache__"):
             yield entry.path, entry.stat().st_size if entry.is_file() else 0
             if depth > 1 and entry.is_dir():
                 yield from _files(entry.path, depth - 1)

@@ -16,7 +16,7 @@ from overt.runs.pages import refresh_sweep_page
 from overt.runs.pipeline.driver import Driver
 from overt.runs.pipeline.episodes import Episodes
 from overt.runs.pipeline.folder import open_run
-from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_task
+from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_tasks
 from overt.runs.pipeline.reopening import check_feedback_holds, unjudged_tries
 from overt.runs.pipeline.sources import (
     SampleSource,
@@ -76,10 +76,8 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
         _spooled(source.completions()) as (counts, completions),
         open_run(request.folder()) as writer,
     ):
-        plans = {
-            each.task.name: _with_samples(plan_task(each, request, writer.started), counts)
-            for each in source.tasks
-        }
+        plans = plan_tasks(source.tasks, request, writer.started)
+        plans = {name: _with_samples(plan, counts) for name, plan in plans.items()}
         record = with_tasks(source.record, (plan.record(None) for plan in plans.values()))
         with open_scorer(source.tasks) as scorer:
             begin(writer, writer.plan_resume(with_scorer(record, plans, scorer)), plans)
@@ -149,18 +147,18 @@ def _with_samples(plan: TaskPlan, counts: Mapping[tuple[str, str], int]) -> Task
     name = plan.task.name
     if not plan.scored:
         raise InputError(f"{name} writes text, so it has nothing to score", "choose another task")
-    found = {id: counts[name, id] for id in plan.problems if (name, id) in counts}
-    if not found:
+    held = {id: counts[name, id] for id in plan.problems if (name, id) in counts}
+    if not held:
         raise InputError(
             f"there is no sample for any of the {len(plan.problems)} chosen problems of {name}",
             "check --tasks, --problems, --limit and --limit_start",
         )
-    if missing := [id for id in plan.problems if id not in found]:
+    if missing := [id for id in plan.problems if id not in held]:
         log.warning("%s: the score is partial. There is no sample for %s", name, some_of(missing))
-    usual = Counter(found.values()).most_common(1)[0][0]
-    if uneven := [f"{id} has {count}" for id, count in found.items() if count != usual]:
+    usual = Counter(held.values()).most_common(1)[0][0]
+    if uneven := [f"{id} has {count}" for id, count in held.items() if count != usual]:
         log.warning("%s: sample counts are uneven. Most have %d; %s", name, usual, some_of(uneven))
-    return replace(plan, problems={id: plan.problems[id] for id in found})
+    return replace(plan, problems={id: plan.problems[id] for id in held})
 
 
 def _score_in_place(path: Path, request: RunRequest) -> Run:
@@ -173,14 +171,14 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
         choices = [] if names == stored.keys() else request.tasks
         tasks = resolve_stored(run, choices, request.layers, keep_limits=True)
         limited = tasks[0].run.problems or tasks[0].run.limit or tasks[0].run.limit_start
-        if limited or {each.task.name for each in tasks} != stored.keys():
+        if limited or {resolved.task.name for resolved in tasks} != stored.keys():
             raise InputError(
                 f"{path} is scored in place only as a whole, for {', '.join(stored)}",
                 "pass another --output to score a part of it, or other tasks",
             )
-        tasks = [with_history(each, run, each.task.name) for each in tasks]
+        tasks = [with_history(resolved, run, resolved.task.name) for resolved in tasks]
         request = replace(request, problem_ids={name: stored[name].problem_ids for name in stored})
-        plans = {each.task.name: plan_task(each, request, writer.started) for each in tasks}
+        plans = plan_tasks(tasks, request, writer.started)
         records = (plans[name].record(task.n_samples) for name, task in stored.items())
         record = with_tasks(run.record, records)
         with open_scorer(tasks) as scorer:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -25,6 +26,8 @@ from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
+_REDRAWN = "samples that a server drew anew under a higher budget, which favours short replies"
+
 
 @dataclass(frozen=True)
 class SampleSource:
@@ -42,14 +45,18 @@ class SampleSource:
 
 def file_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSource:
     warn_once = cache(log.warning)
-    read = partial(read_samples, path, [each.task for each in tasks], tasks[0].chat, warn_once)
+    read = partial(
+        read_samples, path, [resolved.task for resolved in tasks], tasks[0].chat, warn_once
+    )
     return SampleSource(_record_of(path, path), tasks, read)
 
 
 def collection_source(samples: Path | list[object], tasks: Sequence[ResolvedTask]) -> SampleSource:
     """Another tool's folder, or rows given in Python. The samples that they hold identify them."""
     warn_once = cache(log.warning)
-    read = partial(read_samples, samples, [each.task for each in tasks], tasks[0].chat, warn_once)
+    read = partial(
+        read_samples, samples, [resolved.task for resolved in tasks], tasks[0].chat, warn_once
+    )
     digest = hashlib.sha256()
     for sample in read():
         digest.update(json.dumps([sample.problem_id, sample.text, sample.reasoning]).encode())
@@ -60,13 +67,13 @@ def collection_source(samples: Path | list[object], tasks: Sequence[ResolvedTask
 
 def reference_source(tasks: Sequence[ResolvedTask]) -> SampleSource:
     def references() -> Iterator[Completion]:
-        for task in (each.task for each in tasks):
+        for task in (resolved.task for resolved in tasks):
             for problem in task.problems():
                 yield Completion(task.name, problem.id, 0, task.reference(problem), form="solution")
 
     if tasks[0].chat:
         log.warning("references are whole programs and not replies, so chat has no effect")
-    without_chat = [each.with_entries({"chat": Entry(False)}) for each in tasks]
+    without_chat = [resolved.with_entries({"chat": Entry(False)}) for resolved in tasks]
     return SampleSource(blank_record("references"), without_chat, references)
 
 
@@ -74,12 +81,14 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
     """A run's samples, for its own tasks or for others on the same problems, as a plus task."""
     stored = run.record
     tasks = resolve_stored(run, request.tasks, request.layers)
-    origin = {each.task.name: _origin_of(each.task, run) for each in tasks}
+    chosen = [resolved.task for resolved in tasks]
+    origin = {task.name: _origin_of(task, run) for task in chosen}
     # Another task, or other data, may have other prompts than those that the texts continue.
     authors = {
-        name: task_of(run, origin[name], request.layers)
-        for name, sha256 in ((each.task.name, each.task.data_sha256()) for each in tasks)
-        if name != origin[name] or sha256 != stored.tasks[name].data_sha256
+        task.name: task_of(run, origin[task.name], request.layers)
+        for task in chosen
+        if task.name != origin[task.name]
+        or task.data_sha256() != stored.tasks[task.name].data_sha256
     }
 
     def for_task(task: Task, replies: Iterable[Completion]) -> Iterator[Completion]:
@@ -87,11 +96,11 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
         return _carried_over(own, authors[task.name], task) if task.name in authors else own
 
     def completions() -> Iterator[Completion]:
-        return (reply for one in tasks for reply in for_task(one.task, run.completions()))
+        return (reply for task in chosen for reply in for_task(task, run.completions()))
 
     def histories() -> Iterator[list[Step]]:
-        for steps, resolved in ((steps, one) for steps in run._histories() for one in tasks):
-            if replies := list(for_task(resolved.task, (step.reply for step in steps))):
+        for steps, task in ((steps, task) for steps in run._histories() for task in chosen):
+            if replies := list(for_task(task, (step.reply for step in steps))):
                 pairs = zip(steps, replies, strict=True)
                 yield [replace(step, reply=reply, verdict=None) for step, reply in pairs]
 
@@ -99,7 +108,11 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
     libraries = {**stored.libraries, **record.libraries}
     record = record.model_copy(update={"model": stored.model, "libraries": libraries})
     prompts = [p for p in run.prompts() if origin.get(p.task) == p.task]
-    described = [with_history(each, run, origin[each.task.name]) for each in tasks]
+    described, redrawn = [], Counter(sample.task for sample in run._redrawn())
+    for resolved in tasks:
+        name = origin[resolved.task.name]
+        facts = {"redrawn": Entry(redrawn[name], note=_REDRAWN)} if redrawn[name] else {}
+        described.append(with_history(resolved, run, name).with_entries(facts))
     return SampleSource(record, described, completions, prompts, histories)
 
 

@@ -96,18 +96,20 @@ def _toolchain(language: str, settings: ScoreSettings, scorer: AnyScorer) -> dic
     return {"toolchain": toolchain, "interpreter": _joined(interpreters) if interpreters else None}
 
 
-def _joined(found: Sequence[Interpreter]) -> InterpreterRecord:
+def _joined(interpreters: Sequence[Interpreter]) -> InterpreterRecord:
     """One record of all workers' interpreters. Where they differ, it lists each variant."""
 
     def variants(values: Iterable[str]) -> str:
         return "; ".join(sorted(set(values)))
 
-    packages = [dict(each.packages) for each in found]
-    names = sorted({name for each in packages for name in each})
+    packages = [dict(python.packages) for python in interpreters]
+    names = sorted({name for python in packages for name in python})
     return InterpreterRecord(
-        executable=variants(each.executable for each in found),
-        build=variants(each.version for each in found),
-        packages={name: variants(each.get(name, "none") for each in packages) for name in names},
+        executable=variants(python.executable for python in interpreters),
+        build=variants(python.version for python in interpreters),
+        packages={
+            name: variants(python.get(name, "none") for python in packages) for name in names
+        },
     )
 
 

@@ -76,8 +76,8 @@ def stored_sweep(folder: Path, beside: Path) -> SweepRecord:
 
 def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
     """The runs that `paths` name, each once: a run, a sweep's cells, or all in a folder."""
-    found: dict[Path, ListedRun] = {}
-    for path in (each for given in paths for each in _folders(given)):
+    listed: dict[Path, ListedRun] = {}
+    for path in (inner for outer in paths for inner in _folders(outer)):
         if is_sweep(path):
             named = [(path / cell.folder, run) for cell, run in cells_of(path)]
         elif path.name in (SWEEP, REPORT) and is_sweep(path.parent) and len(paths) > 1:
@@ -85,8 +85,8 @@ def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
         else:
             named = [(path, ListedRun(_name(path), Run(path)))]
         for folder, run in named:
-            found.setdefault(folder.resolve(), run)
-    return list(found.values())
+            listed.setdefault(folder.resolve(), run)
+    return list(listed.values())
 
 
 def cells_of(folder: Path) -> Iterator[tuple[CellRecord, ListedRun]]:

@@ -59,13 +59,13 @@ def completions_of(
 ) -> list[Completion]:
     """Each sample with its reasoning set apart. Without a format, the other replies may show it."""
     whole = [_completion(sample, number, chat) for number, sample in enumerate(samples)]
-    unsplit = (each.text for each in whole if each.form == "reply" and each.reasoning is None)
+    unsplit = (reply.text for reply in whole if reply.form == "reply" and reply.reasoning is None)
     evidence = TemplateEvidence(() if formats and all(formats) else unsplit)
     return [
-        set_apart(each, form or UNKNOWN_FORMAT._replace(opened=evidence.opened_for(each)))
-        if each.form == "reply"
-        else each
-        for each, form in zip(whole, chain(formats, repeat(None)), strict=False)
+        set_apart(reply, form or UNKNOWN_FORMAT._replace(opened=evidence.opened_for(reply)))
+        if reply.form == "reply"
+        else reply
+        for reply, form in zip(whole, chain(formats, repeat(None)), strict=False)
     ]
 
 

@@ -137,17 +137,17 @@ def _unwrapped(model: Any) -> Any:
     return model
 
 
-def _own_copy(given: Any) -> Any:
+def _own_copy(processor: Any) -> Any:
     """A copy of the tokenizer, or of a processor's, because encoding resets its padding."""
-    is_tokenizer = isinstance(given, PreTrainedTokenizerBase)
-    tokenizer = given if is_tokenizer else getattr(given, "tokenizer", None)
+    is_tokenizer = isinstance(processor, PreTrainedTokenizerBase)
+    tokenizer = processor if is_tokenizer else getattr(processor, "tokenizer", None)
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
         raise InputError(
-            f"the tokenizer is a {type(given).__name__}, which is not one of transformers",
+            f"the tokenizer is a {type(processor).__name__}, which is not one of transformers",
             "pass the model's tokenizer or processor, such as one of AutoTokenizer",
         )
     tokenizer = copy.deepcopy(tokenizer)
-    tokenizer.chat_template = given.chat_template or tokenizer.chat_template
+    tokenizer.chat_template = processor.chat_template or tokenizer.chat_template
     return tokenizer
 
 
