@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from overt.sandbox.inside.python.outline import called_name
-from overt.sandbox.inside.rpc.handles import Remark
+from overt.sandbox.inside.rpc.remarks import Remark
 
 _SEE_AN_OBJECT = {"type", "dir", "vars"}
 _SEE_A_STAND_IN = {"isinstance", "hasattr", "repr"}

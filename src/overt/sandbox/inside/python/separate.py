@@ -25,9 +25,10 @@ from overt.sandbox.inside.python.script import main_module
 from overt.sandbox.inside.python.suite import Suite
 from overt.sandbox.inside.rpc.aliases import WatchedCopies
 from overt.sandbox.inside.rpc.codec import CallCodec, load_plain
-from overt.sandbox.inside.rpc.handles import CODE_FILE, Remark
+from overt.sandbox.inside.rpc.handles import CODE_FILE
 from overt.sandbox.inside.rpc.link import Link
 from overt.sandbox.inside.rpc.proxy import OPERATIONS, special_methods
+from overt.sandbox.inside.rpc.remarks import Remark
 
 _CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
 _ASSIGNED = re.compile(r"^(\w+) *=", re.MULTILINE)

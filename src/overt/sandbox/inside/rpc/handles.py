@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, NoneType
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, cast
 
 from overt.sandbox.inside.rpc.copied_types import (
     COPIED_TYPES,
@@ -16,17 +16,7 @@ from overt.sandbox.inside.rpc.copied_types import (
     is_exact,
 )
 from overt.sandbox.inside.rpc.proxy import SPECIAL_METHODS, make_proxy, special_methods
-
-Remark: TypeAlias = Literal["lost", "stand-in", "object", "same again", "copy", "function"]
-"""The ways in which a value may differ after it has crossed between the two processes.
-
-lost        Something was done with a value that cannot be done across processes.
-stand-in    A value arrived as another type, or as a proxy that lacks a library's class.
-object      An instance of one of the code's classes arrived as a proxy.
-same again  A container that crossed twice arrived as two copies.
-copy        A container arrived as a copy, and the code keeps the original.
-function    A function of the tests arrived as a proxy, or an exception class as a stub.
-"""
+from overt.sandbox.inside.rpc.remarks import Remark
 
 CODE_FILE = "<code>"
 _DATA_TYPES = {

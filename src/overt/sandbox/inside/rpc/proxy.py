@@ -5,10 +5,9 @@ import re
 import types
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
-if TYPE_CHECKING:
-    from overt.sandbox.inside.rpc.handles import HandleTable
+from overt.sandbox.inside.rpc.remarks import Remark
 
 
 def _equal(left: Any, right: Any) -> bool:
@@ -65,12 +64,18 @@ _STANDARD_TYPES = {
 }
 
 
+class Peer(Protocol):
+    def ask(self, operation: str, *arguments: Any) -> Any: ...
+
+    def remark(self, kind: Remark, text: str) -> None: ...
+
+
 class Proxy:
     """Forwards calls, attributes and iteration. What it cannot forward leaves no verdict."""
 
     __slots__ = ("__weakref__", "_overt_peer", "_overt_type")
 
-    _overt_peer: "HandleTable"
+    _overt_peer: Peer
     _overt_type: str
 
     @property  # type: ignore[misc]
@@ -104,7 +109,7 @@ class Proxy:
         _refuse(self, "subclassing")
 
 
-def make_proxy(peer: "HandleTable", type_name: str, methods: str) -> Proxy:
+def make_proxy(peer: Peer, type_name: str, methods: str) -> Proxy:
     """A proxy that has the special `methods`, so that `callable` and the ABCs see the truth."""
     proxy: Proxy = object.__new__(_proxy_class(methods))
     object.__setattr__(proxy, "_overt_peer", peer)
