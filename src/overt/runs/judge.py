@@ -102,13 +102,15 @@ class Judge(WarmScorer):
                 f"there are {len(ids)} problem ids, but {len(samples)} samples",
                 "give one id for each sample, repeating it for samples of the same problem",
             )
-        problems, counts, replies = list(map(self._problem, ids)), Counter[str](), []
-        texts = completions_of(samples, formats, chat=self._chat)
-        for problem, reply in zip(problems, texts, strict=True):
-            form = real_form(self._task, problem, reply.text, reply.form, self._warn_once)
-            sample = SampleId(self._task.name, problem.id, counts[problem.id])
-            replies.append(replace(reply, **sample._asdict(), form=form))
+        problems, counts, by_id = list(map(self._problem, ids)), Counter[str](), {}
+        for problem, sample in zip(problems, samples, strict=True):
+            by_id[SampleId(self._task.name, problem.id, counts[problem.id])] = sample
             counts[problem.id] += 1
+        replies = completions_of(by_id, formats, chat=self._chat)
+        for index, (problem, reply) in enumerate(zip(problems, replies, strict=True)):
+            form = real_form(self._task, problem, reply.text, reply.form, self._warn_once)
+            if form != reply.form:
+                replies[index] = replace(reply, form=form)
         limits = self._settings
         if stop_at_failure:
             limits = limits.model_copy(update={"stop_at_failure": True})

@@ -26,7 +26,7 @@ def real_form(
     """The form in which to score `text`. It differs from `form` only if that cannot work."""
     if form not in ("solution", "completion"):
         return form
-    if re.search(r"^```[a-z]", text, re.M) and not parse(text):
+    if "```" in text and re.search(r"^```[a-z]", text, re.M) and not parse(text):
         warn(_REPLIES)
         return form
     if task.language == "python":

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from overt.errors import InputError
 from overt.reasoning.completions import TemplateEvidence, set_apart
 from overt.reasoning.formats import UNKNOWN_FORMAT, ReplyFormat, marks_in, reply_format
-from overt.records import Completion
+from overt.records import Completion, SampleId
 
 Sample: TypeAlias = str | Sequence[Mapping[str, Any]]
 
@@ -55,10 +55,10 @@ class Trainer:
 
 
 def completions_of(
-    samples: Sequence[Sample], formats: Sequence[ReplyFormat | None], *, chat: bool
+    samples: Mapping[SampleId, Sample], formats: Sequence[ReplyFormat | None], *, chat: bool
 ) -> list[Completion]:
     """Each sample with its reasoning set apart. Without a format, the other replies may show it."""
-    whole = [_completion(sample, number, chat) for number, sample in enumerate(samples)]
+    whole = [_completion(*sample, number, chat) for number, sample in enumerate(samples.items())]
     unsplit = (reply.text for reply in whole if reply.form == "reply" and reply.reasoning is None)
     evidence = TemplateEvidence(() if formats and all(formats) else unsplit)
     return [
@@ -69,9 +69,9 @@ def completions_of(
     ]
 
 
-def _completion(sample: Sample, number: int, chat: bool) -> Completion:
+def _completion(id: SampleId, sample: Sample, number: int, chat: bool) -> Completion:
     if isinstance(sample, str):
-        return Completion("", "", number, sample, form="reply" if chat else "completion")
+        return Completion(*id, sample, form="reply" if chat else "completion")
     messages: Any = [sample] if isinstance(sample, Mapping) else sample
     if isinstance(messages, Sequence) and all(isinstance(m, Mapping) for m in messages):
         for reply in [m for m in messages if m.get("role") == "assistant"][-1:]:
@@ -82,7 +82,7 @@ def _completion(sample: Sample, number: int, chat: bool) -> Completion:
             fields = [reply[name] for name in _REASONING_FIELDS if reply.get(name) is not None]
             reasoning = str(max(fields, key=bool)) if fields else None
             if isinstance(text, str):
-                return Completion("", "", number, text, form="reply", reasoning=reasoning)
+                return Completion(*id, text, form="reply", reasoning=reasoning)
     raise InputError(
         f"sample {number} is {sample!r:.60}, which is neither text nor a conversation with a reply",
         'pass a string, or [{"role": "assistant", "content": "..."}]',
