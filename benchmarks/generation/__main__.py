@@ -73,12 +73,17 @@ def conversations(sized):
         *("At once", "Tokens of each", "New prompt tokens", "Computed"),
         *("`generate`", "Overt", "Ratio", "Replies that are the same"),
     )
-    for count, peer in [(1, "generate_in_turn"), (8, "generate_in_batch")]:
+    alone = trial("generate_in_turn", sized(CONVERSATION))
+    for count in (1, 8):
         workload = sized(replace(CONVERSATION, conversations=count))
-        theirs, ours = trial(peer, workload), trial("overt_in_turn", workload)
+        # The peer may take them in turn, so a batch is given up as soon as that would be over.
+        theirs = replace(alone, seconds=[count * alone.typical])
+        if count > 1:
+            theirs = trial("generate_in_batch", workload, patience=theirs.typical) or theirs
+        ours = trial("overt_in_turn", workload)
         same = f"{sum(map(operator.eq, theirs.texts, ours.texts))} of {len(ours.texts)}"
         tokens = ours.counts["held"] // count, ours.counts["new"], ours.counts["computed"]
-        yield count, *tokens, *_times(theirs, ours), same
+        yield count, *tokens, *_times(theirs, ours), same if count == 1 else ""
 
 
 def others(sized):

@@ -177,9 +177,10 @@ def converse(toy, limits, samples=1):
     return texts
 
 
-def test_a_conversation_computes_each_token_once():
+@pytest.mark.parametrize("limits", [ROOMY, replace(ROOMY, slots=160, slots_for_conversations=999)])
+def test_a_conversation_computes_each_token_once(limits):
     toy = Toy()
-    texts = converse(toy, ROOMY)
+    texts = converse(toy, limits)
     assert sum(map(len, texts)) - 20 < toy.tokens <= sum(map(len, texts))
 
 

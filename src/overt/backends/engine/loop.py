@@ -53,9 +53,9 @@ def decode(
                 lost += decoder.give_up(rows)
                 scheduler.finish(Advance([], rows))
                 continue
-            untouched = scheduler.limits is limits
+            untouched = scheduler.limits.tokens == limits.tokens
             yield from _step(scheduler, decoder, runner)
-            if untouched and scheduler.limits is not limits:
+            if untouched and scheduler.limits.tokens < limits.tokens:
                 warn_of_smaller_batch(invariant=invariant)
     except (Exception, KeyboardInterrupt):
         yield decoder.take_finished()

@@ -33,6 +33,8 @@ class BatchLimits:
     """Whether the runner returns before the device is done, so that the host can work meanwhile."""
     table_rows: int | None = None
     """Rows of the slot table. Samples start only if each could fork into its own row."""
+    slots_for_conversations: int = 0
+    """`slots` may rise to this, so that long conversations stay in the prefix cache."""
 
 
 class ModelStep(NamedTuple):

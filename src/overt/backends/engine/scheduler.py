@@ -17,6 +17,8 @@ from overt.backends.engine.speculation import Speculation
 _HEADROOM = 0.2
 """The share of the KV cache that a prefill must leave free, for running rows to grow into."""
 _FIRST_COMPARED = 32
+_KEPT_CONVERSATIONS = 16
+"""A KV cache that may grow makes room for this many rows as long as the longest prompt."""
 
 
 class Plan(NamedTuple):
@@ -62,6 +64,10 @@ class Scheduler:
         """Queue the rows of one request."""
         self._fit()
         self._queue = np.append(self._queue, rows)
+        longest = int(self._rows.length[rows].max(initial=0))
+        wanted = min(_KEPT_CONVERSATIONS * longest, self.limits.slots_for_conversations)
+        if self._keep_all and wanted > self.limits.slots:
+            self.limits = replace(self.limits, slots=wanted)
 
     def outgrown(self) -> list[int]:
         """The rows that a fixed KV cache cannot hold even alone. End them before the next plan."""

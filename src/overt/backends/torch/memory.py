@@ -23,8 +23,9 @@ def limits_for(model: Any, batch_size: int | None) -> BatchLimits:
     if accelerators:
         kv_bytes = min(map(_free_on, accelerators)) * len(accelerators) * 0.7
         return BatchLimits(batch_size or 512, 256, 4096, int(kv_bytes // token_bytes), 128)
-    kv_bytes = min(_free_on(torch.device("cpu")) / 2, max(_GIB * 0.75, token_bytes * 12_000))
-    return BatchLimits(batch_size or 192, 48, 256, int(kv_bytes // token_bytes), 12)
+    most = _free_on(torch.device("cpu")) // 2 // token_bytes
+    usual = min(most, max(int(_GIB * 0.75) // token_bytes, 12_000))
+    return BatchLimits(batch_size or 192, 48, 256, usual, 12, slots_for_conversations=most)
 
 
 def _bytes_per_token(model: Any) -> int:
