@@ -43,5 +43,6 @@ class ServerFacts:
                     self._writer.change_steps(samples.log.steps(step.id), kept)
                     revised.add(step.id)
                     break
-        self._writer.take_back(revised, revised)
+        if revised:
+            self._writer.take_back(revised, revised)
         return bool(revised)

@@ -1,6 +1,7 @@
 """A JSON Lines file of records that grows by whole lines, and survives being cut off."""
 
 import json
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -95,17 +96,19 @@ class Journal(Generic[R]):
 
     def mend(self) -> None:
         """Make the file end with a whole line."""
-        if not self.path.exists():
+        if not self.path.exists() or self.path.stat().st_size == 0:
             return
         with writing(self.path), self.path.open("r+b") as file:
-            for last in deque(file, maxlen=1):
-                if last.endswith(b"\n"):
-                    return
-                try:
-                    self._parse(json.loads(last))
-                    file.write(b"\n")
-                except (ValueError, RecursionError):
-                    file.truncate(file.tell() - len(last))
+            file.seek(-1, os.SEEK_END)
+            if file.read() == b"\n":
+                return
+            file.seek(0)
+            [last] = deque(file, maxlen=1)
+            try:
+                self._parse(json.loads(last))
+                file.write(b"\n")
+            except (ValueError, RecursionError):
+                file.truncate(file.tell() - len(last))
 
     def _line(self, record: R) -> str:
         # ASCII, because a model's text may hold half a surrogate pair, which UTF-8 cannot.
