@@ -3,7 +3,9 @@
 Problem -> Request -> Completion -> Program -> Verdict
 """
 
+import json
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -17,11 +19,88 @@ class SampleId(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    """A model's call of a tool.
+
+    Args:
+        id: What the tool's result refers to, as `tool_call_id`.
+        name: The tool's name.
+        arguments_text: The arguments as JSON, unchanged from the model or the server.
+    """
+
+    id: str
+    name: str
+    arguments_text: str
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Empty if the call has an `error`."""
+        return self._parsed()[0]
+
+    @property
+    def error(self) -> str | None:
+        """Why the arguments cannot be read, if they are malformed."""
+        return self._parsed()[1]
+
+    def _parsed(self) -> tuple[dict[str, Any], str | None]:
+        try:
+            # Some servers send nothing for a tool without parameters.
+            value = json.loads(self.arguments_text or "{}")
+        except (ValueError, RecursionError) as error:
+            return {}, f"the arguments are not JSON: {error}"
+        return (value, None) if isinstance(value, dict) else ({}, "the arguments are no object")
+
+    def to_openai(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": self.arguments_text}
+        return {"id": self.id, "type": "function", "function": function}
+
+
+@dataclass(frozen=True)
+class Tools:
+    """The tools that a model may call in a reply."""
+
+    text: str
+    """Their definitions in OpenAI's form, as a JSON list."""
+    choice: Literal["auto", "none", "required"] = "auto"
+    forced: str | None = None
+    """With `required`, the one tool that must be called."""
+    parallel: bool = True
+    """Whether a reply may hold several calls."""
+
+    @property
+    def definitions(self) -> list[dict[str, Any]]:
+        return list(json.loads(self.text))
+
+
+@dataclass(frozen=True, repr=False)
 class Message:
-    """One turn of a conversation. `role` is "system", "user" or "assistant"."""
+    """One turn of a conversation. `role` is "system", "user", "assistant" or "tool"."""
 
     role: str
     content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    name: str | None = None
+    reasoning: str | None = None
+    signed_reasoning: str | None = None
+    """As in `Completion`."""
+
+    def to_openai(self) -> dict[str, Any]:
+        """The message in OpenAI's form, with the fields for reasoning that other servers add."""
+        optional = {
+            "tool_calls": [call.to_openai() for call in self.tool_calls],
+            "tool_call_id": self.tool_call_id,
+            "name": self.name,
+            "reasoning_content": self.reasoning,
+            "reasoning_details": self.signed_reasoning and json.loads(self.signed_reasoning),
+        }
+        filled = {key: value for key, value in optional.items() if value}
+        return {"role": self.role, "content": self.content, **filled}
+
+    def __repr__(self) -> str:
+        """Leaves out empty fields. Seeds follow from it, so a new field must not change it."""
+        shown = (f"{k}={v!r}" for k, v in vars(self).items() if v or k in ("role", "content"))
+        return f"Message({', '.join(shown)})"
 
 
 Prompt: TypeAlias = str | tuple[Message, ...]
@@ -50,6 +129,11 @@ class Request:
     prompt: Prompt
     samples: tuple[int, ...]
     turn: int = 1
+    tools: Tools | None = None
+    seed: int | None = None
+    """The seed of its only sample, in place of the one that follows from the sample's id."""
+    abandoned: Future[None] | None = field(default=None, compare=False)
+    """Done once nobody waits for the answer. Its samples then end soon, in any way."""
 
 
 FinishReason: TypeAlias = Literal["stop", "eos", "length", "context", "content_filter"]
@@ -79,6 +163,11 @@ class Completion:
         served_by: What a server's reply said of its "model", "provider" and "fingerprint".
         turn: Which try of the sample this is, counted from 1. Only `turns` gives more than one.
         block_reason: What the provider said of a prompt or a reply that it blocked.
+        tool_calls: The calls that the reply makes. They are no part of `text`.
+        signed_reasoning: Reasoning that a provider has signed or encrypted, and wants back intact,
+            as a JSON list.
+        cached_tokens: How many of `prompt_tokens` a server read from its cache, if it says.
+        cost: In dollars, as the server says or as `prices` give it.
     """
 
     task: str
@@ -96,10 +185,24 @@ class Completion:
     served_by: Mapping[str, str] | None = field(default=None, compare=False)
     turn: int = 1
     block_reason: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    signed_reasoning: str | None = field(default=None, repr=False)
+    cached_tokens: int | None = field(default=None, compare=False)
+    cost: float | None = field(default=None, compare=False)
 
     @property
     def id(self) -> SampleId:
         return SampleId(self.task, self.problem_id, self.sample)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply in OpenAI's form and with its reasoning, to append to the conversation."""
+        return message_of(self).to_openai()
+
+
+def message_of(reply: Completion) -> Message:
+    reasoning, signed = reply.reasoning or None, reply.signed_reasoning
+    return Message("assistant", reply.text, reply.tool_calls, None, None, reasoning, signed)
 
 
 class PythonNeeds(NamedTuple):

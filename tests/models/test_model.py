@@ -78,7 +78,7 @@ def test_prefix_and_system_prompt_reach_the_backend(folder, scripted):
 
 @pytest.mark.parametrize("prompt", [None, 7, b"a", [7], [[]], [{"text": "a"}], {"role": "user"}])
 def test_what_is_no_prompt_is_refused(folder, scripted, prompt):
-    with pytest.raises(overt.InputError, match="is not a prompt"):
+    with pytest.raises(overt.InputError, match=r"is (not a prompt|no conversation|no message)"):
         overt.Model.from_pretrained(folder).generate(prompt)
 
 

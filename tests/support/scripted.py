@@ -60,7 +60,7 @@ class ScriptedBackend:
         entries = {name: Entry(v) for name, v in {"device": self.device, **self.facts}.items()}
         return Description(entries, {"scripted": "1"})
 
-    def render(self, prompt, config, decoding):
+    def render(self, prompt, config, decoding, tools=None):
         text = prompt if isinstance(prompt, str) else "|".join(m.content for m in prompt)
         return Rendered(self.template.format(text), len(text), 0 if self.too_long in text else 9)
 

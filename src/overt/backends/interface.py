@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from overt.errors import ServerError
-from overt.records import Completion, Prompt, Request, SampleId
+from overt.records import Completion, Prompt, Request, SampleId, Tools
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
@@ -36,6 +36,9 @@ class Job:
     """Whether a later job may go on from these texts, so that their KV cache is worth keeping."""
     has_turns: bool = False
     """The same for later requests of this job."""
+    has_many_callers: bool = False
+    """Its requests are unrelated. One that a server fails says nothing of the others, so the
+    failure goes to its future alone, and the session goes on."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,11 @@ class Backend(Protocol):
         """Report what would run. Works before `load`, and raises if `config` does not suit."""
 
     def render(
-        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+        self,
+        prompt: Prompt,
+        config: GenerationSettings,
+        decoding: DecodeSettings,
+        tools: Tools | None = None,
     ) -> Rendered:
         """The prompt after the chat template, with its token counts. Works before `load`."""
 
@@ -123,6 +130,13 @@ def sample_seed(seed: int, sample: SampleId, turn: int = 1) -> int:
     key = [seed, *sample] if turn == 1 else [seed, *sample, turn]
     digest = hashlib.sha256(json.dumps(key).encode()).digest()
     return int.from_bytes(digest[:8], "big") >> 1
+
+
+def seed_for(request: Request, number: int, seed: int) -> int:
+    """The seed of the request's sample `number`, in a job whose own is `seed`."""
+    if request.seed is not None:
+        return request.seed
+    return sample_seed(seed, SampleId(request.task, request.problem_id, number), request.turn)
 
 
 class SamplesLeft(ServerError):

@@ -56,7 +56,7 @@ BEAM_SEARCH_ARGUMENTS = applied(
 _IN_PROCESS = {
     **applied("backend revision subfolder precision device trust_remote_code"),
     **applied("prefix chat chat_template system_prompt bos_token_id num_return_sequences seed"),
-    **applied("chat_template_kwargs reasoning_effort template_date"),
+    **applied("chat_template_kwargs reasoning_effort template_date keep_reasoning"),
     **applied("max_new_tokens max_length eos_token_id stop_strings decoder_start_token_id"),
     **applied("skip_special_tokens clean_up_tokenization_spaces"),
     "pad_token_id": SupportRule("emulated", "padding is masked, so any token serves"),
@@ -111,7 +111,7 @@ def server_rules(sent: str, **others: SupportRule) -> SupportRules:
     return {
         **applied("backend revision subfolder base_url served_model_name api_key_env"),
         **applied("max_requests max_retries request_timeout prefix system_prompt"),
-        **applied("extra_body extra_headers stream"),
+        **applied("extra_body extra_headers stream keep_reasoning prices"),
         **dict.fromkeys(("precision", "device"), SupportRule("unused", "the server decides")),
         "num_return_sequences": SupportRule("emulated", "one request for each"),
         "max_length": SupportRule(

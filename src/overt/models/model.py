@@ -14,8 +14,9 @@ from overt.backends.sessions import generate
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.generation_config import GenerationConfig
 from overt.errors import InputError, require_extra
+from overt.messages import read_messages, read_tools
 from overt.models.spec import ModelSpec, ResolvedGeneration, specify
-from overt.records import Completion, Message, Prompt, Request, SampleId
+from overt.records import Completion, Prompt, Request, SampleId, Tools
 from overt.run_record import format_model
 from overt.settings.base import Explanation, Settings, pick
 from overt.settings.generation import GenerationSettings
@@ -24,7 +25,7 @@ from overt.settings.loading import LoadSettings
 
 log = logging.getLogger(__name__)
 
-Conversation: TypeAlias = Sequence[Mapping[str, str]]
+Conversation: TypeAlias = Sequence[Mapping[str, Any]]
 
 CALL_GROUPS = (GenerationSettings, DecodeSettings)
 MODEL_GROUPS = (*CALL_GROUPS, LoadSettings)
@@ -129,6 +130,7 @@ class Model:
         *,
         generation_config: Choice = MODEL_DEFAULT,
         n_samples: int | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
         on_text: Callable[[str], None] | None = None,
         logprobs: bool = False,
         **settings: Any,
@@ -138,9 +140,10 @@ class Model:
         A sample's draws depend only on its prompt, its number and `seed`.
 
         Args:
-            prompt: A text, a conversation (`role` and `content` dicts), or a list of either.
+            prompt: A text, a conversation (messages in OpenAI's form), or a list of either.
             generation_config: Replaces the model's config for this call; see `from_pretrained`.
             n_samples: Completions for each prompt. Default: `num_return_sequences`.
+            tools: Functions that the model may call, in OpenAI's form. See `tool_calls`.
             on_text: Called with each new piece of text. It needs a single prompt and sample.
             logprobs: Give each completion the log-probability of each of its `token_ids`, from
                 the raw logits, before the temperature, the filters and the penalties.
@@ -153,8 +156,11 @@ class Model:
         generation = spec.resolve(layer, conversation=conversation)
         samples = tuple(range(_sample_count(generation, n_samples, settings)))
         generation.check(len(samples))
-        requests = _requests([generation.finish(p) for p in prompts], samples)
+        offered = read_tools(tools)
+        requests = _requests([generation.finish(p) for p in prompts], samples, offered)
         if any(map(_is_text, requests)):
+            if offered:
+                raise InputError("tools need a conversation", "pass messages, or chat=True")
             generation.warn_without_chat()
         if on_text and len(requests) * len(samples) != 1:
             raise InputError("on_text streams a single completion", "pass one prompt and sample")
@@ -177,7 +183,8 @@ class Model:
 
     def _check_room(self, requests: Sequence[Request], generation: ResolvedGeneration) -> None:
         rendered = [
-            self._backend.render(r.prompt, generation.config, generation.decoding) for r in requests
+            self._backend.render(r.prompt, generation.config, generation.decoding, r.tools)
+            for r in requests
         ]
         unfit = [
             f"prompt {number} has {prompt.tokens} tokens"
@@ -236,20 +243,8 @@ def _prompts(prompt: Any) -> list[Prompt]:
     if not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
         raise _not_a_prompt(prompt)
     if prompt and isinstance(prompt[0], Mapping):
-        return [_conversation(prompt)]
-    return [item if isinstance(item, str) else _conversation(item) for item in prompt]
-
-
-def _conversation(turns: Any) -> tuple[Message, ...]:
-    try:
-        messages = tuple(Message(**turn) for turn in turns)
-    except TypeError:
-        raise _not_a_prompt(turns) from None
-    if not messages or not all(
-        isinstance(part, str) for m in messages for part in vars(m).values()
-    ):
-        raise _not_a_prompt(turns)
-    return messages
+        return [read_messages(prompt)]
+    return [item if isinstance(item, str) else read_messages(item) for item in prompt]
 
 
 def _not_a_prompt(value: object) -> InputError:
@@ -259,15 +254,23 @@ def _not_a_prompt(value: object) -> InputError:
     )
 
 
-def _requests(prompts: Sequence[Prompt], samples: tuple[int, ...]) -> list[Request]:
+def _requests(
+    prompts: Sequence[Prompt], samples: tuple[int, ...], tools: Tools | None
+) -> list[Request]:
     """Identify each prompt by its hash, so that its seeds do not depend on its position."""
     repeats: Counter[str] = Counter()
     requests = []
     for prompt in prompts:
-        digest = hashlib.sha256(repr(prompt).encode()).hexdigest()[:16]
-        requests.append(Request("generate", f"{digest}/{repeats[digest]}", prompt, samples))
+        digest = digest_of(prompt)
+        requests.append(
+            Request("generate", f"{digest}/{repeats[digest]}", prompt, samples, tools=tools)
+        )
         repeats[digest] += 1
     return requests
+
+
+def digest_of(prompt: Prompt) -> str:
+    return hashlib.sha256(repr(prompt).encode()).hexdigest()[:16]
 
 
 def _is_text(request: Request) -> bool:

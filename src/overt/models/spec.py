@@ -80,16 +80,21 @@ class ResolvedGeneration:
         return unused
 
     def finish(self, prompt: Prompt) -> Prompt:
-        """Add the prefix and the system prompt. With `chat`, a text becomes a conversation."""
+        """Apply the prefix, the system prompt and `keep_reasoning`.
+
+        With `chat`, a text becomes a conversation.
+        """
         prefix, system = self.config.prefix, self.decoding.system_prompt
         if isinstance(prompt, str):
             if not self.decoding.chat:
                 return prefix + prompt
             prompt = (Message("user", prompt),)
         turns = list(prompt)
+        if self.decoding.keep_reasoning is False:
+            turns = [replace(turn, reasoning=None, signed_reasoning=None) for turn in turns]
         first = next((i for i, turn in enumerate(turns) if turn.role == "user"), None)
         if first is not None:
-            turns[first] = Message("user", prefix + turns[first].content)
+            turns[first] = replace(turns[first], content=prefix + turns[first].content)
         if system is not None:
             if turns[0].role == "system":
                 raise InputError(

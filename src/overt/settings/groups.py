@@ -42,6 +42,10 @@ class DecodeSettings(Settings, topic="decoding"):
         Range(at_least=0),
         example=1024,
     )
+    keep_reasoning: bool | None = setting(
+        None,
+        "Send earlier steps' reasoning back to the model; unset, as its template or its API asks",
+    )
     system_prompt: str | None = setting(None, "The system message put before a chat prompt")
     clean_up_tokenization_spaces: bool = setting(
         False, "Remove spaces before punctuation in the generated text, which can break code"

@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias, get_args
 from overt.settings.secrets import HIDDEN, is_secret, without_secrets
 
 Source: TypeAlias = Literal[
-    "default", "model", "task", "protocol", "environment", "file", "argument", "server"
+    "default", "model", "task", "request", "protocol", "environment", "file", "argument", "server"
 ]
-"""Lowest first. `server` marks what an inference server decides by itself."""
+"""Lowest first. `request` is a client of `overt serve`; `server` marks what a server decides."""
 
 LEGACY = "a release without this setting"
 """The origin of a value that a stored run lacks, and that its release behaved as."""

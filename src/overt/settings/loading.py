@@ -11,7 +11,7 @@ from overt.settings.layers import Entry, as_public_object, show
 from overt.settings.resolution import Resolution
 
 Server: TypeAlias = Literal["llamacpp", "vllm", "sglang", "ollama", "openai", "anthropic"]
-"""The server backends. Each has a module of that name in `backends/servers`."""
+"""The server backends. Each has a module of that name in `backends/servers/dialects`."""
 SERVERS: tuple[str, ...] = get_args(Server)
 
 DTYPE_KEYS = ("dtype", "torch_dtype")
@@ -31,6 +31,7 @@ _SERVER_SETTINGS = (
     "max_requests",
     "max_retries",
     "request_timeout",
+    "prices",
 )
 
 _server = partial(setting, topic="server")
@@ -120,6 +121,14 @@ class LoadSettings(Settings, topic="model"):
     )
     request_timeout: float = _server(
         3600.0, "Seconds to wait for a server's whole answer", Range(above=0), effect="none"
+    )
+    prices: dict[str, float] = _server(
+        {},
+        "Dollars for a million tokens; a server's own cost comes first",
+        effect="none",
+        example={"input": 3, "cached_input": 0.3, "output": 15},
+        shape="a JSON object of numbers",
+        scopes=("model", "backend"),
     )
 
     @property

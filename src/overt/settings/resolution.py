@@ -10,6 +10,8 @@ from overt.settings.declarations import Declaration
 from overt.settings.layers import Entry, Layer, Unused, as_json, show
 from overt.settings.other_names import meant
 
+_BY_USER = ("request", "protocol", "file", "argument")
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -63,7 +65,7 @@ class Resolution:
 
     def by_user(self, name: str) -> bool:
         rank = self._ranks[name]
-        chosen = rank >= 0 and self._layers[rank].source in ("protocol", "file", "argument")
+        chosen = rank >= 0 and self._layers[rank].source in _BY_USER
         return chosen and not self._layers[rank].shipped
 
     def is_neutral(self, name: str) -> bool:

@@ -60,7 +60,7 @@ def test_probes_go_from_the_surest_sign_to_the_weakest(answers, backend, asked):
 
 
 NEW_DIALECT = """
-from overt.backends.servers.openai import OpenAI
+from overt.backends.servers.dialects.openai import OpenAI
 from overt.backends.support import server_rules
 
 
@@ -76,7 +76,7 @@ DIALECT = Novel()
 def test_a_new_server_is_one_file_and_its_name(tmp_path):
     source = SourceCopy(tmp_path)
     source.replace("settings/loading.py", 'Literal["llamacpp",', 'Literal["novel", "llamacpp",')
-    (source.package / "backends/servers/novel.py").write_text(NEW_DIALECT)
+    (source.package / "backends/servers/dialects/novel.py").write_text(NEW_DIALECT)
     with OpenAIStandIn() as server:
         server.tell = lambda route, body: {"ready": True} if route == "/v1/novel" else None
         command = ["generate", "x", "--model", MODEL, "--base_url", server.url]

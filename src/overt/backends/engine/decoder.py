@@ -21,7 +21,7 @@ from overt.backends.engine.rows import NOT_FORCED, Owner, Positions, Rows
 from overt.backends.engine.sampling import Sampler, uniforms
 from overt.backends.engine.stop_filter import StopFilter
 from overt.backends.engine.tokenizer import Tokenizer
-from overt.backends.interface import Job, sample_seed
+from overt.backends.interface import Job, seed_for
 from overt.errors import MachineError
 from overt.records import Completion, FinishReason, Request, SampleId
 
@@ -100,7 +100,7 @@ class Decoder:
             return np.zeros(0, np.int64)
         first = self.rows.add(owner)
         rows = [first] if share else [first, *(self.rows.fork(first) for _ in numbers[1:])]
-        seeds = [sample_seed(seed, _sample_id(request, n), request.turn) for n in numbers]
+        seeds = [seed_for(request, n, seed) for n in numbers]
         started = [rows * len(numbers) if share else rows, numbers, seeds]
         self._samples = np.concatenate([self._samples, np.array(started, np.int64)], 1)
         return np.array(rows)
@@ -213,8 +213,9 @@ class Decoder:
     def _read(self, row: int, at_end_token: bool) -> bool:
         """Bring the row's text up to date, and say whether the row goes on."""
         owner, generated = self.rows.owners[row], self.rows.generated(row)
-        stopped = owner.reader.read(generated)
-        if at_end_token or stopped or len(generated) >= owner.prompt.room:
+        stopped, abandoned = owner.reader.read(generated), owner.request.abandoned
+        is_over = len(generated) >= owner.prompt.room or (abandoned and abandoned.done())
+        if at_end_token or stopped or is_over:
             self._finish(row, "eos" if at_end_token else "stop" if stopped else owner.prompt.limit)
             return False
         self.rows.follow_reader(row)

@@ -21,7 +21,7 @@ from overt.backends.sessions import Computation, local_session
 from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.weight_files import chosen_precision
 from overt.errors import MachineError
-from overt.records import Prompt, Request
+from overt.records import Prompt, Request, Tools
 from overt.settings.batching import BATCH_INVARIANT, by_precision
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -70,7 +70,11 @@ class KerasBackend:
         return Description({**entries, **self._tokenizer.describe(config, decoding)}, libraries)
 
     def render(
-        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+        self,
+        prompt: Prompt,
+        config: GenerationSettings,
+        decoding: DecodeSettings,
+        tools: Tools | None = None,
     ) -> Rendered:
         return self._tokenizer.encode(prompt, config, decoding).rendered()
 

@@ -31,7 +31,7 @@ from overt.backends.support import SupportRule, mark, refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError, ServerError
 from overt.reasoning.marks import FAMILIES
-from overt.records import Completion, Prompt, Request, SampleId
+from overt.records import Completion, Prompt, Request, SampleId, Tools
 from overt.settings.batching import BATCH_INVARIANT, ON_A_SERVER
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -117,7 +117,11 @@ class ServerBackend:
         )
 
     def render(
-        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+        self,
+        prompt: Prompt,
+        config: GenerationSettings,
+        decoding: DecodeSettings,
+        tools: Tools | None = None,
     ) -> Rendered:
         rendered, context = self._rendered(prompt, decoding), self._inspected().context
         if rendered.tokens is None:

@@ -1,7 +1,7 @@
 """`Dialect`: the requests and answers of one kind of server, with no connection and no state.
 
 To add a server, add its name to `Server` in `settings/loading.py`, and write a module of that name
-in this folder whose `DIALECT` is an instance of its subclass.
+in `dialects/` whose `DIALECT` is an instance of its subclass.
 """
 
 import re
@@ -161,7 +161,7 @@ class Dialect(ABC):
     @property
     def name(self) -> str:
         """The value of `--backend`, which is the name of the dialect's module."""
-        return type(self).__module__.rpartition(".")[2]
+        return type(self).__module__.rpartition(".")[2].replace("_", "-")
 
     @abstractmethod
     def request(self, call: Call) -> tuple[str, Json]:
@@ -174,6 +174,10 @@ class Dialect(ABC):
     @abstractmethod
     def join(self, events: Iterable[Json]) -> Json:
         """Add up a stream's events as they arrive, ignoring any text after the reply's end."""
+
+    def piece(self, event: Json) -> tuple[str, str]:
+        """The text that one event of a stream adds, and the reasoning that the server set apart."""
+        return "", ""
 
     def root(self, base_url: str) -> str:
         """The URL that routes are appended to."""
@@ -210,7 +214,7 @@ class Dialect(ABC):
 
 def dialect_of(server: str) -> Dialect:
     """The dialect of `server`, which is one of `SERVERS`."""
-    dialect: Dialect = import_module(f"{__package__}.{server}").DIALECT
+    dialect: Dialect = import_module(f"{__package__}.dialects.{server.replace('-', '_')}").DIALECT
     return dialect
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from overt.backends.servers.connection import Connection
 from overt.backends.servers.dialect import Json
-from overt.backends.servers.ollama import DIALECT, ignored_penalty
+from overt.backends.servers.dialects.ollama import DIALECT, ignored_penalty
 from overt.errors import ServerError
 from overt.settings.loading import LoadSettings
 from overt.settings.transformers_keys import SETTINGS

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from overt.backends.servers.connection import Connection, RequestFailed
 from overt.backends.servers.dialect import Json, dialect_of
-from overt.backends.servers.openai import DIALECT as GENERIC
+from overt.backends.servers.dialects.openai import DIALECT as GENERIC
 from overt.errors import InputError
 from overt.settings.loading import SERVERS, LoadSettings
 

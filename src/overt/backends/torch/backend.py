@@ -40,7 +40,7 @@ from overt.backends.torch.padded.generate import PaddedModel, probe
 from overt.backends.torch.paths import batch_invariance, fast_path_agrees, fast_path_obstacle
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
-from overt.records import Prompt, Request
+from overt.records import Prompt, Request, Tools
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
@@ -105,7 +105,11 @@ class TorchBackend:
         return Description(entries, {name: _version(name) for name in names})
 
     def render(
-        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+        self,
+        prompt: Prompt,
+        config: GenerationSettings,
+        decoding: DecodeSettings,
+        tools: Tools | None = None,
     ) -> Rendered:
         return self._tokenizer.encode(prompt, config, decoding).rendered()
 

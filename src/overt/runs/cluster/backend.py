@@ -10,7 +10,7 @@ from overt.backends.interface import Description, Job, Rendered, Session
 from overt.checkpoints.model_files import open_model_files
 from overt.errors import MachineError
 from overt.models.spec import ModelSpec
-from overt.records import Prompt
+from overt.records import Prompt, Tools
 from overt.runs.cluster import worker
 from overt.runs.cluster.connection import Cluster
 from overt.runs.cluster.session import ClusterSession
@@ -59,9 +59,13 @@ class ClusterBackend:
         return Description({**first.entries, **_hardware(workers), "device": entry}, libraries)
 
     def render(
-        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+        self,
+        prompt: Prompt,
+        config: GenerationSettings,
+        decoding: DecodeSettings,
+        tools: Tools | None = None,
     ) -> Rendered:
-        call = partial(worker.render, self._weights, prompt, config, decoding)
+        call = partial(worker.render, self._weights, prompt, config, decoding, tools)
         return self._cluster.submit(call).result()
 
     @contextmanager

@@ -23,7 +23,7 @@ from overt.backends.registry import open_backend
 from overt.backends.sessions import generate as generate_on
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, MachineError, OvertError
-from overt.records import Completion, Outcome, Program, Prompt, Request
+from overt.records import Completion, Outcome, Program, Prompt, Request, Tools
 from overt.run_record import ModelRecord
 from overt.sandbox.interpreter import Interpreter
 from overt.sandbox.scorer import LocalScorer
@@ -115,9 +115,13 @@ def describe(weights: Weights, config: GenerationSettings, decoding: DecodeSetti
 
 
 def render(
-    weights: Weights, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+    weights: Weights,
+    prompt: Prompt,
+    config: GenerationSettings,
+    decoding: DecodeSettings,
+    tools: Tools | None,
 ) -> Rendered:
-    return _backend(weights).render(prompt, config, decoding)
+    return _backend(weights).render(prompt, config, decoding, tools)
 
 
 def generate(weights: Weights, job: Job, requests: list[Request]) -> Finished:

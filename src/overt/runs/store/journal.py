@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -18,6 +19,7 @@ R = TypeVar("R")
 Row: TypeAlias = dict[str, Any]
 
 _NOT_STORED = ("token_ids", "logprobs")
+_STORED_IF_SET = ("tool_calls", "signed_reasoning", "cached_tokens", "cost")
 
 
 @contextmanager
@@ -40,7 +42,11 @@ def parser(kind: type[R]) -> Callable[[Row], R]:
 
 
 def as_row(record: Any) -> Row:
-    return {name: value for name, value in vars(record).items() if name not in _NOT_STORED}
+    return {
+        name: list(map(asdict, value)) if name == "tool_calls" else value
+        for name, value in vars(record).items()
+        if name not in _NOT_STORED and (name not in _STORED_IF_SET or value not in (None, ()))
+    }
 
 
 class Journal(Generic[R]):

@@ -59,7 +59,10 @@ def step_journal(folder: Path) -> Journal[StepLine]:
 def _dump(line: StepLine) -> Row:
     row = {name: value for name, value in vars(line).items() if value not in (None, ())}
     if line.messages:
-        row["messages"] = list(map(vars, line.messages))
+        row["messages"] = [
+            {name: value for name, value in as_row(message).items() if value is not None}
+            for message in line.messages
+        ]
     for part in row.keys() & {"reply", "verdict"}:
         row[part] = {k: v for k, v in as_row(row[part]).items() if k not in (*_KEY, "turn")}
     return row

@@ -17,7 +17,7 @@ from overt.backends.torch.loading.adapters import needs_wrapper
 from overt.backends.torch.loading.loader import Loader
 from overt.checkpoints.memory_files import IN_MEMORY, MemoryFiles
 from overt.errors import InputError
-from overt.records import Prompt
+from overt.records import Prompt, Tools
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
@@ -69,9 +69,13 @@ class BorrowedBackend:
         return self._backend().describe(config, decoding)
 
     def render(
-        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+        self,
+        prompt: Prompt,
+        config: GenerationSettings,
+        decoding: DecodeSettings,
+        tools: Tools | None = None,
     ) -> Rendered:
-        return self._backend().render(prompt, config, decoding)
+        return self._backend().render(prompt, config, decoding, tools)
 
     @contextmanager
     def session(self, job: Job) -> Iterator[Session]:

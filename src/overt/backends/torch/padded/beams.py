@@ -12,12 +12,12 @@ from torch import Tensor
 from overt.backends.engine.decoder import Decoder, meets_stop
 from overt.backends.engine.rows import Owner
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
-from overt.backends.interface import Job, sample_seed
+from overt.backends.interface import Job, seed_for
 from overt.backends.sessions import Computation
 from overt.backends.support import BEAM_SEARCH_ARGUMENTS
 from overt.backends.torch.padded.generate import PaddedModel
 from overt.errors import ConfigError
-from overt.records import Request, SampleId
+from overt.records import Request
 from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SAMPLING_SETTINGS
 from overt.settings.layers import as_json
@@ -55,8 +55,7 @@ def beam_search(
             yield decoder.replay(request, ())
             continue
         for search in sorted({sample // beams for sample in request.samples}):
-            first = SampleId(request.task, request.problem_id, search * beams)
-            seed = sample_seed(job.decoding.seed, first, request.turn)
+            seed = seed_for(request, search * beams, job.decoding.seed)
             with lock:
                 ranked = _search(padded, job.config, owner, seed)
             for sample in (s for s in request.samples if s // beams == search):

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import Ask, Call, Json, ServerInfo, is_prefilled, prompt_field
-from overt.backends.servers.openai import (
+from overt.backends.servers.dialects.openai import (
     FOUR_STOP_STRINGS,
     OpenAIStyle,
     read_choice,
     route_of,
     template_fields,
 )
-from overt.backends.servers.vllm import engine_fields, listed_model
+from overt.backends.servers.dialects.vllm import engine_fields, listed_model
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
 from overt.records import Completion, Prompt

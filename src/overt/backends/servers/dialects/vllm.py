@@ -12,7 +12,7 @@ from overt.backends.servers.dialect import (
     is_prefilled,
     prompt_field,
 )
-from overt.backends.servers.openai import (
+from overt.backends.servers.dialects.openai import (
     FOUR_STOP_STRINGS,
     MOST_STOP_STRINGS,
     OpenAIStyle,

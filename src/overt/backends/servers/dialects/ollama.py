@@ -19,7 +19,7 @@ from overt.backends.servers.dialect import (
     joined_text,
     prompt_field,
 )
-from overt.backends.servers.llamacpp import COUNTS_THE_PROMPT
+from overt.backends.servers.dialects.llamacpp import COUNTS_THE_PROMPT
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import InputError
 from overt.records import Completion, FinishReason, Prompt
