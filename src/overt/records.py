@@ -317,16 +317,29 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Start:
+    """The first `messages` of an earlier step's prompt and reply."""
+
+    problem_id: str
+    step: int
+    messages: int
+
+
+@dataclass(frozen=True)
 class Step:
     """One step of a sample's episode. It holds only what is new since the step before.
 
     Args:
         reply: What the model wrote.
         verdict: How its program ended, once that has run.
-        messages: What the model was newly told before it replied, such as feedback. The first
-            step has none, as its prompt is the problem's.
+        messages: What the model was newly told before it replied, such as feedback. A problem's
+            first step has none, as its prompt is the problem's.
         seconds: How long the episode waited for the reply, if that is known.
         prompt_text: The whole prompt after the chat template. Only folders of format 1 hold it.
+        start: What `messages` follow, if that is not all of the step before.
+        tools: The tools on offer, if they differ from those of the step that this one follows.
+        settings: For a request to `overt serve`, the values in force, each with its source.
+        draw: For such a request, which sample of its prompt the reply is.
     """
 
     reply: Completion
@@ -334,6 +347,10 @@ class Step:
     messages: tuple[Message, ...] = ()
     seconds: float | None = field(default=None, compare=False)
     prompt_text: str | None = None
+    start: Start | None = None
+    tools: Tools | None = None
+    settings: Mapping[str, Mapping[str, Any]] | None = None
+    draw: int | None = None
 
     @property
     def id(self) -> SampleId:

@@ -1,6 +1,6 @@
 """What `run.json` holds: everything needed to explain a run, or to repeat it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
@@ -10,6 +10,8 @@ from overt.settings.layers import LEGACY, Entry, as_json
 from overt.settings.table import format_settings
 
 FORMAT = 2
+
+RunKind: TypeAlias = Literal["run", "score", "references", "serve"]
 
 StoredEntry = Annotated[Entry, PlainSerializer(Entry.to_json)]
 
@@ -101,7 +103,7 @@ class RunRecord(_Record):
     """A run, without its samples."""
 
     format: int = FORMAT
-    kind: Literal["run", "score", "references"]
+    kind: RunKind
     created: str
     model: ModelRecord | None = None
     samples_file: str | None = None

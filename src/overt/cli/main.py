@@ -20,6 +20,7 @@ COMMANDS = {
     "sweep": "Run a grid of models and settings into one folder of runs",
     "score": "Score samples that were made elsewhere",
     "generate": "Complete one prompt",
+    "serve": "Serve a model to any agent, and record every exchange",
     "config show": "Show every setting with its source, without loading weights",
     "config save": "Store a generation config",
     "config diff": "Compare two generation configs or protocols",

@@ -30,6 +30,9 @@ Conversation: TypeAlias = Sequence[Mapping[str, Any]]
 CALL_GROUPS = (GenerationSettings, DecodeSettings)
 MODEL_GROUPS = (*CALL_GROUPS, LoadSettings)
 
+GENERATE = "generate"
+"""The task of the samples that `Model.generate` makes."""
+
 
 class Model:
     """A loaded model whose every setting is known. Get one from `from_pretrained`.
@@ -263,7 +266,7 @@ def _requests(
     for prompt in prompts:
         digest = digest_of(prompt)
         requests.append(
-            Request("generate", f"{digest}/{repeats[digest]}", prompt, samples, tools=tools)
+            Request(GENERATE, f"{digest}/{repeats[digest]}", prompt, samples, tools=tools)
         )
         repeats[digest] += 1
     return requests

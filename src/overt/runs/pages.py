@@ -4,6 +4,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from overt.analysis.comparison import Comparison
+from overt.analysis.report.conversations import conversations_page
 from overt.analysis.report.pages import comparison_page, run_page
 from overt.analysis.report.table_page import board_page
 from overt.analysis.scoreboard.board import Board, make_board
@@ -13,13 +14,18 @@ from overt.files import write_atomic
 from overt.runs.store.destinations import check_destination
 from overt.runs.store.files import REPORT
 from overt.runs.store.run import Run
+from overt.runs.store.steps import step_journal
 from overt.runs.store.sweep_folder import cells_of, is_sweep
 
 
 def write_report(run: Run, path: Path | None = None) -> Path:
     """Write the page of `run` to `path`, or else into its folder."""
     path = path or run.path / REPORT
-    write_atomic(path, run_page(run))
+    if run.record.kind == "serve":
+        exchanges = ((line.as_step(), line.fault) for line in step_journal(run.path))
+        write_atomic(path, conversations_page(run.record, exchanges))
+    else:
+        write_atomic(path, run_page(run))
     return path
 
 

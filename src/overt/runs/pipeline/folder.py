@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 @contextmanager
 def open_run(path: Path) -> Iterator[RunWriter]:
     """Lock a new, empty or resumable folder. Whatever ends the run, its summary is written."""
-    _check_output(path)
+    check_output(path)
     with locked(path, RECORD):
         writer = RunWriter(path)
         try:
@@ -31,7 +31,7 @@ def open_run(path: Path) -> Iterator[RunWriter]:
         _conclude(writer)
 
 
-def _check_output(path: Path) -> None:
+def check_output(path: Path) -> None:
     """Refuse a place that holds anything but a run."""
     fix = "pass a new or empty folder as --output"
     if path.exists() and not path.is_dir():

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from overt.errors import InputError, some_of
 from overt.records import Completion, Problem, SampleId
-from overt.run_record import RunRecord, TaskRecord
+from overt.run_record import RunKind, RunRecord, TaskRecord
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.files import RECORD
 from overt.runs.store.run import Run
@@ -63,7 +63,11 @@ class RunRequest:
         return {name: run.record.settings_of(name) for name in begun}
 
     def folder(self) -> Path:
-        return self.output or Path("runs", datetime.now().strftime("%Y%m%d-%H%M%S-%f"))
+        return self.output or new_folder()
+
+
+def new_folder() -> Path:
+    return Path("runs", datetime.now().strftime("%Y%m%d-%H%M%S-%f"))
 
 
 @dataclass(frozen=True)
@@ -185,7 +189,7 @@ def task_choices(tasks: TaskChoice | Sequence[TaskChoice] | None) -> list[str | 
     return [task if isinstance(task, Task) else os.fspath(task) for task in listed]
 
 
-def blank_record(kind: Literal["run", "score", "references"]) -> RunRecord:
+def blank_record(kind: RunKind) -> RunRecord:
     """A new record with the time and the versions of Overt and Python, and no task yet."""
     versions = {"overt": importlib.metadata.version("overt"), "python": platform.python_version()}
     created = datetime.now(UTC).isoformat(timespec="seconds")

@@ -35,7 +35,12 @@ _DATE = re.compile(
 )
 _BUDGET = "max_new_tokens"
 _ELSEWHERE = "pass another --output"
-_KINDS = {"run": "a model's run", "score": "scored samples", "references": "scored references"}
+_KINDS = {
+    "run": "a model's run",
+    "score": "scored samples",
+    "references": "scored references",
+    "serve": "an endpoint's conversations",
+}
 
 
 class Held(NamedTuple):
@@ -75,7 +80,7 @@ def plan_resume(stored: RunRecord | None, wanted: RunRecord, held: Held) -> Resu
     """Join `wanted` to `stored`, or refuse to mix samples that do not belong together."""
     if stored is None or not held.started:
         return ResumePlan(wanted, {})
-    _check_origin(stored, wanted)
+    check_origin(stored, wanted)
     started = {sample.task for sample in held.started}
     tasks = {name: _whole_task(stored, name) for name in stored.tasks if name in started}
     rescore, cautions = {}, []
@@ -220,7 +225,7 @@ def _with_scoring_of(old: TaskRecord, new: TaskRecord) -> TaskRecord:
     return new.model_copy(update={"settings": settings, **tools})
 
 
-def _check_origin(stored: RunRecord, wanted: RunRecord) -> None:
+def check_origin(stored: RunRecord, wanted: RunRecord) -> None:
     if stored.kind != wanted.kind:
         raise InputError(
             f"the output folder holds {_KINDS[stored.kind]}, not {_KINDS[wanted.kind]}", _ELSEWHERE

@@ -6,11 +6,11 @@ verdict. So an episode is taken back to an earlier step by appending, too.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
-from overt.records import Completion, Message, SampleId, Step, Unanswered, Verdict
+from overt.records import Completion, Message, SampleId, Start, Step, Tools, Unanswered, Verdict
 from overt.runs.store.files import STEPS
 from overt.runs.store.journal import Journal, Row, as_row, parser
 from overt.runs.store.sample_set import SampleSet
@@ -26,7 +26,11 @@ class StepLine:
     problem_id: str
     sample: int
     step: int
+    start: Start | None = None
     messages: tuple[Message, ...] = ()
+    tools: Tools | None = None
+    settings: Mapping[str, Mapping[str, Any]] | None = None
+    draw: int | None = None
     prompt_text: str | None = None
     reply: Completion | None = None
     seconds: float | None = None
@@ -41,7 +45,14 @@ class StepLine:
 
     @classmethod
     def of_reply(cls, step: Step) -> Self:
-        return cls(*step.id, step.number, step.messages, step.prompt_text, step.reply, step.seconds)
+        return cls(*step.id, step.number, **vars(replace(step, verdict=None)))
+
+    def as_step(self, verdict: Verdict | None = None) -> Step:
+        """The step of this line. A fault gives one whose reply is empty."""
+        reply = self.reply or Completion(*self.id, "", turn=self.step)
+        parts = {part.name: getattr(self, part.name) for part in fields(Step)}
+        parts.update(reply=reply, verdict=verdict)
+        return Step(**parts)
 
     @classmethod
     def of_verdict(cls, step: Step) -> Self:
@@ -63,6 +74,8 @@ def _dump(line: StepLine) -> Row:
             {name: value for name, value in as_row(message).items() if value is not None}
             for message in line.messages
         ]
+    for part in row.keys() & {"start", "tools"}:
+        row[part] = vars(row[part])
     for part in row.keys() & {"reply", "verdict"}:
         row[part] = {k: v for k, v in as_row(row[part]).items() if k not in (*_KEY, "turn")}
     return row
@@ -135,10 +148,8 @@ class StepLog:
         return self._step(self._cut_off[sample]).reply
 
     def _step(self, reply_at: int, verdict_at: int | None = None) -> Step:
-        line = self._lines[reply_at]
-        assert line.reply
         verdict = None if verdict_at is None else self._lines[verdict_at].verdict
-        return Step(line.reply, verdict, line.messages, line.seconds, line.prompt_text)
+        return self._lines[reply_at].as_step(verdict)
 
 
 def lines_between(old: Sequence[Step], new: Sequence[Step]) -> Iterator[StepLine]:

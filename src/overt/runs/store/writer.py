@@ -89,7 +89,7 @@ class RunWriter:
 
     def set_record(self, record: RunRecord) -> None:
         self._record = record.model_copy(update={"format": FORMAT})
-        _write_json(self.path / RECORD, self._record.model_dump(mode="json"))
+        write_record(self.path, self._record)
         self.begun = True
         with writing(self.path):
             for journal in (self._files.completions, self._files.verdicts):
@@ -162,6 +162,10 @@ def _keep_once(journal: Journal[R], wanted: SampleSet) -> None:
                 yield record
 
     journal.replace(first_of_each())
+
+
+def write_record(folder: Path, record: RunRecord) -> None:
+    _write_json(folder / RECORD, record.model_dump(mode="json"))
 
 
 def _write_json(path: Path, content: Any) -> None:

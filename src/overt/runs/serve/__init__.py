@@ -1,0 +1,1 @@
+"""`overt serve`: an OpenAI-compatible endpoint over any backend, which records every exchange."""

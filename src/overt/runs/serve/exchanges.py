@@ -1,0 +1,154 @@
+"""`Endpoint`: gets each reply from the backend under the request's settings, and records it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+from overt.backends.interface import Backend, Job, Learner, sample_seed
+from overt.models.model import GENERATE, digest_of
+from overt.models.spec import ModelSpec, ResolvedGeneration
+from overt.records import Completion, Message, Prompt, Request, SampleId
+from overt.runs.serve.batches import Batches
+from overt.runs.serve.conversations import TASK, Conversations, Exchange
+from overt.runs.serve.folder import ServeFolder
+from overt.runs.serve.requests import ClientRequest
+from overt.runs.serve.resolving import (
+    InForce,
+    RequestResolver,
+    RequestSettings,
+    blamed_on_a_field,
+    values_in_force,
+)
+from overt.runs.serve.responses import NoRoom, describe_error
+
+OnPiece: TypeAlias = Callable[[str, bool], object]
+"""Takes a piece of a reply, and whether it is reasoning. It is called from another thread."""
+
+PLAIN_PROMPT = "prompt"
+"""The role under which the text of a plain completion is stored."""
+
+
+class Endpoint:
+    """Used from one event loop. The backend must be loaded."""
+
+    def __init__(
+        self, spec: ModelSpec, backend: Backend, resolver: RequestResolver, folder: ServeFolder
+    ) -> None:
+        self.model, self.resolver = spec.name, resolver
+        self._backend, self._folder = backend, folder
+        self._learner = backend if isinstance(backend, Learner) else None
+        self._conversations = Conversations(folder.path)
+        self._batches = Batches(backend, is_served=spec.load.is_served)
+        self._listeners: dict[str, OnPiece] = {}
+        self._in_force: WeakKeyDictionary[RequestSettings, InForce]
+        self._in_force = WeakKeyDictionary()
+        self._numbers = count(1)
+
+    @property
+    def context_size(self) -> int | None:
+        entry = self._folder.record.settings.get("context_size")
+        return entry.value if entry else None
+
+    async def reply(
+        self, request: ClientRequest, settings: RequestSettings, index: int, on_piece: OnPiece
+    ) -> Completion:
+        """The request's choice `index`. Cancelling this stops the backend's work on it."""
+        prompt, choice = request.prompts[index // request.n], index % request.n
+        if isinstance(prompt, str):
+            messages: tuple[Message, ...] = (Message(PLAIN_PROMPT, prompt),)
+        else:
+            prompt = messages = self._with_reasoning(prompt, settings.generation)
+        prompt = settings.generation.finish(prompt)
+        try:
+            in_force = await self._values_in_force(settings)
+        except Exception as error:
+            raise blamed_on_a_field(error, request) from None
+        began = time.monotonic()
+        draw = choice if settings.is_seeded else None
+        exchange = self._conversations.begin(messages, request.tools, draw)
+        outcome: Completion | str = "the client left, or the endpoint was stopped"
+        try:
+            reply = await self._generate(request, settings, prompt, exchange, choice, on_piece)
+            outcome = reply
+            if self._learner and self._learner.facts_changed():
+                self._in_force.clear()
+                await asyncio.to_thread(self._folder.update)
+            in_force = await self._values_in_force(settings)
+            return reply
+        except Exception as error:
+            cause = blamed_on_a_field(error, request)
+            outcome = describe_error(cause)
+            raise cause from None
+        finally:
+            self._conversations.end(exchange, outcome, in_force, time.monotonic() - began)
+
+    def close(self) -> None:
+        self._batches.close()
+        self._conversations.close()
+
+    def _with_reasoning(
+        self, messages: tuple[Message, ...], generation: ResolvedGeneration
+    ) -> tuple[Message, ...]:
+        restored = self._conversations.with_reasoning(messages)
+        if generation.decoding.keep_reasoning is not False and restored != messages:
+            self.resolver.say_once(
+                "keep_reasoning",
+                "a client leaves out earlier reasoning, and Overt puts it back; "
+                "--keep_reasoning false leaves it out",
+            )
+        return restored
+
+    async def _values_in_force(self, settings: RequestSettings) -> InForce:
+        """Raises if the backend's model or template cannot honour one of them."""
+        if (in_force := self._in_force.get(settings)) is None:
+            generation, describe = settings.generation, self._backend.describe
+            described = await asyncio.to_thread(describe, generation.config, generation.decoding)
+            entries = {**generation.entries, **described.entries}
+            in_force = values_in_force(entries, self._folder.record.settings)
+            self._in_force[settings] = in_force
+        return in_force
+
+    async def _generate(
+        self,
+        request: ClientRequest,
+        settings: RequestSettings,
+        prompt: Prompt,
+        exchange: Exchange,
+        choice: int,
+        on_piece: OnPiece,
+    ) -> Completion:
+        config, decoding = settings.generation.config, settings.generation.decoding
+        job = Job(config, decoding, may_continue=True, has_turns=True, has_many_callers=True)
+        if request.stream:
+            on_text, on_reasoning = partial(self._pass_on, False), partial(self._pass_on, True)
+            job = replace(job, on_text=on_text, on_reasoning=on_reasoning)
+        # This is the seed that `Model.generate` gives to that sample of the prompt.
+        seed = sample_seed(
+            decoding.seed, SampleId(GENERATE, f"{digest_of(prompt)}/0", exchange.draw)
+        )
+        name, abandoned = f"request {next(self._numbers)}", Future[None]()
+        asked = Request(
+            TASK, name, prompt, (choice,), exchange.step, request.tools, seed, abandoned
+        )
+        self._listeners[name] = on_piece
+        try:
+            answer = self._batches.submit((settings.batch, request.stream), job, asked)
+            reply = await asyncio.wrap_future(answer)
+        except asyncio.CancelledError:
+            abandoned.set_result(None)
+            raise
+        finally:
+            del self._listeners[name]
+        if reply.finish_reason == "context" and not (reply.completion_tokens or reply.text):
+            raise NoRoom(reply.prompt_tokens)
+        return reply if isinstance(prompt, str) else replace(reply, form="reply")
+
+    def _pass_on(self, is_reasoning: bool, sample: SampleId, text: str) -> None:
+        if listener := self._listeners.get(sample.problem_id):
+            listener(text, is_reasoning)

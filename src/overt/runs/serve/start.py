@@ -1,0 +1,78 @@
+"""Starts an endpoint, and serves until it is interrupted."""
+
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import uvicorn
+
+from overt.errors import InputError
+from overt.models.spec import ModelSpec
+from overt.run_record import format_record
+from overt.runs.pipeline.folder import check_output
+from overt.runs.serve.app import make_app
+from overt.runs.serve.exchanges import Endpoint
+from overt.runs.serve.folder import ServeFolder
+from overt.runs.serve.resolving import RequestResolver
+from overt.runs.store.files import RECORD, locked
+from overt.settings.addressing import is_loopback
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 2048
+_KEEP_ALIVE = 3600
+"""Seconds. A client that reuses a connection just as it is closed would lose that request."""
+
+
+def serve(
+    spec: ModelSpec, output: Path, address: tuple[str, int], key: str, on_url: Callable[[str], None]
+) -> None:
+    """`on_url` gets the base URL before the model loads. Requests wait until it has."""
+    resolver = RequestResolver(spec)
+    check_output(output)
+    with ExitStack() as stack:
+        stack.enter_context(locked(output, RECORD))
+        listener = stack.enter_context(_listen(*address))
+        url = _base_url(listener)
+        on_url(url)
+        if not is_loopback(url):
+            log.warning("other machines can reach %s, and the key travels unencrypted", url)
+        backend = stack.enter_context(closing(spec.open()))
+        folder = ServeFolder(output, spec, backend, resolver.base)
+        log.info("%s", format_record(folder.record))
+        backend.load()
+        folder.update()
+        endpoint = stack.enter_context(closing(Endpoint(spec, backend, resolver, folder)))
+        config = uvicorn.Config(
+            make_app(endpoint, key),
+            log_config=None,
+            log_level="critical",
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=1,
+        )
+        log.info("Ready. Ctrl-C stops it, and overt report %s shows the conversations.", output)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, OverflowError, TypeError) as error:
+        raise InputError(
+            f"cannot listen on port {port} of {host}: {error}",
+            "pass another --port, 0 for any free one, or a --host that is this machine's address",
+        ) from None
+
+
+def _base_url(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
