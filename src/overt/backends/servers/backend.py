@@ -31,7 +31,7 @@ from overt.backends.support import SupportRule, mark, refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import ConfigError, InputError, ServerError
 from overt.reasoning.marks import FAMILIES
-from overt.records import Completion, Prompt, Request, SampleId, Tools
+from overt.records import Completion, Prompt, Request, Tools
 from overt.settings.batching import BATCH_INVARIANT, ON_A_SERVER
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -123,7 +123,7 @@ class ServerBackend:
         decoding: DecodeSettings,
         tools: Tools | None = None,
     ) -> Rendered:
-        rendered, context = self._rendered(prompt, decoding), self._inspected().context
+        rendered, context = self._rendered(prompt, decoding, tools), self._inspected().context
         if rendered.tokens is None:
             if config.max_length is not None:
                 raise InputError(
@@ -149,11 +149,8 @@ class ServerBackend:
         sameness = Sameness()
 
         def complete(request: Request, number: int, ended: threading.Event) -> Completion:
-            prompt, sample = request.prompt, SampleId(request.task, request.problem_id, number)
-            call, refusals = shared(not isinstance(prompt, str))
-            call = replace(
-                call, prompt=prompt, rendered=render(prompt), sample=sample, turn=request.turn
-            )
+            call, refusals = shared(not isinstance(request.prompt, str))
+            call = call.for_sample(request, number, render(request.prompt, tools=request.tools))
             done = self._complete(call, refusals, switch, ended)
             with self._lock:
                 if request.turn == 1:  # Only then do a problem's samples share their prompt.
@@ -204,12 +201,14 @@ class ServerBackend:
         key = repr([(entry.value, entry.source) for entry in entries.values()]), chat
         return self._refusals.setdefault(key, Refusals(self._dialect, entries, known))
 
-    def _ask_rendering(self, prompt: Prompt, decoding: DecodeSettings) -> Rendered:
+    def _ask_rendering(
+        self, prompt: Prompt, decoding: DecodeSettings, tools: Tools | None = None
+    ) -> Rendered:
         if not prompt:
             raise InputError("a server cannot continue an empty prompt", "give it some text")
         with self._parsing():
             return self._dialect.render(
-                self._model, prompt, decoding, self._connection.request_optional
+                self._model, prompt, decoding, self._connection.request_optional, tools
             )
 
     def _tokenize(self, text: str) -> list[int]:

@@ -13,10 +13,10 @@ from importlib import import_module
 from typing import Any, ClassVar, Protocol, TypeAlias
 from urllib.parse import urlsplit
 
-from overt.backends.interface import Rendered, sample_seed
+from overt.backends.interface import Rendered, sample_seed, seed_for
 from overt.backends.support import SupportRules
 from overt.errors import ConfigError, InputError, ServerError
-from overt.records import Completion, Message, Prompt, SampleId
+from overt.records import Completion, Message, Prompt, Request, SampleId, Tools
 from overt.settings.base import declarations
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
@@ -26,6 +26,8 @@ from overt.settings.loading import LoadSettings
 Json: TypeAlias = dict[str, Any]
 
 _FIRST_SAMPLE = SampleId("", "0", 0)
+_SEEDS = 2**31
+"""Servers take a signed 32-bit seed, and one below 0 means random."""
 PASTED_ROUTE = re.compile(r"/(chat/completions|completions?|responses|models|messages)$")
 """A route at the end of an address, as a provider's examples give it."""
 
@@ -62,7 +64,8 @@ class Call:
     decoding: DecodeSettings
     budget: int
     sample: SampleId = _FIRST_SAMPLE
-    turn: int = 1
+    seed: int = 0
+    tools: Tools | None = None
     stop_tokens: tuple[int, ...] = ()
     """The stop strings that are special tokens, where the server needs their ids."""
     marks: Mapping[str, int] = field(default_factory=dict)
@@ -78,10 +81,16 @@ class Call:
     def chat(self) -> bool:
         return not isinstance(self.prompt, str)
 
-    @property
-    def seed(self) -> int:
-        """The sample's seed in 31 bits. Servers take a signed 32-bit seed; below 0 means random."""
-        return sample_seed(self.decoding.seed, self.sample, self.turn) % 2**31
+    def for_sample(self, request: Request, number: int, rendered: Rendered) -> "Call":
+        """Fill in what differs from one sample of a job to the next."""
+        return replace(
+            self,
+            prompt=request.prompt,
+            rendered=rendered,
+            sample=SampleId(request.task, request.problem_id, number),
+            seed=seed_for(request, number, self.decoding.seed) % _SEEDS,
+            tools=request.tools,
+        )
 
     @property
     def stops(self) -> list[str]:
@@ -175,9 +184,9 @@ class Dialect(ABC):
     def join(self, events: Iterable[Json]) -> Json:
         """Add up a stream's events as they arrive, ignoring any text after the reply's end."""
 
+    @abstractmethod
     def piece(self, event: Json) -> tuple[str, str]:
         """The text that one event of a stream adds, and the reasoning that the server set apart."""
-        return "", ""
 
     def root(self, base_url: str) -> str:
         """The URL that routes are appended to."""
@@ -193,7 +202,14 @@ class Dialect(ABC):
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         return ServerInfo()
 
-    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+    def render(
+        self,
+        model: str,
+        prompt: Prompt,
+        decoding: DecodeSettings,
+        ask: Ask,
+        tools: Tools | None = None,
+    ) -> Rendered:
         """The text that the model gets, and its count of tokens, as far as the server tells."""
         if isinstance(prompt, str):
             return Rendered(prompt)
@@ -283,4 +299,5 @@ def example_call(
     # The budget under max_length is known only once a prompt has been counted.
     budget: Any = config.max_new_tokens or f"<{config.max_length} less the prompt's tokens>"
     call = Call(model, prompt, Rendered(text), config, decoding, budget)
-    return replace(call, base_url=load.base_url or "", stream=load.stream)
+    seed = sample_seed(decoding.seed, _FIRST_SAMPLE) % _SEEDS
+    return replace(call, seed=seed, base_url=load.base_url or "", stream=load.stream)

@@ -20,7 +20,7 @@ from overt.backends.servers.dialect import (
 )
 from overt.backends.support import NO_FIELD, SupportRule, server_rules
 from overt.errors import InputError
-from overt.records import Completion, FinishReason, Prompt
+from overt.records import Completion, FinishReason, Prompt, Tools
 from overt.settings.groups import DecodeSettings
 
 _API_VERSION = "2023-06-01"
@@ -115,10 +115,21 @@ class Anthropic(Dialect):
         blocks = [texts.total(), *({"type": name} for name in block_types)]
         return answer.total() | {"content": blocks, "usage": usage.total()}
 
-    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+    def piece(self, event: Json) -> tuple[str, str]:
+        block = event.get("content_block") or event.get("delta") or {}
+        return block.get("text") or "", block.get("thinking") or ""
+
+    def render(
+        self,
+        model: str,
+        prompt: Prompt,
+        decoding: DecodeSettings,
+        ask: Ask,
+        tools: Tools | None = None,
+    ) -> Rendered:
         if isinstance(prompt, str):
             raise InputError("Anthropic's API takes conversations, not plain text", "pass --chat")
-        return super().render(model, prompt, decoding, ask)
+        return super().render(model, prompt, decoding, ask, tools)
 
     def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
         if is_prefilled(call.prompt) and "prefill" in refusal:

@@ -18,7 +18,7 @@ from overt.backends.servers.dialect import (
     prompt_field,
 )
 from overt.backends.support import SupportRule, server_rules
-from overt.records import Completion, FinishReason, Prompt
+from overt.records import Completion, FinishReason, Prompt, Tools
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -99,6 +99,9 @@ class LlamaCpp(Dialect):
                 break
         return {"content": ""} | answer.total()
 
+    def piece(self, event: Json) -> tuple[str, str]:
+        return event.get("content") or "", ""
+
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         props = ask("/props")
         facts = {}
@@ -110,7 +113,14 @@ class LlamaCpp(Dialect):
             props.get("build_info"), context or None, facts, template=props.get("chat_template")
         )
 
-    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+    def render(
+        self,
+        model: str,
+        prompt: Prompt,
+        decoding: DecodeSettings,
+        ask: Ask,
+        tools: Tools | None = None,
+    ) -> Rendered:
         if isinstance(prompt, str):
             text = prompt
         else:

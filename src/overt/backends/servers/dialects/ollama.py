@@ -22,7 +22,7 @@ from overt.backends.servers.dialect import (
 from overt.backends.servers.dialects.llamacpp import COUNTS_THE_PROMPT
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import InputError
-from overt.records import Completion, FinishReason, Prompt
+from overt.records import Completion, FinishReason, Prompt, Tools
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -105,19 +105,29 @@ class Ollama(Dialect):
     def join(self, events: Iterable[Json]) -> Json:
         message = Fold("content", "thinking")
         for event in events:
-            part = event.get("message", event)
-            text = part.get("content") or part.get("response")
-            message.add({"content": text, "thinking": part.get("thinking")})
+            text, reasoning = self.piece(event)
+            message.add({"content": text, "thinking": reasoning})
             if event.get("done"):
                 break
         return event | {"message": {"content": ""} | message.total()}
 
-    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+    def piece(self, event: Json) -> tuple[str, str]:
+        part = event.get("message", event)
+        return part.get("content") or part.get("response") or "", part.get("thinking") or ""
+
+    def render(
+        self,
+        model: str,
+        prompt: Prompt,
+        decoding: DecodeSettings,
+        ask: Ask,
+        tools: Tools | None = None,
+    ) -> Rendered:
         if is_prefilled(prompt):
             raise cannot_continue(
                 "some of Ollama's templates close it, and the server does not say"
             )
-        return super().render(model, prompt, decoding, ask)
+        return super().render(model, prompt, decoding, ask, tools)
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         version = ask("/api/version").get("version")

@@ -20,7 +20,7 @@ from overt.backends.servers.dialect import (
     prompt_field,
 )
 from overt.backends.support import NO_FIELD, SupportRule, server_rules
-from overt.records import Completion, FinishReason, Prompt
+from overt.records import Completion, FinishReason, Prompt, Tools
 from overt.settings.groups import DecodeSettings
 
 MOST_STOP_STRINGS = 4
@@ -63,6 +63,11 @@ class OpenAIStyle(Dialect):
         parts = {"message": {"content": ""} | message.total(), "logprobs": logprobs.total()}
         return answer.total() | {"choices": [choice.total() | parts]}
 
+    def piece(self, event: Json) -> tuple[str, str]:
+        chunk = (event.get("choices") or [{}])[0]
+        text, reasoning = _texts(chunk.get("delta") or {"content": chunk.get("text")})
+        return text, reasoning or ""
+
 
 class OpenAI(OpenAIStyle):
     key_env = "OPENAI_API_KEY"
@@ -104,13 +109,20 @@ class OpenAI(OpenAIStyle):
         # The API gives one reason for a stop string and for an end token.
         return read_choice(call, answer, "stop" if call.stops else "eos")
 
-    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
+    def render(
+        self,
+        model: str,
+        prompt: Prompt,
+        decoding: DecodeSettings,
+        ask: Ask,
+        tools: Tools | None = None,
+    ) -> Rendered:
         if is_prefilled(prompt) and not decoding.extra_body.get("continue_final_message"):
             raise cannot_continue(
                 "OpenAI's API answers it with a new message",
                 "use the server's own backend, such as vllm or llamacpp",
             )
-        return super().render(model, prompt, decoding, ask)
+        return super().render(model, prompt, decoding, ask, tools)
 
     def sampling_switch(self, get: Callable[[str], Json]) -> Json:
         # Only `transformers serve` has this route. It samples only if the model's file says so.

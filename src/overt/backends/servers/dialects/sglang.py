@@ -16,7 +16,7 @@ from overt.backends.servers.dialects.openai import (
 from overt.backends.servers.dialects.vllm import engine_fields, listed_model
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
-from overt.records import Completion, Prompt
+from overt.records import Completion, Prompt, Tools
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -80,8 +80,15 @@ class Sglang(OpenAIStyle):
         context = listed.context and listed.context - _UNUSABLE_TOKENS
         return ServerInfo(started.get("version"), context, facts)
 
-    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
-        plain = super().render(model, prompt, decoding, ask)
+    def render(
+        self,
+        model: str,
+        prompt: Prompt,
+        decoding: DecodeSettings,
+        ask: Ask,
+        tools: Tools | None = None,
+    ) -> Rendered:
+        plain = super().render(model, prompt, decoding, ask, tools)
         body = {"model": model, **prompt_field(prompt)}
         if isinstance(prompt, str):
             return replace(plain, tokens=ask("/tokenize", body).get("count"))

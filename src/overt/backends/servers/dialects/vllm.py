@@ -22,7 +22,7 @@ from overt.backends.servers.dialects.openai import (
 )
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
-from overt.records import Completion, Prompt
+from overt.records import Completion, Prompt, Tools
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -79,8 +79,15 @@ class Vllm(OpenAIStyle):
         ignored = {"thinking_budget": "vLLM before 0.19 ignores it"} if old else {}
         return replace(info, version=version, ignored=ignored)
 
-    def render(self, model: str, prompt: Prompt, decoding: DecodeSettings, ask: Ask) -> Rendered:
-        plain = super().render(model, prompt, decoding, ask)
+    def render(
+        self,
+        model: str,
+        prompt: Prompt,
+        decoding: DecodeSettings,
+        ask: Ask,
+        tools: Tools | None = None,
+    ) -> Rendered:
+        plain = super().render(model, prompt, decoding, ask, tools)
         body = {"model": model, **prompt_field(prompt), **_continuation(prompt)}
         if isinstance(prompt, str):
             return replace(plain, tokens=ask("/tokenize", body).get("count"))
