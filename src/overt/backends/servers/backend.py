@@ -12,9 +12,10 @@ from overt.backends.chat.files import read_template
 from overt.backends.chat.settings import check_agreement
 from overt.backends.interface import Description, Job, Rendered, Session
 from overt.backends.servers.budgets import Budgets
+from overt.backends.servers.callers import Caller
 from overt.backends.servers.connection import Connection, RequestFailed
-from overt.backends.servers.dialect import Call, Dialect, Json, ServerInfo, example_call
-from overt.backends.servers.dispatch import ServerSession
+from overt.backends.servers.dialect import Ask, Call, Dialect, Json, ServerInfo, example_call
+from overt.backends.servers.dispatch import Complete, ServerSession
 from overt.backends.servers.endings import (
     is_blocked,
     most_tokens,
@@ -26,6 +27,7 @@ from overt.backends.servers.finishing import finished
 from overt.backends.servers.observations import Observations, Sameness
 from overt.backends.servers.openings import Openings
 from overt.backends.servers.refusals import REFUSED_FIELDS, Refusals
+from overt.backends.servers.renderings import Renderings
 from overt.backends.servers.templates import template_notes, unread_settings
 from overt.backends.support import SupportRule, mark, refuse_unsupported
 from overt.checkpoints.model_files import ModelFiles
@@ -42,6 +44,7 @@ from overt.settings.secrets import secrets_in
 logger = logging.getLogger(__name__)
 
 _LIKE_A_SPECIAL_TOKEN = re.compile(r"<.+?>|\[.+?\]")
+_MOST_CONFIGS = 256
 _SOURCES = {"model": "model", "provider": "provider", "fingerprint": "system_fingerprint"}
 
 
@@ -64,8 +67,9 @@ class ServerBackend:
         self._connection = Connection(self._root, settings, dialect)
         self._info: ServerInfo | None = None
         self._lock = threading.Lock()
-        self._rendered = lru_cache(maxsize=4096)(self._ask_rendering)
-        self._tokens_of = cache(self._tokenize)
+        self._renderings = Renderings()
+        self._probed = lru_cache(_MOST_CONFIGS)(self._ask_rendering)
+        self._tokens_of = lru_cache(_MOST_CONFIGS)(self._tokenize)
         self._sampling_switch = cache(
             partial(dialect.sampling_switch, self._connection.get_ignoring_errors)
         )
@@ -111,7 +115,7 @@ class ServerBackend:
         if decoding.chat:
             learned |= self._openings.entries(decoding)
         if decoding.chat and self._dialect.renders:
-            learned = template_notes(self._rendered, info.template, decoding, entries) | learned
+            learned = template_notes(self._probed, info.template, decoding, entries) | learned
         return Description(
             {**context, **info.facts, BATCH_INVARIANT: ON_A_SERVER, **learned}, libraries
         )
@@ -123,16 +127,11 @@ class ServerBackend:
         decoding: DecodeSettings,
         tools: Tools | None = None,
     ) -> Rendered:
-        rendered, context = self._rendered(prompt, decoding, tools), self._inspected().context
-        if rendered.tokens is None:
-            if config.max_length is not None:
-                raise InputError(
-                    f"max_length counts the prompt, but {self._root} cannot count tokens",
-                    "pass --max_new_tokens in its place",
-                )
-            return rendered
-        totals = [total - rendered.tokens for total in (config.max_length, context) if total]
-        return replace(rendered, room=min(totals + list(filter(None, [config.max_new_tokens]))))
+        key = prompt, decoding, tools
+        rendered = self._renderings.take(key) or self._ask_rendering(*key)
+        if rendered.tokens is not None:
+            self._renderings.keep(key, rendered)
+        return self._with_room(rendered, config)
 
     @contextmanager
     def session(self, job: Job) -> Iterator[Session]:
@@ -145,23 +144,35 @@ class ServerBackend:
         shared = cache(partial(self._shared_call, job))
         shared(job.decoding.chat)
         switch = self._sampling_switch() if job.config.do_sample else {}
-        render = lru_cache(4096)(partial(self.render, config=job.config, decoding=job.decoding))
         sameness = Sameness()
 
-        def complete(request: Request, number: int, ended: threading.Event) -> Completion:
-            call, refusals = shared(not isinstance(request.prompt, str))
-            call = call.for_sample(request, number, render(request.prompt, tools=request.tools))
-            done = self._complete(call, refusals, switch, ended)
-            with self._lock:
-                if request.turn == 1:  # Only then do a problem's samples share their prompt.
-                    sameness.add(done)
-            if job.on_reasoning and done.reasoning:
-                job.on_reasoning(done.id, done.reasoning)
-            if job.on_text and done.text:
-                job.on_text(done.id, done.text)
-            return done
+        def prepare(request: Request) -> Complete:
+            key = request.prompt, job.decoding, request.tools
+            first_sample = threading.Lock()
+            rendered: Rendered | None = None
 
-        with ServerSession(complete, self._settings.max_requests) as session:
+            def complete(number: int, caller: Caller) -> Completion:
+                nonlocal rendered
+                call, refusals = shared(not isinstance(request.prompt, str))
+                with first_sample:
+                    rendered = rendered or self._renderings.take(key)
+                    rendered = rendered or self._ask_rendering(*key, self._ask_as(caller))
+                call = call.for_sample(request, number, self._with_room(rendered, job.config))
+                done = self._complete(call, refusals, switch, caller)
+                # Only on the first turn do a problem's samples share their prompt.
+                if request.turn == 1 and not job.has_many_callers:
+                    with self._lock:
+                        sameness.add(done)
+                if job.on_reasoning and done.reasoning:
+                    job.on_reasoning(done.id, done.reasoning)
+                if job.on_text and done.text:
+                    job.on_text(done.id, done.text)
+                return done
+
+            return complete
+
+        limit = self._settings.max_requests
+        with ServerSession(prepare, limit, has_many_callers=job.has_many_callers) as session:
             yield session
         self._observed.note_sameness(sameness, job.config)
 
@@ -169,8 +180,8 @@ class ServerBackend:
         self._connection.close()
 
     def _learned(self) -> tuple[object, ...]:
-        refused = [(key, r.fields) for key, r in list(self._refusals.items()) if r.fields]
-        return *refused, dict(self._observed.facts), self._budgets.most, self._openings.count()
+        refused = {key: r.fields for key, r in self._refusals.copy().items() if r.fields}
+        return refused, dict(self._observed.facts), self._budgets.most, self._openings.count()
 
     def _inspected(self) -> ServerInfo:
         with self._lock:
@@ -189,7 +200,7 @@ class ServerBackend:
         if chat:
             check_agreement(decoding)
         if chat and self._dialect.renders:
-            ignored |= unread_settings(self._rendered, decoding)
+            ignored |= unread_settings(self._probed, decoding)
         rules = {name: SupportRule("unsupported", why) for name, why in ignored.items()}
         entries = mark({**self._dialect.rules, **rules}, config, decoding)
         refuse_unsupported(self._dialect.name, entries)
@@ -199,17 +210,41 @@ class ServerBackend:
         self, entries: Mapping[str, Entry], chat: bool, known: Collection[str] = ()
     ) -> Refusals:
         key = repr([(entry.value, entry.source) for entry in entries.values()]), chat
-        return self._refusals.setdefault(key, Refusals(self._dialect, entries, known))
+        with self._lock:
+            refusals = self._refusals.pop(key, None) or Refusals(self._dialect, entries, known)
+            if len(self._refusals) >= _MOST_CONFIGS:  # Each caller may bring values of its own.
+                del self._refusals[next(iter(self._refusals))]
+            self._refusals[key] = refusals
+        return refusals
+
+    def _ask_as(self, caller: Caller) -> Ask:
+        return partial(self._connection.request_optional, caller=caller)
 
     def _ask_rendering(
-        self, prompt: Prompt, decoding: DecodeSettings, tools: Tools | None = None
+        self,
+        prompt: Prompt,
+        decoding: DecodeSettings,
+        tools: Tools | None = None,
+        ask: Ask | None = None,
     ) -> Rendered:
         if not prompt:
             raise InputError("a server cannot continue an empty prompt", "give it some text")
         with self._parsing():
             return self._dialect.render(
-                self._model, prompt, decoding, self._connection.request_optional, tools
+                self._model, prompt, decoding, ask or self._connection.request_optional, tools
             )
+
+    def _with_room(self, rendered: Rendered, config: GenerationSettings) -> Rendered:
+        context = self._inspected().context
+        if rendered.tokens is None:
+            if config.max_length is not None:
+                raise InputError(
+                    f"max_length counts the prompt, but {self._root} cannot count tokens",
+                    "pass --max_new_tokens in its place",
+                )
+            return rendered
+        totals = [total - rendered.tokens for total in (config.max_length, context) if total]
+        return replace(rendered, room=min(totals + list(filter(None, [config.max_new_tokens]))))
 
     def _tokenize(self, text: str) -> list[int]:
         with self._parsing():
@@ -245,9 +280,7 @@ class ServerBackend:
                 source = own.source
         return source or ""
 
-    def _complete(
-        self, call: Call, refusals: Refusals, switch: Json, ended: threading.Event
-    ) -> Completion:
+    def _complete(self, call: Call, refusals: Refusals, switch: Json, caller: Caller) -> Completion:
         """Ask for one sample, and again with a smaller budget while the server needs that."""
         room = call.rendered.room
         while True:
@@ -258,22 +291,20 @@ class ServerBackend:
             call = replace(call, config=config, budget=budget)
             try:
                 with self._parsing():
-                    return self._ask_for(call, refusals, switch, ended)
+                    return self._ask_for(call, refusals, switch, caller)
             except _Rejected as rejected:
                 if (reason := rejected.block_reason) is not None:
                     return Completion(*call.sample, "", "content_filter", block_reason=reason)
                 room = rejected.room
 
-    def _ask_for(
-        self, call: Call, refusals: Refusals, switch: Json, ended: threading.Event
-    ) -> Completion:
+    def _ask_for(self, call: Call, refusals: Refusals, switch: Json, caller: Caller) -> Completion:
         route, body = self._dialect.request(call)
 
         def post(fields: Json) -> Json | None:
             """The server's answer, or None if it reports a spent budget as a failure."""
             try:
                 whole = merged(fields | switch, call.decoding.extra_body)
-                return self._connection.send(route, whole, ended)
+                return self._connection.send(route, whole, caller)
             except RequestFailed as failure:
                 if spent_its_budget(failure):
                     return None
@@ -283,7 +314,7 @@ class ServerBackend:
         if answer is None:
             reply = Completion(*call.sample, "", "length", reasoning="", token_ids=(), logprobs=())
         else:
-            reply = self._dialect.reply(call, answer, self._connection.request_optional)
+            reply = self._dialect.reply(call, answer, self._ask_as(caller))
         if reply.block_reason:
             reply = replace(reply, block_reason=self._connection.quoted(reply.block_reason))
         done = finished(replace(reply, served_by=self._served_by(answer or {})), call)

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import re
-import threading
 import time
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
@@ -14,9 +13,10 @@ import httpx2
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 from tenacity.wait import wait_random_exponential
 
+from overt.backends.servers.callers import Caller, Listener
 from overt.backends.servers.dialect import Dialect, Json
 from overt.backends.servers.streams import error_in, parsed, read_body
-from overt.backends.servers.wire import Wire
+from overt.backends.servers.wire import Exchange, Wire
 from overt.errors import InputError, ServerError
 from overt.settings.addressing import query_secrets
 from overt.settings.loading import LoadSettings
@@ -24,6 +24,7 @@ from overt.settings.secrets import HIDDEN
 
 logger = logging.getLogger(__name__)
 
+_ANYONE = Caller()
 _BACKOFF = wait_random_exponential(multiplier=1, min=0.5, max=30)
 _LONGEST_PAUSE = 120.0
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|billing_error|credit balance")
@@ -85,30 +86,33 @@ class Connection:
         self._quiet_until = 0.0
         self._wire = Wire(settings, dialect.headers(self._key, settings.base_url or ""))
 
-    def send(
-        self, route: str, body: Json | None = None, give_up: threading.Event | None = None
-    ) -> Json:
-        """The answer to a GET, or to a POST of `body`. Setting `give_up` ends the retries."""
-        ended = give_up or threading.Event()
+    def send(self, route: str, body: Json | None = None, caller: Caller = _ANYONE) -> Json:
+        """The answer to a GET, or to a POST of `body`."""
 
         def sleep(seconds: float) -> None:
-            if ended.wait(seconds):
+            if not caller.sleep(seconds):
                 raise RequestFailed("the request was given up")
 
+        def may_retry(error: BaseException) -> bool:
+            is_too_late = caller.has_left or (caller.listener and caller.listener.has_passed_on)
+            return isinstance(error, RequestFailed) and error.retryable and not is_too_late
+
         retrying = Retrying(
-            retry=retry_if_exception(lambda e: isinstance(e, RequestFailed) and e.retryable),
+            retry=retry_if_exception(may_retry),
             stop=stop_after_attempt(1 + self._settings.max_retries),
             wait=_pause,
             sleep=sleep,
             before_sleep=self._announce_retry,
             reraise=True,
         )
-        return retrying(self._send_once, self._root + route, body)
+        return retrying(self._send_once, self._root + route, body, caller)
 
-    def request_optional(self, route: str, body: Json | None = None) -> Json:
+    def request_optional(
+        self, route: str, body: Json | None = None, caller: Caller = _ANYONE
+    ) -> Json:
         """As `send`, but {} if the server lacks the route."""
         try:
-            return self.send(route, body)
+            return self.send(route, body, caller)
         except RequestFailed as failure:
             if failure.status in (404, 405, 501):
                 return {}
@@ -117,7 +121,7 @@ class Connection:
     def get_ignoring_errors(self, route: str) -> Json:
         """The answer to one GET of a route beside `/v1`, or {} after any failure."""
         try:
-            return self._send_once(self._root.removesuffix("/v1") + route, None)
+            return self._send_once(self._root.removesuffix("/v1") + route, None, _ANYONE)
         except RequestFailed:
             return {}
 
@@ -134,24 +138,39 @@ class Connection:
     def close(self) -> None:
         self._wire.close()
 
-    def _send_once(self, url: str, body: Json | None) -> Json:
+    def _send_once(self, url: str, body: Json | None, caller: Caller) -> Json:
         try:
-            with self._wire.exchange(url, body) as (response, chunks):
+            with self._wire.exchange(url, body, caller.abandoned) as exchange:
+                response, chunks, _ = exchange
                 if not response.is_success:
                     refusal = parsed(b"".join(chunks).decode("utf-8-sig", "replace"))
                     raise self._refusal(url, response.status_code, response.headers, refusal)
                 answer = read_body(chunks)
                 if not isinstance(answer, Iterator):
                     return self._usable(url, response, answer)
-                return self._dialect.join(self._usable(url, response, event) for event in answer)
+                return self._dialect.join(self._events(url, exchange, answer, caller.listener))
         except (httpx2.HTTPError, *_NO_CONNECTION) as error:
             raise self._no_answer(url, error) from None
+
+    def _events(
+        self, url: str, exchange: Exchange, parts: Iterator[object], listener: Listener | None
+    ) -> Iterator[Json]:
+        """The events of a stream, which may take any time while they keep coming."""
+        if listener:
+            listener.restart()
+        for part in parts:
+            event = self._usable(url, exchange.response, part)
+            if listener:
+                listener.add(event)
+            exchange.restart_clock()
+            yield event
 
     def _no_answer(self, url: str, error: Exception) -> RequestFailed:
         if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
             # The server may still be at work on it, so the same request would only add load.
             return RequestFailed(
-                f"{url} gave no whole answer in {self._settings.request_timeout:g} seconds",
+                f"{url} gave no whole answer, and no further part of a stream, "
+                f"in {self._settings.request_timeout:g} seconds",
                 "raise --request_timeout, or lower --max_requests",
             )
         cause = self.quoted(str(error)) or type(error).__name__

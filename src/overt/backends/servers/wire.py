@@ -5,20 +5,21 @@ import logging
 import os
 import ssl
 import threading
-import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
-from typing import Any, cast
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
+from overt.backends.servers.line import Line
 from overt.errors import InputError
 from overt.settings.loading import LoadSettings
 
-_CONNECT_TIMEOUT = 10.0
 _WAIT_FOR_THE_END = 0.25
 _LARGEST_ANSWER = 2**28
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -30,6 +31,15 @@ _HEADERS = {
 
 # Its debug log holds each answer's headers, in which a server may repeat a key or the query.
 logging.getLogger("httpcore2.http11").setLevel(logging.INFO)
+
+
+class Exchange(NamedTuple):
+    """A response whose content is still to be read."""
+
+    response: httpx2.Response
+    chunks: Iterator[bytes]
+    restart_clock: Callable[[], None]
+    """Allows the whole timeout again. Without that, it counts from the request."""
 
 
 class Wire:
@@ -46,51 +56,42 @@ class Wire:
         self._headers.update({name: text.strip() for name, text in settings.extra_headers.items()})
         self._trusted, self._proxy = _certificates_for(address), _proxy_for(address)
         self._slots = threading.BoundedSemaphore(settings.max_requests)
-        self._idle: list[httpx2.HTTPTransport] = []
+        self._idle: list[Line] = []
+        self._parsed_url = lru_cache(maxsize=32)(httpx2.URL)
 
     @contextmanager
     def exchange(
-        self, url: str, body: dict[str, Any] | None
-    ) -> Iterator[tuple[httpx2.Response, Iterator[bytes]]]:
-        """GET `url`, or POST `body` to it, and give the response with the chunks of its content.
-
-        The timeout counts the whole answer. Raises httpx2's errors.
-        """
+        self, url: str, body: dict[str, Any] | None, abandoned: Future[None] | None = None
+    ) -> Iterator[Exchange]:
+        """GET `url`, or POST `body` to it. Raises httpx2's errors, also once it is `abandoned`."""
         request = httpx2.Request(
             "GET" if body is None else "POST",
-            url + self._query,
+            self._parsed_url(url + self._query),
             headers=self._headers,
             content=None if body is None else json.dumps(body),
-            extensions={
-                "timeout": httpx2.Timeout(self._seconds, connect=_CONNECT_TIMEOUT).as_dict()
-            },
         )
-        with self._slots, self._transport() as transport:
-            deadline = time.monotonic() + self._seconds
-            with closing(transport.handle_request(request)) as response:
-                chunks = _within_size_limit(cast(httpx2.SyncByteStream, response.stream))
-                with _reading_until(deadline, response):
-                    yield response, chunks
-                # Reading to the end frees the connection, unless the server holds its stream open.
-                soon = time.monotonic() + _WAIT_FOR_THE_END
-                with suppress(httpx2.HTTPError), _reading_until(soon, response):
-                    deque(chunks, maxlen=0)
+        with self._slots, self._line() as line, closing(line.send(request, abandoned)) as response:
+            chunks = _within_size_limit(cast(httpx2.SyncByteStream, response.stream))
+            yield Exchange(response, chunks, line.restart_clock)
+            # Reading to the end frees the connection, unless the server holds its stream open.
+            line.restart_clock(_WAIT_FOR_THE_END)
+            with suppress(httpx2.HTTPError):
+                deque(chunks, maxlen=0)
 
     def close(self) -> None:
-        for transport in self._idle:
-            transport.close()
+        for line in self._idle:
+            line.close()
 
     @contextmanager
-    def _transport(self) -> Iterator[httpx2.HTTPTransport]:
-        """Lend a transport to one request. A shared one would scan every connection for each."""
+    def _line(self) -> Iterator[Line]:
         try:
-            transport = self._idle.pop()
+            line = self._idle.pop()
         except IndexError:
-            transport = httpx2.HTTPTransport(verify=self._trusted, proxy=self._proxy)
+            line = Line(self._trusted, self._proxy, self._seconds)
         try:
-            yield transport
+            yield line
         finally:
-            self._idle.append(transport)
+            self._idle.append(line)
 
 
 def _within_size_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -100,24 +101,6 @@ def _within_size_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
         if size > _LARGEST_ANSWER:
             raise httpx2.ReadError(f"its answer exceeds {_LARGEST_ANSWER} bytes")
         yield chunk
-
-
-@contextmanager
-def _reading_until(deadline: float, response: httpx2.Response) -> Iterator[None]:
-    """Give each read of `response` only the time that is left, as httpx2 times single reads."""
-    stream = response.extensions["network_stream"]
-    read = stream.read
-
-    def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:
-        if (left := deadline - time.monotonic()) <= 0:
-            raise httpx2.ReadTimeout("timed out")
-        return read(max_bytes, left)
-
-    stream.read = read_in_time
-    try:
-        yield
-    finally:
-        del stream.read
 
 
 def _certificates_for(address: SplitResult) -> ssl.SSLContext:
