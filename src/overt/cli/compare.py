@@ -17,7 +17,7 @@ from overt.cli.results import aligned, paragraph
 from overt.runs.compare import refuse_unused
 from overt.runs.experiments.attribution import TRIAL_SETTINGS, Study
 from overt.runs.pages import check_page_path, write_comparison
-from overt.runs.store.run import Run
+from overt.runs.store.run import run_with_tasks
 from overt.settings.groups import GROUPS
 
 _MOST_NAMED = 30
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.report:
         check_page_path(args.report)
-    a, b, typed = Run(args.a), Run(args.b), options.typed_layer(args)
+    a, b, typed = run_with_tasks(args.a), run_with_tasks(args.b), options.typed_layer(args)
     comparison = compare_runs(a, b)
     if args.attribute:
         study = Study(a, b, comparison, typed, args.output)

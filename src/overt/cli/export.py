@@ -14,7 +14,7 @@ from overt.files import open_atomic
 from overt.runs.formats.write import SAMPLE_FORMATS
 from overt.runs.pipeline.stored_tasks import task_of
 from overt.runs.store.destinations import check_destination
-from overt.runs.store.run import Run
+from overt.runs.store.run import Run, run_with_tasks
 from overt.settings.groups import TaskSettings
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    runs = [Run(path) for path in args.runs]
+    runs = [run_with_tasks(path) for path in args.runs]
     if args.output:
         check_destination(args.output, runs)
     pieces = _pieces(runs, args)

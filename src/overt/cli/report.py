@@ -6,7 +6,7 @@ from pathlib import Path
 from overt.analysis.comparison import compare_runs
 from overt.runs.pages import check_page_path, write_comparison, write_report, write_sweep_page
 from overt.runs.store.files import REPORT
-from overt.runs.store.run import Run, folder_of
+from overt.runs.store.run import Run, folder_of, run_with_tasks
 from overt.runs.store.sweep_folder import is_sweep
 
 EXAMPLES = (
@@ -37,9 +37,8 @@ def run(args: argparse.Namespace) -> None:
         write_sweep_page(args.folder, args.output)
         print(args.output or args.folder / REPORT)
         return
-    first = Run(args.folder)
     if args.other is None:
-        print(write_report(first, args.output))
+        print(write_report(Run(args.folder), args.output))
     else:
-        comparison = compare_runs(first, Run(args.other))
+        comparison = compare_runs(run_with_tasks(args.folder), run_with_tasks(args.other))
         print(write_comparison(comparison, args.output or Path("comparison.html")))

@@ -9,7 +9,7 @@ from overt.cli.results import print_run
 from overt.runs.evaluate import run_named
 from overt.runs.experiments.repeat import repeat, repetition
 from overt.runs.pipeline.plan import RunRequest
-from overt.runs.store.run import Run
+from overt.runs.store.run import run_with_tasks
 from overt.settings.groups import GROUPS
 
 EXAMPLES = (
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    like, choice = args.like and Run(args.like), args.generation_config
+    like, choice = args.like and run_with_tasks(args.like), args.generation_config
     with show_progress() as progress:
         request = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
         if like:

@@ -6,7 +6,7 @@ from typing import Any
 
 from overt.analysis.comparison import Comparison, compare_runs
 from overt.errors import InputError
-from overt.runs.store.run import Run
+from overt.runs.store.run import run_with_tasks
 from overt.settings.groups import arguments
 
 
@@ -30,7 +30,7 @@ def compare(
         output: The folder for those trials. Default: one beside A.
         **settings: Where the trials run and with which rights, such as `device` or `sandbox`.
     """
-    first, second = Run(a), Run(b)
+    first, second = run_with_tasks(a), run_with_tasks(b)
     comparison = compare_runs(first, second)
     if not attribute:
         refuse_unused([*settings, *(["output"] if output else [])])

@@ -14,7 +14,7 @@ from overt.models.spec import specify
 from overt.runs.experiments.repeat import repeat, repetition
 from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import RunRequest, TaskChoice, task_choices
-from overt.runs.store.run import Run
+from overt.runs.store.run import Run, run_with_tasks
 from overt.settings.groups import GROUPS, arguments, declared
 from overt.settings.loading import LoadSettings
 
@@ -61,7 +61,7 @@ def evaluate(
             )
         return run_model(spec, resolved, request, backend)
     if like:
-        again = repeat(Run(like), model, generation_config, request, token)
+        again = repeat(run_with_tasks(like), model, generation_config, request, token)
         log.info("%s", repetition(Run(like), again))
         return again
     return run_named(model, generation_config, request, token)

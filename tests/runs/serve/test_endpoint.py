@@ -178,9 +178,10 @@ def test_a_client_that_leaves_hangs_up_on_the_provider(tmp_path, stream):
             with raw_request(served, f"Content-Length: {len(body)}", body):
                 upstream, _ = listener.accept()
                 upstream.settimeout(60)
-                assert upstream.recv(5) == b"POST "
-            with upstream, upstream.makefile("rb") as rest:
-                assert b"Hello" in rest.read()  # It returns only once the endpoint has hung up.
+                while b"Hello" not in (part := upstream.recv(2**16)):
+                    assert part
+            with upstream:
+                assert upstream.recv(2**16) == b""
             wait_until(served.lines, "the record")
             assert "the client left" in served.lines()[0]["fault"]
 

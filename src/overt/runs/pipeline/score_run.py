@@ -36,7 +36,7 @@ from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
 from overt.runs.store.files import RECORD
 from overt.runs.store.journal import writing
 from overt.runs.store.resume import with_tasks
-from overt.runs.store.run import Run
+from overt.runs.store.run import Run, run_with_tasks
 from overt.runs.store.writer import RunWriter
 from overt.tasks.prompts import own_prompt
 
@@ -57,7 +57,7 @@ def score_samples(
         return score_source(collection_source(samples, request.resolve()), request)
     if not samples.is_dir():
         return score_source(file_source(samples, request.resolve()), request)
-    run = Run(samples)
+    run = run_with_tasks(samples)
     if request.output is None or request.output.resolve() == samples.resolve():
         return _score_in_place(samples, request)
     return score_source(run_source(run, request), request)

@@ -84,6 +84,17 @@ class Run:
         return f"Run({str(self.path)!r})"
 
 
+def run_with_tasks(path: str | os.PathLike[str]) -> Run:
+    """The run in `path`, for a command that needs its tasks or scores."""
+    run = Run(path)
+    if run.record.kind == "serve":
+        raise InputError(
+            f"{run.path} holds an endpoint's conversations, which have no task and no score",
+            f"overt report {run.path} shows them",
+        )
+    return run
+
+
 def folder_of(path: Path) -> Path:
     """`path`, or its folder if it is a run's record."""
     return path.parent if path.name == RECORD and path.is_file() else path

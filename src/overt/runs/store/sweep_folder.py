@@ -12,7 +12,7 @@ from overt.analysis.scoreboard.listed import ListedRun
 from overt.errors import InputError, some_of
 from overt.files import read_json, write_atomic
 from overt.runs.store.files import RECORD, REPORT, SWEEP
-from overt.runs.store.run import Run
+from overt.runs.store.run import Run, run_with_tasks
 
 FORMAT = 1
 
@@ -83,7 +83,7 @@ def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
         elif path.name in (SWEEP, REPORT) and is_sweep(path.parent) and len(paths) > 1:
             continue  # The shell has expanded `sweep/*`.
         else:
-            named = [(path, ListedRun(_name(path), Run(path)))]
+            named = [(path, ListedRun(_name(path), run_with_tasks(path)))]
         for folder, run in named:
             listed.setdefault(folder.resolve(), run)
     return list(listed.values())
