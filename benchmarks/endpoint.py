@@ -97,8 +97,9 @@ class Conversation:
         start = json.dumps(fields | {"temperature": 0.6, "stream": self.stream})[:-1].encode()
         for _ in range(steps):
             body = b'%b, "messages": [%b]}' % (start, self.messages)
-            head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}"
-            head += f"\r\nContent-Type: application/json\r\nAuthorization: Bearer {KEY}\r\n\r\n"
+            head = "POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+            head += f"Authorization: Bearer {KEY}\r\nContent-Type: application/json\r\n"
+            head += f"Content-Length: {len(body)}\r\n\r\n"
             writer.write(head.encode() + body)
             _, answer = await read_message(reader)
             if f"echo {self.tag};".encode() not in answer:
@@ -110,17 +111,8 @@ class Conversation:
 def command_of(name: str, provider: str, port: int, scratch: Path) -> list[object]:
     if name == "overt":
         model = ["--model", "stand-in", "--backend", "openai", "--base_url", provider]
-        return [
-            sys.executable,
-            "-m",
-            "overt",
-            "serve",
-            *model,
-            "--port",
-            port,
-            "--output",
-            scratch / "run",
-        ]
+        place = ["--port", port, "--output", scratch / "run"]
+        return [sys.executable, "-m", "overt", "serve", *model, *place]
     route = {"model": "openai/stand-in", "api_base": provider, "api_key": "none"}
     config = {"model_list": [{"model_name": "stand-in", "litellm_params": route}]}
     (scratch / "litellm.yaml").write_text(json.dumps(config))
@@ -157,9 +149,8 @@ async def measure(name: str, provider: str, scratch: Path, args: argparse.Namesp
         stored = (scratch / "run/steps.jsonl").read_text()
         lines = list(map(json.loads, stored.splitlines()))[3:]
         names = {line["problem_id"] for line in lines}
-        print(
-            f"  stored {len(lines)} of {count} in {len(names)} conversations, {len(stored) >> 20} MB"
-        )
+        print(f"  stored {len(lines)} of {count} exchanges, in {len(names)} conversations")
+        print(f"  steps.jsonl takes {len(stored) / 2**20:.0f} MB")
     return count / seconds
 
 
