@@ -3,7 +3,7 @@
 import logging
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -24,6 +24,8 @@ from overt.backends.servers.endings import (
 )
 from overt.backends.servers.extra_body import merged
 from overt.backends.servers.finishing import finished
+from overt.backends.servers.live.job import LiveJob
+from overt.backends.servers.live.reply import LiveReply
 from overt.backends.servers.observations import Observations, Sameness
 from overt.backends.servers.openings import Openings
 from overt.backends.servers.refusals import REFUSED_FIELDS, Refusals
@@ -144,6 +146,8 @@ class ServerBackend:
         shared = cache(partial(self._shared_call, job))
         shared(job.decoding.chat)
         switch = self._sampling_switch() if job.config.do_sample else {}
+        streams = job.on_text or job.on_reasoning
+        live = LiveJob(job, self._dialect, self._openings) if streams else None
         sameness = Sameness()
 
         def prepare(request: Request) -> Complete:
@@ -158,15 +162,12 @@ class ServerBackend:
                     rendered = rendered or self._renderings.take(key)
                     rendered = rendered or self._ask_rendering(*key, self._ask_as(caller))
                 call = call.for_sample(request, number, self._with_room(rendered, job.config))
-                done = self._complete(call, refusals, switch, caller)
+                ask = partial(self._complete, refusals, switch, caller)
+                done = live.sample(call, ask) if live else ask(call)
                 # Only on the first turn do a problem's samples share their prompt.
                 if request.turn == 1 and not job.has_many_callers:
                     with self._lock:
                         sameness.add(done)
-                if job.on_reasoning and done.reasoning:
-                    job.on_reasoning(done.id, done.reasoning)
-                if job.on_text and done.text:
-                    job.on_text(done.id, done.text)
                 return done
 
             return complete
@@ -280,7 +281,14 @@ class ServerBackend:
                 source = own.source
         return source or ""
 
-    def _complete(self, call: Call, refusals: Refusals, switch: Json, caller: Caller) -> Completion:
+    def _complete(
+        self,
+        refusals: Refusals,
+        switch: Json,
+        caller: Caller,
+        call: Call,
+        live: LiveReply | None = None,
+    ) -> Completion:
         """Ask for one sample, and again with a smaller budget while the server needs that."""
         room = call.rendered.room
         while True:
@@ -291,21 +299,28 @@ class ServerBackend:
             call = replace(call, config=config, budget=budget)
             try:
                 with self._parsing():
-                    return self._ask_for(call, refusals, switch, caller)
+                    return self._ask_for(call, refusals, switch, caller, live)
             except _Rejected as rejected:
                 if (reason := rejected.block_reason) is not None:
-                    return Completion(*call.sample, "", "content_filter", block_reason=reason)
+                    text = live.text if live else ""
+                    return Completion(*call.sample, text, "content_filter", block_reason=reason)
                 room = rejected.room
 
-    def _ask_for(self, call: Call, refusals: Refusals, switch: Json, caller: Caller) -> Completion:
+    def _ask_for(
+        self, call: Call, refusals: Refusals, switch: Json, caller: Caller, live: LiveReply | None
+    ) -> Completion:
         route, body = self._dialect.request(call)
 
-        def post(fields: Json) -> Json | None:
+        def post(fields: Json, is_kept: Callable[[], bool]) -> Json | None:
             """The server's answer, or None if it reports a spent budget as a failure."""
+            if live:
+                live.is_kept = is_kept
             try:
                 whole = merged(fields | switch, call.decoding.extra_body)
-                return self._connection.send(route, whole, caller)
+                return self._connection.send(route, whole, caller, live)
             except RequestFailed as failure:
+                if live and live.has_passed_on and not is_blocked(failure):
+                    raise
                 if spent_its_budget(failure):
                     return None
                 raise self._cause_of(failure, call) from None
@@ -330,7 +345,8 @@ class ServerBackend:
             if call.chat and call.rendered.tokens is None and reply.reasoning is None:
                 if done.reasoning is not None:
                     self._openings.note(call.decoding, reply.text)
-                done = self._openings.revised(call.decoding, done)
+                if done.finish_reason in ("length", "context"):
+                    done = self._openings.revised(call.decoding, done)
         return done
 
     def _cause_of(self, failure: RequestFailed, call: Call) -> Exception:

@@ -26,7 +26,6 @@ class Caller:
     """Done once nobody waits for the answer."""
     session_ended: Future[None] = field(default_factory=Future)
     """Done once an answer is worth waiting for, but not worth another try."""
-    listener: Listener | None = None
 
     @property
     def has_left(self) -> bool:

@@ -86,7 +86,13 @@ class Connection:
         self._quiet_until = 0.0
         self._wire = Wire(settings, dialect.headers(self._key, settings.base_url or ""))
 
-    def send(self, route: str, body: Json | None = None, caller: Caller = _ANYONE) -> Json:
+    def send(
+        self,
+        route: str,
+        body: Json | None = None,
+        caller: Caller = _ANYONE,
+        listener: Listener | None = None,
+    ) -> Json:
         """The answer to a GET, or to a POST of `body`."""
 
         def sleep(seconds: float) -> None:
@@ -94,7 +100,7 @@ class Connection:
                 raise RequestFailed("the request was given up")
 
         def may_retry(error: BaseException) -> bool:
-            is_too_late = caller.has_left or (caller.listener and caller.listener.has_passed_on)
+            is_too_late = caller.has_left or (listener and listener.has_passed_on)
             return isinstance(error, RequestFailed) and error.retryable and not is_too_late
 
         retrying = Retrying(
@@ -105,7 +111,7 @@ class Connection:
             before_sleep=self._announce_retry,
             reraise=True,
         )
-        return retrying(self._send_once, self._root + route, body, caller)
+        return retrying(self._send_once, self._root + route, body, caller, listener)
 
     def request_optional(
         self, route: str, body: Json | None = None, caller: Caller = _ANYONE
@@ -138,7 +144,9 @@ class Connection:
     def close(self) -> None:
         self._wire.close()
 
-    def _send_once(self, url: str, body: Json | None, caller: Caller) -> Json:
+    def _send_once(
+        self, url: str, body: Json | None, caller: Caller, listener: Listener | None = None
+    ) -> Json:
         try:
             with self._wire.exchange(url, body, caller.abandoned) as exchange:
                 response, chunks, _ = exchange
@@ -148,7 +156,7 @@ class Connection:
                 answer = read_body(chunks)
                 if not isinstance(answer, Iterator):
                     return self._usable(url, response, answer)
-                return self._dialect.join(self._events(url, exchange, answer, caller.listener))
+                return self._dialect.join(self._events(url, exchange, answer, listener))
         except (httpx2.HTTPError, *_NO_CONNECTION) as error:
             raise self._no_answer(url, error) from None
 

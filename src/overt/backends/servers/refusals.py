@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from overt.backends.servers.connection import RequestFailed
@@ -53,13 +54,16 @@ class Refusals:
         fact = Entry(sorted(self.fields), "server")
         return {**self._without(self.fields), REFUSED_FIELDS: fact}
 
-    def send(self, body: Json, post: Callable[[Json], T]) -> T:
-        """The answer to `body` without the refused fields."""
+    def send(self, body: Json, post: Callable[[Json, Callable[[], bool]], T]) -> T:
+        """The answer to `body` without the refused fields.
+
+        `post` also gets a function to call once an answer has begun. It says if that one is kept.
+        """
         fields = self.fields
         while True:
             trimmed = _trimmed(body, fields, self._dialect.renamed)
             try:
-                answer = post(trimmed)
+                answer = post(trimmed, partial(self._settle, fields))
             except RequestFailed as failure:
                 if not self._settled:
                     fields |= {self._blamed(failure, trimmed, fields)}

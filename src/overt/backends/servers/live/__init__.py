@@ -1,0 +1,1 @@
+"""Passes on the pieces of a text while the server still writes it."""
