@@ -6,6 +6,7 @@ import pytest
 from overt.analysis.summary import summarize
 from overt.analysis.tally import tally
 from overt.cli.results import print_summary
+from overt.records import Step
 from tests.support.stored_runs import record_of, samples_of, stored_run
 
 
@@ -136,3 +137,27 @@ def test_a_partial_score_and_broken_references_are_labelled(summary_of, printed)
     text = printed(summary_of(["p", "f"], task=task))
     assert "Partial: this score covers 2 of the benchmark's 164 problems" in text
     assert "own solution or tests are broken on 1 problem: toy/1." in text
+
+
+def test_cost_and_cached_tokens_are_summed_over_all_steps(printed):
+    record = record_of(["toy/0", "toy/1", "toy/2"], 1, turns=2)
+    (first, second, unfit), verdicts = samples_of(["p", "p", "f"])
+    replies = [
+        replace(first, turn=2, cost=0.1, cached_tokens=8),
+        replace(second, cost=0.2),
+        replace(unfit, text="", finish_reason="context", completion_tokens=0),
+    ]
+    earlier = [Step(replace(first, cost=0.4, cached_tokens=1))]
+    summary = summarize(record, tally(record, replies, verdicts, earlier))
+    for part in (summary, summary["tasks"]["toy"]):
+        assert (part["cost"], part["cached_tokens"]) == (0.7, 9)
+    assert "40 prompt (9 cached), 24 completion, 0 reasoning cost $0.7000" in printed(summary)
+
+
+def test_the_cost_of_some_replies_does_not_pass_for_the_total(printed):
+    (first, second), verdicts = samples_of(["p", "p"])
+    record = record_of(["toy/0", "toy/1"], 1)
+    summary = summarized(record, [replace(first, cost=1234.5), second], verdicts)
+    assert not {"cost", "cached_tokens"} & {*summary, *summary["tasks"]["toy"]}
+    assert summary["partial_cost"] == {"dollars": 1234.5, "replies": 1, "of": 2}
+    assert "cost at least $1,234.50 (known for 1 of 2 replies)" in printed(summary)

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from overt.analysis.intervals import estimate
 from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
-from overt.analysis.tally import STATUSES, TOKEN_KINDS, TaskTally
+from overt.analysis.tally import STATUSES, TOKEN_KINDS, Spending, TaskTally
 from overt.records import FinishReason
 from overt.run_record import RunRecord
 from overt.settings.layers import Entry
@@ -25,7 +25,8 @@ def summarize(record: RunRecord, tasks: Mapping[str, TaskTally]) -> dict[str, An
     """
     summaries = {name: summarize_task(record, task) for name, task in tasks.items()}
     tokens = _token_totals([task.tokens for task in tasks.values()])
-    return {"format": record.format, "tasks": summaries, "tokens": tokens}
+    spent = _spent([task.spending for task in tasks.values()])
+    return {"format": record.format, "tasks": summaries, "tokens": tokens, **spent}
 
 
 def problem_scores(task: TaskTally, ks: Iterable[int]) -> dict[str, dict[str, float]]:
@@ -81,6 +82,7 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
         "finish_reasons": _in_order(task.finish_reasons, get_args(FinishReason)),
         "ran_out_reasoning": _in_order(task.ran_out_reasoning, get_args(FinishReason)),
         "tokens": _token_totals([task.tokens]),
+        **_spent([task.spending]),
         **_length_limits(record.settings_of(task.record.name), task),
         "broken_references": [p for p in task.record.broken_references if p in task.problems],
         **task.record.model_dump(
@@ -93,6 +95,19 @@ def _token_totals(counts: Sequence[Counter[str]]) -> dict[str, int | None]:
     """None for a kind of token that no sample counts, as in most imported files."""
     known = {kind: [count[kind] for count in counts if kind in count] for kind in TOKEN_KINDS}
     return {kind: sum(numbers) if numbers else None for kind, numbers in known.items()}
+
+
+def _spent(parts: Sequence[Spending]) -> dict[str, Any]:
+    """The cached tokens and the cost, if known. Only a cost of every reply is given as `cost`."""
+    cached = [part.cached_tokens for part in parts if part.cached_tokens is not None]
+    spent: dict[str, Any] = {"cached_tokens": sum(cached)} if cached else {}
+    priced, replies = sum(p.priced_replies for p in parts), sum(p.replies for p in parts)
+    dollars = round(float(sum(part.dollars for part in parts)), 10)
+    if 0 < priced < replies:
+        spent["partial_cost"] = {"dollars": dollars, "replies": priced, "of": replies}
+    elif priced:
+        spent["cost"] = dollars
+    return spent
 
 
 def _length_limits(settings: Mapping[str, Entry], task: TaskTally) -> dict[str, Any]:

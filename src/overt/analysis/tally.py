@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import Protocol, get_args
 
@@ -90,6 +91,29 @@ def _lowest_bit(bits: int) -> int:
     return bits & -bits
 
 
+@dataclass
+class Spending:
+    """What a server's cache saved and what its replies cost, over every step."""
+
+    replies: int = 0
+    cached_tokens: int | None = None
+    priced_replies: int = 0
+    dollars: Fraction = Fraction()
+    """Exact, so that it does not depend on the order of the replies."""
+
+    def add(self, reply: Completion) -> None:
+        # A prompt that was blocked or did not fit has cost nothing, unless it says otherwise.
+        is_refusal = reply.finish_reason in ("context", "content_filter") and not (
+            reply.text or reply.reasoning or reply.completion_tokens
+        )
+        self.replies += reply.cost is not None or not is_refusal
+        if reply.cached_tokens is not None:
+            self.cached_tokens = (self.cached_tokens or 0) + reply.cached_tokens
+        if reply.cost is not None:
+            self.priced_replies += 1
+            self.dollars += Fraction(reply.cost)
+
+
 class TaskTally:
     """Counts one task's samples, skipping duplicates and those that its record does not list."""
 
@@ -105,6 +129,7 @@ class TaskTally:
         self.finish_reasons: Counter[str] = Counter()
         self.tokens: Counter[str] = Counter()
         """Totals over the samples whose counts are known."""
+        self.spending = Spending()
         self.ran_out_reasoning: Counter[str] = Counter()
         """By finish reason, the samples that ended before their answer began."""
         self.cut_off_earlier = 0
@@ -163,6 +188,7 @@ class TaskTally:
         return True
 
     def _count_tokens(self, completion: Completion) -> None:
+        self.spending.add(completion)
         counts = completion.prompt_tokens, completion.completion_tokens, completion.reasoning_tokens
         if completion.reasoning is None and completion.completion_tokens is not None:
             self.tokens["reasoning"] += 0

@@ -35,7 +35,10 @@ def print_run(result: Run) -> None:
 
 def print_summary(summary: Mapping[str, Any]) -> None:
     """Print each task's scores with their intervals, its counts, and any cautions."""
-    print("\n\n".join(_task(name, task) for name, task in summary["tasks"].items()))
+    parts = [_task(name, task) for name, task in summary["tasks"].items()]
+    if len(parts) > 1:
+        parts += [f"cost of all tasks: {cost}" for cost in _cost(summary)]
+    print("\n\n".join(parts))
 
 
 def paragraph(text: str) -> str:
@@ -103,6 +106,21 @@ def _count_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
         "statuses": [f"{count:,} {status}" for status, count in statuses.items()],
         "endings": [f"{count:,} {_FINISHES.get(why, why)}" for why, count in finishes.items()],
     }
-    if task["tokens"]["reasoning"]:
-        rows["tokens"] = [f"{n:,} {kind}" for kind, n in task["tokens"].items() if n is not None]
+    if task["tokens"]["reasoning"] or task.get("cached_tokens"):
+        cached = f" ({task['cached_tokens']:,} cached)" if task.get("cached_tokens") else ""
+        counts = ((kind, count) for kind, count in task["tokens"].items() if count is not None)
+        rows["tokens"] = [f"{n:,} {kind}{cached * (kind == 'prompt')}" for kind, n in counts]
+    rows["cost"] = _cost(task)
     return [(label, ", ".join(parts)) for label, parts in rows.items() if parts]
+
+
+def _cost(summary: Mapping[str, Any]) -> list[str]:
+    """The cost of a task or a run in words, or nothing if it is unknown."""
+    if part := summary.get("partial_cost"):
+        known = f"known for {part['replies']:,} of {part['of']:,} replies"
+        return [f"at least {_dollars(part['dollars'])} ({known})"]
+    return [_dollars(summary["cost"])] if "cost" in summary else []
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"

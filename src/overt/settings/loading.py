@@ -120,7 +120,10 @@ class LoadSettings(Settings, topic="model"):
         5, "Most times that a failed request is sent again", Range(at_least=0), effect="none"
     )
     request_timeout: float = _server(
-        3600.0, "Seconds to wait for a server's whole answer", Range(above=0), effect="none"
+        3600.0,
+        "Seconds to wait for a server's answer, or for a stream's next event",
+        Range(above=0),
+        effect="none",
     )
     prices: dict[str, float] = _server(
         {},

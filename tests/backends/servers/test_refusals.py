@@ -201,3 +201,35 @@ def test_transformers_serve_is_told_to_sample(server, run):
     server.intercept = lambda seen: said()
     run("--temperature", 1.5)
     assert json.loads(server.bodies[0]["generation_config"]) == {"do_sample": True}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"temperature": 0.2, "top_p": 0.95},
+        {"do_sample": False, "presence_penalty": 1},
+        {"temperature": 0, "top_p": 0.95},
+        {"temperature": 0.5, "seed": 3},
+    ],
+    ids=" ".join,
+)
+def test_the_flags_of_the_first_error_get_past_every_refusal(server, run, tmp_path, values):
+    protocol = tmp_path / "protocol.yaml"
+    protocol.write_text(json.dumps(values))
+    server.intercept = refusing("temperature", "top_p", "presence_penalty", "seed")
+    first = run("--protocol", protocol)
+    assert first.code == 2
+    flags = first.err.rpartition("pass ")[2].split()
+    assert run("--protocol", protocol, *flags).code == 0, first.err
+
+
+@pytest.mark.parametrize(
+    ("message", "fix"),
+    [
+        ("Unsupported: temperature, top_p", "pass --top_p 1 --temperature 1\n"),
+        ("`temperature` and `top_p` cannot both be specified", "pass --top_p 1; if"),
+    ],
+)
+def test_a_refusal_of_several_values_gets_the_flags_that_it_needs(server, run, message, fix):
+    server.intercept = lambda seen: refusal(400, message)
+    assert fix in run("--temperature", 0.2, "--top_p", 0.9).err

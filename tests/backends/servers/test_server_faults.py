@@ -5,6 +5,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
+from anthropic.types import ErrorResponse
 
 import overt
 from overt.backends.servers import connection
@@ -239,3 +240,41 @@ def test_the_timeout_ends_an_answer_that_trickles_for_ever():
         server = SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}")
         _, error = attempt(server, request_timeout=0.2)
     assert "--request_timeout" in error.hint
+
+
+@pytest.mark.parametrize(
+    ("message", "delay", "pause"), [("Please retry in 49.5s.", "49s", 49.5), ("Slow", "31s", 31)]
+)
+def test_the_wait_in_geminis_body_is_honoured(server, pauses, message, delay, pause):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+    error = {"code": 429, "message": message, "status": "RESOURCE_EXHAUSTED", "details": details}
+    server.intercept = in_turn(Answer([{"error": error}], 429))
+    assert (attempt(server)[1], pauses) == (None, [pause])
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (
+            429,
+            {"type": "rate_limit_error", "details": {"error_code": f"{kind}_spend_limit_reached"}},
+        )
+        for kind in ("enforced", "contract", "linked_organization")
+    ]
+    + [(400, {"type": "invalid_request_error", "message": "your specified API usage limits"})],
+)
+def test_a_spent_cap_of_anthropics_ends_the_job_at_once(server, status, error):
+    answer = ErrorResponse.model_validate({"type": "error", "error": {"message": "No", **error}})
+    server.intercept = lambda seen: Answer(answer.to_dict(), status)
+    _, failure = attempt(server, job("abc"), max_requests=1)
+    assert (len(server.bodies), "spending limit" in failure.hint) == (1, True)
+
+
+def test_connections_are_kept_alive(server, monkeypatch):
+    made, create = [], socket.create_connection
+    monkeypatch.setattr(
+        socket, "create_connection", lambda *a, **k: made.append(create(*a, **k)) or made[-1]
+    )
+    with connect(server.url, backend="openai") as backend:
+        outcome(backend, job())
+        assert made[-1].getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)

@@ -3,12 +3,16 @@
 import json
 import threading
 import tracemalloc
-from itertools import repeat
+from contextlib import nullcontext
+from itertools import count, repeat
+from types import SimpleNamespace
 
+import anthropic
 import pytest
+from openai.types.responses import ResponseError, ResponseErrorEvent
 
 import overt
-from overt.backends.servers import connection, wire
+from overt.backends.servers import connection, line, wire
 from overt.errors import ServerError
 from tests.support.served import Runner
 from tests.support.stand_ins import CHAT_STAND_INS, MODEL, Answer, Chunked, OpenAIStandIn, events
@@ -177,3 +181,46 @@ def test_a_long_stream_is_not_kept(backend):
         tracemalloc.stop()
     assert len(reply.text) == 40_000
     assert peak < 600_000
+
+
+@pytest.mark.parametrize("failed", [False, True], ids=["error", "response.failed"])
+@pytest.mark.parametrize(
+    ("code", "requests"), [("server_error", 2), ("rate_limit_exceeded", 2), ("invalid_prompt", 1)]
+)
+def test_transient_errors_of_the_responses_api_are_retried(failed, code, requests, monkeypatch):
+    monkeypatch.setattr(connection, "_pause", lambda state: 0)
+    error = ResponseError(code=code, message="Not now").to_dict()
+    event = ResponseErrorEvent(type="error", sequence_number=1, **error).to_dict()
+    if failed:
+        event = {"type": "response.failed", "response": {"status": "failed", "error": error}}
+    with OpenAIStandIn() as server:
+        server.intercept = lambda seen: Answer(events(event))
+        with pytest.raises(ServerError, match="Not now"):
+            generate(server, max_retries=1)
+    assert len(server.bodies) == requests
+
+
+def test_only_events_keep_a_long_stream_from_timing_out(monkeypatch):
+    monkeypatch.setattr(line, "time", SimpleNamespace(monotonic=count(step=100).__next__))
+    padding = " " * 70_000  # More than one read takes.
+    lively = [events(delta("4") | {"id": padding}).encode()] * 99 + [
+        events(delta("", "stop")).encode()
+    ]
+    assert reply_to(Chunked(lively), request_timeout=5000).text == "4" * 99
+    with pytest.raises(ServerError, match="no further part"):
+        reply_to(Chunked([f":{padding}\n\n".encode()] * 99 + lively), request_timeout=5000)
+
+
+@pytest.mark.parametrize("budget", [21_333, 21_334])
+def test_anthropic_is_asked_for_a_stream_where_its_own_client_demands_one(budget):
+    with CHAT_STAND_INS["anthropic"]() as server:
+        load = {"backend": "anthropic", "base_url": server.url, "chat": True}
+        with overt.Model.from_pretrained(MODEL, **load, max_new_tokens=budget) as model:
+            assert model.generate("Add.")[0].text
+        streamed = server.bodies[0]["stream"]
+        with (
+            anthropic.Anthropic(base_url=server.url, api_key="none") as client,
+            pytest.raises(ValueError, match="Streaming is required") if streamed else nullcontext(),
+        ):
+            messages = [{"role": "user", "content": "Add."}]
+            client.messages.create(model=MODEL, max_tokens=budget, messages=messages)

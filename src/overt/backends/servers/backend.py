@@ -296,7 +296,8 @@ class ServerBackend:
             budget = min(n for n in (room, config.max_new_tokens) if n is not None)
             if budget < 1:
                 return Completion(*call.sample, "", "context", call.rendered.tokens, 0)
-            call = replace(call, config=config, budget=budget)
+            stream = call.stream or budget > self._dialect.largest_whole_budget
+            call = replace(call, config=config, budget=budget, stream=stream)
             try:
                 with self._parsing():
                     return self._ask_for(call, refusals, switch, caller, live)

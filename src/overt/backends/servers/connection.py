@@ -27,13 +27,19 @@ logger = logging.getLogger(__name__)
 _ANYONE = Caller()
 _BACKOFF = wait_random_exponential(multiplier=1, min=0.5, max=30)
 _LONGEST_PAUSE = 120.0
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|billing_error|credit balance")
-_STATUS_OF_ERROR_TYPE = {
-    "rate_limit_error": 429,
-    "api_error": 500,
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_hard_limit|billing_error|credit balance"
+    r"|spend_limit_reached|specified (workspace )?API usage limits"
+)
+_WAIT_IN_THE_BODY = re.compile(r"(?:retryDelay\W{1,8}|Please retry in )(\d+(?:\.\d+)?)s")
+_STATUS_OF_ERROR = {
+    "context_length_exceeded": 400,
+    **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "insufficient_quota"), 429),
+    **dict.fromkeys(("api_error", "server_error"), 500),
     "timeout_error": 504,
     "overloaded_error": 529,
 }
+"""By the code or the type of an error inside a stream."""
 _NO_CONNECTION = (
     *(httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError),
     *(httpx2.InvalidURL, UnicodeError),  # The host's name is malformed.
@@ -198,11 +204,16 @@ class Connection:
 
         A gateway, or a stream that had already begun, gives the true status inside.
         """
-        if isinstance(part, dict) and not part.get("error") and part.get("object") != "error":
-            return part
+        if isinstance(part, dict):
+            kind = part.get("type")
+            if kind == "response.failed":
+                part = {"error": error_in(part.get("response")) or "the response failed"}
+            elif not part.get("error") and "error" not in (kind, part.get("object")):
+                return part
         error = error_in(part)
-        status = _STATUS_OF_ERROR_TYPE.get(str(error.get("type")))
-        if isinstance(code := error.get("code"), int) and 400 <= code < 600:
+        code = error.get("code")
+        status = _STATUS_OF_ERROR.get(str(code)) or _STATUS_OF_ERROR.get(str(error.get("type")))
+        if isinstance(code, int) and 400 <= code < 600:
             status = code
         if status:
             raise self._refusal(url, status, response.headers, part)
@@ -218,10 +229,12 @@ class Connection:
         self, url: str, status: int, headers: httpx2.Headers, answer: object
     ) -> RequestFailed:
         detail = self._detail(answer) or httpx2.codes.get_reason_phrase(status)
-        pause = _retry_after(headers)
+        body = json.dumps(answer)
+        if (pause := _retry_after(headers)) is None:  # Gemini sends no such header.
+            pause = max(map(float, _WAIT_IN_THE_BODY.findall(body)), default=0) or None
         final_hint = ""
-        if status < 500 and _NO_CREDIT.search(json.dumps(answer)):
-            final_hint = "add credit to the account, or raise its quota"
+        if status < 500 and _NO_CREDIT.search(body):
+            final_hint = "add credit to the account, or raise its quota or spending limit"
         elif pause is not None and pause > _LONGEST_PAUSE:
             final_hint = f"try again in {pause:.0f} seconds, as it asks"
         hint = final_hint or self._hint(status, detail)

@@ -157,6 +157,8 @@ class Dialect(ABC):
     """Whether every model on it can continue an assistant's message."""
     prompt_too_long: ClassVar[re.Pattern[str] | None] = None
     """Matches a refusal which says that the prompt alone overflows the context."""
+    largest_whole_budget: ClassVar[float] = float("inf")
+    """A request for more tokens asks for a stream, as the server would not wait for its end."""
 
     own_routes: ClassVar[tuple[str, ...]] = ()
     """Recognises the server, if the address ends with one of these."""

@@ -12,9 +12,10 @@ from overt.backends.servers.connection import RequestFailed
 from overt.backends.servers.dialect import Dialect, Json, refused_value
 from overt.backends.servers.fields import SETTING_OF
 from overt.backends.support import UNLISTED, decided_by_server, is_asked_for
+from overt.errors import ConfigError
 from overt.settings.generation_rules import SAMPLING_FILTERS
 from overt.settings.groups import declared
-from overt.settings.layers import Entry
+from overt.settings.layers import Entry, show
 from overt.settings.table import format_settings
 
 logger = logging.getLogger(__name__)
@@ -96,20 +97,56 @@ class Refusals:
             named = [field for field in _LEAST_SUPPORTED_FIRST if field in suspects]
         else:
             named = named_fields(failure, suspects)
-        faults: list[tuple[str, Entry]] = []
+        faults: dict[str, Entry] = {}
         # Of two fields that do not go together, the temperature is the one to keep.
         for field in sorted(named, key=lambda field: field == "temperature"):
             changed = self._without(gone | {field}).items()
             lost = [(name, entry) for name, entry in changed if entry.support == "unsupported"]
             if not lost:
                 return field
-            faults += lost
+            faults.update(lost)
         if not faults:
             raise failure
-        name, entry = faults[0]
-        greedy_or_not = name in ("temperature", "do_sample")
-        other = "--temperature 1 to leave it to the server" if greedy_or_not else "another value"
-        raise refused_value(name, entry, failure.detail, f"remove {name}, or pass {other}")
+        raise self._refused(faults, failure.detail, suspects)
+
+    def _refused(self, faults: dict[str, Entry], refusal: str, sent: list[str]) -> ConfigError:
+        """Name the flags that get past `faults`, and past what the server may refuse next.
+
+        Most servers name only the first field that they refuse.
+        """
+        name, *others = faults
+        if name in _OF_REASONING:
+            return refused_value(
+                name, faults[name], refusal, f"remove {name}, or pass another value"
+            )
+        if re.search(r"\bboth\b", refusal):  # Either may stay.
+            others = []
+        fix = f"pass {self._neutral_flags([name, *others])}"
+        # Greedy decoding sends no filter, but those that were set come into force without it.
+        unproven = [SETTING_OF.get(field) for field in sent] + list(SAMPLING_FILTERS)
+        further = [
+            other
+            for other in _SERVER_MAY_CHOOSE
+            if other in unproven and other not in (name, *others) and self._is_needed(other)
+        ]
+        if further:
+            every = self._neutral_flags([name, *others, *further])
+            fix += f"; if it refuses {' and '.join(further)} too, pass {every}"
+        also = "".join(f"\n  also:   {other} is {show(faults[other].value)}" for other in others)
+        return refused_value(name, faults[name], refusal + also, fix)
+
+    def _is_needed(self, name: str) -> bool:
+        entry = self._entries[name]
+        return is_asked_for(entry) and entry.value not in (None, declared()[name].default)
+
+    def _neutral_flags(self, names: list[str]) -> str:
+        """The flags with which these settings may be left out of a request."""
+        values = {name: declared()[name].default for name in names}
+        if "do_sample" in values:
+            values |= {"do_sample": True, "temperature": 1}
+        return " ".join(
+            f"--{name} {show(value).removesuffix('.0')}" for name, value in values.items()
+        )
 
     def _may_blame(self, field: str, value: object) -> bool:
         if field in ("n", "stream_options", "stop", *self._dialect.renamed):

@@ -3,7 +3,7 @@
 import codecs
 import json
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any
 
 _BLANK = codecs.BOM_UTF8 + b" \t\r\n"
@@ -26,39 +26,41 @@ def read_body(chunks: Iterator[bytes]) -> object:
     lines = _lines(chain([head], chunks))
     if not head.startswith(b"{"):
         return _server_sent_events(head, lines)
-    lines = filter(str.strip, lines)
-    first = parsed(next(lines))
+    texts = (line.decode(errors="replace") for line in lines if line.strip())
+    first = parsed(next(texts))
     if isinstance(first, str):
-        return parsed("\n".join([first, *lines]))
-    second = next(lines, None)
-    return first if second is None else chain([first], map(parsed, chain([second], lines)))
+        return parsed("\n".join([first, *texts]))
+    second = next(texts, None)
+    return first if second is None else chain([first], map(parsed, chain([second], texts)))
 
 
-def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
+def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Split at line ends. httpx2's `iter_lines` also splits at characters that JSON may hold."""
-    pending = bytearray()
+    pending: list[bytes] = []
     for chunk in chain(chunks, [b"\n"]):
-        pending += chunk
-        if b"\n" in chunk:
-            end = pending.rindex(b"\n") + 1
-            lines, pending = pending[:end].splitlines(), pending[end:]
-            yield from (line.decode(errors="replace") for line in lines)
+        whole, line_end, rest = chunk.rpartition(b"\n")
+        if line_end:
+            yield from b"".join([*pending, whole, line_end]).splitlines()
+            pending.clear()
+        if rest:
+            pending.append(rest)
 
 
-def _server_sent_events(head: bytes, lines: Iterator[str]) -> Iterator[object]:
+def _server_sent_events(head: bytes, lines: Iterator[bytes]) -> Iterator[object]:
     """The value of each event before `[DONE]`. A body without events gives its `head` instead.
 
     httpx2's `EventSource` would drop the field `error`, which older builds of llama.cpp send.
     """
-    has_events = False
-    for event in (block for is_filled, block in groupby(lines, key=bool) if is_filled):
-        values, is_error = [], False
-        for line in event:
-            name, _, value = line.partition(":")
-            is_error |= name == "error" or (name == "event" and value.strip() == "error")
-            if name in ("data", "error"):
+    has_events = is_error = False
+    values: list[bytes] = []
+    for line in chain(lines, [b""]):
+        if line:
+            name, _, value = line.partition(b":")
+            if name in (b"data", b"error"):
                 values.append(value)
-        data = "\n".join(values).strip()
+            is_error |= name == b"error" or (name == b"event" and value.strip() == b"error")
+            continue
+        data = b"\n".join(values).strip().decode(errors="replace")
         if data == "[DONE]":
             break
         if is_error:
@@ -66,6 +68,7 @@ def _server_sent_events(head: bytes, lines: Iterator[str]) -> Iterator[object]:
         elif data:
             has_events = True
             yield parsed(data)
+        values, is_error = [], False
     if not has_events:
         yield parsed(head.decode(errors="replace"))
 

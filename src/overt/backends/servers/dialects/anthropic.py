@@ -40,6 +40,7 @@ _IF_SET = SupportRule("applied", server_fills=True)
 class Anthropic(Dialect):
     key_env = "ANTHROPIC_API_KEY"
     own_host = "api.anthropic.com"
+    largest_whole_budget = 128_000 // 6  # Ten minutes, as the provider's own client reckons.
     own_routes = ("/v1/messages",)
     prompt_too_long = re.compile("prompt is too long")
     rules = server_rules(
