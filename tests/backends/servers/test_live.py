@@ -14,6 +14,7 @@ from overt.backends.stops import find_stop
 from overt.reasoning.formats import UNKNOWN_FORMAT, reply_format
 from overt.reasoning.marks import FAMILIES
 from overt.reasoning.splitting import split_reasoning
+from overt.records import Message
 from tests.support.served import CHAT, connect, job, outcome
 from tests.support.stand_ins import (
     CHAT_STAND_INS,
@@ -28,6 +29,7 @@ from tests.support.stand_ins import (
 
 SOON = 60
 ROUNDS = 150
+COUNTED = {"usage": {"completion_tokens_details": {"reasoning_tokens": 0}}}
 
 
 def chunk(reason=None, **delta):
@@ -146,6 +148,14 @@ def test_a_server_that_refuses_streams_gives_whole_texts(server, caplog):
 def test_an_error_of_the_callback_is_not_blamed_on_the_server(server):
     with overt.Model.from_pretrained(MODEL, base_url=server.url) as model, pytest.raises(KeyError):
         model.generate("a", on_text={}.__getitem__)
+
+
+def test_a_server_that_has_set_reasoning_apart_sends_only_answers_as_text():
+    answers = iter([[chunk(reasoning_content="Hm")], [chunk(content="The answer is 42.")]])
+    with CHAT_STAND_INS["vllm"]() as server:
+        server.intercept = lambda seen: Answer(events(*next(answers), chunk("stop") | COUNTED))
+        opened = (Message("user", "Add.\n<think>"),)
+        assert listen(server.url, "vllm", [opened] * 2)[2:] == (["The answer is 42."], ["Hm"])
 
 
 WORDS = [

@@ -22,7 +22,7 @@ KEY = "sk-not-a-real-key"
 def pauses(monkeypatch):
     """The waits between retries, which are noted and not made."""
     waits, pause = [], connection._pause
-    monkeypatch.setattr(connection, "_pause", lambda state: waits.append(pause(state)) or 0)
+    monkeypatch.setattr(connection, "_pause", lambda state: waits.append(pause(state)) or 1e-6)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     return waits
 
@@ -278,3 +278,9 @@ def test_connections_are_kept_alive(server, monkeypatch):
     with connect(server.url, backend="openai") as backend:
         outcome(backend, job())
         assert made[-1].getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+
+def test_a_connection_that_the_server_has_dropped_is_replaced_with_no_pause(server, pauses):
+    server.intercept = in_turn(None, HANG_UP, HANG_UP)
+    made, error = attempt(server, job("ab"), max_requests=1)
+    assert (len(made), error, pauses[0], pauses[1] > 0) == (2, None, 0, True)

@@ -291,6 +291,8 @@ class ServerBackend:
     ) -> Completion:
         """Ask for one sample, and again with a smaller budget while the server needs that."""
         room = call.rendered.room
+        if caller.abandoned and self._dialect.stops_only_streams:
+            call = replace(call, stream=True)
         while True:
             config = self._budgets.fitted(call.config, call.decoding, call.info)
             budget = min(n for n in (room, config.max_new_tokens) if n is not None)

@@ -15,6 +15,7 @@ from tenacity.wait import wait_random_exponential
 
 from overt.backends.servers.callers import Caller, Listener
 from overt.backends.servers.dialect import Dialect, Json
+from overt.backends.servers.line import StaleConnection
 from overt.backends.servers.streams import error_in, parsed, read_body
 from overt.backends.servers.wire import Exchange, Wire
 from overt.errors import InputError, ServerError
@@ -196,6 +197,8 @@ class Connection:
             else "check that the server is running, and that --base_url is its address",
         )
         failure.retryable = not untrusted
+        if isinstance(error, StaleConnection):  # As llama.cpp's is after each stream.
+            failure.pause = 0
         failure.fatal = isinstance(error, _NO_CONNECTION)
         return failure
 
@@ -289,7 +292,7 @@ class Connection:
 
     def _announce_retry(self, state: RetryCallState) -> None:
         """Warn of a retry, once per pause, as the requests in flight tend to fail together."""
-        if time.monotonic() < self._quiet_until:
+        if not state.upcoming_sleep or time.monotonic() < self._quiet_until:
             return
         self._quiet_until = time.monotonic() + state.upcoming_sleep
         logger.warning(

@@ -159,6 +159,8 @@ class Dialect(ABC):
     """Matches a refusal which says that the prompt alone overflows the context."""
     largest_whole_budget: ClassVar[float] = float("inf")
     """A request for more tokens asks for a stream, as the server would not wait for its end."""
+    stops_only_streams: ClassVar[bool] = False
+    """Whether it may write on for a client that has left, unless that asked for a stream."""
 
     own_routes: ClassVar[tuple[str, ...]] = ()
     """Recognises the server, if the address ends with one of these."""

@@ -24,6 +24,10 @@ _KEEP_ALIVE = [
 ]
 
 
+class StaleConnection(httpx2.ReadError):
+    """The server closed a connection that an earlier request left open, and did not answer."""
+
+
 class Line:
     """Carries one request at a time. A shared transport would scan every connection for each."""
 
@@ -33,14 +37,20 @@ class Line:
         self._timeouts = httpx2.Timeout(seconds, connect=_CONNECT_TIMEOUT).as_dict()
         self._deadline = 0.0
         self._lock = threading.Lock()
-        self._socket: socket.socket
+        self._socket: Any = None
         self._in_use_for: Future[None] | None = None
 
     def send(self, request: httpx2.Request, abandoned: Future[None] | None) -> httpx2.Response:
         """Wait for the response's headers. Once `abandoned` is done, every read fails at once."""
         request.extensions = {"timeout": self._timeouts, "trace": partial(self._follow, abandoned)}
         self.restart_clock()
-        return self._transport.handle_request(request)
+        earlier = self._socket
+        try:
+            return self._transport.handle_request(request)
+        except (httpx2.ReadError, httpx2.RemoteProtocolError) as error:
+            if self._socket is earlier:
+                raise StaleConnection(str(error)) from None
+            raise
 
     def restart_clock(self, seconds: float | None = None) -> None:
         """Give all further reads this long together, as httpx2 only times each by itself."""

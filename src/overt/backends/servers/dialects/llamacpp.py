@@ -33,6 +33,7 @@ class LlamaCpp(Dialect):
     key_env = "LLAMA_API_KEY"
     owned_by = "llamacpp"
     probes = (("/props", "default_generation_settings"),)
+    stops_only_streams = True  # It looks for the client only after a second with no result for any.
     gives_logprobs = renders = takes_prefill = True
     prompt_too_long = re.compile("exceeds the available context size")
     rules = server_rules(

@@ -22,12 +22,21 @@ class LiveJob:
         self._job, self._dialect, self._openings = job, dialect, openings
         self._takes_streams = True
         self._has_whole_reply = False
+        self._sets_apart = {True: False, False: False}
+        """By whether a request has tools, as that may send it to another route."""
 
     def sample(self, call: Call, complete: Callable[[Call, LiveReply], Completion]) -> Completion:
-        live = LiveReply(self._job, self._dialect, call, may_be_opened=self._may_be_opened(call))
+        live = LiveReply(
+            self._job,
+            self._dialect,
+            call,
+            may_be_opened=self._may_be_opened(call),
+            sets_apart=self._sets_apart[bool(call.tools)],
+        )
         try:
             done = self._streamed_or_whole(call, live, complete)
             self._has_whole_reply |= call.chat and done.finish_reason == "eos"
+            self._sets_apart[bool(call.tools)] |= live.sets_apart
             live.finish(done)
         except CallbackFailed as failed:
             raise failed.error from None

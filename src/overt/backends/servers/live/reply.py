@@ -35,10 +35,14 @@ class _Pieces:
 class LiveReply:
     """Follows `Listener`. See `GrowingReply` for `may_be_opened`."""
 
-    def __init__(self, job: Job, dialect: Dialect, call: Call, *, may_be_opened: bool) -> None:
+    def __init__(
+        self, job: Job, dialect: Dialect, call: Call, *, may_be_opened: bool, sets_apart: bool
+    ) -> None:
         self._dialect, self._call, self._may_be_opened = dialect, call, may_be_opened
         self._text = _Pieces(job.on_text, call.sample)
         self._reasoning = _Pieces(job.on_reasoning, call.sample)
+        self.sets_apart = sets_apart
+        """Whether the server has shown that it takes the reasoning out of the text."""
         self.is_kept: Callable[[], bool] = lambda: True
         """Asked before the first piece: whether this request's answer will be the sample."""
         self.restart()
@@ -55,7 +59,6 @@ class LiveReply:
     def restart(self) -> None:
         self._growing: GrowingReply | Outlet | None = None
         self._is_live: bool | None = None
-        self._is_set_apart = False
 
     def add(self, event: Json) -> None:
         text, reasoning = self._dialect.piece(event)
@@ -64,7 +67,7 @@ class LiveReply:
         if not self._is_live:
             return
         if reasoning:
-            self._is_set_apart = True
+            self.sets_apart = True
             self._reasoning.send(reasoning)
         if text:
             self._growing = self._growing or self._follower()
@@ -84,9 +87,9 @@ class LiveReply:
             return Outlet(self._text.send, stops)
         form = _reply_format(self._call)
         return GrowingReply(
-            form._replace(opened=None) if self._is_set_apart else form,
+            form._replace(opened=None) if self.sets_apart else form,
             stops,
             self._text.send,
             self._reasoning.send,
-            may_be_opened=self._may_be_opened and not self._is_set_apart,
+            may_be_opened=self._may_be_opened and not self.sets_apart,
         )
