@@ -58,9 +58,11 @@ def _add_tokenizer(writer, folder, config):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if t in added else gguf.TokenType.NORMAL for t in tokens]
-    )
+    kinds = {
+        token["content"]: gguf.TokenType["CONTROL" if token["special"] else "USER_DEFINED"]
+        for token in tokenizer["added_tokens"]
+    }
+    writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])

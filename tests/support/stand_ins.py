@@ -50,6 +50,11 @@ def events(*chunks):
     return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
 
 
+def _text_of(message):
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+
+
 class Parrot:
     """A writer whose tokens are characters, and which always writes the same text."""
 
@@ -57,7 +62,7 @@ class Parrot:
         self.text = text
 
     def encode(self, prompt):
-        text = prompt if isinstance(prompt, str) else "".join(m["content"] for m in prompt)
+        text = prompt if isinstance(prompt, str) else "".join(map(_text_of, prompt))
         return [ord(character) for character in text]
 
     def decode(self, tokens, skip_special_tokens=False):
@@ -141,6 +146,7 @@ class OpenAIStandIn(StandIn):
     def generate(self, body):
         taken = "model prompt messages max_tokens max_completion_tokens seed stop temperature top_p"
         taken += " presence_penalty frequency_penalty n stream stream_options reasoning_effort"
+        taken += " tools tool_choice parallel_tool_calls"
         if unknown := body.keys() - set(taken.split()):
             return refusal(400, f"Unrecognized request argument supplied: {unknown}")
         return self.complete(
@@ -231,8 +237,13 @@ class AnthropicStandIn(StandIn):
         return None
 
     def generate(self, body):
-        taken = "model messages system max_tokens temperature top_k top_p stream thinking"
-        if unknown := body.keys() - {*taken.split(), "output_config", "stop_sequences"}:
+        taken = "model messages system max_tokens temperature top_k top_p stream thinking tools"
+        if unknown := body.keys() - {
+            *taken.split(),
+            "tool_choice",
+            "output_config",
+            "stop_sequences",
+        }:
             return refusal(400, f"{unknown.pop()}: Extra inputs are not permitted")
         if "anthropic-version" not in self.seen[-1].headers:
             return refusal(400, "anthropic-version: header is required")
@@ -259,17 +270,28 @@ class AnthropicStandIn(StandIn):
         usage = answer["usage"]
         start = answer | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
         chunks = [{"type": "message_start", "message": start}, {"type": "ping"}]
-        for block in answer["content"]:
-            kind = block["type"]
-            chunks.append({"type": "content_block_start", "content_block": block | {kind: ""}})
+        for index, block in enumerate(answer["content"]):
+            kind, at = block["type"], {"index": index}
+            chunks.append(
+                {"type": "content_block_start", **at, "content_block": block | {kind: ""}}
+            )
             deltas = [{"type": f"{kind}_delta", kind: piece} for piece in block[kind]]
-            chunks += [{"type": "content_block_delta", "delta": delta} for delta in deltas]
+            chunks += [{"type": "content_block_delta", **at, "delta": delta} for delta in deltas]
         ending = {
             "delta": {"stop_reason": answer["stop_reason"]},
             "usage": usage | {"input_tokens": None},
         }
         chunks += [{"type": "message_delta", **ending}, {"type": "message_stop"}]
         return "".join(f"event: {chunk['type']}\n{events(chunk)}" for chunk in chunks)
+
+
+class ResponsesStandIn(StandIn):
+    """It answers only through `intercept`."""
+
+    generating = ("/v1/responses",)
+
+    def tell(self, route, body):
+        return None
 
 
 class OllamaStandIn(StandIn):

@@ -8,9 +8,12 @@ from overt.settings.addressing import check_address, check_headers, hide_headers
 from overt.settings.base import Settings
 from overt.settings.declarations import Range, setting
 from overt.settings.layers import Entry, as_public_object, show
+from overt.settings.prices import check_prices
 from overt.settings.resolution import Resolution
 
-Server: TypeAlias = Literal["llamacpp", "vllm", "sglang", "ollama", "openai", "anthropic"]
+Server: TypeAlias = Literal[
+    "llamacpp", "vllm", "sglang", "ollama", "openai", "openai-responses", "anthropic"
+]
 """The server backends. Each has a module of that name in `backends/servers/dialects`."""
 SERVERS: tuple[str, ...] = get_args(Server)
 
@@ -144,6 +147,7 @@ class LoadSettings(Settings, topic="model"):
         resolution.respell("precision", precision_named(resolution["precision"]))
         check_address(resolution)
         check_headers(resolution)
+        check_prices(resolution)
         _check_key_name(resolution)
         unchosen = resolution.rank("backend") < 0 and resolution["base_url"] is not None
         if unchosen or resolution["backend"] in SERVERS:

@@ -75,7 +75,7 @@ DIALECT = Novel()
 
 def test_a_new_server_is_one_file_and_its_name(tmp_path):
     source = SourceCopy(tmp_path)
-    source.replace("settings/loading.py", 'Literal["llamacpp",', 'Literal["novel", "llamacpp",')
+    source.replace("settings/loading.py", '"llamacpp", "vllm",', '"novel", "llamacpp", "vllm",')
     (source.package / "backends/servers/dialects/novel.py").write_text(NEW_DIALECT)
     with OpenAIStandIn() as server:
         server.tell = lambda route, body: {"ready": True} if route == "/v1/novel" else None

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 from urllib.parse import urlsplit
 
 from overt.backends.interface import Rendered, sample_seed, seed_for
-from overt.backends.support import SupportRules
+from overt.backends.support import SupportRule, SupportRules
 from overt.errors import ConfigError, InputError, ServerError
 from overt.records import Completion, Message, Prompt, Request, SampleId, Tools
 from overt.settings.base import declarations
@@ -30,6 +30,13 @@ _SEEDS = 2**31
 """Servers take a signed 32-bit seed, and one below 0 means random."""
 PASTED_ROUTE = re.compile(r"/(chat/completions|completions?|responses|models|messages)$")
 """A route at the end of an address, as a provider's examples give it."""
+REASONING_UNSEEN = SupportRule(
+    "unsupported",
+    "the server does not show whether the model gets it; unset, it is sent back all the same",
+    allows=lambda keep: not keep,
+)
+"""The rule for `keep_reasoning` on a server that does not render prompts."""
+_TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
 class Ask(Protocol):
@@ -51,6 +58,8 @@ class ServerInfo:
     """Whether the model reasons unless it is told not to, if the server says."""
     template: str | None = None
     """The source of its Jinja chat template, if it shows that."""
+    lacks_tools: bool = False
+    """Whether it says that it cannot parse tool calls."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,14 @@ class Call:
     info: ServerInfo = field(default_factory=ServerInfo)
     template: str = ""
     """The source of the model's chat template, if it is known."""
+    prices: Mapping[str, float] = field(default_factory=dict)
+    max_requests: int = 1
+    is_reused: bool = False
+    """Whether later requests are likely to begin with the whole of this prompt."""
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.base_url).hostname or ""
 
     @property
     def chat(self) -> bool:
@@ -83,8 +100,11 @@ class Call:
 
     def for_sample(self, request: Request, number: int, rendered: Rendered) -> "Call":
         """Fill in what differs from one sample of a job to the next."""
+        # Samples that are in flight together all write to a cache, and only later ones read it.
+        has_later_samples = len(request.samples) >= 2 * self.max_requests
         return replace(
             self,
+            is_reused=bool(request.tools) or request.turn > 1 or has_later_samples,
             prompt=request.prompt,
             rendered=rendered,
             sample=SampleId(request.task, request.problem_id, number),
@@ -155,6 +175,8 @@ class Dialect(ABC):
     """Whether it shows what its chat template makes of a conversation."""
     takes_prefill: ClassVar[bool] = False
     """Whether every model on it can continue an assistant's message."""
+    takes_names: ClassVar[bool] = False
+    """Whether a message may give its author's name."""
     prompt_too_long: ClassVar[re.Pattern[str] | None] = None
     """Matches a refusal which says that the prompt alone overflows the context."""
     largest_whole_budget: ClassVar[float] = float("inf")
@@ -215,9 +237,24 @@ class Dialect(ABC):
         tools: Tools | None = None,
     ) -> Rendered:
         """The text that the model gets, and its count of tokens, as far as the server tells."""
+        if tools and (clashes := [name for name in _TOOL_FIELDS if name in decoding.extra_body]):
+            raise InputError(
+                f"extra_body has {clashes[0]}, which would replace that of the request",
+                f"remove {clashes[0]} from extra_body",
+            )
         if isinstance(prompt, str):
+            if tools:
+                raise InputError("tools need a conversation, not plain text", "pass --chat")
             return Rendered(prompt)
-        return Rendered("\n".join(f"[{turn.role}]\n{turn.content}" for turn in prompt))
+        if not self.takes_names and any(turn.name and turn.role != "tool" for turn in prompt):
+            raise InputError(
+                f"the {self.name} backend has no field for a message's name", "remove it"
+            )
+        lines = ["[tools]", tools.text] if tools else []
+        for turn in prompt:
+            lines += [f"[{turn.role}]", turn.content]
+            lines += [f"[call {call.name}]\n{call.arguments_text}" for call in turn.tool_calls]
+        return Rendered("\n".join(lines))
 
     def tokenize(self, model: str, text: str, ask: Ask) -> list[int]:
         """The ids of `text` with no token added, or none if the server does not tell."""
@@ -229,6 +266,18 @@ class Dialect(ABC):
 
     def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
         """The error for a refusal that a setting causes, so that every request would get it."""
+        tools = call.tools
+        asked = (
+            {"tool_choice": tools.choice != "auto", "parallel_tool_calls": not tools.parallel}
+            if tools
+            else {}
+        )
+        for name in (name for name, is_sent in asked.items() if is_sent and name in refusal):
+            return InputError(f"the server refuses {name}: {refusal}", f"remove {name}")
+        return None
+
+    def as_reply(self, body: Json, failure: object) -> Json | None:
+        """The answer or last event that `failure` stands for, if it reports a malformed call."""
         return None
 
 
@@ -236,12 +285,6 @@ def dialect_of(server: str) -> Dialect:
     """The dialect of `server`, which is one of `SERVERS`."""
     dialect: Dialect = import_module(f"{__package__}.dialects.{server.replace('-', '_')}").DIALECT
     return dialect
-
-
-def prompt_field(prompt: Prompt) -> Json:
-    if isinstance(prompt, str):
-        return {"prompt": prompt}
-    return {"messages": [{"role": turn.role, "content": turn.content} for turn in prompt]}
 
 
 def is_prefilled(prompt: Prompt) -> bool:
@@ -304,4 +347,11 @@ def example_call(
     budget: Any = config.max_new_tokens or f"<{config.max_length} less the prompt's tokens>"
     call = Call(model, prompt, Rendered(text), config, decoding, budget)
     seed = sample_seed(decoding.seed, _FIRST_SAMPLE) % _SEEDS
-    return replace(call, seed=seed, base_url=load.base_url or "", stream=load.stream)
+    return replace(
+        call,
+        seed=seed,
+        base_url=load.base_url or "",
+        stream=load.stream,
+        prices=load.prices,
+        max_requests=load.max_requests,
+    )

@@ -16,7 +16,10 @@ _RESERVED = {
     "stream": "the setting stream decides it",
     **dict.fromkeys(("n", "best_of", "n_cmpl"), "each request asks for one sample"),
     **dict.fromkeys(
-        ("prompt", "messages", "input_ids", "echo", "suffix", "raw", "truncate_prompt_tokens"),
+        (
+            *("prompt", "messages", "input_ids", "echo", "suffix", "raw", "truncate_prompt_tokens"),
+            *("input", "instructions", "previous_response_id", "conversation"),
+        ),
         "it would change the prompt that the run stores",
     ),
 }

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from overt.backends.servers.dialect import Call
+from overt.backends.servers.dialects.calls import with_ids
 from overt.backends.stops import find_stop
 from overt.errors import ServerError
 from overt.reasoning.completions import set_apart
 from overt.reasoning.formats import ReplyFormat, reply_format
 from overt.reasoning.splitting import split_reasoning
 from overt.records import Completion
+from overt.settings.prices import cost_at
 
 
 def finished(reply: Completion, call: Call) -> Completion:
@@ -23,15 +25,22 @@ def finished(reply: Completion, call: Call) -> Completion:
             "upgrade the server, or remove logprobs",
         )
     done = reply if call.logprobs else replace(reply, logprobs=None)
-    if call.chat:
+    if done.cost is None and call.prices:
+        done = replace(done, cost=cost_at(call.prices, reply, None))
+    if not isinstance(call.prompt, str):
+        if calls := reply.tool_calls:
+            # Ollama has no field for one call at most, and llama.cpp's does not bind every model.
+            calls = calls[:1] if call.tools and not call.tools.parallel else calls
+            done = replace(done, tool_calls=with_ids(calls, call.prompt, call.seed))
         form = _reply_format(call)
         # A server that counts the reasoning has taken it out, even if the prompt opened it.
         counted = reply.reasoning_tokens is not None
-        done = set_apart(done, form._replace(opened=None) if counted else form)
+        done = set_apart(done, form._replace(opened=None) if counted or calls else form)
     if reply.finish_reason == "content_filter":
         return done
     is_spent = (reply.completion_tokens or 0) >= call.budget and not done.text.strip()
-    if is_spent and reply.finish_reason == "eos" and (done.reasoning or done.reasoning_tokens):
+    only_reasoned = (done.reasoning or done.reasoning_tokens) and not done.tool_calls
+    if is_spent and reply.finish_reason == "eos" and only_reasoned:
         done = replace(done, finish_reason="length")
     config = call.config
     cut = find_stop(done.text, config.stop_strings)

@@ -1,10 +1,12 @@
 """Anthropic's Messages API."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
+    REASONING_UNSEEN,
     Ask,
     Call,
     Dialect,
@@ -15,25 +17,37 @@ from overt.backends.servers.dialect import (
     count_at,
     is_prefilled,
     joined_text,
-    prompt_field,
     refused_value,
 )
+from overt.backends.servers.dialects.calls import cut_off, tool_call
+from overt.backends.servers.dialects.history import (
+    CACHE_MARK,
+    functions_of,
+    last_cached,
+    opening,
+    sendable,
+)
+from overt.backends.servers.dialects.signed import parts_of, split_parts
 from overt.backends.support import NO_FIELD, SupportRule, server_rules
 from overt.errors import InputError
-from overt.records import Completion, FinishReason, Prompt, Tools
+from overt.records import Completion, FinishReason, Message, Prompt, ToolCall, Tools
 from overt.settings.groups import DecodeSettings
+from overt.settings.prices import cost_at
 
 _API_VERSION = "2023-06-01"
 _REASONS: dict[str, FinishReason] = {
     "end_turn": "eos",
     "refusal": "content_filter",
     "tool_use": "eos",
+    "schema_enforcement_failed": "eos",
     "stop_sequence": "stop",
     "max_tokens": "length",
     "model_context_window_exceeded": "context",
 }
 _PROMPT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _ABOUT_THINKING = re.compile(r"thinking\.(type|enabled|adaptive)|adaptive thinking|budget_tokens")
+_SIGNED = ("thinking", "redacted_thinking")
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _IF_SET = SupportRule("applied", server_fills=True)
 
 
@@ -55,6 +69,7 @@ class Anthropic(Dialect):
             "applied", "the model takes it as a target; 0 switches thinking off", server_fills=True
         ),
         seed=NO_FIELD,
+        keep_reasoning=REASONING_UNSEEN,
     )
 
     def headers(self, key: str | None, base_url: str) -> dict[str, str]:
@@ -62,11 +77,12 @@ class Anthropic(Dialect):
 
     def request(self, call: Call) -> tuple[str, Json]:
         decoding, sampling = call.decoding, call.sampling("top_k", "top_p")
-        turns = prompt_field(call.prompt).get("messages", [])
-        body = {"model": call.model, "max_tokens": call.budget}
-        if turns and turns[0]["role"] == "system":
-            body["system"] = turns.pop(0)["content"]
-        body |= {"messages": turns, "temperature": sampling["temperature"], "stream": call.stream}
+        body = {"model": call.model, "max_tokens": call.budget, **_conversation(call)}
+        body |= {
+            **_tool_fields(call.tools),
+            "temperature": sampling["temperature"],
+            "stream": call.stream,
+        }
         # The API has no value that switches top_k off, and refuses top_p beside a temperature.
         body |= {k: sampling[k] for k, off in (("top_k", 0), ("top_p", 1)) if sampling[k] != off}
         if decoding.thinking_budget:
@@ -83,22 +99,27 @@ class Anthropic(Dialect):
         blocks, usage, reason = answer["content"], answer.get("usage"), answer.get("stop_reason")
         if reason not in _REASONS:
             raise broken_off(reason)
-        read = [count_at(usage, name) for name in _PROMPT_COUNTS]
-        thought = any(block.get("type") in ("thinking", "redacted_thinking") for block in blocks)
-        return Completion(
+        uncached, writes, cached = (count_at(usage, name) for name in _PROMPT_COUNTS)
+        thought = any(block.get("type") in _SIGNED for block in blocks)
+        text, calls, signed = split_parts(_parts(blocks, reason), call)
+        reply = Completion(
             *call.sample,
-            joined_text(blocks, "text"),
+            text,
             _REASONS[reason],
-            None if read[0] is None else sum(filter(None, read)),
+            None if uncached is None else uncached + (writes or 0) + (cached or 0),
             count_at(usage, "output_tokens"),
             reasoning=joined_text(blocks, "thinking") if thought else None,
             reasoning_tokens=count_at(usage, "output_tokens_details", "thinking_tokens"),
             block_reason=_refusal(answer.get("stop_details")) if reason == "refusal" else None,
+            tool_calls=calls,
+            signed_reasoning=signed,
+            cached_tokens=cached,
         )
+        return replace(reply, cost=cost_at(call.prices, reply, writes))
 
     def join(self, events: Iterable[Json]) -> Json:
-        answer, usage, texts = Fold(), Fold(), Fold("text", "thinking")
-        block_types = set()
+        answer, usage = Fold(), Fold()
+        blocks: dict[object, tuple[Json, Fold]] = {}
         for event in events:
             kind = event.get("type")
             if kind == "message_stop":
@@ -108,13 +129,14 @@ class Anthropic(Dialect):
             elif kind == "message_delta":
                 answer.add(event["delta"])
             elif kind in ("content_block_start", "content_block_delta"):
-                block = event.get("content_block") or event["delta"]
-                block_types.add(block.get("type"))
-                texts.add(block)
+                part = event.get("content_block") or event["delta"]
+                if (index := event.get("index")) not in blocks:
+                    blocks[index] = part, Fold("text", "thinking", "partial_json")
+                blocks[index][1].add(part | {"type": None})
             if isinstance(counts := event.get("message", event).get("usage"), dict):
                 usage.add(counts)
-        blocks = [texts.total(), *({"type": name} for name in block_types)]
-        return answer.total() | {"content": blocks, "usage": usage.total()}
+        content = [start | grown.total() for start, grown in blocks.values()]
+        return answer.total() | {"content": content, "usage": usage.total()}
 
     def piece(self, event: Json) -> tuple[str, str]:
         block = event.get("content_block") or event.get("delta") or {}
@@ -135,6 +157,8 @@ class Anthropic(Dialect):
     def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
         if is_prefilled(call.prompt) and "prefill" in refusal:
             return cannot_continue(refusal, "choose a model that can")
+        if error := super().explain_refusal(refusal, call):
+            return error
         name = "reasoning_effort" if call.decoding.thinking_budget is None else "thinking_budget"
         entry = call.decoding.explain()[name]
         if entry.value is None or not _ABOUT_THINKING.search(refusal):
@@ -149,6 +173,79 @@ class Anthropic(Dialect):
 
 
 DIALECT = Anthropic()
+
+
+def _conversation(call: Call) -> Json:
+    """The fields `system` and `messages`, with a mark where the part to cache ends."""
+    turns = sendable(call.prompt)
+    instructions, cached = opening(turns), last_cached(call) if turns else None
+    messages: list[Json] = []
+    for at, turn in enumerate(turns[len(instructions) :], len(instructions)):
+        blocks = list(_blocks(turn, call))
+        if at == cached and blocks and blocks[-1]["type"] not in _SIGNED:
+            blocks[-1] |= CACHE_MARK
+        role = {"tool": "user", "developer": "system"}.get(turn.role, turn.role)
+        if at and turn.role == turns[at - 1].role == "tool":
+            messages[-1]["content"] += blocks
+        elif blocks == [_text(turn.content)]:
+            messages.append({"role": role, "content": turn.content})
+        elif blocks:  # The API refuses an empty reply in the history.
+            messages.append({"role": role, "content": blocks})
+    system = instructions[0] if len(instructions) == 1 else list(map(_text, instructions))
+    return ({"system": system} if system else {}) | {"messages": messages}
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _blocks(turn: Message, call: Call) -> Iterator[Json]:
+    if turn.role == "tool":
+        answered = _NOT_IN_AN_ID.sub("_", turn.tool_call_id or "")
+        yield {"type": "tool_result", "tool_use_id": answered, "content": turn.content}
+    elif turn.role != "assistant":
+        yield _text(turn.content)
+    elif turn.content.strip() or turn.tool_calls:  # A message must not end with its thinking.
+        for part in parts_of(turn, call, *_SIGNED):
+            if isinstance(part, ToolCall):
+                call_id = _NOT_IN_AN_ID.sub("_", part.id)
+                yield {
+                    "type": "tool_use",
+                    "id": call_id,
+                    "name": part.name,
+                    "input": part.arguments,
+                }
+            else:
+                yield _text(part) if isinstance(part, str) else part
+
+
+def _tool_fields(tools: Tools | None) -> Json:
+    if tools is None:
+        return {}
+    choice: Json = {"type": "any" if tools.choice == "required" else tools.choice}
+    if tools.forced:
+        choice = {"type": "tool", "name": tools.forced}
+    if not tools.parallel and tools.choice != "none":
+        choice["disable_parallel_tool_use"] = True
+    functions = functions_of(tools)
+    for function in functions:
+        function["input_schema"] = {"type": "object"} | function.pop("parameters")
+    return {"tools": functions, "tool_choice": choice}
+
+
+def _parts(blocks: list[Json], reason: str) -> Iterator[str | ToolCall | Json]:
+    for block in blocks:
+        kind = block.get("type")
+        if kind == "tool_use":
+            arguments = block.get("partial_json") or block.get("input")
+            call = tool_call(block.get("id"), block.get("name"), arguments)
+            # The API closes the input of a call that it has cut off or rejected.
+            is_cut = block is blocks[-1] and _REASONS[reason] != "eos"
+            yield cut_off(call) if is_cut or reason == "schema_enforcement_failed" else call
+        elif kind == "redacted_thinking" or (kind == "thinking" and block.get("signature")):
+            yield block
+        else:
+            yield joined_text([block], "text")
 
 
 def _refusal(details: object) -> str:

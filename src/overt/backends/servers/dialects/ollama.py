@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
+    REASONING_UNSEEN,
     Ask,
     Call,
     Dialect,
@@ -17,18 +18,26 @@ from overt.backends.servers.dialect import (
     is_before,
     is_prefilled,
     joined_text,
-    prompt_field,
 )
+from overt.backends.servers.dialects.calls import read_calls, unparsed_call
+from overt.backends.servers.dialects.history import chat_message, no_tools, sendable, tool_fields
 from overt.backends.servers.dialects.llamacpp import COUNTS_THE_PROMPT
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import InputError
-from overt.records import Completion, FinishReason, Prompt, Tools
+from overt.records import Completion, FinishReason, Message, Prompt, Tools
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
 _FILTER = SupportRule("applied", "the server decides whether it comes before the temperature")
 _SWITCH = "enable_thinking"
 _REPEATS = 25
+# The errors of its parsers for tool calls come with no code, and most are just those of Go's.
+_UNPARSED = re.compile(
+    r"(unexpected )?EOF$|invalid character |unexpected end of JSON input|json: cannot unmarshal "
+    r"|XML syntax error|expected element type |failed to parse (JSON|XML)|empty function name"
+    r"|mismatched arg_key|tool .* (not found|is not declared)|required argument .* is missing"
+    r"|.*(error parsing|failed to parse|invalid|incomplete) (\w+ ){0,2}tool call"
+)
 _KEEPS_PROMPTS_WHOLE = (0, 12, 6)
 _PENALISES_EVERY_MODEL = (0, 30)
 # Before that version, these families run on an engine that has no repetition penalty.
@@ -46,6 +55,7 @@ class Ollama(Dialect):
     prompt_too_long = re.compile("(exceeds|longer than) the (available )?context")
     rules = server_rules(
         "chat max_new_tokens stop_strings seed do_sample temperature top_k repetition_penalty",
+        keep_reasoning=REASONING_UNSEEN,
         top_p=_FILTER,
         min_p=_FILTER,
         typical_p=SupportRule("unsupported", "only some of the server's engines apply it"),
@@ -68,8 +78,7 @@ class Ollama(Dialect):
         raw = not call.chat
         return "/api/generate" if raw else "/api/chat", {
             "model": call.model,
-            **prompt_field(call.prompt),
-            **({"raw": True} if raw else _think(call)),
+            **({"prompt": call.prompt, "raw": True} if raw else _chat_fields(call) | _think(call)),
             "options": {
                 "num_predict": call.budget,
                 "stop": call.stops,
@@ -100,13 +109,22 @@ class Ollama(Dialect):
         else:
             raise broken_off(answer.get("done_reason"))
         read = count_at(answer, "prompt_eval_count")
-        return Completion(*call.sample, text, reason, read, count, reasoning=reasoning or None)
+        return Completion(
+            *call.sample,
+            text,
+            reason,
+            read,
+            count,
+            reasoning=reasoning or None,
+            tool_calls=read_calls(message),
+        )
 
     def join(self, events: Iterable[Json]) -> Json:
-        message = Fold("content", "thinking")
+        message = Fold("content", "thinking", "tool_calls")
         for event in events:
             text, reasoning = self.piece(event)
-            message.add({"content": text, "thinking": reasoning})
+            calls = event.get("message", event).get("tool_calls")
+            message.add({"content": text, "thinking": reasoning, "tool_calls": calls})
             if event.get("done"):
                 break
         return event | {"message": {"content": ""} | message.total()}
@@ -127,7 +145,23 @@ class Ollama(Dialect):
             raise cannot_continue(
                 "some of Ollama's templates close it, and the server does not say"
             )
+        if tools and tools.choice == "required":
+            raise InputError(
+                "tool_choice asks for a call, but Ollama cannot make a model call a tool",
+                "pass tool_choice auto, or use the llamacpp or vllm backend",
+            )
         return super().render(model, prompt, decoding, ask, tools)
+
+    def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
+        if "does not support tools" in refusal:
+            return no_tools(refusal, "choose a model for which `ollama show` lists tools")
+        return None
+
+    def as_reply(self, body: Json, failure: object) -> Json | None:
+        match failure:
+            case {"error": str(complaint)} if "tools" in body and _UNPARSED.match(complaint):
+                return {"message": unparsed_call(complaint), "done": True, "done_reason": "stop"}
+        return None
 
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         version = ask("/api/version").get("version")
@@ -165,6 +199,23 @@ def ignored_penalty(version: str | None, shown: Json) -> dict[str, str]:
     if is_before(version, _PENALISES_EVERY_MODEL) and family.startswith(_UNPENALISED):
         return {"repetition_penalty": f"Ollama before 0.30 ignores it for {family} models"}
     return {}
+
+
+def _chat_fields(call: Call) -> Json:
+    """The messages and the tools. The only way to forbid calls is to offer no tool."""
+    fields = {"messages": list(map(_message, sendable(call.prompt)))}
+    if call.tools and call.tools.choice != "none":
+        fields["tools"] = tool_fields(call.tools)["tools"]
+    return fields
+
+
+def _message(turn: Message) -> Json:
+    message = chat_message(turn, "thinking")
+    for sent, call in zip(message.get("tool_calls", ()), turn.tool_calls, strict=True):
+        sent["function"]["arguments"] = call.arguments
+    if "name" in message:
+        message["tool_name"] = message.pop("name")
+    return message
 
 
 def _think(call: Call) -> Json:

@@ -5,15 +5,15 @@ import re
 from dataclasses import replace
 
 from overt.backends.interface import Rendered
-from overt.backends.servers.dialect import Ask, Call, Json, ServerInfo, is_prefilled, prompt_field
+from overt.backends.servers.dialect import Ask, Call, Json, ServerInfo, is_prefilled
+from overt.backends.servers.dialects.history import checked, no_tools, templated
 from overt.backends.servers.dialects.openai import (
     FOUR_STOP_STRINGS,
     OpenAIStyle,
-    read_choice,
     route_of,
     template_fields,
 )
-from overt.backends.servers.dialects.vllm import engine_fields, listed_model
+from overt.backends.servers.dialects.vllm import engine_fields, listed_model, read_engine_choice
 from overt.backends.support import SupportRule, server_rules
 from overt.errors import ServerError
 from overt.records import Completion, Prompt, Tools
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 # Older versions refuse a prompt and a budget that add up to the whole context.
 _UNUSABLE_TOKENS = 1
+_REASONING = "reasoning_content"
 _SPECIAL = re.compile(r"<\|\w+\|>")
 
 
@@ -46,7 +47,9 @@ class Sglang(OpenAIStyle):
     )
 
     def request(self, call: Call) -> tuple[str, Json]:
-        body = engine_fields(call) | _continuation(call.prompt)
+        if call.tools and call.tools.choice != "none" and call.info.lacks_tools:
+            raise no_tools("it has no parser for their calls", "start it with --tool-call-parser")
+        body = engine_fields(call, _REASONING) | _continuation(call.prompt)
         if call.marks:  # Without them, a draft could not be told from the answer.
             body["skip_special_tokens"] = False
         return f"/v1{route_of(call)}", body
@@ -57,7 +60,7 @@ class Sglang(OpenAIStyle):
         if cause == "NaN happened":
             raise ServerError("the server computed NaN logits", "see the server's log")
         at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
-        reply = read_choice(call, answer, "stop" if at_stop_string else "eos")
+        reply = read_engine_choice(call, answer, "stop" if at_stop_string else "eos")
         if not (call.marks and call.decoding.skip_special_tokens):
             return reply
         others = set(_SPECIAL.findall(reply.text)).difference(call.marks)
@@ -78,7 +81,8 @@ class Sglang(OpenAIStyle):
                 "SGLang runs with --allow-auto-truncate, so it may shorten a prompt and not say so"
             )
         context = listed.context and listed.context - _UNUSABLE_TOKENS
-        return ServerInfo(started.get("version"), context, facts)
+        lacks_tools = not started.get("tool_call_parser", True)
+        return ServerInfo(started.get("version"), context, facts, lacks_tools=lacks_tools)
 
     def render(
         self,
@@ -89,7 +93,7 @@ class Sglang(OpenAIStyle):
         tools: Tools | None = None,
     ) -> Rendered:
         plain = super().render(model, prompt, decoding, ask, tools)
-        body = {"model": model, **prompt_field(prompt)}
+        body = {"model": model, **templated(prompt, tools, _REASONING)}
         if isinstance(prompt, str):
             return replace(plain, tokens=ask("/tokenize", body).get("count"))
         try:
@@ -102,7 +106,9 @@ class Sglang(OpenAIStyle):
         if not counted:
             return plain
         body = {"model": model, "tokens": counted["tokens"], "skip_special_tokens": False}
-        return Rendered(ask("/detokenize", body).get("text", plain.text), counted["count"])
+        if (text := ask("/detokenize", body).get("text")) is None:
+            return replace(plain, tokens=counted["count"])
+        return checked(Rendered(text, counted["count"]), prompt, decoding, tools)
 
     def tokenize(self, model: str, text: str, ask: Ask) -> list[int]:
         body = {"model": model, "prompt": text, "add_special_tokens": False}

@@ -8,10 +8,11 @@ from overt.backends.servers.dialect import (
     Call,
     Json,
     ServerInfo,
+    count_at,
     is_before,
     is_prefilled,
-    prompt_field,
 )
+from overt.backends.servers.dialects.history import checked, no_tools, templated
 from overt.backends.servers.dialects.openai import (
     FOUR_STOP_STRINGS,
     MOST_STOP_STRINGS,
@@ -21,8 +22,8 @@ from overt.backends.servers.dialects.openai import (
     shared_fields,
 )
 from overt.backends.support import SupportRule, server_rules
-from overt.errors import ServerError
-from overt.records import Completion, Prompt, Tools
+from overt.errors import InputError, ServerError
+from overt.records import Completion, FinishReason, Prompt, Tools
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
@@ -47,7 +48,7 @@ class Vllm(OpenAIStyle):
     )
 
     def request(self, call: Call) -> tuple[str, Json]:
-        body = engine_fields(call) | {"spaces_between_special_tokens": False}
+        body = engine_fields(call, "reasoning") | {"spaces_between_special_tokens": False}
         if call.decoding.thinking_budget is not None:
             body["thinking_token_budget"] = call.decoding.thinking_budget
         if call.logprobs:
@@ -60,13 +61,13 @@ class Vllm(OpenAIStyle):
         choice = answer["choices"][0]
         cause = choice.get("stop_reason")
         at_stop_string = isinstance(cause, str) or cause in call.stop_tokens
-        reply = read_choice(call, answer, "stop" if at_stop_string else "eos")
+        reply = read_engine_choice(call, answer, "stop" if at_stop_string else "eos")
         ids = tuple(choice.get("token_ids") or ())
         if not ids:
             return reply
         ids = ids[:-1] if reply.finish_reason == "eos" else ids
         lost = any(token in ids and mark not in reply.text for mark, token in call.marks.items())
-        if lost and reply.reasoning is None:
+        if lost and reply.reasoning is None and not reply.tool_calls:
             whole = ask("/detokenize", {"model": call.model, "tokens": ids})
             reply = replace(reply, text=whole["prompt"])
         scored = choice.get("logprobs") or {}
@@ -88,7 +89,8 @@ class Vllm(OpenAIStyle):
         tools: Tools | None = None,
     ) -> Rendered:
         plain = super().render(model, prompt, decoding, ask, tools)
-        body = {"model": model, **prompt_field(prompt), **_continuation(prompt)}
+        offered = tools and Tools(tools.text)  # This route has no field for a choice among them.
+        body = {"model": model, **templated(prompt, offered, "reasoning"), **_continuation(prompt)}
         if isinstance(prompt, str):
             return replace(plain, tokens=ask("/tokenize", body).get("count"))
         # The chat route derives these two from `reasoning_effort`, and this route does not.
@@ -98,24 +100,33 @@ class Vllm(OpenAIStyle):
         counted = ask("/tokenize", body)
         if "count" not in counted:
             return plain
-        templated = ask("/detokenize", {"model": model, "tokens": counted["tokens"]})
-        return Rendered(templated["prompt"] if templated else plain.text, counted["count"])
+        written = ask("/detokenize", {"model": model, "tokens": counted["tokens"]})
+        if not written:
+            return replace(plain, tokens=counted["count"])
+        return checked(Rendered(written["prompt"], counted["count"]), prompt, decoding, tools)
 
     def tokenize(self, model: str, text: str, ask: Ask) -> list[int]:
         body = {"model": model, "prompt": text, "add_special_tokens": False}
         return list(ask("/tokenize", body).get("tokens", ()))
 
+    def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
+        if "--tool-call-parser" in refusal:
+            return no_tools(
+                refusal, "start it with --enable-auto-tool-choice --tool-call-parser NAME"
+            )
+        return super().explain_refusal(refusal, call)
+
 
 DIALECT = Vllm()
 
 
-def engine_fields(call: Call) -> Json:
+def engine_fields(call: Call, reasoning_field: str) -> Json:
     """OpenAI's fields, and those that vLLM and SGLang both add."""
     config = call.config
     filters = call.sampling("top_k", "min_p")
     fewest = config.min_new_tokens or 0
     return {
-        **shared_fields(call),
+        **shared_fields(call, templated(call.prompt, call.tools, reasoning_field)),
         "stop": call.stops[:MOST_STOP_STRINGS],
         # Every version reads -1 as off; older ones refuse 0.
         "top_k": filters["top_k"] or -1,
@@ -126,6 +137,14 @@ def engine_fields(call: Call) -> Json:
         "ignore_eos": False,
         "skip_special_tokens": call.decoding.skip_special_tokens,
     }
+
+
+def read_engine_choice(call: Call, answer: Json, ended: FinishReason) -> Completion:
+    """As `read_choice`. These servers may give the reason `tool_calls` to a reply that ran out."""
+    choice, written = answer["choices"][0], count_at(answer, "usage", "completion_tokens")
+    if choice.get("finish_reason") == "tool_calls" and written == call.budget:
+        answer = answer | {"choices": [choice | {"finish_reason": "length"}]}
+    return read_choice(call, answer, ended)
 
 
 def listed_model(model: str, ask: Ask) -> ServerInfo:
