@@ -8,6 +8,13 @@ from tests.support.tiny_models import END_ID, byte_tokenizer, save
 
 TEMPLATES = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates")
 TURNS = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:\n"
+_TYPES = {"text": "string", "line": "integer", "force": "boolean", "options": "object"}
+_PROPERTIES = {name: {"type": kind, "description": "A value."} for name, kind in _TYPES.items()}
+_PARAMETERS = {"type": "object", "properties": _PROPERTIES}
+EDIT = {
+    "type": "function",
+    "function": {"name": "edit", "description": "Edits.", "parameters": _PARAMETERS},
+}
 
 
 def real_template(name):

@@ -26,6 +26,7 @@ class LocalSession:
         self._waiting: deque[Request] = deque()
         self._futures: dict[SampleId, Future[Completion]] = {}
         self._running: Computation | None = None
+        self._has_abandoned = False
 
     @property
     def has_room(self) -> bool:
@@ -36,9 +37,13 @@ class LocalSession:
         self._futures |= futures
         # A later turn goes first, while the start of its conversation is still in the KV cache.
         (self._waiting.appendleft if request.turn > 1 else self._waiting.append)(request)
+        if request.abandoned:
+            request.abandoned.add_done_callback(self._note_abandoned)
         return list(futures.values())
 
     def advance(self) -> bool:
+        if self._has_abandoned:
+            self._drop_abandoned()
         if self._running is None:
             if not self._waiting:
                 return False
@@ -53,6 +58,24 @@ class LocalSession:
     def abandon(self) -> None:
         if self._running:
             self._running.close()
+
+    def _note_abandoned(self, _: object) -> None:
+        """Only sets a flag, since any thread may call it."""
+        self._has_abandoned = True
+
+    def _drop_abandoned(self) -> None:
+        """Cancel the samples that have not begun. The computation ends those that have."""
+        self._has_abandoned = False
+        for request in list(filter(is_abandoned, self._waiting)):
+            self._waiting.remove(request)
+            for number in request.samples:
+                future = self._futures.pop(SampleId(request.task, request.problem_id, number))
+                future.cancel()
+                future.set_running_or_notify_cancel()
+
+
+def is_abandoned(request: Request) -> bool:
+    return request.abandoned is not None and request.abandoned.done()
 
 
 @contextmanager

@@ -25,6 +25,11 @@ class Marks:
         """Whether the opening is plain English, which any model may write before its answer."""
         return self.start.endswith(":")
 
+    @property
+    def is_channel(self) -> bool:
+        """Whether the reasoning is one of several channels, which follow one another."""
+        return self.end.strip() != self.sign
+
 
 def _pair(start: str, end: str, written: str = "{}") -> Marks:
     opening, closing = (re.compile(re.escape(mark)) for mark in (start, end))

@@ -123,13 +123,12 @@ def _find_closing(text: str, marks: Marks, at: int) -> re.Match[str] | None:
     A block inside the reasoning has a closing mark of its own. Where marks are missing, the last
     one closes all. Channels follow one another under one closing mark, so they never nest.
     """
-    nests = marks.end.strip() == marks.sign
     depth, last, repeated = 1, None, _skip(_SPACE, text, at)
     for closing in marks.closing.finditer(text, at):
         if _is_mention(text, closing):
             continue
         start = last.end() if last else at
-        inner = marks.opening.finditer(text, start, closing.start()) if nests else ()
+        inner = () if marks.is_channel else marks.opening.finditer(text, start, closing.start())
         depth += sum(mark.start() > repeated and not _is_mention(text, mark) for mark in inner) - 1
         last = closing
         if not depth:

@@ -27,7 +27,7 @@ SETTINGS = {"temperature": 0.6, "max_new_tokens": 16, "eos_token_id": 7, "stop_s
 PROMPTS = ["abc", "abcdefabcdefabcdefabcdef", "abcdefg", "b", "gfedcba" * 3]
 
 
-def encode(prompt, config, _):
+def encode(prompt, config, _, tools):
     ids = tuple(map(LETTERS.index, prompt))
     return Encoded(prompt, ids, ids, config.max_new_tokens, "length")
 

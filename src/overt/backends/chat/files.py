@@ -5,13 +5,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from overt.backends.chat.template import ChatTemplate, placeholder, template_values
+from overt.backends.chat.probes import ANSWER, USER
+from overt.backends.chat.template import ChatTemplate, template_values
 from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.tokenizer_loading import templates_in
-from overt.errors import InputError
 from overt.files import MAX_TOKENIZER, read_json
 from overt.reasoning.marks import ANSWER_ENDS
-from overt.records import Message
 from overt.settings.groups import DecodeSettings
 
 _CONFIG = "tokenizer_config.json"
@@ -41,12 +40,8 @@ def choose_template(
 
 def turn_ends(template: ChatTemplate, decoding: DecodeSettings) -> list[str]:
     """The texts of the tokens that may end a reply: the template's, and the tokenizer's."""
-    turns = [Message("user", placeholder(0)), Message("assistant", placeholder(1))]
-    try:
-        written = template.text(turns, template_values(decoding), reply=False)
-    except InputError:  # Such a template writes prompts only.
-        written = ""
-    after = written.partition(placeholder(1))[2]
+    written = template.attempt([USER, ANSWER], template_values(decoding), reply=False)
+    after = written.partition(ANSWER.content)[2]
     for mark in ANSWER_ENDS:
         after = after.removeprefix(mark)
     token = _TOKEN.match(after)

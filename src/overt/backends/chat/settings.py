@@ -9,7 +9,18 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from overt.backends.chat.template import GIVEN_BY_OVERT, ChatTemplate, placeholder, template_values
+from overt.backends.chat.probes import (
+    ANSWER,
+    CALLING,
+    NEXT,
+    RESULT,
+    SYSTEM,
+    THOUGHT,
+    TOOLS,
+    USER,
+    placeholder,
+)
+from overt.backends.chat.template import GIVEN_BY_OVERT, ChatTemplate, template_values
 from overt.errors import ConfigError, InputError, suggestion
 from overt.reasoning.formats import marks_in
 from overt.reasoning.marks import FAMILIES
@@ -18,10 +29,6 @@ from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, show
 
-_SYSTEM, _USER, _ANSWER, _NEXT = (
-    Message(role, placeholder(at))
-    for at, role in enumerate(("system", "user", "assistant", "user"))
-)
 _EFFORTS = ("none", "low", "medium", "high", "max")
 _SWITCHES = ("enable_thinking", "thinking")
 _TOKEN = re.compile(r"<[^<>\s]+>|\[/?[A-Za-z_]+\]|〈\|\w+\|〉")
@@ -33,9 +40,13 @@ def check_template(template: ChatTemplate, decoding: DecodeSettings) -> None:
     _check_keys(template, decoding)
     check_agreement(decoding)
     system = [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
-    template.render([*system, _USER], decoding)
+    template.render([*system, USER], decoding)
     if decoding.reasoning_effort is not None:
         _check_effort(template, decoding)
+    if decoding.keep_reasoning and not _keeps_all_reasoning(template, decoding):
+        problem = f"is true, but {_reasoning_note(template, decoding)}"
+        fix = "leave it unset, or pass another --chat_template"
+        raise _refusal(decoding, problem, fix, "keep_reasoning")
 
 
 def check_thinking_budget(
@@ -73,7 +84,7 @@ def _has_marks(template: ChatTemplate, decoding: DecodeSettings, texts: Iterable
 
 def _switches_reasoning_off(template: ChatTemplate, decoding: DecodeSettings) -> bool:
     system = [] if decoding.system_prompt is None else [Message("system", decoding.system_prompt)]
-    prompt = template.text([*system, _USER], template_values(decoding)).rstrip()
+    prompt = template.text([*system, USER], template_values(decoding)).rstrip()
     return prompt.endswith(tuple(marks.end.strip() for marks in FAMILIES))
 
 
@@ -84,15 +95,31 @@ def describe_template(template: ChatTemplate, decoding: DecodeSettings) -> dict[
         "chat_template_kwargs": _variables_note(template, decoding),
         "system_prompt": _added_text_note(template, decoding),
     }
+    if decoding.keep_reasoning is not False:
+        notes["keep_reasoning"] = _reasoning_note(template, decoding)
     entries = {name: replace(asked[name], note=note) for name, note in notes.items()}
     entries["template_date"] = _date_entry(template, decoding)
     return {name: replace(e, support="applied") if e.active else e for name, e in entries.items()}
 
 
+def _keeps_all_reasoning(template: ChatTemplate, decoding: DecodeSettings) -> bool:
+    messages = [USER, replace(ANSWER, reasoning=THOUGHT), NEXT]
+    return THOUGHT in template.attempt(messages, template_values(decoding))
+
+
+def _reasoning_note(template: ChatTemplate, decoding: DecodeSettings) -> str:
+    if _keeps_all_reasoning(template, decoding):
+        return "the template keeps all earlier reasoning"
+    messages = [USER, replace(CALLING, reasoning=THOUGHT), RESULT]
+    if THOUGHT in template.attempt(messages, template_values(decoding), tools=TOOLS):
+        return "the template keeps only the reasoning between tool calls"
+    return "the template leaves out earlier reasoning"
+
+
 def _outputs(template: ChatTemplate, values: Mapping[str, Any]) -> list[str | None]:
     """What the template writes for some usual conversations; None where it fails."""
     outputs: list[str | None] = []
-    for messages in ([_USER], [_SYSTEM, _USER], [_USER, _ANSWER, _NEXT]):
+    for messages in ([USER], [SYSTEM, USER], [USER, ANSWER, NEXT]):
         try:
             outputs.append(template.text(messages, values))
         except InputError:
@@ -183,11 +210,11 @@ def _variables_note(template: ChatTemplate, decoding: DecodeSettings) -> str:
 def _added_text_note(template: ChatTemplate, decoding: DecodeSettings) -> str:
     """Quotes the words that the template puts before the user's first message."""
     values = template_values(decoding)
-    system = [] if decoding.system_prompt is None else [_SYSTEM]
-    head = template.text([*system, _USER], values).partition(_USER.content)[0]
-    between = (_outputs(template, values)[-1] or "").partition(_ANSWER.content)[2]
-    headers = {*_lines(between.partition(_NEXT.content)[0]), "system", "developer"}
-    lines = [x for x in _lines(head.replace(_SYSTEM.content, "\n")) if x not in headers]
+    system = [] if decoding.system_prompt is None else [SYSTEM]
+    head = template.text([*system, USER], values).partition(USER.content)[0]
+    between = (_outputs(template, values)[-1] or "").partition(ANSWER.content)[2]
+    headers = {*_lines(between.partition(NEXT.content)[0]), "system", "developer"}
+    lines = [x for x in _lines(head.replace(SYSTEM.content, "\n")) if x not in headers]
     added = "\n".join(lines)
     if len(re.findall(r"\w+", added)) < 2:
         return ""

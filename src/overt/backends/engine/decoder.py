@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from overt.backends.engine.arrays import NO_TOKEN, Arrays, Floats, Ints, Mask, Scores, spans
+from overt.backends.engine.call_reader import CallReader
 from overt.backends.engine.detokenizer import Detokenizer, Pieces
 from overt.backends.engine.logits_processors import LogitsProcessors
 from overt.backends.engine.reasoning import ReplyReader
@@ -22,6 +23,7 @@ from overt.backends.engine.sampling import Sampler, uniforms
 from overt.backends.engine.stop_filter import StopFilter
 from overt.backends.engine.tokenizer import Tokenizer
 from overt.backends.interface import Job, seed_for
+from overt.backends.sessions import is_abandoned
 from overt.errors import MachineError
 from overt.records import Completion, FinishReason, Request, SampleId
 
@@ -74,6 +76,7 @@ class Decoder:
         self._samples = np.zeros((3, 0), np.int64)
         """The row, the number and the seed of each running sample."""
         self._finished: list[Completion] = []
+        self._has_tools = self._may_be_abandoned = False
 
     @property
     def samples(self) -> int:
@@ -87,10 +90,15 @@ class Decoder:
 
     def owner(self, request: Request) -> Owner:
         """Encode the request's prompt."""
-        prompt = self._tokenizer.encode(request.prompt, self._job.config, self._job.decoding)
+        job = self._job
+        prompt = self._tokenizer.encode(request.prompt, job.config, job.decoding, request.tools)
+        self._may_be_abandoned |= request.abandoned is not None
+        if prompt.calling:
+            self._has_tools = True
+            return Owner(request, prompt, CallReader(self._tokenizer, prompt, job, request), {})
         if prompt.reply:
-            return Owner(request, prompt, ReplyReader(self._tokenizer, prompt, self._job), {})
-        return Owner(request, prompt, Detokenizer(self._pieces, prompt, self._job), {})
+            return Owner(request, prompt, ReplyReader(self._tokenizer, prompt, job), {})
+        return Owner(request, prompt, Detokenizer(self._pieces, prompt, job), {})
 
     def start(self, request: Request, *, share: bool = True) -> Ints:
         """One row for all samples, or one each without `share`; none if no token fits."""
@@ -161,6 +169,21 @@ class Decoder:
             self._samples = self._samples[:, self._samples[_ROW] != _ENDED]
         return advance
 
+    def end_abandoned(self, among: Iterable[int]) -> list[int]:
+        """End those rows that nobody waits for, even in their prefill. The caller frees them."""
+        if not self._may_be_abandoned:
+            return []
+        rows = [int(row) for row in among if is_abandoned(self.rows.owners[row].request)]
+        self.cut_short(rows, "length")
+        return rows
+
+    def cut_short(self, rows: list[int], reason: FinishReason) -> None:
+        """End `rows` with the text that they have. The caller frees them."""
+        for row in rows:
+            self.rows.owners[row].reader.read(self.rows.generated(row))
+            self._finish(row, reason)
+        self._samples = self._samples[:, self._samples[_ROW] != _ENDED]
+
     def give_up(self, rows: list[int]) -> list[SampleId]:
         """End `rows` with no completion, and name their samples. The caller frees the rows."""
         lost = np.isin(self._samples[_ROW], rows)
@@ -199,12 +222,19 @@ class Decoder:
                 "pass --precision float32 or bfloat16, or ban fewer tokens",
             )
         ends = (tokens[:, None] == self._end_tokens).any(-1)
+        if self._has_tools:
+            callings = (state.owners[row].prompt.calling for row in rows.tolist())
+            ends |= [
+                bool(c and c.end_token == t) for c, t in zip(callings, tokens.tolist(), strict=True)
+            ]
         lengths = state.length[rows]
         state.tokens[rows, lengths] = tokens
         if state.logprobs is not None:
             state.logprobs[rows, lengths] = logprobs
         state.length[rows] = lengths + ~ends
         state.stop_state[rows], may_stop = self._stops.advance(state.stop_state[rows], tokens)
+        if self._may_be_abandoned:
+            may_stop |= [is_abandoned(state.owners[row].request) for row in rows.tolist()]
         to_read = np.flatnonzero(ends | may_stop | (lengths + 1 >= state.due[rows]) | self._streams)
         going = np.ones(len(rows), bool)
         going[to_read] = list(map(self._read, rows[to_read].tolist(), ends[to_read].tolist()))
@@ -213,8 +243,8 @@ class Decoder:
     def _read(self, row: int, at_end_token: bool) -> bool:
         """Bring the row's text up to date, and say whether the row goes on."""
         owner, generated = self.rows.owners[row], self.rows.generated(row)
-        stopped, abandoned = owner.reader.read(generated), owner.request.abandoned
-        is_over = len(generated) >= owner.prompt.room or (abandoned and abandoned.done())
+        stopped = owner.reader.read(generated)
+        is_over = len(generated) >= owner.prompt.room or is_abandoned(owner.request)
         if at_end_token or stopped or is_over:
             self._finish(row, "eos" if at_end_token else "stop" if stopped else owner.prompt.limit)
             return False
@@ -255,6 +285,7 @@ class Decoder:
                 logprobs=logprobs,
                 reasoning=reasoning,
                 reasoning_tokens=reasoning_tokens,
+                tool_calls=owner.reader.calls(number),
             )
             for number in numbers
         ]

@@ -11,6 +11,7 @@ from overt.backends.engine.arrays import Ints
 from overt.backends.engine.tokenizer import Encoded, Tokenizer
 from overt.backends.interface import Job
 from overt.backends.stops import find_stop, safe_length
+from overt.records import ToolCall
 
 UNFINISHED = "\ufffd"
 """What a tokenizer decodes part of a character to."""
@@ -172,6 +173,10 @@ class Detokenizer:
     def parts(self) -> tuple[str, str | None, int | None]:
         """At the end: the answer, the reasoning, and how many tokens were reasoning."""
         return self._cleaned(self._transcript.since(0)[: self._cut]), None, None
+
+    def calls(self, sample: int) -> tuple[ToolCall, ...]:
+        """After `parts`: the tool calls, with the ids of that sample."""
+        return ()
 
     def _cleaned(self, text: str) -> str:
         return self._pieces.tokenizer.clean_up(text) if self._cleans else text

@@ -33,7 +33,8 @@ def decode(
     """Run the `waiting` requests, step by step. `invariant` says that the batch changes no sample.
 
     `prefixes` holds what earlier rows left in the runner's KV cache, and gets what these leave.
-    Samples that outgrow a fixed KV cache are named in an error, after all others have ended.
+    Samples that outgrow a fixed KV cache are named in an error, after all others have ended. Among
+    many callers they end with `context`, since an error would end the others' session too.
     """
     lost: list[SampleId] = []
     keep_all, prefixes = prefixes is not None, PrefixCache() if prefixes is None else prefixes
@@ -49,8 +50,15 @@ def decode(
                     yield decoder.take_finished()
             if not scheduler:
                 break
+            if rows := decoder.end_abandoned(decoder.rows.owners):
+                scheduler.finish(Advance([], rows))
+                yield decoder.take_finished()
+                continue
             if rows := scheduler.outgrown():
-                lost += decoder.give_up(rows)
+                if job.has_many_callers:
+                    decoder.cut_short(rows, "context")
+                else:
+                    lost += decoder.give_up(rows)
                 scheduler.finish(Advance([], rows))
                 continue
             untouched = scheduler.limits.tokens == limits.tokens

@@ -53,11 +53,7 @@ class ReplyReader(Detokenizer):
         if not self._transcript.tokens:
             return "", None, None
         text = self._transcript.since(0)
-        spans = self._forced_spans if self.forced else self._split(text)
-        if not self.forced and self._stops:
-            cuts = ((span, find_stop(text[: span.end], self._stops, span.start)) for span in spans)
-            cut = next((at for span, at in cuts if at is not None and not span.marks), len(text))
-            spans = [s._replace(end=min(s.end, cut)) for s in spans if s.start <= cut]
+        spans = self._kept_spans(text)
         answer, reasoning, _ = parts_of(text, spans)
         return self._visible(answer), reasoning, None if reasoning is None else self._spent(spans)
 
@@ -84,6 +80,17 @@ class ReplyReader(Detokenizer):
             return self.parts()[0].removeprefix(self._streamed_answer), reasoning
         self._streamed_answer += answer
         return answer, reasoning
+
+    def _kept_spans(self, text: str) -> list[ReplySpan]:
+        """The spans of the whole reply, up to any stop string."""
+        if self.forced:
+            return self._forced_spans or self._spans
+        spans = self._split(text)
+        if not self._stops:
+            return spans
+        cuts = ((span, find_stop(text[: span.end], self._stops, span.start)) for span in spans)
+        cut = next((at for span, at in cuts if at is not None and not span.marks), len(text))
+        return [s._replace(end=min(s.end, cut)) for s in spans if s.start <= cut]
 
     def _split(self, text: str) -> list[ReplySpan]:
         if not self._forced_spans:

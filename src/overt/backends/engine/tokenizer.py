@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
+from overt.backends.chat.calling import Calling, find_calling
 from overt.backends.chat.files import choose_template, turn_ends
 from overt.backends.chat.settings import check_template, check_thinking_budget, describe_template
-from overt.backends.chat.template import ChatPrompt, ChatTemplate
+from overt.backends.chat.template import ChatPrompt, ChatTemplate, template_values
 from overt.backends.engine.pieces import concatenates
 from overt.backends.engine.transformers_calls import LoadingNotices, location, reading
 from overt.backends.interface import Rendered
@@ -21,7 +22,7 @@ from overt.checkpoints.tokenizer_loading import (
     returns_code,
 )
 from overt.errors import ConfigError, InputError
-from overt.records import Message, Prompt
+from overt.records import Message, Prompt, Tools
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
@@ -59,6 +60,8 @@ class Encoded:
     """Which limit sets `room`, and so the finish reason on reaching it."""
     reply: ChatPrompt | None = None
     """Set if a chat reply follows, which may reason before it answers."""
+    calling: Calling | None = None
+    """Set if that reply may call tools."""
 
     def rendered(self) -> Rendered:
         return Rendered(self.text, len(self.ids), self.room)
@@ -96,6 +99,7 @@ class Tokenizer:
         self.concatenates = concatenates(self._inner)
         self._added = {token.content: i for i, token in self._inner.added_tokens_decoder.items()}
         self._chat = lru_cache(maxsize=8)(self._checked_template)
+        self._calling = lru_cache(maxsize=8)(self._find_calling)
         self.decode = lru_cache(maxsize=1 << 14)(self._decode)
         self.is_byte = lru_cache(maxsize=1 << 14)(self._is_byte)
 
@@ -113,20 +117,28 @@ class Tokenizer:
         return entries
 
     def encode(
-        self, prompt: Prompt, config: GenerationSettings, decoding: DecodeSettings
+        self,
+        prompt: Prompt,
+        config: GenerationSettings,
+        decoding: DecodeSettings,
+        tools: Tools | None = None,
     ) -> Encoded:
         """Tokenize `prompt`. It is never truncated: if it does not fit, `room` is below 1."""
-        reply = None if isinstance(prompt, str) else self._chat_prompt(prompt, config, decoding)
+        reply = calling = None
+        if not isinstance(prompt, str):
+            reply, calling = self._chat_prompt(prompt, config, decoding, tools)
+        elif tools:
+            raise InputError("tools need a conversation", "pass messages in place of a text")
         text = reply.text if reply else str(prompt)
         # A chat template writes the special tokens that the model expects, and no others.
         ids = self._ids(text, add_special=isinstance(prompt, str)) or self._empty_prompt(config)
         start = (self._decoder_start(config),) if self._encoder_decoder else ids
         budget = config.max_new_tokens or (config.max_length or 0) - len(start)
         if self.context is not None and len(ids) > self.context:
-            return Encoded(text, ids, start, self.context - len(ids), "context", reply)
+            return Encoded(text, ids, start, self.context - len(ids), "context", reply, calling)
         if self.context is not None and self.context - len(start) < budget:
-            return Encoded(text, ids, start, self.context - len(start), "context", reply)
-        return Encoded(text, ids, start, budget, "length", reply)
+            return Encoded(text, ids, start, self.context - len(start), "context", reply, calling)
+        return Encoded(text, ids, start, budget, "length", reply, calling)
 
     def fragment(self, text: str) -> tuple[int, ...]:
         """The tokens of `text` in the middle of a reply, where it gets no leading space."""
@@ -207,15 +219,37 @@ class Tokenizer:
         return template
 
     def _chat_prompt(
-        self, messages: Sequence[Message], config: GenerationSettings, decoding: DecodeSettings
-    ) -> ChatPrompt:
-        prompt = self._chat(config, decoding).render(messages, decoding)
+        self,
+        messages: Sequence[Message],
+        config: GenerationSettings,
+        decoding: DecodeSettings,
+        tools: Tools | None,
+    ) -> tuple[ChatPrompt, Calling | None]:
+        template, calling = self._chat(config, decoding), None
+        if tools and tools.choice != "none":
+            if tools.choice == "required" and config.num_beams > 1:
+                raise InputError(
+                    "tool_choice requires a call, which a beam search cannot ensure",
+                    "set tool_choice to auto, or num_beams to 1",
+                )
+            template, calling = self._calling(template, decoding)
+        prompt = template.render(messages, decoding, tools if calling else None)
         if prompt.answering and decoding.thinking_budget is not None:
             raise ConfigError(
                 "thinking_budget is set, but the conversation has begun the answer already",
                 "remove thinking_budget, or the assistant's last message",
             )
-        return prompt
+        return prompt, calling
+
+    def _find_calling(
+        self, template: ChatTemplate, decoding: DecodeSettings
+    ) -> tuple[ChatTemplate, Calling]:
+        """The template for a conversation with tools, and how the model calls them."""
+        stored = self._inner.chat_template
+        if decoding.chat_template is None and isinstance(stored, dict) and "tool_use" in stored:
+            template = ChatTemplate(stored["tool_use"], template.special_tokens)
+        own = self._inner.response_template
+        return template, find_calling(template, template_values(decoding), own, self._added)
 
     def _check_ids(self, config: GenerationSettings) -> None:
         named = {

@@ -76,7 +76,7 @@ class KerasBackend:
         decoding: DecodeSettings,
         tools: Tools | None = None,
     ) -> Rendered:
-        return self._tokenizer.encode(prompt, config, decoding).rendered()
+        return self._tokenizer.encode(prompt, config, decoding, tools).rendered()
 
     def session(self, job: Job) -> AbstractContextManager[Session]:
         return local_session(partial(self._compute, job))

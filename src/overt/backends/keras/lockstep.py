@@ -51,5 +51,8 @@ def _decode_batch(network: "Network", decoder: Decoder, batch: list[int]) -> Com
         places = {row: at for at, row in enumerate(rows.tolist())}
         places |= {child: places[parent] for parent, child in advance.forks}
         rows = advance.going_on(rows)
+        for row in decoder.end_abandoned(rows):
+            state.free(row)
+            rows = rows[rows != row]
         parents = [places[row] for row in rows.tolist()]
         yield decoder.take_finished()

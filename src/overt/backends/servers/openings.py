@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from overt.backends.chat.files import read_template
-from overt.backends.chat.template import placeholder
+from overt.backends.chat.probes import placeholder
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError
 from overt.reasoning.completions import as_unclosed, closes_unopened

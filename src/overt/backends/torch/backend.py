@@ -111,7 +111,7 @@ class TorchBackend:
         decoding: DecodeSettings,
         tools: Tools | None = None,
     ) -> Rendered:
-        return self._tokenizer.encode(prompt, config, decoding).rendered()
+        return self._tokenizer.encode(prompt, config, decoding, tools).rendered()
 
     @contextmanager
     def session(self, job: Job) -> Iterator[Session]:

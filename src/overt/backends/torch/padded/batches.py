@@ -50,6 +50,11 @@ def decode_padded(
             # Rows cannot fork here, so only greedy samples share one.
             for row in decoder.start(requests.popleft(), share=decoder.one_row).tolist():
                 waiting[row] = decoder.rows.owners[row].prompt
+        if abandoned := decoder.end_abandoned(waiting):
+            for row in abandoned:
+                del waiting[row]
+                decoder.rows.free(row)
+            continue
         if not waiting:
             break
         prompts = _take(waiting, padded, most_rows, limits.slots)

@@ -13,7 +13,7 @@ from overt.backends.engine.decoder import Decoder, meets_stop
 from overt.backends.engine.rows import Owner
 from overt.backends.engine.transformers_calls import is_out_of_memory, no_memory
 from overt.backends.interface import Job, seed_for
-from overt.backends.sessions import Computation
+from overt.backends.sessions import Computation, is_abandoned
 from overt.backends.support import BEAM_SEARCH_ARGUMENTS
 from overt.backends.torch.padded.generate import PaddedModel
 from overt.errors import ConfigError
@@ -70,11 +70,13 @@ def _search(
     start = len(owner.prompt.start)
 
     def meet_stops(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
+        if is_abandoned(owner.request) or not config.stop_strings:
+            return torch.full([len(tokens)], is_abandoned(owner.request), device=tokens.device)
         met = [meets_stop(owner, beam) for beam in tokens[:, start:].cpu().numpy()]
         return torch.tensor(met, device=tokens.device)
 
     settings = {**_settings(config), "pad_token_id": padded.pad}
-    has_ended = meet_stops if config.stop_strings else None
+    has_ended = meet_stops if config.stop_strings or owner.request.abandoned else None
     with _global_generator, torch.random.fork_rng():
         torch.manual_seed(seed)
         try:
