@@ -122,6 +122,8 @@ class RunRecord(_Record):
         A setting that is newer than the run has the value that the run's release behaved as.
         """
         stored = {**self.settings, **self.tasks[task].settings}
+        if "turns" in stored and stored["turns"].value > 1:  # Only then is any reasoning earlier.
+            stored.setdefault("keep_reasoning", Entry(False, origin=LEGACY))
         return stored | {
             name: Entry(as_json(declaration.facts.legacy_value), origin=LEGACY)
             for name, declaration in declared().items()

@@ -1,5 +1,6 @@
 """A session for backends that compute in this process, and a closed job on any session."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
@@ -27,6 +28,7 @@ class LocalSession:
         self._futures: dict[SampleId, Future[Completion]] = {}
         self._running: Computation | None = None
         self._has_abandoned = False
+        self._queueing = threading.Lock()
 
     @property
     def has_room(self) -> bool:
@@ -36,7 +38,8 @@ class LocalSession:
         futures = futures_for(request)
         self._futures |= futures
         # A later turn goes first, while the start of its conversation is still in the KV cache.
-        (self._waiting.appendleft if request.turn > 1 else self._waiting.append)(request)
+        with self._queueing:
+            (self._waiting.appendleft if request.turn > 1 else self._waiting.append)(request)
         if request.abandoned:
             request.abandoned.add_done_callback(self._note_abandoned)
         return list(futures.values())
@@ -52,7 +55,9 @@ class LocalSession:
         if ended is None:
             self._running = None
         for completion in ended or ():
-            self._futures.pop(completion.id).set_result(completion)
+            future = self._futures.pop(completion.id)
+            if future.set_running_or_notify_cancel():  # Its caller may have cancelled it.
+                future.set_result(completion)
         return True
 
     def abandon(self) -> None:
@@ -66,8 +71,11 @@ class LocalSession:
     def _drop_abandoned(self) -> None:
         """Cancel the samples that have not begun. The computation ends those that have."""
         self._has_abandoned = False
-        for request in list(filter(is_abandoned, self._waiting)):
-            self._waiting.remove(request)
+        with self._queueing:
+            dropped = list(filter(is_abandoned, self._waiting))
+            for request in dropped:
+                self._waiting.remove(request)
+        for request in dropped:
             for number in request.samples:
                 future = self._futures.pop(SampleId(request.task, request.problem_id, number))
                 future.cancel()

@@ -38,7 +38,7 @@ def transformers_arguments(config: GenerationSettings) -> dict[str, Any]:
 
 
 def vllm_arguments(config: GenerationSettings) -> dict[str, Any]:
-    """The arguments of vLLM's `SamplingParams`, which its server's requests take too."""
+    """The arguments of vLLM's `SamplingParams`."""
     biases = config.sequence_bias
     simple = all(len(ids) == 1 and abs(bias) <= _MOST_VLLM_BIAS for ids, bias in biases)
     _refuse_others(config, (*_IN_VLLM, *["sequence_bias"] * simple), "vLLM's SamplingParams")

@@ -106,10 +106,11 @@ class GenerationConfig(GenerationSettings):
         return CompleteConfig(**arguments)  # type: ignore[no-untyped-call]
 
     def to_vllm(self) -> dict[str, Any]:
-        """Return the arguments for `vllm.SamplingParams`, or the fields for a request to vLLM.
+        """Return the arguments for `vllm.SamplingParams`.
 
         Every value is stated, so none comes from the model's own config. A setting that vLLM
-        lacks, such as `typical_p`, raises a `ConfigError`.
+        lacks, such as `typical_p`, raises a `ConfigError`. vLLM's server takes the same fields,
+        but at most four strings in `stop`.
         """
         return vllm_arguments(self)
 

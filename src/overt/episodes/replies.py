@@ -20,7 +20,7 @@ class Retries:
     """Takes a try's verdict and its number."""
     feedback: str
     finish: Callable[[Prompt], Prompt] | None
-    """Adds the prefix and the system prompt. None if there is no model to ask."""
+    """Applies the prefix, the system prompt and `keep_reasoning`. None if there is no model."""
 
 
 def single_turn(start: Generate | Completion, scoring: Scoring | None) -> Episode[None]:

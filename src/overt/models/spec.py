@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 TURN_END = "with the end of a chat turn"
 """The origin of end tokens that go beyond those of the model's generation config."""
-_CHAT_ONLY = ("system_prompt", "chat_template", "template_date")
+_CHAT_ONLY = ("system_prompt", "chat_template", "template_date", "keep_reasoning")
 _PROMPT_TEXTS = ("prompt_template", "prefill", "prefix")
 _NEED_CHAT = ("chat_template_kwargs", "reasoning_effort", "thinking_budget")
 

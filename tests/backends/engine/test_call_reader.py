@@ -188,6 +188,17 @@ def test_gpt_oss_calls_from_a_channel_after_its_reasoning(tokenizers):
     assert (reply.reasoning, reply.text, reply.tool_calls[0].arguments) == ("Hm.", "", {"line": 1})
 
 
+def test_any_mix_of_marks_streams_what_the_whole_reply_holds(tokenizers):
+    """`reply_to` compares the two."""
+    draw, found = random.Random(0), 0
+    for name, call in (("qwen2_5", GOOD), ("qwen3_coder", GOOD_XML)):
+        bits = [call, call, call[:20], call[:45], call[-25:], "So", " ", "\n", "<", "END"]
+        for _ in range(25):
+            said = "".join(draw.choices(bits, k=5))
+            found += len(reply_to(tokenizers(name)[1], said, stop_strings="END").tool_calls)
+    assert found > 25
+
+
 def test_a_parameter_whose_schema_is_a_reference_is_read_as_json(tokenizers):
     parameters = {"properties": {"line": {"$ref": "#/$defs/Lines"}}}
     tools = read_tools([{"function": {"name": "edit", "parameters": parameters}}])

@@ -3,6 +3,7 @@
 import random
 import zlib
 from collections import deque
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import chain
 from types import SimpleNamespace
@@ -353,3 +354,20 @@ def test_lockstep_batches_give_the_same_samples(most_rows, share_rows, expected)
     decoder = Decoder(job, TOKENIZER, Arrays())
     made = lockstep.decode(network, decoder, job, deque(job.requests), most_rows)
     assert ordered(chain.from_iterable(made)) == expected
+
+
+def test_lockstep_ends_an_abandoned_row_that_is_still_fed_its_prompt():
+    widths, left = [], Future()
+
+    def step(tokens, cache, position):
+        widths.append(len(tokens))
+        if position == 1:
+            left.set_result(None)
+        return np.array([tangled((token,)) for token in tokens]), cache
+
+    network = SimpleNamespace(prefill=tuple, join=list, select=lambda cache, _: cache, step=step)
+    job = make_job([LETTERS[1], LETTERS[1] * 30], max_new_tokens=4)
+    waiting = deque([job.requests[0], replace(job.requests[1], abandoned=left)])
+    made = lockstep.decode(network, Decoder(job, TOKENIZER, Arrays()), job, waiting, 2)
+    assert [c.completion_tokens for c in chain.from_iterable(made)] == [0, 4]
+    assert widths == [2, 2, 1, 1]

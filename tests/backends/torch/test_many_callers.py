@@ -55,6 +55,13 @@ def test_a_request_that_has_not_begun_is_cancelled(backend):
     assert answered.result().completion_tokens == 5
 
 
+def test_a_future_that_its_caller_cancels_ends_no_session(fast):
+    with fast.session(served(max_new_tokens=2)) as session:
+        [cancelled], [answered] = session.submit(request("left")), session.submit(request("kept"))
+        cancelled.cancel()
+    assert answered.result().completion_tokens == 2
+
+
 @pytest.mark.parametrize("prompt", ["x =", "x = 1; " * 10], ids=["decoding", "prefill"])
 def test_a_running_request_ends_at_once_and_changes_no_other(fast, steps, small_cache, prompt):
     small_cache(tokens=8)

@@ -80,7 +80,7 @@ def test_failed_samples_try_again_and_the_first_tries_are_a_plain_runs(run, mode
     assert (one.messages, last.prompt[2::2]) == ((), two.messages + third.messages)
     assert "assert add(2) == 5" in two.messages[0].content
     assert one.reply.reasoning == model.reasoning
-    assert model.reasoning not in str(model.requests)
+    assert last.prompt[1].reasoning == model.reasoning
 
     run("one", "--n_samples", 2, "--temperature", 1)
     everything = [step.reply for step in three.steps()]
@@ -360,6 +360,41 @@ def test_a_reply_that_a_later_one_shows_to_be_reasoning_is_never_fed_back(overt_
     first, second = (s for s in overt.Run(tmp_path / "out").steps() if s.id.problem_id == "add/1")
     assert (first.reply.text, first.reply.reasoning) == ("", draft)
     assert "Your reply held no code" in second.messages[0].content
+
+
+def test_keep_reasoning_false_leaves_it_out_of_later_turns(run, model):
+    model.reasoning = "a private thought"
+    run("out", "--turns", 2, "--keep_reasoning", "false")
+    assert any(request.turn == 2 for request in model.requests)
+    assert model.reasoning not in str(model.requests)
+
+
+def without_keep_reasoning(folder):
+    record = json.loads((folder / "run.json").read_text())
+    del record["settings"]["keep_reasoning"]
+    (folder / "run.json").write_text(json.dumps(record))
+
+
+def test_a_run_with_turns_from_before_keep_reasoning_goes_on_without_it(run, model, tmp_path):
+    model.reasoning = "a private thought"
+    run("old", "--turns", 2, "--keep_reasoning", "false")
+    without_keep_reasoning(tmp_path / "old")
+    for turns in (3, 4):
+        run("old", "--turns", turns)
+    assert model.requests[-1].turn == 4
+    assert model.reasoning not in str(model.requests)
+    refused = run("old", "--turns", 5, "--keep_reasoning", "true", code=2)
+    assert "keep_reasoning was false, and is true" in refused.err
+
+
+def test_plain_runs_from_before_and_after_keep_reasoning_do_not_differ(run, overt_cli, tmp_path):
+    run("old")
+    run("new")
+    without_keep_reasoning(tmp_path / "old")
+    compared = overt_cli("compare", tmp_path / "old", tmp_path / "new")
+    assert compared.code == 0
+    assert "keep_reasoning" not in compared.out
+    run("old")
 
 
 def test_a_prefill_starts_every_reply(run, model):

@@ -53,7 +53,7 @@ class CallFormat:
     ) -> CallSpan:
         """The call that begins with `opening`. A malformed one ends before the next call.
 
-        `end_text` is the token that ends the turn. A reply lacks it, but a closing mark may hold it.
+        `end_text` is the turn's last token. A reply lacks it, but a closing mark may hold it.
         """
         start, following = opening.start(), self.opening.search(text, opening.end() + 1)
         limit = following.start() if following else len(text)

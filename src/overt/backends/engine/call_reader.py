@@ -29,6 +29,8 @@ class CallReader(ReplyReader):
         end_token = prompt.calling.end_token
         self._end_text = "" if end_token is None else tokenizer.decode((end_token,))
         self._call_spans: list[CallSpan] = []
+        self._settled: tuple[list[ReplySpan], int] = [], 0
+        """The spans before the last call that another follows, and that call's end."""
         self._in_call = False
         """Whether later text may still become part of the last call."""
         self._has_ended = False
@@ -62,27 +64,33 @@ class CallReader(ReplyReader):
         )
 
     def _split(self, text: str) -> list[ReplySpan]:
-        at = self._forced_to if self._forced_spans else 0
+        spans, begin = self._settled
+        at = begin
+        if self._forced_spans and self._forced_to > begin:  # They hold all that came before.
+            spans, begin, at = [], 0, self._forced_to
         self._call_spans = [span for span in self._call_spans if span.start < at]
         self._in_call = False
-        spans: list[ReplySpan] = []
-        begin = 0
         while opening := self._format.opening.search(text, at):
-            before, at = self._between(text, begin, opening.start()), opening.end() + 1
-            marks = before[-1].marks
+            if begin and not self._has_ended:
+                self._settled = spans, begin
+            *before, last = self._between(text, begin, opening.start())
+            at = opening.end() + 1
+            if last.marks and not last.marks.is_channel:
+                closing = last.marks.closing.search(text, opening.end())
+                at = closing.end() if closing else len(text)
+                continue
             # A call that opens a channel of its own ends that of the reasoning.
-            if marks and not (marks.is_channel and marks.sign in opening[0]):
+            if last.marks and last.marks.sign not in opening[0]:
                 continue
             span = self._format.span_at(text, opening, self._tools, self._end_text)
             self._in_call = not (span.is_closed or self._has_ended)
             if not (span.calls or self._in_call):
                 continue
-            last = before[-1]
             end = last.start + len(text[last.start : last.end].rstrip())
-            spans += [*before[:-1], last._replace(end=end)]
+            spans = [*spans, *before, last._replace(end=end)]
             is_last = self._in_call or self._one_call or not text[span.end :].strip()
             begin = at = len(text) if is_last else span.end
-            self._call_spans = [*self._call_spans, span]
+            self._call_spans.append(span)
         return [*spans, *self._between(text, begin, len(text))]
 
     def _between(self, text: str, start: int, end: int) -> list[ReplySpan]:

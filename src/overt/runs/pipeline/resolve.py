@@ -19,7 +19,7 @@ from overt.settings.groups import (
     ScoreSettings,
     TaskSettings,
 )
-from overt.settings.layers import Entry, Layer, in_order
+from overt.settings.layers import LEGACY, Entry, Layer, in_order
 from overt.settings.loading import LoadSettings
 from overt.tasks.answers import check_extractor
 from overt.tasks.builtin_task import benchmark_of
@@ -91,6 +91,7 @@ def resolve_tasks(
         added[name] = [
             *_without_unfit_prefill(protocol.layers, spec, [*layers, *recorded]),
             *recorded,
+            *_legacy_reasoning(resumed.get(name, {})),
         ]
         own[name] = [*before, *added[name]]
     tasks = load_tasks(chosen, layers, spec.files if spec else None, own)
@@ -123,6 +124,13 @@ def resolve_tasks(
         frozen = MappingProxyType(entries)
         resolved.append(ResolvedTask(task, generation, run, scoring, frozen, companions=tasks))
     return resolved
+
+
+def _legacy_reasoning(resumed: Mapping[str, Entry]) -> list[Layer]:
+    """Let a run that began before `keep_reasoning` existed go on with the prompts that it had."""
+    entry = resumed.get("keep_reasoning")
+    is_legacy = entry and entry.origin == LEGACY and entry.value is False
+    return [Layer("default", LEGACY, {"keep_reasoning": False})] if is_legacy else []
 
 
 def _without_unfit_prefill(

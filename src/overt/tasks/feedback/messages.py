@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from overt.errors import InputError
 from overt.records import (
@@ -15,6 +15,7 @@ from overt.records import (
     Status,
     Step,
     Verdict,
+    message_of,
 )
 from overt.tasks.feedback.redaction import compiler_errors, python_error
 from overt.tasks.prompts import prefill_for, prefilled_answer, question_for
@@ -127,14 +128,15 @@ class FailedTry:
 
 
 def conversation(task: Task, problem: Problem, steps: Sequence[Step]) -> list[Message]:
-    """The problem, then each try without its reasoning. Feedback stands between the tries."""
+    """The problem, then each try with its reasoning. Feedback stands between the tries."""
     messages = [Message("user", question_for(task, problem, chat=True))]
     start = prefilled_answer(task, problem)
     for step in steps:
         reply = start + step.reply.text
         if len(re.findall(r"(?m)^\s*```", reply)) % 2 and step.reply.finish_reason == "stop":
             reply = reply.removesuffix("\n") + "\n```"  # A stop string took the closing fence.
-        messages += [*step.messages, Message("assistant", reply if reply.strip() else _NO_ANSWER)]
+        said = replace(step.reply, text=reply if reply.strip() else _NO_ANSWER, tool_calls=())
+        messages += [*step.messages, message_of(said)]
     return messages
 
 

@@ -9,6 +9,7 @@ from tokenizers import normalizers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import overt
+from overt.errors import InputError
 from tests.support.scripted import write_task
 from tests.support.tiny_models import (
     byte_tokenizer,
@@ -128,3 +129,6 @@ def test_weights_that_transformers_unpacks_are_not_called_quantised(tmp_path):
     found = facts(model, precision="auto")
     assert found["quantization"].note == "the mxfp4 weights were unpacked to bfloat16"
     assert "quantised" not in found["batch_invariant"].note
+    (model / "model.safetensors").write_bytes(b"")
+    with pytest.raises(InputError, match="USE_HUB_KERNELS=0"):
+        facts(model, precision="auto")

@@ -110,6 +110,8 @@ class Loader:
         """The model, with its adapter, and with none of its own generation settings."""
         name = self.files.name
         hint = "check the model's files and --automodel_kwargs"
+        if self._quantization and self.entries["quantization"].value == "mxfp4":
+            hint += "; MXFP4 fetches kernels from the Hub, so set USE_HUB_KERNELS=0 when offline"
         with reading(f"the weights of {name}", hint), self._notices.listening():
             model, report = self._auto.from_pretrained(
                 name,
