@@ -31,9 +31,7 @@ _SEEDS = 2**31
 PASTED_ROUTE = re.compile(r"/(chat/completions|completions?|responses|models|messages)$")
 """A route at the end of an address, as a provider's examples give it."""
 REASONING_UNSEEN = SupportRule(
-    "unsupported",
-    "the server does not show whether the model gets it; unset, it is sent back all the same",
-    allows=lambda keep: not keep,
+    "applied", "if true, it is sent, but the server does not show whether the model gets it"
 )
 """The rule for `keep_reasoning` on a server that does not render prompts."""
 _TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")

@@ -75,7 +75,7 @@ def test_a_reply_goes_back_block_for_block(answer):
     settings = {"prices": prices, "stream": answer is streamed}
     with served(server := AnthropicStandIn(), "anthropic", answer(), **settings) as model:
         [reply] = model.generate(ASKED, tools=TOOLS)
-        model.generate(answered(reply), tools=TOOLS)
+        model.generate(answered(reply), tools=TOOLS, keep_reasoning=True)
     assert (reply.text, reply.reasoning) == ("On it.\nAnd:", "Plan. ")
     assert [c.arguments for c in reply.tool_calls] == [{"code": CODE}, {}]
     assert (reply.prompt_tokens, reply.cached_tokens) == (1000, 600)
@@ -142,6 +142,8 @@ def test_a_history_from_elsewhere_is_made_fit():
     ]
     with served(server := AnthropicStandIn(), "anthropic") as model:
         reply_to(model, history)
+        with pytest.raises(InputError, match=r"reasoning of messages\[5\]"):
+            reply_to(model, history, keep_reasoning=True)
     [body] = server.bodies
     assert [block["text"] for block in body["system"]] == ["A", "B"]
     *asked, made, result = body["messages"]

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from overt.backends.servers.dialect import dialect_of, example_call
 from overt.config.generation_config import GenerationConfig
-from overt.errors import ConfigError, InputError
+from overt.errors import InputError
 from overt.messages import read_messages
 from overt.settings.groups import DecodeSettings
 from overt.settings.loading import LoadSettings
@@ -265,15 +265,28 @@ def test_reasoning_goes_back_in_the_way_that_it_came(message, stream):
     ("backend", "field"),
     [("vllm", "reasoning"), ("sglang", "reasoning_content"), ("ollama", "thinking")],
 )
-def test_each_server_gets_reasoning_in_its_field_and_true_needs_proof(backend, field):
+def test_each_server_gets_reasoning_in_its_field(backend, field):
     earlier = {"role": "assistant", "content": "2", "reasoning_content": "Plan."}
     with served(server := STAND_INS[backend](), backend) as model:
         model.generate([*ASKED, earlier, *ASKED])
-        with pytest.raises((InputError, ConfigError), match="keep_reasoning is true"):
-            model.generate([*ASKED, earlier, *ASKED], keep_reasoning=True)
+        if backend != "ollama":  # These stand-ins' templates write only a message's content.
+            with pytest.raises(InputError, match="keep_reasoning is true"):
+                model.generate([*ASKED, earlier, *ASKED], keep_reasoning=True)
     assert [body["messages"][1] for body in server.bodies] == [
         {"role": "assistant", "content": "2", field: "Plan."}
     ]
+
+
+def test_reasoning_that_the_chat_api_cannot_carry_is_left_out_unless_it_must_be_kept():
+    channels = "<|channel|>analysis<|message|>Plan.<|end|><|channel|>final<|message|>2"
+    with served(server := OpenAIStandIn(), "openai", said(channels)) as model:
+        history = answered(reply_to(model))
+        reply_to(model, history)
+        with pytest.raises(InputError, match="keep_reasoning is true"):
+            reply_to(model, history, keep_reasoning=True)
+    assert server.bodies[1]["messages"][1] == {"role": "assistant", "content": "2"}
+    with pytest.raises(InputError, match="--backend openai-responses"):
+        sent_to("https://api.openai.com", ASKED, decoding=DecodeSettings(keep_reasoning=True))
 
 
 def test_signed_reasoning_returns_intact_and_only_to_its_issuer():

@@ -25,6 +25,7 @@ from overt.backends.servers.dialects.history import (
     functions_of,
     last_cached,
     opening,
+    reasoning_lost,
     sendable,
 )
 from overt.backends.servers.dialects.signed import parts_of, split_parts
@@ -182,6 +183,11 @@ def _conversation(call: Call) -> Json:
     messages: list[Json] = []
     for at, turn in enumerate(turns[len(instructions) :], len(instructions)):
         blocks = list(_blocks(turn, call))
+        is_lost = blocks and turn.reasoning and all(b["type"] not in _SIGNED for b in blocks)
+        if is_lost and call.decoding.keep_reasoning:
+            raise reasoning_lost(
+                at, "the API takes only its own blocks", "return reasoning_details too"
+            )
         if at == cached and blocks and blocks[-1]["type"] not in _SIGNED:
             blocks[-1] |= CACHE_MARK
         role = {"tool": "user", "developer": "system"}.get(turn.role, turn.role)
@@ -242,7 +248,8 @@ def _parts(blocks: list[Json], reason: str) -> Iterator[str | ToolCall | Json]:
             # The API closes the input of a call that it has cut off or rejected.
             is_cut = block is blocks[-1] and _REASONS[reason] != "eos"
             yield cut_off(call) if is_cut or reason == "schema_enforcement_failed" else call
-        elif kind == "redacted_thinking" or (kind == "thinking" and block.get("signature")):
+        # Thinking that was cut off has no signature, and the API would refuse it.
+        elif kind in _SIGNED and (block is not blocks[-1] or block.get("signature", True)):
             yield block
         else:
             yield joined_text([block], "text")

@@ -4,16 +4,26 @@ Each such server has a field of its own for it, and some refuse any other. So a 
 `signed_reasoning` also notes the field, unless that is the usual `reasoning_content`.
 """
 
+import re
 from dataclasses import replace
 
 from overt.backends.servers.dialect import Call, Fold, Json
-from overt.backends.servers.dialects.history import CACHE_MARK, chat_message, last_cached, sendable
+from overt.backends.servers.dialects.history import (
+    CACHE_MARK,
+    chat_message,
+    last_cached,
+    reasoning_lost,
+    sendable,
+)
 from overt.backends.servers.dialects.signed import parts_of, split_parts
+from overt.errors import InputError
 from overt.reasoning.formats import marks_in
+from overt.reasoning.splitting import find_spans
 from overt.records import Completion, Message, ToolCall
 
 _DETAILS, _FIELD, _SIGNATURE = "reasoning.", "reasoning_field", "thought_signature"
 _TAKE_NO_REASONING = (".api.openai.com", ".openai.azure.com")
+_PLAIN_TAG = re.compile(r"<[\w:]+>")
 _GROWING = ("text", "summary")
 
 
@@ -37,8 +47,8 @@ def items_to_return(message: Json, reply: Completion, call: Call) -> str | None:
 
 def _way_of_reasoning(message: Json, reply: Completion) -> Json:
     if reply.reasoning is None:
-        marks = marks_in(reply.text)
-        return {"field": "content", "start": marks[0].start, "end": marks[0].end} if marks else {}
+        marks = find_spans(reply.text)[0].marks if marks_in(reply.text) else None
+        return {"field": "content", "start": marks.start, "end": marks.end} if marks else {}
     if message.get("reasoning_content"):
         return {}
     in_field = message.get("reasoning") and not message.get("in_parts")
@@ -46,7 +56,12 @@ def _way_of_reasoning(message: Json, reply: Completion) -> Json:
 
 
 def gateway_messages(call: Call) -> list[Json]:
-    messages = [_message(turn, call) for turn in sendable(call.prompt)]
+    if call.decoding.keep_reasoning and f".{call.host}".endswith(_TAKE_NO_REASONING):
+        raise InputError(
+            "keep_reasoning is true, but OpenAI's chat API neither gives nor takes reasoning",
+            "remove keep_reasoning, or pass --backend openai-responses",
+        )
+    messages = [_message(at, turn, call) for at, turn in enumerate(sendable(call.prompt))]
     # OpenRouter's other providers cache without being asked.
     if is_openrouter(call) and "anthropic/" in call.model:
         at = last_cached(call)
@@ -55,7 +70,7 @@ def gateway_messages(call: Call) -> list[Json]:
     return messages
 
 
-def _message(turn: Message, call: Call) -> Json:
+def _message(at: int, turn: Message, call: Call) -> Json:
     if turn.role != "assistant":
         return chat_message(replace(turn, name=None) if turn.role == "tool" else turn)
     message = chat_message(turn)
@@ -76,13 +91,19 @@ def _message(turn: Message, call: Call) -> Json:
                 details.append(part)
     if details:
         return message | {"reasoning_details": details}
-    return message | _reasoning_fields(turn, way) if turn.reasoning else message
+    if not turn.reasoning:
+        return message
+    if not (fields := _reasoning_fields(turn, way)) and call.decoding.keep_reasoning:
+        raise reasoning_lost(at, "the server has no field for it", "use the server's own backend")
+    return message | fields
 
 
 def _reasoning_fields(turn: Message, way: Json) -> Json:
     match way:
-        case {"field": "content", "start": start, "end": end}:
-            return {"content": f"{start}\n{turn.reasoning}{end}{turn.content}"}
+        case {"field": "content", "start": str(start), "end": end}:
+            # Templates refuse other marks in a message, such as gpt-oss's channels.
+            inline = f"{start}\n{turn.reasoning}{end}{turn.content}"
+            return {"content": inline} if _PLAIN_TAG.fullmatch(start) else {}
         case {"field": "parts"}:  # Mistral's.
             thinking = {"type": "thinking", "thinking": [{"type": "text", "text": turn.reasoning}]}
             return {"content": [thinking, {"type": "text", "text": turn.content}]}
