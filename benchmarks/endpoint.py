@@ -68,7 +68,7 @@ async def provide(reader, writer, args: argparse.Namespace) -> None:
             await asyncio.sleep(args.delay)
             tag = body.rpartition(b"tag=")[2].partition(b";")[0].decode()
             writer.write(provider_answer(tag, args) if body else whole_response({}))
-    except (asyncio.IncompleteReadError, ConnectionError):
+    except (asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
         writer.close()
 
 
