@@ -354,7 +354,9 @@ class ServerBackend:
 
     def _cause_of(self, failure: RequestFailed, call: Call) -> Exception:
         """What to raise for `failure`. Only if that is `failure` itself may a field be to blame."""
-        if failure.status == 400 and (error := self._dialect.explain_refusal(failure.detail, call)):
+        if failure.status in (400, 404) and (
+            error := self._dialect.explain_refusal(failure.detail, call)
+        ):
             return error
         if is_blocked(failure):
             return _Rejected(0, failure.detail)

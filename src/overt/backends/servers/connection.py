@@ -159,22 +159,29 @@ class Connection:
                 response, chunks, _ = exchange
                 if not response.is_success:
                     refusal = parsed(b"".join(chunks).decode("utf-8-sig", "replace"))
+                    if body and (reply := self._dialect.as_reply(body, refusal)):
+                        return reply
                     raise self._refusal(url, response.status_code, response.headers, refusal)
                 answer = read_body(chunks)
                 if not isinstance(answer, Iterator):
-                    return self._usable(url, response, answer)
-                return self._dialect.join(self._events(url, exchange, answer, listener))
+                    return self._usable(url, body, response, answer)
+                return self._dialect.join(self._events(url, body, exchange, answer, listener))
         except (httpx2.HTTPError, *_NO_CONNECTION) as error:
             raise self._no_answer(url, error) from None
 
     def _events(
-        self, url: str, exchange: Exchange, parts: Iterator[object], listener: Listener | None
+        self,
+        url: str,
+        body: Json | None,
+        exchange: Exchange,
+        parts: Iterator[object],
+        listener: Listener | None,
     ) -> Iterator[Json]:
         """The events of a stream, which may take any time while they keep coming."""
         if listener:
             listener.restart()
         for part in parts:
-            event = self._usable(url, exchange.response, part)
+            event = self._usable(url, body, exchange.response, part)
             if listener:
                 listener.add(event)
             exchange.restart_clock()
@@ -202,7 +209,7 @@ class Connection:
         failure.fatal = isinstance(error, _NO_CONNECTION)
         return failure
 
-    def _usable(self, url: str, response: httpx2.Response, part: object) -> Json:
+    def _usable(self, url: str, body: Json | None, response: httpx2.Response, part: object) -> Json:
         """Return an answer or an event that came with status 200, unless it reports an error.
 
         A gateway, or a stream that had already begun, gives the true status inside.
@@ -213,6 +220,8 @@ class Connection:
                 part = {"error": error_in(part.get("response")) or "the response failed"}
             elif not part.get("error") and "error" not in (kind, part.get("object")):
                 return part
+        if body and (reply := self._dialect.as_reply(body, part)):
+            return reply
         error = error_in(part)
         code = error.get("code")
         status = _STATUS_OF_ERROR.get(str(code)) or _STATUS_OF_ERROR.get(str(error.get("type")))

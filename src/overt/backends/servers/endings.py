@@ -7,7 +7,7 @@ from overt.backends.servers.refusals import named_fields
 
 _BLOCKING_CODES = (
     *("content_filter", "content_policy_violation", "cyber_policy", "bio_policy"),
-    *("data_inspection_failed", "prohibited_content"),
+    *("data_inspection_failed", "prohibited_content", "misalignment_policy_violation"),
 )
 _BLOCKED = re.compile(
     r"content (management|filtering) policy|Content Exists Risk"

@@ -149,7 +149,7 @@ class Refusals:
         )
 
     def _may_blame(self, field: str, value: object) -> bool:
-        if field in ("n", "stream_options", "stop", *self._dialect.renamed):
+        if field in ("n", "stream_options", "stop", "include", *self._dialect.renamed):
             return True
         if field == "stream":
             return not value

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from overt.backends.servers.dialect import dialect_of, example_call
 from overt.config.generation_config import GenerationConfig
-from overt.errors import InputError
+from overt.errors import InputError, ServerError
 from overt.messages import read_messages
 from overt.settings.groups import DecodeSettings
 from overt.settings.loading import LoadSettings
@@ -168,6 +168,7 @@ def test_a_history_without_ids_gets_some():
         ("openai", whole(call("a", "[1]")), "eos"),
         ("openai", whole(call("a", ""), reason="length"), "length"),
         ("openai", said(None, "function_call_filter: MALFORMED_FUNCTION_CALL"), "eos"),
+        ("openai", Answer({"error": {"code": "tool_use_failed"}}, 400), "eos"),
         ("vllm", whole(call("a", '{"code": "rm -r /"}'), completion_tokens=64), "length"),
     ],
 )
@@ -222,6 +223,14 @@ def test_ollama_cannot_force_a_call_but_can_forbid_one():
             reply_to(model, choice="required")
         reply_to(model, choice="none")
     assert ["tools" in body for body in server.bodies] == [False]
+
+
+def test_a_crash_of_ollamas_runner_is_not_the_models_mistake():
+    crash = Answer(
+        {"error": "an error was encountered while running the model: unexpected EOF"}, 500
+    )
+    with served(OllamaStandIn(), "ollama", crash) as model, pytest.raises(ServerError):
+        reply_to(model)
 
 
 def test_extra_body_cannot_replace_the_tools():

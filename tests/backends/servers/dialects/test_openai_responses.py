@@ -171,6 +171,12 @@ def test_an_address_that_ends_in_responses_is_recognised():
             assert model.generate(ASKED)[0].text == "2"
 
 
+def test_a_model_without_encrypted_reasoning_runs():
+    error = {"message": "Encrypted content is not supported with this model.", "param": "include"}
+    with served(ResponsesStandIn(), BACKEND, Answer({"error": error}, 400), whole(CALL)) as model:
+        assert reply_to(model).tool_calls
+
+
 def test_a_run_goes_on_without_a_temperature(overt_cli, tmp_path):
     no_temperature = refusal(400, "Unsupported parameter: 'temperature' is not supported.")
     with ResponsesStandIn() as server:
@@ -183,7 +189,7 @@ def test_a_run_goes_on_without_a_temperature(overt_cli, tmp_path):
     assert stored == [("2", 600, 0.002)] * 3
 
 
-@pytest.mark.parametrize("status", [400])
+@pytest.mark.parametrize("status", [400, 404])
 def test_a_model_that_exists_only_there_names_the_backend(overt_cli, tmp_path, status):
     words = "This model is only supported in v1/responses and not in v1/chat/completions."
     with OpenAIStandIn() as server:

@@ -113,6 +113,35 @@ def test_llamacpp_offers_only_the_forced_tool(llamacpp):
     assert (forced.tool_calls[0].name, forced.prompt_tokens) == ("run_code", alone.prompt_tokens)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_that_llamacpp_cannot_parse_is_the_models_mistake(llamacpp, stream):
+    unsayable = FORCED | {"function": {"name": "give_up"}}
+    with open_model(llamacpp, stream=stream) as model:
+        reply = reply_to(model, choice=unsayable)
+        assert reply_to(model, answered(reply)).tool_calls[0].arguments == {"code": CODE}
+    assert "Failed to parse" in reply.tool_calls[-1].arguments_text
+    assert reply.tool_calls[-1].error
+
+
+@pytest.mark.parametrize(
+    ("family", "stream"), [("qwen3-coder", False), ("qwen3-vl-instruct", True)]
+)
+def test_a_call_that_ollama_cannot_parse_is_the_models_mistake(tmp_path, family, stream):
+    pieces = ["Hm.", "<tool_call>", '{"name": oops}', "</tool_call>"]
+    # This Ollama may hang on any request after such a call, so each case gets a server of its own.
+    with on_ollama(tmp_path, pieces, family) as url, open_model(url, stream=stream) as model:
+        reply = reply_to(model)
+    assert [bool(c.error) for c in reply.tool_calls] == [True]
+    assert reply.text == ("Hm." if stream else "")
+
+
+def test_the_text_before_a_call_is_passed_on(url):
+    pieces = []
+    with open_model(url) as model:
+        [reply] = model.generate(ASKED, tools=TOOLS, on_text=pieces.append)
+    assert ("".join(pieces), len(reply.tool_calls)) == (reply.text, 2)
+
+
 def test_reasoning_that_must_be_kept_reaches_the_model_or_is_refused(llamacpp):
     with open_model(llamacpp) as model:
         history = answered(reply_to(model))
