@@ -284,3 +284,8 @@ def test_a_connection_that_the_server_has_dropped_is_replaced_with_no_pause(serv
     server.intercept = in_turn(None, HANG_UP, HANG_UP)
     made, error = attempt(server, job("ab"), max_requests=1)
     assert (len(made), error, pauses[0], pauses[1] > 0) == (2, None, 0, True)
+
+
+@pytest.mark.parametrize("prompt", ["Größe 🙂", "half a pair: \ud83d"], ids=ascii)
+def test_any_text_reaches_the_server_unchanged(server, prompt):
+    assert (attempt(server, job([prompt]))[1], server.bodies[0]["prompt"]) == (None, prompt)

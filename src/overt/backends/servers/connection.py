@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
+from functools import partial
 from urllib.parse import unquote, unquote_plus
 
 import httpx2
@@ -110,6 +111,17 @@ class Connection:
             is_too_late = caller.has_left or (listener and listener.has_passed_on)
             return isinstance(error, RequestFailed) and error.retryable and not is_too_late
 
+        send_once = partial(self._send_once, self._root + route, body, caller, listener)
+        try:
+            return send_once()  # Most requests need no retry, and so need not pay for its setup.
+        except RequestFailed as failure:
+            unreported = [failure]
+
+        def attempt() -> Json:
+            if unreported:
+                raise unreported.pop()
+            return send_once()
+
         retrying = Retrying(
             retry=retry_if_exception(may_retry),
             stop=stop_after_attempt(1 + self._settings.max_retries),
@@ -118,7 +130,7 @@ class Connection:
             before_sleep=self._announce_retry,
             reraise=True,
         )
-        return retrying(self._send_once, self._root + route, body, caller, listener)
+        return retrying(attempt)
 
     def request_optional(
         self, route: str, body: Json | None = None, caller: Caller = _ANYONE

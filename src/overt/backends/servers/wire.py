@@ -15,6 +15,7 @@ from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
+from pydantic_core import PydanticSerializationError, to_json
 
 from overt.backends.servers.line import Line
 from overt.errors import InputError
@@ -68,7 +69,7 @@ class Wire:
             "GET" if body is None else "POST",
             self._parsed_url(url + self._query),
             headers=self._headers,
-            content=None if body is None else json.dumps(body),
+            content=None if body is None else _encoded(body),
         )
         with self._slots, self._line() as line, closing(line.send(request, abandoned)) as response:
             chunks = _within_size_limit(cast(httpx2.SyncByteStream, response.stream))
@@ -92,6 +93,13 @@ class Wire:
             yield line
         finally:
             self._idle.append(line)
+
+
+def _encoded(body: dict[str, Any]) -> bytes:
+    try:
+        return to_json(body)  # Twice as fast as `json` on a long conversation.
+    except PydanticSerializationError:  # UTF-8 cannot hold half of a surrogate pair.
+        return json.dumps(body).encode()
 
 
 def _within_size_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
