@@ -158,6 +158,30 @@ def test_a_server_that_has_set_reasoning_apart_sends_only_answers_as_text():
         assert listen(server.url, "vllm", [opened] * 2)[2:] == (["The answer is 42."], ["Hm"])
 
 
+def test_text_after_the_finish_is_not_passed_on(server):
+    parts = [("4", None), ("2", "stop"), ("!", None)]
+    stream = events(*({"choices": [{"text": text, "finish_reason": why}]} for text, why in parts))
+    server.intercept = lambda seen: Answer(stream)
+    assert listen(server.url, prompts=["a"])[2] == ["4", "2"]
+
+
+@pytest.mark.parametrize(
+    ("field", "pieces"), [("content", ["42"]), ("reasoning_content", ["4", "2"])]
+)
+def test_text_waits_after_a_mark_that_vllm_drops_unless_it_parses_them(field, pieces):
+    written = {1: "[THINK]", 2: "Hm", 3: "[/THINK]", 4: "4", 5: "2"}
+    ids = {text: [token] for token, text in written.items()}
+    deltas = [{}, {field: "Hm"}, {}, {"content": "4"}, {"content": "2"}]
+    parts = [{"delta": delta, "token_ids": [token]} for token, delta in enumerate(deltas, 1)]
+    stream = events(*({"choices": [part]} for part in parts), chunk("length"))
+    writer = Parrot()
+    writer.encode = lambda prompt: ids.get(str(prompt), [9, 9])
+    writer.decode = lambda tokens: "".join(written.get(token, "x") for token in tokens)
+    with CHAT_STAND_INS["vllm"](writer) as server:
+        server.intercept = lambda seen: Answer(stream)
+        assert listen(server.url, "vllm")[2:] == (pieces, ["Hm"])
+
+
 WORDS = [
     *(
         "Add",

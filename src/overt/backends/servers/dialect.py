@@ -212,6 +212,13 @@ class Dialect(ABC):
     def piece(self, event: Json) -> tuple[str, str]:
         """The text that one event of a stream adds, and the reasoning that the server set apart."""
 
+    def is_verbatim(self, call: Call, event: Json, sets_apart: bool) -> bool:
+        """False if, from this event on, the pieces may not add up to the text of `reply`.
+
+        `sets_apart` says that the server is known to take the reasoning out of the text.
+        """
+        return True
+
     def root(self, base_url: str) -> str:
         """The URL that routes are appended to."""
         return PASTED_ROUTE.sub("", base_url.partition("?")[0].rstrip("/")).removesuffix("/v1")

@@ -32,7 +32,7 @@ def finished(reply: Completion, call: Call) -> Completion:
             # Ollama has no field for one call at most, and llama.cpp's does not bind every model.
             calls = calls[:1] if call.tools and not call.tools.parallel else calls
             done = replace(done, tool_calls=with_ids(calls, call.prompt, call.seed))
-        form = _reply_format(call)
+        form = format_of_reply(call)
         # A server that counts the reasoning has taken it out, even if the prompt opened it.
         counted = reply.reasoning_tokens is not None
         done = set_apart(done, form._replace(opened=None) if counted or calls else form)
@@ -52,7 +52,7 @@ def finished(reply: Completion, call: Call) -> Completion:
     return done
 
 
-def _reply_format(call: Call) -> ReplyFormat:
+def format_of_reply(call: Call) -> ReplyFormat:
     last = call.prompt[-1]
     assert not isinstance(last, str), "only a conversation gets a reply"
     shows_template = call.rendered.tokens is not None

@@ -115,6 +115,10 @@ class LlamaCpp(OpenAIStyle):
     def piece(self, event: Json) -> tuple[str, str]:
         return super().piece(event) if "choices" in event else (event.get("content") or "", "")
 
+    def is_verbatim(self, call: Call, event: Json, sets_apart: bool) -> bool:
+        is_cut = any(token in call.config.eos_token_id for token in event.get("tokens") or ())
+        return not is_cut and super().is_verbatim(call, event, sets_apart)
+
     def as_reply(self, body: Json, failure: object) -> Json | None:
         complaint = str(error_in(failure).get("message"))
         is_mistake = "tools" in body and complaint.startswith(_UNPARSED)

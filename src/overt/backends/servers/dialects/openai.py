@@ -54,6 +54,7 @@ _LIMITS: dict[str, FinishReason] = {
     **dict.fromkeys(("safety", "recitation", "prohibited_content", "refusal"), "content_filter"),
 }
 _GEMINIS_MALFORMED_CALL = "MALFORMED_FUNCTION_CALL"
+_UNFINISHED = (None, "", "null")
 _THINKING_PARTS = ("thinking", "reasoning")
 # OpenAI's, DeepSeek's and Moonshot's.
 _CACHED_COUNTS = (
@@ -90,7 +91,7 @@ class OpenAIStyle(Dialect):
             message.add(delta)
             if chunk.get("logprobs"):
                 logprobs.add(chunk["logprobs"])
-            finished = chunk.get("finish_reason") not in (None, "", "null")
+            finished = chunk.get("finish_reason") not in _UNFINISHED
         lists = {"tool_calls": calls.total(), "reasoning_details": details.total()}
         parts = {"message": {"content": ""} | message.total() | lists, "logprobs": logprobs.total()}
         return answer.total() | {"choices": [choice.total() | parts]}
@@ -99,6 +100,9 @@ class OpenAIStyle(Dialect):
         chunk = (event.get("choices") or [{}])[0]
         text, reasoning = _texts(chunk.get("delta") or {"content": chunk.get("text")})
         return text, reasoning or ""
+
+    def is_verbatim(self, call: Call, event: Json, sets_apart: bool) -> bool:
+        return (event.get("choices") or [{}])[0].get("finish_reason") in _UNFINISHED
 
 
 class OpenAIAddress(Dialect):

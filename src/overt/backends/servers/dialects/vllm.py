@@ -74,6 +74,12 @@ class Vllm(OpenAIStyle):
         logprobs = scored.get("token_logprobs") or [t["logprob"] for t in scored.get("content", ())]
         return replace(reply, token_ids=ids, logprobs=tuple(logprobs[: len(ids)]))
 
+    def is_verbatim(self, call: Call, event: Json, sets_apart: bool) -> bool:
+        ids = (event.get("choices") or [{}])[0].get("token_ids") or ()
+        marks = [mark for mark, token in call.marks.items() if token in ids]
+        lost = not sets_apart and any(mark not in self.piece(event)[0] for mark in marks)
+        return not lost and super().is_verbatim(call, event, sets_apart)
+
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         info, version = listed_model(model, ask), ask("/version").get("version")
         old = is_before(version, _HAS_THINKING_BUDGET)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from overt.backends.interface import Job
 from overt.backends.servers.dialect import Call, Dialect, Json
-from overt.backends.servers.finishing import _reply_format
+from overt.backends.servers.finishing import format_of_reply
 from overt.backends.servers.live.growing import GrowingReply, Outlet
 from overt.records import Completion, SampleId
 
@@ -59,17 +59,21 @@ class LiveReply:
     def restart(self) -> None:
         self._growing: GrowingReply | Outlet | None = None
         self._is_live: bool | None = None
+        self._is_verbatim = True
 
     def add(self, event: Json) -> None:
         text, reasoning = self._dialect.piece(event)
         if self._is_live is None and (text or reasoning):
             self._is_live = self.is_kept()
-        if not self._is_live:
+        if self._is_live is False:
             return
         if reasoning:
-            self.sets_apart = True
+            self.sets_apart = self._is_verbatim = True  # That explains any mark that was dropped.
             self._reasoning.send(reasoning)
-        if text:
+        self._is_verbatim &= self._dialect.is_verbatim(self._call, event, self.sets_apart)
+        if text and not self._is_verbatim:
+            self._is_live = False
+        elif text:
             self._growing = self._growing or self._follower()
             self._growing.add(text)
 
@@ -85,7 +89,7 @@ class LiveReply:
         stops = self._call.config.stop_strings
         if not self._call.chat:
             return Outlet(self._text.send, stops)
-        form = _reply_format(self._call)
+        form = format_of_reply(self._call)
         return GrowingReply(
             form._replace(opened=None) if self.sets_apart else form,
             stops,
