@@ -28,9 +28,9 @@ class ReplyFormat(NamedTuple):
 UNKNOWN_FORMAT = ReplyFormat()
 
 
-def marks_in(text: str) -> tuple[Marks, ...]:
+def marks_in(text: str, among: tuple[Marks, ...] = ALL_MARKS) -> tuple[Marks, ...]:
     """The families whose marks `text` holds."""
-    return tuple(m for m in ALL_MARKS if m.sign in text or (m.start in text and m in FAMILIES))
+    return tuple(m for m in among if m.sign in text or (m.start in text and m in FAMILIES))
 
 
 def reply_format(prompt: str, template: str = "", last_message: str = "") -> ReplyFormat:
@@ -42,7 +42,10 @@ def reply_format(prompt: str, template: str = "", last_message: str = "") -> Rep
     ending = prompt.rpartition(message)[2] if message else prompt
     opened = opened_by(ending)
     shown = template + (opened.start if opened else "")
-    return ReplyFormat(opened, marks_in(shown + prompt), bool(marks_in(shown)))
+    exclusive = bool(marks_in(shown))
+    # Where every family counts, only a sentence needs naming, and a long prompt is slow to search.
+    among = ALL_MARKS if exclusive else tuple(m for m in FAMILIES if m.is_sentence)
+    return ReplyFormat(opened, marks_in(shown + prompt, among), exclusive)
 
 
 def opened_by(prompt: str) -> Marks | None:

@@ -13,7 +13,7 @@ from overt.backends.chat.probes import ANSWER, CALLING, RESULT, THOUGHT, TOOLS, 
 from overt.backends.chat.syntax import compiled, variables_of
 from overt.backends.chat.turns import REASONING_KEYS, TurnForm
 from overt.errors import ConfigError, InputError
-from overt.reasoning.formats import ReplyFormat, reply_format
+from overt.reasoning.formats import ReplyFormat, marks_in, reply_format
 from overt.reasoning.splitting import find_opening, split_reasoning
 from overt.records import Message, Tools
 from overt.settings.groups import DecodeSettings
@@ -88,7 +88,7 @@ class ChatTemplate:
         elif opened and find_opening(start, 0):
             text = text[: text.rindex(opened.start)]
         form = reply_format(text, self.source, earlier[-1].content)
-        form = form._replace(named=reply_format(text + start, self.source).named)
+        form = form._replace(named=marks_in(self.source + text + start))
         parts = split_reasoning(start, form)
         answering = bool(parts.answer.strip()) and not parts.unclosed
         return ChatPrompt(text + start, form._replace(opened=parts.unclosed), answering)
