@@ -5,7 +5,6 @@ Each such server has a field of its own for it, and some refuse any other. So a 
 """
 
 import re
-from dataclasses import replace
 
 from overt.backends.servers.dialect import Call, Fold, Json
 from overt.backends.servers.dialects.history import (
@@ -71,9 +70,11 @@ def gateway_messages(call: Call) -> list[Json]:
 
 
 def _message(at: int, turn: Message, call: Call) -> Json:
-    if turn.role != "assistant":
-        return chat_message(replace(turn, name=None) if turn.role == "tool" else turn)
     message = chat_message(turn)
+    if turn.role == "tool":
+        message.pop("name", None)
+    if turn.role != "assistant":
+        return message
     if not (turn.reasoning or turn.signed_reasoning) or f".{call.host}".endswith(
         _TAKE_NO_REASONING
     ):

@@ -28,12 +28,13 @@ def sendable(prompt: Prompt) -> list[Message]:
             unanswered = list(map(_with_an_object, turn.tool_calls))
             if not all(call.id for call in unanswered):
                 unanswered = list(with_ids(unanswered, turns, seed=0))
-            turn = replace(turn, tool_calls=tuple(unanswered))
+            if (calls := tuple(unanswered)) != turn.tool_calls:
+                turn = replace(turn, tool_calls=calls)
         elif turn.role == "tool" and (
             answered := next((c for c in unanswered if turn.tool_call_id in (None, c.id)), None)
         ):
             unanswered.remove(answered)
-            turn = replace(turn, tool_call_id=answered.id, name=turn.name or answered.name)
+            turn = Message(turn.role, turn.content, (), answered.id, turn.name or answered.name)
         turns.append(turn)
     return turns
 
@@ -54,10 +55,16 @@ def opening(turns: Sequence[Message]) -> list[str]:
 def chat_message(turn: Message, reasoning_field: str | None = None) -> Json:
     """The message in OpenAI's form. Few servers and templates know the role `developer`."""
     role = "system" if turn.role in _INSTRUCTING else turn.role
-    message = replace(turn, role=role, reasoning=None, signed_reasoning=None).to_openai()
-    return message | (
-        {reasoning_field: turn.reasoning} if reasoning_field and turn.reasoning else {}
-    )
+    message: Json = {"role": role, "content": turn.content}
+    if turn.tool_calls:
+        message["tool_calls"] = [call.to_openai() for call in turn.tool_calls]
+    if turn.tool_call_id:
+        message["tool_call_id"] = turn.tool_call_id
+    if turn.name:
+        message["name"] = turn.name
+    if reasoning_field and turn.reasoning:
+        message[reasoning_field] = turn.reasoning
+    return message
 
 
 def templated(prompt: Prompt, tools: Tools | None, reasoning_field: str) -> Json:
