@@ -18,6 +18,13 @@ class SampleId(NamedTuple):
     sample: int
 
 
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is no JSON value")
+
+
+_STRICT_JSON = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
 @dataclass(frozen=True)
 class ToolCall:
     """A model's call of a tool.
@@ -42,10 +49,15 @@ class ToolCall:
         """Why the arguments cannot be read, if they are malformed."""
         return self._parsed()[1]
 
+    def wrapped(self) -> "ToolCall":
+        """The call with its text as one argument, as templates and APIs take no malformed one."""
+        arguments = json.dumps({"invalid_json": self.arguments_text}, ensure_ascii=False)
+        return ToolCall(self.id, self.name, arguments)
+
     def _parsed(self) -> tuple[dict[str, Any], str | None]:
         try:
             # Some servers send nothing for a tool without parameters.
-            value = json.loads(self.arguments_text or "{}")
+            value = _STRICT_JSON.decode(self.arguments_text or "{}")
         except (ValueError, RecursionError) as error:
             return {}, f"the arguments are not JSON: {error}"
         return (value, None) if isinstance(value, dict) else ({}, "the arguments are no object")

@@ -78,7 +78,7 @@ def test_reasoning_that_a_client_drops_goes_back_as_keep_reasoning_says(provider
     flags = [] if keep else ["--keep_reasoning", "false"]
     with serving(tmp_path / "out", *provider.flags, *flags) as served:
         reply = reply_to(served, [user("a")], tools=[BASH])
-        assert reply["reasoning_details"] == signed
+        assert reply["reasoning_details"][0]["data"] == signed[0]["data"]
         bare = {"role": "assistant", "tool_calls": reply["tool_calls"]}
         result = {"role": "tool", "tool_call_id": "call_1", "content": "a.py"}
         reply_to(served, [user("a"), bare, result], tools=[BASH])

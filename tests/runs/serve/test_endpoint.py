@@ -77,6 +77,19 @@ def test_a_stream_is_passed_on_as_it_comes_and_a_late_fault_is_an_error(served, 
     assert "the card fell out" in served.lines()[-1]["fault"]
 
 
+def test_streamed_text_that_turns_out_to_be_reasoning_is_an_error_only_once(provider, tmp_path):
+    provider.script = lambda _: {"content": "Let me think about this at length.\n</think>\n\nYes"}
+
+    def text():
+        chunks = served.chat([user("Is it?")], stream=True)
+        return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+    with serving(tmp_path / "out", *provider.flags) as served:
+        with pytest.raises(openai.APIError, match="turned out to be reasoning"):
+            text()
+        assert text() == "Yes"
+
+
 @pytest.mark.parametrize(
     "field",
     [

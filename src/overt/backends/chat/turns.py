@@ -57,5 +57,5 @@ def _function(call: ToolCall) -> dict[str, Any]:
     """Templates loop over the arguments, so a malformed call's text becomes one of them."""
     arguments = call.arguments
     if call.error or _HALF_CHARACTER.search(json.dumps(arguments, ensure_ascii=False)):
-        arguments = {"malformed": call.arguments_text}
+        arguments = call.wrapped().arguments
     return {"name": call.name, "arguments": arguments}

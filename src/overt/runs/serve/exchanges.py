@@ -11,6 +11,7 @@ from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from overt.backends.interface import Backend, Job, Learner, sample_seed
+from overt.errors import ServerError
 from overt.models.model import GENERATE, digest_of
 from overt.models.spec import ModelSpec, ResolvedGeneration
 from overt.records import Completion, Message, Prompt, Request, SampleId
@@ -45,7 +46,7 @@ class Endpoint:
         self._learner = backend if isinstance(backend, Learner) else None
         self._conversations = Conversations(folder.path)
         self._batches = Batches(backend, is_served=spec.load.is_served)
-        self._listeners: dict[str, OnPiece] = {}
+        self._listeners: dict[str, tuple[OnPiece, list[str]]] = {}
         self._in_force: WeakKeyDictionary[RequestSettings, InForce]
         self._in_force = WeakKeyDictionary()
         self._numbers = count(1)
@@ -136,7 +137,8 @@ class Endpoint:
         asked = Request(
             TASK, name, prompt, (choice,), exchange.step, request.tools, seed, abandoned
         )
-        self._listeners[name] = on_piece
+        streamed: list[str] = []
+        self._listeners[name] = on_piece, streamed
         try:
             answer = self._batches.submit((settings.batch, request.stream), job, asked)
             reply = await asyncio.wrap_future(answer)
@@ -147,8 +149,14 @@ class Endpoint:
             del self._listeners[name]
         if reply.finish_reason == "context" and not (reply.completion_tokens or reply.text):
             raise NoRoom(reply.prompt_tokens)
+        if request.stream and "".join(streamed) != reply.text:
+            message = "the text that was streamed has turned out to be reasoning"
+            raise ServerError(message, "send the request again")
         return reply if isinstance(prompt, str) else replace(reply, form="reply")
 
     def _pass_on(self, is_reasoning: bool, sample: SampleId, text: str) -> None:
         if listener := self._listeners.get(sample.problem_id):
-            listener(text, is_reasoning)
+            on_piece, streamed = listener
+            if not is_reasoning:
+                streamed.append(text)
+            on_piece(text, is_reasoning)

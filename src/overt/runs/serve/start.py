@@ -1,5 +1,6 @@
 """Starts an endpoint, and serves until it is interrupted."""
 
+import gc
 import logging
 import socket
 from collections.abc import Callable
@@ -58,6 +59,7 @@ def serve(
             timeout_graceful_shutdown=1,
         )
         log.info("Ready. Ctrl-C stops it, and overt report %s shows the conversations.", output)
+        gc.freeze()  # Otherwise each full collection walks all that was imported.
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 

@@ -21,13 +21,16 @@ from overt.reasoning.splitting import find_spans
 from overt.records import Completion, Message, ToolCall
 
 _DETAILS, _FIELD, _SIGNATURE = "reasoning.", "reasoning_field", "thought_signature"
-_TAKE_NO_REASONING = (".api.openai.com", ".openai.azure.com")
 _PLAIN_TAG = re.compile(r"<[\w:]+>")
 _GROWING = ("text", "summary")
 
 
 def is_openrouter(call: Call) -> bool:
     return f".{call.host}".endswith(".openrouter.ai")
+
+
+def _is_openai(call: Call) -> bool:
+    return f".{call.host}".endswith((".api.openai.com", ".openai.azure.com"))
 
 
 def items_to_return(message: Json, reply: Completion, call: Call) -> str | None:
@@ -55,7 +58,7 @@ def _way_of_reasoning(message: Json, reply: Completion) -> Json:
 
 
 def gateway_messages(call: Call) -> list[Json]:
-    if call.decoding.keep_reasoning and f".{call.host}".endswith(_TAKE_NO_REASONING):
+    if call.decoding.keep_reasoning and _is_openai(call):
         raise InputError(
             "keep_reasoning is true, but OpenAI's chat API neither gives nor takes reasoning",
             "remove keep_reasoning, or pass --backend openai-responses",
@@ -73,11 +76,10 @@ def _message(at: int, turn: Message, call: Call) -> Json:
     message = chat_message(turn)
     if turn.role == "tool":
         message.pop("name", None)
-    if turn.role != "assistant":
-        return message
-    if not (turn.reasoning or turn.signed_reasoning) or f".{call.host}".endswith(
-        _TAKE_NO_REASONING
-    ):
+    if turn.role == "developer" and _is_openai(call):
+        message["role"] = turn.role
+    has_reasoning = turn.role == "assistant" and (turn.reasoning or turn.signed_reasoning)
+    if not has_reasoning or _is_openai(call):
         return message
     way, details, signed, calls = {}, [], message, iter(message.get("tool_calls", ()))
     for part in parts_of(turn, call, _DETAILS, _FIELD, _SIGNATURE):

@@ -1,6 +1,5 @@
 """Prepares a conversation and its tools for a server, and checks what its template made of them."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -40,11 +39,9 @@ def sendable(prompt: Prompt) -> list[Message]:
 
 
 def _with_an_object(call: ToolCall) -> ToolCall:
-    """Servers refuse a history with a malformed call, so its text becomes an argument."""
-    if call.arguments_text and not call.error:
-        return call
-    wrapped = {"invalid_json": call.arguments_text} if call.error else {}
-    return replace(call, arguments_text=json.dumps(wrapped, ensure_ascii=False))
+    if not call.arguments_text:
+        return replace(call, arguments_text="{}")
+    return call.wrapped() if call.error else call
 
 
 def opening(turns: Sequence[Message]) -> list[str]:

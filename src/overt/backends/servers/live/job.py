@@ -65,5 +65,7 @@ class LiveJob:
         if not call.chat or call.rendered.tokens is not None:
             return False
         sets_apart = call.info.thinks is not None or self._dialect.is_own_host(call.base_url)
-        would_be_known = sets_apart or call.template or self._has_whole_reply
+        # An endpoint's client needs its first stream live, and is told if that was misread.
+        is_trusted = self._has_whole_reply or self._job.has_many_callers
+        would_be_known = sets_apart or call.template or is_trusted
         return not would_be_known or bool(self._openings.entries(call.decoding))
