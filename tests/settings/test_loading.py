@@ -35,7 +35,7 @@ def test_an_address_must_be_http(url):
         LoadSettings(base_url=url)
 
 
-@pytest.mark.parametrize("server", [{"backend": "vllm"}, {"base_url": URL}])
+@pytest.mark.parametrize("server", [{"backend": "ollama"}, {"base_url": URL}])
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -52,7 +52,7 @@ def test_how_to_load_weights_cannot_be_asked_of_a_server(server, name, value):
 
 
 def test_a_servers_precision_is_not_recorded_as_ours():
-    entry = LoadSettings(backend="llamacpp").explain()["precision"]
+    entry = LoadSettings(backend="llamacpp", base_url=URL).explain()["precision"]
     assert (entry.value, entry.source) == (None, "server")
 
 

@@ -1,12 +1,21 @@
 """Chooses, checks and opens a backend by name. No ML framework is imported until one is opened."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from overt.backends.interface import Backend
 from overt.backends.servers.dialect import dialect_of, example_call
 from overt.backends.servers.extra_body import mark_extra_body, merged
-from overt.backends.support import KERAS, TORCH, TORCH_BEAMS, SupportRules, mark, refuse_unsupported
+from overt.backends.support import (
+    KERAS,
+    TORCH,
+    TORCH_BEAMS,
+    SupportRules,
+    applied,
+    mark,
+    refuse_unsupported,
+)
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, require_extra
 from overt.settings.addressing import hide_query, is_loopback
@@ -14,7 +23,7 @@ from overt.settings.base import Settings, layers_of, resolve
 from overt.settings.generation import GenerationSettings
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry, Layer, as_json, as_public_object
-from overt.settings.loading import SERVERS, LoadSettings
+from overt.settings.loading import SERVERS, STARTED, LoadSettings
 
 
 def settle_backend(settings: LoadSettings) -> LoadSettings:
@@ -40,9 +49,19 @@ def settle_backend(settings: LoadSettings) -> LoadSettings:
     return settings
 
 
-def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -> Backend:
-    """The backend that `settings` names. It reads no weights and sends no request."""
+def open_backend(
+    model: str, files: ModelFiles | None, settings: LoadSettings, devices: Sequence[str] = ()
+) -> Backend:
+    """The backend that `settings` names. It reads no weights, and starts or asks no server.
+
+    A server that Overt starts is split over `devices`.
+    """
     refuse_unsupported(settings.backend, check_support(settings.backend, settings))
+    if settings.starts_server:
+        from overt.backends.launch.backend import StartedBackend
+        from overt.backends.launch.planning import plan_command
+
+        return StartedBackend(plan_command(model, files, settings, devices), files, settings)
     if settings.is_served:
         from overt.backends.servers.backend import ServerBackend
 
@@ -66,6 +85,8 @@ def open_backend(model: str, files: ModelFiles | None, settings: LoadSettings) -
 
 def rules_of(backend: str, *, beams: bool = False) -> SupportRules:
     """The settings that `backend` lists, with `beams` in a beam search. Others are unsupported."""
+    if backend in STARTED:
+        return {**dialect_of(backend).rules, **applied("server_args peft_model trust_remote_code")}
     if backend in SERVERS:
         return dialect_of(backend).rules
     return {"torch": TORCH_BEAMS if beams else TORCH, "jax": KERAS, "tensorflow": KERAS}[backend]

@@ -6,6 +6,7 @@ files, and generation configs, whose settings a run stores separately.
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 from overt.files import MIB, file_error, read_json
@@ -42,11 +43,20 @@ def fingerprint(folder: Path) -> str:
     for path in sorted(
         {p for pattern in _MODEL_FILES for p in folder.glob(pattern) if p.is_file()}
     ):
-        try:
-            digest.update(path.name.encode(errors="surrogateescape") + _content_hash(path))
-        except OSError as error:
-            raise file_error("read", str(path), error) from None
+        digest.update(path.name.encode(errors="surrogateescape") + _read_hash(path))
     return digest.hexdigest()[:32]
+
+
+def fingerprint_of(paths: Iterable[Path]) -> str:
+    """Hash the files of a model that has no folder, whatever their names."""
+    return hashlib.sha256(b"".join(map(_read_hash, paths))).hexdigest()[:32]
+
+
+def _read_hash(path: Path) -> bytes:
+    try:
+        return _content_hash(path)
+    except OSError as error:
+        raise file_error("read", str(path), error) from None
 
 
 def _architecture(path: Path) -> bytes:

@@ -10,6 +10,7 @@ from overt.checkpoints.weight_formats import foreign_name_error
 from overt.errors import ConfigError, InputError, OvertError, suggestion
 from overt.files import MAX_TOKENIZER, AnyPath, read_json
 from overt.run_record import ModelRecord
+from overt.settings.layers import Entry
 
 if TYPE_CHECKING:
     from overt.checkpoints.hub import Snapshot
@@ -104,6 +105,19 @@ class ModelFiles:
         if self.commit:
             return ModelRecord(name=self.name, commit=self.commit)
         return ModelRecord(name=self.name, fingerprint=fingerprint(Path(self.name, self.subfolder)))
+
+    def adapter_entries(self) -> dict[str, Entry]:
+        """An adapter's commit or fingerprint, which tells it from another of the same name."""
+        record = self.record()
+        facts = {"peft_commit": record.commit, "peft_fingerprint": record.fingerprint}
+        if self.has_vocabulary():
+            facts["tokenizer"] = "the adapter's"
+        return {name: Entry(fact, "model", record.name) for name, fact in facts.items() if fact}
+
+    def download(self) -> None:
+        """Put all the files into one folder on this machine, for another program to read."""
+        for filename in self.filenames():
+            self.find(filename)
 
 
 def open_model_files(

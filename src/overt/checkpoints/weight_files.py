@@ -20,11 +20,18 @@ _DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError)
 _FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
-def _own_precision(files: ModelFiles, config: Mapping[str, Any]) -> str | None:
-    """The type that `config` names, or else that of most of the weights in the first file."""
+def named_precision(config: Mapping[str, Any]) -> str | None:
+    """The type of the weights, if `config` names it."""
     for part in (config, config.get("text_config") or {}):
         if named := precision_named(part.get("dtype") or part.get("torch_dtype")):
             return named
+    return None
+
+
+def _own_precision(files: ModelFiles, config: Mapping[str, Any]) -> str | None:
+    """The type that `config` names, or else that of most of the weights in the first file."""
+    if named := named_precision(config):
+        return named
     sizes = Counter[str]()
     if path := files.find(_shards(files)[0]):
         with suppress(*_DAMAGED):  # Loading the weights reports that.

@@ -11,7 +11,8 @@ from overt.errors import InputError
 _THEN = "then pass --base_url, its name on the server as --model, and --generation_config none"
 _GGUF = (
     "GGUF",
-    f"serve it with llama.cpp (llama-server -m FILE, or -hf REPOSITORY) or Ollama; {_THEN}",
+    "pass --backend llamacpp with the .gguf file as --model, and Overt starts llama-server; "
+    "for a server that is already running, pass --base_url",
 )
 _SERVE = f"name the model that it was converted from; or serve it with an OpenAI-style API, {_THEN}"
 _MLX = ("MLX", f"name the model that it was converted from; or run mlx_lm.server, {_THEN}")
@@ -35,9 +36,10 @@ _TAGGED = re.compile(r"[\w.-]+(/[\w.-]+)*:[\w.-]+")
 def foreign_name_error(path: Path) -> InputError | None:
     """The error for a model's name that is one file of weights or a server's tag, if it is."""
     suffix, is_file = path.suffix.lower(), os.path.isfile(path)  # noqa: PTH113
-    if foreign := _GGUF if is_file and _starts_as_gguf(path) else _BY_SUFFIX.get(suffix):
+    if foreign := _GGUF if starts_as_gguf(path) else _BY_SUFFIX.get(suffix):
         return InputError(
-            f"{path} names a file in {foreign[0]} format, which Overt cannot load", foreign[1]
+            f"{path} names a file in {foreign[0]} format, which this backend cannot load",
+            foreign[1],
         )
     if is_file and suffix in _WEIGHT_SUFFIXES and not (path.parent / "config.json").exists():
         adapter = (path.parent / "adapter_config.json").exists()
@@ -71,13 +73,14 @@ def refuse_other_formats(
         foreign = next(filter(None, known), None)
     if foreign:
         raise InputError(
-            f"{model} holds weights in {foreign[0]} format, which Overt cannot load", foreign[1]
+            f"{model} holds weights in {foreign[0]} format, which this backend cannot load",
+            foreign[1],
         )
 
 
-def _starts_as_gguf(path: Path) -> bool:
+def starts_as_gguf(path: Path) -> bool:
     """Ollama keeps its GGUF files without a suffix."""
-    if not os.access(path, os.R_OK):
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):  # noqa: PTH113
         return False
     with path.open("rb") as stream:
         return stream.read(4) == b"GGUF"

@@ -17,6 +17,7 @@ from overt.sandbox.languages import ALL_NAMES, require_known
 from overt.sandbox.scorer import LocalScorer, survey
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings
+from overt.settings.loading import STARTED
 
 _WIDTH = max(map(len, ALL_NAMES))
 
@@ -52,6 +53,7 @@ def run(args: argparse.Namespace) -> None:
         "sandbox": [Finding(p.name, p.active, p.reason) for p in survey(settings)],
         "toolchains": _toolchains(named or ALL_NAMES, settings),
         "gpu": _gpu(),
+        "servers": _servers(),
         "extras": _extras(),
     }
     results: dict[str, dict[str, Finding]] = {}
@@ -92,6 +94,13 @@ def _gpu() -> Iterator[Finding]:
         from overt.backends.torch.cuda.survey import survey_cards
 
         yield from (Finding(*finding) for finding in survey_cards())
+
+
+def _servers() -> Iterator[Finding]:
+    """The servers that Overt can start, each with its program."""
+    for backend, program in STARTED.items():
+        path = shutil.which(program)
+        yield Finding(backend, bool(path), path or f"there is no {program} on the PATH")
 
 
 def _extras() -> Iterator[Finding]:

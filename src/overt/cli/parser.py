@@ -114,10 +114,12 @@ class Parser(argparse.ArgumentParser):
 
     def _normalised(self, words: Sequence[str]) -> list[str]:
         """`words` with each flag in its declared spelling, and `=true` after a bare switch."""
-        normal = []
+        normal: list[str] = []
         for word, following in zip(words, [*words[1:], ""], strict=False):
             flag, equals, value = word.partition("=")
-            if flag.startswith("--") and flag[2:3].isalpha() and " " not in flag:
+            if normal[-1:] == ["--server_args"]:  # Its value looks like a flag.
+                flag, equals, value = normal.pop(), "=", word
+            elif flag.startswith("--") and flag[2:3].isalpha() and " " not in flag:
                 flag = self._known(flag)
                 is_switch = self.flags[flag].metavar == SWITCH
                 if is_switch and not equals and following.lower() not in _VALUES:

@@ -12,7 +12,9 @@ from overt.backends.interface import Backend
 from overt.backends.registry import check_support, open_backend, settle_backend
 from overt.backends.servers.dialect import dialect_of
 from overt.backends.support import refuse_unsupported
+from overt.checkpoints.gguf_file import open_gguf
 from overt.checkpoints.model_files import ModelFiles, open_model_files
+from overt.checkpoints.weight_formats import starts_as_gguf
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.file_format import accept, shipped_layer
 from overt.config.generation_config import GenerationConfig
@@ -21,7 +23,7 @@ from overt.records import Message, Prompt
 from overt.run_record import ModelRecord
 from overt.settings.base import declarations, pick
 from overt.settings.generation import REASONING_BUDGET, ROOM_TO_REASON
-from overt.settings.groups import DecodeSettings
+from overt.settings.groups import DecodeSettings, RunSettings
 from overt.settings.layers import Entry, Layer, in_order
 from overt.settings.loading import LoadSettings
 
@@ -121,6 +123,11 @@ class ModelSpec:
         return self.files.commit if self.files else None
 
     @property
+    def devices(self) -> tuple[str, ...]:
+        """The cards that a started server splits the model over."""
+        return pick(RunSettings, self.user_layers).devices if self.load.starts_server else ()
+
+    @property
     def takes_prefill(self) -> bool:
         return not self.load.is_served or dialect_of(self.load.backend).takes_prefill
 
@@ -158,7 +165,7 @@ class ModelSpec:
 
     def _turn_end_layer(self, decoding: DecodeSettings) -> Layer | None:
         """The model's end tokens and those that end a chat turn, if its files leave one out."""
-        if self.files is None or self.load.is_served:
+        if self.files is None or (self.load.is_served and not self.load.starts_server):
             return None
         shipped = [la.only(["eos_token_id"]) for la in self.config_layers if la.source == "model"]
         own = pick(GenerationConfig, shipped).eos_token_id
@@ -180,7 +187,7 @@ class ModelSpec:
         return replace(self, user_layers=(*self.user_layers, *layers))
 
     def open(self) -> Backend:
-        return open_backend(self.name, self.files, self.load)
+        return open_backend(self.name, self.files, self.load, self.devices)
 
     def record(self) -> ModelRecord:
         return self.files.record() if self.files else ModelRecord(name=self.name)
@@ -224,11 +231,19 @@ def specify(
 def _files(
     name: str, choice: Choice, load: LoadSettings, token: str | bool | None
 ) -> ModelFiles | None:
-    """Find the model's files. For a server they are read only to get its generation config."""
-    if not load.is_served or Path(name).is_dir():
-        files = open_model_files(name, load.revision, load.subfolder, token)
-        return files if load.is_served else files.with_adapter(load.peft_model)
+    """Find the model's files. For a running server they give only the generation config."""
     is_hub_id = name.count("/") == 1 and ":" not in name and not name.endswith(".gguf")
+    path, takes_gguf = Path(name).expanduser(), load.backend == "llamacpp"
+    if load.starts_server and takes_gguf and starts_as_gguf(path):
+        return open_gguf(name).with_adapter(load.peft_model)
+    is_started = load.starts_server and not takes_gguf and (is_hub_id or os.path.lexists(path))
+    if is_started or not load.is_served:
+        files = open_model_files(name, load.revision, load.subfolder, token)
+        return files.with_adapter(load.peft_model)
+    if Path(name).is_dir():
+        return open_model_files(name, load.revision, load.subfolder, token)
+    if load.starts_server:  # It cannot start, but `config show` can still give the request.
+        return None
     if not is_hub_id or choice is not MODEL_DEFAULT:
         return None
     try:

@@ -51,7 +51,13 @@ def evaluate(
         if like:
             raise InputError("like loads the model as that run did", "pass its name, or no model")
         spec, backend = parts_of(model)
+        started_on = spec.devices
         spec = spec.choosing(generation_config).adding(request.layers)
+        if spec.devices != started_on:
+            raise InputError(
+                "devices is set, but this model's server is already running",
+                "remove devices, or pass the model's name",
+            )
         resolved = request.resolve(spec)
         on_cluster = resolved[0].run.devices or resolved[0].run.scheduler
         if on_cluster and isinstance(spec.files, MemoryFiles):

@@ -256,7 +256,7 @@ class RunSettings(Settings, topic="running"):
     )
     devices: tuple[str, ...] = setting(
         (),
-        "Start a local Dask cluster with a worker on each of these devices; all is every GPU",
+        "Devices that each get a Dask worker, or the cards of a started server; all is every GPU",
         effect="none",
         example=["cuda:0", "cuda:1"],
         shape="a list of devices",

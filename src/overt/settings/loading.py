@@ -10,12 +10,16 @@ from overt.settings.declarations import Range, setting
 from overt.settings.layers import Entry, as_public_object, show
 from overt.settings.prices import check_prices
 from overt.settings.resolution import Resolution
+from overt.settings.secrets import HIDDEN
+from overt.settings.server_args import ServerArgs, hide_server_args
 
 Server: TypeAlias = Literal[
     "llamacpp", "vllm", "sglang", "ollama", "openai", "openai-responses", "anthropic"
 ]
 """The server backends. Each has a module of that name in `backends/servers/dialects`."""
 SERVERS: tuple[str, ...] = get_args(Server)
+STARTED = {"llamacpp": "llama-server", "vllm": "vllm", "sglang": "sglang"}
+"""The servers that Overt starts if no `base_url` is given, each with its program."""
 
 DTYPE_KEYS = ("dtype", "torch_dtype")
 """The keys of `automodel_kwargs` that set `precision`."""
@@ -29,6 +33,7 @@ _PRECISIONS = {
 }
 _LOADER_SETTINGS = ("modeltype", "automodel_kwargs", "peft_model", "decoding_path")
 _SERVER_SETTINGS = (
+    "server_args",
     "served_model_name",
     "api_key_env",
     "max_requests",
@@ -85,11 +90,19 @@ class LoadSettings(Settings, topic="model"):
     )
     base_url: str | None = _server(
         None,
-        "The address of the inference server",
+        "The address of a running server; without one, Overt starts llamacpp, vllm or sglang",
         effect="none",
         example="http://127.0.0.1:8080",
         scopes=("backend", "machine"),
         shown_as=hide_query,
+    )
+    server_args: str | tuple[str, ...] = _server(
+        "",
+        "More arguments for a server that Overt starts; one that contradicts a setting is refused",
+        example="--max-model-len 32768",
+        shape="text, as a shell would take it, or a list of words",
+        scopes=("backend",),
+        shown_as=hide_server_args,
     )
     served_model_name: str | None = _server(
         None, "The model's name on the server, if another", scopes=("model", "backend")
@@ -114,7 +127,7 @@ class LoadSettings(Settings, topic="model"):
     )
     max_requests: int = _server(
         8,
-        "Most requests in flight to a server",
+        "Most requests in flight to a server; one that Overt starts gets what keeps it busy",
         Range(at_least=1),
         effect="none",
         scopes=("backend",),
@@ -142,6 +155,11 @@ class LoadSettings(Settings, topic="model"):
         """Whether a server holds the weights, and not this process."""
         return self.backend in SERVERS
 
+    @property
+    def starts_server(self) -> bool:
+        """Whether Overt starts that server itself."""
+        return self.backend in STARTED and self.base_url is None
+
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
         resolution.respell("precision", precision_named(resolution["precision"]))
@@ -150,7 +168,11 @@ class LoadSettings(Settings, topic="model"):
         check_prices(resolution)
         _check_key_name(resolution)
         unchosen = resolution.rank("backend") < 0 and resolution["base_url"] is not None
-        if unchosen or resolution["backend"] in SERVERS:
+        is_started = resolution["backend"] in STARTED and resolution["base_url"] is None
+        _check_server_args(resolution, is_started)
+        if is_started:
+            _on_a_started_server(resolution)
+        elif unchosen or resolution["backend"] in SERVERS:
             _on_a_server(resolution)
         else:
             _in_this_process(resolution)
@@ -193,6 +215,43 @@ def _check_key_name(settings: Resolution) -> None:
         )
 
 
+def _check_server_args(settings: Resolution, is_started: bool) -> None:
+    name = "server_args"
+    try:
+        words = ServerArgs.of(settings[name]).words
+    except ValueError as error:
+        fix = "pass one text, as in --server_args '--max-model-len 32768'"
+        settings.refuse(f"{name} cannot be read: {str(error).lower()}", [name], fix)
+        return
+    if words and not is_started:
+        fix = f"remove it, or pass no --base_url, and --backend with one of {', '.join(STARTED)}"
+        settings.refuse(f"{name} is set, but Overt starts no server", [name], fix)
+    elif any(HIDDEN in word for word in words):
+        message = f"the secrets in {name} are never stored, so they are missing"
+        settings.refuse(message, [name], f"pass --{name} again")
+
+
+def _on_a_started_server(settings: Resolution) -> None:
+    backend = settings["backend"]
+    fixes = dict.fromkeys(
+        ("modeltype", "automodel_kwargs", "decoding_path"),
+        "the server's own flags go into --server_args",
+    )
+    fixes |= dict.fromkeys(
+        ("api_key_env", "extra_headers"), "for a server that is running, pass --base_url"
+    )
+    if backend == "llamacpp":
+        fixes |= dict.fromkeys(("revision", "subfolder"), "--model names the GGUF file itself")
+        if settings["precision"] != "auto" and settings.entries["precision"].source == "argument":
+            fixes["precision"] = "a GGUF file has its own"
+        settings.annotate("trust_remote_code", "a GGUF file holds no code", active=False)
+    for name, fix in fixes.items():
+        if not settings.is_neutral(name):
+            message = f"{name} is set, but the {backend} server that Overt starts cannot take it"
+            settings.refuse(message, [name], f"remove {name}; {fix}")
+        settings.annotate(name, "Overt starts a server", active=False)
+
+
 def _on_a_server(settings: Resolution) -> None:
     for name in ("precision", "device", *_LOADER_SETTINGS):
         if name == "precision":
@@ -209,7 +268,7 @@ def _on_a_server(settings: Resolution) -> None:
             )
     for name in ("precision", "device"):
         settings.entries[name] = Entry(None, "server", note="the server decides")
-    for name in (*_LOADER_SETTINGS, "trust_remote_code"):
+    for name in (*_LOADER_SETTINGS, "trust_remote_code", "server_args"):
         settings.annotate(name, "the server loads the model", active=False)
     for name in ("revision", "subfolder"):
         if not settings.is_neutral(name):

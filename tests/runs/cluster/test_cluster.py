@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import overt
+from overt.backends import cards
 from overt.backends.interface import Description
 from overt.errors import InputError, MachineError
 from overt.records import Request
@@ -259,7 +260,7 @@ def test_a_local_worker_that_cannot_start_ends_the_run(task, tmp_path, monkeypat
     [
         (["--devices", "0,1", "--scheduler", "tcp://127.0.0.1:1"], "scheduler names another"),
         (["--devices", "0,1", "--device", "cpu"], "gives each worker its device"),
-        (["--devices", "0", "--backend", "vllm"], "server picks its own"),
+        (["--devices", "0", "--backend", "ollama"], "server picks its own"),
         (["--devices", "all"], "CUDA finds no GPU"),
         (["--scheduler", "127.0.0.1"], "not the address of a Dask scheduler"),
         (["--scheduler", "http://127.0.0.1:1"], "not the address of a Dask scheduler"),
@@ -267,7 +268,7 @@ def test_a_local_worker_that_cannot_start_ends_the_run(task, tmp_path, monkeypat
     ],
 )
 def test_bad_input(task, tmp_path, overt_cli, monkeypatch, flags, told):
-    monkeypatch.setattr(local, "_cuda_devices", lambda: 0)
+    monkeypatch.setattr(cards, "_cuda_devices", lambda: 0)
     command = ["run", "--model", write_model(tmp_path / "model"), "--tasks", task]
     result = overt_cli(*command, "--output", tmp_path / "a", *flags)
     assert (result.code, told in result.err) == (2, True), result.err
@@ -287,8 +288,8 @@ def test_all_stands_for_every_gpu(monkeypatch):
         return 0
 
     cuda = SimpleNamespace(cuInit=lambda _: 0, cuDeviceGetCount=count_three)
-    monkeypatch.setattr(local.ctypes, "CDLL", lambda _: cuda)
-    assert local.spelt_out(["all"]) == ["cuda:0", "cuda:1", "cuda:2"]
+    monkeypatch.setattr(cards.ctypes, "CDLL", lambda _: cuda)
+    assert cards.spelt_out(["all"]) == ["cuda:0", "cuda:1", "cuda:2"]
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_a_local_run_is_repeated_on_a_server(first, repeat, scripted, tmp_path):
 def test_a_servers_model_keeps_its_commit(monkeypatch):
     monkeypatch.setattr(recorded_settings, "open_model_files", ModelFiles)
     recorded = ModelRecord(name="org/model", commit="a" * 40)
-    layers = [Layer("file", "", {"backend": "vllm", "revision": recorded.commit})]
+    layers = [Layer("file", "", {"backend": "openai", "revision": recorded.commit})]
     assert recorded_settings.specify_again(recorded, None, layers).record() == recorded
 
 

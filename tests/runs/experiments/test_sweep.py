@@ -215,7 +215,7 @@ def test_an_interrupt_ends_the_whole_sweep_and_leaves_its_page(models, sweep, ov
         (BASE + "grid: [{seed: 1}]", "has no grid of settings"),
         (BASE + "output: x\ngrid: {seed: [0]}", "pass --output instead"),
         ("grid: {model: [a]}", "names no tasks"),
-        ("tasks: add.jsonl\ngrid: {model: step-*}", "no folder matches that"),
+        ("tasks: add.jsonl\ngrid: {model: step-*}", "no folder or GGUF file matches that"),
         ("tasks: add.jsonl\nmodel: a*\ngrid: {seed: [0]}", "move the setting under grid"),
         (BASE + "grid: {seed: %s, top_k: %s}" % (([*range(999)],) * 2), "has 998,001 cells"),
         (BASE + "grid: {extra_headers: [{key: s3cret}, {key: s3cret2}]}", "differ only in secrets"),

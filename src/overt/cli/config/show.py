@@ -3,9 +3,11 @@
 import argparse
 import json
 import logging
+from collections.abc import Mapping
 
 from overt.backends.chat.files import added_tokens, read_template
 from overt.backends.chat.settings import check_template, check_thinking_budget, describe_template
+from overt.backends.launch.planning import plan_command
 from overt.backends.registry import example_request
 from overt.cli import options
 from overt.errors import InputError
@@ -50,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         of_flags = typed_entries([*protocol, typed])
         shared, own = {**generation.entries, **_from_template(spec, generation), **of_flags}, {}
+    shared |= _of_started_server(spec)
     request = example_request(spec.name, spec.load, generation.config, generation.decoding)
     if args.json:
         parts = {
@@ -72,6 +75,19 @@ def run(args: argparse.Namespace) -> None:
             check_runnable(resolved)
     except InputError as refusal:
         log.warning("a run would be refused: %s", refusal)
+
+
+def _of_started_server(spec: ModelSpec) -> Mapping[str, Entry]:
+    """The command of a server that Overt would start, with its parsers."""
+    entries: Mapping[str, Entry] = {}
+    try:
+        if spec.load.starts_server:
+            command = plan_command(spec.name, spec.files, spec.load, spec.devices)
+            entries = command.entries
+            command.find_program()
+    except InputError as refusal:
+        log.warning("a run would be refused: %s", refusal)
+    return entries
 
 
 def _from_template(spec: ModelSpec, generation: ResolvedGeneration | None) -> dict[str, Entry]:

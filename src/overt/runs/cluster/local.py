@@ -1,6 +1,5 @@
 """The cluster that `devices` starts on this machine: one worker process for each device."""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -9,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from overt.errors import InputError, MachineError
+from overt.backends.cards import spelt_out
+from overt.errors import MachineError
 from overt.runs.cluster import exit_with_driver
 from overt.runs.cluster.connection import LOOPBACK, Cluster, connect, local_scheduler
 from overt.runs.cluster.worker import DEVICE_VARIABLE
@@ -46,29 +46,6 @@ def local_cluster(devices: Sequence[str]) -> Iterator[Cluster]:
         cluster.workers(at_least=needed)
         needed = 1  # From here on, the others take over a lost worker's share.
         yield cluster
-
-
-def spelt_out(devices: Sequence[str]) -> list[str]:
-    """Full device names: `1` becomes `cuda:1`, and `all` every GPU that this process can see."""
-    if list(devices) != ["all"]:
-        return [f"cuda:{name}" if name.isdecimal() else name for name in devices]
-    if count := _cuda_devices():
-        return [f"cuda:{index}" for index in range(count)]
-    raise InputError(
-        "devices is all, but CUDA finds no GPU",
-        "check CUDA_VISIBLE_DEVICES, or name the devices, as in --devices cpu,cpu",
-    )
-
-
-def _cuda_devices() -> int:
-    """Count the GPUs through CUDA's driver, so that this process needs no ML framework."""
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    failed = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.pointer(count))
-    return 0 if failed else count.value
 
 
 @contextmanager

@@ -41,10 +41,11 @@ from overt.settings.groups import (
 )
 from overt.settings.layers import Layer
 from overt.settings.loading import LoadSettings
+from overt.settings.server_args import hide_server_args
 
 log = logging.getLogger(__name__)
 
-TRIAL_SETTINGS = in_scope("machine", "permission")
+TRIAL_SETTINGS = (*in_scope("machine", "permission"), "server_args")
 """What the user may set for the trials: where they run, and with which rights."""
 
 _SCORING = (*declared([ScoreSettings]), "extractor", "grader")
@@ -202,7 +203,11 @@ class _TaskStudy:
         unused = {"trust_remote_code", "base_url", "api_key_env"}
         if setup.value("base_url"):
             unused = {"trust_remote_code", "device"}
-        needed = [k for k in self._study.typed.values if k not in unused or setup.value(k)]
+        typed = self._study.typed.values
+        needed = [k for k in typed if k not in unused or setup.value(k)]
+        # Typing a run's own arguments allows them. They must not replace the other run's.
+        if hide_server_args(typed.get("server_args")) != setup.value("server_args"):
+            needed = [k for k in needed if k != "server_args"]
         request = self._request(factor, setup, self._study.typed.only(needed), n_samples=n_samples)
         reused = [
             c

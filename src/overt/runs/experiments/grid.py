@@ -89,15 +89,16 @@ def read_grid(path: Path, typed: Mapping[str, Any]) -> list[GridCell]:
 
 
 def _expanded(name: str, value: Any, file: Path) -> list[Any]:
-    """The folders that a pattern such as `checkpoints/step-*` matches, or else `value` alone."""
+    """The models that a pattern such as `checkpoints/step-*` matches, or else `value` alone."""
     if not isinstance(value, str) or "*" not in value:
         return [value]
     # Only * is special, as brackets occur in the names of folders.
     pattern = "*".join(map(glob.escape, os.path.expanduser(value).rstrip("/").split("*")))  # noqa: PTH111
-    matches = (glob.glob(f"{pattern}/", root_dir=place) for place in (file.parent, Path()))  # noqa: PTH207
+    pattern += "" if value.endswith(".gguf") else "/"
+    matches = (glob.glob(pattern, root_dir=place) for place in (file.parent, Path()))  # noqa: PTH207
     if not (paths := {match.rstrip("/") for of_pattern in matches for match in of_pattern}):
         raise ConfigError(
-            f"{name} is {value} in {file}, but no folder matches that",
+            f"{name} is {value} in {file}, but no folder or GGUF file matches that",
             "correct the pattern; it is looked up beside the file and in the working folder",
         )
     return sorted(paths, key=natural_order)
@@ -212,10 +213,11 @@ class _ValueReader:
         if not isinstance(value, str) or not value or (name == "model" and self._on_server):
             return value
         exists: Callable[[Path], bool]
+        is_folder = name in _FOLDERS and not value.endswith(".gguf")
         if name == "generation_config" and ("/" in value or value.lower().endswith(SUFFIXES)):
             exists = os.path.exists
         elif name in (*_FOLDERS, *_FILES):
-            exists = os.path.isdir if name in _FOLDERS else os.path.isfile
+            exists = os.path.isdir if is_folder else os.path.isfile
         else:
             return value
         typed = os.path.expanduser(value)  # noqa: PTH111, as `Path.expanduser` can raise
@@ -229,9 +231,7 @@ class _ValueReader:
             return value
         # A link to an interpreter is what chooses its environment, so it is not followed.
         return str(
-            existing[0].resolve()
-            if name in _FOLDERS
-            else existing[0].parent.resolve() / existing[0].name
+            existing[0].resolve() if is_folder else existing[0].parent.resolve() / existing[0].name
         )
 
     def _refuse(self, message: str, fix: str) -> None:

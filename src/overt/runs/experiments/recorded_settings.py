@@ -1,6 +1,7 @@
 """What a new run may take over from a stored record."""
 
 import logging
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from overt.settings.addressing import is_loopback
 from overt.settings.groups import declared, in_scope
 from overt.settings.layers import LEGACY, Entry, Layer, as_json
 from overt.settings.secrets import HIDDEN
+from overt.settings.server_args import ServerArgs
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,14 @@ def inherited(
             "which a record alone cannot allow",
             "pass --trust_remote_code if you trust that model",
         )
+    if "server_args" in entries and "server_args" not in typed:
+        recorded = entries["server_args"].value
+        if ServerArgs.of(recorded).may_name_code():
+            raise InputError(
+                "the recorded run gave its server arguments that may name files or code, "
+                "which a record alone cannot allow",
+                f"pass --server_args {shlex.quote(recorded)} if you trust them",
+            )
     address = entries["base_url"].value if "base_url" in entries else None
     if address and "base_url" not in typed and not is_loopback(address):
         raise InputError(

@@ -110,6 +110,8 @@ def _dropped(like: Run, typed: Mapping[str, Any], other_model: bool, choice: Cho
         or (typed.get("base_url") and backend.value not in SERVERS)
     ):
         dropped |= set(in_scope("backend"))
+    if typed.get("base_url"):
+        dropped.add("server_args")
     sandbox = like.record.settings.get("sandbox")
     if sandbox and sandbox.value == "none" and "sandbox" not in typed:
         log.warning(
@@ -137,7 +139,7 @@ def _alike_tasks(
             layers = [*stored_layers(without_protocol(entries), origin), again]
         else:
             layers = stored_layers(entries, origin)
-            same_model = set(dropped) <= {"limit", "limit_start"}
+            same_model = set(dropped) <= {"limit", "limit_start", "server_args"}
             if same_model and not typed.keys() & _STEER_REASONING:
                 layers += recorded_defaults(setup.settings)
         if all(layers != other for other, _ in groups):

@@ -221,7 +221,9 @@ class _GridProgress:
 def _check_weights(spec: ModelSpec) -> None:
     """A single run finds faulty weights at once. A sweep would come to them only hours later."""
     load = spec.load
-    if spec.files and load.backend == "torch" and "gguf_file" not in load.automodel_kwargs:
+    is_started = load.starts_server and load.backend != "llamacpp"
+    is_local = load.backend == "torch" and "gguf_file" not in load.automodel_kwargs
+    if spec.files and (is_started or is_local):
         require_whole_weights(spec.files)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 
 from overt.backends.interface import Backend, SamplesLeft, Session
+from overt.backends.launch.backend import StartedBackend
 from overt.checkpoints.tokenizer_loading import RETURNS_CODE, changes_code
 from overt.models.spec import ModelSpec
 from overt.records import Completion, RenderedPrompt, Step, Unanswered, Verdict
@@ -20,11 +21,13 @@ from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.server_facts import ServerFacts
 from overt.runs.pipeline.start import begin, with_scorer
+from overt.runs.pipeline.started_server import resumed_entries
 from overt.runs.store.resume import ResumePlan, check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter
 from overt.sandbox.cores import usable_cores
 from overt.settings.batching import invariance_of
+from overt.settings.layers import Entry
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +104,8 @@ class _ModelRun:
         self.facts = ServerFacts(backend, plans, writer)
         self.is_served = any(p.generation and p.generation.load.is_served for p in plans.values())
         self.is_loaded = False
+        self.renders_later = isinstance(backend, StartedBackend) and not backend.is_started
+        """Only the server can render the prompts, and it starts once a sample needs it."""
 
     def first_record(self, spec: ModelSpec, blank: RunRecord) -> RunRecord:
         record = self.described(blank.model_copy(update={"model": spec.record()}))
@@ -113,13 +118,25 @@ class _ModelRun:
         libraries, tasks = dict(record.libraries), []
         for name, plan in self.plans.items():
             reported = self.prompts[name].describe()
-            task = plan.with_entries(reported.entries).record(plan.run.n_samples)
+            entries = self._as_resumed(name, {**plan.entries, **reported.entries})
+            task = plan.with_entries(entries).record(plan.run.n_samples)
             checked = record.tasks.get(name, task)
             tasks.append(task.model_copy(update={key: getattr(checked, key) for key in OF_SCORER}))
             libraries |= reported.libraries
         return with_tasks(record.model_copy(update={"libraries": libraries}), tasks)
 
+    def _as_resumed(self, task: str, entries: dict[str, Entry]) -> dict[str, Entry]:
+        earlier = self.writer.earlier
+        if not (isinstance(self.backend, StartedBackend) and earlier and earlier.record.model):
+            return entries
+        if not any(sample.task == task for sample in self.writer.started):
+            return entries
+        stored = earlier.record.settings_of(task)
+        return resumed_entries(stored, entries, is_started=self.backend.is_started)
+
     def rendered_prompts(self) -> list[RenderedPrompt]:
+        if self.renders_later:
+            return []
         return [prompt for task in self.prompts.values() for prompt in task.rendered()]
 
     def check_prompts(self, prompts: list[RenderedPrompt]) -> list[RenderedPrompt]:
@@ -146,7 +163,8 @@ class _ModelRun:
         if scorer:
             check_feedback_holds(self.writer, scorer, self.scored, resume.rescore)
         begin(self.writer, resume, self.plans, has_model=True)
-        self.writer.set_prompts(self.plans, prompts)
+        if not self.renders_later:
+            self.writer.set_prompts(self.plans, prompts)
         if any(plan.run.turns > 1 for plan in self.plans.values()):
             self.writer.import_steps([Step(reply)] for reply in self.request.reuse)
         else:
@@ -205,6 +223,9 @@ class _ModelRun:
         # With its weights, a backend may find that it has to take another decoding path.
         for caution in self._store_record().cautions:
             log.warning("the remaining samples may differ from an unbroken run's: %s", caution)
+        if self.renders_later:
+            self.renders_later = False
+            self.writer.set_prompts(self.plans, self.check_prompts(self.rendered_prompts()))
         self.is_loaded = True
 
     def _store_facts(self) -> None:

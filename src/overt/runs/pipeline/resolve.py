@@ -229,12 +229,12 @@ def _check_devices(load: LoadSettings, run: RunSettings) -> None:
             "devices starts a cluster on this machine, but scheduler names another",
             "remove one of them",
         )
-    if load.is_served:
+    if load.is_served and not load.starts_server:
         raise InputError(
             f"devices is set, but the {load.backend} server picks its own", "remove --devices"
         )
     if load.device != "auto" or "device_map" in load.automodel_kwargs:
         raise InputError(
-            "devices gives each worker its device, so neither device nor a device_map can",
+            "devices says where the model runs, so neither device nor a device_map can",
             "remove one of them",
         )

@@ -53,7 +53,7 @@ class Resources:
         self, spec: ModelSpec, settings: RunSettings, loaded: Backend | None = None
     ) -> Backend:
         """What generates: a cluster's workers, the user's `loaded` backend, or one opened here."""
-        if devices := settings.devices:
+        if (devices := settings.devices) and not spec.load.starts_server:
             self._backend.close()
             return ClusterBackend(self._connected(devices, lambda: local_cluster(devices)), spec)
         cluster = self.scheduler(settings)
@@ -65,7 +65,7 @@ class Resources:
         if cluster is None:
             self._cluster.close()
         # A backend reports the sources of its settings too, so those must agree as well.
-        key = spec.files, spec.record(), spec.load, spec.load.explain()
+        key = spec.files, spec.record(), spec.load, spec.load.explain(), spec.devices
         return self._backend.get(key, lambda: closing(spec.open()))
 
     @contextmanager

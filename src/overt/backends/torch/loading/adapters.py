@@ -10,7 +10,6 @@ from safetensors import safe_open
 from overt.backends.engine.transformers_calls import reading
 from overt.checkpoints.model_files import ModelFiles
 from overt.errors import InputError, require_extra
-from overt.settings.layers import Entry
 
 _ADDED_PARTS = re.compile(
     r"^base_model\.model\.|\.(base_layer|modules_to_save|token_adapter)(?=\.)"
@@ -44,14 +43,6 @@ class Adapter:
         with reading(f"the adapter {name}", "check its adapter_config.json"):
             config = PeftConfig.from_pretrained(self._files.name, **self._location)
         self.wraps_model = needs_wrapper(config)
-
-    def entries(self) -> dict[str, Entry]:
-        """The adapter's commit or fingerprint, which tells it from another of the same name."""
-        record = self._files.record()
-        facts = {"peft_commit": record.commit, "peft_fingerprint": record.fingerprint}
-        if self._files.has_vocabulary():
-            facts["tokenizer"] = "the adapter's"
-        return {name: Entry(fact, "model", record.name) for name, fact in facts.items() if fact}
 
     def vocabulary_size(self, model: Any) -> int | None:
         """The rows of the embeddings that the adapter holds for `model`, if it holds any."""

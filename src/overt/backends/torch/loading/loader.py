@@ -18,8 +18,10 @@ from transformers.models.auto import modeling_auto
 
 from overt.backends.engine.transformers_calls import LoadingNotices, location, reading
 from overt.backends.torch.loading.adapters import Adapter
+from overt.backends.torch.loading.advice import cards_of, slowness_advice, vllm_command
 from overt.backends.torch.loading.overrides import split_overrides
 from overt.backends.torch.loading.placement import check_quantised_checkpoint, place
+from overt.checkpoints.architectures import has_experts
 from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.weight_formats import refuse_other_formats
 from overt.errors import InputError
@@ -36,7 +38,6 @@ _CLASS_NAMES = {
     "causal": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     "seq2seq": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
 }
-_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
 def _is_no_cast_notice(record: logging.LogRecord) -> bool:
@@ -69,7 +70,8 @@ class Loader:
         self._checkpoint_config = self.config
         """`config` before an adapter changes the size of the vocabulary."""
         placed, self.arguments = place(settings, for_loader, files, own.to_dict())
-        check_quantised_checkpoint(self.config, files.name, self.arguments)
+        self._on_vllm = vllm_command(files, settings)
+        check_quantised_checkpoint(self.config, files.name, self.arguments, self._on_vllm)
         kind = self._kind(settings)
         self.entries = {**placed, "modeltype": kind}
         if self._quantization:
@@ -84,8 +86,8 @@ class Loader:
         self.adapter = Adapter(self.files.adapter) if self.files.adapter else None
         self.wrapped = bool(self.adapter and self.adapter.wraps_model)
         """Whether the model runs only inside PEFT's wrapper."""
-        if self.adapter:
-            self.entries |= self.adapter.entries()
+        if self.adapter and self.files.adapter:
+            self.entries |= self.files.adapter.adapter_entries()
             empty = self._without_weights("for its adapter", "check its config.json")
             if size := self.adapter.vocabulary_size(empty):
                 self.config = copy.deepcopy(self.config)
@@ -103,12 +105,14 @@ class Loader:
     @property
     def has_experts(self) -> bool:
         """Whether the model is a mixture of experts."""
-        text = vars(self.config.get_text_config())
-        return any(text.get(key) not in (None, 0, 1) for key in _EXPERT_COUNTS)
+        return has_experts(vars(self.config.get_text_config()))
 
     def load(self) -> Any:
         """The model, with its adapter, and with none of its own generation settings."""
-        name = self.files.name
+        name, config = self.files.name, vars(self.config.get_text_config())
+        cards = cards_of(self.arguments.get("device_map"), torch.cuda.device_count())
+        if slow := slowness_advice(config, cards, quantised=self.quantised, command=self._on_vllm):
+            _log.warning("%s", slow)
         hint = "check the model's files and --automodel_kwargs"
         if self._quantization and self.entries["quantization"].value == "mxfp4":
             hint += "; MXFP4 fetches kernels from the Hub, so set USE_HUB_KERNELS=0 when offline"

@@ -92,7 +92,9 @@ def _quantization(kwargs: Mapping[str, Any]) -> Any:
     return config
 
 
-def check_quantised_checkpoint(config: Any, name: str, arguments: Mapping[str, Any]) -> None:
+def check_quantised_checkpoint(
+    config: Any, name: str, arguments: Mapping[str, Any], on_vllm: str
+) -> None:
     """Refuse a quantised checkpoint that this installation cannot run, before it is downloaded."""
     shipped = getattr(config, "quantization_config", None)
     if not shipped or not isinstance(shipped, Mapping):
@@ -101,8 +103,8 @@ def check_quantised_checkpoint(config: Any, name: str, arguments: Mapping[str, A
 
     what = f"{name}, which is quantised with {shipped.get('quant_method', 'an unnamed method')}"
     hint = (
-        "install what it needs; or serve it, as with vLLM, and pass --base_url; "
-        "or name the unquantised model"
+        "install what it needs, name the unquantised model, or pass a server's --base_url; "
+        f"Overt can start vLLM for it: {on_vllm}"
     )
     with reading(what, hint):
         wanted = AutoHfQuantizer.merge_quantization_configs(

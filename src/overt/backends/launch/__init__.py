@@ -1,0 +1,1 @@
+"""Starts vLLM, SGLang or llama.cpp for a model, and ends it again."""
