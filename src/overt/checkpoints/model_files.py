@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _VOCABULARY_FILES = frozenset(
     {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "tekken.json"}
 )
+_TOKENIZER_SUFFIXES = (".json", ".model", ".txt", ".jinja")
 
 
 @dataclass(frozen=True)
@@ -115,9 +116,10 @@ class ModelFiles:
         return {name: Entry(fact, "model", record.name) for name, fact in facts.items() if fact}
 
     def download(self) -> None:
-        """Put all the files into one folder on this machine, for another program to read."""
+        """Put an adapter and its tokenizer into one folder here, for another program to read."""
         for filename in self.filenames():
-            self.find(filename)
+            if filename.startswith("adapter_") or filename.endswith(_TOKENIZER_SUFFIXES):
+                self.find(filename)
 
 
 def open_model_files(

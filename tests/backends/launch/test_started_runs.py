@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -15,9 +16,12 @@ import overt
 from overt.backends.interface import Job
 from overt.errors import InputError, ServerError
 from overt.models.model import Model, parts_of
+from overt.models.spec import specify
 from overt.records import Message, Request
 from overt.settings.groups import DecodeSettings
-from tests.support.model_folders import model_folder
+from overt.settings.layers import Layer
+from tests.support.hub import stand_in_hub
+from tests.support.model_folders import GPT2, model_folder
 from tests.support.processes import wait_until
 
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
@@ -190,9 +194,6 @@ def test_the_server_outlives_its_starting_thread_and_ends_with_the_model(model, 
 
 
 def test_progress_is_shown_and_close_ends_a_start(model, starts, monkeypatch, caplog):
-    from overt.models.spec import specify
-    from overt.settings.layers import Layer
-
     monkeypatch.setenv("FAULT", "hangs")
     monkeypatch.setattr("overt.backends.launch.process._SECONDS_BETWEEN_LINES", 0)
     caplog.set_level(logging.INFO, "overt")
@@ -226,6 +227,25 @@ def test_requests_name_the_adapter(model, starts, tmp_path, backend, name):
         assert loaded.generate("a")[0].text == f"    return {name!r}\n"
         assert loaded.explain()["peft_fingerprint"].value
     assert f"adapter={adapter}" in starts()[0]["argv"]
+
+
+def test_the_hubs_model_and_adapter_are_pinned_to_their_commits(starts, tmp_path, monkeypatch):
+    with stand_in_hub(monkeypatch, tmp_path / "hub") as hub:
+        hub.add("owner/model", {"config.json": GPT2, "model.safetensors": "weights"})
+        adapter = {"adapter_config.json": {"r": 100}, "adapter_model.safetensors": "weights"}
+        hub.add("owner/adapter", adapter | {"optimizer.pt": "not needed"})
+        settings = {"backend": "vllm", "peft_model": "owner/adapter", "token": "hf_private"}
+        with Model.from_pretrained("owner/model", **settings) as loaded:
+            entries, commit = loaded.explain(), parts_of(loaded)[0].commit
+    [start] = starts()
+    values = dict(pairwise(start["argv"]))
+    assert (values["serve"], values["--revision"]) == ("owner/model", commit)
+    folder = Path(values["--lora-modules"].removeprefix("adapter="))
+    assert folder.name == entries["peft_commit"].value
+    assert {path.name for path in folder.iterdir()} == adapter.keys()
+    assert values["--max-lora-rank"] == "128"
+    assert start["env"]["HF_TOKEN"] == "hf_private"
+    assert "hf_private" not in str(entries)
 
 
 def test_a_session_of_many_callers_refuses_tools_and_reports_a_death(model, starts):

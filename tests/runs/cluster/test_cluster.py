@@ -259,7 +259,7 @@ def test_a_local_worker_that_cannot_start_ends_the_run(task, tmp_path, monkeypat
     ("flags", "told"),
     [
         (["--devices", "0,1", "--scheduler", "tcp://127.0.0.1:1"], "scheduler names another"),
-        (["--devices", "0,1", "--device", "cpu"], "gives each worker its device"),
+        (["--devices", "0,1", "--device", "cpu"], "says where the model runs"),
         (["--devices", "0", "--backend", "ollama"], "server picks its own"),
         (["--devices", "all"], "CUDA finds no GPU"),
         (["--scheduler", "127.0.0.1"], "not the address of a Dask scheduler"),

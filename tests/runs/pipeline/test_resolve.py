@@ -45,7 +45,7 @@ def test_no_step_of_a_run_resolves_a_setting_again(model, tmp_path, monkeypatch)
     [
         (["--num_beams", "2", "--n_samples", "3"], "2 beams give at most 2"),
         (["--temperature", "1", "--num_return_sequences", "2"], "pass --n_samples 2"),
-        (["--devices", "cpu", "--device", "cpu"], "devices gives each worker"),
+        (["--devices", "cpu", "--device", "cpu"], "devices says where"),
     ],
 )
 def test_config_show_warns_of_what_run_refuses(model, tmp_path, overt_cli, flags, refusal):
