@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="Print each completion as a JSON line")
     options.add_config_option(parser)
     options.add_settings(parser, MODEL_GROUPS)
-    options.add_settings(parser, [RunSettings], ["n_samples"])
+    options.add_settings(parser, [RunSettings], ["n_samples", "devices"])
 
 
 def run(args: argparse.Namespace) -> None:

@@ -10,7 +10,7 @@ from overt.models.model import MODEL_GROUPS
 from overt.models.spec import specify
 from overt.runs.pipeline.plan import new_folder
 from overt.runs.serve.resolving import OF_THE_ENDPOINT
-from overt.settings.groups import TaskSettings
+from overt.settings.groups import RunSettings, TaskSettings
 from overt.settings.layers import Layer
 
 EXAMPLES = (
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config_option(parser)
     options.add_settings(parser, MODEL_GROUPS)
     options.add_settings(parser, [TaskSettings], ["protocol"])
+    options.add_settings(parser, [RunSettings], ["devices"])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -57,4 +58,5 @@ def run(args: argparse.Namespace) -> None:
         print(url if own_key else f"{url}\n{_KEY_VARIABLE}={key}", flush=True)
 
     spec = specify(args.model, args.generation_config, [_CLIENTS_SET_THE_PACE, typed])
+    spec.check_devices()
     serve(spec, args.output or new_folder(), (args.host, args.port), key, announce)

@@ -64,10 +64,12 @@ class Model:
             generation_config: Replaces the model's own: None for an empty one, a path, a preset,
                 the name of one stored with the model, a mapping or a `GenerationConfig`.
             token: For the Hub. It is never stored.
-            **settings: Any generation, decoding or loading setting, such as `temperature`.
+            **settings: Any generation, decoding or loading setting, such as `temperature`; and
+                `devices` for a server that Overt starts.
         """
-        layer = arguments(settings, _taken(MODEL_GROUPS), "from_pretrained")
+        layer = arguments(settings, {*_taken(MODEL_GROUPS), "devices"}, "from_pretrained")
         spec = specify(name, generation_config, [layer], token)
+        spec.check_devices()
         spec.resolve()  # A wrong value is reported before a framework takes seconds to import.
         model = cls(spec, spec.open())
         log.info("%s\n%s", format_model(spec.name, spec.commit), model.explain())

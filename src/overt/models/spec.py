@@ -186,6 +186,18 @@ class ModelSpec:
     def adding(self, layers: Iterable[Layer]) -> "ModelSpec":
         return replace(self, user_layers=(*self.user_layers, *layers))
 
+    def check_devices(self) -> None:
+        """Outside a run, which can start Dask workers, only a started server takes `devices`."""
+        if not pick(RunSettings, self.user_layers).devices:
+            return
+        if not self.load.starts_server:
+            raise InputError(
+                "devices splits a model over cards, but Overt starts no server for this one",
+                "pass --backend vllm, sglang or llamacpp, or name one --device",
+            )
+        if self.load.device != "auto":
+            raise InputError("device and devices both say where the model runs", "remove one")
+
     def open(self) -> Backend:
         return open_backend(self.name, self.files, self.load, self.devices)
 

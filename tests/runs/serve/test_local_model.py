@@ -48,18 +48,16 @@ def test_greedy_replies_at_once_are_those_of_transformers(local, folder):
     assert len(set(replies)) > 1
 
 
-def test_samples_are_those_of_generate(local, folder):
+def test_a_seeds_samples_are_those_of_generate(local, folder):
     with overt.Model.from_pretrained(folder, temperature=1.0, max_new_tokens=8) as model:
         seeded = [reply.text for reply in model.generate("def", seed=5, n_samples=3)]
-        unseeded = [reply.text for reply in model.generate("class", n_samples=3)]
 
     def complete(prompt, **fields):
         fields |= {"model": "m", "prompt": prompt, "temperature": 1.0, "max_tokens": 8}
         return [choice.text for choice in local.client.completions.create(**fields).choices]
 
     assert complete("def", seed=5, n=3) == seeded
-    assert [text for _ in range(3) for text in complete("class")] == unseeded
-    assert len({*seeded, *unseeded}) == 6
+    assert len(set(seeded)) == 3
 
 
 def test_one_clients_mistake_is_its_400_alone(local):

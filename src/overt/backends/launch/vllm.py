@@ -1,14 +1,11 @@
 """The command that starts vLLM."""
 
-from dataclasses import replace
 
 from overt.backends.launch import engines
 from overt.backends.launch.command import ADAPTER, HOST, OWN_ADDRESS, Command, Launch
 from overt.backends.launch.parsers import TOOL_PARSER, choose_parsers
-from overt.backends.servers.dialect import Ask, Call, Json
-from overt.backends.servers.dialects.vllm import Vllm
+from overt.backends.servers.dialect import dialect_of
 from overt.checkpoints.model_files import ModelFiles
-from overt.records import Completion
 
 FIXES = {
     **engines.SHARED_FIXES,
@@ -21,19 +18,6 @@ FIXES = {
 
 _SWITCH = "VLLM_BATCH_INVARIANT"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-
-
-class VllmWithParsers(Vllm):
-    """vLLM's parsers take a reply without marks for reasoning, as after a prefill."""
-
-    def reply(self, call: Call, answer: Json, ask: Ask) -> Completion:
-        reply = super().reply(call, answer, ask)
-        if reply.text or reply.tool_calls or not (reply.reasoning and reply.token_ids):
-            return reply
-        if not call.marks or any(token in reply.token_ids for token in call.marks.values()):
-            return reply
-        # Only the prompt can tell what such a text is.
-        return replace(reply, text=reply.reasoning, reasoning=None, reasoning_tokens=None)
 
 
 def command_for(launch: Launch) -> Command:
@@ -57,7 +41,7 @@ def command_for(launch: Launch) -> Command:
         arguments=["serve", engines.weights_of(launch), *flags],
         user_arguments=launch.args,
         variables=variables | ({_SWITCH: "1"} if is_invariant else {}),
-        dialect=VllmWithParsers(),
+        dialect=dialect_of("vllm"),
         model=ADAPTER if adapter else launch.name,
         guarded_route="/v1/models",
         entries=entries | parsers,

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
@@ -86,8 +86,11 @@ class Batches:
 
     def _abort(self, key: Hashable, error: Exception) -> None:
         batch = self._open.pop(key)
-        with suppress(Exception), batch.closing:
-            raise error
+        try:
+            with batch.closing:
+                raise error
+        except Exception as explained:  # A started server adds its own last error.
+            error = explained
         for answer in list(batch.answers):
             _settle(batch, answer, error)
 

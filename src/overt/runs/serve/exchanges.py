@@ -75,7 +75,7 @@ class Endpoint:
         exchange = self._conversations.begin(messages, request.tools, draw)
         outcome: Completion | str = "the client left, or the endpoint was stopped"
         try:
-            reply = await self._generate(request, settings, prompt, exchange, choice, on_piece)
+            reply = await self._generate(request, settings, prompt, exchange, index, on_piece)
             outcome = reply
             if self._learner and self._learner.facts_changed():
                 self._in_force.clear()
@@ -121,7 +121,7 @@ class Endpoint:
         settings: RequestSettings,
         prompt: Prompt,
         exchange: Exchange,
-        choice: int,
+        index: int,
         on_piece: OnPiece,
     ) -> Completion:
         config, decoding = settings.generation.config, settings.generation.decoding
@@ -129,13 +129,13 @@ class Endpoint:
         if request.stream:
             on_text, on_reasoning = partial(self._pass_on, False), partial(self._pass_on, True)
             job = replace(job, on_text=on_text, on_reasoning=on_reasoning)
-        # This is the seed that `Model.generate` gives to that sample of the prompt.
-        seed = sample_seed(
-            decoding.seed, SampleId(GENERATE, f"{digest_of(prompt)}/0", exchange.draw)
-        )
+        # A client's seed gives the sample of `Model.generate`, whose hash of a prompt is slow.
+        prompt_name = f"{request.checksum}/{index // request.n}"
+        prompt_name = f"{digest_of(prompt)}/0" if settings.is_seeded else prompt_name
+        seed = sample_seed(decoding.seed, SampleId(GENERATE, prompt_name, exchange.draw))
         name, abandoned = f"request {next(self._numbers)}", Future[None]()
         asked = Request(
-            TASK, name, prompt, (choice,), exchange.step, request.tools, seed, abandoned
+            TASK, name, prompt, (index % request.n,), exchange.step, request.tools, seed, abandoned
         )
         streamed: list[str] = []
         self._listeners[name] = on_piece, streamed

@@ -1,6 +1,7 @@
 """Reads a client's request. Each field is applied, is known to change no text, or is refused."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -65,6 +66,7 @@ class ClientRequest:
     n: int
     stream: bool
     stream_usage: bool
+    checksum: int
 
 
 def read_request(body: bytes, *, chat: bool) -> ClientRequest:
@@ -90,6 +92,7 @@ def read_request(body: bytes, *, chat: bool) -> ClientRequest:
         n,
         _typed(fields, "stream", bool, False),
         bool(_typed(fields, "stream_options", dict, {}).get("include_usage")),
+        zlib.crc32(body),
     )
 
 

@@ -59,7 +59,9 @@ def serve(
             timeout_graceful_shutdown=1,
         )
         log.info("Ready. Ctrl-C stops it, and overt report %s shows the conversations.", output)
-        gc.freeze()  # Otherwise each full collection walks all that was imported.
+        # At its usual pace, the collector would walk the waiting requests' messages many times.
+        gc.freeze()
+        gc.set_threshold(50_000)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 

@@ -13,6 +13,7 @@ from overt.errors import InputError
 from tests.support.scripted import write_task
 from tests.support.tiny_models import (
     byte_tokenizer,
+    tiny_decoder,
     tiny_llama,
     tiny_model,
     tiny_multimodal,
@@ -132,3 +133,12 @@ def test_weights_that_transformers_unpacks_are_not_called_quantised(tmp_path):
     (model / "model.safetensors").write_bytes(b"")
     with pytest.raises(InputError, match="USE_HUB_KERNELS=0"):
         facts(model, precision="auto")
+
+
+def test_gemma_2_keeps_its_cap_on_attention_on_the_general_path(tmp_path):
+    folder = tiny_decoder(tmp_path, "gemma2", attn_logit_softcapping=0.1, initializer_range=0.5)
+    eager = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    logits = eager(**AutoTokenizer.from_pretrained(folder)(CODE, return_tensors="pt")).logits
+    with overt.Model.from_pretrained(folder, decoding_path="general", eos_token_id=[]) as model:
+        [reply] = model.generate(CODE, max_new_tokens=1, logprobs=True)
+    assert reply.logprobs[0] == pytest.approx(logits[0, -1].log_softmax(-1).max().item(), abs=1e-4)

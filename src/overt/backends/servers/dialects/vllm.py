@@ -70,6 +70,12 @@ class Vllm(OpenAIStyle):
         if lost and reply.reasoning is None and not reply.tool_calls:
             whole = ask("/detokenize", {"model": call.model, "tokens": ids})
             reply = replace(reply, text=whole["prompt"])
+        only_reasoned = reply.reasoning and not (reply.text or reply.tool_calls)
+        if only_reasoned and call.marks and set(call.marks.values()).isdisjoint(ids):
+            # Its parsers take a reply without marks for reasoning, even after a prefill.
+            # Only the prompt can tell what such a text is.
+            text = reply.reasoning or ""
+            reply = replace(reply, text=text, reasoning=None, reasoning_tokens=None)
         scored = choice.get("logprobs") or {}
         logprobs = scored.get("token_logprobs") or [t["logprob"] for t in scored.get("content", ())]
         return replace(reply, token_ids=ids, logprobs=tuple(logprobs[: len(ids)]))

@@ -116,13 +116,15 @@ class Loader:
         hint = "check the model's files and --automodel_kwargs"
         if self._quantization and self.entries["quantization"].value == "mxfp4":
             hint += "; MXFP4 fetches kernels from the Hub, so set USE_HUB_KERNELS=0 when offline"
+        # Older releases of transformers default to `sdpa`, which leaves Gemma 2's cap out.
+        attention = {"attn_implementation": "eager"} if config.get("attn_logit_softcapping") else {}
         with reading(f"the weights of {name}", hint), self._notices.listening():
             model, report = self._auto.from_pretrained(
                 name,
                 config=self._checkpoint_config,
                 generation_config=hf_generation_config(),
                 output_loading_info=True,
-                **{**self.arguments, **self._location},
+                **{**attention, **self.arguments, **self._location},
             )
         self._check_weights(report)
         self._note_changes(model)
