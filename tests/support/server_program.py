@@ -30,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/tokenize":
             return self.answer({"count": 2, "tokens": [1, 2]})
+        if self.path == "/detokenize":
+            return self.answer({"prompt": "a"})
         prompts = body["prompt"] if isinstance(body["prompt"], list) else [body["prompt"]]
         if FAULT == "dies" and "def second" in prompts[0]:
             print("torch.OutOfMemoryError: CUDA out of memory\nINFO: Shutting down", flush=True)

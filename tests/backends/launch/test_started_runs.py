@@ -20,6 +20,7 @@ from overt.models.spec import specify
 from overt.records import Message, Request
 from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Layer
+from tests.support.endpoints import serving
 from tests.support.hub import stand_in_hub
 from tests.support.model_folders import GPT2, model_folder
 from tests.support.processes import wait_until
@@ -262,3 +263,32 @@ def test_a_session_of_many_callers_refuses_tools_and_reports_a_death(model, star
             assert isinstance(session.submit(request)[0].exception(), InputError)
             psutil.Process(starts()[0]["pids"][0]).kill()
             wait_until(session.advance, "the error", 30)
+
+
+def test_an_endpoint_splits_its_server_over_cards_and_starts_it_again_after_its_death(
+    starts, model, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FAULT", "dies")
+    flags = ["--model", model, "--backend", "vllm", "--devices", "0,1", "--max_retries", 0]
+    with serving(tmp_path / "out", *flags) as served:
+
+        def complete(prompt):
+            return served.post("/completions", json={"prompt": prompt})
+
+        assert complete("def first").json()["choices"][0]["text"] == "    return 'model'\n"
+        assert complete("def second").status_code == 502
+        wait_until(lambda: complete("def first").status_code == 200, "the new server")
+    assert "CUDA out of memory" in served.log.read_text()
+    assert len(starts()) == 2
+    assert alive(starts) == []
+    record = overt.Run(served.folder).record
+    assert "--tensor-parallel-size 2" in record.settings["server_command"].value
+    assert record.libraries["vllm"] == "9.9.9"
+
+
+def test_outside_a_run_only_a_started_server_takes_devices(starts, model, overt_cli):
+    command = ["generate", "def first", "--model", model, "--devices", "0,1"]
+    assert "Overt starts no server" in overt_cli(*command).err
+    assert "remove one" in overt_cli(*command, "--backend", "vllm", "--device", "cpu").err
+    assert overt_cli(*command, "--backend", "vllm").code == 0
+    assert [start["env"]["CUDA_VISIBLE_DEVICES"] for start in starts()] == ["0,1"]

@@ -202,6 +202,21 @@ def test_anthropic_takes_no_plain_text():
             list(run_job(opened, job()))
 
 
+@pytest.mark.parametrize(("ids", "parts"), [([7, 8], (None, "42")), ([1, 7, 8], ("42", ""))])
+def test_what_vllms_parser_takes_for_reasoning_needs_a_mark(ids, parts):
+    special = {"<think>": 1, "</think>": 2}
+
+    class Marking(Parrot):
+        def encode(self, prompt):
+            return [special[prompt]] if str(prompt) in special else super().encode(prompt)
+
+    choice = {"message": {"reasoning": "42"}, "finish_reason": "stop", "token_ids": ids}
+    with VllmStandIn(Marking()) as server, connect(server.url) as opened:
+        server.intercept = lambda seen: Answer({"choices": [choice]})
+        [made] = run_job(opened, job([CHAT]))
+    assert (made.reasoning, made.text) == parts
+
+
 def test_sglang_is_asked_for_marks_that_are_special_tokens():
     special = {"[THINK]": 1, "[/THINK]": 2, "<|pad|>": 3}
 

@@ -69,3 +69,15 @@ def test_one_clients_mistake_is_its_400_alone(local):
     with pytest.raises(openai.BadRequestError, match="reasoning_effort"):
         local.chat([user("a")], reasoning_effort="high")
     assert local.chat([user("a")], max_tokens=2).usage.completion_tokens == 2
+
+
+def test_a_model_without_a_chat_template_serves_plain_completions(tmp_path, overt_cli):
+    folder = tiny_llama(tmp_path / "base")
+    (folder / "chat_template.jinja").unlink()
+    with serving(tmp_path / "out", "--model", folder) as served:
+        assert served.post("/completions", json={"prompt": "def"}).status_code == 200
+        with pytest.raises(openai.BadRequestError, match="has no chat template"):
+            served.chat([user("a")])
+    assert "only /v1/completions will work" in served.log.read_text()
+    flags = ["--port", 0, "--system_prompt", "Be brief", "--output", tmp_path / "other"]
+    assert "has no chat template" in overt_cli("serve", "--model", folder, *flags).err

@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import asdict
 
 import pytest
 
@@ -56,7 +55,7 @@ def test_the_prompts_are_the_authors_byte_for_byte(data_dir, failures):
     for row, failure in failures:
         problem, code = problems[row["question_id"]], row["code_list"][0]
         messages = repair_messages(problem, code, repair_feedback(failure))
-        digest.update(json.dumps(list(map(asdict, messages))).encode())
+        digest.update(json.dumps([message.to_openai() for message in messages]).encode())
     assert (len(failures), digest.hexdigest()) == (773, AUTHORS_PROMPTS)
 
 

@@ -22,7 +22,6 @@ from pathlib import Path
 
 import httpx2
 
-from overt.backends.launch import keeper
 from overt.backends.launch.command import HOST, KEY_FILE, PORT, Command
 from overt.errors import ServerError
 from overt.printable import printable
@@ -30,6 +29,7 @@ from overt.settings.secrets import HIDDEN
 
 log = logging.getLogger(__name__)
 
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
 _SECONDS_BETWEEN_LINES = 10
 _KEPT_LINES, _SEARCHED_LINES, _LONGEST_LINE = 5000, 500, 600
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
@@ -51,7 +51,7 @@ class ServerProcess:
             key_file.write_text(json.dumps({"api-key": key}))
         filled = {PORT: str(port), KEY_FILE: str(key_file)}
         arguments = [filled.get(word, word) for word in command.arguments]
-        watch = [sys.executable, "-P", keeper.__file__, str(os.getpid()), str(self._folder)]
+        watch = [sys.executable, "-P", _KEEPER, str(os.getpid()), str(self._folder)]
         self._keeper = subprocess.Popen(
             [*watch, program, *arguments, *command.user_arguments.words],
             stdin=subprocess.DEVNULL,

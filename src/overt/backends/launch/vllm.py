@@ -1,6 +1,5 @@
 """The command that starts vLLM."""
 
-
 from overt.backends.launch import engines
 from overt.backends.launch.command import ADAPTER, HOST, OWN_ADDRESS, Command, Launch
 from overt.backends.launch.parsers import TOOL_PARSER, choose_parsers

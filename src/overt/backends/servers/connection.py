@@ -18,7 +18,7 @@ from overt.backends.servers.callers import Caller, Listener
 from overt.backends.servers.dialect import Dialect, Json
 from overt.backends.servers.line import StaleConnection
 from overt.backends.servers.streams import error_in, parsed, read_body
-from overt.backends.servers.wire import Exchange, Wire
+from overt.backends.servers.wire import OpenResponse, Wire
 from overt.errors import InputError, ServerError
 from overt.settings.addressing import query_secrets
 from overt.settings.loading import LoadSettings
@@ -185,7 +185,7 @@ class Connection:
         self,
         url: str,
         body: Json | None,
-        exchange: Exchange,
+        exchange: OpenResponse,
         parts: Iterator[object],
         listener: Listener | None,
     ) -> Iterator[Json]:

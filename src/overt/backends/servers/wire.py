@@ -34,7 +34,7 @@ _HEADERS = {
 logging.getLogger("httpcore2.http11").setLevel(logging.INFO)
 
 
-class Exchange(NamedTuple):
+class OpenResponse(NamedTuple):
     """A response whose content is still to be read."""
 
     response: httpx2.Response
@@ -63,7 +63,7 @@ class Wire:
     @contextmanager
     def exchange(
         self, url: str, body: dict[str, Any] | None, abandoned: Future[None] | None = None
-    ) -> Iterator[Exchange]:
+    ) -> Iterator[OpenResponse]:
         """GET `url`, or POST `body` to it. Raises httpx2's errors, also once it is `abandoned`."""
         request = httpx2.Request(
             "GET" if body is None else "POST",
@@ -73,7 +73,7 @@ class Wire:
         )
         with self._slots, self._line() as line, closing(line.send(request, abandoned)) as response:
             chunks = _within_size_limit(cast(httpx2.SyncByteStream, response.stream))
-            yield Exchange(response, chunks, line.restart_clock)
+            yield OpenResponse(response, chunks, line.restart_clock)
             # Reading to the end frees the connection, unless the server holds its stream open.
             line.restart_clock(_WAIT_FOR_THE_END)
             with suppress(httpx2.HTTPError):

@@ -16,7 +16,7 @@ _IDLE_SESSIONS_OF_A_SERVER = 16
 
 
 @dataclass
-class _Batch:
+class _OpenSession:
     session: Session
     closing: ExitStack
     answers: set[Future[Completion]] = field(default_factory=set)
@@ -27,7 +27,7 @@ class Batches:
 
     def __init__(self, backend: Backend, *, is_served: bool) -> None:
         self._backend, self._is_served = backend, is_served
-        self._open: dict[Hashable, _Batch] = {}
+        self._open: dict[Hashable, _OpenSession] = {}
         self._arrivals: SimpleQueue[tuple[Hashable, Job, Request, Future[Completion]] | None]
         self._arrivals = SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -68,13 +68,13 @@ class Batches:
         batch.answers.add(answer)
         sample.add_done_callback(partial(_pass_on, batch, answer))
 
-    def _begin(self, key: Hashable, job: Job) -> _Batch:
+    def _begin(self, key: Hashable, job: Job) -> _OpenSession:
         """Open a session. A local one that is idle gives way, since it holds a KV cache."""
         idle = [other for other, batch in self._open.items() if not batch.answers]
         for other in idle[:-_IDLE_SESSIONS_OF_A_SERVER] if self._is_served else idle:
             self._open.pop(other).closing.close()
         closing = ExitStack()
-        self._open[key] = _Batch(closing.enter_context(self._backend.session(job)), closing)
+        self._open[key] = _OpenSession(closing.enter_context(self._backend.session(job)), closing)
         return self._open[key]
 
     def _advance(self, key: Hashable) -> bool:
@@ -95,12 +95,14 @@ class Batches:
             _settle(batch, answer, error)
 
 
-def _pass_on(batch: _Batch, answer: Future[Completion], sample: Future[Completion]) -> None:
+def _pass_on(batch: _OpenSession, answer: Future[Completion], sample: Future[Completion]) -> None:
     dropped = sample.cancelled() and MachineError("the request was given up")
     _settle(batch, answer, dropped or sample.exception() or sample.result())
 
 
-def _settle(batch: _Batch, answer: Future[Completion], end: Completion | BaseException) -> None:
+def _settle(
+    batch: _OpenSession, answer: Future[Completion], end: Completion | BaseException
+) -> None:
     try:
         batch.answers.remove(answer)
     except KeyError:  # Another thread came first.

@@ -71,6 +71,14 @@ class RequestResolver:
             self._resolved[key] = RequestSettings(self._with_fields(request), batch)
         return self._resolved[key]
 
+    def plain_base(self) -> ResolvedGeneration | None:
+        """What holds for a plain completion, unless the user has set something for chats."""
+        try:
+            plain = self._spec.resolve(*self._fixed_layers(False))
+            return None if plain.decoding.chat or plain.warn_without_chat() else plain
+        except InputError:
+            return None
+
     def say_once(self, topic: str, message: str) -> None:
         if topic not in self._announced:
             self._announced.add(topic)

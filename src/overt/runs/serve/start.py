@@ -41,7 +41,7 @@ def serve(
         if not is_loopback(url):
             log.warning("other machines can reach %s, and the key travels unencrypted", url)
         backend = stack.enter_context(closing(spec.open()))
-        folder = ServeFolder(output, spec, backend, resolver.base)
+        folder = ServeFolder(output, spec, backend, resolver)
         log.info("%s", format_record(folder.record))
         backend.load()
         folder.update()
