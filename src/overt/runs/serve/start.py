@@ -61,6 +61,7 @@ def serve(
         log.info("Ready. Ctrl-C stops it, and overt report %s shows the conversations.", output)
         # At its usual pace, the collector would walk the waiting requests' messages many times.
         gc.freeze()
+        stack.callback(gc.unfreeze)  # Triton reports what stays frozen as leaks.
         gc.set_threshold(50_000)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
