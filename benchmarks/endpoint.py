@@ -1,7 +1,7 @@
 """Time `overt serve` beside LiteLLM's proxy, under many long conversations at once.
 
     bash .ci/install-clients && python -m benchmarks.endpoint
-    python -m benchmarks.endpoint --steps 100 --only overt
+    python -m benchmarks.endpoint --waves 16 --only overt
 
 Both stand before the same stand-in for a provider, which runs in this process with the clients.
 Each conversation has messages of its own, and grows by a call and its result at each step. The
@@ -133,18 +133,19 @@ async def measure(name: str, provider: str, scratch: Path, args: argparse.Namesp
     command = command_of(name, provider, port, scratch)
     with running(command, os.devnull, LITELLM_LOCAL_MODEL_COST_MAP="True", **keys) as process:
         await warm_up(process, port, args)
-        conversations = [Conversation(f"c{n}", args) for n in range(args.conversations)]
-        watched, memory = psutil.Process(process.pid), []
-        began, cpu = time.perf_counter(), sum(watched.cpu_times()[:2])
-        for _ in range(4):
-            await asyncio.gather(*(one.go_on(port, args.steps // 4) for one in conversations))
+        watched, memory, seconds = psutil.Process(process.pid), [], 0.0
+        cpu = sum(watched.cpu_times()[:2])
+        for wave in range(args.waves):
+            conversations = [Conversation(f"w{wave}c{n}", args) for n in range(args.conversations)]
+            began = time.perf_counter()
+            await asyncio.gather(*(one.go_on(port, args.steps) for one in conversations))
+            seconds += time.perf_counter() - began
             memory.append(f"{watched.memory_info().rss / 2**20:.0f}")
-        seconds, cpu = time.perf_counter() - began, sum(watched.cpu_times()[:2]) - cpu
-    count = args.steps // 4 * 4 * args.conversations
-    print(
-        f"{name}: {count / seconds:.0f} requests a second, {1000 * cpu / count:.2f} ms of CPU each"
-    )
-    print(f"  memory after each quarter: {', '.join(memory)} MB")
+        cpu = sum(watched.cpu_times()[:2]) - cpu
+    count = args.waves * args.conversations * args.steps
+    print(f"{name}: {count / seconds:.0f} requests a second")
+    print(f"  {1000 * cpu / count:.2f} ms of CPU time for each")
+    print(f"  memory after each wave: {', '.join(memory)} MB")
     if name == "overt":
         stored = (scratch / "run/steps.jsonl").read_text()
         lines = list(map(json.loads, stored.splitlines()))[3:]
@@ -169,7 +170,8 @@ async def compare(args: argparse.Namespace, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--conversations", type=int, default=256)
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--waves", type=int, default=2, help="Times that all begin anew")
     parser.add_argument("--kilobytes", type=int, default=100, help="Size of a first request")
     parser.add_argument("--delay", type=float, default=0.05, help="Seconds before each reply")
     parser.add_argument("--stream", action="store_true")
