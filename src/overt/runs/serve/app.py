@@ -5,7 +5,10 @@ import json
 import logging
 import secrets
 import time
+from collections import deque
 from collections.abc import AsyncIterator
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from starlette.applications import Starlette
@@ -15,7 +18,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from overt.errors import OvertError
 from overt.records import Completion
 from overt.runs.serve.exchanges import Endpoint
 from overt.runs.serve.requests import ClientRequest, read_request
@@ -44,12 +46,14 @@ def make_app(endpoint: Endpoint, key: str) -> ASGIApp:
     async def complete(http: Request) -> Response:
         chat = http.scope["path"].endswith("/chat/completions")
         try:
-            request = read_request(await _body_of(http), chat=chat)
-            return _Answer(endpoint, request, endpoint.resolver.settings_for(request))
-        except OvertError as error:
-            return _failure(error)
+            body = await _body_of(http)
         except ClientDisconnect:
             return Response(status_code=400)
+        try:
+            request = read_request(body, chat=chat)
+            return _Answer(endpoint, request, endpoint.resolver.settings_for(request))
+        except Exception as error:
+            return _failure(error)
 
     async def refuse(_: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
@@ -127,9 +131,20 @@ class _Answer(Response):
 
     async def _generate(self, index: int) -> None:
         loop, put = asyncio.get_running_loop(), self._events.put_nowait
+        waiting: deque[_Piece] = deque()
 
         def on_piece(text: str, is_reasoning: bool) -> None:
-            loop.call_soon_threadsafe(put, (index, _Piece(text, is_reasoning)))
+            waiting.append(_Piece(text, is_reasoning))
+            if len(waiting) == 1:
+                loop.call_soon_threadsafe(put_waiting)
+
+        def put_waiting() -> None:
+            """Join the pieces that came while the loop was busy, as each chunk costs time."""
+            pieces = []
+            while waiting:
+                pieces.append(waiting.popleft())
+            for is_reasoning, alike in groupby(pieces, attrgetter("is_reasoning")):
+                put((index, _Piece("".join(piece.text for piece in alike), is_reasoning)))
 
         try:
             put((index, await self._endpoint.reply(self._request, self._settings, index, on_piece)))
