@@ -24,6 +24,7 @@ def test_one_task_is_shown_with_its_prompt(overt_cli):
 
 def test_json_holds_the_exact_chat_messages(overt_cli, cases):
     shown = json.loads(overt_cli("tasks", cases / "add-task.jsonl", "--chat", "--json").out)
+    assert all(message.keys() == {"role", "content"} for message in shown["prompt"])
     [message] = shown["prompt"]
     assert message["role"] == "user"
     assert message["content"].endswith('def add(a, b):\n    """Return the sum of a and b."""\n```')

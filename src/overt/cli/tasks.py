@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from overt.checkpoints.model_files import open_model_files
@@ -137,7 +136,7 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
         "broken_references": dict(broken),
     }
     if args.json:
-        rendered = prompt if isinstance(prompt, str) else [asdict(turn) for turn in prompt]
+        rendered = prompt if isinstance(prompt, str) else [turn.to_openai() for turn in prompt]
         shown = {"settings": needs, **counts, "problem_id": problem.id, "prompt": rendered}
         print(json.dumps(_facts(task) | shown, indent=2))
         return

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import venv
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy
@@ -50,7 +49,9 @@ def test_the_prompts_are_the_authors_byte_for_byte(
     )
     assert result.code == 0, result.err
     prompts = [request.prompt for request in sorted(model.requests, key=lambda r: r.problem_id)]
-    digest = hashlib.sha256(json.dumps(prompts, default=asdict).encode()).hexdigest()
+    digest = hashlib.sha256(
+        json.dumps(prompts, default=lambda message: message.to_openai()).encode()
+    ).hexdigest()
     assert (len(prompts), digest) == (1055, AUTHORS_PROMPTS[chat])
 
 

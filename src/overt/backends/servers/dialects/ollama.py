@@ -32,9 +32,9 @@ _FILTER = SupportRule("applied", "the server decides whether it comes before the
 _SWITCH = "enable_thinking"
 _REPEATS = 25
 # The errors of its parsers for tool calls come with no code, and most are just those of Go's.
-# A bare EOF is not among them, as a runner that has crashed gives that too.
+# The EOF of a runner that has crashed has other words before it.
 _UNPARSED = re.compile(
-    r"invalid character |unexpected end of JSON input|json: cannot unmarshal "
+    r"(unexpected )?EOF$|invalid character |unexpected end of JSON input|json: cannot unmarshal "
     r"|XML syntax error|expected element type |failed to parse (JSON|XML)|empty function name"
     r"|mismatched arg_key|tool .* (not found|is not declared)|required argument .* is missing"
     r"|.*(error parsing|failed to parse|invalid|incomplete) (\w+ ){0,2}tool call"
