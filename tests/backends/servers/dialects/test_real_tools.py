@@ -1,10 +1,14 @@
 """Tool calls on a real llama-server and a real Ollama, with tiny models that say a fixed text."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from overt.errors import InputError
 from overt.models.model import Model
 from tests.support.chat_models import TURNS, real_template, talking_model
+from tests.support.endpoints import serving
 from tests.support.processes import llama_server, ollama_server, program
 from tests.support.tool_use import ARGUMENTS, ASKED, CODE, FORCED, TOOLS, answered, reply_to
 
@@ -154,3 +158,20 @@ def test_a_template_without_tools_is_refused(tmp_path):
     with on_llamacpp(tmp_path, ["Hi"], real_template("smollm2")) as url, open_model(url) as model:  # noqa: SIM117
         with pytest.raises(InputError, match="cannot take tools"):
             reply_to(model)
+
+
+def test_an_agent_calls_tools_through_an_endpoint_that_has_started_llamacpp(tmp_path, monkeypatch):
+    programs = Path(program("llama-server", "llamacpp")).parent
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{programs}")
+    gguf = gguf_of(tmp_path, TWO_CALLS, real_template("qwen3_thinking_2507"))
+    flags = ["--model", gguf, "--backend", "llamacpp", "--server_args", "--threads 1"]
+    with serving(tmp_path / "out", *flags) as served:
+        asked = {"model": "any", "tools": TOOLS, "max_tokens": 64}
+        with served.client.chat.completions.stream(messages=ASKED, **asked) as chunks:
+            reply = chunks.get_final_completion().choices[0].message
+        results = [
+            {"role": "tool", "tool_call_id": c.id, "content": "ok"} for c in reply.tool_calls
+        ]
+        served.client.chat.completions.create(messages=[*ASKED, reply, *results], **asked)
+    assert reply.tool_calls[0].function.arguments == ARGUMENTS
+    assert [(line["step"], len(line["messages"])) for line in served.lines()] == [(1, 1), (2, 2)]
