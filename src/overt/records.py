@@ -97,17 +97,20 @@ class Message:
     signed_reasoning: str | None = None
     """As in `Completion`."""
 
-    def to_openai(self) -> dict[str, Any]:
-        """The message in OpenAI's form, with the fields for reasoning that other servers add."""
-        optional = {
-            "tool_calls": [call.to_openai() for call in self.tool_calls],
-            "tool_call_id": self.tool_call_id,
-            "name": self.name,
-            "reasoning_content": self.reasoning,
-            "reasoning_details": self.signed_reasoning and json.loads(self.signed_reasoning),
-        }
-        filled = {key: value for key, value in optional.items() if value}
-        return {"role": self.role, "content": self.content, **filled}
+    def to_openai(self, *, with_reasoning: bool = True) -> dict[str, Any]:
+        """The message in OpenAI's form. Its reasoning goes in the fields that other servers add."""
+        message: dict[str, Any] = {"role": self.role, "content": self.content}
+        if self.tool_calls:
+            message["tool_calls"] = [call.to_openai() for call in self.tool_calls]
+        if self.tool_call_id:
+            message["tool_call_id"] = self.tool_call_id
+        if self.name:
+            message["name"] = self.name
+        if with_reasoning and self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        if with_reasoning and self.signed_reasoning:
+            message["reasoning_details"] = json.loads(self.signed_reasoning)
+        return message
 
     def __repr__(self) -> str:
         """Leaves out empty fields. Seeds follow from it, so a new field must not change it."""
@@ -215,6 +218,12 @@ class Completion:
 def message_of(reply: Completion) -> Message:
     reasoning, signed = reply.reasoning or None, reply.signed_reasoning
     return Message("assistant", reply.text, reply.tool_calls, None, None, reasoning, signed)
+
+
+def total_of(replies: Iterable[Completion], count: str) -> Any:
+    """The sum of a field such as `cost`. None unless there are replies, and each has it."""
+    values = [getattr(reply, count) for reply in replies]
+    return None if None in values or not values else sum(values)
 
 
 class PythonNeeds(NamedTuple):

@@ -2,11 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from overt.analysis.report.pages import render_page
-from overt.records import Completion, Step, ToolCall
+from overt.records import Completion, Step, ToolCall, total_of
 from overt.run_record import RunRecord
 
 _LONGEST_TEXT = 10_000
@@ -37,16 +37,10 @@ def conversations_page(record: RunRecord, exchanges: Iterable[tuple[Step, str | 
         record=record,
         conversations=conversations,
         replies=[reply for one in conversations.values() for reply in one.replies],
-        total=_total,
+        total=total_of,
         shortened=_shortened,
         arguments_of=_arguments_of,
     )
-
-
-def _total(replies: Sequence[Completion], name: str) -> float | None:
-    """None unless every reply has that count."""
-    values = [getattr(reply, name) for reply in replies]
-    return None if None in values or not values else float(sum(values))
 
 
 def _shortened(text: str) -> str:

@@ -233,6 +233,10 @@ class Dialect(ABC):
     def inspect(self, model: str, ask: Ask) -> ServerInfo:
         return ServerInfo()
 
+    def check(self, prompt: Prompt, decoding: DecodeSettings, tools: Tools | None) -> None:
+        """Refuse a prompt or tools that this kind of server cannot take."""
+        return
+
     def render(
         self,
         model: str,
@@ -242,6 +246,7 @@ class Dialect(ABC):
         tools: Tools | None = None,
     ) -> Rendered:
         """The text that the model gets, and its count of tokens, as far as the server tells."""
+        self.check(prompt, decoding, tools)
         if tools and (clashes := [name for name in _TOOL_FIELDS if name in decoding.extra_body]):
             raise InputError(
                 f"extra_body has {clashes[0]}, which would replace that of the request",

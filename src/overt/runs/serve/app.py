@@ -18,12 +18,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from overt.backends.servers.dialect import Json
 from overt.records import Completion
 from overt.runs.serve.exchanges import Endpoint
 from overt.runs.serve.requests import ClientRequest, read_request
 from overt.runs.serve.resolving import RequestSettings
 from overt.runs.serve.responses import (
-    Json,
     ResponseWriter,
     describe_error,
     error_body,

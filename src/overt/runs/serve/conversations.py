@@ -172,11 +172,14 @@ class Conversations:
         if line.reply is None or (base := self._base_of(line)) is None:
             return None
         reply, tools = message_of(line.reply), hash(line.tools) if line.tools else base.tools
-        places = [_Place(line.problem_id, line.step, *base[2:5], tools, _INSIDE)]
+        place = base._replace(
+            conversation=line.problem_id, step=line.step, tools=tools, position=_INSIDE
+        )
+        places = [place]
         for message in (*line.messages, reply):
-            _, _, count, whole, bare, *_ = places[-1]
-            state = count + 1, _whole_hash(whole, message), _bare_hash(bare, message)
-            places.append(_Place(line.problem_id, line.step, *state, tools, _INSIDE))
+            whole, bare = _whole_hash(place.whole, message), _bare_hash(place.bare, message)
+            place = place._replace(messages=place.messages + 1, whole=whole, bare=bare)
+            places.append(place)
         places[-2:] = [
             places[-2]._replace(position=_BEFORE_REPLY),
             places[-1]._replace(position=_AFTER_REPLY),

@@ -11,7 +11,7 @@ from overt.errors import InputError
 from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
 from overt.runs.pipeline.plan import blank_record
-from overt.runs.serve.resolving import RequestResolver
+from overt.runs.serve.resolving import ABOVE_A_REQUEST, RequestResolver
 from overt.runs.store.files import RECORD, REPORT
 from overt.runs.store.journal import writing
 from overt.runs.store.resume import check_origin
@@ -65,7 +65,7 @@ class ServeFolder:
 def _check_settings(stored: Mapping[str, Entry], wanted: Mapping[str, Entry]) -> None:
     for name in sorted(stored.keys() & wanted.keys()):
         old, new = stored[name], wanted[name]
-        is_chosen = {old.source, new.source} & {"protocol", "file", "argument"}
+        is_chosen = old.source in ABOVE_A_REQUEST or new.source in ABOVE_A_REQUEST
         if is_chosen and effect_of(name) == "text" and old.value != new.value:
             raise InputError(
                 f"the output folder was served with {name} {show(old.value)}, "

@@ -26,7 +26,7 @@ OF_THE_ENDPOINT = "overt serve"
 """The origin of the defaults that differ from those of a run."""
 
 _CLIENT = "a client"
-_ABOVE_A_REQUEST = ("protocol", "file", "argument")
+ABOVE_A_REQUEST = ("protocol", "file", "argument")
 _ALWAYS_RECORDED = ("do_sample", "max_new_tokens", "seed")
 _MOST_REMEMBERED = 256
 
@@ -88,11 +88,7 @@ class RequestResolver:
         values = {SETTING_OF[field]: value for field, value in request.fields.items()}
         layer = Layer("request", _CLIENT, values)
         layers, sampling = [layer], self.base.entries["do_sample"]
-        if (
-            sampling.value
-            and sampling.source in _ABOVE_A_REQUEST
-            and values.get("temperature") == 0
-        ):
+        if sampling.value and sampling.source in ABOVE_A_REQUEST and values.get("temperature") == 0:
             unused = replace(layer.only(["temperature"]), used=False)
             layers = [layer.only(values.keys() - {"temperature"}), unused]
         try:
@@ -133,7 +129,7 @@ class RequestResolver:
         entry = entries[name]
         if entry.source == "request" and not entry.active:
             name, entry = "do_sample", entries["do_sample"]
-            is_overridden = entry.source in _ABOVE_A_REQUEST and not entry.value
+            is_overridden = entry.source in ABOVE_A_REQUEST and not entry.value
             is_overridden &= (field, value) != ("temperature", 0)
         else:
             asked = list(filter(None, [value])) if name == "stop_strings" else value

@@ -3,14 +3,12 @@
 import secrets
 import time
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 from overt.backends.servers.connection import RequestFailed
+from overt.backends.servers.dialect import Json
 from overt.errors import InputError, OvertError, ServerError
-from overt.records import Completion
+from overt.records import Completion, total_of
 from overt.runs.serve.requests import BadField, ClientRequest
-
-Json: TypeAlias = dict[str, Any]
 
 _FINISH_REASONS = {"length": "length", "context": "length", "content_filter": "content_filter"}
 
@@ -80,7 +78,7 @@ class ResponseWriter:
     def _usage(self, replies: Sequence[Completion]) -> Json | None:
         """None if the server behind the endpoint gave no counts. A prompt counts once."""
         firsts = replies[:: self._request.n]
-        read, written = _total(firsts, "prompt_tokens"), _total(replies, "completion_tokens")
+        read, written = total_of(firsts, "prompt_tokens"), total_of(replies, "completion_tokens")
         if read is None or written is None:
             return None
         usage = {
@@ -88,11 +86,11 @@ class ResponseWriter:
             "completion_tokens": written,
             "total_tokens": read + written,
         }
-        if (cached := _total(firsts, "cached_tokens")) is not None:
+        if (cached := total_of(firsts, "cached_tokens")) is not None:
             usage["prompt_tokens_details"] = {"cached_tokens": cached}
-        if (reasoning := _total(replies, "reasoning_tokens")) is not None:
+        if (reasoning := total_of(replies, "reasoning_tokens")) is not None:
             usage["completion_tokens_details"] = {"reasoning_tokens": reasoning}
-        if (cost := _total(replies, "cost")) is not None:
+        if (cost := total_of(replies, "cost")) is not None:
             usage["cost"] = cost
         return usage
 
@@ -104,11 +102,6 @@ def _choice(index: int, content: Json, finish_reason: str | None) -> Json:
 def _finish_reason(reply: Completion) -> str:
     usual = "tool_calls" if reply.tool_calls else "stop"
     return _FINISH_REASONS.get(reply.finish_reason or "", usual)
-
-
-def _total(replies: Sequence[Completion], name: str) -> Any:
-    values = [getattr(reply, name) for reply in replies]
-    return None if None in values else sum(values)
 
 
 def describe_error(error: BaseException) -> str:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     REASONING_UNSEEN,
     Ask,
@@ -143,17 +142,9 @@ class Anthropic(Dialect):
         block = event.get("content_block") or event.get("delta") or {}
         return block.get("text") or "", block.get("thinking") or ""
 
-    def render(
-        self,
-        model: str,
-        prompt: Prompt,
-        decoding: DecodeSettings,
-        ask: Ask,
-        tools: Tools | None = None,
-    ) -> Rendered:
+    def check(self, prompt: Prompt, decoding: DecodeSettings, tools: Tools | None) -> None:
         if isinstance(prompt, str):
             raise InputError("Anthropic's API takes conversations, not plain text", "pass --chat")
-        return super().render(model, prompt, decoding, ask, tools)
 
     def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
         if is_prefilled(call.prompt) and "prefill" in refusal:

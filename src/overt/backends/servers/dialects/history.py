@@ -51,14 +51,9 @@ def opening(turns: Sequence[Message]) -> list[str]:
 
 def chat_message(turn: Message, reasoning_field: str | None = None) -> Json:
     """The message in OpenAI's form. Few servers and templates know the role `developer`."""
-    role = "system" if turn.role in _INSTRUCTING else turn.role
-    message: Json = {"role": role, "content": turn.content}
-    if turn.tool_calls:
-        message["tool_calls"] = [call.to_openai() for call in turn.tool_calls]
-    if turn.tool_call_id:
-        message["tool_call_id"] = turn.tool_call_id
-    if turn.name:
-        message["name"] = turn.name
+    message = turn.to_openai(with_reasoning=False)
+    if turn.role in _INSTRUCTING:
+        message["role"] = "system"
     if reasoning_field and turn.reasoning:
         message[reasoning_field] = turn.reasoning
     return message

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     REASONING_UNSEEN,
     Ask,
@@ -134,14 +133,7 @@ class Ollama(Dialect):
         part = event.get("message", event)
         return part.get("content") or part.get("response") or "", part.get("thinking") or ""
 
-    def render(
-        self,
-        model: str,
-        prompt: Prompt,
-        decoding: DecodeSettings,
-        ask: Ask,
-        tools: Tools | None = None,
-    ) -> Rendered:
+    def check(self, prompt: Prompt, decoding: DecodeSettings, tools: Tools | None) -> None:
         if is_prefilled(prompt):
             raise cannot_continue(
                 "some of Ollama's templates close it, and the server does not say"
@@ -151,7 +143,6 @@ class Ollama(Dialect):
                 "tool_choice asks for a call, but Ollama cannot make a model call a tool",
                 "pass tool_choice auto, or use the llamacpp or vllm backend",
             )
-        return super().render(model, prompt, decoding, ask, tools)
 
     def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
         if "does not support tools" in refusal:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
-from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     PASTED_ROUTE,
     REASONING_UNSEEN,
@@ -166,20 +165,12 @@ class OpenAI(OpenAIAddress, OpenAIStyle):
             else reply
         )
 
-    def render(
-        self,
-        model: str,
-        prompt: Prompt,
-        decoding: DecodeSettings,
-        ask: Ask,
-        tools: Tools | None = None,
-    ) -> Rendered:
+    def check(self, prompt: Prompt, decoding: DecodeSettings, tools: Tools | None) -> None:
         if is_prefilled(prompt) and not decoding.extra_body.get("continue_final_message"):
             raise cannot_continue(
                 "OpenAI's API answers it with a new message",
                 "use the server's own backend, such as vllm or llamacpp",
             )
-        return super().render(model, prompt, decoding, ask, tools)
 
     def sampling_switch(self, get: Callable[[str], Json]) -> Json:
         # Only `transformers serve` has this route. It samples only if the model's file says so.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from overt.backends.interface import Rendered
 from overt.backends.servers.dialect import (
     Ask,
     Call,
@@ -113,19 +112,11 @@ class OpenAIResponses(OpenAIAddress):
             return "", event["delta"]
         return event["delta"] if kind in _TEXT_EVENTS else "", ""
 
-    def render(
-        self,
-        model: str,
-        prompt: Prompt,
-        decoding: DecodeSettings,
-        ask: Ask,
-        tools: Tools | None = None,
-    ) -> Rendered:
+    def check(self, prompt: Prompt, decoding: DecodeSettings, tools: Tools | None) -> None:
         if isinstance(prompt, str):
             raise InputError("the Responses API takes conversations, not plain text", "pass --chat")
         if is_prefilled(prompt):
             raise cannot_continue("the Responses API answers it with a new message")
-        return super().render(model, prompt, decoding, ask, tools)
 
     def explain_refusal(self, refusal: str, call: Call) -> InputError | None:
         name = "keep_reasoning" if "reasoning.context" in refusal else "reasoning_effort"
