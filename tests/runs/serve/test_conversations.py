@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import overt
-from tests.support.endpoints import BASH, calling, serving, user
+from tests.support.endpoints import BASH, PROVIDER_KEY, calling, serving, user
 
 RULES = {"role": "system", "content": "Keep to these rules. " * 200}
 
@@ -110,3 +110,18 @@ def test_the_report_shows_the_conversations_as_text(provider, tmp_path, overt_cl
         result = overt_cli(*command)
         assert result.code == 2, command
         assert "an endpoint's conversations" in result.err, command
+
+
+def test_a_folder_without_exchanges_takes_other_settings_but_a_run_is_kept(
+    provider, tmp_path, overt_cli, cases, monkeypatch
+):
+    for temperature in (0.5, 0.7):
+        with serving(tmp_path / "out", *provider.flags, "--temperature", temperature) as served:
+            served.client.models.list()
+    assert overt.Run(served.folder).record.settings["temperature"].value == 0.7
+    monkeypatch.setenv("OPENAI_API_KEY", PROVIDER_KEY)
+    flags = [*provider.flags, "--output", tmp_path / "run"]
+    assert (
+        overt_cli("run", *flags, "--tasks", cases / "add-task.jsonl", "--generation_only").code == 0
+    )
+    assert "holds a model's run" in overt_cli("serve", *flags, "--port", 0).err

@@ -12,7 +12,7 @@ from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
 from overt.runs.pipeline.plan import blank_record
 from overt.runs.serve.resolving import ABOVE_A_REQUEST, RequestResolver
-from overt.runs.store.files import RECORD, REPORT
+from overt.runs.store.files import RECORD, REPORT, STEPS
 from overt.runs.store.journal import writing
 from overt.runs.store.resume import check_origin
 from overt.runs.store.run import Run
@@ -32,6 +32,8 @@ class ServeFolder:
         self._lock = threading.Lock()
         self.record = blank_record("serve").model_copy(update={"model": spec.record()})
         earlier = Run(path).record if (path / RECORD).exists() else None
+        if earlier and earlier.kind == "serve" and not (path / STEPS).exists():
+            earlier = None
         if earlier:
             check_origin(earlier, self.record)
         self.record = self._described()
