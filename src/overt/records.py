@@ -153,9 +153,16 @@ class Request:
 
 FinishReason: TypeAlias = Literal["stop", "eos", "length", "context", "content_filter"]
 
-Form: TypeAlias = Literal["continuation", "completion", "solution", "reply"]
+Form: TypeAlias = Literal["continuation", "completion", "solution", "reply", "patch"]
 """What a sample's text is: a continuation of the prompt as it was sent; a completion of the
-unstripped prompt, as in human-eval's files; a whole solution; or a chat reply."""
+unstripped prompt, as in human-eval's files; a whole solution; a chat reply; or a patch."""
+
+Ending: TypeAlias = Literal[
+    "submitted", "max_steps", "max_cost", "max_malformed", "context", "content_filter", "output",
+    "missing",
+]  # fmt: skip
+"""Why an agent's episode ended. Only `submitted` leaves a patch. `output` is a submission that was
+too large to keep, and `missing` an instance that a file of predictions leaves out."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +175,7 @@ class Completion:
         finish_reason: "stop" string, "eos" token, "length" of the budget, a full "context", or a
             provider's "content_filter".
         prompt_tokens, completion_tokens: How many tokens went in and came out.
-        form: Whether `text` is a "continuation", "completion", "solution" or "reply".
+        form: Whether `text` is a "continuation", "completion", "solution", "reply" or "patch".
         token_ids: The generated ids without a final end token, if known. They are not stored.
         logprobs: If asked for, the log-probability of each of `token_ids`, from the raw logits.
             They are not stored.
@@ -183,6 +190,9 @@ class Completion:
             as a JSON list.
         cached_tokens: How many of `prompt_tokens` a server read from its cache, if it says.
         cost: In dollars, as the server says or as `prices` give it.
+        ending: For a patch, why its episode ended. Its `turn` is the number of steps, and the
+            tokens and the cost are in those.
+        published: Whether the sample passed, if the file that it came from says.
     """
 
     task: str
@@ -204,6 +214,8 @@ class Completion:
     signed_reasoning: str | None = field(default=None, repr=False)
     cached_tokens: int | None = field(default=None, compare=False)
     cost: float | None = field(default=None, compare=False)
+    ending: Ending | None = None
+    published: bool | None = None
 
     @property
     def id(self) -> SampleId:
@@ -299,6 +311,8 @@ class Outcome:
     answer: str | None = None
     tests_passed: int | None = None
     tests_total: int | None = None
+    failed_tests: tuple[str, ...] = field(default=(), repr=False)
+    touched_tests: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -316,6 +330,8 @@ class Verdict:
         tests_passed, tests_total: How many of the tests passed, and how many there are, if known.
         program_sha256: Identifies the code and the tests that ran. Empty if nothing ran.
         program_code: What the line numbers in `output` refer to, if the task moved those of `code`.
+        failed_tests: For a patch, the required tests that did not pass.
+        touched_tests: The test files and `conftest.py` files that a patch changes.
     """
 
     task: str
@@ -331,10 +347,33 @@ class Verdict:
     tests_total: int | None = None
     program_sha256: str = field(default="", compare=False, repr=False)
     program_code: str = field(default="", compare=False, repr=False)
+    failed_tests: tuple[str, ...] = field(default=(), repr=False)
+    touched_tests: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def id(self) -> SampleId:
         return SampleId(self.task, self.problem_id, self.sample)
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """What a command in a workspace gave.
+
+    Args:
+        command: The command.
+        exit_code: Its exit code, or -1 if it timed out.
+        output: Its standard output and error, in the order in which it wrote them.
+        timed_out: Whether it was ended at its time limit.
+        seconds: How long it ran, on the clock.
+        omitted: How many characters are left out at the middle of `output`, which was too long.
+    """
+
+    command: str
+    exit_code: int
+    output: str
+    timed_out: bool = False
+    seconds: float = field(default=0.0, compare=False)
+    omitted: int = 0
 
 
 @dataclass(frozen=True)
@@ -361,6 +400,7 @@ class Step:
         tools: The tools on offer, if they differ from those of the step that this one follows.
         settings: For a request to `overt serve`, the values in force, each with its source.
         draw: For such a request, which sample of its prompt the reply is.
+        commands: For an agent, what each command of the reply gave. A malformed reply has none.
     """
 
     reply: Completion
@@ -372,6 +412,7 @@ class Step:
     tools: Tools | None = None
     settings: Mapping[str, Mapping[str, Any]] | None = None
     draw: int | None = None
+    commands: tuple[CommandResult, ...] = ()
 
     @property
     def id(self) -> SampleId:
@@ -384,7 +425,7 @@ class Step:
 
 
 class Unanswered(NamedTuple):
-    """A step for which a server gave no reply, with the cause. The sample stays pending."""
+    """A step that a server or a workspace failed, with the cause. The sample stays pending."""
 
     sample: SampleId
     step: int

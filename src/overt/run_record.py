@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
 from overt.records import SampleId
-from overt.settings.groups import SCORING_NAMES, declared
+from overt.settings.groups import SCORING_NAMES, WORKSPACE_NAMES, declared
 from overt.settings.layers import LEGACY, Entry, as_json
 from overt.settings.table import format_settings
 
@@ -56,6 +56,19 @@ class FailedReference(_Record):
     reason: str
     expected: bool
     """False if it passes in a sound environment."""
+    cannot_fail: bool = False
+    """True if the solution passes, but so does an empty patch."""
+
+
+class WorkspaceRecord(_Record):
+    """What the workspaces of a task were made of."""
+
+    images: dict[str, str] = {}
+    """The digest of each image, by its reference."""
+    runtime: str = ""
+    """The programs that ran them, with their versions."""
+    limits: dict[str, str] = {}
+    """For memory, processes and file size: the limit and what enforced it, or that nothing did."""
 
 
 class TaskRecord(_Record):
@@ -91,6 +104,8 @@ class TaskRecord(_Record):
     """What must be said with the score."""
     toolchain: str | None = None
     interpreter: InterpreterRecord | None = None
+    workspaces: WorkspaceRecord | None = None
+    """Set if the task's answers are patches, which are made and tested in workspaces."""
     settings: dict[str, StoredEntry] = {}
     """The settings that differ between this run's tasks."""
 
@@ -127,7 +142,8 @@ class RunRecord(_Record):
         return stored | {
             name: Entry(as_json(declaration.facts.legacy_value), origin=LEGACY)
             for name, declaration in declared().items()
-            if name not in stored and (self.model or name in SCORING_NAMES)
+            if name not in stored and name not in WORKSPACE_NAMES
+            if self.model or name in SCORING_NAMES
         }
 
     def counts(self, sample: SampleId) -> bool:

@@ -25,7 +25,7 @@ done. A `permission` grants rights or resources, so it never comes from a stored
 
 Topic: TypeAlias = Literal[
     "generation", "filters", "beams", "penalties", "tokens",
-    "decoding", "prompts", "server", "model", "running", "scoring",
+    "decoding", "prompts", "server", "model", "running", "scoring", "workspaces", "agent",
 ]  # fmt: skip
 """The headings of the unused defaults in the settings table, in their order."""
 

@@ -1,10 +1,11 @@
-"""The four small groups of settings, and the list of all six."""
+"""The four small groups of settings, and the list of all eight."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date
 from typing import Any, Literal
 
+from overt.settings.agent import AgentSettings
 from overt.settings.base import Settings, declarations
 from overt.settings.declarations import Declaration, Effect, Range, Scope, setting
 from overt.settings.generation import GenerationSettings
@@ -12,6 +13,7 @@ from overt.settings.layers import Layer, as_public_object, show
 from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, Resolution, raise_faults, unknown_keys
 from overt.settings.secrets import HIDDEN
+from overt.settings.workspaces import WorkspaceSettings
 
 DIFFICULTIES = ("easy", "medium", "hard")
 
@@ -273,10 +275,13 @@ class ScoreSettings(Settings, topic="scoring"):
     """How programs are run, and within which limits."""
 
     timeout: float = setting(
-        3.0, "Seconds of CPU time for a program", Range(above=0), effect="score"
+        3.0,
+        "Seconds of CPU time for a program; in a workspace, of the clock",
+        Range(above=0),
+        effect="score",
     )
     memory_mb: int = setting(
-        4096, "Megabytes of memory for a program", Range(at_least=64), effect="score"
+        4096, "Megabytes of memory for a program or a workspace", Range(at_least=64), effect="score"
     )
     isolation: Literal["separate", "shared"] = setting(
         "separate",
@@ -320,6 +325,8 @@ GROUPS: dict[type[Settings], str] = {
     TaskSettings: "prompts",
     RunSettings: "run",
     ScoreSettings: "scoring",
+    WorkspaceSettings: "workspaces",
+    AgentSettings: "agent",
 }
 
 
@@ -334,10 +341,13 @@ def in_scope(*scopes: Scope) -> tuple[str, ...]:
 
 
 SCORING_NAMES = (
-    *declared([TaskSettings, ScoreSettings]),
+    *declared([TaskSettings, ScoreSettings, WorkspaceSettings]),
     *("chat", "problems", "limit", "limit_start", "scheduler"),
 )
 """The settings of `overt score`, which runs no model."""
+
+WORKSPACE_NAMES = frozenset(declared([WorkspaceSettings, AgentSettings]))
+"""The settings that only a task in workspaces has."""
 
 TURN_SETTINGS = ("turns", "feedback")
 """The settings that change only the tries after a sample's first."""

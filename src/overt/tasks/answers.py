@@ -4,12 +4,13 @@ import re
 
 from overt.errors import ConfigError
 from overt.records import Form, Problem
+from overt.tasks.benchmark import as_sent
 from overt.tasks.builtin.gsm import Gsm8k
 from overt.tasks.extraction import published
 from overt.tasks.extraction.python_source import parse
 from overt.tasks.prompts import prefill_for, prefilled_answer, prompt_for
 from overt.tasks.protocols.protocol import default_protocol
-from overt.tasks.task import Task, as_sent
+from overt.tasks.task import Task
 
 _FENCE = re.compile(r"^[ \t]*+```++[ \t]*+(?P<language>[\w+#-]*+)[ \t\r]*+(?:\n|\Z)", re.M)
 _FOR_PYTHON = {"evalplus": published.evalplus, "bigcodebench": published.bigcodebench}

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from overt.records import Problem
+from overt.tasks.benchmark import Benchmark
 from overt.tasks.ids import ProblemIndex
 from overt.tasks.task import Task
 
 
-class BuiltinTask(Task):
-    """A task that ships with Overt. Its tests are known to be sound, so no run checks them."""
+class Builtin(Benchmark):
+    """A benchmark whose code ships with Overt."""
 
     benchmark: str = ""
     """A name shared by tasks that have the same problems. Defaults to `name`."""
@@ -36,14 +37,18 @@ class BuiltinTask(Task):
         return ProblemIndex(self.problems(), benchmark_of(self))
 
 
-def benchmark_of(task: Task) -> str:
+class BuiltinTask(Builtin, Task):
+    """A built-in task of code. Its tests are known to be sound, so no run checks them."""
+
+
+def benchmark_of(task: Benchmark) -> str:
     """Return the name that `task` shares with the tasks that have the same problems."""
-    return (task.benchmark if isinstance(task, BuiltinTask) else "") or task.name
+    return (task.benchmark if isinstance(task, Builtin) else "") or task.name
 
 
-def other_versions(task: Task) -> list[str]:
+def other_versions(task: Benchmark) -> list[str]:
     """Return the `--tasks` values for the task's other versions of its data."""
-    if not isinstance(task, BuiltinTask):
+    if not isinstance(task, Builtin):
         return []
     return [f"{task.name}@{version}" for version in task.versions if version != task.data_version]
 

@@ -10,9 +10,10 @@ from overt.errors import ConfigError
 from overt.reasoning.splitting import split_reasoning
 from overt.records import Message, Problem, Prompt
 from overt.settings.layers import as_json
+from overt.tasks.benchmark import as_sent
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.protocols.templates import Template
-from overt.tasks.task import Task, as_sent
+from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 

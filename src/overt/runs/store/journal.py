@@ -19,7 +19,10 @@ R = TypeVar("R")
 Row: TypeAlias = dict[str, Any]
 
 _NOT_STORED = ("token_ids", "logprobs")
-_STORED_IF_SET = ("tool_calls", "signed_reasoning", "cached_tokens", "cost")
+_STORED_IF_SET = (
+    *("tool_calls", "signed_reasoning", "cached_tokens", "cost"),
+    *("ending", "published", "failed_tests", "touched_tests"),
+)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 An episode that is over has its last reply in `completions.jsonl`, and that reply's verdict in
 `verdicts.jsonl`. Those count before `steps.jsonl`, so that a user can edit a text there. A plain
 sample needs no more. Any other episode is whole in `steps.jsonl`, while it runs and afterwards.
+An agent's completion is its patch, which is none of its replies; its last step gets the verdict.
 """
 
 from collections.abc import Iterable, Iterator
@@ -37,7 +38,11 @@ class Samples:
         return StepLog(self.lines, budgets)
 
     def last_replies(self) -> Iterator[Completion]:
-        unfinished = dict.fromkeys(self.log.samples())
+        """Each sample's last reply. An agent's is its patch, so an unfinished one has none."""
+        tasks = self._record.tasks if self._record else {}
+        agents = {name for name, task in tasks.items() if task.workspaces}
+        logged = () if agents and agents == tasks.keys() else self.log.samples()
+        unfinished = dict.fromkeys(sample for sample in logged if sample.task not in agents)
         for completion in self.completions:
             unfinished.pop(completion.id, None)
             yield completion
@@ -79,6 +84,8 @@ class Samples:
 
 
 def _ending_with(logged: list[Step], completion: Completion, verdict: Verdict | None) -> list[Step]:
+    if completion.form == "patch" and logged:
+        return [*logged[:-1], replace(logged[-1], verdict=verdict)]
     earlier, later = logged[: completion.turn - 1], logged[completion.turn - 1 :]
     last = later[0] if later else Step(completion)
     return [*earlier, replace(last, reply=completion, verdict=verdict)]

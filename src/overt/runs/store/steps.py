@@ -10,7 +10,17 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from overt.records import Completion, Message, SampleId, Start, Step, Tools, Unanswered, Verdict
+from overt.records import (
+    CommandResult,
+    Completion,
+    Message,
+    SampleId,
+    Start,
+    Step,
+    Tools,
+    Unanswered,
+    Verdict,
+)
 from overt.runs.store.files import STEPS
 from overt.runs.store.journal import Journal, Row, as_row, parser
 from overt.runs.store.sample_set import SampleSet
@@ -34,6 +44,7 @@ class StepLine:
     prompt_text: str | None = None
     reply: Completion | None = None
     seconds: float | None = None
+    commands: tuple[CommandResult, ...] = ()
     verdict: Verdict | None = None
     fault: str | None = None
     cut_off_at: int | None = None
@@ -74,6 +85,8 @@ def _dump(line: StepLine) -> Row:
             {name: value for name, value in as_row(message).items() if value is not None}
             for message in line.messages
         ]
+    if line.commands:
+        row["commands"] = list(map(vars, line.commands))
     for part in row.keys() & {"start", "tools"}:
         row[part] = vars(row[part])
     for part in row.keys() & {"reply", "verdict"}:

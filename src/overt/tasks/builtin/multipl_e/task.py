@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from overt.records import Problem, Program
+from overt.tasks.benchmark import script_request
 from overt.tasks.builtin.humaneval import trusted_helpers
 from overt.tasks.builtin.multipl_e.data import SHA256, TRANSLATIONS, data_file
 from overt.tasks.builtin.multipl_e.faults import FAULTS
 from overt.tasks.data import PinnedTask
 from overt.tasks.extraction.other_languages import whole_program
 from overt.tasks.extraction.other_source import SYNTAX, blanked, open_braces
-from overt.tasks.task import script_request
 
 _SOURCES = {"humaneval": ("multiple", "HumanEval"), "mbpp": ("multiple-mbpp", "MBPP")}
 

@@ -1,0 +1,1 @@
+"""Writable copies of container images, in which commands run."""

@@ -1,0 +1,1 @@
+"""Pulls images, and keeps them unpacked within a budget."""
