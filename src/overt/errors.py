@@ -22,6 +22,11 @@ class OvertError(Exception):
         self.message = message
         self.hint = hint
 
+    @property
+    def in_one_line(self) -> str:
+        """The cause and the fix, as a run stores them for a pending sample."""
+        return "; ".join(filter(None, [self.message, self.hint]))
+
     def __str__(self) -> str:
         fix = f"\n  fix:    {self.hint}" if self.hint else ""
         return printable(f"{self.message}{fix}")

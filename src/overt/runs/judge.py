@@ -19,11 +19,14 @@ from overt.runs.training.isolation import check_references, for_training
 from overt.runs.training.samples import Sample, Trainer, completions_of
 from overt.runs.training.warm import WarmScorer, listed
 from overt.settings.groups import SCORING_NAMES, RunSettings, arguments, declared
+from overt.settings.workspaces import WorkspaceSettings
 from overt.tasks.protocols.protocol import default_protocol
 
 log = logging.getLogger(__name__)
 
-_SETTINGS = [name for name in SCORING_NAMES if name not in declared([RunSettings])]
+_SETTINGS = [
+    name for name in SCORING_NAMES if name not in declared([RunSettings, WorkspaceSettings])
+]
 
 
 class Judge(WarmScorer):

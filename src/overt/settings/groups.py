@@ -355,13 +355,16 @@ TURN_SETTINGS = ("turns", "feedback")
 ADAPTER_FACTS = ("peft_commit", "peft_fingerprint")
 """The reported facts that tell two adapters of the same name apart."""
 
+AGENT_FACTS = ("agent_network", "agent_memory_mb")
+"""What an agent's workspace was like. Its patches may be graded again under other values."""
+
 
 def effect_of(name: str) -> Effect:
     """What a change of `name` means to a run, be it a setting or a fact that a backend reports."""
     for group in GROUPS:
         if declaration := declarations(group).get(name):
             return declaration.facts.effect
-    return "text" if name in ADAPTER_FACTS else "none"
+    return "text" if name in (*ADAPTER_FACTS, *AGENT_FACTS) else "none"
 
 
 def arguments(values: Mapping[str, Any], taken: Collection[str], caller: str) -> Layer:

@@ -10,14 +10,13 @@ from overt.errors import ConfigError
 from overt.reasoning.splitting import split_reasoning
 from overt.records import Message, Problem, Prompt
 from overt.settings.layers import as_json
-from overt.tasks.benchmark import as_sent
+from overt.tasks.benchmark import Benchmark, as_sent
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.protocols.templates import Template
-from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-_FROM_TASK: dict[str, Callable[[Task, Problem], Any]] = {
+_FROM_TASK: dict[str, Callable[[Benchmark, Problem], Any]] = {
     "task_id": lambda task, problem: problem.id,
     "language": lambda task, problem: task.language,
     "prompt": lambda task, problem: task.prompt(problem),
@@ -29,12 +28,12 @@ _FROM_TASK: dict[str, Callable[[Task, Problem], Any]] = {
 
 _ANSWER_OR_TESTS = re.compile(
     r"(?!example_|public_)(\w+_)?(solution|reference|answer|target|test|case|output)s?"
-    r"(_list|_code)?|code|input|base_input|plus_input|assertion|code_context"
+    r"(_list|_code)?|code|(test_)?patch|hints_text|eval_script|[A-Z]+_TO_PASS|input|base_input|plus_input|assertion|code_context"
 )
 """The names under which benchmarks keep a reference solution, an answer or tests."""
 
 
-def prompt_for(task: Task, problem: Problem, chat: bool) -> Prompt:
+def prompt_for(task: Benchmark, problem: Problem, chat: bool) -> Prompt:
     """The prompt that the backend gets, before any prefix and system prompt."""
     text, prefill = question_for(task, problem, chat), prefill_for(task, problem)
     if not chat:
@@ -43,35 +42,35 @@ def prompt_for(task: Task, problem: Problem, chat: bool) -> Prompt:
     return (question, Message("assistant", prefill)) if prefill else (question,)
 
 
-def question_for(task: Task, problem: Problem, chat: bool) -> str:
+def question_for(task: Benchmark, problem: Problem, chat: bool) -> str:
     """Return the text of the prompt, without its prefill."""
     if task.settings.prompt_template:
         return as_sent(task, _rendered(task, "prompt_template", problem))
     return own_prompt(task, problem, chat)
 
 
-def own_prompt(task: Task, problem: Problem, chat: bool) -> str:
+def own_prompt(task: Benchmark, problem: Problem, chat: bool) -> str:
     """Return the task's own instruction or prompt, without any template or prefill."""
     return as_sent(task, task.instruction(problem) if chat else task.prompt(problem))
 
 
-def prefill_for(task: Task, problem: Problem) -> str:
+def prefill_for(task: Benchmark, problem: Problem) -> str:
     """The start of the answer, which a completion's text does not repeat."""
     return _rendered(task, "prefill", problem) if task.settings.prefill else ""
 
 
-def prefilled_answer(task: Task, problem: Problem) -> str:
+def prefilled_answer(task: Benchmark, problem: Problem) -> str:
     """The part of a chat's prefill that belongs to the answer, and not to the reasoning."""
     return split_reasoning(prefill_for(task, problem)).answer if task.settings.prefill else ""
 
 
-def fields_of(task: Task) -> list[str]:
+def fields_of(task: Benchmark) -> list[str]:
     """The names that a template can use on `task`."""
     own = (str(name) for problem in task.problems() for name in problem.data)
     return list(dict.fromkeys([*own, *_FROM_TASK]))
 
 
-def check_templates(task: Task) -> None:
+def check_templates(task: Benchmark) -> None:
     """Refuse what is wrong with the task's templates, as far as that shows without its data."""
     for setting in ("prompt_template", "prefill"):
         source = getattr(task.settings, setting) or ""
@@ -99,7 +98,7 @@ def check_templates(task: Task) -> None:
         log.warning("prompt_template uses no field, so every problem gets the same prompt")
 
 
-def _rendered(task: Task, setting: str, problem: Problem) -> str:
+def _rendered(task: Benchmark, setting: str, problem: Problem) -> str:
     """Return the template's text. All problems are rendered at once, as that starts a process."""
     if setting not in task._renderings:
         template, problems = Template(getattr(task.settings, setting), setting), task.problems()
@@ -123,7 +122,7 @@ def _rendered(task: Task, setting: str, problem: Problem) -> str:
     return text
 
 
-def _leaks(task: Task, setting: str, field: str) -> bool:
+def _leaks(task: Benchmark, setting: str, field: str) -> bool:
     """Whether the template shows lines of a solution or tests that the task's prompts hide."""
     for problem in task.problems() if _ANSWER_OR_TESTS.fullmatch(field) else ():
         text = task._renderings[setting][problem.id]
@@ -142,7 +141,7 @@ def _lines(value: Any) -> Iterator[str]:
         yield from map(str.strip, str(value).splitlines())
 
 
-def _values(task: Task, problem: Problem, names: set[str]) -> dict[str, Any]:
+def _values(task: Benchmark, problem: Problem, names: set[str]) -> dict[str, Any]:
     """Give the values of the fields `names`. The setting `examples` wins over any other."""
     fields = dict(problem.data)
     if task.settings.examples is not None:

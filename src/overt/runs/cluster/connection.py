@@ -7,11 +7,12 @@ import logging
 import pickle
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from overt.errors import InputError, MachineError, OvertError, require_extra
 from overt.runs.cluster import worker
@@ -27,6 +28,12 @@ _POLL_SECONDS = 0.5
 _PATIENT_POLLS = 20
 
 
+class _Submitted(NamedTuple):
+    task: Future[Any]
+    on: str | None
+    only: bool
+
+
 class Cluster:
     """A connection to a scheduler, from `connect`. `fault` returns an error if workers died."""
 
@@ -34,7 +41,7 @@ class Cluster:
         self._client, self._address, self._fault = client, address, fault
         self._executor = client.get_executor(pure=False)
         self._changed = threading.Condition()
-        self._unfinished: dict[Future[Any], Future[Any]] = {}
+        self._unfinished: dict[Future[Any], _Submitted] = {}
         self._error: OvertError | None = None
         self._closed = threading.Event()
         self.threads: dict[str, int] = client.nthreads()
@@ -47,9 +54,12 @@ class Cluster:
         """Whether the scheduler, or the last worker of a local cluster, is gone for good."""
         return self._error is not None
 
-    def submit(self, call: "partial[T]", on: str | None = None) -> Future[T]:
-        """Start a function of the `worker` module: on the worker `on`, unless that one is lost."""
-        place = {"workers": [on], "allow_other_workers": True, "priority": 1} if on else {}
+    def submit(self, call: "partial[T]", on: str | None = None, *, only: bool = False) -> Future[T]:
+        """Start a function on a worker, by preference on `on`.
+
+        With `only` no other worker will do, so the call fails if that one is lost.
+        """
+        place = {"workers": [on], "allow_other_workers": not only, "priority": 1} if on else {}
         key = f"overt-{call.func.__name__}-{uuid.uuid4()}"
         result: Future[T] = Future()
         with self._changed:
@@ -58,9 +68,18 @@ class Cluster:
             # The call is pickled here, because Dask would rebuild its tuples and dataclasses.
             arguments = worker.version(), pickle.dumps(call)
             task = self._executor.submit(worker.perform, *arguments, key=key, **place)
-            self._unfinished[result] = task
+            self._unfinished[result] = _Submitted(task, on, only)
         task.add_done_callback(partial(self._settle, result))
         return result
+
+    def keep(self, call: "partial[Any]", on: str) -> object:
+        """Keep the result of `call` on that worker, while the returned handle and we are alive."""
+        arguments = worker.version(), pickle.dumps(call)
+        return self._client.submit(worker.perform, *arguments, workers=[on], pure=False, priority=2)
+
+    def unfinished_on(self) -> Counter[str]:
+        """By worker, how many of the calls that could run elsewhere too were meant for it."""
+        return Counter(s.on for s in list(self._unfinished.values()) if s.on and not s.only)
 
     def everywhere(self, call: "partial[T]") -> list[T]:
         """The result of `call` on each worker."""
@@ -97,6 +116,15 @@ class Cluster:
             for address in lost if self._unfinished else ():
                 rest = "the others take over" if threads else "waiting for another to join"
                 log.warning("the worker at %s is gone; %s", address, rest)
+            for result, submitted in list(self._unfinished.items()):
+                if submitted.only and submitted.on not in threads:
+                    self._unfinished.pop(result, None)
+                    with suppress(InvalidStateError):
+                        result.set_exception(
+                            MachineError(
+                                f"the worker at {submitted.on} is gone, with its workspaces"
+                            )
+                        )
 
     def _fail(self, error: OvertError) -> None:
         with self._changed:

@@ -10,13 +10,13 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from overt.backends.interface import Backend, Description, Job, Rendered
 from overt.backends.registry import open_backend
@@ -33,6 +33,8 @@ from overt.settings.loading import LoadSettings
 
 # A child of Dask's own logger, so that these lines land in the worker's log.
 log = logging.getLogger("distributed.overt")
+
+T = TypeVar("T")
 
 DEVICE_VARIABLE = "_OVERT_WORKER_DEVICE"
 """Tells a worker of the local cluster which device is its own."""
@@ -100,14 +102,18 @@ def perform(drivers_version: str, call: bytes) -> Any:
 
 
 def load(weights: Weights) -> list[tuple[int, str]]:
-    """Load the weights. Returns the level and the text of each notice, for the driver to show."""
+    return notices_of(lambda: _backend(weights).load())[1]
+
+
+def notices_of(function: Callable[[], T]) -> tuple[T, list[tuple[int, str]]]:
+    """What `function` returns, and the level and the text of each notice, for the driver."""
     notices, logger = BufferingHandler(sys.maxsize), logging.getLogger("overt")
     logger.addHandler(notices)
     try:
-        _backend(weights).load()
+        result = function()
     finally:
         logger.removeHandler(notices)
-    return [(record.levelno, record.getMessage()) for record in notices.buffer]
+    return result, [(record.levelno, record.getMessage()) for record in notices.buffer]
 
 
 def describe(weights: Weights, config: GenerationSettings, decoding: DecodeSettings) -> Description:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from operator import methodcaller
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol, TypeVar
+from uuid import uuid4
 
 from overt.backends.interface import Session
-from overt.episodes.actions import Episode, Generate, RunProgram, Store
-from overt.errors import OvertError
+from overt.episodes.actions import Episode, Exec, Generate, InWorkspace, Open, RunProgram, Store
+from overt.errors import MachineError, OvertError
 from overt.records import (
     Completion,
     Form,
@@ -20,9 +22,11 @@ from overt.records import (
     Prompt,
     Request,
     Step,
+    Tools,
     Unanswered,
     Verdict,
 )
+from overt.runs.pipeline.workspaces import Workspaces
 from overt.settings.groups import ScoreSettings
 
 T = TypeVar("T")
@@ -55,6 +59,7 @@ class Driver:
 
     `open_session` is called when an episode first needs the model. With `in_rounds`, programs run
     only while the model is idle, so what is generated together never depends on their timing.
+    With `workspaces`, at most `max_episodes` are open at once.
     """
 
     def __init__(
@@ -64,6 +69,8 @@ class Driver:
         open_session: Callable[[], Session] | None = None,
         *,
         in_rounds: bool = False,
+        workspaces: Workspaces | None = None,
+        max_episodes: int | None = None,
     ) -> None:
         self._scorer, self._store, self._in_rounds = scorer, store, in_rounds
         self._open_session = open_session
@@ -74,6 +81,10 @@ class Driver:
         """The episodes that wait for room in the scorer."""
         self._running: dict[Future[Any], list[Episode[Any]]] = {}
         self._shared: OrderedDict[Hashable, Future[Outcome]] = OrderedDict()
+        self._workspaces, self._max_episodes, self._open_episodes = workspaces, max_episodes, 0
+        self._workspace_names: dict[Episode[Any], str] = {}
+        self._working: dict[Future[Any], Episode[Any]] = {}
+        """The episodes that wait for a workspace."""
         self._answered: SimpleQueue[Future[Any]] = SimpleQueue()
 
     def run(self, groups: Iterable[Sequence[Episode[Any]]]) -> None:
@@ -82,17 +93,22 @@ class Driver:
         while True:
             self._dispatch()
             while self._has_room() and (group := next(groups, None)) is not None:
+                self._open_episodes += len(group)
                 for episode in group:
                     self._resume(episode, None, pause=True)
                 self._dispatch()
             is_ahead = self._running and len(self._paused) >= _MOST_PAUSED
             advanced = bool(self._session and not is_ahead and self._session.advance())
-            is_waiting = bool(self._generating or self._running)
+            is_waiting = bool(self._generating or self._running or self._working)
             if not (advanced or is_waiting or self._paused):
                 return
             self._take_answers(wait=is_waiting and not advanced)
 
     def _has_room(self) -> bool:
+        if self._workspaces:
+            most = self._max_episodes or _QUEUED_PER_WORKER * self._workspaces.workers
+            if self._open_episodes >= most:
+                return False
         if self._session is None:
             return not self._paused
         return self._session.has_room and len(self._paused) < _MOST_PAUSED
@@ -107,10 +123,11 @@ class Driver:
         if self._unsent:
             self._send_requests()
 
-    def _resume(self, episode: Episode[Any], answer: object, *, pause: bool = False) -> None:
+    def _resume(self, episode: Episode[Any], answer: Any, *, pause: bool = False) -> None:
         """Run `episode` until it waits. With `pause`, it builds no program until there is room."""
         try:
-            action = episode.send(answer)
+            is_fault = isinstance(answer, MachineError)
+            action = episode.throw(answer) if is_fault else episode.send(answer)
             while isinstance(action, Store):
                 self._store(action.record)
                 if pause:
@@ -118,11 +135,35 @@ class Driver:
                     return
                 action = episode.send(None)
         except StopIteration:
+            self._end(episode)
             return
         if isinstance(action, Generate):
             self._unsent.append((episode, action))
-        else:
+        elif isinstance(action, RunProgram):
             self._paused.appendleft((episode, action))
+        else:
+            future = self._in_workspace(episode, action)
+            self._working[future] = episode
+            future.add_done_callback(self._answered.put)
+
+    def _in_workspace(self, episode: Episode[Any], action: InWorkspace) -> Future[Any]:
+        assert self._workspaces, "only a task in workspaces asks for one"
+        if isinstance(action, Open):
+            name = self._workspace_names[episode] = uuid4().hex
+            return self._workspaces.open(name, *action)
+        if isinstance(action, Exec):
+            call = methodcaller("exec", **action._asdict())
+            return self._workspaces.call(self._workspace_names[episode], call)
+        self._release(episode)
+        return self._workspaces.once(*action)
+
+    def _end(self, episode: Episode[Any]) -> None:
+        self._open_episodes -= 1
+        self._release(episode)
+
+    def _release(self, episode: Episode[Any]) -> None:
+        if self._workspaces and (name := self._workspace_names.pop(episode, None)):
+            self._workspaces.release(name)
 
     def _feed_scorer(self) -> None:
         room = _QUEUED_PER_WORKER * (self._scorer.workers if self._scorer else 1)
@@ -150,14 +191,14 @@ class Driver:
         """Send one request for the samples that have the same prompt, so that they share rows."""
         assert self._open_session, "without a model, every episode has its replies"
         self._session = self._session or self._open_session()
-        alike: dict[tuple[str, Prompt, int], list[_Asked]] = {}
+        alike: dict[tuple[str, Prompt, int, Tools | None], list[_Asked]] = {}
         for episode, action in sorted(self._unsent, key=lambda unsent: unsent[1].sample):
-            key = action.sample.problem_id, action.prompt, action.step
+            key = action.sample.problem_id, action.prompt, action.step, action.tools
             alike.setdefault(key, []).append(_Asked(episode, action, time.monotonic()))
         self._unsent = []
-        for (problem_id, prompt, step), group in alike.items():
+        for (problem_id, prompt, step, tools), group in alike.items():
             samples = tuple(asked.action.sample.sample for asked in group)
-            request = Request(group[0].action.sample.task, problem_id, prompt, samples, step)
+            request = Request(group[0].action.sample.task, problem_id, prompt, samples, step, tools)
             for future, asked in zip(self._session.submit(request), group, strict=True):
                 self._generating[future] = asked
                 future.add_done_callback(self._answered.put)
@@ -168,6 +209,10 @@ class Driver:
                 future, wait = self._answered.get(timeout=_POLL_SECONDS), False
                 if future in self._generating:
                     self._take_reply(self._generating.pop(future), future)
+                elif future in self._working:
+                    fault = future.exception()
+                    answer = fault if isinstance(fault, MachineError) else future.result()
+                    self._resume(self._working.pop(future), answer)
                 for episode in self._running.pop(future, ()):
                     self._resume(episode, future.result())
 
@@ -175,14 +220,16 @@ class Driver:
         """An episode that gets no reply ends unfinished. Its session raises the error later."""
         episode, action, since = asked
         if future.cancelled():
-            return
-        if (error := future.exception()) is None:
+            self._end(episode)
+        elif (error := future.exception()) is None:
             form: Form = "continuation" if isinstance(action.prompt, str) else "reply"
             reply = replace(future.result(), form=form, turn=action.step, token_ids=None)
             step = Step(reply, seconds=round(time.monotonic() - since, 3))
             self._resume(episode, step, pause=True)
-        elif isinstance(error, OvertError):
-            self._store(Unanswered(action.sample, action.step, error.message))
+        else:
+            if isinstance(error, OvertError):
+                self._store(Unanswered(action.sample, action.step, error.message))
+            self._end(episode)
 
 
 def results_of(scorer: Scorer, episodes: Iterable[Episode[T]]) -> list[T]:

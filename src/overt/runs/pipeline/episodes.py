@@ -1,23 +1,34 @@
 """Gives each unfinished sample of a run its episode, and stores what the episodes yield."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 
+from overt.analysis.formatting import counted
 from overt.analysis.tally import gets_another_try
-from overt.episodes.actions import Episode, Generate
+from overt.episodes.actions import Episode, Generate, Open, Store
+from overt.episodes.agent import bash_agent
+from overt.episodes.patches import patch_episode
 from overt.episodes.replies import Retries, single_turn, with_retries
 from overt.episodes.scoring import Scoring
+from overt.errors import MachineError, some_of
 from overt.records import Completion, SampleId, Step, Unanswered, Verdict
 from overt.run_record import RunRecord
 from overt.runs.pipeline.generating import TaskPrompts
+from overt.runs.pipeline.instances import grading_of
 from overt.runs.pipeline.plan import Phase, Progress, TaskPlan
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.writer import RunWriter
+from overt.tasks.task import Task
+from overt.tasks.workspace_task import WorkspaceTask
+
+log = logging.getLogger(__name__)
 
 
 def scoring_of(plan: TaskPlan) -> Scoring:
+    assert isinstance(plan.task, Task), "a patch is graded in its workspace"
     return Scoring(plan.task, plan.problems.__getitem__, plan.scoring)
 
 
@@ -30,24 +41,36 @@ def retries_of(record: RunRecord, task: str, prompts: TaskPrompts | None = None)
     return Retries(is_due, settings["feedback"].value, prompts.finish if prompts else None)
 
 
+def _agent(plan: TaskPlan, prompts: TaskPrompts, sample: SampleId) -> Episode[Completion]:
+    task, settings, opening = plan.task, plan.agent, prompts.first[sample.problem_id]
+    assert isinstance(task, WorkspaceTask) and settings and not isinstance(opening, str)
+    prepare = task.preparation(plan.problems[sample.problem_id], settings.git_history)
+    yield Open(plan.workspace_of(sample.problem_id), prepare)
+    return (yield from bash_agent(sample, opening, task.folder, settings, prompts.finish))
+
+
 class Episodes:
     """The work that is left in the folder of `writer`, whose record is `record`.
 
-    `prompts` holds those of each task if there is a model, and `scored` the tasks to score.
+    `prompts` holds those of each task if there is a model.
     """
 
     def __init__(
         self,
         writer: RunWriter,
         record: RunRecord,
-        scored: Mapping[str, TaskPlan],
+        plans: Mapping[str, TaskPlan],
         prompts: Mapping[str, TaskPrompts],
         progress: Progress,
     ) -> None:
         self._writer, self._record, self._progress = writer, record, progress
-        self._scored, self._prompts = scored, prompts
+        self._plans, self._prompts = plans, prompts
+        self._scored = {
+            n for n, p in plans.items() if p.scored and not (prompts and p.run.generation_only)
+        }
+        self._faults: dict[SampleId, str] = {}
         self._samples = writer.samples()
-        self._retries = {n: retries_of(record, n, prompts.get(n)) for n in {**scored, **prompts}}
+        self._retries = {n: retries_of(record, n, prompts.get(n)) for n in plans}
         logged = (s for s in self._samples.log.samples() if self._samples.log.count(s))
         self._unfinished = SampleSet(s for s in logged if s not in writer.completed)
         """The samples that have a reply in `steps.jsonl` alone."""
@@ -57,33 +80,88 @@ class Episodes:
 
     def of_task(self, name: str) -> Iterator[list[Episode[None]]]:
         """The task's episodes, in the groups that start together. Stored replies come first."""
-        writer, retries = self._writer, self._retries[name]
-        scoring = scoring_of(self._scored[name]) if name in self._scored else None
+        plan = self._plans[name]
+        return self._with_patches(name, plan) if plan.workspace else self._with_code(name, plan)
+
+    def _with_code(self, name: str, plan: TaskPlan) -> Iterator[list[Episode[None]]]:
+        retries = self._retries[name]
+        scoring = scoring_of(plan) if name in self._scored else None
 
         def episode(start: Generate | list[Step]) -> Episode[None]:
             if scoring and retries:
                 return with_retries(start, scoring, retries)
             return single_turn(start if isinstance(start, Generate) else start[-1].reply, scoring)
 
-        unjudged = SampleSet(
-            s for s in self._counted(writer.completed, name) if s not in writer.judged
-        )
-        for completion in self._samples.completions if scoring and unjudged else ():
-            if completion.id in unjudged:
-                unjudged.remove(completion.id)
-                yield [single_turn(completion, scoring)]
+        yield from ([single_turn(completion, scoring)] for completion in self._unjudged(name))
         for sample in self._counted(self._unfinished, name):
             yield [episode(self._samples.log.steps(sample))]
         for problem_id, prompt in self._prompts[name].first.items() if self._prompts else ():
             yield [episode(Generate(sample, prompt)) for sample in self._lacking(name, problem_id)]
 
+    def _with_patches(self, name: str, plan: TaskPlan) -> Iterator[list[Episode[None]]]:
+        """An unfinished episode starts again, since its workspace is gone."""
+        grading = grading_of(plan) if name in self._scored else None
+
+        def episode(sample: SampleId, start: Episode[Completion] | Completion) -> Episode[None]:
+            if fault := plan.faults.get(sample.problem_id):
+                yield Store(Unanswered(sample, 1, fault))
+            else:
+                yield from patch_episode(sample, start, grading)
+
+        yield from ([episode(patch.id, patch)] for patch in self._unjudged(name))
+        if not self._prompts:
+            return
+        if again := [
+            f"{s.problem_id} sample {s.sample}" for s in self._counted(self._unfinished, name)
+        ]:
+            log.info(
+                "%s: unfinished episodes start again from step 1: %s.", name, some_of(again, 50)
+            )
+        for problem_id in plan.problems:
+            numbers = range(self._record.tasks[name].n_samples or 0)
+            for sample in (SampleId(name, problem_id, number) for number in numbers):
+                if sample not in self._writer.completed:
+                    yield [episode(sample, _agent(plan, self._prompts[name], sample))]
+
+    def _unjudged(self, name: str) -> Iterator[Completion]:
+        writer = self._writer
+        unjudged = SampleSet(
+            s for s in self._counted(writer.completed, name) if s not in writer.judged
+        )
+        for completion in self._samples.completions if name in self._scored and unjudged else ():
+            if completion.id in unjudged:
+                unjudged.remove(completion.id)
+                yield completion
+
+    def raise_faults(self) -> None:
+        """Raise if a fault has left samples pending."""
+        if not self._faults:
+            return
+        problems: dict[str, list[str]] = {}
+        for sample, fault in sorted(self._faults.items()):
+            problems.setdefault(fault, []).append(sample.problem_id)
+        lines = [f"{some_of([*dict.fromkeys(ids)], 3)}: {fault}" for fault, ids in problems.items()]
+        more = [f"and {counted(len(lines) - 5, 'other fault')}"] if len(lines) > 5 else []
+        raise MachineError(
+            f"faults have left {counted(len(self._faults), 'sample')} pending\n  "
+            + "\n  ".join(lines[:5] + more),
+            f"remove the cause, and the same command goes on; overt report {self._writer.path} "
+            "shows the score so far",
+        )
+
     def store(self, record: Step | Completion | Verdict | Unanswered) -> None:
         """Store `record`, and count a new reply or a sample's last verdict as progress."""
-        if not self._writer.add(record) or isinstance(record, Unanswered):
+        if not self._writer.add(record):
+            return
+        if isinstance(record, Unanswered):
+            self._faults[record.sample] = record.message
             return
         retries = self._retries[record.id.task]
         if isinstance(record, Verdict):
             self._report("scoring")
+        elif self._plans[record.id.task].workspace:
+            if isinstance(record, Completion):
+                self._report("generating")
         elif isinstance(record, Completion):
             if not retries and record.id not in self._unfinished:
                 self._report("generating")
@@ -102,7 +180,8 @@ class Episodes:
 
     def _count_work(self, name: str) -> None:
         task, writer = self._record.tasks[name], self._writer
-        started = sum(1 for _ in self._counted(chain(writer.completed, self._unfinished), name))
+        unfinished = () if task.workspaces else self._unfinished
+        started = sum(1 for _ in self._counted(chain(writer.completed, unfinished), name))
         wanted = len(task.problem_ids) * (task.n_samples or 0) if self._prompts else started
         self._done["generating"] += started
         self._total["generating"] += wanted

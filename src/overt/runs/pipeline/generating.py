@@ -35,7 +35,9 @@ class TaskPrompts:
         if decoding.chat and not decoding.template_date and not generation.load.is_served:
             dated = Layer("default", "", {"template_date": self._first_day(earlier)})
             decoding = resolve(type(decoding), [*layers_of(decoding), dated])
-        self.job = Job(generation.config, decoding, has_turns=plan.run.turns > 1)
+        self.job = Job(
+            generation.config, decoding, has_turns=plan.run.turns > 1 or bool(plan.agent)
+        )
 
     def _first_day(self, earlier: Run | None) -> str:
         tasks = sorted(earlier.record.tasks if earlier else (), key=lambda name: name != self._task)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from overt.backends.interface import Backend, SamplesLeft, Session
 from overt.backends.launch.backend import StartedBackend
@@ -15,6 +16,7 @@ from overt.runs.pipeline.driver import Driver, Scorer
 from overt.runs.pipeline.episodes import Episodes
 from overt.runs.pipeline.folder import open_run
 from overt.runs.pipeline.generating import TaskPrompts, announce_model_file
+from overt.runs.pipeline.instances import made_ready
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_tasks
 from overt.runs.pipeline.reopening import check_feedback_holds, check_held_turns, void_verdicts
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
@@ -22,6 +24,8 @@ from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.server_facts import ServerFacts
 from overt.runs.pipeline.start import begin, with_scorer
 from overt.runs.pipeline.started_server import resumed_entries
+from overt.runs.pipeline.workspace_rules import NO_COST
+from overt.runs.pipeline.workspaces import Workspaces
 from overt.runs.store.resume import ResumePlan, check_prompts, with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter
@@ -56,11 +60,13 @@ def run_model(
         # A backend may refuse a prompt. That must show before the long check of the references.
         record, prompts = run.first_record(spec, blank_record("run")), run.rendered_prompts()
         scorer = None
+        if workspaces := stack.enter_context(resources.workspaces(tasks)):
+            record = run.with_workspaces(record, workspaces)
         if run.scored:
             scorer = stack.enter_context(resources.scorer(tasks))
             record = with_scorer(record, plans, scorer)
         run.begin(record, prompts, scorer)
-        run.finish(scorer)
+        run.finish(scorer, workspaces)
     if is_alone:  # A sweep writes its page once, at its end.
         refresh_sweep_page(writer.path)
     return Run(writer.path)
@@ -84,7 +90,11 @@ def check_model_run(
     plans = plan_tasks(tasks, request, writer.started)
     run = _ModelRun(request, plans, resources.backend(spec, tasks[0].run), writer)
     prompts = run.rendered_prompts()
-    resume = writer.plan_resume(run.first_record(spec, check_scorer(plans)))
+    record = run.first_record(spec, check_scorer(plans))
+    with resources.workspaces(tasks) as workspaces:
+        resume = writer.plan_resume(
+            run.with_workspaces(record, workspaces) if workspaces else record
+        )
     run.check_prompts(prompts)
     check_held_turns(writer, plans)
     return plans, run.is_finished(resume)
@@ -103,6 +113,13 @@ class _ModelRun:
         self.scored = {n: p for n, p in plans.items() if p.scored and not p.run.generation_only}
         self.facts = ServerFacts(backend, plans, writer)
         self.is_served = any(p.generation and p.generation.load.is_served for p in plans.values())
+        stored = writer.earlier.record if writer.earlier and writer.started else None
+        self.priced = {
+            name
+            for name in (stored.tasks if stored else ())
+            if stored and stored.settings_of(name).get("max_cost", Entry(None, active=False)).active
+        }
+        """The agents' tasks for which the server has reported a cost."""
         self.is_loaded = False
         self.renders_later = isinstance(backend, StartedBackend) and not backend.is_started
         """Only the server can render the prompts, and it starts once a sample needs it."""
@@ -113,14 +130,22 @@ class _ModelRun:
             raise changes_code(spec.name)
         return record
 
+    def with_workspaces(self, record: RunRecord, workspaces: Workspaces) -> RunRecord:
+        """`record` with the images and the check of each task in workspaces."""
+        earlier = [self.writer.earlier.record] if self.writer.earlier else []
+        self.plans = made_ready(self.plans, workspaces, earlier if self.writer.started else [])
+        return self.described(record)
+
     def described(self, record: RunRecord) -> RunRecord:
         """`record` with the tasks' settings, as the backend describes them now."""
         libraries, tasks = dict(record.libraries), []
         for name, plan in self.plans.items():
             reported = self.prompts[name].describe()
             entries = self._as_resumed(name, {**plan.entries, **reported.entries})
+            if name in self.priced and entries["max_cost"].note == NO_COST:
+                entries["max_cost"] = replace(entries["max_cost"], active=True, note="")
             task = plan.with_entries(entries).record(plan.run.n_samples)
-            checked = record.tasks.get(name, task)
+            checked = task if plan.workspace else record.tasks.get(name, task)
             tasks.append(task.model_copy(update={key: getattr(checked, key) for key in OF_SCORER}))
             libraries |= reported.libraries
         return with_tasks(record.model_copy(update={"libraries": libraries}), tasks)
@@ -149,7 +174,7 @@ class _ModelRun:
         writer = self.writer
         if not writer.holds_concluded(resume.record):
             return False
-        episodes = Episodes(writer, resume.record, self.scored, self.prompts, self.request.progress)
+        episodes = Episodes(writer, resume.record, self.plans, self.prompts, self.request.progress)
         has_work = any(group for name in self.plans for group in episodes.of_task(name))
         return not has_work and not void_verdicts(writer, self.plans, resume.rescore)
 
@@ -171,16 +196,16 @@ class _ModelRun:
             self.writer.import_completions(self.request.reuse)
         announce_model_file(self.plans.values())
 
-    def finish(self, scorer: Scorer | None) -> None:
+    def finish(self, scorer: Scorer | None, workspaces: Workspaces | None) -> None:
         """Run all episodes. If a server refuses some prompts, the others are finished first."""
         while True:
             left = None
             episodes = Episodes(
-                self.writer, self.record, self.scored, self.prompts, self.request.progress
+                self.writer, self.record, self.plans, self.prompts, self.request.progress
             )
             for name in self.plans:
                 try:
-                    self._drive(episodes, name, scorer)
+                    self._drive(episodes, name, scorer, workspaces)
                 except SamplesLeft as error:
                     left = error
                 self._store_facts()
@@ -188,20 +213,34 @@ class _ModelRun:
                 break
         if left:
             raise left
+        episodes.raise_faults()
 
-    def _drive(self, episodes: Episodes, task: str, scorer: Scorer | None) -> None:
+    def _drive(
+        self, episodes: Episodes, task: str, scorer: Scorer | None, workspaces: Workspaces | None
+    ) -> None:
+        agent = self.plans[task].agent
+
         def open_session() -> Session:
             self._load()
             episodes.report_start("generating")
             return stack.enter_context(self.backend.session(self.prompts[task].job))
 
         def store(record: Step | Completion | Verdict | Unanswered) -> None:
+            has_cost = isinstance(record, Step) and record.reply.cost is not None
+            if agent and has_cost and task not in self.priced:
+                self.priced.add(task)
+                self._store_record()
             self._store_facts()
             episodes.store(record)
 
         with ExitStack() as stack:
-            in_rounds = task in self.scored and self._needs_rounds(task)
-            Driver(scorer, store, open_session, in_rounds=in_rounds).run(episodes.of_task(task))
+            if agent:
+                most = agent.max_episodes
+                driver = Driver(None, store, open_session, workspaces=workspaces, max_episodes=most)
+            else:
+                in_rounds = task in self.scored and self._needs_rounds(task)
+                driver = Driver(scorer, store, open_session, in_rounds=in_rounds)
+            driver.run(episodes.of_task(task))
 
     def _needs_rounds(self, task: str) -> bool:
         """Whether programs have to wait until the model is idle.

@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from overt.errors import InputError, some_of
 from overt.records import Completion, Problem, SampleId
-from overt.run_record import RunKind, RunRecord, TaskRecord
+from overt.run_record import RunKind, RunRecord, TaskRecord, WorkspaceRecord
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.files import RECORD
 from overt.runs.store.run import Run
 from overt.settings.groups import TURN_SETTINGS
 from overt.settings.layers import Entry, Layer
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
-from overt.tasks.builtin_task import BuiltinTask, benchmark_of
+from overt.tasks.builtin_task import Builtin, benchmark_of
 from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask, WorkspaceTask
+from overt.workspaces.spec import WorkspaceSpec
 
 if TYPE_CHECKING:
     from overt.models.spec import ModelSpec
@@ -76,15 +78,29 @@ class TaskPlan(ResolvedTask):
 
     identity: TaskRecord
     problems: Mapping[str, Problem]
+    missing: Collection[str] = ()
+    """The instances that a file of predictions leaves out, which need no image."""
+    faults: Mapping[str, str] = field(default_factory=dict)
+    """By problem, why its image cannot be used now."""
 
     @property
     def scored(self) -> bool:
         return self.identity.metric != "none"
 
+    @property
+    def runs_programs(self) -> bool:
+        return self.scored and not self.workspace
+
+    def workspace_of(self, problem_id: str) -> WorkspaceSpec:
+        task, settings, record = self.task, self.workspace, self.identity.workspaces
+        assert isinstance(task, WorkspaceTask) and settings and record
+        image, memory_mb = task.image(self.problems[problem_id]), self.scoring.memory_mb
+        return WorkspaceSpec(image, record.images.get(image), memory_mb=memory_mb, **vars(settings))
+
     def record(self, n_samples: int | None) -> TaskRecord:
         """The task as `run.json` stores it."""
         task, problems = self.task, self.problems
-        fields = task.details(problems.values()) if isinstance(task, BuiltinTask) else {}
+        fields = task.details(problems.values()) if isinstance(task, Builtin) else {}
         fields |= {
             "problem_ids": tuple(problems),
             "n_samples": n_samples,
@@ -140,9 +156,9 @@ def plan_task(
     return TaskPlan(**vars(resolved), identity=_identity(task), problems=chosen)
 
 
-def _identity(task: Task) -> TaskRecord:
+def _identity(task: AnyTask) -> TaskRecord:
     """Return the part of the task's entry that is the same for every choice of problems."""
-    data_version = task.data_version if isinstance(task, BuiltinTask) else None
+    data_version = task.data_version if isinstance(task, Builtin) else None
     return TaskRecord(
         name=task.name,
         spec=task.spec or (f"{task.name}@{data_version}" if data_version else task.name),
@@ -153,7 +169,8 @@ def _identity(task: Task) -> TaskRecord:
         language=task.language,
         metric=task.metric,
         total_problems=len(task._index),
-        broken_references=dict(task.broken_references) if isinstance(task, BuiltinTask) else {},
+        workspaces=WorkspaceRecord() if isinstance(task, WorkspaceTask) else None,
+        broken_references=dict(task.broken_references) if isinstance(task, Builtin) else {},
     )
 
 

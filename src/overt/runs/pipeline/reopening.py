@@ -10,6 +10,7 @@ from overt.errors import InputError, some_of
 from overt.records import SampleId, Step
 from overt.runs.pipeline.driver import Scorer, results_of
 from overt.runs.pipeline.episodes import retries_of, scoring_of
+from overt.runs.pipeline.instances import grading_of
 from overt.runs.pipeline.plan import TaskPlan
 from overt.runs.store.files import STEPS
 from overt.runs.store.resume import ResumePlan
@@ -27,7 +28,7 @@ def void_verdicts(
     The tasks in `rescore` keep no verdict. Those that are not in `plans` keep all of theirs.
     """
     samples, void, changed = writer.samples(), writer.judged.copy(), []
-    scorings = {name: scoring_of(plan) for name, plan in plans.items()}
+    scorings = {n: grading_of(p) if p.workspace else scoring_of(p) for n, p in plans.items()}
     # Hashes are kept in place of the programs, so that a large run needs little memory.
     judged = {hash((v.id, v.code, v.program_sha256)) for v in samples.verdicts}
     for reply in samples.completions if judged else ():
@@ -48,6 +49,8 @@ def reopen_episodes(
     writer: RunWriter, plans: Mapping[str, TaskPlan], resume: ResumePlan, *, has_model: bool
 ) -> SampleSet:
     """Bring `steps.jsonl` up to date, and return the samples whose episode has to go on."""
+    if not (plans := _with_tries(plans)):
+        return SampleSet()
     record, samples = resume.record, writer.samples()
     retries = {name: retries_of(record, name) for name in plans}
     scorings = {name: scoring_of(plan) for name, plan in plans.items()}
@@ -86,7 +89,7 @@ def reopen_episodes(
 def check_held_turns(writer: RunWriter, plans: Mapping[str, TaskPlan]) -> None:
     """Refuse a `turns` or `feedback` under which the folder's later tries would not exist."""
     steps = writer.samples().log
-    for name, plan in plans.items():
+    for name, plan in _with_tries(plans).items():
         held = max((steps.count(s) for s in steps.samples() if s.task == name), default=0)
         if held < 2 or not writer.earlier:
             continue
@@ -118,7 +121,7 @@ def check_feedback_holds(
             return ""
         return f"{_named([step.id])} in turn {step.number}"
 
-    for name, plan in plans.items():
+    for name, plan in _with_tries(plans).items():
         scoring = scoring_of(plan)
         stale = (step for step in _earlier_steps(writer, name) if _is_stale(step, scoring, rescore))
         if tries := list(filter(None, results_of(scorer, (changed(scoring, s) for s in stale)))):
@@ -138,6 +141,11 @@ def unjudged_tries(writer: RunWriter, plan: TaskPlan) -> Iterator[list[Episode[N
         yield Store(replace(step, verdict=(yield from scoring.verdict(step.reply))))
 
     return ([judged(step)] for step in _earlier_steps(writer, plan.task.name) if not step.verdict)
+
+
+def _with_tries(plans: Mapping[str, TaskPlan]) -> dict[str, TaskPlan]:
+    """The plans whose steps are tries with verdicts of their own, as an agent's are not."""
+    return {name: plan for name, plan in plans.items() if not plan.workspace}
 
 
 def _earlier_steps(writer: RunWriter, task: str) -> Iterator[Step]:

@@ -11,6 +11,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Self
 
 from overt.errors import ConfigError, InputError
+from overt.runs.pipeline import workspace_rules
+from overt.settings.agent import AgentSettings
 from overt.settings.base import pick
 from overt.settings.groups import (
     SCORING_NAMES,
@@ -21,6 +23,7 @@ from overt.settings.groups import (
 )
 from overt.settings.layers import LEGACY, Entry, Layer, in_order
 from overt.settings.loading import LoadSettings
+from overt.settings.workspaces import WorkspaceSettings
 from overt.tasks.answers import check_extractor
 from overt.tasks.builtin_task import benchmark_of
 from overt.tasks.configuring import task_layer
@@ -29,6 +32,7 @@ from overt.tasks.prompts import check_templates
 from overt.tasks.protocols.layers import protocol_layers
 from overt.tasks.registry import find_tasks, load_tasks
 from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 
 if TYPE_CHECKING:  # Scoring needs no backend, and starts sooner without importing one.
     from overt.models.spec import ModelSpec, ResolvedGeneration
@@ -38,17 +42,21 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ResolvedTask:
-    """A task with all six groups of settings. The prompt settings are `task.settings`."""
+    """A task with all its groups of settings. The prompt settings are `task.settings`."""
 
-    task: Task
+    task: AnyTask
     generation: "ResolvedGeneration | None"
     """The loading, generation and decoding settings. None if the samples exist already."""
     run: RunSettings
     scoring: ScoreSettings
     entries: Mapping[str, Entry]
     """Every value with its source, as it is shown and stored."""
-    companions: Sequence[Task] = field(default=(), kw_only=True)
+    companions: Sequence[AnyTask] = field(default=(), kw_only=True)
     """All tasks of the same command, among which `problems` chooses."""
+    workspace: WorkspaceSettings | None = field(default=None, kw_only=True)
+    """Set for a task in workspaces."""
+    agent: AgentSettings | None = field(default=None, kw_only=True)
+    """Set for a model's run of such a task."""
 
     @property
     def chat(self) -> bool:
@@ -61,7 +69,7 @@ class ResolvedTask:
 
 def resolve_tasks(
     spec: "ModelSpec | None",
-    choices: Sequence[str | Task],
+    choices: Sequence[str | AnyTask],
     layers: Sequence[Layer],
     stored: Mapping[str, Sequence[Layer]] | None = None,
     resumed: Mapping[str, Mapping[str, Entry]] | None = None,
@@ -72,6 +80,7 @@ def resolve_tasks(
     scored, and `resumed` the settings of a run that goes on.
     """
     chosen, stored, resumed = find_tasks(choices), stored or {}, resumed or {}
+    workspace_rules.refuse_unsuited(chosen, layers)
     models_chat = [layer.only(["chat"]) for layer in spec.user_layers] if spec else []
     protocols = {
         task.name: protocol_layers(
@@ -98,7 +107,8 @@ def resolve_tasks(
     resolved = []
     for task in tasks:
         check_templates(task)
-        check_extractor(task)
+        if isinstance(task, Task):
+            check_extractor(task)
         protocol, stack = protocols[task.name], [*own[task.name], *layers]
         chat = pick(DecodeSettings, [*stack, *models_chat]).explain()["chat"]
         task_values = _own_layer(task, chat.value, protocol.layers)
@@ -112,6 +122,14 @@ def resolve_tasks(
                 scoring = scoring.model_copy(update={"python": str(task.environment.python)})
                 note = f"the environment {task.environment.name}"
                 entries["python"] = replace(entries["python"], note=note)
+        workspace = agent = None
+        if isinstance(task, WorkspaceTask):
+            workspace = pick(WorkspaceSettings, stack)
+            entries |= workspace.explain() | workspace_rules.for_grading(entries)
+        if workspace and spec:
+            agent = pick(AgentSettings, stack)
+            entries |= agent.explain()
+            entries |= workspace_rules.for_agent(entries, spec.load)
         generation = spec.resolve(task_values, *added[task.name]) if spec else None
         if generation:
             entries = {**generation.entries, **entries}
@@ -122,7 +140,18 @@ def resolve_tasks(
             shown = (*SCORING_NAMES, "generation_only")
             entries = {"chat": chat} | {name: e for name, e in entries.items() if name in shown}
         frozen = MappingProxyType(entries)
-        resolved.append(ResolvedTask(task, generation, run, scoring, frozen, companions=tasks))
+        resolved.append(
+            ResolvedTask(
+                task,
+                generation,
+                run,
+                scoring,
+                frozen,
+                companions=tasks,
+                workspace=workspace,
+                agent=agent,
+            )
+        )
     return resolved
 
 
@@ -168,6 +197,8 @@ def check_runnable(resolved: ResolvedTask) -> None:
     assert resolved.generation, "only a model's run is checked"
     _check_devices(resolved.generation.load, resolved.run)
     resolved.generation.check(resolved.run.n_samples)
+    if resolved.agent:
+        workspace_rules.check_agent(resolved.task, resolved.entries)
     _check_turns(resolved)
     count = resolved.entries["num_return_sequences"]
     if count.value != 1 and count.source == "argument":
@@ -213,7 +244,7 @@ def _check_isolation(task: Task, isolation: Entry) -> None:
         )
 
 
-def _own_layer(task: Task, chat: bool, protocols: Sequence[Layer]) -> Layer:
+def _own_layer(task: AnyTask, chat: bool, protocols: Sequence[Layer]) -> Layer:
     """Return the task's own values, without those that its default protocol gives."""
     own = task_layer(task, chat)
     replaced = {key for layer in protocols if layer.source == "task" for key in layer.values}

@@ -11,6 +11,7 @@ from overt.runs.cluster.connection import Cluster, connect
 from overt.runs.cluster.local import local_cluster
 from overt.runs.pipeline.resolve import ResolvedTask, check_environment
 from overt.runs.pipeline.start import AnyScorer, data_folders, open_scorer
+from overt.runs.pipeline.workspaces import Workspaces, open_workspaces
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import RunSettings
 
@@ -42,7 +43,7 @@ class Resources:
     def __init__(self) -> None:
         self._cluster: _Kept[Cluster] = _Kept()
         self._backend: _Kept[Backend] = _Kept()
-        self._sandbox: _Kept[AnyScorer] = _Kept()
+        self._sandbox: _Kept[AnyScorer | None] = _Kept()
 
     def scheduler(self, settings: RunSettings) -> Cluster | None:
         """The connection to the user's own cluster, if `settings` name one."""
@@ -69,14 +70,15 @@ class Resources:
         return self._backend.get(key, lambda: closing(spec.open()))
 
     @contextmanager
-    def scorer(self, tasks: Sequence[ResolvedTask]) -> Iterator[AnyScorer]:
+    def scorer(self, tasks: Sequence[ResolvedTask]) -> Iterator["AnyScorer | None"]:
         """What runs the programs of `tasks`. An error ends a local sandbox, with its programs."""
         settings = tasks[0].scoring
         if cluster := self.scheduler(tasks[0].run):
             with open_scorer(tasks, cluster) as scorer:
                 yield scorer
             return
-        key = settings.sandbox, settings.workers, settings.python, data_folders(tasks)
+        kinds = {bool(resolved.workspace) for resolved in tasks}
+        key = settings.sandbox, settings.workers, settings.python, data_folders(tasks), kinds
         earlier, scorer = self._sandbox.current, self._sandbox.get(key, lambda: open_scorer(tasks))
         try:
             if scorer is earlier and isinstance(scorer, LocalScorer):
@@ -87,6 +89,11 @@ class Resources:
         except BaseException:
             self._sandbox.close()
             raise
+
+    def workspaces(
+        self, tasks: Sequence[ResolvedTask]
+    ) -> AbstractContextManager[Workspaces | None]:
+        return open_workspaces(tasks, self.scheduler(tasks[0].run))
 
     def close(self) -> None:
         with closing(self._cluster), closing(self._backend):

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
+from overt.analysis.formatting import counted
 from overt.errors import InputError, OvertError, some_of
 from overt.records import Completion, RenderedPrompt
 from overt.runs.formats.layouts import sample_files
@@ -16,6 +18,7 @@ from overt.runs.pages import refresh_sweep_page
 from overt.runs.pipeline.driver import Driver
 from overt.runs.pipeline.episodes import Episodes
 from overt.runs.pipeline.folder import open_run
+from overt.runs.pipeline.instances import made_ready, with_empty_patches
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_tasks
 from overt.runs.pipeline.reopening import check_feedback_holds, unjudged_tries
 from overt.runs.pipeline.sources import (
@@ -33,6 +36,7 @@ from overt.runs.pipeline.start import (
     with_scorer,
 )
 from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
+from overt.runs.pipeline.workspaces import Workspaces, open_workspaces
 from overt.runs.store.files import RECORD
 from overt.runs.store.journal import writing
 from overt.runs.store.resume import with_tasks
@@ -77,20 +81,22 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
         open_run(request.folder()) as writer,
     ):
         plans = plan_tasks(source.tasks, request, writer.started)
-        plans = {name: _with_samples(plan, counts) for name, plan in plans.items()}
-        record = with_tasks(source.record, (plan.record(None) for plan in plans.values()))
-        with open_scorer(source.tasks) as scorer:
+        plans = {name: _with_samples(plan, counts, source) for name, plan in plans.items()}
+        with open_scorer(source.tasks) as scorer, open_workspaces(source.tasks) as workspaces:
+            earlier = [*source.origin, *([writer.earlier.record] if writer.earlier else [])]
+            # A run of the gold patches is itself half of the check, which so comes after it.
+            plans = made_ready(plans, workspaces, earlier, check=source.record.kind != "references")
+            record = with_tasks(source.record, (plan.record(None) for plan in plans.values()))
             begin(writer, writer.plan_resume(with_scorer(record, plans, scorer)), plans)
-            writer.import_completions(
-                c for c in completions if c.problem_id in plans[c.task].problems
-            )
+            chosen = (c for c in completions if c.problem_id in plans[c.task].problems)
+            writer.import_completions(chain(chosen, *map(_missing_patches, plans.values())))
             writer.import_steps(
                 steps for steps in source.histories() if steps[0].id in writer.completed
             )
             if source.prompts:
                 writer.set_prompts(plans, source.prompts)
             _store_task_prompts(writer, plans)
-            _judge(scorer, plans, writer, request)
+            _judge(scorer, workspaces, plans, writer, request)
     return Run(writer.path)
 
 
@@ -126,24 +132,43 @@ def _prompts(plan: TaskPlan) -> Iterator[RenderedPrompt]:
 
 
 def _judge(
-    scorer: AnyScorer, plans: Mapping[str, TaskPlan], writer: RunWriter, request: RunRequest
+    scorer: "AnyScorer | None",
+    workspaces: Workspaces | None,
+    plans: Mapping[str, TaskPlan],
+    writer: RunWriter,
+    request: RunRequest,
 ) -> None:
     record = Run(writer.path).record
-    scored = {name: plan for name, plan in plans.items() if plan.scored}
-    episodes = Episodes(writer, record, scored, {}, request.progress)
+    episodes = Episodes(writer, record, plans, {}, request.progress)
     episodes.report_start("scoring")
-    for name, plan in scored.items():
-        Driver(scorer, writer.add).run(unjudged_tries(writer, plan))
-        Driver(scorer, episodes.store).run(episodes.of_task(name))
+    for name, plan in plans.items():
+        if plan.workspace:
+            Driver(None, episodes.store, workspaces=workspaces).run(episodes.of_task(name))
+        elif plan.scored:
+            Driver(scorer, writer.add).run(unjudged_tries(writer, plan))
+            Driver(scorer, episodes.store).run(episodes.of_task(name))
     if record.kind == "references":
         verdicts = writer.samples().verdicts
-        writer.set_record(
-            with_failed_references(record, plans, scorer, lambda c: c.adopt(verdicts))
-        )
+        if scorer:
+            record = with_failed_references(record, plans, scorer, lambda c: c.adopt(verdicts))
+        if workspaces:
+            record = with_empty_patches(record, plans, workspaces, verdicts)
+        writer.set_record(record)
+    episodes.raise_faults()
 
 
-def _with_samples(plan: TaskPlan, counts: Mapping[tuple[str, str], int]) -> TaskPlan:
-    """Keep the problems that have samples. Warn of the others, and of uneven counts."""
+def _missing_patches(plan: TaskPlan) -> list[Completion]:
+    name = plan.task.name
+    return [Completion(name, id, 0, "", form="patch", ending="missing") for id in plan.missing]
+
+
+def _with_samples(
+    plan: TaskPlan, counts: Mapping[tuple[str, str], int], source: SampleSource
+) -> TaskPlan:
+    """Keep the problems that have samples. Warn of the others, and of uneven counts.
+
+    An instance that a file of predictions leaves out stays, and fails, as in the authors' harness.
+    """
     name = plan.task.name
     if not plan.scored:
         raise InputError(f"{name} writes text, so it has nothing to score", "choose another task")
@@ -153,11 +178,20 @@ def _with_samples(plan: TaskPlan, counts: Mapping[tuple[str, str], int]) -> Task
             f"there is no sample for any of the {len(plan.problems)} chosen problems of {name}",
             "check --tasks, --problems, --limit and --limit_start",
         )
-    if missing := [id for id in plan.problems if id not in held]:
+    missing = [id for id in plan.problems if id not in held]
+    counts_missing = plan.workspace and source.record.kind == "score" and not source.origin
+    if missing and counts_missing:
+        log.warning(
+            "%s: there is no patch for %s, which counts as failed. --problems takes a part: %s",
+            *(name, counted(len(missing), "instance"), some_of(missing)),
+        )
+    elif missing:
         log.warning("%s: the score is partial. There is no sample for %s", name, some_of(missing))
     usual = Counter(held.values()).most_common(1)[0][0]
     if uneven := [f"{id} has {count}" for id, count in held.items() if count != usual]:
         log.warning("%s: sample counts are uneven. Most have %d; %s", name, usual, some_of(uneven))
+    if counts_missing:
+        return replace(plan, missing=dict.fromkeys(missing))
     return replace(plan, problems={id: plan.problems[id] for id in held})
 
 
@@ -179,14 +213,18 @@ def _score_in_place(path: Path, request: RunRequest) -> Run:
         tasks = [with_history(resolved, run, resolved.task.name) for resolved in tasks]
         request = replace(request, problem_ids={name: stored[name].problem_ids for name in stored})
         plans = plan_tasks(tasks, request, writer.started)
-        records = (plans[name].record(task.n_samples) for name, task in stored.items())
-        record = with_tasks(run.record, records)
-        with open_scorer(tasks) as scorer:
+        missing = [c.id for c in writer.samples().completions if c.ending == "missing"]
+        for name, plan in plans.items():
+            plans[name] = replace(plan, missing={s.problem_id for s in missing if s.task == name})
+        with open_scorer(tasks) as scorer, open_workspaces(tasks) as workspaces:
+            plans = made_ready(plans, workspaces, [run.record])
+            records = (plans[name].record(task.n_samples) for name, task in stored.items())
+            record = with_tasks(run.record, records)
             resume = writer.plan_resume(with_scorer(record, plans, scorer))
-            if run.record.kind == "run":
+            if scorer and run.record.kind == "run":
                 check_feedback_holds(writer, scorer, plans, resume.rescore)
             begin(writer, resume, plans)
             _store_task_prompts(writer, plans)
-            _judge(scorer, plans, writer, request)
+            _judge(scorer, workspaces, plans, writer, request)
     refresh_sweep_page(path)
     return Run(path)

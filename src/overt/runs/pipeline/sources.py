@@ -11,7 +11,7 @@ from pathlib import Path
 
 from overt.errors import InputError
 from overt.files import file_error
-from overt.records import Completion, RenderedPrompt, Step
+from overt.records import Completion, Form, RenderedPrompt, Step
 from overt.run_record import RunRecord
 from overt.runs.formats.read import ROWS, read_samples
 from overt.runs.pipeline.plan import RunRequest, blank_record
@@ -23,6 +23,7 @@ from overt.settings.layers import Entry
 from overt.tasks.answers import code_of
 from overt.tasks.builtin.livecodebench.task import is_left_out
 from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ class SampleSource:
     prompts: Sequence[RenderedPrompt] = ()
     histories: Callable[[], Iterable[list[Step]]] = tuple
     """Reads the steps, without their verdicts, of each sample that has more than one."""
+    origin: Sequence[RunRecord] = ()
+    """The record of the run that the samples come from, if they do."""
 
 
 def file_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSource:
@@ -67,11 +70,13 @@ def collection_source(samples: Path | list[object], tasks: Sequence[ResolvedTask
 
 def reference_source(tasks: Sequence[ResolvedTask]) -> SampleSource:
     def references() -> Iterator[Completion]:
-        for task in (resolved.task for resolved in tasks):
+        for resolved in tasks:
+            task = resolved.task
+            form: Form = "patch" if resolved.workspace else "solution"
             for problem in task.problems():
-                yield Completion(task.name, problem.id, 0, task.reference(problem), form="solution")
+                yield Completion(task.name, problem.id, 0, task.reference(problem), form=form)
 
-    if tasks[0].chat:
+    if tasks[0].chat and not tasks[0].workspace:
         log.warning("references are whole programs and not replies, so chat has no effect")
     without_chat = [resolved.with_entries({"chat": Entry(False)}) for resolved in tasks]
     return SampleSource(blank_record("references"), without_chat, references)
@@ -91,7 +96,7 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
         or task.data_sha256() != stored.tasks[task.name].data_sha256
     }
 
-    def for_task(task: Task, replies: Iterable[Completion]) -> Iterator[Completion]:
+    def for_task(task: AnyTask, replies: Iterable[Completion]) -> Iterator[Completion]:
         own = (reply for reply in replies if reply.task == origin[task.name])
         return _carried_over(own, authors[task.name], task) if task.name in authors else own
 
@@ -113,10 +118,10 @@ def run_source(run: Run, request: RunRequest) -> SampleSource:
         name = origin[resolved.task.name]
         facts = {"redrawn": Entry(redrawn[name], note=_REDRAWN)} if redrawn[name] else {}
         described.append(with_history(resolved, run, name).with_entries(facts))
-    return SampleSource(record, described, completions, prompts, histories)
+    return SampleSource(record, described, completions, prompts, histories, [stored])
 
 
-def _origin_of(task: Task, run: Run) -> str:
+def _origin_of(task: AnyTask, run: Run) -> str:
     if task.name in run.record.tasks:
         return task.name
     if len(run.record.tasks) > 1:
@@ -127,24 +132,30 @@ def _origin_of(task: Task, run: Run) -> str:
     return next(iter(run.record.tasks))
 
 
-def _carried_over(completions: Iterable[Completion], old: Task, new: Task) -> Iterator[Completion]:
+def _carried_over(
+    completions: Iterable[Completion], old: AnyTask, new: AnyTask
+) -> Iterator[Completion]:
     """Give the samples of `old` to `new`, as whole programs, since its prompts may differ."""
     for completion in completions:
         if is_left_out(new, completion.problem_id):
             continue
         counterpart = new.find(completion.problem_id)
-        if counterpart is None or old.language != new.language:
+        if counterpart is None or _answers(old) != _answers(new):
             raise InputError(
                 f"{new.name} has no counterpart of {completion.problem_id} in {old.name}",
                 f"pass --tasks {old.name}",
             )
         moved = replace(completion, task=new.name, problem_id=counterpart.id)
-        if completion.form == "continuation":
+        if completion.form == "continuation" and isinstance(old, Task):
             problem, extractor = old.find(completion.problem_id), new.settings.extractor
             assert problem, "the run's data has been checked"
             code = code_of(old, problem, completion.text, completion.form, extractor)
             moved = replace(moved, text=code, form="solution")
         yield moved
+
+
+def _answers(task: AnyTask) -> str:
+    return task.language if isinstance(task, Task) else "patches"
 
 
 def _record_of(named: Path, *contents: Path) -> RunRecord:

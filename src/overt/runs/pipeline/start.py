@@ -20,6 +20,7 @@ from overt.sandbox.policy.protections import describe_gaps, gaps
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from overt.tasks.environments.task import EnvironmentTask
+from overt.tasks.task import Task
 
 if TYPE_CHECKING:
     from overt.runs.cluster.connection import Cluster
@@ -33,8 +34,14 @@ AnyScorer: TypeAlias = "LocalScorer | ClusterScorer"
 @contextmanager
 def open_scorer(
     tasks: Sequence[ResolvedTask], connected: "Cluster | None" = None
-) -> Iterator[AnyScorer]:
-    """Start this machine's sandbox, or with `scheduler` use those of the cluster's workers."""
+) -> Iterator["AnyScorer | None"]:
+    """Start this machine's sandbox, or with `scheduler` use those of the cluster's workers.
+
+    Gives None if all `tasks` are in workspaces.
+    """
+    if not (tasks := [resolved for resolved in tasks if not resolved.workspace]):
+        yield None
+        return
     # All tasks share the settings that are read here. Their limits go with each program.
     settings, address = tasks[0].scoring, tasks[0].run.scheduler
     hidden = data_folders(tasks)
@@ -57,11 +64,16 @@ def data_folders(tasks: Sequence[ResolvedTask]) -> tuple[Path, ...]:
     return tuple(Path(folder).expanduser().absolute() for folder in folders if folder)
 
 
-def with_scorer(record: RunRecord, plans: Mapping[str, TaskPlan], scorer: AnyScorer) -> RunRecord:
+def with_scorer(
+    record: RunRecord, plans: Mapping[str, TaskPlan], scorer: "AnyScorer | None"
+) -> RunRecord:
     """Check each task's toolchain and tests, and add the versions and the sandbox's layers."""
+    if scorer is None:
+        return record
     tasks, checked = dict(record.tasks), {}
     for name, plan in plans.items():
-        if plan.scored:
+        if plan.runs_programs:
+            assert isinstance(plan.task, Task)
             key = (plan.identity.language, plan.scoring.python)
             if key not in checked:
                 checked[key] = _toolchain(plan.identity.language, plan.scoring, scorer)

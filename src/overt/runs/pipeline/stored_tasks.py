@@ -9,9 +9,10 @@ from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.run import Run
 from overt.settings.groups import ScoreSettings, TaskSettings, declared, effect_of, in_scope
 from overt.settings.layers import Entry, Layer, recorded_defaults, show, stored_layers
+from overt.settings.workspaces import WorkspaceSettings
 from overt.tasks.protocols.layers import named_protocol, without_protocol
 from overt.tasks.registry import find_tasks
-from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,11 @@ _READING = ("chat", "prefill", "examples", "extractor", "grader")
 
 
 def resolve_stored(
-    run: Run, choices: Sequence[str | Task], layers: Sequence[Layer], *, keep_limits: bool = False
+    run: Run,
+    choices: Sequence[str | AnyTask],
+    layers: Sequence[Layer],
+    *,
+    keep_limits: bool = False,
 ) -> list[ResolvedTask]:
     """Resolve `choices`, or else the run's own tasks, for scoring the samples of `run`.
 
@@ -28,7 +33,11 @@ def resolve_stored(
     """
     kept = {*declared([TaskSettings]), "chat"}
     if keep_limits:
-        limits = (name for name in declared([ScoreSettings]) if effect_of(name) == "score")
+        limits = (
+            name
+            for name in declared([ScoreSettings, WorkspaceSettings])
+            if effect_of(name) == "score"
+        )
         kept |= set(limits) - set(in_scope("permission"))
     kept -= {name for layer in layers for name in layer.values if effect_of(name) == "score"}
     own_layers = {}
@@ -50,7 +59,7 @@ def resolve_stored(
     return tasks
 
 
-def task_of(run: Run, name: str, layers: Sequence[Layer] = ()) -> Task:
+def task_of(run: Run, name: str, layers: Sequence[Layer] = ()) -> AnyTask:
     """The run's task `name` as it was run. Of `layers`, only a new `data_dir` counts."""
     folder = [layer.only(["data_dir"]) for layer in layers]
     [resolved] = resolve_stored(run, [run.record.tasks[name].spec], folder)
@@ -102,7 +111,7 @@ def _check_written_with(run: Run, name: str, was: Entry, now: ResolvedTask, orig
     log.warning("%s, so it has no effect on them", message)
 
 
-def _check_data(run: Run, task: Task) -> None:
+def _check_data(run: Run, task: AnyTask) -> None:
     stored = run.record.tasks[task.name]
     if task.data_sha256() != stored.data_sha256:
         raise InputError(

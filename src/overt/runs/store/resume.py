@@ -25,6 +25,7 @@ from overt.settings.groups import (
 )
 from overt.settings.layers import Entry, show
 from overt.settings.table import split_shared
+from overt.settings.workspaces import WorkspaceSettings
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +160,7 @@ def _is_complete(task: TaskRecord, completed: Collection[SampleId]) -> bool:
 
 def _as_it_was_made(old: TaskRecord, new: TaskRecord) -> TaskRecord:
     """Keep how the stored samples were made, as this command adds none."""
-    afterwards = {*declared([RunSettings, ScoreSettings, TaskSettings])}
+    afterwards = {*declared([RunSettings, ScoreSettings, TaskSettings, WorkspaceSettings])}
     if _BUDGET in new.settings and new.settings[_BUDGET].value != old.settings[_BUDGET].value:
         afterwards.add(_BUDGET)
     kept = {name: entry for name, entry in old.settings.items() if name not in afterwards}
@@ -287,7 +288,7 @@ def _check_task(old: TaskRecord, new: TaskRecord, held: Held, *, same_texts: boo
 def _may_change_budget(old: TaskRecord, new: TaskRecord, held: Held) -> bool:
     """Whether the user has raised `max_new_tokens`, or takes that back before it had an effect."""
     was, now = (task.settings.get(_BUDGET, Entry(None)) for task in (old, new))
-    if not (was.value and now.value) or was.value == now.value:
+    if not (was.value and now.value) or was.value == now.value or new.workspaces:
         return False
     # Under these, the budget changes even a text that ends before it.
     if new.settings["num_beams"].value > 1 or new.settings["forced_eos_token_id"].value:
