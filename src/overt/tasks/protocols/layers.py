@@ -10,7 +10,9 @@ from overt.settings.generation import GenerationSettings
 from overt.settings.generation_rules import SAMPLING_SETTINGS, SPECIAL_TOKEN_SETTINGS
 from overt.settings.groups import DecodeSettings, ScoreSettings, TaskSettings, declared, effect_of
 from overt.settings.layers import LEGACY, Entry, Layer, in_order
+from overt.tasks.benchmark import Benchmark
 from overt.tasks.configuring import honours
+from overt.tasks.protocols.agent_templates import check_agent_templates
 from overt.tasks.protocols.protocol import (
     Protocol,
     default_protocol,
@@ -18,7 +20,7 @@ from overt.tasks.protocols.protocol import (
     load_protocol,
     published_protocols,
 )
-from overt.tasks.task import Task
+from overt.tasks.workspace_task import WorkspaceTask
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ class ProtocolLayers:
 
 
 def protocol_layers(
-    task: Task | None,
+    task: Benchmark | None,
     layers: Sequence[Layer],
     resumed: Mapping[str, Entry] | None = None,
     *,
@@ -57,21 +59,27 @@ def protocol_layers(
     """
     entry = _named_entry(layers)
     named: list[Layer] = []
+    default, is_agent = task and default_protocol(task), isinstance(task, WorkspaceTask)
     if entry and resumed and (kept := _stored_values(entry, resumed)):
         named, entry = [kept], replace(entry, note=resumed["protocol"].note)
     elif entry:
         protocol = load_protocol(entry.value)
         named = [_named_layer(protocol, task, layers, generating, texts_stored)]
-        if protocol.parent or protocol.name in published_protocols():
+        if protocol.published:
             named = [_with_neutral_values(named[0], from_model)]
+            default = None if is_agent else default
         if protocol.name not in published_protocols():
             entry = replace(entry, note=protocol.fingerprint)
     own = []
-    if task and (default := default_protocol(task)):
+    if task and default:
         chosen = [*named, *layers]
-        own = [_default_layer(default, task, _is_chat(chosen))]
-        if generating and not any(layer.values.get("prompt_template") for layer in chosen):
-            _check_form(default, task, _is_chat(chosen))
+        chat = _is_chat([Layer("task", task.name, {"chat": default.asks_for_chat(task)}), *chosen])
+        own = [_default_layer(default, task, chat)]
+        has_prompt = not is_agent and any(la.values.get("prompt_template") for la in chosen)
+        if generating and not has_prompt:
+            _check_form(default, task, chat)
+    if is_agent and generating:
+        check_agent_templates([*own, *named, *layers])
     entries = {"protocol": replace(entry, value=full_name(entry.value))} if entry else {}
     return ProtocolLayers((*own, *named), entries)
 
@@ -102,16 +110,19 @@ def _is_chat(layers: Sequence[Layer]) -> bool:
     return pick(DecodeSettings, [layer.only(["chat"]) for layer in layers]).chat
 
 
-def _default_layer(protocol: Protocol, task: Task, chat: bool) -> Layer:
-    """The task's protocol as values of the task. How to sample is left to the model."""
+def _default_layer(protocol: Protocol, task: Benchmark, chat: bool) -> Layer:
+    """The task's protocol as values of the task. How to sample is left to the model.
+
+    An agent's protocol is taken whole, as all that it says of sampling is not to decode greedily.
+    """
     values = protocol.layer(task, chat).values
-    kept = {name: value for name, value in values.items() if name not in _NO_DEFAULTS}
-    return Layer("task", task.name, kept)
+    left_out = () if isinstance(task, WorkspaceTask) else _NO_DEFAULTS
+    return Layer("task", task.name, {n: v for n, v in values.items() if n not in left_out})
 
 
 def _named_layer(
     protocol: Protocol,
-    task: Task | None,
+    task: Benchmark | None,
     layers: Sequence[Layer],
     generating: bool,
     texts_stored: bool,
@@ -148,8 +159,11 @@ def _named_layer(
 def _with_neutral_values(layer: Layer, from_model: Collection[str]) -> Layer:
     """Add to a published protocol's `layer` a neutral value for all else that the model sets.
 
-    Its authors decode with nothing but what it states.
+    Its authors decode with nothing but what it states. If it states no temperature, they leave
+    sampling to the model.
     """
+    if "temperature" not in layer.values:
+        return layer
     neutral = {
         name: declaration.default
         for name, declaration in declared([GenerationSettings]).items()
@@ -158,7 +172,7 @@ def _with_neutral_values(layer: Layer, from_model: Collection[str]) -> Layer:
     return replace(layer, values={**neutral, **layer.values})
 
 
-def _check_form(protocol: Protocol, task: Task | None, chat: bool) -> None:
+def _check_form(protocol: Protocol, task: Benchmark | None, chat: bool) -> None:
     if not protocol.has_form(task, chat):
         raise ConfigError(
             f"the protocol {protocol.name} has no prompt for a base model"

@@ -16,11 +16,14 @@ from overt.settings.groups import declared, in_scope
 from overt.settings.layers import Layer, show
 from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, raise_faults, unknown_keys
-from overt.tasks.builtin_task import BuiltinTask
-from overt.tasks.task import Task
+from overt.tasks.benchmark import Benchmark
+from overt.tasks.builtin_task import Builtin, BuiltinTask
+from overt.tasks.workspace_task import WorkspaceTask
 
 _PUBLISHED = Path(__file__).with_name("published")
-_OWN_TASKS = "(own)"
+_OWN_TASKS, _WORKSPACE_TASKS = "(own)", "(workspace)"
+_IN_WORDS = {_OWN_TASKS: "a task of your own", _WORKSPACE_TASKS: "a task in workspaces"}
+_DEFAULT_AGENT = "mini-swe-agent"
 _FORMS = ("base", "chat")
 _HEADINGS = ("description", "tasks", "protocol", "for_tasks")
 
@@ -48,7 +51,7 @@ class Protocol:
     @property
     def suited(self) -> str:
         """The tasks that it suits, in words."""
-        return ", ".join("a task of your own" if t == _OWN_TASKS else t for t in self.tasks)
+        return ", ".join(_IN_WORDS.get(pattern, pattern) for pattern in self.tasks)
 
     @property
     def fingerprint(self) -> str:
@@ -56,26 +59,37 @@ class Protocol:
         digest = hashlib.sha256(json.dumps(self.content, default=str).encode())
         return f"content {digest.hexdigest()[:12]}"
 
-    def suits(self, task: Task) -> bool:
+    @property
+    def published(self) -> "Protocol | None":
+        """The published protocol that this one is, or builds on."""
+        return self if self.name in published_protocols() else self.parent
+
+    def suits(self, task: Benchmark) -> bool:
+        """Whether a pattern matches. A published protocol is for agents or for code, never both."""
+        in_workspaces = isinstance(task, WorkspaceTask)
+        if self.published and in_workspaces != (_WORKSPACE_TASKS in self.published.tasks):
+            return False
         return any(_matches(task, pattern) for pattern in self.tasks)
 
-    def asks_for_chat(self, task: Task | None) -> bool:
+    def asks_for_chat(self, task: Benchmark | None) -> bool:
         """Whether it sets `chat` to true, in place of having a chat form."""
         return any(part.get("chat") is True for part in self._parts(task))
 
-    def has_form(self, task: Task | None, chat: bool) -> bool:
+    def has_form(self, task: Benchmark | None, chat: bool) -> bool:
         return not any(part.get("base") is False for part in self._parts(task)) or chat
 
-    def layer(self, task: Task | None, chat: bool) -> Layer:
+    def layer(self, task: Benchmark | None, chat: bool) -> Layer:
         """Its settings for `task`. Those of the form win over those beside it."""
         values: dict[str, Any] = {}
         for part in self._parts(task):
-            values |= _settings_in(part)
-            if isinstance(form := part.get(_FORMS[chat]), Mapping):
-                values |= form
+            form = part.get(_FORMS[chat])
+            stated = _settings_in(part) | (dict(form) if isinstance(form, Mapping) else {})
+            if stated.get("temperature") == 0:  # It would contradict an inherited `do_sample`.
+                values.pop("do_sample", None)
+            values |= stated
         return Layer("protocol", self.name, values)
 
-    def likely_mistakes(self, task: Task | None, chat: bool) -> Iterator[str]:
+    def likely_mistakes(self, task: Benchmark | None, chat: bool) -> Iterator[str]:
         """Describe what is valid in the file, but probably not what its writer meant."""
         values = self.layer(task, chat).values
         stops = values.get("stop_strings") or ()
@@ -92,7 +106,7 @@ class Protocol:
             if task and not _matches(task, pattern) and _misspells(pattern, task):
                 yield f"for_tasks names {pattern}, so it does not hold for {task.name}"
 
-    def _parts(self, task: Task | None) -> Iterator[Mapping[str, Any]]:
+    def _parts(self, task: Benchmark | None) -> Iterator[Mapping[str, Any]]:
         """The parts of the file that hold for `task`, lowest first."""
         if self.parent:
             yield from self.parent._parts(task)
@@ -128,8 +142,10 @@ def load_protocol(name: str) -> Protocol:
     return _read(full_name(name), path)
 
 
-def default_protocol(task: Task) -> Protocol | None:
+def default_protocol(task: Benchmark) -> Protocol | None:
     """Return the published protocol that gives the task's defaults, if it has one."""
+    if isinstance(task, WorkspaceTask):
+        return _published(_DEFAULT_AGENT)
     return _published(task.protocol) if isinstance(task, BuiltinTask) and task.protocol else None
 
 
@@ -145,13 +161,15 @@ def _read(name: str, path: Path) -> Protocol:
     return Protocol(name, content, _published(parent) if parent else None)
 
 
-def _matches(task: Task, pattern: str) -> bool:
+def _matches(task: Benchmark, pattern: str) -> bool:
     if pattern == _OWN_TASKS:
-        return not isinstance(task, BuiltinTask)
+        return not isinstance(task, Builtin)
+    if pattern == _WORKSPACE_TASKS:
+        return isinstance(task, WorkspaceTask)
     return fnmatchcase(task.name, pattern)
 
 
-def _misspells(pattern: str, task: Task) -> bool:
+def _misspells(pattern: str, task: Benchmark) -> bool:
     """Whether `pattern` is a typo of the name. Names with hyphens are too alike to tell."""
     return "-" not in task.name and within_edits(pattern.lower(), task.name.lower(), 1)
 

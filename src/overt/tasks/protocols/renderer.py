@@ -11,6 +11,15 @@ from jinja2 import StrictUndefined, Template, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 
+def sandbox() -> ImmutableSandboxedEnvironment:
+    environment = ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined, keep_trailing_newline=True
+    )
+    # A prompt must be the same each time.
+    del environment.filters["random"], environment.globals["lipsum"]
+    return environment
+
+
 def main() -> None:
     job = json.load(sys.stdin)
     if sys.platform == "linux":
@@ -19,11 +28,7 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (job["seconds"], job["seconds"] + 1))
         resource.setrlimit(resource.RLIMIT_AS, (job["bytes"], job["bytes"]))
-    environment = ImmutableSandboxedEnvironment(
-        undefined=StrictUndefined, keep_trailing_newline=True
-    )
-    # A prompt must be the same each time.
-    del environment.filters["random"], environment.globals["lipsum"]
+    environment = sandbox()
     try:
         tree = environment.parse(job["source"])
         needs = meta.find_undeclared_variables(tree) - _optional(tree)

@@ -49,7 +49,10 @@ class Template:
             raise self._failure("it is nested too deeply, or holds a huge number") from None
 
     def render_all(
-        self, rows: Sequence[Mapping[str, Any]], fields: Sequence[str]
+        self,
+        rows: Sequence[Mapping[str, Any]],
+        fields: Sequence[str],
+        lacking: str = "the problems do not have",
     ) -> list[str | ConfigError]:
         """For each row of variables, the text or the error. A variable not in `fields` raises."""
         if not self.has_markup or not rows:
@@ -61,7 +64,7 @@ class Template:
         if unknown := [name for name in answer["needs"] if name not in known]:
             guess = suggestion(unknown[0], known)
             raise ConfigError(
-                f"{self._setting} uses {', '.join(unknown)}, which the problems do not have",
+                f"{self._setting} uses {', '.join(unknown)}, which {lacking}",
                 (f"did you mean {guess}? " if guess else "") + f"The fields are {', '.join(known)}",
             )
         return [r["text"] if "text" in r else self._failure(r["error"]) for r in answer["results"]]
