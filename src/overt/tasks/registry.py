@@ -16,11 +16,11 @@ from overt.errors import ConfigError, InputError, did_you_mean, suggestions
 from overt.settings.base import declarations
 from overt.settings.groups import TaskSettings
 from overt.settings.layers import Layer
-from overt.tasks.builtin_task import BuiltinTask
+from overt.tasks.builtin_task import Builtin
 from overt.tasks.class_file import instantiate, load_task
 from overt.tasks.configuring import configure, honours
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
-from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask
 
 _BUILTIN_MODULES = (
     "starter",
@@ -38,16 +38,17 @@ _BUILTIN_MODULES = (
     "ds1000",
     "multipl_e.task",
     "humanevalpack.task",
+    "swebench.task",
 )
 """The modules under `builtin` that define tasks. Each lists them in `TASKS`."""
 
 _ENTRY_POINT_GROUP = "overt.tasks"
 _DATA_VARIABLE = "OVERT_DATA_DIR"
 _CLASS_IN_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?")
-_FILE_ENDINGS = (".jsonl", ".json", ".gz", ".ndjson")
+_FILE_ENDINGS = (".jsonl", ".json", ".gz", ".xz", ".ndjson", ".parquet")
 
 
-def builtin_tasks() -> Iterator[Task]:
+def builtin_tasks() -> Iterator[AnyTask]:
     """A fresh copy of every built-in task. Modules load lazily, so a search can stop early."""
     for module in _BUILTIN_MODULES:
         yield from map(copy.copy, importlib.import_module(f"overt.tasks.builtin.{module}").TASKS)
@@ -66,11 +67,11 @@ def task_names() -> list[str]:
 
 
 def load_tasks(
-    specs: Sequence[str | Task],
+    specs: Sequence[str | AnyTask],
     layers: Sequence[Layer],
     files: ModelFiles | None = None,
     stored: Mapping[str, Sequence[Layer]] | None = None,
-) -> list[Task]:
+) -> list[AnyTask]:
     """The tasks that `specs` name, each with its settings resolved from `layers`.
 
     A spec is a name, `name@version`, a pattern, the path of a file of problems, `file.py:Class`,
@@ -87,9 +88,9 @@ def load_tasks(
     return tasks
 
 
-def find_tasks(specs: Sequence[str | Task]) -> list[Task]:
+def find_tasks(specs: Sequence[str | AnyTask]) -> list[AnyTask]:
     """The tasks that `specs` name, each once, not yet configured."""
-    by_name: dict[str, Task] = {}
+    by_name: dict[str, AnyTask] = {}
     for task in (task for spec in specs for task in _expand(spec)):
         first = by_name.setdefault(task.name, task)
         if _identity(first) != _identity(task):
@@ -102,11 +103,11 @@ def find_tasks(specs: Sequence[str | Task]) -> list[Task]:
     return list(by_name.values())
 
 
-def _identity(task: Task) -> tuple[object, ...]:
-    return type(task), task.spec, task.data_version if isinstance(task, BuiltinTask) else None
+def _identity(task: AnyTask) -> tuple[object, ...]:
+    return type(task), task.spec, task.data_version if isinstance(task, Builtin) else None
 
 
-def _expand(spec: object) -> list[Task]:
+def _expand(spec: object) -> list[AnyTask]:
     if not isinstance(spec, str | os.PathLike):
         return [copy.copy(_validated(spec))]
     text = str(spec)
@@ -115,7 +116,7 @@ def _expand(spec: object) -> list[Task]:
     return [task for part in parts if part.strip() for task in _look_up(part.strip())]
 
 
-def _look_up(spec: str) -> list[Task]:
+def _look_up(spec: str) -> list[AnyTask]:
     if named := _CLASS_IN_FILE.fullmatch(spec):
         return [_validated(load_task(Path(named["path"]), named["name"]))]
     name, at, version = spec.partition("@")
@@ -123,9 +124,7 @@ def _look_up(spec: str) -> list[Task]:
     if task := builtin or _load_plugin(name):
         return [_at_version(task, version) if at else task]
     if os.path.exists(spec) or os.sep in spec or spec.endswith(_FILE_ENDINGS):  # noqa: PTH110
-        from overt.tasks.own_file.task import OwnFile
-
-        return [OwnFile(Path(spec))]
+        return [_file_task(Path(spec))]
     names = task_names()
     if matches := [known for known in names if fnmatch.fnmatchcase(known, name)]:
         return [task for match in matches for task in _look_up(match + at + version)]
@@ -143,10 +142,18 @@ def _look_up(spec: str) -> list[Task]:
     )
 
 
-def _at_version(task: Task, version: str) -> Task:
-    known = task.versions if isinstance(task, BuiltinTask) else {}
+def _file_task(path: Path) -> AnyTask:
+    from overt.tasks.builtin.swebench.rows import holds_instances
+    from overt.tasks.builtin.swebench.task import SweBenchFile
+    from overt.tasks.own_file.task import OwnFile
+
+    return SweBenchFile(path) if holds_instances(path.expanduser()) else OwnFile(path)
+
+
+def _at_version(task: AnyTask, version: str) -> AnyTask:
+    known = task.versions if isinstance(task, Builtin) else {}
     chosen = next((v for v in known if v.removeprefix("v") == version.removeprefix("v")), None)
-    if chosen is None or not isinstance(task, BuiltinTask):
+    if chosen is None or not isinstance(task, Builtin):
         raise InputError(
             f"{task.name} has no data version {version}",
             f"choose one of {', '.join(known)}" if known else f"it has only one: pass {task.name}",
@@ -155,7 +162,7 @@ def _at_version(task: Task, version: str) -> Task:
     return task
 
 
-def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
+def _refuse_unhonoured(tasks: list[AnyTask], layers: Sequence[Layer]) -> None:
     """Raise if the user passed a task setting that none of the chosen tasks uses."""
     for name, declaration in declarations(TaskSettings).items():
         values = (layer.values.get(name) for layer in layers if layer.source == "argument")
@@ -168,7 +175,7 @@ def _refuse_unhonoured(tasks: list[Task], layers: Sequence[Layer]) -> None:
             )
 
 
-def _load_plugin(name: str) -> Task | None:
+def _load_plugin(name: str) -> AnyTask | None:
     """Import the plugin task called `name`, if there is one."""
     from importlib.metadata import entry_points
 
@@ -184,9 +191,9 @@ def _load_plugin(name: str) -> Task | None:
     return _validated(instantiate(point.load, name, name, f"the task {name} ({point.value})"))
 
 
-def _validated(task: object) -> Task:
+def _validated(task: object) -> AnyTask:
     """Return `task` after checking that it is a `Task` and has a name."""
-    if not isinstance(task, Task):
+    if not isinstance(task, AnyTask):
         raise InputError(
             f"{task!r} is not a task",
             "give a task's name, a file's path, or an instance of a subclass of overt.Task",

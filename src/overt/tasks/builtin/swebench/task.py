@@ -1,0 +1,130 @@
+"""The authors' three data sets, and a user's own file in their format."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from overt.errors import MachineError
+from overt.records import Outcome, Problem
+from overt.tasks.builtin.swebench.grader import grader_version
+from overt.tasks.builtin.swebench.grading import FOLDER, grade
+from overt.tasks.builtin.swebench.history import prepare
+from overt.tasks.builtin.swebench.rows import read_instances
+from overt.tasks.builtin_task import grouped
+from overt.tasks.data import chosen_folder
+from overt.tasks.downloads import HubFile
+from overt.tasks.workspace_task import WorkspaceTask
+from overt.workspaces.workspace import Workspace
+
+_ON_HUB = "data/test-00000-of-00001.parquet"
+
+
+class SweBench(WorkspaceTask):
+    """Instances in SWE-bench's format. A subclass reads them."""
+
+    folder = FOLDER
+    protocol = "mini-swe-agent"
+    timeout = 1800.0
+    _problems: Sequence[Problem]
+
+    def problems(self) -> Sequence[Problem]:
+        return self._problems
+
+    def prompt(self, problem: Problem) -> str:
+        return str(problem.data["problem_statement"])
+
+    def instruction(self, problem: Problem) -> str:
+        return self.prompt(problem)
+
+    def reference(self, problem: Problem) -> str:
+        return problem.data.get("patch") or super().reference(problem)
+
+    def image(self, problem: Problem) -> str:
+        return str(problem.data["image"])
+
+    def preparation(self, problem: Problem, git_history: str) -> Callable[[Workspace], None]:
+        return partial(prepare, problem.data, git_history)
+
+    def test(self, problem: Problem, patch: str, timeout: float) -> Callable[[Workspace], Outcome]:
+        return partial(grade, problem.data, patch, timeout)
+
+    @staticmethod
+    def grader() -> str:
+        return grader_version()
+
+    def details(self, problems: Collection[Problem]) -> dict[str, Any]:
+        groups = grouped(problems, lambda problem: problem.data["repo"] or "other")
+        return {"groups": {"repository": dict(sorted(groups.items()))}} if len(groups) > 1 else {}
+
+
+class SweBenchOnHub(SweBench):
+    """The `test` split of one of the authors' data sets."""
+
+    licence = "MIT"
+
+    def __init__(self, subset: str, description: str, credit: str) -> None:
+        self.name = f"swebench-{subset.lower()}"
+        self.description, self.credit = description, credit
+        self._repository = f"SWE-bench/SWE-bench_{subset}"
+        self._in_data_dir = f"swebench/{subset.lower()}.parquet"
+
+    def details(self, problems: Collection[Problem]) -> dict[str, Any]:
+        path = self._path
+        on_hub = path.name == Path(_ON_HUB).name
+        source = f"{self._repository} at {path.parents[1].name}" if on_hub else self._in_data_dir
+        return super().details(problems) | {"notes": [f"The instances are those of {source}."]}
+
+    @cached_property
+    def _problems(self) -> Sequence[Problem]:  # type: ignore[override]
+        return read_instances(self._path)
+
+    @cached_property
+    def _path(self) -> Path:
+        folder = chosen_folder(self.settings.data_dir)
+        if folder and (folder / self._in_data_dir).is_file():
+            return folder / self._in_data_dir
+        file = HubFile(self._repository, "main", _ON_HUB)
+        try:
+            return file.cached() or file.download(3)
+        except MachineError as error:
+            hint = f"save {_ON_HUB} of {self._repository} as {self._in_data_dir} under --data_dir"
+            raise MachineError(error.message, hint) from error
+
+
+class SweBenchFile(SweBench):
+    """The instances in a user's file, as a task that is named after the file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.expanduser().absolute()
+        self.name = re.sub(r"(?<=.)(\.(jsonl|ndjson|json|parquet))?(\.[gx]z)?$", "", path.name)
+        self.spec = str(self._path)
+        self.description = f"The instances of {path}"
+
+    def image(self, problem: Problem) -> str:
+        image = super().image(problem)
+        if not image.startswith("oci:"):
+            return image
+        return f"oci:{self._path.parent / Path(image.removeprefix('oci:')).expanduser()}"
+
+    @cached_property
+    def _problems(self) -> Sequence[Problem]:  # type: ignore[override]
+        return read_instances(self._path)
+
+
+TASKS = [
+    SweBenchOnHub(
+        "Verified",
+        "500 issues of Python projects, which people checked, to be fixed by an agent",
+        "Jimenez et al. 2024; OpenAI 2024",
+    ),
+    SweBenchOnHub(
+        "Lite", "300 issues of Python projects, to be fixed by an agent", "Jimenez et al. 2024"
+    ),
+    SweBenchOnHub(
+        "Multilingual",
+        "300 issues of projects in nine other languages, to be fixed by an agent",
+        "Yang et al. 2025",
+    ),
+]

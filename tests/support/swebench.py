@@ -1,0 +1,27 @@
+"""Instances in SWE-bench's format, as files and as tasks."""
+
+import json
+
+from overt.tasks.registry import find_tasks
+
+ROW = {
+    "instance_id": "toy__stats-1",
+    "image": "example.invalid/toy:latest",
+    "repo": "toy/stats",
+    "problem_statement": "The median is wrong.",
+    "eval_script": "#!/bin/bash\nset -uxo pipefail\n: '>>>>> End Test Output'\n",
+    "log_parser": "parse_log_pytest",
+    "FAIL_TO_PASS": ["test_stats.py::test_even"],
+    "PASS_TO_PASS": ["test_stats.py::test_odd"],
+}
+"""A row that can be read, but has no image."""
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def task_of_rows(folder, *rows):
+    [task] = find_tasks([str(write_rows(folder / "mine.jsonl", rows))])
+    return task
