@@ -30,7 +30,7 @@ COMMANDS = {
     "report": "Write a run or a comparison as one HTML page",
     "export": "Write a run in another tool's format, or as a table",
     "tasks": "List the tasks and protocols, or show a prompt",
-    "env build": "Build the pinned environment in which a benchmark's tests run",
+    "env build": "Build a benchmark's pinned environment, or the programs that run workspaces",
     "env list": "List those environments, and whether each is built",
     "doctor": "Check the sandbox, the toolchains and the extras",
     "bigcode": "Take the flags of bigcode-evaluation-harness, and write its files",

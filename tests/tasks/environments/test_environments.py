@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -27,8 +28,9 @@ def state(overt_cli):
     return overt_cli("env", "list").out.splitlines()[-1]
 
 
-@pytest.mark.parametrize("environment", ENVIRONMENTS.values(), ids=ENVIRONMENTS)
-def test_every_package_is_pinned(environment):
+@pytest.mark.parametrize("name", ["bigcodebench", "ds1000"])
+def test_every_package_is_pinned(name):
+    environment = ENVIRONMENTS[name]
     pins = [line for line in environment.requirements.splitlines() if not line.startswith("#")]
     assert len(pins) > 50
     assert all("==" in line for line in pins)
@@ -68,3 +70,11 @@ def test_a_build_that_cannot_succeed_is_refused_before_any_download(overt_cli, s
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1e8))
     assert "needs 0.3 GB" in overt_cli("env", "build", "small").err
     assert not small.folder.exists()
+
+
+@pytest.mark.parametrize("name", ["small", "workspace"])
+def test_a_build_without_rattler_names_the_extra(overt_cli, small, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    refused = overt_cli("env", "build", name)
+    assert refused.code == 2
+    assert "pip install '.[environments]'" in refused.err

@@ -2,10 +2,9 @@
 
 import argparse
 
-from overt.tasks.environments.build import build
 from overt.tasks.environments.pinned import ENVIRONMENTS, environment_named
 
-EXAMPLES = ("overt env build bigcodebench",)
+EXAMPLES = ("overt env build bigcodebench", "overt env build workspace")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,5 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     environment = environment_named(args.name)
-    build(environment, force=args.force)
-    print(f"{environment.name} is built. Its Python is {environment.python}")
+    environment.build(force=args.force)
+    print(f"{environment.name} is built: {environment.location}")

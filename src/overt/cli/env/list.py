@@ -14,5 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     for name, environment in ENVIRONMENTS.items():
         state = environment.state
-        detail = environment.python if state == "built" else environment.size
+        detail = environment.location if state == "built" else environment.size
         print(f"{name:<14}{state:<12}{detail}")

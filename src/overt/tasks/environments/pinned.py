@@ -1,51 +1,40 @@
-"""What each environment holds, where it is kept, and whether it has been built."""
+"""The pinned environments. Python and uv come from conda-forge, and uv installs the rest."""
 
-import hashlib
+import logging
+import platform
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Literal
 
-import platformdirs
+from overt.errors import InputError, MachineError, suggestion
+from overt.workspaces.conda import AGAIN, CondaEnvironment, install_packages
+from overt.workspaces.programs import PROGRAMS
 
-from overt.errors import InputError, suggestion
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class PinnedEnvironment:
+class PinnedEnvironment(CondaEnvironment):
     """A Python from conda-forge, with the packages that `NAME.txt` in this folder pins."""
 
-    name: str
-    download_gb: float
-    disk_gb: float
     programs: tuple[str, ...] = ("python=3.10",)
-    """conda-forge's packages that are installed with all that they need."""
-    data: tuple[str, ...] = ()
-    """conda-forge's packages that are installed alone, because what they need is pinned here."""
     zipped: tuple[str, ...] = ()
     """Folders of data that a library reads only from a zip file of the same name."""
-
-    @property
-    def folder(self) -> Path:
-        return platformdirs.user_cache_path("overt") / "environments" / self.name
 
     @property
     def python(self) -> Path:
         return self.folder / "bin" / "python"
 
     @property
-    def requirements(self) -> str:
-        return resources.files(__package__).joinpath(f"{self.name}.txt").read_text("utf-8")
+    def location(self) -> Path:
+        return self.python
 
     @property
-    def state(self) -> Literal["built", "outdated", "unfinished", "not built"]:
-        if not self._marker.exists():
-            return "unfinished" if self.folder.exists() else "not built"
-        return "built" if self._marker.read_text("ascii") == self._pins_sha256 else "outdated"
-
-    def mark_built(self) -> None:
-        """Record the pins. It is a build's last step, so an interrupted one is never used."""
-        self._marker.write_text(self._pins_sha256, "ascii")
+    def requirements(self) -> str:
+        return resources.files(__package__).joinpath(f"{self.name}.txt").read_text("utf-8")
 
     def require_built(self) -> None:
         if (state := self.state) != "built":
@@ -54,19 +43,38 @@ class PinnedEnvironment:
                 f"run overt env build {self.name} ({self.size}), or name your own with --python",
             )
 
-    @property
-    def size(self) -> str:
-        return f"{self.download_gb:g} GB to download, {self.disk_gb:g} GB on disk"
-
-    @property
-    def _marker(self) -> Path:
-        return self.folder / "overt-pins.sha256"
-
-    @property
-    def _pins_sha256(self) -> str:
+    def _pins(self) -> list[str]:
         pins = [line for line in self.requirements.splitlines() if not line.startswith("#")]
-        parts = [*self.programs, *self.data, *self.zipped, *pins]
-        return hashlib.sha256("\n".join(parts).encode()).hexdigest()
+        return [*super()._pins(), *self.zipped, *pins]
+
+    def _check_machine(self) -> None:
+        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+            raise InputError(
+                f"the packages of {self.name} are pinned for Linux on x86-64, and this is "
+                f"{platform.system()} on {platform.machine()}",
+                "score on such a machine, or make an environment yourself and name it with "
+                "--python",
+            )
+
+    def _install(self, downloads: Path) -> None:
+        log.info("1/2 Python and programs from conda-forge")
+        install_packages([*self.programs, "uv>=0.11"], self.alone, self.folder, downloads)
+        log.info("2/2 Packages from PyPI")
+        self._install_pins(downloads / "uv")
+        for data in map(self.folder.joinpath, self.zipped):
+            shutil.make_archive(str(data), "zip", data.parent, data.name)
+
+    def _install_pins(self, cache: Path) -> None:
+        """Install exactly the pins. They are compiled now, as a confined program cannot do that."""
+        command: list[str | Path] = [self.folder / "bin" / "uv", "pip", "install", "-r", "-"]
+        command += ["--python", self.python, "--cache-dir", cache]
+        command += ["--no-deps", "--compile-bytecode", "--system-certs"]
+        # In the environment's folder, uv reads the user's own settings and no project's.
+        done = subprocess.run(
+            command, input=self.requirements, text=True, cwd=self.folder, check=False
+        )
+        if done.returncode:
+            raise MachineError("uv did not install the pinned packages; it says why above", AGAIN)
 
 
 BIGCODEBENCH = PinnedEnvironment(
@@ -74,15 +82,15 @@ BIGCODEBENCH = PinnedEnvironment(
     download_gb=1.6,
     disk_gb=7,
     programs=("python=3.10", "zip", "unzip", "procps-ng"),
-    data=("nltk_data=2022.05.27",),
+    alone=("nltk_data=2022.05.27",),
     zipped=("lib/nltk_data/sentiment/vader_lexicon",),
 )
 DS1000 = PinnedEnvironment("ds1000", download_gb=3.4, disk_gb=7)
 
-ENVIRONMENTS = {environment.name: environment for environment in (BIGCODEBENCH, DS1000)}
+ENVIRONMENTS = {environment.name: environment for environment in (BIGCODEBENCH, DS1000, PROGRAMS)}
 
 
-def environment_named(name: str) -> PinnedEnvironment:
+def environment_named(name: str) -> CondaEnvironment:
     if name not in ENVIRONMENTS:
         guess = suggestion(name, ENVIRONMENTS)
         raise InputError(
