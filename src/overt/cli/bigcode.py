@@ -126,7 +126,7 @@ class _Command:
             )
         source = modes.generations_source(Path(path), tasks) if path else reference_source(tasks)
         result = modes.score(source, request)
-        self.outputs.save_samples(result, [resolved.task for resolved in tasks])
+        self.outputs.save_samples(result, [resolved.code_task for resolved in tasks])
         return result
 
     def config(self, result: Run) -> dict[str, Any]:
@@ -142,7 +142,7 @@ class _Command:
         return self._typed | self._others | chosen
 
     def _check(self, resolved: Sequence[ResolvedTask], inputs: list[Path]) -> None:
-        flags, tasks = self._flags, [chosen.task for chosen in resolved]
+        flags, tasks = self._flags, [chosen.code_task for chosen in resolved]
         texts = [task.name for task in tasks if task.metric == "none"]
         if texts and not flags["generation_only"]:
             raise InputError(

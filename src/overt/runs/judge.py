@@ -51,7 +51,11 @@ class Judge(WarmScorer):
                 f"a Judge takes one task, but {task!r} names {len(others) + 1}",
                 "make a Judge for each",
             )
-        self._task, self._chat, self._partial_credit = resolved.task, resolved.chat, partial_credit
+        self._task, self._chat, self._partial_credit = (
+            resolved.code_task,
+            resolved.chat,
+            partial_credit,
+        )
         name = self._task.name
         if partial_credit and resolved.scoring.stop_at_failure:
             raise InputError(

@@ -18,7 +18,7 @@ from overt.settings.layers import Entry, Layer, show
 from overt.tasks.protocols.layers import protocol_layers
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
 from overt.tasks.registry import find_tasks
-from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def _protocols(args: argparse.Namespace) -> list[str]:
     return [word for word in (args.a, args.b) if word and _is_protocol(word)]
 
 
-def _task(name: str | None) -> Task | None:
+def _task(name: str | None) -> AnyTask | None:
     tasks = find_tasks([name]) if name else []
     if len(tasks) > 1:
         raise InputError(f"{name} names {len(tasks)} tasks", "compare for one task at a time")

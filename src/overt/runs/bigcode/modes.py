@@ -42,7 +42,7 @@ def generate(
 
     `started` has a file of intermediate generations for each task, or none.
     """
-    tasks = [chosen.task for chosen in resolved]
+    tasks = [chosen.code_task for chosen in resolved]
     reuse = list(_started_samples(started, resolved, request))
     folder = request.output or _model_folder(spec, resolved, request, reuse)
     interval, saved = outputs.every * resolved[0].run.n_samples, False
@@ -71,7 +71,7 @@ def generations_source(path: Path, tasks: Sequence[ResolvedTask]) -> SampleSourc
     ]
     source, wanted = file_source(path, counted), run.n_samples
     samples = list(
-        read_samples(path, [resolved.task for resolved in tasks], chat, first=run.limit_start)
+        read_samples(path, [resolved.code_task for resolved in tasks], chat, first=run.limit_start)
     )
     if (held := 1 + max(sample.sample for sample in samples)) > wanted:
         log.warning(
@@ -106,7 +106,9 @@ def _started_samples(
         )
     for path, resolved in zip(paths, tasks, strict=False):
         chosen = plan_task(resolved, request).problems
-        for sample in read_samples(path, [resolved.task], False, first=resolved.run.limit_start):
+        for sample in read_samples(
+            path, [resolved.code_task], False, first=resolved.run.limit_start
+        ):
             if sample.problem_id in chosen and sample.sample < resolved.run.n_samples:
                 yield sample
 

@@ -214,6 +214,7 @@ class _TaskStudy:
             for c in self._a.run.completions()
             if c.task == setup.task.name
             and c.problem_id in problems
+            and not setup.task.workspaces
             and outlasts_change(c, factor, setup)
         ]
         samples = n_samples * len(problems)

@@ -26,7 +26,7 @@ from overt.settings.layers import Layer, recorded_defaults, stored_layers
 from overt.settings.loading import SERVERS
 from overt.tasks.protocols.layers import without_protocol
 from overt.tasks.registry import find_tasks
-from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def repeat(
     other_tasks = not named <= like.record.tasks.keys()
     for layers, names in _alike_tasks(like, typed, dropped, named):
         tasks = [like.record.tasks[name] for name in names]
-        specs: list[str | Task] = [
+        specs: list[str | AnyTask] = [
             task for task in chosen_tasks if other_tasks or task.name in names
         ]
         specs = specs or [task.spec for task in tasks]

@@ -21,15 +21,13 @@ from overt.runs.pipeline.instances import grading_of
 from overt.runs.pipeline.plan import Phase, Progress, TaskPlan
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.writer import RunWriter
-from overt.tasks.task import Task
 from overt.tasks.workspace_task import WorkspaceTask
 
 log = logging.getLogger(__name__)
 
 
 def scoring_of(plan: TaskPlan) -> Scoring:
-    assert isinstance(plan.task, Task), "a patch is graded in its workspace"
-    return Scoring(plan.task, plan.problems.__getitem__, plan.scoring)
+    return Scoring(plan.code_task, plan.problems.__getitem__, plan.scoring)
 
 
 def retries_of(record: RunRecord, task: str, prompts: TaskPrompts | None = None) -> Retries | None:

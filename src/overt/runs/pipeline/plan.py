@@ -39,7 +39,7 @@ Progress: TypeAlias = Callable[[Phase, int, int], None]
 class RunRequest:
     """What `run` and `score` are asked to do."""
 
-    tasks: Sequence[str | Task]
+    tasks: Sequence[str | AnyTask]
     output: Path | None
     """None makes a new folder under `runs/`."""
     layers: Sequence[Layer]

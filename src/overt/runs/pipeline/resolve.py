@@ -62,6 +62,16 @@ class ResolvedTask:
     def chat(self) -> bool:
         return bool(self.entries["chat"].value)
 
+    @property
+    def code_task(self) -> Task:
+        """The task, for what takes only answers that are code."""
+        if not isinstance(self.task, Task):
+            raise InputError(
+                f"the answers of {self.task.name} are patches, but this takes only code",
+                "use overt run and overt score, or overt.evaluate and overt.score",
+            )
+        return self.task
+
     def with_entries(self, entries: Mapping[str, Entry]) -> Self:
         """A copy that also records `entries`, such as how imported samples were made."""
         return replace(self, entries=MappingProxyType({**self.entries, **entries}))

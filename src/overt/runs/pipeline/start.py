@@ -20,7 +20,6 @@ from overt.sandbox.policy.protections import describe_gaps, gaps
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import ScoreSettings
 from overt.tasks.environments.task import EnvironmentTask
-from overt.tasks.task import Task
 
 if TYPE_CHECKING:
     from overt.runs.cluster.connection import Cluster
@@ -73,12 +72,11 @@ def with_scorer(
     tasks, checked = dict(record.tasks), {}
     for name, plan in plans.items():
         if plan.runs_programs:
-            assert isinstance(plan.task, Task)
             key = (plan.identity.language, plan.scoring.python)
             if key not in checked:
                 checked[key] = _toolchain(plan.identity.language, plan.scoring, scorer)
             tasks[name] = tasks[name].model_copy(update=checked[key])
-            check_tests(scorer, plan.task, plan.problems.values(), plan.scoring)
+            check_tests(scorer, plan.code_task, plan.problems.values(), plan.scoring)
     sandbox = {"sandbox_layers": scorer.layers, "sandbox_gaps": gaps(scorer.layers)}
     record = record.model_copy(update={"tasks": tasks, **sandbox})
     if record.kind == "references":  # Such a run is itself the check.

@@ -22,7 +22,7 @@ _MOST_THREADS = 4096
 
 
 class Workspaces(Protocol):
-    """Runs workspaces. `open`, `call`, `once` and `release` are those of `Pool`, without waiting."""
+    """Runs workspaces. The last four methods are those of `Pool`, but do not wait."""
 
     @property
     def workers(self) -> int:

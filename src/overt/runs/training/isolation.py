@@ -24,7 +24,7 @@ def for_training(resolved: ResolvedTask) -> ScoreSettings:
 
 def check_references(scorer: Scorer, resolved: ResolvedTask, chosen: ScoreSettings) -> None:
     """Raise if a reference solution passes with the task's settings, and not with the `chosen`."""
-    task, settings = resolved.task, resolved.scoring
+    task, settings = resolved.code_task, resolved.scoring
 
     def needs_shared(problem: Problem) -> Episode[str]:
         """The problem's id, if its reference passes only under `shared`."""

@@ -28,7 +28,6 @@ from overt.tasks.builtin_task import BuiltinTask, grouped
 from overt.tasks.data import DataFile, embedded_source, github
 from overt.tasks.extraction.python import contest_answer
 from overt.tasks.shown_tests import PicksShownTests, syntax_check
-from overt.tasks.task import Task
 
 _COMMIT = "28fef95ea8c9f7a547c8329f2cd3d32b92c1fa24"
 _EXAMPLES = {
@@ -257,7 +256,7 @@ class LiveCodeBench(BuiltinTask, PicksShownTests):
         return {"code": code, "tests": tests, "setup": setup, "entry_point": CALL}
 
 
-def is_left_out(task: Task, problem_id: str) -> bool:
+def is_left_out(task: object, problem_id: str) -> bool:
     """Whether `task` is LiveCodeBench, and its dates or difficulty exclude the problem."""
     return isinstance(task, LiveCodeBench) and task.leaves_out(problem_id)
 
