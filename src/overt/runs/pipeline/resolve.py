@@ -20,6 +20,7 @@ from overt.settings.groups import (
     RunSettings,
     ScoreSettings,
     TaskSettings,
+    effect_of,
 )
 from overt.settings.layers import LEGACY, Entry, Layer, in_order
 from overt.settings.loading import LoadSettings
@@ -104,11 +105,16 @@ def resolve_tasks(
         for task in chosen
     }
     own, added = {}, {}
-    for name, protocol in protocols.items():
-        before = stored.get(name, ())
+    for task in chosen:
+        name, before = task.name, stored.get(task.name, ())
+        given = protocols[name].layers
+        if spec is None and isinstance(
+            task, WorkspaceTask
+        ):  # No prompt bears on a patch's verdict.
+            given = tuple(la.only(k for k in la.values if effect_of(k) != "text") for la in given)
         recorded = [layer for layer in (*before, *layers) if layer.source == "task"]
         added[name] = [
-            *_without_unfit_prefill(protocol.layers, spec, [*layers, *recorded]),
+            *_without_unfit_prefill(given, spec, [*layers, *recorded]),
             *recorded,
             *_legacy_reasoning(resumed.get(name, {})),
         ]

@@ -76,7 +76,7 @@ def reference_source(tasks: Sequence[ResolvedTask]) -> SampleSource:
             for problem in task.problems():
                 yield Completion(task.name, problem.id, 0, task.reference(problem), form=form)
 
-    if tasks[0].chat and not tasks[0].workspace:
+    if tasks[0].chat:
         log.warning("references are whole programs and not replies, so chat has no effect")
     without_chat = [resolved.with_entries({"chat": Entry(False)}) for resolved in tasks]
     return SampleSource(blank_record("references"), without_chat, references)

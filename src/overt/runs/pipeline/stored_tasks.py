@@ -97,7 +97,8 @@ def _check_written_with(run: Run, name: str, was: Entry, now: ResolvedTask, orig
     """Refuse a value of `name` that would misread the stored texts; warn of one with no effect."""
     asked, own_prompt = now.entries[name], name != "chat" and now.task.name == origin
     # A scored copy may record another task's values, which is no conflict unless one is typed.
-    matters = asked.source == "argument" or (own_prompt and run.record.kind == "run")
+    is_read_again = own_prompt and run.record.kind == "run" and not now.workspace
+    matters = asked.source == "argument" or is_read_again
     if asked.value == was.value or not matters:
         return
     if name == "chat" and asked.value:
