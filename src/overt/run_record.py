@@ -172,6 +172,6 @@ def format_record(record: RunRecord) -> str:
             f"{len(task.problem_ids)} of {task.total_problems} problems"
         )
         if task.settings:
-            parts.append(format_settings(task.settings))
-    parts += ["Settings", format_settings(record.settings)]
+            parts.append(format_settings(task.settings, brief=True))
+    parts += ["Settings", format_settings(record.settings, brief=True)]
     return "\n".join(parts)

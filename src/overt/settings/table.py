@@ -1,14 +1,15 @@
 """The settings table as plain text, for the log and the command line."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_args
 
 from overt.settings.declarations import TOPICS, Topic
 from overt.settings.layers import Entry, Source, show
 
 _WIDTH = 100
 _VALUE_COLUMN = 22
+_LONG_TEXT, _START_OF_TEXT = 200, 60
 _NEUTRAL_TOPICS = ("filters", "beams", "penalties")
 """Their defaults, such as a penalty of 1.0, change nothing."""
 
@@ -25,16 +26,18 @@ def split_shared(
     }
 
 
-def format_settings(entries: Mapping[str, Entry]) -> str:
+def format_settings(entries: Mapping[str, Entry], *, brief: bool = False) -> str:
     """Every value, with what is in force first.
 
     A value that was set has a line with its source, the highest source first. The defaults follow
-    in blocks: those that do something, then the rest by topic.
+    in blocks: those that do something, then the rest by topic. With `brief`, a long text such as a
+    template is given by its start and its length.
     """
+    shown = _briefly if brief else show
     listed = sorted(((name, e) for name, e in entries.items() if _is_notable(e)), key=_place)
     name_width = max((len(name) for name, _ in listed), default=0)
     lines = [
-        f"  {name:<{name_width}}  {show(entry.value):<{_VALUE_COLUMN}}  {_remarks(entry)}"
+        f"  {name:<{name_width}}  {shown(entry.value):<{_VALUE_COLUMN}}  {_remarks(entry, shown)}"
         for name, entry in listed
     ]
     in_force: list[str] = []
@@ -50,6 +53,12 @@ def format_settings(entries: Mapping[str, Entry]) -> str:
     for topic, values in off.items():
         lines += _wrapped(values, f"    {topic:<11}", " " * 15)
     return "\n".join(lines)
+
+
+def _briefly(value: Any) -> str:
+    if isinstance(value, str) and len(value) > _LONG_TEXT:
+        return f"{show(value[:_START_OF_TEXT])}... ({len(value):,} characters)"
+    return show(value)
 
 
 def _place(row: tuple[str, Entry]) -> tuple[bool, bool, int]:
@@ -79,7 +88,7 @@ def _is_notable(entry: Entry) -> bool:
     return entry.source != "default" or has_note or bool(entry.unused)
 
 
-def _remarks(entry: Entry) -> str:
+def _remarks(entry: Entry, shown: Callable[[Any], str]) -> str:
     remarks = [entry.where]
     if not entry.active:
         remarks.append(f"inactive: {entry.note}")
@@ -87,7 +96,7 @@ def _remarks(entry: Entry) -> str:
         remarks.append(entry.note)
     if entry.support in ("emulated", "unsupported"):
         remarks.append(str(entry.support))
-    highest_setter = {show(other.value): other for other in reversed(entry.unused)}
+    highest_setter = {shown(other.value): other for other in reversed(entry.unused)}
     for value, other in highest_setter.items():
         remarks.append(f"unused: {value} from {other.origin or other.source}")
     return "; ".join(remarks)

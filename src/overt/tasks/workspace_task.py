@@ -17,6 +17,7 @@ class WorkspaceTask(Builtin):
     a `MachineError` for a fault of the image or the machine.
     """
 
+    max_new_tokens = 8192
     folder: str
     """Where the project lies in each image."""
 

@@ -119,10 +119,14 @@ class ChatTemplate:
                 variables, messages=turns, add_generation_prompt=reply, strftime_now=day.strftime
             )
         except Exception as error:  # A template is a program, and can raise anything.
+            fix = "change the messages, the system prompt or the template's variables"
+            if [message.role for message in messages[-2:]] == ["user", "user"]:
+                fix = (
+                    "put a reply between the user's last two messages (an agent: --keep_malformed)"
+                )
             raise InputError(
                 f"the chat template fails on this conversation: {error}",
-                "change the messages, the system prompt or the template's variables, "
-                "or pass another --chat_template",
+                f"{fix}, or pass another --chat_template",
             ) from error
 
     def attempt(self, messages: Sequence[Message], values: Mapping[str, Any], **more: Any) -> str:

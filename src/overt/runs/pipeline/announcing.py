@@ -54,7 +54,7 @@ def _format_changes(first: RunRecord, record: RunRecord) -> str:
         now = record.settings_of(name)
         changes[name] = {key: new for key, new in now.items() if _differs(before.get(key), new)}
     shared, own = split_shared(changes)
-    lines = [format_settings(shared)] if shared else []
+    lines = [format_settings(shared, brief=True)] if shared else []
     for name, task in record.tasks.items():
         if (
             own[name]
@@ -63,7 +63,7 @@ def _format_changes(first: RunRecord, record: RunRecord) -> str:
         ):
             lines.append(f"Task {name}: {len(task.problem_ids)} of {task.total_problems} problems")
         if own[name]:
-            lines.append(format_settings(own[name]))
+            lines.append(format_settings(own[name], brief=True))
     if record.model and record.model != first.model:
         lines.insert(0, format_model(record.model.name, record.model.commit))
     return "\n".join([*lines, "  All other settings are as shown in full above."])

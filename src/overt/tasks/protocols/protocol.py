@@ -17,13 +17,12 @@ from overt.settings.layers import Layer, show
 from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, raise_faults, unknown_keys
 from overt.tasks.benchmark import Benchmark
-from overt.tasks.builtin_task import Builtin, BuiltinTask
+from overt.tasks.builtin_task import Builtin
 from overt.tasks.workspace_task import WorkspaceTask
 
 _PUBLISHED = Path(__file__).with_name("published")
 _OWN_TASKS, _WORKSPACE_TASKS = "(own)", "(workspace)"
 _IN_WORDS = {_OWN_TASKS: "a task of your own", _WORKSPACE_TASKS: "a task in workspaces"}
-_DEFAULT_AGENT = "mini-swe-agent"
 _FORMS = ("base", "chat")
 _HEADINGS = ("description", "tasks", "protocol", "for_tasks")
 
@@ -144,9 +143,7 @@ def load_protocol(name: str) -> Protocol:
 
 def default_protocol(task: Benchmark) -> Protocol | None:
     """Return the published protocol that gives the task's defaults, if it has one."""
-    if isinstance(task, WorkspaceTask):
-        return _published(_DEFAULT_AGENT)
-    return _published(task.protocol) if isinstance(task, BuiltinTask) and task.protocol else None
+    return _published(task.protocol) if isinstance(task, Builtin) and task.protocol else None
 
 
 @cache
