@@ -2,6 +2,7 @@ import codecs
 import errno
 import gzip
 import json
+import lzma
 import math
 import os
 import tracemalloc
@@ -38,6 +39,7 @@ SAVED = {
     "crlf": TEXT.replace("\n", "\r\n").encode(),
     "cr": TEXT.replace("\n", "\r").encode(),
     "gzip": gzip.compress(TEXT.encode(), mtime=0),
+    "xz": lzma.compress(TEXT.encode(), preset=0),
     "all at once": gzip.compress(TEXT.replace("\n", "\r\n").encode("utf-16"), mtime=0),
 }
 
@@ -78,10 +80,11 @@ def test_files_joined_end_to_end_keep_working(file):
     [
         ('{"a": "caf\u00e9"}'.encode("cp1252"), "not UTF-8 text near .*caf"),
         (gzip.compress(TEXT.encode(), mtime=0)[:-9], "damaged gzip"),
+        (lzma.compress(TEXT.encode(), preset=0)[:-9], "damaged xz"),
         (b"PK\x03\x04\x14\x00\x8b\xfe", "not UTF-8 text near .*PK.*\n.*unpack"),
         (b"", "not valid JSON: Expecting value"),
     ],
-    ids=["cp1252", "cut gzip", "zip", "empty"],
+    ids=["cp1252", "cut gzip", "cut xz", "zip", "empty"],
 )
 def test_what_is_no_text_is_named(file, data, message):
     file.write_bytes(data)
@@ -171,8 +174,9 @@ def test_an_endless_line_is_refused_without_reading_it_all(file, monkeypatch):
     assert peak < 10**6
 
 
-def test_a_gzip_file_that_expands_too_far_is_refused_before_it_is_read(file, monkeypatch):
-    file.write_bytes(gzip.compress(b"\n" * 2**22))
+@pytest.mark.parametrize("packer", [gzip, lzma])
+def test_a_file_that_expands_too_far_is_refused_before_it_is_read(file, monkeypatch, packer):
+    file.write_bytes(packer.compress(b"\n" * 2**22))
     monkeypatch.setattr(files, "MAX_EXPANDED", files.MIB)
     with pytest.raises(InputError, match=r"expands .* 1 MiB"), open_text(file):
         pytest.fail("it was opened")

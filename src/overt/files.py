@@ -14,22 +14,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, TypeAlias
 
 from overt.errors import ConfigError, InputError, MachineError, OvertError
 
+if TYPE_CHECKING:
+    import lzma
+
 AnyPath: TypeAlias = str | os.PathLike[str]
+Packed: TypeAlias = "gzip.GzipFile | lzma.LZMAFile"
 
 MIB = 2**20
 MAX_CONFIG = 4 * MIB  # A generation config.
 MAX_TEXT = 64 * MIB  # Any other file that is read whole, such as config.json.
 MAX_TOKENIZER = 256 * MIB
 MAX_RECORD = 16 * MIB  # One line of JSON Lines, or one item of a streamed array.
-MAX_EXPANDED = 512 * MIB  # What a gzip file expands to.
+MAX_EXPANDED = 512 * MIB  # What a packed file expands to.
 MAX_DEPTH = 64  # Levels of nested lists and objects.
 SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 
 _CHUNK = 2**16
+_GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"
 _SPACE = re.compile(r"[\s\ufeff]*")  # Concatenated files keep their byte-order marks.
 _BRACE_OR_STRING = re.compile(r'[{}]|(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?')
 # tomllib takes quadratic time over the parts of a dotted key, so a deep one is refused first.
@@ -52,17 +57,18 @@ _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 @contextmanager
-def open_bytes(
-    path: AnyPath, label: str
-) -> Iterator["io.BufferedReader[io.FileIO] | gzip.GzipFile"]:
-    """Open a file's content, gzipped or not. Errors call it `label`."""
+def open_bytes(path: AnyPath, label: str) -> Iterator["io.BufferedReader[io.FileIO] | Packed"]:
+    """Open a file's content, which gzip or xz may have packed. Errors call it `label`."""
     try:
         with io.BufferedReader(io.FileIO(path), _CHUNK) as file:
-            if not file.peek(2).startswith(b"\x1f\x8b"):
+            start = file.peek(len(_XZ))
+            if not start.startswith((_GZIP, _XZ)):
                 yield file
-            else:
-                packed = file if file.seekable() else io.BytesIO(file.read(MAX_EXPANDED))
-                yield gzip.GzipFile(fileobj=packed)
+                return
+            packed = file if file.seekable() else io.BytesIO(file.read(MAX_EXPANDED))
+            is_xz = start.startswith(_XZ)
+            with _open_xz(packed, label) if is_xz else gzip.GzipFile(fileobj=packed) as content:
+                yield content
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{label} is a damaged gzip file: {error}", "copy it again") from None
     except OSError as error:
@@ -70,12 +76,23 @@ def open_bytes(
 
 
 @contextmanager
+def _open_xz(packed: BinaryIO, label: str) -> Iterator["lzma.LZMAFile"]:
+    import lzma  # Some builds of Python lack it.
+
+    try:
+        with lzma.LZMAFile(packed) as content:
+            yield content
+    except (lzma.LZMAError, EOFError) as error:
+        raise InputError(f"{label} is a damaged xz file: {error}", "copy it again") from None
+
+
+@contextmanager
 def open_text(path: AnyPath, *, label: str = "") -> Iterator[TextIO]:
-    """Open a UTF-8, UTF-16 or UTF-32 file, gzipped or not. Errors call it `label`, if given."""
+    """Open a UTF-8, UTF-16 or UTF-32 file, packed or not. Errors call it `label`, if given."""
     label = label or os.fspath(path)
     try:
         with open_bytes(path, label) as content:
-            if isinstance(content, gzip.GzipFile):
+            if not isinstance(content, io.BufferedReader):
                 _check_expansion(content, label)
             with io.TextIOWrapper(content, json.detect_encoding(content.peek(4))) as stream:
                 yield stream
@@ -87,14 +104,14 @@ def open_text(path: AnyPath, *, label: str = "") -> Iterator[TextIO]:
         ) from None
 
 
-def _check_expansion(content: gzip.GzipFile, label: str) -> None:
+def _check_expansion(content: Packed, label: str) -> None:
     """Refuse a file that expands too far, which is far quicker to find out than by parsing it."""
     if content.seek(MAX_EXPANDED + 1) > MAX_EXPANDED:
         raise InputError(
             f"{label} expands to more than the limit of {MAX_EXPANDED // MIB} MiB",
             "if it really is that large, unpack it first",
         )
-    content.rewind()
+    content.seek(0)
 
 
 def read_text(path: AnyPath, *, label: str = "", max_size: int = MAX_TEXT) -> str:
@@ -140,14 +157,14 @@ def _first_repeat(text: str) -> str:
     return f'the key "{key}" is repeated at line {line}'
 
 
-def read_json_records(path: AnyPath) -> Iterator[tuple[int, Any]]:
+def read_json_records(path: AnyPath, max_record: int | None = None) -> Iterator[tuple[int, Any]]:
     """Stream the items of a JSON array, or values that follow each other, as in JSON Lines.
 
     Each comes with the number of the line on which it starts.
     """
     with open_text(path) as stream:
         pieces = iter(partial(stream.read, _CHUNK), "")
-        yield from JsonRecords(pieces, os.fspath(path), MAX_RECORD)
+        yield from JsonRecords(pieces, os.fspath(path), max_record or MAX_RECORD)
 
 
 class JsonRecords:

@@ -11,7 +11,7 @@ from overt.analysis.scoreboard.tables import csv_table, markdown_table, problems
 from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError
 from overt.files import open_atomic
-from overt.runs.formats.write import SAMPLE_FORMATS
+from overt.runs.formats.write import SAMPLE_FORMATS, sample_lines
 from overt.runs.pipeline.stored_tasks import task_of
 from overt.runs.store.destinations import check_destination
 from overt.runs.store.run import Run, run_with_tasks
@@ -34,7 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         required=True,
         choices=[*SAMPLE_FORMATS, *_SCORE_TABLES, _PROBLEM_TABLE],
-        type=lambda word: word.lower().replace("_", "-").replace("humaneval", "human-eval"),
+        type=lambda word: (
+            word.lower()
+            .replace("_", "-")
+            .replace("humaneval", "human-eval")
+            .replace("swe-bench", "swebench")
+        ),
         help="Samples for that tool; a table of scores; or a table with a row for each problem",
     )
     parser.add_argument("--tasks", metavar="TASK", help="The one task to export (samples need one)")
@@ -48,6 +53,11 @@ def run(args: argparse.Namespace) -> None:
     runs = [run_with_tasks(path) for path in args.runs]
     if args.output:
         check_destination(args.output, runs)
+        if args.format == "swebench" and args.output.suffix == ".json":
+            raise InputError(
+                "predictions are JSON Lines, which the authors' harness does not read from .json",
+                f"pass --output {args.output}l",
+            )
     pieces = _pieces(runs, args)
     if args.output is None:
         sys.stdout.writelines(pieces)
@@ -80,7 +90,7 @@ def _pieces(runs: Sequence[Run], args: argparse.Namespace) -> Iterable[str]:
             f"{first.path} has several tasks, and a samples file holds one",
             f"pass --tasks with one of {', '.join(first.record.tasks)}",
         )
-    return SAMPLE_FORMATS[args.format](first, task_of(first, name, [typed_layer(args)]))
+    return sample_lines(first, task_of(first, name, [typed_layer(args)]), args.format)
 
 
 def _narrow(run: Run, wanted: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from overt.errors import InputError
 from overt.files import file_error, read_json_records, read_text
+from overt.runs.formats.predictions import keyed_predictions, submission_files, submission_rows
 
 Records: TypeAlias = Iterable[tuple[str, Any]]
 """JSON values, each with the place where it starts, such as "line 4"."""
@@ -17,16 +18,17 @@ _MULTIPL_E_FILE = re.compile(r"[^.]*_\d+[^.]*\.json(?:\.gz)?")
 
 
 def sample_files(folder: Path) -> list[Path]:
-    """The files of an EvalPlus folder (`HumanEval_0/0.py`) or of a MultiPL-E folder, in order."""
+    """The files of a folder of EvalPlus (`HumanEval_0/0.py`), MultiPL-E or SWE-bench, in order."""
     try:
         programs = [p for p in folder.glob("[!.]*/*.py") if p.stem.isdigit()]
         files = programs or [p for p in folder.iterdir() if _MULTIPL_E_FILE.fullmatch(p.name)]
+        files = files or submission_files(folder)
     except OSError as error:
         raise file_error("read", str(folder), error) from None
     return sorted(files, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), str(p)))
 
 
-def records_in(path: Path) -> Records:
+def records_in(path: Path, max_record: int | None = None) -> Records:
     """The JSON values of a file, or the samples of a folder."""
     if path.suffix == ".eval" and path.is_file():
         raise InputError(
@@ -34,9 +36,13 @@ def records_in(path: Path) -> Records:
             "convert it with: inspect log convert --to json --output-dir logs FILE",
         )
     if not path.is_dir():
-        yield from ((f"line {line}", value) for line, value in read_json_records(path))
+        yield from ((f"line {line}", value) for line, value in read_json_records(path, max_record))
         return
-    for file in sample_files(path):
+    files = sample_files(path)
+    if set(files) == set(submission_files(path)):
+        yield from submission_rows(path, files)
+        return
+    for file in files:
         where = str(file.relative_to(path))
         if file.suffix == ".py":
             yield (
@@ -66,6 +72,8 @@ def plain_rows(records: Records) -> Records:
                 )
         elif "code" in record and _at(record, "metadata", "problem_id") is not None:  # DS-1000
             yield where, {"task_id": record["metadata"]["problem_id"], "completion": record["code"]}
+        elif predictions := keyed_predictions(record):
+            yield from ((f"entry {number}", row) for number, row in enumerate(predictions, 1))
         elif _holds_lists(record.get("eval"), dict):  # EvalPlus's results
             yield from ((where, row) for rows in record["eval"].values() for row in rows)
         elif _holds_lists(by_id := record.get("raw_generations", record), str):  # CRUXEval

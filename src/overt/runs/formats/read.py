@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from overt.errors import InputError
-from overt.files import AnyPath
+from overt.files import MAX_EXPANDED, AnyPath
 from overt.reasoning.completions import TemplateEvidence, set_apart
 from overt.reasoning.formats import reply_format
 from overt.records import Completion, Problem
@@ -18,6 +18,7 @@ from overt.runs.formats.layouts import Records, records_in
 from overt.runs.formats.rows import read_rows
 from overt.tasks.answers import from_bigcode
 from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask
 
 logger = logging.getLogger("overt.runs")
 
@@ -27,7 +28,7 @@ ROWS = "the list of rows"
 
 def read_samples(
     source: AnyPath | list[object],
-    tasks: Sequence[Task],
+    tasks: Sequence[AnyTask],
     chat: bool,
     warn: Callable[[str], object] = logger.warning,
     *,
@@ -61,7 +62,7 @@ def read_samples(
 
 def _read_unsplit(
     source: AnyPath | list[object],
-    tasks: Sequence[Task],
+    tasks: Sequence[AnyTask],
     chat: bool,
     warn: Callable[[str], object],
     *,
@@ -69,16 +70,19 @@ def _read_unsplit(
 ) -> Iterator[tuple[Completion, str]]:
     """Each sample with its reasoning still in its text, and its prompt if the file holds that."""
     records: Iterator[tuple[str, object]]
+    code_tasks = [task for task in tasks if isinstance(task, Task)]
     if isinstance(source, list):
         label, records = ROWS, ((f"row {n}", row) for n, row in enumerate(source, 1))
     else:
-        label, records = os.fspath(source), iter(records_in(Path(source)))
+        # One record may hold all of a run's patches, and a patch whatever an agent left behind.
+        max_record = None if len(code_tasks) == len(tasks) else MAX_EXPANDED
+        label, records = os.fspath(source), iter(records_in(Path(source), max_record))
     counts: Counter[tuple[str, str]] = Counter()
     head = list(itertools.islice(records, 1))
     rows = itertools.chain(head, records)
     samples: Iterator[tuple[Completion, str]]
-    if head and isinstance(head[0][1], list):
-        matchers = [_ProblemMatcher(task, label, first) for task in tasks]
+    if code_tasks and head and isinstance(head[0][1], list):
+        matchers = [_ProblemMatcher(task, label, first) for task in code_tasks]
         samples = zip(_read_lists(rows, label, matchers, chat, warn), itertools.repeat(""))
     else:
         samples = read_rows(rows, label, tasks, chat, warn)

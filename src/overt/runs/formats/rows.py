@@ -1,21 +1,24 @@
-"""Reads samples stored as rows with a problem id, as human-eval and EvalPlus write them."""
+"""Reads samples stored as rows with an id, as human-eval, EvalPlus and SWE-bench write them."""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from overt.errors import InputError, some_of
-from overt.records import Completion, FinishReason, Form, Problem
+from overt.records import Completion, Ending, FinishReason, Form, Problem
 from overt.runs.formats.forms import real_form
 from overt.runs.formats.layouts import ID_FIELDS, Records, plain_rows
+from overt.runs.formats.predictions import is_prediction
 from overt.settings.layers import show
 from overt.tasks.builtin.livecodebench.task import is_left_out
 from overt.tasks.builtin_task import benchmark_of, other_versions
 from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 
 Row: TypeAlias = Mapping[str, Any]
+T = TypeVar("T", bound=AnyTask)
 
 _REPLY_FIELDS = ("response", "responses", "output_list")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
@@ -26,10 +29,15 @@ _CODE_FIELDS: dict[str, Form] = {
     "code_list": "solution",
 }
 _EXAMPLE = 'write each sample as {"task_id": "HumanEval/0", "completion": "    return 1"}'
+_PATCH_EXAMPLE = 'write each prediction as {"instance_id": "...", "model_patch": "diff --git ..."}'
 
 
 def read_rows(
-    records: Records, label: str, tasks: Sequence[Task], chat: bool, warn: Callable[[str], object]
+    records: Records,
+    label: str,
+    tasks: Sequence[AnyTask],
+    chat: bool,
+    warn: Callable[[str], object],
 ) -> Iterator[tuple[Completion, str]]:
     """The samples of `records`, all numbered 0, each with its row's prompt.
 
@@ -37,17 +45,25 @@ def read_rows(
     """
     unknown: dict[str, str] = {}
     notices: dict[str, None] = {}
+    code_tasks = [task for task in tasks if isinstance(task, Task)]
     for where, row in plain_rows(records):
         place = f"{label}, {where}"
         if not isinstance(row, Mapping):
-            raise InputError(f"{place}: {show(row)[:40]} is not a JSON object", _EXAMPLE)
+            example = _EXAMPLE if code_tasks else _PATCH_EXAMPLE
+            raise InputError(f"{place}: {show(row)[:40]} is not a JSON object", example)
+        if is_prediction(row) or not code_tasks:
+            problem_id, patches = _patches(row, tasks, place)
+            if not patches:
+                unknown.setdefault(problem_id, where)
+            yield from ((patch, "") for patch in patches)
+            continue
         problem_id = _problem_id(row, place)
         has_replies = chat and not _holds_only_code(row)
         if chat and not has_replies:
             notices.setdefault("holds code_list without replies, so that is scored as code")
         texts, form = _texts(row, has_replies, place)
-        owners = _owners(problem_id, _tasks_for(row, tasks, place), place)
-        if not owners and not any(is_left_out(task, problem_id) for task in tasks):
+        owners = _owners(problem_id, _tasks_for(row, code_tasks, place), place)
+        if not owners and not any(is_left_out(task, problem_id) for task in code_tasks):
             unknown.setdefault(problem_id, where)
         prompt, ending = row.get("prompt"), _finish_reason(row) if form == "reply" else None
         for task, problem in owners:
@@ -64,6 +80,45 @@ def read_rows(
         raise _unknown_ids(unknown, label, tasks)
     for notice in notices:
         warn(f"{label} {notice}")
+
+
+def _patches(row: Row, tasks: Sequence[AnyTask], place: str) -> tuple[str, list[Completion]]:
+    """The id of a prediction, and its sample for each task that has that instance."""
+    names = " or ".join(task.name for task in tasks)
+    if not is_prediction(row):
+        is_instance = "problem_statement" in row
+        raise InputError(
+            f"{place}: {names} grades patches, and there is no model_patch among {_fields(row)}",
+            "to grade the gold patches, pass --references" if is_instance else _PATCH_EXAMPLE,
+        )
+    graders = [task for task in tasks if isinstance(task, WorkspaceTask)]
+    if not graders:
+        raise InputError(
+            f"{place} holds a patch, and {names} scores code",
+            "pass --tasks with the set that it is for, such as swebench-verified",
+        )
+    problem_id = _problem_id(row, place, ("instance_id", "problem_id"), _PATCH_EXAMPLE)
+    field = "model_patch" if "model_patch" in row else "text"
+    patch = "" if _is_null(row.get(field)) else row[field]
+    if not isinstance(patch, str):
+        raise InputError(
+            f"{place}: {field} is {show(patch)[:40]}, which is not text", _PATCH_EXAMPLE
+        )
+    verdict = _first_field(row, ("resolved", "published") if field == "text" else ("resolved",))
+    if verdict and row[verdict] not in (True, False):
+        raise InputError(
+            f"{place}: {verdict} is {show(row[verdict])[:40]}",
+            "write true or false, or leave it out",
+        )
+    published = bool(row[verdict]) if verdict else None
+    ending = row["ending"] if field == "text" and row.get("ending") in get_args(Ending) else None
+    named = [task for task in graders if task.name == row.get("task")]
+    return problem_id, [
+        Completion(
+            task.name, problem.id, 0, patch, form="patch", ending=ending, published=published
+        )
+        for task, problem in _owners(problem_id, named or graders, place)
+    ]
 
 
 def _tasks_for(row: Row, tasks: Sequence[Task], place: str) -> Sequence[Task]:
@@ -107,16 +162,18 @@ def _finish_reason(row: Row) -> FinishReason | None:
     return reason if reason in get_args(FinishReason) else None
 
 
-def _problem_id(row: Row, place: str) -> str:
-    field = _first_field(row, ID_FIELDS)
+def _problem_id(
+    row: Row, place: str, fields: Sequence[str] = ID_FIELDS, example: str = _EXAMPLE
+) -> str:
+    field = _first_field(row, fields)
     if field is None:
-        raise InputError(f"{place}: there is no task_id among {_fields(row)}", _EXAMPLE)
+        raise InputError(f"{place}: there is no {fields[0]} among {_fields(row)}", example)
     problem_id = row[field]
     # A table that went through pandas may hold its whole numbers as floats.
     if isinstance(problem_id, float) and problem_id.is_integer():
         problem_id = int(problem_id)
     if isinstance(problem_id, bool) or not isinstance(problem_id, str | Integral):
-        raise InputError(f"{place}: {field} is {show(problem_id)[:40]}, which is no id", _EXAMPLE)
+        raise InputError(f"{place}: {field} is {show(problem_id)[:40]}, which is no id", example)
     return str(problem_id)
 
 
@@ -163,7 +220,7 @@ def _no_text(row: Row, fields: Iterable[str], place: str) -> InputError:
     )
 
 
-def _owners(problem_id: str, tasks: Sequence[Task], place: str) -> list[tuple[Task, Problem]]:
+def _owners(problem_id: str, tasks: Sequence[T], place: str) -> list[tuple[T, Problem]]:
     """The tasks that have the problem. Raises if a bare number fits different benchmarks."""
     owners = [(task, problem) for task in tasks if (problem := task.find(problem_id))]
     if len(owners) < 2 or not problem_id.strip().isdigit():
@@ -179,13 +236,13 @@ def _owners(problem_id: str, tasks: Sequence[Task], place: str) -> list[tuple[Ta
     return [owner for owner in owners if _family(*owner) in families]
 
 
-def _family(task: Task, problem: Problem) -> str:
+def _family(task: AnyTask, problem: Problem) -> str:
     """The benchmark that an id belongs to: `mbpp` for both MBPP's `11` and MBPP+'s `Mbpp/11`."""
     letters = re.match(r"[^\W\d_]+", problem.id)
     return (letters[0] if letters else benchmark_of(task)).casefold()
 
 
-def _unknown_ids(lines: dict[str, str], label: str, tasks: Sequence[Task]) -> InputError:
+def _unknown_ids(lines: dict[str, str], label: str, tasks: Sequence[AnyTask]) -> InputError:
     named = [f"{show(key)[:60]} ({where})" for key, where in lines.items()]
     count = "an id that is" if len(lines) == 1 else f"{len(lines)} ids that are"
     fix = f"remove those rows, or check --tasks; its ids look like {tasks[0].problems()[0].id}"

@@ -1,4 +1,4 @@
-"""A run's samples in the formats of human-eval, EvalPlus, LiveCodeBench and bigcode's harness."""
+"""A run's samples in the formats of human-eval, EvalPlus, LiveCodeBench, bigcode and SWE-bench."""
 
 import json
 import logging
@@ -12,6 +12,7 @@ from overt.tasks.answers import code_of, to_bigcode
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.extraction.python_source import parse
 from overt.tasks.task import Task
+from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 
 logger = logging.getLogger("overt.runs")
 
@@ -94,15 +95,45 @@ def _grades(task: LiveCodeBench, problem: Problem, verdicts: list[Verdict]) -> M
     return {"graded_list": passed, "pass@1": sum(passed) / len(passed), "metadata": metadata}
 
 
-SAMPLE_FORMATS: dict[str, Callable[[Run, Task], Iterator[str]]] = {
+def swebench_lines(run: Run, task: WorkspaceTask) -> Iterator[str]:
+    """JSON Lines of predictions. An instance that the scored file left out is left out again."""
+    model = run.record.model.name if run.record.model else run.path.resolve().name
+    samples = _samples(run, task)
+    if any(len(completions) > 1 for _, completions in samples):
+        logger.warning("the authors' harness grades only the last of an instance's predictions")
+    for problem, completions in samples:
+        for patch in (sample.text for sample in completions if sample.ending != "missing"):
+            row = {"instance_id": problem.id, "model_name_or_path": model, "model_patch": patch}
+            yield json.dumps(row) + "\n"
+
+
+_CODE_FORMATS: dict[str, Callable[[Run, Task], Iterator[str]]] = {
     "human-eval": human_eval_lines,
     "evalplus": evalplus_lines,
     "bigcode": bigcode_lines,
     "livecodebench": livecodebench_lines,
 }
+SAMPLE_FORMATS = (*_CODE_FORMATS, "swebench")
 
 
-def _samples(run: Run, task: Task) -> list[tuple[Problem, list[Completion]]]:
+def sample_lines(run: Run, task: AnyTask, sample_format: str) -> Iterator[str]:
+    """The task's samples in one of `SAMPLE_FORMATS`, which must be for their kind."""
+    if isinstance(task, WorkspaceTask):
+        if sample_format in _CODE_FORMATS:
+            raise InputError(
+                f"--format {sample_format} holds code, and the samples of {task.name} are patches",
+                "pass --format swebench",
+            )
+        return swebench_lines(run, task)
+    if sample_format not in _CODE_FORMATS:
+        raise InputError(
+            f"--format {sample_format} holds patches, and the samples of {task.name} are code",
+            "pass --format evalplus for whole programs",
+        )
+    return _CODE_FORMATS[sample_format](run, task)
+
+
+def _samples(run: Run, task: AnyTask) -> list[tuple[Problem, list[Completion]]]:
     """The problems that have samples, in the benchmark's order, each with its samples in order."""
     by_problem: dict[str, dict[int, Completion]] = {}
     for completion in run.completions():
