@@ -1,8 +1,11 @@
 """Instances in SWE-bench's format, as files and as tasks."""
 
+import io
 import json
 
 from overt.tasks.registry import find_tasks
+from overt.workspaces.spec import WorkspaceSpec
+from overt.workspaces.workspace import Workspace
 
 ROW = {
     "instance_id": "toy__stats-1",
@@ -25,3 +28,18 @@ def write_rows(path, rows):
 def task_of_rows(folder, *rows):
     [task] = find_tasks([str(write_rows(folder / "mine.jsonl", rows))])
     return task
+
+
+def workspace_for(task):
+    """A fresh workspace of the task's first instance."""
+    image = task.image(task.problems()[0])
+    return Workspace._of(WorkspaceSpec(image, None, "rootless", False, 4096, 50))
+
+
+def as_parquet(rows):
+    import pyarrow
+    from pyarrow import parquet
+
+    stream = io.BytesIO()
+    parquet.write_table(pyarrow.Table.from_pylist(rows), stream)
+    return stream.getvalue()

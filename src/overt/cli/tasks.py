@@ -21,14 +21,14 @@ from overt.settings.groups import DecodeSettings, TaskSettings
 from overt.settings.layers import Layer, in_order, show
 from overt.settings.loading import LoadSettings
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
-from overt.tasks.builtin_task import BuiltinTask
+from overt.tasks.builtin_task import Builtin
 from overt.tasks.configuring import honours, prompt_formats, task_layer
 from overt.tasks.data import PinnedTask
 from overt.tasks.prompts import fields_of, prompt_for
 from overt.tasks.protocols.layers import protocol_layers
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
-from overt.tasks.registry import builtin_tasks, find_tasks, plugin_names
-from overt.tasks.task import Task
+from overt.tasks.registry import builtin_tasks, find_tasks, load_tasks, plugin_names
+from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
         print("", *aligned([("protocol", "what it reproduces"), *rows]), sep="\n")
 
 
-def _all_tasks() -> list[Task]:
+def _all_tasks() -> list[AnyTask]:
     """A plugin that is broken does not hide the other tasks."""
     tasks = {task.name: task for task in builtin_tasks()}
     for name in plugin_names():
@@ -84,16 +84,16 @@ def _all_tasks() -> list[Task]:
     return list(tasks.values())
 
 
-def _table(tasks: Sequence[Task]) -> str:
+def _table(tasks: Sequence[AnyTask]) -> str:
     rows = [("task", "version", "licence", "credit")]
     for task in tasks:
-        data_version = isinstance(task, BuiltinTask) and task.data_version
+        data_version = isinstance(task, Builtin) and task.data_version
         data = f", data {data_version}" if data_version else ""
         rows.append((task.name, f"{task.version}{data}", task.licence or "-", task.credit or "-"))
     return "\n".join(aligned(rows))
 
 
-def _facts(task: Task) -> dict[str, Any]:
+def _facts(task: AnyTask) -> dict[str, Any]:
     """What is known of a task without reading its data."""
     facts: dict[str, Any] = {
         "name": task.name,
@@ -102,8 +102,8 @@ def _facts(task: Task) -> dict[str, Any]:
         "language": task.language,
         "licence": task.licence,
         "credit": task.credit,
-        "data_version": task.data_version if isinstance(task, BuiltinTask) else None,
-        "data_versions": list(task.versions) if isinstance(task, BuiltinTask) else [],
+        "data_version": task.data_version if isinstance(task, Builtin) else None,
+        "data_versions": list(task.versions) if isinstance(task, Builtin) else [],
         "prompt_settings": [name for name in declarations(TaskSettings) if honours(task, name)],
         "prompt_formats": prompt_formats(task),
         "protocols": [name for name in published_protocols() if load_protocol(name).suits(task)],
@@ -113,7 +113,7 @@ def _facts(task: Task) -> dict[str, Any]:
     return facts
 
 
-def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
+def _show(chosen: AnyTask, layer: Layer, args: argparse.Namespace) -> None:
     # The model is named only for its tokenizer, so its generation config is left out.
     files = open_model_files(args.model) if args.model else None
     spec = ModelSpec(files.name, files, LoadSettings(), (), (layer,)) if files else None
@@ -121,6 +121,8 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
     task, chat = resolved.task, resolved.chat
     task = task.preview() if isinstance(task, LiveCodeBench) else task
     layers = in_order([task_layer(task, chat), *protocol_layers(task, [layer]).layers])
+    if isinstance(task, WorkspaceTask):  # Without a model, the agent's prompt was left out.
+        [task] = load_tasks([chosen], [*layers, layer])
     values = {name: value for source in layers for name, value in source.values.items()}
     values |= layer.only(values).values
     needs = {name: getattr(task.settings, name, value) for name, value in values.items()}
@@ -129,7 +131,7 @@ def _show(chosen: Task, layer: Layer, args: argparse.Namespace) -> None:
         print(_lines(_facts(task) | needs), flush=True)
     problem = _problem(task, args.problem)
     prompt = _as_a_run_sends(prompt_for(task, problem, chat), [*layers, layer])
-    broken = task.broken_references if isinstance(task, BuiltinTask) else {}
+    broken = task.broken_references if isinstance(task, Builtin) else {}
     counts = {
         "problems": len(task.problems()),
         "fields": fields_of(task),
@@ -158,7 +160,7 @@ def _as_a_run_sends(prompt: Prompt, layers: Sequence[Layer]) -> Prompt:
     return generation.finish(prompt)
 
 
-def _problem(task: Task, problem_id: str | None) -> Problem:
+def _problem(task: AnyTask, problem_id: str | None) -> Problem:
     first = next(iter(task.problems()), None)
     problem = first if problem_id is None else task.find(problem_id)
     if problem is None:

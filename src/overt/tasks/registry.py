@@ -20,7 +20,7 @@ from overt.tasks.builtin_task import Builtin
 from overt.tasks.class_file import instantiate, load_task
 from overt.tasks.configuring import configure, honours
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
-from overt.tasks.workspace_task import AnyTask
+from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 
 _BUILTIN_MODULES = (
     "starter",
@@ -151,13 +151,16 @@ def _file_task(path: Path) -> AnyTask:
 
 
 def _at_version(task: AnyTask, version: str) -> AnyTask:
+    if isinstance(task, WorkspaceTask) and re.fullmatch(r"main|[0-9a-f]{40}", version):
+        task.data_version = version
+        return task
     known = task.versions if isinstance(task, Builtin) else {}
     chosen = next((v for v in known if v.removeprefix("v") == version.removeprefix("v")), None)
     if chosen is None or not isinstance(task, Builtin):
-        raise InputError(
-            f"{task.name} has no data version {version}",
-            f"choose one of {', '.join(known)}" if known else f"it has only one: pass {task.name}",
-        )
+        fix = f"choose one of {', '.join(known)}" if known else f"it has only one: pass {task.name}"
+        if isinstance(task, WorkspaceTask):
+            fix = "give main, or all 40 digits of a commit of its data set on the Hub"
+        raise InputError(f"{task.name} has no data version {version}", fix)
     task.data_version = chosen
     return task
 

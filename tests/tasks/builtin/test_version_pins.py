@@ -24,11 +24,14 @@ from overt.tasks.builtin.humanevalpack.languages import _GO_PACKAGES
 from overt.tasks.builtin.livecodebench import task as livecodebench
 from overt.tasks.builtin.livecodebench.index import index_of
 from overt.tasks.builtin.livecodebench.releases import SHARDS
+from overt.tasks.builtin.swebench import grading
 from overt.tasks.configuring import honours, task_layer
 from overt.tasks.data import DataFile, PinnedTask
 from overt.tasks.fim_tokens import FIM_TOKENS
 from overt.tasks.prompts import prompt_for
 from overt.tasks.registry import builtin_tasks
+from overt.tasks.workspace_task import WorkspaceTask
+from tests.support import swebench
 from tests.support.language_replies import ADD, as_reply
 from tests.support.livecodebench import as_json, row, write_rows
 from tests.support.scoring_tasks import load
@@ -216,8 +219,16 @@ def source_digest(source):
     return digest(syntax_tree(source))
 
 
+def grading_facts():
+    """How a patch is applied and tested. The run stores the version of what reads the log."""
+    return [grading._APPLY_COMMANDS, grading.FOLDER, grading.MAX_LOG]
+
+
 def fingerprint(spec):
     task = load(spec)
+    if isinstance(task, WorkspaceTask):
+        [problem] = task.problems()
+        return digest([task.prompt(problem), task.protocol, task.timeout, *grading_facts()])
     data = task.data_sha256(), task.data_version == DEFAULT_DATA[task.name]
     facts = [data, task.language, task.metric]
     facts += [extracted(task, problem) for problem in task.problems()[:2]]
@@ -240,6 +251,8 @@ def test_a_changed_task_needs_a_new_version(spec, monkeypatch, tmp_path):
     if isinstance(task, livecodebench.LiveCodeBench):
         files = made_up_release(task.data_version, tmp_path)
         monkeypatch.setattr(livecodebench, "release_files", lambda *_: files)
+    if isinstance(task, WorkspaceTask):
+        monkeypatch.setattr(type(task), "problems", lambda _: [Problem("0", swebench.ROW)])
     found = fingerprint(spec)
     assert PINS.get(spec, {}).get(str(task.version)) == found, (
         f"{spec} is new or has changed. If version {task.version} has a pin, increase the task's "

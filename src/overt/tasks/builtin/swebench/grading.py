@@ -42,7 +42,8 @@ def grade(instance: Mapping[str, Any], patch: str, timeout: float, workspace: Wo
 
 def check_image(image: str, workspace: Workspace) -> None:
     """Raise unless the image has what every instance needs, so that no patch is blamed for it."""
-    result = workspace.exec(["/bin/bash", "-c", f"cd {FOLDER} && git rev-parse HEAD"], cwd="/")
+    command = ["/bin/bash", "-c", f"git --version > /dev/null && ls -d {FOLDER}/.git"]
+    result = workspace.exec(command, cwd="/")
     if result.exit_code:
         raise MachineError(
             f"the image {image} cannot be used: {result.output.strip()[-500:]}",

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from overt.errors import MachineError
+from overt.errors import InputError, MachineError
 from overt.records import Outcome, Problem
 from overt.tasks.builtin.swebench.grader import grader_version
 from overt.tasks.builtin.swebench.grading import FOLDER, grade
 from overt.tasks.builtin.swebench.history import prepare
-from overt.tasks.builtin.swebench.rows import read_instances
+from overt.tasks.builtin.swebench.rows import FORMAT, read_instances
 from overt.tasks.builtin_task import grouped
 from overt.tasks.data import chosen_folder
 from overt.tasks.downloads import HubFile
@@ -19,6 +20,7 @@ from overt.tasks.workspace_task import WorkspaceTask
 from overt.workspaces.workspace import Workspace
 
 _ON_HUB = "data/test-00000-of-00001.parquet"
+_MEGABYTES = 6
 
 
 class SweBench(WorkspaceTask):
@@ -27,10 +29,6 @@ class SweBench(WorkspaceTask):
     folder = FOLDER
     protocol = "mini-swe-agent"
     timeout = 1800.0
-    _problems: Sequence[Problem]
-
-    def problems(self) -> Sequence[Problem]:
-        return self._problems
 
     def prompt(self, problem: Problem) -> str:
         return str(problem.data["problem_statement"])
@@ -60,37 +58,44 @@ class SweBench(WorkspaceTask):
 
 
 class SweBenchOnHub(SweBench):
-    """The `test` split of one of the authors' data sets."""
+    """The `test` split of one of the authors' data sets. Its `data_version` is a revision."""
 
     licence = "MIT"
 
-    def __init__(self, subset: str, description: str, credit: str) -> None:
+    def __init__(
+        self, subset: str, description: str, credit: str, language: str = "python"
+    ) -> None:
         self.name = f"swebench-{subset.lower()}"
-        self.description, self.credit = description, credit
+        self.description, self.credit, self.language = description, credit, language
         self._repository = f"SWE-bench/SWE-bench_{subset}"
         self._in_data_dir = f"swebench/{subset.lower()}.parquet"
 
+    def problems(self) -> Sequence[Problem]:
+        return self._source[0]
+
     def details(self, problems: Collection[Problem]) -> dict[str, Any]:
-        path = self._path
-        on_hub = path.name == Path(_ON_HUB).name
-        source = f"{self._repository} at {path.parents[1].name}" if on_hub else self._in_data_dir
-        return super().details(problems) | {"notes": [f"The instances are those of {source}."]}
+        return super().details(problems) | {"data_version": self._source[1]}
 
     @cached_property
-    def _problems(self) -> Sequence[Problem]:  # type: ignore[override]
-        return read_instances(self._path)
-
-    @cached_property
-    def _path(self) -> Path:
-        folder = chosen_folder(self.settings.data_dir)
-        if folder and (folder / self._in_data_dir).is_file():
-            return folder / self._in_data_dir
-        file = HubFile(self._repository, "main", _ON_HUB)
+    def _source(self) -> tuple[Sequence[Problem], str | None]:
+        """The instances, and the Hub's commit if they are from there."""
+        revision, folder = self.data_version or "main", chosen_folder(self.settings.data_dir)
+        file = HubFile(self._repository, revision, _ON_HUB)
+        by_hand = f"save {_ON_HUB} of {self._repository} as {self._in_data_dir} under --data_dir"
+        if not self.data_version:
+            if folder and (saved := folder / self._in_data_dir).is_file():
+                return read_instances(saved, f"{FORMAT}; {by_hand}"), None
+            # The cache comes first, so that the data stays the same, unless it predates version 5.
+            with suppress(InputError):
+                if cached := file.cached():
+                    return read_instances(cached), cached.parents[1].name
         try:
-            return file.cached() or file.download(3)
+            path = file.cached() if revision != "main" else None
+            path = path or file.download(_MEGABYTES)
         except MachineError as error:
-            hint = f"save {_ON_HUB} of {self._repository} as {self._in_data_dir} under --data_dir"
-            raise MachineError(error.message, hint) from error
+            raise MachineError(f"{self.name}: {error.message}", by_hand) from error
+        fix = f"{FORMAT}; pass --tasks {self.name}@main while the Hub is in reach, or {by_hand}"
+        return read_instances(path, fix), path.parents[1].name
 
 
 class SweBenchFile(SweBench):
@@ -102,6 +107,9 @@ class SweBenchFile(SweBench):
         self.spec = str(self._path)
         self.description = f"The instances of {path}"
 
+    def problems(self) -> Sequence[Problem]:
+        return self._problems
+
     def image(self, problem: Problem) -> str:
         image = super().image(problem)
         if not image.startswith("oci:"):
@@ -109,7 +117,7 @@ class SweBenchFile(SweBench):
         return f"oci:{self._path.parent / Path(image.removeprefix('oci:')).expanduser()}"
 
     @cached_property
-    def _problems(self) -> Sequence[Problem]:  # type: ignore[override]
+    def _problems(self) -> Sequence[Problem]:
         return read_instances(self._path)
 
 
@@ -126,5 +134,6 @@ TASKS = [
         "Multilingual",
         "300 issues of projects in nine other languages, to be fixed by an agent",
         "Yang et al. 2025",
+        "several",
     ),
 ]
