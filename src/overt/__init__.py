@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from overt.runs.score import score
     from overt.runs.store.run import Run
     from overt.tasks.task import Task
+    from overt.workspaces.workspace import Workspace
 
 __version__ = "0.1.0"
 
@@ -43,6 +44,7 @@ __all__ = [
     "ServerError",
     "Task",
     "Verdict",
+    "Workspace",
     "compare",
     "evaluate",
     "score",
@@ -61,6 +63,7 @@ _HOMES = {
     "runs.score": ["score"],
     "runs.sandbox": ["Sandbox"],
     "tasks.task": ["Task"],
+    "workspaces.workspace": ["Workspace"],
 }
 
 
