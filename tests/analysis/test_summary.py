@@ -147,8 +147,8 @@ def test_cost_and_cached_tokens_are_summed_over_all_steps(printed):
         replace(second, cost=0.2),
         replace(unfit, text="", finish_reason="context", completion_tokens=0),
     ]
-    earlier = [Step(replace(first, cost=0.4, cached_tokens=1))]
-    summary = summarize(record, tally(record, replies, verdicts, earlier))
+    histories = [[Step(replace(first, cost=0.4, cached_tokens=1)), Step(replies[0])]]
+    summary = summarize(record, tally(record, replies, verdicts, histories))
     for part in (summary, summary["tasks"]["toy"]):
         assert (part["cost"], part["cached_tokens"]) == (0.7, 9)
     assert "40 prompt (9 cached), 24 completion, 0 reasoning cost $0.7000" in printed(summary)

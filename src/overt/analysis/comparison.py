@@ -16,6 +16,7 @@ from overt.analysis.differences import (
 from overt.analysis.formatting import counted
 from overt.analysis.intervals import PairedScore, paired_score
 from overt.analysis.passk import usual_ks
+from overt.analysis.patch_wording import score_caveats
 from overt.analysis.summary import problem_scores
 from overt.analysis.tally import FIRST_TURN, RunData, TaskTally, tallies_of
 from overt.errors import InputError
@@ -170,6 +171,11 @@ def _compare_task(run_a: RunData, a: TaskTally, run_b: RunData, b: TaskTally) ->
         f"{side} is {task.record.edition}: {counted(len(task.problems), 'problem')}."
         for side, task in (("A", a), ("B", b))
         if task.record.edition
+    ]
+    notes += [
+        f"In {side}, {'; '.join(caveats)}."
+        for side, task in (("A", a), ("B", b))
+        if (caveats := list(score_caveats(task)))
     ]
     if (fact := batch_invariance(*setups)) and not fact.value:
         notes.append(f"Even with equal settings, {fact.note}.")

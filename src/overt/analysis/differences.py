@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 from overt.analysis.formatting import subject
 from overt.analysis.tally import RunData
 from overt.errors import some_of
-from overt.run_record import ModelRecord, RunRecord, TaskRecord
+from overt.run_record import ModelRecord, RunRecord, TaskRecord, WorkspaceRecord
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
 from overt.settings.declarations import Effect
 from overt.settings.groups import ScoreSettings, declared, effect_of
@@ -26,6 +26,7 @@ EFFECTS: dict[DifferenceEffect, str] = {
 }
 
 _BEFORE, _AFTER = 24, 40
+_OF_WORKSPACE = ("runtime", "network", "memory_mb")
 _OTHER_GPU = "another card or kernel set can change a text"
 
 
@@ -195,6 +196,8 @@ def _effect(name: str, a: Setup, b: Setup) -> tuple[DifferenceEffect, str]:
     reported = name not in declared() and effect_of(name) == "none"
     if reported or name in ("device", "base_url", "sandbox", "trust_remote_code"):
         return "environment", ""
+    if name in _OF_WORKSPACE and a.task.workspaces and a.run.kind == b.run.kind == "run":
+        return "text", "it holds for the agent's commands too"
     if effect_of(name) == "score" and verdicts_shape_texts(a, b):
         return "text", "with turns, a verdict decides what follows"
     return effect_of(name), ""
@@ -231,13 +234,29 @@ def _tasks(a: Setup, b: Setup) -> Iterator[Difference]:
 def _machines(a: Setup, b: Setup) -> Iterator[Difference]:
     if a.scored and b.scored:
         yield from _scorers(a, b)
+    if a.task.workspaces and b.task.workspaces:
+        yield from _workspaces(a.task.workspaces, b.task.workspaces)
     for name, version in a.run.libraries.items():
         other = b.run.libraries.get(name, version)
         yield from _fact(f"{name} version", version, other, "environment")
 
 
+def _workspaces(a: WorkspaceRecord, b: WorkspaceRecord) -> Iterator[Difference]:
+    """Compare what both runs know. A run learns these facts only when it starts a workspace."""
+    shared = sorted(a.images.keys() & b.images.keys())
+    if changed := [image for image in shared if a.images[image] != b.images[image]]:
+        old, new = (Side(record.images[changed[0]]) for record in (a, b))
+        note = f"{len(changed):,} of {len(shared):,} differ; shown: {changed[0]}"
+        yield Difference("image digest", old, new, "environment", note)
+    if a.runtime and b.runtime:
+        yield from _fact("runtime version", a.runtime, b.runtime, "environment")
+    for name, limit in a.limits.items():
+        yield from _fact(f"limit on {name}", limit, b.limits.get(name, limit), "environment")
+
+
 def _scorers(a: Setup, b: Setup) -> Iterator[Difference]:
-    yield from _fact("toolchain", a.task.toolchain, b.task.toolchain, "environment")
+    tool = "grader" if a.task.workspaces else "toolchain"
+    yield from _fact(tool, a.task.toolchain, b.task.toolchain, "environment")
     if a.task.interpreter and b.task.interpreter:
         packages = a.task.interpreter.differences(b.task.interpreter)
         old = some_of([f"{name} {version}" for name, version, _ in packages], 5)

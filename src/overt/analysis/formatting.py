@@ -37,6 +37,18 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def describe_cost(summary: Mapping[str, Any]) -> list[str]:
+    """Put the cost of a task or a run in words. The list is empty if it is unknown."""
+    if part := summary.get("partial_cost"):
+        known = f"known for {part['replies']:,} of {part['of']:,} replies"
+        return [f"at least {_dollars(part['dollars'])} ({known})"]
+    return [_dollars(summary["cost"])] if "cost" in summary else []
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
+
+
 def shortened(text: str, most: int) -> str:
     """Replace the middle of `text` with dots, if it has more than `most` characters."""
     head, tail = (most - 3) // 2, (most - 2) // 2
@@ -123,7 +135,8 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
             "The benchmark's own solution or tests are broken on "
             f"{counted(len(broken), 'problem')}: {some_of(broken, 5)}."
         )
-    sentences += describe_failed_references(task.get("failed_references", {}))
+    describe = describe_unsound_instances if "patches" in task else describe_failed_references
+    sentences += describe(task.get("failed_references", {}))
     if rest := task.get("without_failed_references"):
         sentences.append(
             f"Those problems stay in the score. On the other {rest['problems']:,}, pass@1 is "
@@ -150,6 +163,21 @@ def describe_failed_references(failed: Mapping[str, Mapping[str, Any]]) -> list[
     return sentences
 
 
+def describe_unsound_instances(failed: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Name the problems of a task in workspaces on which a verdict says nothing of the patch."""
+    cannot_fail = [id for id, why in failed.items() if why.get("cannot_fail")]
+    cannot_pass = [f"{id} ({why['reason']})" for id, why in failed.items() if id not in cannot_fail]
+    kinds = [
+        ("cannot pass here, as the gold patch fails", cannot_pass),
+        ("cannot fail here, as the tests pass with no patch", cannot_fail),
+    ]
+    return [
+        f"{counted(len(names), 'problem')} {what}: {some_of(names, 5)}."
+        for what, names in kinds
+        if names
+    ]
+
+
 def _unfinished_reasoning(task: Mapping[str, Any]) -> list[str]:
     ended = task["ran_out_reasoning"]
     if not ended:
@@ -172,12 +200,16 @@ def _more_tokens(task: Mapping[str, Any]) -> str:
 def limits_reached(task: Mapping[str, Any]) -> list[str]:
     """Give a caution for each limit that enough samples hit to lower the score."""
     finishes = Counter(task["finish_reasons"]) - Counter(task["ran_out_reasoning"])
-    statuses = task["statuses"]
+    statuses, where = task["statuses"], " in their tests" if "patches" in task else ""
     limits = [
         (finishes.get("length", 0), "ran out of tokens", _more_tokens(task)),
         (finishes.get("context", 0), "did not fit the context", "A longer context or --max_length"),
-        (statuses.get("timeout", 0), "timed out", "A larger --timeout, which only re-scores,"),
-        (statuses.get("memory", 0), "ran out of memory", "A larger --memory_mb"),
+        (
+            statuses.get("timeout", 0),
+            f"timed out{where}",
+            "A larger --timeout, which only re-scores,",
+        ),
+        (statuses.get("memory", 0), f"ran out of memory{where}", "A larger --memory_mb"),
     ]
     could_rise = task["passed"] < task["scored"]
     sentences = _unfinished_reasoning(task)

@@ -83,6 +83,7 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
         "ran_out_reasoning": _in_order(task.ran_out_reasoning, get_args(FinishReason)),
         "tokens": _token_totals([task.tokens]),
         **_spent([task.spending]),
+        **(task.patches.summary(record.settings_of(task.record.name)) if task.patches else {}),
         **_length_limits(record.settings_of(task.record.name), task),
         "broken_references": [p for p in task.record.broken_references if p in task.problems],
         **task.record.model_dump(

@@ -1,13 +1,14 @@
 """Counts a run's samples in one pass. Memory grows with the problems, hardly with the samples."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import Protocol, get_args
 
 from overt.analysis.passk import Counts
+from overt.analysis.patches import PatchTally
 from overt.reasoning.completions import ran_out_reasoning
 from overt.records import Completion, RenderedPrompt, SampleId, Status, Step, Verdict
 from overt.run_record import RunRecord, TaskRecord
@@ -137,6 +138,7 @@ class TaskTally:
         self.redrawn = 0
         """How many replies were drawn anew under a higher `max_new_tokens`, and begin otherwise."""
         self.has_base = False
+        self.patches = PatchTally() if self.record.workspaces else None
 
     @property
     def statuses(self) -> Counter[str]:
@@ -168,6 +170,9 @@ class TaskTally:
         if problem.generated_bits & bit:
             return False
         problem.generated_bits |= bit
+        if self.patches:  # A patch is no reply: its episode's steps hold the tokens and the cost.
+            self.patches.add_patch(completion)
+            return True
         if completion.finish_reason:
             self.finish_reasons[completion.finish_reason] += 1
             self.ran_out_reasoning[completion.finish_reason] += ran_out_reasoning(completion)
@@ -176,7 +181,22 @@ class TaskTally:
         self._count_tokens(completion)
         return True
 
-    def add_earlier_step(self, step: Step) -> bool:
+    def add_history(self, steps: Sequence[Step]) -> Sequence[Step]:
+        """Count the steps whose reply is not the sample's completion, and give those."""
+        if not self.patches:
+            return [step for step in steps[:-1] if self._add_earlier_step(step)]
+        if not self._holds(steps[0].id):
+            return ()
+        self.patches.add_episode(steps)
+        for step in steps:
+            self._count_tokens(step.reply)
+        return steps
+
+    def add_fault(self, sample: SampleId, message: str) -> None:
+        if self.patches and self._holds(sample):
+            self.patches.faults[sample] = message
+
+    def _add_earlier_step(self, step: Step) -> bool:
         """Count `step` if a counted completion came after it, and say whether it counted."""
         problem = self.problems.get(step.reply.problem_id)
         if problem is None or step.number >= problem.last_turn.get(step.reply.sample, 1):
@@ -216,7 +236,12 @@ class TaskTally:
         self.outgrown += turn > 1 and verdict.status == "context"
         if self.record.metric == "majority" and verdict.answer is not None:
             problem.answer_bits[verdict.answer] |= bit
+        if self.patches:
+            self.patches.add_verdict(verdict)
         return True
+
+    def _holds(self, sample: SampleId) -> bool:
+        return sample.problem_id in self.problems and self._is_wanted(sample.sample)
 
     def _is_wanted(self, sample: int) -> bool:
         return sample >= 0 and (self.record.n_samples is None or sample < self.record.n_samples)
@@ -235,7 +260,7 @@ def tally(
     record: RunRecord,
     completions: Iterable[Completion],
     verdicts: Iterable[Verdict],
-    earlier_steps: Iterable[Step] = (),
+    histories: Iterable[Sequence[Step]] = (),
     redrawn: Iterable[SampleId] = (),
 ) -> dict[str, TaskTally]:
     """Each task's tally, by name."""
@@ -246,9 +271,9 @@ def tally(
     for verdict in verdicts:
         if verdict.task in tasks:
             tasks[verdict.task].add_verdict(verdict)
-    for step in earlier_steps:
-        if step.reply.task in tasks:
-            tasks[step.reply.task].add_earlier_step(step)
+    for steps in histories:
+        if steps[0].id.task in tasks:
+            tasks[steps[0].id.task].add_history(steps)
     for sample in redrawn:
         if sample.task in tasks:
             tasks[sample.task].redrawn += 1
@@ -256,5 +281,8 @@ def tally(
 
 
 def tallies_of(run: RunData) -> dict[str, TaskTally]:
-    earlier = (step for steps in run._histories() for step in steps[:-1])
-    return tally(run.record, run.completions(), run.verdicts(), earlier, run._redrawn())
+    tasks = tally(run.record, run.completions(), run.verdicts(), run._histories(), run._redrawn())
+    for sample, message in run._faults().items():
+        if sample.task in tasks:
+            tasks[sample.task].add_fault(sample, message)
+    return tasks

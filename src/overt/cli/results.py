@@ -9,12 +9,14 @@ from typing import Any
 from overt.analysis.formatting import (
     cautions,
     counted,
+    describe_cost,
     estimates_of,
     extent,
     group_scores,
     percent,
     score_label,
 )
+from overt.analysis.patch_wording import patch_cautions, patch_facts
 from overt.runs.store.files import REPORT, SUMMARY
 from overt.runs.store.run import Run
 
@@ -37,7 +39,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     """Print each task's scores with their intervals, its counts, and any cautions."""
     parts = [_task(name, task) for name, task in summary["tasks"].items()]
     if len(parts) > 1:
-        parts += [f"cost of all tasks: {cost}" for cost in _cost(summary)]
+        parts += [f"cost of all tasks: {cost}" for cost in describe_cost(summary)]
     print("\n\n".join(parts))
 
 
@@ -58,7 +60,8 @@ def _task(name: str, task: Mapping[str, Any]) -> str:
     rows = aligned(
         [*_score_rows(task), *_turn_rows(task), *_group_rows(task), *_count_rows(task)], "  "
     )
-    return "\n".join([f"{name}: {extent(task)}", *rows, *map(paragraph, cautions(task))])
+    warnings = map(paragraph, [*cautions(task), *patch_cautions(task)])
+    return "\n".join([f"{name}: {extent(task)}", *rows, *warnings])
 
 
 def _score_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -105,22 +108,11 @@ def _count_rows(task: Mapping[str, Any]) -> list[tuple[str, str]]:
     rows = {
         "statuses": [f"{count:,} {status}" for status, count in statuses.items()],
         "endings": [f"{count:,} {_FINISHES.get(why, why)}" for why, count in finishes.items()],
+        **patch_facts(task),
     }
-    if task["tokens"]["reasoning"] or task.get("cached_tokens"):
+    if task["tokens"]["reasoning"] or task.get("cached_tokens") or "steps" in task:
         cached = f" ({task['cached_tokens']:,} cached)" if task.get("cached_tokens") else ""
         counts = ((kind, count) for kind, count in task["tokens"].items() if count is not None)
         rows["tokens"] = [f"{n:,} {kind}{cached * (kind == 'prompt')}" for kind, n in counts]
-    rows["cost"] = _cost(task)
+    rows["cost"] = describe_cost(task)
     return [(label, ", ".join(parts)) for label, parts in rows.items() if parts]
-
-
-def _cost(summary: Mapping[str, Any]) -> list[str]:
-    """The cost of a task or a run in words, or nothing if it is unknown."""
-    if part := summary.get("partial_cost"):
-        known = f"known for {part['replies']:,} of {part['of']:,} replies"
-        return [f"at least {_dollars(part['dollars'])} ({known})"]
-    return [_dollars(summary["cost"])] if "cost" in summary else []
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"

@@ -29,7 +29,7 @@ def packed(page):
 @pytest.mark.parametrize(
     ("outcomes", "said", "unsaid"),
     [
-        (["p", "l"], "1 of 2 samples ran out of tokens, which may be hurting", "timed out"),
+        (["p", "l"], "1 of 2 samples ran out of tokens, which may be hurting", "samples timed out"),
         (["p", "t"], "1 of 2 samples timed out, which may be hurting", "samples ran out"),
         (["p", "f"], "95% interval", "may be hurting"),
         (["p", "-"], "pass@1, provisional", "may be hurting"),
@@ -73,7 +73,7 @@ def test_a_problem_reads_as_it_stands(tmp_path, samples, words, square):
 
 
 def test_a_larger_run_shows_its_first_samples_and_one_of_each_outcome(tmp_path, monkeypatch):
-    monkeypatch.setattr("overt.analysis.report.contents.MOST_SAMPLES", 2)
+    monkeypatch.setattr("overt.analysis.report.reading.MOST_SAMPLES", 2)
     page = write_report(stored_run(tmp_path / "run", ["fffppt"])).read_text()
     assert "the first 2 samples of each problem" in page
     assert "2 of 6 passed" in page
@@ -91,7 +91,7 @@ def test_only_the_longest_texts_lose_their_middle_and_only_in_a_large_run(tmp_pa
     assert "To stay small" not in page
 
     texts = sum(len(completion.text) for completion in completions)
-    monkeypatch.setattr("overt.analysis.report.contents.MOST_CHARACTERS", texts + 76 + 200)
+    monkeypatch.setattr("overt.analysis.report.reading.MOST_CHARACTERS", texts + 76 + 200)
     page = write_report(run).read_text()
     short, long = (row["reasoning"] for row in packed(page) if "text" in row)
     assert short == thoughts[0]

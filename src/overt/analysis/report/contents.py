@@ -1,28 +1,20 @@
-"""Reads a run, and keeps what its page shows."""
+"""Keeps what a run's page shows of one task."""
 
 import base64
 import json
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from overt.analysis.formatting import shortened
 from overt.analysis.report.failures import Failure, find_failure
-from overt.analysis.tally import RunData, TaskTally
-from overt.records import Completion, RenderedPrompt, SampleId, Step, Verdict
+from overt.analysis.tally import TaskTally
+from overt.records import Completion, SampleId, Step, Verdict
 from overt.run_record import RunRecord
 
-MOST_SAMPLES = 50_000
-"""A page shows about this many samples. Of a larger run it shows each problem's first few, and
-one for each other way in which its samples ended."""
-MOST_CHARACTERS = 50_000_000
-"""A page holds this much of replies and messages. Beyond it, the longest lose their middle."""
-
 _CHUNK_CHARACTERS = 32_000
-_LONGEST_HINT = 200
-
-R = TypeVar("R", bound=Completion | Verdict | RenderedPrompt | SampleId)
+LONGEST_HINT = 200
 
 
 class Pack:
@@ -73,14 +65,16 @@ class TaskContents:
         """How many samples are pending for each thing that the server said."""
         self.lengths = defaultdict[str, Counter[tuple[int, str]]](Counter)
         """By unit, how many replies have each length and each of the histogram's kinds."""
-        self.truncated = set[str]()
-        """The problems in which a reply ran out of tokens, in any step."""
+        self.tags = defaultdict[str, set[str]](set)
+        """By problem, the filters besides its statuses that keep it, such as `truncated`."""
         self.hints: dict[str, tuple[int, str]] = {}
         """For each problem, its first sample that did not pass, and one line on why."""
         self.text_lengths = Counter[int]()
         """How many of the shown texts have each length."""
         self.longest_text: int | None = None
         """The length to which texts are shortened, if any of this task's is."""
+        self.has_steps = False
+        """Whether an agent's steps are among the contents."""
         self._is_repair = settings.get("feedback") == "livecodebench"
         self._shown_bits, self._cut_off_bits = Counter[str](), Counter[str]()
         self._packed_bits = Counter[str]()
@@ -104,12 +98,9 @@ class TaskContents:
 
     def count_history(self, steps: Sequence[Step]) -> None:
         texts = [text for step in steps for _, text in self._sent(step)]
-        for step in steps[:-1]:
-            if self.tally.add_earlier_step(step):
-                self._count_length(
-                    step.reply, bool(step.verdict and step.verdict.status == "passed")
-                )
-                texts += [step.reply.text, step.reply.reasoning or ""]
+        for step in self.tally.add_history(steps):
+            self._count_length(step.reply, bool(step.verdict and step.verdict.status == "passed"))
+            texts += [step.reply.text, step.reply.reasoning or ""]
         if self._is_shown(steps[0].id):
             self.text_lengths.update(map(len, texts))
 
@@ -133,7 +124,7 @@ class TaskContents:
     def add_fault(self, sample: SampleId, message: str) -> None:
         if sample.problem_id in self.tally.problems:
             self.faults[message] += 1
-            self.hints[sample.problem_id] = -1, shortened(f"no reply: {message}", _LONGEST_HINT)
+            self.hints[sample.problem_id] = -1, shortened(f"no reply: {message}", LONGEST_HINT)
             self.packs[sample.problem_id].add(sample=sample.sample, fault=message)
 
     def add_completion(self, completion: Completion) -> None:
@@ -175,7 +166,7 @@ class TaskContents:
         kind = "passed" if passed else "other"
         if reply.finish_reason == "length":
             kind = "truncated"
-            self.truncated.add(reply.problem_id)
+            self.tags[reply.problem_id].add("truncated")
         if reply.completion_tokens is None:
             self.lengths["characters"][len(reply.text), kind] += 1
         else:
@@ -213,63 +204,22 @@ class TaskContents:
             testsPassed=verdict.tests_passed,
             testsTotal=verdict.tests_total,
         )
-        key = hash((verdict.problem_id, verdict.output))
-        if verdict.output and key not in self._output_hashes:
+        self._pack_output(verdict.problem_id, verdict.output)
+
+    def _pack_output(self, problem_id: str, output: str) -> None:
+        key = hash((problem_id, output))
+        if output and key not in self._output_hashes:
             self._output_hashes.add(key)
-            self.outputs.add(id=verdict.problem_id, output=verdict.output)
+            self.outputs.add(id=problem_id, output=output)
 
     def _fitted(self, text: str) -> str:
-        if self.longest_text is None or len(text) <= self.longest_text:
-            return text
-        half = self.longest_text // 2
-        gap = f"[{len(text) - 2 * half:,} characters are left out here. The run folder has them.]"
-        return f"{text[:half]}\n\n{gap}\n\n{text[len(text) - half :]}"
+        return text if self.longest_text is None else fitted(text, self.longest_text)
 
 
-def read_contents(run: RunData) -> dict[str, TaskContents]:
-    """Read each task's contents. Texts are read twice: to measure them, then to pack them."""
-    problems = sum(len(task.problem_ids) for task in run.record.tasks.values())
-    shown = max(MOST_SAMPLES // max(problems, 1), 1)
-    tasks = {name: TaskContents(run.record, name, shown) for name in run.record.tasks}
-
-    def with_task(records: Iterable[R]) -> Iterator[tuple[TaskContents, R]]:
-        return ((tasks[record.task], record) for record in records if record.task in tasks)
-
-    def histories() -> Iterator[tuple[TaskContents, list[Step]]]:
-        return (
-            (task, steps) for steps in run._histories() if (task := tasks.get(steps[0].id.task))
-        )
-
-    for was_sent, prompts in ((False, run._task_prompts()), (True, run.prompts())):
-        for task, prompt in with_task(prompts):
-            task.packs[prompt.problem_id].add(prompt=prompt.text, wasSent=was_sent)
-    for task, completion in with_task(run.completions()):
-        task.count_completion(completion)
-    for task, verdict in with_task(run.verdicts()):
-        task.add_verdict(verdict)
-    for task, steps in histories():
-        task.count_history(steps)
-    faults = run._faults()
-    for task, sample in with_task(faults):
-        task.add_fault(sample, faults[sample])
-    for task, _ in with_task(run._redrawn()):
-        task.tally.redrawn += 1
-    longest = _longest_that_fits(sum((task.text_lengths for task in tasks.values()), Counter()))
-    for task in tasks.values():
-        if longest is not None and max(task.text_lengths, default=0) > longest:
-            task.longest_text = longest
-    for task, completion in with_task(run.completions()):
-        task.add_completion(completion)
-    for task, steps in histories():
-        task.add_history(steps)
-    return tasks
-
-
-def _longest_that_fits(lengths: Mapping[int, int]) -> int | None:
-    """Find the length to cut texts to, so that all fit in `MOST_CHARACTERS`. None if they do."""
-    room, texts = MOST_CHARACTERS, sum(lengths.values())
-    for length, count in sorted(lengths.items()):
-        if length * texts > room:
-            return room // texts
-        room, texts = room - length * count, texts - count
-    return None
+def fitted(text: str, longest: int) -> str:
+    """Replace the middle of a text that is too long with a note that says so."""
+    if len(text) <= longest:
+        return text
+    half = longest // 2
+    gap = f"[{len(text) - 2 * half:,} characters are left out here. The run folder has them.]"
+    return f"{text[:half]}\n\n{gap}\n\n{text[len(text) - half :]}"

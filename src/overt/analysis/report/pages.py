@@ -19,26 +19,29 @@ from platformdirs import user_cache_path
 from overt.analysis import formatting
 from overt.analysis.comparison import Comparison, TaskComparison, shared_problems
 from overt.analysis.differences import EFFECTS
-from overt.analysis.report import charts, rows
-from overt.analysis.report.contents import TaskContents, read_contents
-from overt.analysis.summary import summarize_task
+from overt.analysis.patch_wording import patch_cautions, patch_facts
+from overt.analysis.report import charts, rows, trajectories
+from overt.analysis.report.contents import TaskContents
+from overt.analysis.report.reading import read_contents
+from overt.analysis.summary import summarize, summarize_task
 from overt.analysis.tally import RunData
 from overt.run_record import RunRecord
 from overt.settings.layers import Entry, show
 
 _PACKAGE = "overt.analysis.report"
-_SCRIPTS = ("highlight.js", "lines.js", "samples.js", "problems.js")
+_SCRIPTS = ("highlight.js", "lines.js", "samples.js", "trajectories.js", "problems.js")
 
 
 def run_page(run: RunData) -> str:
     """Render `report.html` for `run`, finished or not."""
-    record = run.record
-    tasks = [_run_task(record, name, task) for name, task in read_contents(run).items()]
-    tags = (*rows.STANDINGS[:-1], *rows.STATUS_ORDER[1:], "truncated")
+    record, contents = run.record, read_contents(run)
+    summary = summarize(record, {name: task.tally for name, task in contents.items()})
+    tasks = [_run_task(record, task, summary["tasks"][name]) for name, task in contents.items()]
+    tags = [*rows.STANDINGS[:-1], *rows.STATUS_ORDER[1:], "truncated"]
+    tags += trajectories.TAGS if any(task.workspaces for task in record.tasks.values()) else ()
     title = formatting.subject(record)
-    tokens = sum((task["contents"][0].tally.tokens for task in tasks), Counter[str]())
     return render_page(
-        "run.html", title=title, record=record, tasks=tasks, tags=tags, tokens=tokens
+        "run.html", title=title, record=record, tasks=tasks, tags=tags, summary=summary
     )
 
 
@@ -62,8 +65,10 @@ def comparison_page(comparison: Comparison, a: RunData, b: RunData) -> str:
     )
 
 
-def _run_task(record: RunRecord, name: str, contents: TaskContents) -> dict[str, Any]:
-    summary = summarize_task(record, contents.tally)
+def _run_task(
+    record: RunRecord, contents: TaskContents, summary: Mapping[str, Any]
+) -> dict[str, Any]:
+    name = contents.tally.record.name
     settings = record.settings_of(name)
     problems = rows.run_problems(contents)
     return {
@@ -74,7 +79,8 @@ def _run_task(record: RunRecord, name: str, contents: TaskContents) -> dict[str,
         "extent": formatting.extent(summary),
         "scores": formatting.estimates_of(summary),
         "groups": formatting.group_scores(summary),
-        "cautions": [*formatting.cautions(summary), *_faults(contents)],
+        "cautions": [*formatting.cautions(summary), *patch_cautions(summary), *_faults(contents)],
+        "patch_facts": patch_facts(summary),
         "decoding": _decoding(settings),
         "statuses": rows.count_statuses(problems),
         "exceptions": sorted(contents.exceptions.items(), key=lambda e: (-e[1], e[0]))[:6],
@@ -177,6 +183,7 @@ def _environment() -> jinja2.Environment:
         counted=formatting.counted,
         score_label=formatting.score_label,
         judgement=formatting.judgement,
+        cost=formatting.describe_cost,
         show=show,
         around_flags=re.compile(r"(--\w+)").split,
         thousands="{:,}".format,
@@ -187,6 +194,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         style=Markup(_asset("page.css") + _asset("problems.css")),
         link=rows.page_link,
+        patch_tags=trajectories.TAGS,
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from overt.analysis.report.contents import TaskContents
 from overt.analysis.tally import STATUSES, ProblemTally
+from overt.run_record import TaskRecord
 
 WAITING = ("unscored", "pending")
 """A sample that has no verdict has been generated, or not yet."""
@@ -26,7 +27,7 @@ class ProblemResult:
     square: dict[str, str]
     """The `class` and `style` of the square that shows the standing."""
     remark: str
-    """Why the benchmark's own solution fails, if it does."""
+    """A sentence on why no verdict on this problem can be trusted, if so."""
     pack: str
 
 
@@ -53,8 +54,7 @@ def run_problems(task: TaskContents) -> list[ProblemLine]:
     groups, lines = _groups(task), []
     for id in task.tally.problems:
         result = _result(task, id)
-        truncated = ["truncated"] if id in task.truncated else []
-        tags = (result.standing, *result.statuses, *truncated)
+        tags = (result.standing, *result.statuses, *sorted(task.tags[id]))
         lines.append(ProblemLine(id, (result,), result.standing, tags, _hint(task, id), groups[id]))
     return lines
 
@@ -80,7 +80,7 @@ def _hint(task: TaskContents, problem_id: str) -> str:
 
 
 def _result(task: TaskContents, problem_id: str) -> ProblemResult:
-    problem, record = task.tally.problems[problem_id], task.tally.record
+    problem = task.tally.problems[problem_id]
     wanted, generated = task.tally.wanted(problem), problem.generated_bits.bit_count()
     scored, passed = problem.counts
     counts = {**problem.statuses, "unscored": generated - scored, "pending": wanted - generated}
@@ -91,15 +91,22 @@ def _result(task: TaskContents, problem_id: str) -> ProblemResult:
         standing = "unsolved" if scored else "waiting"
     colour = f" {next(iter(statuses))}" if standing == "unsolved" else ""
     filling = f"--passed:{passed / wanted:.2%};--scored:{scored / wanted:.2%}"
-    failed = record.failed_references.get(problem_id)
     return ProblemResult(
         statuses,
         standing,
         _words(problem, statuses),
         {"class": f"square {standing}{colour}", "style": filling if standing == "partly" else ""},
-        failed.reason if failed else record.broken_references.get(problem_id, ""),
+        _remark(task.tally.record, problem_id),
         task.packs[problem_id].encoded(),
     )
+
+
+def _remark(task: TaskRecord, problem_id: str) -> str:
+    failed = task.failed_references.get(problem_id)
+    if failed and failed.cannot_fail:
+        return "This problem cannot fail here: its tests pass with no patch."
+    reason = failed.reason if failed else task.broken_references.get(problem_id, "")
+    return reason and f"The benchmark's own solution fails too: {reason}"
 
 
 def _words(problem: ProblemTally, statuses: Mapping[str, int]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from overt.analysis.formatting import counted, percent, shortened
+from overt.analysis.patch_wording import score_caveats
 from overt.analysis.scoreboard.labels import Row, as_label
 from overt.analysis.scoreboard.listed import ListedRun, Variation
 from overt.analysis.scoreboard.metrics import Metric
@@ -18,6 +19,8 @@ _UNEQUAL_TERMS = {
     "budget": ("max_new_tokens", "max_length", "thinking_budget", "reasoning_effort", "turns"),
     "data": ("data version", "data sha256", "task version"),
     "limits": ("timeout", "memory_mb", "isolation"),
+    "an episode's limits": ("max_steps", "max_cost", "max_malformed", "command_timeout"),
+    "what a workspace holds or reaches": ("network", "git_history", "image digest"),
 }
 """The differences that make two scores measure different things."""
 _OF_WEIGHTS = ("model commit", "model fingerprint", *ADAPTER_FACTS, *SPECIAL_TOKEN_SETTINGS)
@@ -156,7 +159,10 @@ def _cautions(task: TaskTally) -> Iterator[str]:
     held, total, finishes = len(task.problems), task.record.total_problems, task.finish_reasons
     if held < total:
         yield f"the score is partial: it covers {held:,} of {total:,} problems"
-    if broken := sum(not failure.expected for failure in task.record.failed_references.values()):
+    failures = task.record.failed_references.values()
+    if task.patches:
+        yield from score_caveats(task)
+    elif broken := sum(not failure.expected for failure in failures):
         yield f"the environment may be broken: the reference fails on {counted(broken, 'problem')}"
     if cut_off := finishes["length"] + finishes["context"]:
         text = f"{cut_off:,} of {counted(finishes.total(), 'sample')} ran out of tokens"

@@ -18,6 +18,8 @@ from overt.files import file_error, open_atomic
 R = TypeVar("R")
 Row: TypeAlias = dict[str, Any]
 
+_BUFFER_BYTES = 1 << 16
+"""An agent's lines are long, and a line that outgrows the buffer is read in pieces."""
 _NOT_STORED = ("token_ids", "logprobs")
 _STORED_IF_SET = (
     *("tool_calls", "signed_reasoning", "cached_tokens", "cost"),
@@ -67,7 +69,7 @@ class Journal(Generic[R]):
         """The records with their offsets, without a last line that a crash has torn."""
         if not self.path.exists():
             return
-        with self.path.open("rb") as file:
+        with self.path.open("rb", _BUFFER_BYTES) as file:
             offset = 0
             for number, line in enumerate(file, 1):
                 try:
@@ -82,9 +84,16 @@ class Journal(Generic[R]):
                 offset += len(line)
 
     def __getitem__(self, offset: int) -> R:
+        return self.read([offset])[0]
+
+    def read(self, offsets: Iterable[int]) -> list[R]:
+        """The records at `offsets`, with the file opened once."""
+        records = []
         with self.path.open("rb") as file:
-            file.seek(offset)
-            return self._parse(json.loads(file.readline()))
+            for offset in offsets:
+                file.seek(offset)
+                records.append(self._parse(json.loads(file.readline())))
+        return records
 
     def count_lines(self) -> int:
         """How many lines hold something, whole or torn. None is parsed."""

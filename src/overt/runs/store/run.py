@@ -58,17 +58,28 @@ class Run:
         return (step for steps in episodes for step in steps if self.record.counts(step.id))
 
     def _histories(self) -> Iterator[list[Step]]:
-        """The steps of each episode that has more than one."""
-        episodes = Samples(self.path, self.record).logged_episodes()
-        return (steps for steps in episodes if len(steps) > 1 and self.record.counts(steps[0].id))
+        """The steps of each episode that has more than one, or is an agent's."""
+        for steps in Samples(self.path, self.record).logged_episodes():
+            first = steps[0].reply
+            is_agents = self._in_workspaces(first.id) and first.form != "patch"
+            if (len(steps) > 1 or is_agents) and self.record.counts(first.id):
+                yield steps
 
     def _faults(self) -> dict[SampleId, str]:
-        """What the server said of each sample that is pending because it gave no reply."""
+        """The fault of a server, an image or the machine that has left each sample pending."""
         samples = Samples(self.path, self.record)
         faults = {id: text for id, text in samples.log.faults.items() if self.record.counts(id)}
         for completion in samples.completions if faults else ():
-            faults.pop(completion.id, None)
+            if not self._in_workspaces(completion.id):  # The grading of a patch can fail too.
+                faults.pop(completion.id, None)
+        for verdict in samples.verdicts if faults else ():
+            if self._in_workspaces(verdict.id):
+                faults.pop(verdict.id, None)
         return faults
+
+    def _in_workspaces(self, sample: SampleId) -> bool:
+        task = self.record.tasks.get(sample.task)
+        return bool(task and task.workspaces)
 
     def _redrawn(self) -> Iterator[SampleId]:
         return filter(self.record.counts, Samples(self.path, self.record).redrawn())

@@ -16,7 +16,7 @@ from overt.run_record import FORMAT, RunRecord
 from overt.runs.store.files import COMPLETIONS, VERDICTS
 from overt.runs.store.journal import Journal, parser
 from overt.runs.store.sample_set import SampleSet
-from overt.runs.store.steps import StepLines, StepLog, step_journal
+from overt.runs.store.steps import StepLines, StepLog, step_journal, step_log
 from overt.runs.store.upgrade import upgrade
 
 
@@ -35,7 +35,7 @@ class Samples:
     def log(self) -> StepLog:
         record = self._record
         budgets = {name: record.budget_of(name) for name in record.tasks} if record else {}
-        return StepLog(self.lines, budgets)
+        return step_log(self.lines, budgets)
 
     def last_replies(self) -> Iterator[Completion]:
         """Each sample's last reply. An agent's is its patch, so an unfinished one has none."""

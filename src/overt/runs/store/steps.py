@@ -5,8 +5,10 @@ verdict. So an episode is taken back to an earlier step by appending, too.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -106,7 +108,7 @@ class StepLines(Protocol):
 
     def located(self) -> Iterator[tuple[int, StepLine]]: ...
 
-    def __getitem__(self, position: int, /) -> StepLine: ...
+    def read(self, positions: Iterable[int], /) -> list[StepLine]: ...
 
 
 class StepLog:
@@ -120,7 +122,7 @@ class StepLog:
         self.cut = SampleSet()
         """The samples with a reply that has given way to a higher `max_new_tokens`."""
         self.faults: dict[SampleId, str] = {}
-        """What a server last said of each sample whose next reply it did not give."""
+        """The last fault of each sample that has had no reply since."""
         for position, line in lines.located():
             if line.fault is not None:
                 self.faults[line.id] = line.fault
@@ -150,19 +152,35 @@ class StepLog:
         return len(self._positions.get(sample, ()))
 
     def steps(self, sample: SampleId) -> list[Step]:
-        return [self._step(*positions) for positions in self._positions.get(sample, ())]
+        return self._read(self._positions.get(sample, []))
 
     def last(self, sample: SampleId) -> Step | None:
         positions = self._positions.get(sample)
-        return self._step(*positions[-1]) if positions else None
+        return self._read(positions[-1:])[0] if positions else None
 
     def cut_off(self, sample: SampleId) -> Completion:
         """The last such reply of a sample in `cut`."""
-        return self._step(self._cut_off[sample]).reply
+        return self._read([[self._cut_off[sample]]])[0].reply
 
-    def _step(self, reply_at: int, verdict_at: int | None = None) -> Step:
-        verdict = None if verdict_at is None else self._lines[verdict_at].verdict
-        return self._lines[reply_at].as_step(verdict)
+    def _read(self, steps: list[list[int]]) -> list[Step]:
+        lines = iter(self._lines.read(chain(*steps)) if steps else ())
+        return [next(lines).as_step(next(lines).verdict if at[1:] else None) for at in steps]
+
+
+def step_log(lines: StepLines, budgets: Mapping[str, int | None]) -> StepLog:
+    """Index `lines`. That parses each of them, so readers of an unchanged file share one log."""
+    if not (isinstance(lines, Journal) and lines.path.exists()):
+        return StepLog(lines, budgets)
+    stat = lines.path.stat()
+    version = stat.st_ino, stat.st_size, stat.st_ctime_ns
+    return _shared_log(lines.path.absolute().parent, version, tuple(budgets.items()))
+
+
+@lru_cache(maxsize=2)  # A comparison reads two runs in turn.
+def _shared_log(
+    folder: Path, version: object, budgets: tuple[tuple[str, int | None], ...]
+) -> StepLog:
+    return StepLog(step_journal(folder), dict(budgets))
 
 
 def lines_between(old: Sequence[Step], new: Sequence[Step]) -> Iterator[StepLine]:

@@ -1,7 +1,7 @@
 """Reads a run folder of format 1 as one of today's format. Nothing else knows the old one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -32,6 +32,9 @@ class _Without(Journal[R]):
 class _LinesInMemory(list[StepLine]):
     def located(self) -> Iterator[tuple[int, StepLine]]:
         return enumerate(self)
+
+    def read(self, positions: Iterable[int]) -> list[StepLine]:
+        return [self[position] for position in positions]
 
 
 class _Try(NamedTuple):

@@ -29,13 +29,14 @@ function connect(section) {
   const missing = section.querySelector(".missing");
   const lists = [...section.querySelectorAll(".list")].map((node) =>
     ({ node, ...JSON.parse(node.querySelector("script").textContent) }));
-  const problems = lists.flatMap(({ node, task, language, sideNames, lines }) => {
+  const problems = lists.flatMap(({ node, task, language, inWorkspaces, sideNames, lines }) => {
     const card = node.querySelector(".card");
     return lines.map((line) => {
       const statuses = line.results.flatMap((result) => Object.keys(result.statuses));
       return {
         ...line,
         task,
+        inWorkspaces,
         sideNames,
         key: `${task}:${line.id}`,
         language: language.split("-")[0],
@@ -49,7 +50,7 @@ function connect(section) {
   const bySlot = new Map(problems.map((problem) => [problem.slot, problem]));
   const chosen = { task: "", show: "" };
   let opened = new Set();
-  // The sample and turn that the address names, with the key of their problem.
+  // The sample and the turn or step that the address names, with the key of their problem.
   let linked = {};
   let outputsRead, textsRead, latestFilter, markingFrame;
 
@@ -71,8 +72,8 @@ function connect(section) {
     const waiting = [...problems];
     const work = async () => {
       for (let problem; (problem = waiting.pop()); ) {
-        problem.texts = (await sidesOf(problem)).flatMap(({ prompt = "", samples }) =>
-          [prompt, ...samples.flatMap(stepsOf).flatMap((step) => searchedTexts(step, true))]
+        problem.texts = (await sidesOf(problem)).flatMap(({ prompt = "", statement = "", samples }) =>
+          [prompt, statement, ...samples.flatMap(stepsOf).flatMap((step) => searchedTexts(step, true))]
             .join("\n").toLowerCase());
       }
     };
@@ -160,7 +161,7 @@ function connect(section) {
     CSS.highlights?.set("match", new Highlight(...marks));
   }
 
-  // The address holds the filters and the open problems. `sample` and `turn` are of the last one.
+  // The address holds the filters and the open problems. `sample`, `turn` and `step` are of the last one.
   // `place` is the section that the reader went to, to which Back and Forward then return.
   function save(place) {
     if ([...opened].at(-1) !== linked.key) linked = {};
@@ -169,6 +170,7 @@ function connect(section) {
       ...[...opened].map((key) => ["open", key]),
       ["sample", linked.sample],
       ["turn", linked.turn],
+      ["step", linked.step],
     ].filter(([, value]) => value);
     const plain = location.hash.includes("=") ? "#problems" : location.hash || null;
     history.replaceState({ folds: [...folds], place }, "", fields.length ? addressOf(fields) : plain);
@@ -184,7 +186,7 @@ function connect(section) {
     chosen.show = fields.get("show") ?? "";
     search.value = fields.get("q") ?? "";
     widen.checked = fields.has("in");
-    linked = { key: keys.at(-1), sample: fields.get("sample"), turn: fields.get("turn") };
+    linked = { key: keys.at(-1), sample: fields.get("sample"), turn: fields.get("turn"), step: fields.get("step") };
     if (keys.length) opened = new Set(keys.filter((key) => byKey.has(key)));
     const unknown = keys.filter((key) => !byKey.has(key)).map((key) => `problem ${key}`);
     if (task && !chosen.task) unknown.push(`task ${task}`);

@@ -21,7 +21,7 @@ const folds = new Map(history.state?.folds);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const joined = (...facts) => facts.filter(Boolean).join(" · ");
 const stepsOf = (sample) => [...sample.earlier, sample];
-const hasFailed = (sample) => sample.status !== "passed" && sample.status !== "unscored";
+const hasFailed = (sample) => !["passed", "unscored", "pending"].includes(sample.status);
 
 // A pack is chunks of deflated JSON lines.
 async function unpack(pack) {
@@ -36,24 +36,32 @@ async function unpack(pack) {
 }
 
 // One run's part of a problem. A line of its pack holds the prompt, a fault, or a part of a step.
-// A sample is its last step, with the steps before it as `earlier`.
+// A sample is its last step, with the steps before it as `earlier`. An agent's is its patch, with
+// its steps as `trajectory`.
 async function readSide({ pack, remark }, name) {
   const side = { name, remark, faults: new Map() };
   const stepsBySample = new Map();
+  const trajectories = new Map();
   for (const { sample, fault, ...fields } of await unpack(pack)) {
     if ("prompt" in fields) {
-      Object.assign(side, fields);
+      Object.assign(side, fields, !fields.wasSent && { statement: fields.prompt });
     } else if (fault !== undefined) {
       side.faults.set(fault, (side.faults.get(fault) ?? 0) + 1);
+    } else if ("step" in fields) {
+      if (!trajectories.has(sample)) trajectories.set(sample, []);
+      trajectories.get(sample).push(fields);
     } else {
       const steps = stepsBySample.get(sample) ?? [];
       steps[fields.turn] = { status: "unscored", sent: [], ...steps[fields.turn], ...fields };
       stepsBySample.set(sample, steps);
     }
   }
+  for (const sample of trajectories.keys()) {
+    if (!stepsBySample.has(sample)) stepsBySample.set(sample, [{ status: "pending", sent: [] }]);
+  }
   side.samples = [...stepsBySample].map(([sample, byTurn]) => {
     const steps = byTurn.filter(Boolean);
-    return { ...steps.pop(), sample, earlier: steps };
+    return { ...steps.pop(), sample, earlier: steps, trajectory: trajectories.get(sample) ?? [] };
   });
   return side;
 }
@@ -61,7 +69,8 @@ async function readSide({ pack, remark }, name) {
 // The texts of a step that a search reads.
 function searchedTexts(step, everything) {
   const wide = everything ? [step.code, step.text, step.reasoning, ...step.sent.map(({ text }) => text)] : [];
-  return [step.status, step.output, ...wide].filter(Boolean);
+  const agents = everything ? step.trajectory?.flatMap(agentTexts) ?? [] : [];
+  return [step.status, step.output, step.failedTests?.join("\n"), ...wide, ...agents].filter(Boolean);
 }
 
 const holds = (text, q) => Boolean(q) && text.toLowerCase().includes(q);
@@ -89,7 +98,7 @@ function ordered(side, view) {
   const interest = (sample) => [
     String(sample.sample) === linked.sample,
     stepsOf(sample).some((step) => stepMatches(step, view)),
-    sample.status === show || stepsOf(sample).some((step) => isFilteredCut(step, view)),
+    sample.status === show || [...stepsOf(sample), ...sample.trajectory].some((step) => isFilteredCut(step, view)),
     direction && sample.flipped === direction,
     direction ? hasFailed(sample) !== passesFirst : sample.flipped,
     !side.name && hasFailed(sample),
@@ -97,8 +106,8 @@ function ordered(side, view) {
   const ranked = side.samples.map((sample) => [interest(sample), sample]);
   const groups = new Map();
   for (const [, sample] of ranked.sort(([x, a], [y, b]) => y - x || a.sample - b.sample)) {
-    const { status, finish, text, reasoning, output, sent, earlier, flipped } = sample;
-    const key = JSON.stringify([status, finish, text, reasoning, output, sent, earlier, flipped]);
+    const { status, finish, text, reasoning, output, sent, earlier, flipped, trajectory, ending } = sample;
+    const key = JSON.stringify([status, finish, text, reasoning, output, sent, earlier, flipped, trajectory, ending]);
     if (!groups.has(key)) groups.set(key, { ...sample, copies: 0 });
     groups.get(key).copies += 1;
   }
@@ -203,6 +212,9 @@ function stepSummary(step, link, ...facts) {
   ];
 }
 
+const sampleName = ({ sample, copies }) =>
+  `sample ${sample}${copies > 1 ? ` and ${counted(copies - 1, "duplicate")}` : ""}`;
+
 function sampleView(sideKey, sample, view, isFirst) {
   const key = `${sideKey} ${sample.sample}`;
   const address = { open: view.problem.key, sample: sample.sample };
@@ -226,8 +238,7 @@ function sampleView(sideKey, sample, view, isFirst) {
       `Turn ${sample.turn}, which is scored`, turnLink(sample)),
     ...stepView(key, sample, view),
   ];
-  const copies = sample.copies > 1 ? ` and ${counted(sample.copies - 1, "duplicate")}` : "";
-  const summary = stepSummary(sample, permalink(address, "sample"), `sample ${sample.sample}${copies}`, turn);
+  const summary = stepSummary(sample, permalink(address, "sample"), sampleName(sample), turn);
   if (isLinked) folds.delete(key);
   return fold(key, `sample ${sample.status}`, summary, content, isFirst);
 }
@@ -247,28 +258,32 @@ function promptView(key, { name, prompt, wasSent, samples }, { problem, q, every
 }
 
 // What the address names and `samples` lack, in words. The linked sample would be the first.
-function missingPart([first], { sample, turn }) {
+function missingPart([first], { sample, turn, step }) {
   if (!sample) return "";
   if (String(first?.sample) !== sample) return `sample ${sample}`;
+  if (step && !first.trajectory.some((row) => String(row.step) === step)) return `step ${step} of sample ${sample}`;
   const hasTurn = !turn || stepsOf(first).some((step) => String(step.turn) === turn);
   return hasTurn ? "" : `turn ${turn} of sample ${sample}`;
 }
 
 function sideView(side, samples, view) {
   const key = `${view.problem.key} ${side.name}`;
+  const { inWorkspaces } = view.problem;
   const more = element("button", "");
   const missing = missingPart(samples, view.linked);
   const list = element("div", "samples",
     missing && element("p", "caution linked", `This page has no ${missing} for this problem.`),
-    side.remark && element("p", "caution", `The benchmark's own solution fails too: ${side.remark}`),
+    side.remark && element("p", "caution", side.remark),
     ...[...side.faults].map(([fault, count]) =>
-      element("p", "caution", `The server gave no reply for ${counted(count, "sample")}: ${fault}`)),
+      element("p", "caution", inWorkspaces
+        ? `A fault left ${counted(count, "sample")} pending: ${fault}`
+        : `The server gave no reply for ${counted(count, "sample")}: ${fault}`)),
     !samples.length && element("p", "muted", "No sample has been generated yet."),
     more);
   let shown = 0;
   const showUpTo = (count) => {
     for (; shown < Math.min(count, samples.length); shown++) {
-      more.before(sampleView(key, samples[shown], view, shown === 0));
+      more.before((inWorkspaces ? trajectoryView : sampleView)(key, samples[shown], view, shown === 0));
     }
     more.textContent = `Show more (${samples.length - shown} left)`;
     more.hidden = shown === samples.length;
@@ -276,6 +291,6 @@ function sideView(side, samples, view) {
   more.onclick = () => showUpTo(shown + SAMPLES_AT_ONCE);
   const lastOpen = samples.findLastIndex((sample) => folds.get(`${key} ${sample.sample}`));
   showUpTo(Math.max(SAMPLES_AT_ONCE, lastOpen + 1));
-  const prompt = "prompt" in side && promptView(key, side, view);
+  const prompt = "prompt" in side && (inWorkspaces ? statementView : promptView)(key, side, view);
   return element("div", "side", side.name && element("h3", "", side.name), prompt, list);
 }
