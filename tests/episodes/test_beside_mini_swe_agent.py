@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from tests.support.agents import AgentStandIn, bash, called, fenced
-from tests.support.instances import FIX, write_instances
 from tests.support.images import image
+from tests.support.instances import FIX, write_instances
 from tests.support.mini_swe_agent import RUNNER, batch_command, podman_with_toy
 from tests.support.processes import program
 

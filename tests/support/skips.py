@@ -13,7 +13,7 @@ EXPECTED = (
     r"needs an NVIDIA card",
     r"needs OVERT_TEST_HEAVY=1",
     r"needs TRITON_INTERPRET=1",  # test_interpreted.py runs these in a process of its own.
-    r"\.ci/(?P<script>keras|conda|vllm) runs this test",
+    r"\.ci/(?P<script>keras|conda|vllm|slurm) runs this test",
     r"does not apply: .+",  # No installation would make this case run.
     # Quantising is tested without bitsandbytes, and these four files are not among CI's data.
     r"could not import 'bitsandbytes': No module named 'bitsandbytes'",

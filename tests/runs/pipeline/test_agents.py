@@ -56,7 +56,7 @@ def predict(path, **patches):
 
 def test_an_agent_is_graded_on_its_patch_alone(run, agent, tmp_path, graded):
     write_instances(tmp_path, "fixed", "unsubmitted", "slow")
-    agent.scripts["unsubmitted"] = [FIX, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; git diff -R"]
+    agent.scripts["unsubmitted"] = [FIX, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; echo Done."]
     agent.scripts["slow"] = ["git log --all --oneline", FIX, "true"]
     assert (result := run("--max_steps", 3)).code == 0, result.err
     assert statuses() == {"fixed": "passed", "unsubmitted": "error", "slow": "failed"}
@@ -239,7 +239,8 @@ def test_one_run_holds_both_kinds_of_task(run, agent, tmp_path):
     assert "max_steps" not in stored.record.settings_of("add")
 
 
-def test_a_sweep_over_a_limit_is_compared(overt_cli, agent, tmp_path):
+def test_a_sweep_over_a_limit_is_compared(overt_cli, agent, tmp_path, monkeypatch):
+    monkeypatch.setattr("overt.runs.experiments.sweep._check_weights", lambda _: None)
     write_instances(tmp_path, "a")
     grid = {"model": "model", "tasks": "mine.jsonl", "grid": {"max_steps": [1, 2]}}
     (tmp_path / "grid.json").write_text(json.dumps(grid))
