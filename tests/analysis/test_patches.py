@@ -9,7 +9,9 @@ from overt.cli.results import print_summary
 from overt.records import CommandResult, SampleId, Unanswered
 from overt.run_record import FailedReference
 from overt.runs.store.steps import StepLog
+from overt.runs.store.sweep_folder import CellRecord, SweepRecord, write_sweep
 from overt.runs.store.writer import RunWriter
+from overt.settings.layers import Entry
 from tests.support.stored_episodes import (
     WORKSPACES,
     episode_of,
@@ -141,8 +143,12 @@ def pair(tmp_path):
     }
     task = {"workspaces": WORKSPACES.model_copy(update=other), "toolchain": "swebench 5.1"}
     stopped = [*solved, *episode_of("b", "failed", "xy", "max_steps")]
-    a = stored_episodes(tmp_path / "a", "ab", [*solved, *episode_of("b", "passed", "xyz")])
-    b = stored_episodes(tmp_path / "b", "ab", stopped, task=task, max_steps=2, network=True)
+    offline, online = ({"settings": {"agent_network": Entry(value)}} for value in (False, True))
+    both = [*solved, *episode_of("b", "passed", "xyz")]
+    a = stored_episodes(tmp_path / "a", "ab", both, task=offline)
+    b = stored_episodes(
+        tmp_path / "b", "ab", stopped, task=task | online, max_steps=2, network=True
+    )
     return a.path, b.path
 
 
@@ -150,7 +156,7 @@ def test_a_comparison_names_what_differs_in_the_workspaces(pair, overt_cli, tmp_
     [task] = overt.compare(*pair).tasks
     assert task.lost == ["b"]
     assert {difference.name: difference.effect for difference in task.differences} == {
-        **dict.fromkeys(["max_steps", "network"], "text"),
+        **dict.fromkeys(["max_steps", "network", "agent_network"], "text"),
         **dict.fromkeys(["grader", "image digest", "runtime version"], "environment"),
         "limit on memory": "environment",
     }
@@ -165,5 +171,13 @@ def test_a_table_says_why_two_agents_runs_are_not_comparable(pair, overt_cli):
     result = overt_cli("table", *pair)
     text = " ".join((result.out + result.err).split())
     assert "the rows differ in an episode's limits: max_steps" in text
-    assert "what a workspace holds or reaches: network, image digest" in text
+    assert "differ in their workspaces: network, agent_network" in text
     assert "in b, 1 sample ended at --max_steps." in text
+
+
+def test_a_sweeps_page_says_how_many_episodes_ended_at_a_limit(pair, overt_cli, tmp_path):
+    limits = {"a": 250, "b": 2}
+    cells = [CellRecord(folder=f, varied={"max_steps": n}, fixed={}) for f, n in limits.items()]
+    write_sweep(tmp_path, SweepRecord(cells=cells))
+    assert overt_cli("report", tmp_path).code == 0
+    assert "in max_steps=2, 1 sample ended at" in (tmp_path / "report.html").read_text()

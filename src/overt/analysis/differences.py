@@ -26,7 +26,6 @@ EFFECTS: dict[DifferenceEffect, str] = {
 }
 
 _BEFORE, _AFTER = 24, 40
-_OF_WORKSPACE = ("runtime", "network", "memory_mb")
 _OTHER_GPU = "another card or kernel set can change a text"
 
 
@@ -196,8 +195,11 @@ def _effect(name: str, a: Setup, b: Setup) -> tuple[DifferenceEffect, str]:
     reported = name not in declared() and effect_of(name) == "none"
     if reported or name in ("device", "base_url", "sandbox", "trust_remote_code"):
         return "environment", ""
-    if name in _OF_WORKSPACE and a.task.workspaces and a.run.kind == b.run.kind == "run":
-        return "text", "it holds for the agent's commands too"
+    of_agents = f"agent_{name}"
+    if of_agents in a.settings.keys() & b.settings.keys() and a.value(of_agents) != b.value(
+        of_agents
+    ):
+        return "text", "it held for the agents' commands too"
     if effect_of(name) == "score" and verdicts_shape_texts(a, b):
         return "text", "with turns, a verdict decides what follows"
     return effect_of(name), ""

@@ -12,7 +12,7 @@ from overt.analysis.scoreboard.metrics import Metric
 from overt.analysis.tally import FIRST_TURN, TaskTally
 from overt.errors import some_of
 from overt.settings.generation_rules import SPECIAL_TOKEN_SETTINGS
-from overt.settings.groups import ADAPTER_FACTS, TaskSettings, declared
+from overt.settings.groups import ADAPTER_FACTS, AGENT_FACTS, TaskSettings, declared
 
 _UNEQUAL_TERMS = {
     "protocol": (*declared([TaskSettings]), "chat", "system_prompt", "prefix", "stop_strings"),
@@ -20,7 +20,7 @@ _UNEQUAL_TERMS = {
     "data": ("data version", "data sha256", "task version"),
     "limits": ("timeout", "memory_mb", "isolation"),
     "an episode's limits": ("max_steps", "max_cost", "max_malformed", "command_timeout"),
-    "what a workspace holds or reaches": ("network", "git_history", "image digest"),
+    "their workspaces": ("network", *AGENT_FACTS, "git_history", "image digest"),
 }
 """The differences that make two scores measure different things."""
 _OF_WEIGHTS = ("model commit", "model fingerprint", *ADAPTER_FACTS, *SPECIAL_TOKEN_SETTINGS)
