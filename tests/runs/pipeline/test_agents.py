@@ -156,7 +156,8 @@ def test_the_score_is_given_without_instances_that_cannot_pass_or_fail(overt_cli
     assert (len(graded), summary("b")) == (2 * 4 + 3 + 3, summary())
 
 
-def test_a_run_of_the_gold_patches_replaces_the_cached_check(overt_cli, tmp_path, monkeypatch):
+@pytest.mark.parametrize("status", ["failed", "timeout"])
+def test_a_run_of_the_gold_patches_replaces_the_cached_check(tmp_path, monkeypatch, status):
     write_instances(tmp_path, "flaky", instance("always", "true"))
     predict(tmp_path / "preds.jsonl", flaky="", always="")
 
@@ -165,9 +166,9 @@ def test_a_run_of_the_gold_patches_replaces_the_cached_check(overt_cli, tmp_path
         return set(run.record.tasks["mine"].failed_references)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Pool, "once", lambda *_: overt.Outcome("timeout"))
+        patched.setattr(Pool, "once", lambda *_: overt.Outcome(status))
         assert failed("preds.jsonl") == {"flaky", "always"}
-    assert failed("preds.jsonl") == {"flaky", "always"}
+    assert failed("preds.jsonl") == ({"flaky", "always"} if status == "failed" else set())
     assert failed() == {"always"}
     assert failed("preds.jsonl") == {"always"}
 

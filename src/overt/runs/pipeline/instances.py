@@ -10,7 +10,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from overt.analysis.formatting import counted, describe_failed_references
+from overt.analysis.formatting import counted, describe_unsound_instances
 from overt.episodes.actions import Episode
 from overt.episodes.patches import Grading
 from overt.errors import InputError, MachineError
@@ -86,7 +86,8 @@ def _with_images(
 class InstanceCheck:
     """Finds the instances whose gold patch fails here, and those that pass with no patch.
 
-    Each result is cached for the instance, its image, the limits, the runtime and the grader.
+    Each result is cached for the instance, its image, the limits, the runtime and the grader. A gold
+    patch that timed out is tried again by the next run, as the machine may have been busy.
     """
 
     def __init__(self, plan: TaskPlan, stored: Iterable[TaskRecord] = ()) -> None:
@@ -95,10 +96,11 @@ class InstanceCheck:
         self._folder = user_cache_path("overt") / "references" / "instances"
 
     def adopt(self, verdicts: Iterable[Verdict]) -> None:
-        """Take the verdicts of a run of the gold patches in place of what is cached."""
+        """Take the verdicts of a run of the gold patches in place of all that is cached."""
         for verdict in verdicts:
             if verdict.task == self._plan.task.name and verdict.problem_id in self._plan.problems:
                 self._store(verdict.problem_id, verdict.code, verdict)
+                self._path(verdict.problem_id, "").unlink(missing_ok=True)
 
     def run(self, workspaces: Workspaces) -> TaskPlan:
         """The plan with its failed references. An instance that cannot be checked is a fault."""
@@ -126,7 +128,7 @@ class InstanceCheck:
         for id in plan.problems:
             if failure := self._earlier.get(id) if id in faults else self._failure(id, reasons):
                 failed[id] = failure
-        for sentence in describe_failed_references({k: v.model_dump() for k, v in failed.items()}):
+        for sentence in describe_unsound_instances({k: v.model_dump() for k, v in failed.items()}):
             log.warning("%s: %s", plan.task.name, sentence)
         identity = plan.identity.model_copy(update={"failed_references": failed})
         return replace(plan, identity=identity, faults=faults)
@@ -166,5 +168,8 @@ class InstanceCheck:
             reason = reason[:_REASON_CHARACTERS]
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
-        write_atomic(self._path(id, patch), json.dumps(reason))
+        if patch and result.status == "timeout":
+            self._path(id, patch).unlink(missing_ok=True)
+        else:
+            write_atomic(self._path(id, patch), json.dumps(reason))
         return reason

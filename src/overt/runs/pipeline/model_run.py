@@ -190,6 +190,13 @@ class _ModelRun:
         begin(self.writer, resume, self.plans, has_model=True)
         if not self.renders_later:
             self.writer.set_prompts(self.plans, prompts)
+        if agents := {name: plan for name, plan in self.plans.items() if plan.agent}:
+            statements = (
+                RenderedPrompt(name, id, plan.task.prompt(problem))
+                for name, plan in agents.items()
+                for id, problem in plan.problems.items()
+            )
+            self.writer.set_prompts(agents, statements, were_sent=False)
         if any(plan.run.turns > 1 for plan in self.plans.values()):
             self.writer.import_steps([Step(reply)] for reply in self.request.reuse)
         else:
