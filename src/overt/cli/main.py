@@ -32,6 +32,8 @@ COMMANDS = {
     "tasks": "List the tasks and protocols, or show a prompt",
     "env build": "Build a benchmark's pinned environment, or the programs that run workspaces",
     "env list": "List those environments, and whether each is built",
+    "env pull": "Download a task's data and images ahead of a run",
+    "env prune": "Remove the images that are not in use",
     "doctor": "Check the sandbox, the toolchains and the extras",
     "bigcode": "Take the flags of bigcode-evaluation-harness, and write its files",
 }

@@ -1,14 +1,27 @@
 """This machine's images."""
 
-import json
-import subprocess
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import logging
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from filelock import FileLock
-from platformdirs import user_cache_path
+from overt.errors import InputError, MachineError, OvertError
+from overt.workspaces.images.cache import MORE_ROOM, ImageCache, folder_name, format_size
+from overt.workspaces.images.children import in_parallel
+from overt.workspaces.images.image import Image, digest_in_layout, read_image
+from overt.workspaces.images.reference import DIGEST, Layout, Remote, parse_reference
+from overt.workspaces.images.registry import DOWNLOADS_AT_ONCE, Registries
+from overt.workspaces.images.unpacking import parts_of, require_overlay, unpack
+
+log = logging.getLogger(__name__)
+
+Answer = TypeVar("Answer")
+
+_LOOKUPS_AT_ONCE = 16
+_IMAGES_BETWEEN_LINES = 10
 
 
 class Unpacked(NamedTuple):
@@ -31,14 +44,44 @@ class Survey(NamedTuple):
 def survey(images: Mapping[str, str | None], runtime: str, cache_gb: float) -> Survey:
     """Find each image, at the given digest if there is one. Say the download's size, and raise
     if the disk is too small. Nothing large is downloaded."""
-    found = Survey({}, {})
-    for image in images:
-        try:
-            index = json.loads(Path(image[4:], "index.json").read_text())
-            found.digests[image] = index["manifests"][0]["digest"]
-        except OSError as error:
-            found.faults[image] = str(error)
-    return found
+    with _as_fault("the images"):
+        cache = ImageCache()
+        found, faults = _find_all(cache, images)
+        if runtime != "docker":  # Docker's daemon pulls and keeps its own.
+            incomplete = _incomplete(cache, found).values()
+            # Downloads give way to one another, so a run needs room for only the largest.
+            largest = max((cache.missing_bytes(image) for image in incomplete), default=0)
+            _announce(cache, incomplete)
+            cache.check_disk(found.values(), largest, cache_gb)
+    return Survey({reference: image.digest for reference, image in found.items()}, faults)
+
+
+def pull(references: Collection[str], cache_gb: float) -> dict[str, str]:
+    """Download these images, unpack none, and return the fault of each that failed.
+
+    If all are there already, each tag is looked up again. Otherwise none is, so that a pull which
+    meets a rate limit gets further each time.
+    """
+    with _as_fault("the images"):
+        cache, unpinned = ImageCache(), dict.fromkeys(references)
+        known, faults = _find_all(cache, unpinned)
+        if not (faults or _incomplete(cache, known)):
+            known, faults = _find_all(cache, unpinned, anew=True)
+        with cache.downloads.using(
+            layer.name for image in known.values() for layer in image.layers
+        ):
+            incomplete, pulled = _incomplete(cache, known), count(1)
+            registries = Registries(cache)
+            _announce(cache, incomplete.values())
+            cache.check_disk(known.values(), cache.missing_bytes(*incomplete.values()), cache_gb)
+
+            def download(reference: str, source: Layout | Remote) -> None:
+                assert isinstance(source, Remote)
+                registries.download(source, incomplete[reference])
+                if (done := next(pulled)) % _IMAGES_BETWEEN_LINES == 0:
+                    log.info("Pulled %d of %d images.", done, len(incomplete))
+
+            return faults | _for_each(incomplete, download, DOWNLOADS_AT_ONCE)[1]
 
 
 @contextmanager
@@ -46,10 +89,116 @@ def unpacked(
     image: str, digest: str | None, cache_gb: float, *, flat: bool = False
 ) -> Iterator[Unpacked]:
     """Pull and unpack the image if need be, and keep it until the end. `flat` gives one layer."""
-    digest = digest or survey({image: None}, "", cache_gb).digests[image]
-    folder = user_cache_path("overt", ensure_exists=True) / f"bundle-{digest[7:]}"
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            command = ["umoci", "unpack", "--rootless", "--image", image[4:], str(folder)]
-            subprocess.run(command, check=True, capture_output=True)
-    yield Unpacked(digest, (folder / "rootfs",), {"PATH": "/usr/sbin:/usr/bin"}, "/testbed")
+    source = parse_reference(image)
+    with ExitStack() as held:
+        with _as_fault(f"the image {image}"):
+            cache = ImageCache()
+            held.callback(_trim_after_use, cache, cache_gb)
+            found = _find(registries := Registries(cache), source, digest)
+            held.enter_context(cache.downloads.using(layer.name for layer in found.layers))
+            if isinstance(source, Remote) and not found.is_complete:
+                require_overlay(cache)
+                found = registries.download(source, found)
+            parts = parts_of(cache, found, flat=flat)
+            names = [folder_name(part.digest) for part in parts]
+            held.enter_context(cache.unpacked.using(names))
+            # Other images share the lowest layers, so those count as the most recent.
+            held.callback(cache.unpacked.touch, names[::-1])
+            if not all(map(cache.unpacked.has, names)):
+                require_overlay(cache)
+                if isinstance(source, Remote):
+                    registries.download(source, found)
+                blobs = source.blobs if isinstance(source, Layout) else cache.downloads.data
+                for part in parts:
+                    unpack(cache, part, blobs)
+                    cache.trim(cache_gb)
+        folders = tuple(cache.unpacked.data / name for name in names)
+        yield Unpacked(found.digest, folders, found.env, found.workdir)
+
+
+def prune() -> int:
+    """Remove all that is not in use, forget what each tag named, and return the bytes freed."""
+    with _as_fault("the images"):
+        cache = ImageCache()
+        Registries(cache).forget_tags()
+        return cache.prune()
+
+
+def _trim_after_use(cache: ImageCache, cache_gb: float) -> None:
+    if cache.was_over_budget:
+        with _as_fault("the images"):
+            cache.trim(cache_gb)
+
+
+def _find(
+    registries: Registries, source: Layout | Remote, digest: str | None, *, anew: bool = False
+) -> Image:
+    if digest and not re.fullmatch(DIGEST, digest):
+        raise InputError(f"{digest!r} is not a digest", "write sha256: and 64 hexadecimal digits")
+    if isinstance(source, Remote):
+        return registries.look_up(source, digest, anew=anew)
+    return read_image(source.blobs, digest or digest_in_layout(source.folder, source.tag))
+
+
+def _find_all(
+    cache: ImageCache, images: Mapping[str, str | None], *, anew: bool = False
+) -> tuple[dict[str, Image], dict[str, str]]:
+    registries = Registries(cache)
+
+    def find(reference: str, source: Layout | Remote) -> Image:
+        return _find(registries, source, images[reference], anew=anew)
+
+    return _for_each(images, find, _LOOKUPS_AT_ONCE)
+
+
+def _for_each(
+    references: Collection[str], function: Callable[[str, Layout | Remote], Answer], threads: int
+) -> tuple[dict[str, Answer], dict[str, str]]:
+    """Call `function` for all at once. Return its answers and its faults, by reference."""
+    answers, faults = {}, {}
+
+    def call(reference: str) -> None:
+        try:
+            source = parse_reference(reference)
+            with _as_fault(f"the image {reference}"):
+                answers[reference] = function(reference, source)
+        except OvertError as error:
+            faults[reference] = str(error)
+
+    in_parallel(call, references, threads)
+    return answers, {
+        reference: faults[reference] for reference in references if reference in faults
+    }
+
+
+def _incomplete(cache: ImageCache, images: Mapping[str, Image]) -> dict[str, Image]:
+    """Those of registries' images that have not been pulled whole."""
+    return {
+        reference: image
+        for reference, image in images.items()
+        if isinstance(parse_reference(reference), Remote)
+        and (not image.is_complete or cache.missing_bytes(image))
+    }
+
+
+def _announce(cache: ImageCache, images: Collection[Image]) -> None:
+    if size := cache.missing_bytes(*images):
+        log.info(
+            "%s to download for %s, into %s, which has %s free.",
+            format_size(size),
+            "1 image" if len(images) == 1 else f"{len(images)} images",
+            cache.folder,
+            format_size(cache.downloads.free_bytes()),
+        )
+
+
+@contextmanager
+def _as_fault(subject: str) -> Iterator[None]:
+    """Name `subject` in any fault, and make the disk's errors faults too."""
+    try:
+        yield
+    except MachineError as error:
+        raise MachineError(f"cannot use {subject}: {error.message}", error.hint) from error
+    except OSError as error:
+        fix = f"check that the cache can be written and locked; {MORE_ROOM}"
+        raise MachineError(f"cannot use {subject}: {error}", fix) from error
