@@ -49,6 +49,7 @@ def test_an_index_gives_this_machines_image(registry, tmp_path, docker):
     assert not registry.downloads(far.layers[0])
 
 
+@pytest.mark.slow
 def test_a_layer_is_downloaded_once_by_threads_processes_and_after_eviction(registry, cache):
     images = [SmallImage(BASE, {"own": name}) for name in "ab"]
     first, second = (registry.push(image, f"image:{n}") for n, image in enumerate(images))
@@ -82,6 +83,7 @@ def test_a_survey_says_the_size_and_then_needs_no_network(registry, caplog):
     assert not (registry.requests or caplog.text)
 
 
+@pytest.mark.slow
 def test_a_moved_tag_is_picked_up_by_a_second_pull_and_a_digest_stays(registry):
     old, new, newer = (SmallImage({"a": text}) for text in ("old", "new", "newer"))
     assert pull([reference := registry.push(old)], 1) == {}
@@ -112,6 +114,14 @@ def test_a_missing_image_and_an_outage_are_faults_that_say_so(registry):
         files_of(f"127.0.0.1:{free_port()}/image")
 
 
+def test_a_registry_that_is_slow_to_fail_is_asked_no_more(monkeypatch):
+    monkeypatch.setattr("overt.workspaces.images.store._LOOKUPS_AT_ONCE", 1)
+    monkeypatch.setattr("overt.workspaces.images.registry._SLOW_FAILURE_SECONDS", 0)
+    image = f"127.0.0.1:{free_port()}/image"
+    faults = survey(dict.fromkeys([f"{image}:1", f"{image}:2"]), "rootless", 1).faults
+    assert ["was not asked" in fault for fault in faults.values()] == [False, True]
+
+
 def test_a_rate_limit_ends_the_requests_and_spares_what_is_known(registry, monkeypatch):
     monkeypatch.setattr("overt.workspaces.images.store._LOOKUPS_AT_ONCE", 1)
     known = survey({registry.push(SmallImage(BASE)): None}, "rootless", 1).digests
@@ -123,6 +133,7 @@ def test_a_rate_limit_ends_the_requests_and_spares_what_is_known(registry, monke
     assert "/v2/image/manifests/1" not in registry.requests
 
 
+@pytest.mark.slow
 def test_a_download_that_stalls_or_is_stopped_ends(registry, monkeypatch, caplog):
     monkeypatch.setattr("overt.workspaces.images.registry._SECONDS_BETWEEN_LINES", 0)
     reference, stop = registry.push(image := SmallImage(NOISE)), threading.Event()
@@ -145,6 +156,7 @@ def test_a_download_that_stalls_or_is_stopped_ends(registry, monkeypatch, caplog
 @pytest.mark.parametrize(
     ("script", "end"), [(PULL, signal.SIGINT), (OPEN, signal.SIGKILL)], ids=["Ctrl-C", "kill"]
 )
+@pytest.mark.slow
 def test_an_interrupted_pull_leaves_no_process_and_goes_on(registry, cache, script, end):
     reference = registry.push(image := SmallImage(BASE, NOISE))
     base, noise = image.layers

@@ -59,6 +59,7 @@ def test_what_is_in_use_stays_beyond_the_budget_with_one_warning(tmp_path, cache
     assert caplog.text.count("more than image_cache_gb") == 1
 
 
+@pytest.mark.slow
 def test_prune_spares_another_process_until_it_is_killed(registry, overt_cli, cache):
     used, unused = (registry.push(megabyte(name), f"image:{name}") for name in "ab")
     visit(unused, 1)
@@ -87,6 +88,7 @@ def test_a_disk_that_is_too_small_is_refused_before_any_download(registry, disk)
     assert not any(registry.downloads(image.layers[0]) for image in images)
 
 
+@pytest.mark.slow
 def test_two_passes_fit_a_disk_that_cannot_keep_every_download(registry, disk, caplog):
     images = [megabyte(seed) for seed in range(4)]
     references = [registry.push(image, f"image:{n}") for n, image in enumerate(images)]

@@ -86,13 +86,17 @@ def test_a_link_in_a_layer_does_not_lead_its_files_outside(tmp_path):
     assert not list(outside.iterdir())
 
 
-def test_the_unpacked_layers_may_lie_on_another_disk(tmp_path, cache):
+def test_the_unpacked_layers_may_lie_on_another_disk(tmp_path, cache, monkeypatch):
     shutil.rmtree(link := cache.folder / "unpacked")
     link.symlink_to(tmp_path / "not yet" / "made")
     with unpacked(SmallImage({"a": "a"}).write(tmp_path / "layout"), None, 1) as found:
         assert found.layers[0].is_relative_to(tmp_path / "not yet")
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    with pytest.raises(MachineError, match="belongs to another user"):
+        prune()
 
 
+@pytest.mark.slow
 def test_a_cache_on_an_overlay_is_refused_with_the_fix(tmp_path, cache):
     reference = SmallImage({"a": "a"}).write(tmp_path / "layout")
     mount = ["--overlay-src", tmp_path / "layout", "--tmp-overlay", cache.unpacked.folder]
@@ -118,6 +122,7 @@ assert prune()
 """
 
 
+@pytest.mark.slow
 def test_an_ordinary_user_pulls_unpacks_and_prunes(registry, pytestconfig):
     reference = registry.push(SmallImage(LOWER, UPPER))
     with tempfile.TemporaryDirectory() as home:

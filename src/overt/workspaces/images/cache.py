@@ -1,6 +1,7 @@
 """`ImageCache`: where images are kept, and what gives way when the budget or the disk is full."""
 
 import logging
+import os
 from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
@@ -42,7 +43,14 @@ class ImageCache:
     def __init__(self) -> None:
         self.folder = user_cache_path("overt") / "images"
         self.downloads = Shelf(self.folder / "downloads")
-        self.unpacked = Shelf(self.folder / "unpacked")
+        link = self.folder / "unpacked"
+        self.unpacked = Shelf(link)
+        # In a place such as /tmp, another user could have made the folder, and filled it.
+        if link.is_symlink() and link.stat().st_uid != os.geteuid():
+            raise MachineError(
+                f"{self.unpacked.folder} belongs to another user",
+                f"point {link} at your own folder",
+            )
 
     @property
     def was_over_budget(self) -> bool:

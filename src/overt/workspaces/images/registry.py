@@ -6,6 +6,7 @@ import os
 import re
 import time
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from threading import Semaphore
 
@@ -33,9 +34,11 @@ DOWNLOADS_AT_ONCE = 4
 _RETRIES = 2
 _STALL_SECONDS = 300
 _SECONDS_BETWEEN_LINES = 15
+_LOOKUPS_BETWEEN_LINES = 50
 _NOT_FOUND = 2
 """skopeo's exit code for an image that the registry does not have."""
 _SLOW_FAILURE_SECONDS = 20
+"""A registry that takes this long to fail counts as down, or 500 images would fail for hours."""
 _download_slots = Semaphore(DOWNLOADS_AT_ONCE)
 
 
@@ -84,6 +87,7 @@ class Registries:
     def __init__(self, cache: ImageCache) -> None:
         self._cache = cache
         self._outages: dict[str, tuple[str, str]] = {}
+        self._answers = count(1)
 
     def look_up(self, remote: Remote, digest: str | None, *, anew: bool = False) -> Image:
         """Ask the registry, unless the answer is remembered. `anew` asks again what a tag names."""
@@ -94,6 +98,8 @@ class Registries:
         source = remote.repository + (f"@{digest}" if digest else f":{remote.tag}")
         arguments = ["--command-timeout=90s", "inspect", "--no-tags", f"docker://{source}"]
         output = self._skopeo(remote, [*arguments, f"--tls-verify={not remote.is_loopback}"])
+        if (answers := next(self._answers)) % _LOOKUPS_BETWEEN_LINES == 0:
+            log.info("Looked up %d images.", answers)
         try:
             inspected = _Inspected.model_validate_json(output)
         except ValueError:
