@@ -58,7 +58,7 @@ def test_every_flag_that_takes_one_value_warns(command, caplog):
         caplog.clear()
         parser.parse([*needed, flag, a, f"--{flag[2:].replace('_', '-')}={b}"])
         assert [message.split()[0] for message in caplog.messages] == [flag]
-    assert single or command in ("doctor", "env build", "env list")
+    assert single or command in ("doctor", "env build", "env list", "env prune")
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ _REFERENCE = re.compile(
 _DOCKER_HUB = "docker.io"
 
 
-class Layout(NamedTuple):
+class LocalImage(NamedTuple):
     """An image in a local OCI layout."""
 
     folder: Path
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
         return self.folder / "blobs" / "sha256"
 
 
-class Remote(NamedTuple):
+class RemoteImage(NamedTuple):
     """An image in a registry."""
 
     registry: str
@@ -43,10 +43,10 @@ class Remote(NamedTuple):
     is_loopback: bool
 
 
-def parse_reference(reference: str) -> Layout | Remote:
+def parse_reference(reference: str) -> LocalImage | RemoteImage:
     folder, _, tag = reference.removeprefix("oci:").partition(":")
     if reference.startswith("oci:") and folder and "\0" not in folder:
-        return Layout(Path(folder).expanduser().absolute(), tag)
+        return LocalImage(Path(folder).expanduser().absolute(), tag)
     if not (parts := _REFERENCE.fullmatch(reference)):
         raise InputError(
             f"{reference!r} is not an image's reference",
@@ -57,7 +57,7 @@ def parse_reference(reference: str) -> Layout | Remote:
     if registry == _DOCKER_HUB and "/" not in path:
         path = f"library/{path}"
     tag, is_loopback = parts["tag"] or "latest", _is_loopback(parts["host"] or registry)
-    return Remote(registry, f"{registry}/{path}", tag, parts["digest"], is_loopback)
+    return RemoteImage(registry, f"{registry}/{path}", tag, parts["digest"], is_loopback)
 
 
 def _is_loopback(host: str) -> bool:

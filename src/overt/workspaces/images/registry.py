@@ -25,7 +25,7 @@ from overt.workspaces.images.image import (
     read_image,
     require_platform,
 )
-from overt.workspaces.images.reference import Remote
+from overt.workspaces.images.reference import RemoteImage
 from overt.workspaces.programs import program
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class _DownloadProgress:
 
     _last_line = -float("inf")
 
-    def __init__(self, remote: Remote, scratch: Path, sizes: dict[Path, int]) -> None:
+    def __init__(self, remote: RemoteImage, scratch: Path, sizes: dict[Path, int]) -> None:
         self._remote, self.scratch, self._sizes = remote, scratch, sizes
         self.received, self._moved_at = 0, time.monotonic()
 
@@ -89,7 +89,7 @@ class Registries:
         self._outages: dict[str, tuple[str, str]] = {}
         self._answers = count(1)
 
-    def look_up(self, remote: Remote, digest: str | None, *, anew: bool = False) -> Image:
+    def look_up(self, remote: RemoteImage, digest: str | None, *, anew: bool = False) -> Image:
         """Ask the registry, unless the answer is remembered. `anew` asks again what a tag names."""
         digest = digest or remote.digest
         if (digest or not anew) and (known := self._recall(remote, digest)):
@@ -114,7 +114,7 @@ class Registries:
             write_atomic(self._tag_path(remote), image.digest)
         return image
 
-    def download(self, remote: Remote, image: Image) -> Image:
+    def download(self, remote: RemoteImage, image: Image) -> Image:
         """Download what the cache lacks of `image`, and return its complete record."""
         shelf, sizes = self._cache.downloads, {layer.name: layer.size for layer in image.layers}
         with shelf.making(sizes) as missing, shelf.locks() as locks:
@@ -132,7 +132,7 @@ class Registries:
         for path in self._cache.folder.glob("tags/[!.]*"):
             path.unlink(missing_ok=True)
 
-    def _copy(self, remote: Remote, digest: str, sizes: dict[str, int]) -> Image:
+    def _copy(self, remote: RemoteImage, digest: str, sizes: dict[str, int]) -> Image:
         """skopeo skips a layer that is there. Any other it checks, and then renames into place."""
         shelf = self._cache.downloads
         arguments = ["copy", "--quiet", "--remove-signatures"]
@@ -147,7 +147,7 @@ class Registries:
             return read_image(shelf.data, digest_in_layout(scratch, ""))
 
     def _skopeo(
-        self, remote: Remote, arguments: list[str], progress: _DownloadProgress | None = None
+        self, remote: RemoteImage, arguments: list[str], progress: _DownloadProgress | None = None
     ) -> str:
         if outage := self._outages.get(remote.registry):
             raise MachineError(*outage)
@@ -180,7 +180,7 @@ class Registries:
             self._outages[remote.registry] = skipped, fix
         raise MachineError(cause, fix)
 
-    def _recall(self, remote: Remote, digest: str | None) -> Image | None:
+    def _recall(self, remote: RemoteImage, digest: str | None) -> Image | None:
         try:
             record = self._record_path(digest or self._tag_path(remote).read_text())
             return Image.model_validate_json(record.read_bytes())
@@ -190,6 +190,6 @@ class Registries:
     def _record_path(self, digest: str) -> Path:
         return self._cache.folder / "records" / PLATFORM / f"{digest.removeprefix('sha256:')}.json"
 
-    def _tag_path(self, remote: Remote) -> Path:
+    def _tag_path(self, remote: RemoteImage) -> Path:
         tagged = f"{remote.repository}:{remote.tag}"
         return self._cache.folder / "tags" / hashlib.sha256(tagged.encode()).hexdigest()

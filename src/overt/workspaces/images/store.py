@@ -12,7 +12,7 @@ from overt.errors import InputError, MachineError, OvertError
 from overt.workspaces.images.cache import MORE_ROOM, ImageCache, folder_name, format_size
 from overt.workspaces.images.children import in_parallel
 from overt.workspaces.images.image import Image, digest_in_layout, read_image
-from overt.workspaces.images.reference import DIGEST, Layout, Remote, parse_reference
+from overt.workspaces.images.reference import DIGEST, LocalImage, RemoteImage, parse_reference
 from overt.workspaces.images.registry import DOWNLOADS_AT_ONCE, Registries
 from overt.workspaces.images.unpacking import parts_of, require_overlay, unpack
 
@@ -75,8 +75,8 @@ def pull(references: Collection[str], cache_gb: float) -> dict[str, str]:
             _announce(cache, incomplete.values())
             cache.check_disk(known.values(), cache.missing_bytes(*incomplete.values()), cache_gb)
 
-            def download(reference: str, source: Layout | Remote) -> None:
-                assert isinstance(source, Remote)
+            def download(reference: str, source: LocalImage | RemoteImage) -> None:
+                assert isinstance(source, RemoteImage)
                 registries.download(source, incomplete[reference])
                 if (done := next(pulled)) % _IMAGES_BETWEEN_LINES == 0:
                     log.info("Pulled %d of %d images.", done, len(incomplete))
@@ -96,7 +96,7 @@ def unpacked(
             held.callback(_trim_after_use, cache, cache_gb)
             found = _find(registries := Registries(cache), source, digest)
             held.enter_context(cache.downloads.using(layer.name for layer in found.layers))
-            if isinstance(source, Remote) and not found.is_complete:
+            if isinstance(source, RemoteImage) and not found.is_complete:
                 require_overlay(cache)
                 found = registries.download(source, found)
             parts = parts_of(cache, found, flat=flat)
@@ -106,9 +106,9 @@ def unpacked(
             held.callback(cache.unpacked.touch, names[::-1])
             if not all(map(cache.unpacked.has, names)):
                 require_overlay(cache)
-                if isinstance(source, Remote):
+                if isinstance(source, RemoteImage):
                     registries.download(source, found)
-                blobs = source.blobs if isinstance(source, Layout) else cache.downloads.data
+                blobs = source.blobs if isinstance(source, LocalImage) else cache.downloads.data
                 for part in parts:
                     unpack(cache, part, blobs)
                     cache.trim(cache_gb)
@@ -131,11 +131,15 @@ def _trim_after_use(cache: ImageCache, cache_gb: float) -> None:
 
 
 def _find(
-    registries: Registries, source: Layout | Remote, digest: str | None, *, anew: bool = False
+    registries: Registries,
+    source: LocalImage | RemoteImage,
+    digest: str | None,
+    *,
+    anew: bool = False,
 ) -> Image:
     if digest and not re.fullmatch(DIGEST, digest):
         raise InputError(f"{digest!r} is not a digest", "write sha256: and 64 hexadecimal digits")
-    if isinstance(source, Remote):
+    if isinstance(source, RemoteImage):
         return registries.look_up(source, digest, anew=anew)
     return read_image(source.blobs, digest or digest_in_layout(source.folder, source.tag))
 
@@ -145,14 +149,16 @@ def _find_all(
 ) -> tuple[dict[str, Image], dict[str, str]]:
     registries = Registries(cache)
 
-    def find(reference: str, source: Layout | Remote) -> Image:
+    def find(reference: str, source: LocalImage | RemoteImage) -> Image:
         return _find(registries, source, images[reference], anew=anew)
 
     return _for_each(images, find, _LOOKUPS_AT_ONCE)
 
 
 def _for_each(
-    references: Collection[str], function: Callable[[str, Layout | Remote], Answer], threads: int
+    references: Collection[str],
+    function: Callable[[str, LocalImage | RemoteImage], Answer],
+    threads: int,
 ) -> tuple[dict[str, Answer], dict[str, str]]:
     """Call `function` for all at once. Return its answers and its faults, by reference."""
     answers, faults = {}, {}
@@ -176,7 +182,7 @@ def _incomplete(cache: ImageCache, images: Mapping[str, Image]) -> dict[str, Ima
     return {
         reference: image
         for reference, image in images.items()
-        if isinstance(parse_reference(reference), Remote)
+        if isinstance(parse_reference(reference), RemoteImage)
         and (not image.is_complete or cache.missing_bytes(image))
     }
 
