@@ -7,6 +7,7 @@ from typing import TypeVar
 from uuid import uuid4
 
 from overt.errors import MachineError
+from overt.workspaces.images.children import stopped_by
 from overt.workspaces.spec import WorkspaceSpec
 from overt.workspaces.workspace import Workspace
 
@@ -19,14 +20,15 @@ class Pool:
     def __init__(self) -> None:
         self._open: dict[str, Workspace] = {}
         self._lock = threading.Lock()
-        self._is_closed = False
+        self._closed = threading.Event()
 
     def open(self, name: str, spec: WorkspaceSpec, prepare: Callable[[Workspace], T]) -> T:
         """Start a workspace, and call `prepare` on it. It stays until it is released."""
-        workspace = Workspace._of(spec)
+        with stopped_by(self._closed):
+            workspace = Workspace._of(spec)
         with self._lock:
             self._open[name] = workspace
-        if self._is_closed:
+        if self._closed.is_set():
             self.release(name)
         return self.call(name, prepare)
 
@@ -51,6 +53,7 @@ class Pool:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed, names = True, list(self._open)
+            self._closed.set()
+            names = list(self._open)
         with ThreadPoolExecutor() as threads:
             list(threads.map(self.release, names))
