@@ -28,7 +28,7 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
                 f"the task file {path} {what}",
                 "give the path of a JSON Lines file, or a name that `overt tasks` lists",
             )
-        self.name = re.sub(r"(?<=.)(\.(jsonl|ndjson|json|txt))?(\.gz)?$", "", self._path.name)
+        self.name = re.sub(r"(?<=.)(\.(jsonl|ndjson|json|txt))?(\.[gx]z)?$", "", self._path.name)
         self.spec = str(self._path.absolute())
         self.description = f"The problems of {path}"
 

@@ -1,7 +1,8 @@
+import json
 import os
-import subprocess
 import sys
 from contextlib import suppress
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -18,7 +19,11 @@ def log_of(tests):
     return f">>>>> Start Test Output\n{tests}\n>>>>> End Test Output\n"
 
 
-SLOW = INSTANCE | {"log_parser": "parse_log_django"}, log_of("a ... " * 300_000 + "\n" * 10**6)
+SLOW = (
+    INSTANCE | {"log_parser": "parse_log_django"},
+    log_of("a ... Testing against Django installed in \n" * 10**5),
+)
+"""A regex of this parser would take hours."""
 
 
 def test_the_version_is_that_of_the_package_or_the_extra_is_named(monkeypatch):
@@ -31,8 +36,9 @@ def test_the_version_is_that_of_the_package_or_the_extra_is_named(monkeypatch):
 def test_a_parser_that_raises_or_takes_too_long_spoils_only_that_report(monkeypatch):
     unknown = INSTANCE | {"log_parser": "parse_log_jekyll"}
     assert grader.eval_report(unknown, log_of(""))["exception"].startswith("ValueError")
-    monkeypatch.setattr(grader, "MAX_SECONDS", 0)
-    assert grader.eval_report(*SLOW) == {"resolved": False, "out_of_time": True}
+    monkeypatch.setattr(grader, "MAX_SECONDS", 0.01)
+    with pytest.raises(TimeoutError):
+        grader.eval_report(*SLOW)
     assert "Test Exit Code" in grader.eval_script(INSTANCE)
 
 
@@ -44,21 +50,24 @@ def test_a_grader_that_died_is_a_fault_and_starts_again():
     assert "parse_log_pytest" in grader.parser_names()
 
 
-def test_the_child_ignores_the_locale_and_ends_with_its_parent():
+def test_the_child_ignores_the_locale_and_ends_with_its_parent_even_in_a_regex():
     instance = INSTANCE | {"FAIL_TO_PASS": ["t.py::caf\u00e9"], "PASS_TO_PASS": []}
     program = f"""
-import os, sys
+import json, sys
 from overt.tasks.builtin.swebench import grader
 report = grader.eval_report({instance!a}, {log_of("PASSED t.py::café")!a})
-print(report["resolved"], "swebench" in sys.modules, grader._CHILD._process.pid, flush=True)
-os.kill(os.getpid(), 9)
+print(report["resolved"], "swebench" in sys.modules, flush=True)
+grader.MAX_SECONDS = 600
+grader.eval_report(*json.load(sys.stdin))
 """
-    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | ascii_locale, capture_output=True
-    )
-    resolved, imported, pid = done.stdout.split()
-    assert (resolved, imported) == (b"True", b"False")
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    with psutil.Popen([sys.executable, "-c", program], env=env, stdin=PIPE, stdout=PIPE) as parent:
+        assert parent.stdout.readline() == b"True False\n"
+        [child] = parent.children()
+        idle = child.cpu_times().user
+        parent.stdin.write(json.dumps(SLOW).encode())
+        parent.stdin.close()
+        wait_until(lambda: child.cpu_times().user > idle + 0.2, "the parser to be at work")
+        parent.kill()
     with suppress(psutil.NoSuchProcess):
-        child = psutil.Process(int(pid))
-        wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE, "the child to end")
+        wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE, "the child to end", 60)

@@ -1,9 +1,10 @@
 """Answers questions with the `swebench` package, in a process of its own.
 
 It is run as a script, with a line of JSON for each question and answer, and imports nothing of
-Overt's. It ends when its input does.
+Overt's.
 """
 
+import fcntl
 import importlib
 import importlib.util
 import json
@@ -11,13 +12,8 @@ import os
 import signal
 import sys
 import tempfile
-import time
 from types import ModuleType
 from typing import Any
-
-
-class _OutOfTime(BaseException):
-    """No `except Exception` of a parser catches this."""
 
 
 class _Unused(ModuleType):
@@ -47,37 +43,36 @@ def _answer(harness: Any, question: dict[str, Any]) -> Any:
     if "log" not in question:
         return spec.eval_script
     prediction = {"instance_id": spec.instance_id, "model_patch": ""}
-    with tempfile.NamedTemporaryFile("w", prefix="overt-log-", errors="replace") as log:
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
         log.write(question["log"])
-        log.flush()
-        _limit_time(question["seconds"])
+        log.seek(0)
+        signal.setitimer(signal.ITIMER_PROF, question["seconds"])
         try:
-            reports = harness.grading.get_eval_report(spec, prediction, log.name, True)
-        except _OutOfTime:
-            return {"resolved": False, "out_of_time": True}
+            path = f"/dev/fd/{log.fileno()}"
+            reports = harness.grading.get_eval_report(spec, prediction, path, True)
         except (OSError, MemoryError):
             raise
         except Exception as error:  # The authors' harness counts this against the patch too.
-            return {"resolved": False, "exception": f"{type(error).__name__}: {error}"[:500]}
+            return {"exception": f"{type(error).__name__}: {error}"[:500]}
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
     return reports[spec.instance_id]
 
 
-def _limit_time(seconds: float) -> None:
-    """Interrupt a parser after `seconds` of CPU time, or as soon as Overt has ended."""
-    deadline = time.process_time() + seconds
+def _end_by_signals(lifeline: int) -> None:
+    """Let the kernel end this process, as a regex may not yield to a handler for hours.
 
-    def check(*_: object) -> None:
-        if time.process_time() > deadline or os.getppid() != int(sys.argv[1]):
-            raise _OutOfTime
-
-    signal.signal(signal.SIGPROF, check)
-    signal.setitimer(signal.ITIMER_PROF, 0.1, 0.1)
+    SIGPROF comes when a parser's time is up, and SIGIO when Overt's end of `lifeline` closes.
+    """
+    for number in (signal.SIGPROF, signal.SIGIO):
+        signal.signal(number, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def main() -> None:
     answers, sys.stdout = sys.stdout, sys.stderr  # Some parsers print.
+    _end_by_signals(int(sys.argv[1]))
     try:
         harness = _import_harness()
         for line in sys.stdin:

@@ -7,6 +7,7 @@ encoding, and its regexes read what a model's code printed.
 import atexit
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +20,11 @@ from overt.errors import MachineError, require_extra
 
 MAX_SECONDS = 120
 """The CPU time in which a log must be parsed."""
+
+_COLUMNS = (
+    *("instance_id", "image", "repo", "version", "FAIL_TO_PASS", "PASS_TO_PASS"),
+    *("eval_script", "eval_type", "log_parser"),
+)
 
 
 def grader_version() -> str:
@@ -36,12 +42,16 @@ def parser_names() -> list[str]:
 
 def eval_script(instance: Mapping[str, Any]) -> str:
     """Return the script as the authors run it: it also prints the tests' exit code."""
-    return str(_CHILD.ask({"instance": instance}))
+    return str(_CHILD.ask(_about(instance)))
 
 
 def eval_report(instance: Mapping[str, Any], log: str) -> dict[str, Any]:
-    """Return the authors' report. If their parser failed, it has `exception` or `out_of_time`."""
-    return dict(_CHILD.ask({"instance": instance, "log": log, "seconds": MAX_SECONDS}))
+    """Return the authors' report, or `exception` if their parser raised. May raise TimeoutError."""
+    return dict(_CHILD.ask(_about(instance) | {"log": log, "seconds": MAX_SECONDS}))
+
+
+def _about(instance: Mapping[str, Any]) -> dict[str, Any]:
+    return {"instance": {column: instance[column] for column in _COLUMNS}}
 
 
 class _GraderProcess:
@@ -50,6 +60,7 @@ class _GraderProcess:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._lifeline: tuple[int, int] | None = None
         atexit.register(self._stop)
 
     def ask(self, question: Mapping[str, Any]) -> Any:
@@ -64,6 +75,8 @@ class _GraderProcess:
                 answer = json.loads(line) if line.endswith(b"\n") else {}
                 if "value" in answer:
                     return answer["value"]
+                if not answer and process.wait() == -signal.SIGPROF:
+                    raise TimeoutError
                 cause = answer.get("fault") or f"its process ended with {process.wait()}"
                 raise MachineError(
                     f"the swebench package failed: {cause}",
@@ -76,14 +89,16 @@ class _GraderProcess:
 
     def _start(self) -> subprocess.Popen[bytes]:
         require_extra("swebench", "swebench")
+        self._lifeline = self._lifeline or os.pipe()
         script = Path(__file__).with_name("authors.py")
         try:
             return subprocess.Popen(
-                [sys.executable, "-P", "-X", "utf8", script, str(os.getpid())],
+                [sys.executable, "-P", "-X", "utf8", script, str(self._lifeline[0])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                pass_fds=self._lifeline[:1],
                 start_new_session=True,
             )
         except OSError as error:

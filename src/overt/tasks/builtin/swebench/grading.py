@@ -80,8 +80,9 @@ def _judge(instance: Mapping[str, Any], result: CommandResult) -> Outcome:
         return ungraded("timeout", "The tests did not end within the time limit.")
     if result.omitted:
         return ungraded("output", f"The tests printed more than {MAX_LOG:,} characters.")
-    report = grader.eval_report(instance, log)
-    if report.get("out_of_time"):
+    try:
+        report = grader.eval_report(instance, log)
+    except TimeoutError:
         return ungraded("timeout", f"The log took more than {grader.MAX_SECONDS} s to parse.")
     if "exception" in report:
         return ungraded("error", f"{instance['log_parser']} raised {report['exception']}")
