@@ -60,7 +60,8 @@ def test_a_patch_that_the_image_already_has_counts_as_applied(graded):
 
 
 def test_a_patch_that_does_not_apply_is_an_error_that_quotes_git(graded):
-    outcome = graded(toy_row()["test_patch"].replace("test_stats", "tests/gone") + "\ud800")
+    good = "".join(new_file(f"file_{number}", "a") for number in range(100))
+    outcome = graded(good + toy_row()["test_patch"].replace("test_stats", "tests/gone") + "\ud800")
     assert (outcome.status, outcome.touched_tests) == ("error", ("tests/gone.py",))
     assert "does not apply" in outcome.output and "tests/gone.py: No such file" in outcome.output
 

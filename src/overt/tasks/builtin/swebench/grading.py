@@ -24,6 +24,7 @@ _APPLY_COMMANDS = (
 )
 _START, _END = ">>>>> Start Test Output", ">>>>> End Test Output"
 _FIRST_FAILURE = re.compile(r"^=++ (?:FAILURES|ERRORS) =|^={70}\n(?:FAIL|ERROR): ", re.M)
+_PROGRESS = re.compile(r"^(?:Checking patch |Hunk #\d+ succeeded ).*\n", re.M)
 _SHOWN = 3000
 
 
@@ -55,7 +56,7 @@ def _apply(patch: str, timeout: float, workspace: Workspace) -> str | None:
     """Try each of the authors' commands. If none works, return what the first and last said."""
 
     def run(command: str) -> CommandResult:
-        return workspace.exec(command, cwd=FOLDER, timeout=timeout, max_output=_SHOWN // 2)
+        return workspace.exec(command, cwd=FOLDER, timeout=timeout)
 
     workspace.write(_PATCH_FILE, patch.encode(errors="surrogatepass"))
     failures: list[str] = []
@@ -65,7 +66,8 @@ def _apply(patch: str, timeout: float, workspace: Workspace) -> str | None:
         result = run(f"{command} {_PATCH_FILE}")
         if result.exit_code == 0:
             return None
-        failures.append(f"$ {result.command}\n{result.output}")
+        complaints = _PROGRESS.sub("", result.output)[: _SHOWN // 2]
+        failures.append(f"$ {result.command}\n{complaints}")
     is_applied = run(f"git apply --check --reverse {_PATCH_FILE}").exit_code == 0
     return None if is_applied else f"{failures[0]}\n{failures[-1]}"
 
@@ -103,7 +105,8 @@ def _judge(instance: Mapping[str, Any], result: CommandResult) -> Outcome:
 
 def _explained(why: str, log: str) -> str:
     """Put after `why` the parts of the log that tell most: the first failure, and the end."""
-    tests = (log.partition(_START)[2].partition(_END)[0] or log).strip()
+    marked = log.partition(_START)[2].partition(_END)[0]
+    tests = (marked.removeprefix("'").removesuffix("+ : '") or log).strip()
     failure = _FIRST_FAILURE.search(tests)
     if failure and len(tests) - failure.start() > _SHOWN:
         excerpt = f"{tests[failure.start() :][: _SHOWN * 2 // 3]}\n[...]\n{tests[-_SHOWN // 3 :]}"
