@@ -50,6 +50,7 @@ def test_a_grader_that_died_is_a_fault_and_starts_again():
     assert "parse_log_pytest" in grader.parser_names()
 
 
+@pytest.mark.slow
 def test_the_child_ignores_the_locale_and_ends_with_its_parent_even_in_a_regex():
     instance = INSTANCE | {"FAIL_TO_PASS": ["t.py::caf\u00e9"], "PASS_TO_PASS": []}
     program = f"""

@@ -76,6 +76,7 @@ HIDING_PLACES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", HIDING_PLACES)
 def test_later_history_goes_and_the_rest_stays(sh, tmp_path, place):
     sh(f"project; commit SECRET 2004\n{HIDING_PLACES[place]}")
@@ -112,6 +113,7 @@ def test_several_commits_after_the_base_become_one_with_the_same_files(sh):
     assert sh("git status --short; cat file; git describe --tags HEAD~") == "set-up\nbase\n"
 
 
+@pytest.mark.slow
 def test_submodules_are_pruned_too(sh):
     sh("""
         mkdir ../library; (cd ../library; project; commit SECRET 2004)

@@ -4,10 +4,12 @@ import lzma
 import pytest
 from huggingface_hub import constants
 
+import overt
 from overt.errors import InputError, MachineError
 from overt.tasks.own_file.task import OwnFile
 from overt.tasks.registry import find_tasks
 from tests.support.hub import stand_in_hub
+from tests.support.instances import instance
 from tests.support.scoring_tasks import load
 from tests.support.swebench import ROW, as_parquet, task_of_rows, write_rows
 
@@ -135,7 +137,7 @@ def test_data_from_before_version_5_is_refused_and_does_not_stay_cached(hub):
     assert revision_of("swebench-verified") == newer
 
 
-def test_without_the_hub_the_file_goes_in_the_data_folder(hub, tmp_path, monkeypatch):
+def test_without_the_hub_the_file_goes_in_the_data_folder(hub, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     (tmp_path / "swebench").mkdir()
     write_rows(tmp_path / "swebench/verified.jsonl.xz", [ROW])
@@ -143,3 +145,24 @@ def test_without_the_hub_the_file_goes_in_the_data_folder(hub, tmp_path, monkeyp
         load("swebench-verified", data_dir=str(tmp_path)).problems()
     (tmp_path / "swebench/verified.parquet").write_bytes(as_parquet([ROW]))
     assert revision_of("swebench-verified", data_dir=str(tmp_path)) is None
+    assert revision_of(f"swebench-verified@{'a' * 40}", data_dir=str(tmp_path)) is None
+    assert "stands in for the revision aaaa" in caplog.text
+
+
+def test_a_run_stores_the_revision_and_refuses_other_rows(hub, overt_cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("overt.runs.pipeline.instances.user_cache_path", tmp_path.joinpath)
+    repository = publish(hub, instance("a"), name="Multilingual")
+    first = repository.refs["main"]
+
+    def score(spec):
+        return overt_cli("score", "--references", "--tasks", spec, "--output", tmp_path / "run")
+
+    assert score("swebench-multilingual").code == 0
+    run = overt.Run(tmp_path / "run")
+    assert run.record.tasks["swebench-multilingual"].data_version == first
+    assert [verdict.status for verdict in run.verdicts()] == ["passed"]
+    repository.commit({ON_HUB: as_parquet([instance("a", version="2")])})
+    refused = score("swebench-multilingual@main")
+    assert refused.code == 2 and "cannot resume" in refused.err
+    assert overt_cli("export", run.path, "--format", "swebench").code == 0
+    assert score(f"swebench-multilingual@{first}").code == 0

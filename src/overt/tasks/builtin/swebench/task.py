@@ -1,5 +1,6 @@
 """The authors' three data sets, and a user's own file in their format."""
 
+import logging
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ from overt.tasks.data import chosen_folder
 from overt.tasks.downloads import HubFile
 from overt.tasks.workspace_task import WorkspaceTask
 from overt.workspaces.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 _ON_HUB = "data/test-00000-of-00001.parquet"
 _MEGABYTES = 6
@@ -74,27 +77,32 @@ class SweBenchOnHub(SweBench):
         return self._source[0]
 
     def details(self, problems: Collection[Problem]) -> dict[str, Any]:
-        return super().details(problems) | {"data_version": self._source[1]}
+        commit = self._source[1]
+        spec = f"{self.name}@{commit}" if commit else self.name
+        return super().details(problems) | {"data_version": commit, "spec": spec}
 
     @cached_property
     def _source(self) -> tuple[Sequence[Problem], str | None]:
         """The instances, and the Hub's commit if they are from there."""
         revision, folder = self.data_version or "main", chosen_folder(self.settings.data_dir)
         file = HubFile(self._repository, revision, _ON_HUB)
+        saved = folder / self._in_data_dir if folder else None
         by_hand = f"save {_ON_HUB} of {self._repository} as {self._in_data_dir} under --data_dir"
-        if not self.data_version:
-            if folder and (saved := folder / self._in_data_dir).is_file():
-                return read_instances(saved, f"{FORMAT}; {by_hand}"), None
-            # The cache comes first, so that the data stays the same, unless it predates version 5.
-            with suppress(InputError):
-                if cached := file.cached():
-                    return read_instances(cached), cached.parents[1].name
-        try:
-            path = file.cached() if revision != "main" else None
-            path = path or file.download(_MEGABYTES)
-        except MachineError as error:
-            raise MachineError(f"{self.name}: {error.message}", by_hand) from error
         fix = f"{FORMAT}; pass --tasks {self.name}@main while the Hub is in reach, or {by_hand}"
+        if saved and saved.is_file() and not self.data_version:
+            return read_instances(saved, fix), None
+        # The cache comes first, so that the data stays the same, unless it predates version 5.
+        if self.data_version != "main" and (cached := file.cached()):
+            with suppress(InputError):
+                return read_instances(cached), cached.parents[1].name
+        try:
+            path = file.download(_MEGABYTES)
+        except MachineError as error:
+            if not (saved and saved.is_file()):
+                raise MachineError(f"{self.name}: {error.message}", by_hand) from error
+            # A stored run names its commit, and checks these rows by their hash.
+            log.warning("%s, so %s stands in for the revision %s", error.message, saved, revision)
+            return read_instances(saved, fix), None
         return read_instances(path, fix), path.parents[1].name
 
 
