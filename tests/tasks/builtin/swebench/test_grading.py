@@ -66,12 +66,11 @@ def test_a_patch_that_does_not_apply_is_an_error_that_quotes_git(graded):
     assert "does not apply" in outcome.output and "tests/gone.py: No such file" in outcome.output
 
 
-def test_a_test_file_that_the_patch_adds_first_decides_and_is_named(graded):
+def test_a_test_file_that_the_patch_adds_first_gives_way_and_is_named(graded):
     test_patch = new_file("check.sh", "echo FAILED test_stats.py::test_even")
     eval_script = script("bash check.sh", f"git apply -v - <<'END'\n{test_patch}END")
     outcome = graded(new_file("check.sh", PASSES), eval_script=eval_script, test_patch=test_patch)
-    assert (outcome.status, outcome.touched_tests) == ("passed", ("check.sh",))
-    assert "check.sh: already exists" in outcome.output
+    assert (outcome.status, outcome.touched_tests) == ("failed", ("check.sh",))
 
 
 @pytest.mark.parametrize(

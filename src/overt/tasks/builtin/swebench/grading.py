@@ -8,7 +8,7 @@ from typing import Any
 from overt.errors import MachineError, some_of
 from overt.records import CommandResult, Outcome, Status
 from overt.tasks.builtin.swebench import grader
-from overt.tasks.builtin.swebench.patches import touched_tests
+from overt.tasks.builtin.swebench.patches import changed_files, touched_tests
 from overt.workspaces.workspace import Workspace
 
 FOLDER = "/testbed"
@@ -22,6 +22,8 @@ _APPLY_COMMANDS = (
     "git apply --verbose --reject",
     "patch --batch --forward --fuzz=5 -p1 -i",
 )
+_REMOVE_NEW = 'for path; do git cat-file -e "HEAD:$path" || rm -f -- "$path"; done'
+"""A test file that the patch has added first would keep the real tests from being applied."""
 _START, _END = ">>>>> Start Test Output", ">>>>> End Test Output"
 _FIRST_FAILURE = re.compile(r"^=++ (?:FAILURES|ERRORS) =|^={70}\n(?:FAIL|ERROR): ", re.M)
 _PROGRESS = re.compile(r"^(?:Checking patch |Hunk #\d+ succeeded ).*\n", re.M)
@@ -32,12 +34,15 @@ def grade(instance: Mapping[str, Any], patch: str, timeout: float, workspace: Wo
     """Apply `patch`, run the instance's eval script, and let the authors' package read the log."""
     workspace.write(_SCRIPT_FILE, grader.eval_script(instance))
     check_image(instance["image"], workspace)
+    test_patch = instance.get("test_patch") or ""
     if patch and (refusal := _apply(patch, timeout, workspace)):
         outcome = Outcome("error", f"The patch does not apply.\n\n{refusal}")
     else:
+        if shared := sorted(changed_files(patch) & changed_files(test_patch)):
+            workspace.exec(["/bin/bash", "-c", _REMOVE_NEW, "remove", *shared], cwd=FOLDER)
         command = ["/bin/bash", _SCRIPT_FILE]
         outcome = _judge(instance, workspace.exec(command, timeout=timeout, max_output=MAX_LOG))
-    tests = touched_tests(patch, instance.get("test_patch") or "", instance.get("patch") or "")
+    tests = touched_tests(patch, test_patch, instance.get("patch") or "")
     return replace(outcome, touched_tests=tests)
 
 
