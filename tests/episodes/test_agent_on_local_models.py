@@ -72,7 +72,7 @@ def test_a_prompt_that_does_not_fit_ends_as_context(evaluate, tmp_path):
 
 
 def test_a_template_with_alternating_roles_names_the_setting_that_suits_it(evaluate, tmp_path):
-    strict = "{% if messages[-2] and messages[-2].role == 'user' %}{{ raise_exception('Alternate') }}{% endif %}"
+    strict = "{{ raise_exception('Alternate') if messages[-2] and messages[-2].role == 'user' }}"
     path = talking_model(tmp_path / "model", ["No command."], strict + TURNS)
     with pytest.raises(InputError, match="Alternate") as refusal:
         evaluate(path, protocol="mini-swe-agent-text", **SHORT)

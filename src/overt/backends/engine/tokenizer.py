@@ -13,6 +13,7 @@ from overt.backends.chat.settings import check_template, check_thinking_budget, 
 from overt.backends.chat.template import ChatPrompt, ChatTemplate, template_values
 from overt.backends.engine.pieces import concatenates
 from overt.backends.engine.transformers_calls import LoadingNotices, location, reading
+from overt.backends.engine.turn_ids import TurnIds
 from overt.backends.interface import Rendered
 from overt.checkpoints.model_files import ModelFiles
 from overt.checkpoints.tokenizer_loading import (
@@ -98,6 +99,7 @@ class Tokenizer:
         self.context = context_size(config)
         self.concatenates = concatenates(self._inner)
         self._added = {token.content: i for i, token in self._inner.added_tokens_decoder.items()}
+        self._turn_ids = TurnIds(self._inner)
         self._chat = lru_cache(maxsize=8)(self._checked_template)
         self._calling = lru_cache(maxsize=8)(self._find_calling)
         self.decode = lru_cache(maxsize=1 << 14)(self._decode)
@@ -130,8 +132,11 @@ class Tokenizer:
         elif tools:
             raise InputError("tools need a conversation", "pass messages in place of a text")
         text = reply.text if reply else str(prompt)
+        has_steps = not isinstance(prompt, str) and len(prompt) > 2
+        template = self._chat(config, decoding).source if has_steps else None
         # A chat template writes the special tokens that the model expects, and no others.
-        ids = self._ids(text, add_special=isinstance(prompt, str)) or self._empty_prompt(config)
+        ids = self._ids(text, add_special=isinstance(prompt, str), template=template)
+        ids = ids or self._empty_prompt(config)
         start = (self._decoder_start(config),) if self._encoder_decoder else ids
         budget = config.max_new_tokens or (config.max_length or 0) - len(start)
         if self.context is not None and len(ids) > self.context:
@@ -162,14 +167,18 @@ class Tokenizer:
             return False
         return isinstance(piece, str) and len(piece) == 6 and piece.startswith("<0x")
 
-    def _ids(self, text: str, *, add_special: bool) -> tuple[int, ...]:
+    def _ids(self, text: str, *, add_special: bool, template: str | None = None) -> tuple[int, ...]:
+        """Tokenize `text`. `template` is given for a conversation whose turns may come again."""
         try:
             text.encode()
         except UnicodeEncodeError as error:
             message = f"the prompt is not valid Unicode at character {error.start}"
             raise InputError(message, "save or pass it as UTF-8") from None
         with self._lock:
-            ids = self._inner.encode(text, add_special_tokens=add_special, verbose=False)
+            if template is None:
+                ids = self._inner.encode(text, add_special_tokens=add_special, verbose=False)
+            else:
+                ids = self._turn_ids.encode(text, template)
             start = self._inner.bos_token
             if ids[:2] == [self._inner.bos_token_id] * 2 and not text.startswith(start * 2):
                 ids = ids[1:]
