@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from overt.episodes.actions import Episode, Exec, Generate, Store
-from overt.episodes.agent_commands import BASH_TOOL, AgentCommand, commands_in, submission
+from overt.episodes.agent_commands import AgentCommand, commands_in, submission, tools_for
 from overt.errors import ConfigError
 from overt.records import (
     CommandResult,
@@ -47,7 +47,7 @@ def bash_agent(
     `opening` is the finished first prompt. `finish` applies `keep_reasoning`, and gets each reply
     once, as a conversation of its own.
     """
-    tools = BASH_TOOL if settings.command_fence is None else None
+    tools = tools_for(settings)
     conversation, effect, start = opening, _Effect(), None
     spent, malformed_in_a_row = 0.0, 0
     for number in range(1, settings.max_steps + 1):

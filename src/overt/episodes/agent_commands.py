@@ -17,7 +17,7 @@ _PARAMETERS = {
     "required": ["command"],
 }
 _FUNCTION = {"name": "bash", "description": "Execute a bash command", "parameters": _PARAMETERS}
-BASH_TOOL = Tools(json.dumps([{"type": "function", "function": _FUNCTION}]))
+_BASH_TOOL = Tools(json.dumps([{"type": "function", "function": _FUNCTION}]))
 
 _NO_CALL = (
     "No tool calls found in the response. Every response MUST include at least one tool call."
@@ -35,6 +35,11 @@ class AgentCommand(NamedTuple):
     """The id of its tool call. None for a fenced command."""
     error: str
     """Why no shell can be given it, or empty."""
+
+
+def tools_for(settings: AgentSettings) -> Tools | None:
+    """Return the tools that go with each prompt. Fenced commands need none."""
+    return _BASH_TOOL if settings.command_fence is None else None
 
 
 def commands_in(reply: Completion, fence: str | None) -> list[AgentCommand] | Malformed:
