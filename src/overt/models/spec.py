@@ -21,6 +21,7 @@ from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, InputError, OvertError
 from overt.records import Message, Prompt
 from overt.run_record import ModelRecord
+from overt.settings.agent import AgentSettings
 from overt.settings.base import declarations, pick
 from overt.settings.generation import REASONING_BUDGET, ROOM_TO_REASON
 from overt.settings.groups import DecodeSettings, RunSettings
@@ -230,6 +231,10 @@ def specify(
     """Find the model and read its config files. `layers` may hold the settings of any group."""
     name = os.fspath(name)
     load = settle_backend(pick(LoadSettings, layers))
+    episodes = pick(AgentSettings, [layer.only(["max_episodes"]) for layer in layers])
+    if load.is_served and episodes.explain()["max_episodes"].source != "default":
+        paced = Layer("default", "one for each episode", {"max_requests": episodes.max_episodes})
+        load = settle_backend(pick(LoadSettings, [paced, *layers]))
     files = _files(name, choice, load, token)
     config_layers = generation_layers(files, choice)
     if load.backend == "ollama" and load.base_url and files is None and choice is MODEL_DEFAULT:

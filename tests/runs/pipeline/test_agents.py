@@ -6,6 +6,7 @@ import pytest
 
 import overt
 from overt.workspaces.pool import Pool
+from tests.support.agents import AgentStandIn, bash
 from tests.support.images import toy_row
 from tests.support.instances import FIX, SUBMIT, AgentBackend, instance, write_instances
 from tests.support.scripted import write_model, write_task
@@ -224,6 +225,15 @@ def test_a_setting_that_cannot_be_applied_is_refused(run, tmp_path, tasks, flags
     write_instances(tmp_path, "a")
     result = run(*flags, tasks=tasks)
     assert (result.code, cause in result.err, (tmp_path / "run").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(("flags", "requests"), [([], 64), (["--max_requests", 4], 4)])
+def test_max_episodes_lets_that_many_requests_through(overt_cli, tmp_path, flags, requests):
+    write_instances(tmp_path, "a")
+    with AgentStandIn(bash(SUBMIT)) as server:
+        words = ["--tasks", "mine.jsonl", "--generation_only", "--max_episodes", 64, *flags]
+        assert overt_cli("run", *server.flags, *words, "--output", "run").code == 0
+    assert overt.Run("run").record.settings["max_requests"].value == requests
 
 
 def test_a_judge_refuses_a_task_in_workspaces(tmp_path):

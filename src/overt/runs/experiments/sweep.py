@@ -229,7 +229,7 @@ def _check_weights(spec: ModelSpec) -> None:
 
 def _weights(cell: GridCell) -> str:
     """Equal for the cells that can share a loaded model."""
-    names = ("model", "devices", "scheduler", *declared([LoadSettings]))
+    names = ("model", "devices", "scheduler", "max_episodes", *declared([LoadSettings]))
     return identity([cell.get(name) for name in names])
 
 

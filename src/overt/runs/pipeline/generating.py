@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date
 
 from overt.backends.interface import Backend, Description, Job
+from overt.episodes.agent_commands import tools_for
 from overt.errors import some_of
 from overt.records import Prompt, RenderedPrompt
 from overt.runs.pipeline.plan import TaskPlan
@@ -26,6 +27,7 @@ class TaskPrompts:
         generation = plan.generation
         assert generation, "only a model's run generates"
         self._backend, self._task, self._generation = backend, plan.task.name, generation
+        self._tools = tools_for(plan.agent) if plan.agent else None
         self.first = {
             id: generation.finish(prompt_for(plan.task, problem, plan.chat))
             for id, problem in plan.problems.items()
@@ -52,7 +54,9 @@ class TaskPrompts:
     def rendered(self) -> list[RenderedPrompt]:
         """The exact prompts. Those that leave no room to write are named in a warning."""
         config, decoding, render = self.job.config, self.job.decoding, self._backend.render
-        rendered = {id: render(prompt, config, decoding) for id, prompt in self.first.items()}
+        rendered = {
+            id: render(prompt, config, decoding, self._tools) for id, prompt in self.first.items()
+        }
         unfit = [
             f"{id} ({prompt.tokens} tokens)"
             for id, prompt in rendered.items()
