@@ -35,6 +35,10 @@ _PATIENCE = 300
 """The seconds that a runtime gets to start, or to end a command."""
 
 
+class _NotStarted(MachineError):
+    """The runtime ended before its workspace was ready."""
+
+
 class Container:
     """Runs scripts in one workspace, one at a time. Any thread may call it."""
 
@@ -44,13 +48,16 @@ class Container:
         self._name = spec.runtime
         self._lock = threading.RLock()
         self._marks = itertools.count(_FIRST_MARK)
-        self._closed = False
+        self._started = self._closed = False
+        self._answers = b""
         self._network: subprocess.Popen[bytes] | None = None
         self._stack = ExitStack()
         try:
             self._start(runtime, spec)
         except BaseException as error:
             self._stack.close()
+            if isinstance(error, _NotStarted):
+                runtime.facts(spec)  # This names the cause and the fix, if it is the machine's.
             if isinstance(error, OSError):
                 raise _fault(error) from None
             raise
@@ -62,9 +69,9 @@ class Container:
         self._stack.callback(self._remove_folder)
         require_space(self._folder.parent)
         self.launch = launch = enter(runtime.launch(spec, self._folder))
-        command = [*launch.command, *_FIRST_PROCESS]
-        plan = {"command": command, "env": launch.host_env, "kill": launch.kill}
-        (self._folder / keeper.PLAN).write_bytes(marshal.dumps(plan | {"remove": launch.remove}))
+        plan = {name: getattr(launch, name) for name in keeper.PLANNED}
+        plan["command"] = [*launch.command, *_FIRST_PROCESS]
+        (self._folder / keeper.PLAN).write_bytes(marshal.dumps(plan))
         self._errors = enter((self._folder / "errors").open("a+b"))
         # Unlike a pipe, a socket cannot be opened through /proc/1/fd.
         self._control, their_control = map(enter, socket.socketpair())
@@ -82,7 +89,6 @@ class Container:
         self._stack.callback(process.wait)
         self._stack.callback(self._let_go)
         said = bytearray()
-        self._started = False
         script = f"{launch.limits.ulimit()} && exec /usr/bin/env -i"
         if self.run(script, _PATIENCE, said.extend) != 0:
             raise self._failure(said.decode(errors="replace"))
@@ -150,10 +156,9 @@ class Container:
         return code
 
     def _stop(self, request: Path, output: int, receive: Callable[[bytes], None]) -> None:
-        """End the command. The supervisor misses a signal that comes before it waits, so ask again."""
+        """End the command. Ask again and again, as a signal can come too early to be seen."""
         try:
-            # A full disk still lets a file be renamed.
-            request.with_suffix(".go").rename(request.with_suffix(".stop"))
+            request.with_suffix(".go").unlink(missing_ok=True)
             for _ in range(_PATIENCE):
                 self._lifeline.sendall(keeper.INTERRUPT)
                 if self._wait(request.name, output, 1, receive, checks=False) is not None:
@@ -178,8 +183,9 @@ class Container:
         waiting.register(output, select.POLLIN)
         now = checked = time.monotonic()
         deadline = math.inf if timeout is None else now + timeout
-        answer = b""
-        while now < deadline:
+        while not (match := _EXIT_CODE.match(self._answers.partition(token.encode())[2])):
+            if now >= deadline:
+                return None
             for fd, _ in waiting.poll(1000 * min(_TICK, deadline - now)):
                 if fd == output:
                     with suppress(BlockingIOError):
@@ -191,15 +197,13 @@ class Container:
                 if not (data := self._control.recv(4096)):
                     raise EOFError
                 # Under some runtimes, a command can write here too.
-                answer = answer[-64:] + data
-                if match := _EXIT_CODE.match(answer.partition(token.encode())[2]):
-                    return int(match[1]) & 0xFF
+                self._answers = self._answers[-64:] + data
             now = time.monotonic()
             # A command that fills the disk may clear up before it ends.
             if checks and now > checked + _TICK:
                 checked = now
                 self._check_machine()
-        return None
+        return int(match[1]) & 0xFF
 
     def _check_machine(self) -> None:
         require_space(self.launch.disk)
@@ -213,15 +217,15 @@ class Container:
         said = (self._errors.read(2000).decode(errors="replace") + said).strip() or "no message"
         if self._started:
             return MachineError(f"the runtime {self._name} has ended: {said}")
-        return MachineError(
+        return _NotStarted(
             f"the runtime {self._name} could not start a workspace: {said}",
-            "run `overt doctor`; the image must hold bash and /usr/bin/env",
+            "check that the image holds bash and /usr/bin/env",
         )
 
 
 def _prepare(request: Path, script: str, data: bytes | None, stack: ExitStack) -> int:
     """Make the files of a request, which `stack` removes. Return its output, open for reading."""
-    for suffix in ("", ".in", ".out", ".go", ".stop"):
+    for suffix in ("", ".in", ".out", ".go"):
         stack.callback(request.with_suffix(suffix).unlink, missing_ok=True)
     if data is not None:
         request.with_suffix(".in").write_bytes(data)

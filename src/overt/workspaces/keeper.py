@@ -4,6 +4,8 @@ It outlives a killed Overt, and belongs to none of its threads. It runs as a scr
 modules of the standard library, so that it starts quickly.
 """
 
+# ruff: noqa: PTH
+
 import marshal
 import os
 import select
@@ -13,13 +15,14 @@ import sys
 from contextlib import suppress
 
 PLAN = "plan"
-"""The file in a workspace's folder that holds the runtime's `command` and `env`, and for a
-container engine, the commands that `kill` and `remove` the container."""
+PLANNED = ("command", "host_env", "syscall_filter", "kill", "remove")
+"""The fields of a `Launch` that the file `PLAN` in a workspace's folder holds."""
 INTERRUPT = b"i"
 """Asks for SIGUSR1 to be sent to the workspace's first process."""
 DISCARD = b"d"
 """Comes with the output of a command that has ended. Its background processes still write there."""
 
+_NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER_MODE = 38, 22, 2
 _QUIET = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
 
 
@@ -53,13 +56,27 @@ def _call(*command: str) -> None:
     os.waitpid(os.posix_spawn(command[0], command, os.environ, file_actions=_QUIET), 0)
 
 
+def _load_filter(rules: bytes) -> None:
+    import ctypes
+    import struct
+
+    prctl = ctypes.CDLL(None, use_errno=True).prctl
+    prctl.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 4]
+    kept = ctypes.create_string_buffer(rules)
+    program = struct.pack("HP", len(rules) // 8, ctypes.addressof(kept))
+    if prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0) or prctl(_SET_SECCOMP, _FILTER_MODE, program, 0, 0):
+        sys.exit(f"cannot filter system calls: {os.strerror(ctypes.get_errno())}")
+
+
 def _keep(folder: str, lifeline: socket.socket) -> None:
     plan = marshal.loads(_read(f"{folder}/{PLAN}"))
+    if plan["syscall_filter"]:
+        _load_filter(plan["syscall_filter"])
     # A signal that Overt's own parent ignores or blocks must not be so for the commands.
     runtime = os.posix_spawn(
         plan["command"][0],
         plan["command"],
-        plan["env"],
+        plan["host_env"],
         setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
         setsigmask=(),
     )

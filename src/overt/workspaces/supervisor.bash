@@ -3,7 +3,7 @@
 # It uses only what is built into bash, and the kernel shields a first process from the signals of
 # the others, so no command can take away what it needs. Overt sends a token on a line. The script
 # is then the file TOKEN in /.overt, and its output goes to the FIFO TOKEN.out. The answer is a line
-# with the token and the exit code. SIGUSR1 ends the command, if the file TOKEN.stop exists.
+# with the token and the exit code. SIGUSR1 ends the command, if the file TOKEN.go is gone.
 
 # Ends every process that has the command's mark. That is a limit on file locks, which Linux does
 # not enforce, and which a process inherits even if it leaves its parent, session and variables.
@@ -60,7 +60,7 @@ while read -r -u 3 token mark; do
     code=$?
     [[ $woken ]]
   do
-    [[ -e /.overt/$token.stop ]] && end_command
+    [[ -e /.overt/$token.go ]] || end_command
   done
   printf '\n%s %s\n' "$token" "$code" >&4
 done

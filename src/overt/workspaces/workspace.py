@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any, Self
 
-from overt.errors import InputError
+from overt.errors import ConfigError, InputError
 from overt.records import CommandResult
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings, arguments, declared
@@ -53,6 +53,11 @@ class Workspace:
             )
         layer = arguments(settings, [*declared([WorkspaceSettings]), "memory_mb"], "Workspace")
         chosen = pick(WorkspaceSettings, [layer])
+        if chosen.runtime == "docker" and "image_cache_gb" in settings:
+            raise ConfigError(
+                "image_cache_gb is set, but Docker keeps its own images",
+                "remove it, or choose another runtime",
+            )
         memory = Layer("argument", "", {"memory_mb": settings.get("memory_mb", MEMORY_MB)})
         memory_mb = pick(ScoreSettings, [memory]).memory_mb
         self._start(WorkspaceSpec(image, None, memory_mb=memory_mb, **dict(chosen)))

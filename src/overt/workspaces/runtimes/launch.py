@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from overt.errors import MachineError
+from overt.errors import ConfigError, MachineError
 from overt.workspaces.limits import WorkspaceLimits
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 
@@ -28,6 +28,8 @@ class Launch(NamedTuple):
     """A folder on the disk that takes what the workspace writes."""
     fds: tuple[int, ...] = ()
     """The open files that the command needs."""
+    syscall_filter: bytes = b""
+    """A seccomp filter for the command itself, if it cannot load one for the workspace."""
     kill: tuple[str, ...] = ()
     """Signals the first process, if that does not descend from the command."""
     remove: tuple[str, ...] = ()
@@ -54,6 +56,16 @@ def installed(name: str) -> str:
         f"the runtime is {name}, but there is no {name} on the PATH",
         "install it, or use the default runtime, rootless",
     )
+
+
+def refuse_network(spec: WorkspaceSpec) -> None:
+    """Raise if `network` is on. Only the default runtime keeps its promise."""
+    if spec.network:
+        raise ConfigError(
+            f"network is on, but with the runtime {spec.runtime} a workspace would then reach "
+            "this machine's own services",
+            "use the default runtime, rootless, or turn network off",
+        )
 
 
 def output_of(command: Sequence[str | Path], failure: str, fix: str = "", **options: Any) -> str:

@@ -27,7 +27,7 @@ def check() -> str:
     if not os.access(_TUN, os.R_OK | os.W_OK):
         raise MachineError(
             f"network is on, but this user cannot open {_TUN}",
-            f"ask an administrator for `chmod 666 {_TUN}`; start a container with `--device {_TUN}`",
+            f"ask an administrator for `chmod 666 {_TUN}`; give a container `--device {_TUN}`",
         )
     said = output_of([program("slirp4netns"), "--version"], "slirp4netns does not run")
     return said.splitlines()[0].replace(" version", "")

@@ -114,7 +114,7 @@ def _overlay(layers: Sequence[Path], folder: Path, target: str) -> list[str]:
 
 def _system_folders(memory_mb: int) -> list[str]:
     """The mounts of /dev, /sys and /proc. Only /dev/shm takes files, which use memory there."""
-    mounts = ["--dev", "/dev", "--perms", "1777", "--size", str(memory_mb << 20)]
+    mounts = ["--dev", "/dev", "--perms", "1777", "--size", str(memory_mb // 2 << 20)]
     mounts += ["--tmpfs", "/dev/shm", "--remount-ro", "/dev", "--tmpfs", "/sys"]
     for part in _HARDWARE:
         mounts += ["--ro-bind-try", f"/sys/{part}", f"/sys/{part}"]

@@ -11,15 +11,15 @@ _ABSENT = """
     keyctl add_key request_key bpf perf_event_open userfaultfd syslog clone3
     io_uring_setup io_uring_enter io_uring_register
 """
-"""Keyrings reach the user's keys. No filter sees the arguments of clone3 or the work of io_uring."""
+"""Keyrings reach the user's keys. No filter sees what clone3 and io_uring are asked to do."""
 _NEW_USER_NAMESPACE = 0x10000000
 _OWNER_ARGUMENTS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}
 _SIGN = 1 << 31
 
 
 @cache
-def syscall_filter() -> bytes:
-    """The seccomp filter of a workspace, as BPF."""
+def syscall_filter(*, makes_namespaces: bool = False) -> bytes:
+    """The seccomp filter of a workspace, as BPF. A runtime under it `makes_namespaces` itself."""
     try:
         import pyseccomp as seccomp
     except (ImportError, OSError, RuntimeError) as error:
@@ -37,7 +37,7 @@ def syscall_filter() -> bytes:
     for name in _ABSENT.split():
         answer(errno.ENOSYS, name)
     # In a user namespace of its own, a command could mount things.
-    for name in ("clone", "unshare"):
+    for name in () if makes_namespaces else ("clone", "unshare"):
         answer(errno.EPERM, name, (0, seccomp.MASKED_EQ, _NEW_USER_NAMESPACE, _NEW_USER_NAMESPACE))
     # Some later families, such as vsock, ignore network namespaces.
     answer(errno.EAFNOSUPPORT, "socket", (0, seccomp.GT, socket.AF_NETLINK))

@@ -1,0 +1,51 @@
+"""podman, on an image that Overt has unpacked. So it needs no subordinate ids."""
+
+import json
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from overt.errors import MachineError
+from overt.workspaces.images.store import unpacked
+from overt.workspaces.runtimes.engines import ContainerEngine
+from overt.workspaces.runtimes.launch import Launch, installed, output_of, refuse_network
+from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
+
+
+def facts(spec: WorkspaceSpec) -> RuntimeFacts:
+    refuse_network(spec)
+    return _engine(installed("podman")).facts(spec.memory_mb)
+
+
+@contextmanager
+def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
+    refuse_network(spec)
+    engine = _engine(installed("podman"))
+    with unpacked(spec.image, spec.digest, spec.image_cache_gb, flat=True) as image:
+        root = ["--http-proxy=false", "--env-host=false", "--rootfs", f"{image.layers[0]}:O"]
+        # Its defaults are above what root may set in a container.
+        for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+            root.insert(0, "--ulimit={}={}:{}".format(name, *resource.getrlimit(kind)))
+        yield engine.launch(root, dict(image.env), image.workdir, spec.memory_mb, folder)
+
+
+@cache
+def _engine(program: str) -> ContainerEngine:
+    info = json.loads(output_of([program, "info", "--format=json"], "podman does not work"))
+    host = info["host"]
+    if host["serviceIsRemote"]:
+        raise MachineError("podman runs on another machine", "use the default runtime, rootless")
+    is_rootless = host["security"]["rootless"]
+    # Only the second version of control groups can be handed to a user.
+    usable = host["cgroupVersion"] == "v2" or not is_rootless
+    controllers = (usable and host["cgroupControllers"]) or ()
+    return ContainerEngine(
+        program,
+        f"podman {info['version']['Version']}",
+        Path(info["store"]["graphRoot"]),
+        "memory" in controllers,
+        "pids" in controllers,
+        is_rootless,
+    )
