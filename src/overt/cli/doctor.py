@@ -18,6 +18,10 @@ from overt.sandbox.scorer import LocalScorer, survey
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings
 from overt.settings.loading import STARTED
+from overt.settings.workspaces import MEMORY_MB
+from overt.workspaces.programs import PROGRAMS
+from overt.workspaces.spec import WorkspaceSpec
+from overt.workspaces.workspace import runtime_facts
 
 _WIDTH = max(map(len, ALL_NAMES))
 
@@ -52,6 +56,7 @@ def run(args: argparse.Namespace) -> None:
     sections = {
         "sandbox": [Finding(p.name, p.active, p.reason) for p in survey(settings)],
         "toolchains": _toolchains(named or ALL_NAMES, settings),
+        "workspaces": _workspaces(),
         "gpu": _gpu(),
         "servers": _servers(),
         "extras": _extras(),
@@ -80,6 +85,19 @@ def _toolchains(languages: Sequence[str], settings: ScoreSettings) -> Iterator[F
                 yield Finding(language, True, sandbox.check(language))
             except OvertError as error:
                 yield Finding(language, False, error.message, error.hint)
+
+
+def _workspaces() -> Iterator[Finding]:
+    """The default runtime. It is tried only if its programs are installed already."""
+    if PROGRAMS.state != "built":
+        detail = f"its programs are not installed ({PROGRAMS.size})"
+        yield Finding("rootless", False, detail, "run `overt env build workspace`")
+        return
+    try:
+        facts = runtime_facts(WorkspaceSpec("", None, "rootless", False, MEMORY_MB, 0))
+        yield Finding("rootless", True, facts.runtime)
+    except OvertError as error:
+        yield Finding("rootless", False, error.message, error.hint)
 
 
 def _gpu() -> Iterator[Finding]:

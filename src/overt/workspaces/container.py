@@ -35,10 +35,6 @@ _PATIENCE = 300
 """The seconds that a runtime gets to start, or to end a command."""
 
 
-class _NotStarted(MachineError):
-    """The runtime ended before its workspace was ready."""
-
-
 class Container:
     """Runs scripts in one workspace, one at a time. Any thread may call it."""
 
@@ -56,8 +52,6 @@ class Container:
             self._start(runtime, spec)
         except BaseException as error:
             self._stack.close()
-            if isinstance(error, _NotStarted):
-                runtime.facts(spec)  # This names the cause and the fix, if it is the machine's.
             if isinstance(error, OSError):
                 raise _fault(error) from None
             raise
@@ -90,8 +84,12 @@ class Container:
         self._stack.callback(self._let_go)
         said = bytearray()
         script = f"{launch.limits.ulimit()} && exec /usr/bin/env -i"
-        if self.run(script, _PATIENCE, said.extend) != 0:
-            raise self._failure(said.decode(errors="replace"))
+        try:
+            if self.run(script, _PATIENCE, said.extend) != 0:
+                raise self._failure(said.decode(errors="replace"))
+        except MachineError:
+            runtime.facts(spec)  # This names the cause and the fix, if it is the machine's.
+            raise
         if launch.connect:
             self._network = enter(launch.connect(process.pid))
         self._started = True
@@ -217,7 +215,7 @@ class Container:
         said = (self._errors.read(2000).decode(errors="replace") + said).strip() or "no message"
         if self._started:
             return MachineError(f"the runtime {self._name} has ended: {said}")
-        return _NotStarted(
+        return MachineError(
             f"the runtime {self._name} could not start a workspace: {said}",
             "check that the image holds bash and /usr/bin/env",
         )

@@ -12,13 +12,14 @@ import psutil
 from overt.errors import MachineError
 from overt.workspaces.keeper import first_process
 from overt.workspaces.programs import program
-from overt.workspaces.runtimes import routes
+from overt.workspaces.runtimes import firewall
 from overt.workspaces.runtimes.launch import output_of
 
 _SUBNET = "192.0.0"
 """The workspace's own network. It is a reserved one, so it hides no real host."""
-_NOT_OTHER_HOSTS = ("0.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3")
+_NOT_OTHER_HOSTS = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3")
 """This host, link-local addresses, and multicast and broadcast, which this machine also hears."""
+_INTERFACE = "tap0"
 _TUN = "/dev/net/tun"
 
 
@@ -42,22 +43,19 @@ def resolver() -> str:
 def connected(ancestor: int) -> Iterator["subprocess.Popen[bytes]"]:
     """Run slirp4netns for the workspace that descends from `ancestor`.
 
-    Routes refuse what is not another host. No command has the capability to change them.
+    A filter drops what is not for another host. No command has the capability to change it.
     """
     check()
     pid = str(first_process(ancestor))
-    enter = [program("nsenter"), "--target", pid, "--user", "--net", "--preserve-credentials"]
-    refuse = [sys.executable, "-I", "-S", routes.__file__, *_NOT_OTHER_HOSTS, *_own_addresses()]
-    output_of([*enter, *refuse], "cannot keep a workspace from this machine's addresses")
     options = ["--configure", "--mtu=65520", f"--cidr={_SUBNET}.0/24", "--disable-host-loopback"]
     with ExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair())
         # It says on this socket that it is ready, and ends when Overt's side is closed.
         ready, lifeline = theirs.fileno(), os.dup(theirs.fileno())
-        options += ["--enable-seccomp", f"--ready-fd={ready}", f"--exit-fd={lifeline}"]
+        options += ["--enable-sandbox", "--enable-seccomp", f"--ready-fd={ready}", f"--exit-fd={lifeline}"]
         try:
             process = subprocess.Popen(
-                [program("slirp4netns"), *options, pid, "tap0"],
+                [program("slirp4netns"), *options, pid, _INTERFACE],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -71,11 +69,18 @@ def connected(ancestor: int) -> Iterator["subprocess.Popen[bytes]"]:
         stack.callback(process.kill)
         if not ours.recv(1):
             raise MachineError(f"slirp4netns could not connect a workspace (code {process.wait()})")
+        enter = [program("nsenter"), f"--target={pid}", "--user", "--net", "--preserve-credentials"]
+        script = [sys.executable, "-I", "-S", firewall.__file__, _INTERFACE]
+        output_of(
+            [*enter, *script, *_NOT_OTHER_HOSTS, *_own_addresses()],
+            "cannot keep a workspace from this machine's addresses",
+            "ask an administrator to load the kernel's modules sch_ingress and cls_bpf",
+        )
         yield process
 
 
 def _own_addresses() -> set[str]:
-    """This machine's IPv4 addresses, with their broadcast ones. The workspace gets no IPv6."""
+    """This machine's IPv4 addresses, with their broadcast ones."""
     return {
         address
         for interface in psutil.net_if_addrs().values()

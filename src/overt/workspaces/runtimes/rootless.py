@@ -39,13 +39,13 @@ _NO_OVERLAY = (
 
 
 def facts(spec: WorkspaceSpec) -> RuntimeFacts:
-    versions = [check()]
+    versions = [_check()]
     if spec.network:
         versions.append(network.check())
     return RuntimeFacts(", ".join(versions), WorkspaceLimits(spec.memory_mb).describe())
 
 
-def check() -> str:
+def _check() -> str:
     """Try the namespaces and the overlay on this machine's files. Return bubblewrap's version."""
     syscall_filter()
     trial = [*_bubblewrap(), "--ro-bind", "/", "/", "--proc", "/proc"]
