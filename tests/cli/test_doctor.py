@@ -5,6 +5,7 @@ from importlib import metadata
 
 from overt.sandbox.languages import LANGUAGES
 from overt.sandbox.scorer import survey
+from overt.workspaces.programs import PROGRAMS, program
 
 
 def test_it_shows_the_layers_a_version_and_the_extras(overt_cli):
@@ -13,6 +14,17 @@ def test_it_shows_the_layers_a_version_and_the_extras(overt_cli):
     assert all(layer.name in result.out for layer in survey())
     assert re.search(r"bash +ok  bash \d+\.\d+", result.out)
     assert re.search(r"extras\n(.*\n)*  torch +(ok|no)", result.out)
+
+
+def test_it_tries_the_default_runtime_and_installs_nothing(overt_cli, monkeypatch, tmp_path):
+    def finding():
+        return json.loads(overt_cli("doctor", "bash", "--json").out)["workspaces"][0]
+
+    program("bwrap")
+    assert finding()["detail"].startswith("bubblewrap 0.")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert "overt env build workspace" in finding()["fix"]
+    assert not PROGRAMS.folder.exists()
 
 
 def test_a_missing_toolchain_gets_its_install_hint(overt_cli, monkeypatch, tmp_path):

@@ -44,8 +44,9 @@ for address in sys.argv[1:]:
                 client = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind)
                 client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface)
                 client.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-                client.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 8)
-                client.settimeout(0.1 if "." in address and address[0].isdigit() else 30)
+                if kind == socket.SOCK_DGRAM:
+                    client.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 8)
+                client.settimeout(30 if address.endswith(".test") else 0.1)
                 client.connect((address, 8000))
                 client.send(address.encode())
 with contextlib.suppress(OSError):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from overt.errors import MachineError
 from overt.workspaces.images.store import unpacked
+from overt.workspaces.limits import PROCESSES
 from overt.workspaces.runtimes.engines import ContainerEngine
 from overt.workspaces.runtimes.launch import Launch, installed, output_of, refuse_network
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
@@ -25,9 +26,10 @@ def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
     engine = _engine(installed("podman"))
     with unpacked(spec.image, spec.digest, spec.image_cache_gb, flat=True) as image:
         root = ["--http-proxy=false", "--env-host=false", "--rootfs", f"{image.layers[0]}:O"]
-        # Its defaults are above what root may set in a container.
-        for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-            root.insert(0, "--ulimit={}={}:{}".format(name, *resource.getrlimit(kind)))
+        if not engine.is_rootless:
+            # It would raise these two, which root may not do on every machine.
+            files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            root = [f"--ulimit=nofile={files}", f"--ulimit=nproc={PROCESSES}", *root]
         yield engine.launch(root, dict(image.env), image.workdir, spec.memory_mb, folder)
 
 
