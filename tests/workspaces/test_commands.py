@@ -6,8 +6,6 @@ import threading
 import uuid
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import overt
 from overt.workspaces.output import BoundedOutput
@@ -88,9 +86,10 @@ def test_long_output_keeps_its_ends_and_counts_the_rest(workspace):
     assert len(endless.output) <= 4
 
 
-@settings(max_examples=50, deadline=None, derandomize=True, database=None)
-@given(st.text().map(str.encode) | st.binary(), st.integers(1, 5), st.integers(0, 12))
-def test_output_is_cut_as_if_it_had_been_decoded_whole(data, step, most):
+@pytest.mark.parametrize("step", [1, 3, 99])
+@pytest.mark.parametrize("most", [0, 1, 7, 11, 12, 13])
+def test_output_is_cut_as_if_it_had_been_decoded_whole(step, most):
+    data = "aé€\U0001f600bc".encode() + b"\xff\xe2\x82def\xf0\x9f"
     kept = BoundedOutput(most)
     for start in range(0, len(data), step):
         kept.add(data[start : start + step])

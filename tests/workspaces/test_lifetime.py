@@ -65,6 +65,7 @@ def test_nothing_outlives_overt(runtime, scratch, number):
     assert not any(process.is_running() for process in inside)
 
 
+@pytest.mark.slow
 def test_a_later_run_removes_what_a_killed_keeper_left(runtime, scratch):
     child, inside = sleeping(runtime)
     [keeper] = psutil.Process(child.pid).children()
@@ -79,6 +80,7 @@ def test_a_later_run_removes_what_a_killed_keeper_left(runtime, scratch):
     wait_until(lambda: not leftovers(scratch, runtime), "the runtime")
 
 
+@pytest.mark.slow
 def test_a_later_run_spares_a_workspace_in_use(scratch):
     child, _ = sleeping("rootless")
     try:

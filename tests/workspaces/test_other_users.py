@@ -20,7 +20,8 @@ def only_as_root():
 @pytest.mark.slow
 def test_an_ordinary_user_passes_them_on_every_runtime():
     files = [
-        Path(__file__).with_name(f"test_{name}.py") for name in ("commands", "isolation", "lifetime")
+        Path(__file__).with_name(f"test_{name}.py")
+        for name in ("commands", "isolation", "lifetime")
     ]
     # That one test would unpack a second, larger image.
     options = ["-q", "-p", "no:cacheprovider", "-k", "not bashrc"]

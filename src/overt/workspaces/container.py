@@ -78,6 +78,7 @@ class Container:
                 stdout=their_control.fileno(),
                 stderr=self._errors,
                 pass_fds=(*fds, *launch.fds),
+                cwd=self._folder,  # podman leaves a file here when memory runs out.
                 start_new_session=True,
             )
         self._stack.callback(process.wait)
@@ -105,11 +106,9 @@ class Container:
         with self._lock, ExitStack() as stack:
             if self._closed:
                 raise self._failure()
-            token = secrets.token_hex(8)
-            request = self._folder / SHARED / token
+            request = self._folder / SHARED / secrets.token_hex(8)
             try:
                 output = _prepare(request, script, data, stack)
-                self._control.sendall(f"\n{token} {next(self._marks)}\n".encode())
                 code = self._follow(request, output, timeout, receive)
                 self._check_machine()
             except (ConnectionError, EOFError):
@@ -138,6 +137,7 @@ class Container:
         self, request: Path, output: int, timeout: float | None, receive: Callable[[bytes], None]
     ) -> int | None:
         try:
+            self._control.sendall(f"\n{request.name} {next(self._marks)}\n".encode())
             code = self._wait(request.name, output, timeout, receive)
         except BaseException:
             # After Ctrl-C or a full disk, the command must not run on into the next one.
@@ -157,6 +157,8 @@ class Container:
         """End the command. Ask again and again, as a signal can come too early to be seen."""
         try:
             request.with_suffix(".go").unlink(missing_ok=True)
+            # This gets an answer even if Ctrl-C came before the request, or took its answer.
+            self._control.sendall(f"\n{request.name}\n".encode())
             for _ in range(_PATIENCE):
                 self._lifeline.sendall(keeper.INTERRUPT)
                 if self._wait(request.name, output, 1, receive, checks=False) is not None:

@@ -4,7 +4,7 @@ It outlives a killed Overt, and belongs to none of its threads. It runs as a scr
 modules of the standard library, so that it starts quickly.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH123, PTH208
 
 import marshal
 import os
@@ -15,24 +15,25 @@ import sys
 from contextlib import suppress
 
 PLAN = "plan"
-PLANNED = ("command", "host_env", "syscall_filter", "kill", "remove")
+PLANNED = ("command", "host_env", "kill", "remove")
 """The fields of a `Launch` that the file `PLAN` in a workspace's folder holds."""
 INTERRUPT = b"i"
 """Asks for SIGUSR1 to be sent to the workspace's first process."""
 DISCARD = b"d"
 """Comes with the output of a command that has ended. Its background processes still write there."""
 
-_NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER_MODE = 38, 22, 2
 _QUIET = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
 
 
 def first_process(ancestor: int) -> int | None:
-    """The descendant of `ancestor` that has the id 1 in a namespace of its own."""
+    """The descendant of `ancestor` that has the id 1 in its namespace, and is not bubblewrap."""
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{ancestor}/task"):
             for child in map(int, _read(f"/proc/{ancestor}/task/{thread}/children").split()):
-                ids = _read(f"/proc/{child}/status").partition(b"\nNSpid:")[2].partition(b"\n")[0]
-                if pid := child if ids.endswith(b"\t1") else first_process(child):
+                status = _read(f"/proc/{child}/status")
+                ids = status.partition(b"\nNSpid:")[2].partition(b"\n")[0]
+                is_first = ids.endswith(b"\t1") and not status.startswith(b"Name:\tbwrap\n")
+                if pid := child if is_first else first_process(child):
                     return pid
     return None
 
@@ -56,22 +57,8 @@ def _call(*command: str) -> None:
     os.waitpid(os.posix_spawn(command[0], command, os.environ, file_actions=_QUIET), 0)
 
 
-def _load_filter(rules: bytes) -> None:
-    import ctypes
-    import struct
-
-    prctl = ctypes.CDLL(None, use_errno=True).prctl
-    prctl.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 4]
-    kept = ctypes.create_string_buffer(rules)
-    program = struct.pack("HP", len(rules) // 8, ctypes.addressof(kept))
-    if prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0) or prctl(_SET_SECCOMP, _FILTER_MODE, program, 0, 0):
-        sys.exit(f"cannot filter system calls: {os.strerror(ctypes.get_errno())}")
-
-
 def _keep(folder: str, lifeline: socket.socket) -> None:
     plan = marshal.loads(_read(f"{folder}/{PLAN}"))
-    if plan["syscall_filter"]:
-        _load_filter(plan["syscall_filter"])
     # A signal that Overt's own parent ignores or blocks must not be so for the commands.
     runtime = os.posix_spawn(
         plan["command"][0],

@@ -3,7 +3,8 @@
 # It uses only what is built into bash, and the kernel shields a first process from the signals of
 # the others, so no command can take away what it needs. Overt sends a token on a line. The script
 # is then the file TOKEN in /.overt, and its output goes to the FIFO TOKEN.out. The answer is a line
-# with the token and the exit code. SIGUSR1 ends the command, if the file TOKEN.go is gone.
+# with the token and the exit code. The command runs only while the file TOKEN.go exists, which is
+# checked at its start and at each SIGUSR1.
 
 # Ends every process that has the command's mark. That is a limit on file locks, which Linux does
 # not enforce, and which a process inherits even if it leaves its parent, session and variables.
@@ -41,7 +42,10 @@ trap 'woken=1' USR1
 trap start_again EXIT
 
 while read -r -u 3 token mark; do
-  [[ -p /.overt/$token.out ]] || continue
+  if [[ ! -e /.overt/$token.go ]]; then
+    printf '\n%s 137\n' "$token" >&4
+    continue
+  fi
   # With job control, the command gets a process group of its own, and does not ignore SIGINT.
   set -m
   (

@@ -9,6 +9,7 @@ from overt.errors import ConfigError
 from overt.workspaces.folders import SHARED
 from overt.workspaces.images.store import unpacked
 from overt.workspaces.limits import WorkspaceLimits
+from overt.workspaces.programs import program
 from overt.workspaces.runtimes.launch import (
     HOSTNAME,
     Launch,
@@ -16,12 +17,17 @@ from overt.workspaces.runtimes.launch import (
     output_of,
     refuse_network,
 )
-from overt.workspaces.runtimes.syscalls import syscall_filter
-from overt.workspaces.runtimes.upper import make_upper
+from overt.workspaces.runtimes.overlay import overlay
+from overt.workspaces.runtimes.syscalls import open_filter
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 
+_AS_ROOT = """
+    --dev-bind / / --unshare-user --uid 0 --gid 0 --cap-add ALL
+    --unshare-pid --proc /proc --die-with-parent
+"""
+"""Apptainer's container does not end with its parent, but it does with this PID namespace."""
 _OPTIONS = f"""
-    --quiet exec --userns --fakeroot --ignore-subuid --ignore-fakeroot-command --containall
+    --quiet exec --writable --containall
     --no-init --no-eval --no-mount=home,tmp,cwd,hostfs,bind-paths --cwd=/ --hostname={HOSTNAME}
     --net --network=none --dns=127.0.0.1 --bind=/dev/null:/proc/keys --bind=/dev/full
     --drop-caps=SYS_ADMIN,SYS_BOOT,SYS_PTRACE,SYS_RESOURCE,NET_ADMIN
@@ -35,19 +41,25 @@ def facts(spec: WorkspaceSpec) -> RuntimeFacts:
 
 @contextmanager
 def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
-    program = _program(spec)
-    with unpacked(spec.image, spec.digest, spec.image_cache_gb, flat=True) as image:
-        make_upper(folder / "overlay" / "upper", image.layers)
-        mounts = [f"--overlay={folder / 'overlay'}", f"--bind={folder / SHARED}:/.overt:ro"]
+    apptainer, root = _program(spec), folder / "root"
+    with (
+        unpacked(spec.image, spec.digest, spec.image_cache_gb) as image,
+        open_filter(folder) as rules,
+    ):
+        root.mkdir()
+        # In Apptainer's own overlay, an ordinary user cannot remove a folder of the image.
+        command = [str(program("bwrap")), *_AS_ROOT.split(), "--seccomp", str(rules.fileno())]
+        command += overlay(image.layers, folder, str(root))
+        command += [apptainer, *_OPTIONS.split(), f"--bind={folder / SHARED}:/.overt:ro", str(root)]
         yield Launch(
-            [program, *_OPTIONS.split(), *mounts, str(image.layers[0])],
+            command,
             # It takes mounts and variables from those of its own that are set.
             {"PATH": os.environ.get("PATH", os.defpath), "APPTAINER_CONFIGDIR": str(folder)},
             image.env,
             image.workdir,
             WorkspaceLimits(spec.memory_mb),
             folder.parent,
-            syscall_filter=syscall_filter(makes_namespaces=True),
+            fds=(rules.fileno(),),
         )
 
 

@@ -28,8 +28,6 @@ class Launch(NamedTuple):
     """A folder on the disk that takes what the workspace writes."""
     fds: tuple[int, ...] = ()
     """The open files that the command needs."""
-    syscall_filter: bytes = b""
-    """A seccomp filter for the command itself, if it cannot load one for the workspace."""
     kill: tuple[str, ...] = ()
     """Signals the first process, if that does not descend from the command."""
     remove: tuple[str, ...] = ()

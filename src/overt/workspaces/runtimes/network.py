@@ -17,6 +17,8 @@ from overt.workspaces.runtimes.launch import output_of
 
 _SUBNET = "192.0.0"
 """The workspace's own network. It is a reserved one, so it hides no real host."""
+RESOLVER = f"nameserver {_SUBNET}.3\n"
+"""The text of resolv.conf. slirp4netns passes queries on to this machine's name server."""
 _NOT_OTHER_HOSTS = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3")
 """This host, link-local addresses, and multicast and broadcast, which this machine also hears."""
 _INTERFACE = "tap0"
@@ -34,11 +36,6 @@ def check() -> str:
     return said.splitlines()[0].replace(" version", "")
 
 
-def resolver() -> str:
-    """The text of resolv.conf. slirp4netns passes queries to this machine's name server."""
-    return f"nameserver {_SUBNET}.3\n"
-
-
 @contextmanager
 def connected(ancestor: int) -> Iterator["subprocess.Popen[bytes]"]:
     """Run slirp4netns for the workspace that descends from `ancestor`.
@@ -52,7 +49,12 @@ def connected(ancestor: int) -> Iterator["subprocess.Popen[bytes]"]:
         ours, theirs = map(stack.enter_context, socket.socketpair())
         # It says on this socket that it is ready, and ends when Overt's side is closed.
         ready, lifeline = theirs.fileno(), os.dup(theirs.fileno())
-        options += ["--enable-sandbox", "--enable-seccomp", f"--ready-fd={ready}", f"--exit-fd={lifeline}"]
+        options += [
+            "--enable-sandbox",
+            "--enable-seccomp",
+            f"--ready-fd={ready}",
+            f"--exit-fd={lifeline}",
+        ]
         try:
             process = subprocess.Popen(
                 [program("slirp4netns"), *options, pid, _INTERFACE],
@@ -69,7 +71,7 @@ def connected(ancestor: int) -> Iterator["subprocess.Popen[bytes]"]:
         stack.callback(process.kill)
         if not ours.recv(1):
             raise MachineError(f"slirp4netns could not connect a workspace (code {process.wait()})")
-        enter = [program("nsenter"), f"--target={pid}", "--user", "--net", "--preserve-credentials"]
+        enter = [str(program("nsenter")), "-t", pid, "--user", "--net", "--preserve-credentials"]
         script = [sys.executable, "-I", "-S", firewall.__file__, _INTERFACE]
         output_of(
             [*enter, *script, *_NOT_OTHER_HOSTS, *_own_addresses()],

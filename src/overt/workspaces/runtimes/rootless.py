@@ -3,7 +3,7 @@
 import os
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -15,8 +15,8 @@ from overt.workspaces.limits import WorkspaceLimits
 from overt.workspaces.programs import program
 from overt.workspaces.runtimes import network
 from overt.workspaces.runtimes.launch import HOSTNAME, Launch, output_of
-from overt.workspaces.runtimes.syscalls import syscall_filter
-from overt.workspaces.runtimes.upper import make_upper
+from overt.workspaces.runtimes.overlay import overlay
+from overt.workspaces.runtimes.syscalls import open_filter
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 
 _NAMESPACES = "user ipc pid net uts cgroup-try"
@@ -47,14 +47,13 @@ def facts(spec: WorkspaceSpec) -> RuntimeFacts:
 
 def _check() -> str:
     """Try the namespaces and the overlay on this machine's files. Return bubblewrap's version."""
-    syscall_filter()
     trial = [*_bubblewrap(), "--ro-bind", "/", "/", "--proc", "/proc"]
     version = [str(program("bwrap")), "--version"]
     output_of([*trial, "/bin/true"], "this user may not make namespaces", _NO_NAMESPACES, env={})
     folder, lock = new_folder()
     try:
-        make_upper(folder / "upper", ())
-        trial += _overlay([folder / SHARED], folder, "/dev")
+        open_filter(folder).close()
+        trial += overlay([folder / SHARED], folder, "/dev")
         failure = f"this user cannot mount an overlay in {tempfile.gettempdir()}"
         output_of([*trial, "/bin/true"], failure, _NO_OVERLAY, env={})
     finally:
@@ -67,14 +66,11 @@ def _check() -> str:
 def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
     with (
         unpacked(spec.image, spec.digest, spec.image_cache_gb) as image,
-        (folder / "filter").open("w+b", buffering=0) as rules,
+        open_filter(folder) as rules,
     ):
-        rules.write(syscall_filter())
-        rules.seek(0)
-        make_upper(folder / "upper", image.layers, network.resolver() if spec.network else "")
         command = [
             *_bubblewrap(),
-            *_overlay(image.layers, folder, "/"),
+            *overlay(image.layers, folder, "/", network.RESOLVER if spec.network else ""),
             *_system_folders(spec.memory_mb),
             *("--ro-bind", str(folder / SHARED), "/.overt"),
             *("--seccomp", str(rules.fileno()), "--chdir", "/"),
@@ -104,12 +100,6 @@ def _bubblewrap() -> list[str]:
         private = [str(program("unshare")), "--map-root-user", "--mount"]
         return [*private, "/bin/sh", "-c", remount, str(program("mount")), *command]
     return command
-
-
-def _overlay(layers: Sequence[Path], folder: Path, target: str) -> list[str]:
-    (folder / "work").mkdir()
-    sources = [word for layer in layers for word in ("--overlay-src", str(layer))]
-    return [*sources, "--overlay", str(folder / "upper"), str(folder / "work"), target]
 
 
 def _system_folders(memory_mb: int) -> list[str]:

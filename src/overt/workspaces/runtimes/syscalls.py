@@ -4,22 +4,30 @@ import errno
 import socket
 import tempfile
 from functools import cache
+from pathlib import Path
+from typing import BinaryIO
 
 from overt.errors import MachineError
 
+KEYRING_CALLS = ("keyctl", "add_key", "request_key")
+"""No namespace keeps these from the user's keys."""
 _ABSENT = """
-    keyctl add_key request_key bpf perf_event_open userfaultfd syslog clone3
-    io_uring_setup io_uring_enter io_uring_register
+    bpf perf_event_open userfaultfd syslog clone3 io_uring_setup io_uring_enter io_uring_register
 """
-"""Keyrings reach the user's keys. No filter sees what clone3 and io_uring are asked to do."""
+"""Docker refuses these too. No filter sees what clone3 and io_uring are asked to do."""
 _NEW_USER_NAMESPACE = 0x10000000
 _OWNER_ARGUMENTS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}
 _SIGN = 1 << 31
 
 
+def open_filter(folder: Path) -> BinaryIO:
+    """Write a workspace's seccomp filter to `folder`, and open it for bubblewrap."""
+    (folder / "filter").write_bytes(_filter())
+    return (folder / "filter").open("rb")
+
+
 @cache
-def syscall_filter(*, makes_namespaces: bool = False) -> bytes:
-    """The seccomp filter of a workspace, as BPF. A runtime under it `makes_namespaces` itself."""
+def _filter() -> bytes:
     try:
         import pyseccomp as seccomp
     except (ImportError, OSError, RuntimeError) as error:
@@ -34,10 +42,10 @@ def syscall_filter(*, makes_namespaces: bool = False) -> bytes:
         if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
             rules.add_rule(seccomp.ERRNO(code), name, *(seccomp.Arg(*c) for c in conditions))
 
-    for name in _ABSENT.split():
+    for name in (*KEYRING_CALLS, *_ABSENT.split()):
         answer(errno.ENOSYS, name)
     # In a user namespace of its own, a command could mount things.
-    for name in () if makes_namespaces else ("clone", "unshare"):
+    for name in ("clone", "unshare"):
         answer(errno.EPERM, name, (0, seccomp.MASKED_EQ, _NEW_USER_NAMESPACE, _NEW_USER_NAMESPACE))
     # Some later families, such as vsock, ignore network namespaces.
     answer(errno.EAFNOSUPPORT, "socket", (0, seccomp.GT, socket.AF_NETLINK))

@@ -1,4 +1,4 @@
-"""The first contents of an overlay's writable layer: what Docker would add to the image."""
+"""The overlay that makes an image writable."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +8,16 @@ from overt.workspaces.runtimes.launch import HOSTNAME
 _HOSTS = f"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {HOSTNAME}\n"
 
 
-def make_upper(upper: Path, layers: Sequence[Path], resolver: str = "") -> None:
-    """Make the layer. Its mount points hide the image's, which could be links to anywhere."""
+def overlay(layers: Sequence[Path], folder: Path, target: str, resolver: str = "") -> list[str]:
+    """Make the writable layer in `folder`, and return bubblewrap's options that mount it."""
+    _make_upper(folder / "upper", layers, resolver)
+    (folder / "work").mkdir()
+    sources = [word for layer in layers for word in ("--overlay-src", str(layer))]
+    return [*sources, "--overlay", str(folder / "upper"), str(folder / "work"), target]
+
+
+def _make_upper(upper: Path, layers: Sequence[Path], resolver: str) -> None:
+    """Add what Docker would. These mount points hide the image's, which could be links."""
     folders = ["", ".overt", "dev", "proc", "sys", "tmp", "etc"]
     files = {"etc/hosts": _HOSTS, "etc/hostname": f"{HOSTNAME}\n", "etc/resolv.conf": resolver}
     if any((layer / "etc/apt/apt.conf.d").is_dir() for layer in layers):
