@@ -14,6 +14,7 @@ from tests.support.processes import wait_until
 from tests.support.workspaces import processes_with
 
 
+@pytest.mark.slow
 def test_python_is_found_through_bashrc(runtime):
     with overt.Workspace(image("django"), runtime=runtime) as workspace:
         workspace.write("/testbed/a.py", "print(1)")

@@ -20,7 +20,7 @@ from pathlib import Path
 from overt.errors import MachineError
 from overt.workspaces import keeper
 from overt.workspaces.folders import DISK_FIX, SHARED, new_folder, require_space
-from overt.workspaces.runtimes.launch import Launch, Runtime
+from overt.workspaces.runtimes.launch import WorkspaceLaunch, WorkspaceRuntime
 from overt.workspaces.spec import WorkspaceSpec
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.bash").read_text()
@@ -38,9 +38,9 @@ _PATIENCE = 300
 class Container:
     """Runs scripts in one workspace, one at a time. Any thread may call it."""
 
-    launch: Launch
+    launch: WorkspaceLaunch
 
-    def __init__(self, runtime: Runtime, spec: WorkspaceSpec) -> None:
+    def __init__(self, runtime: WorkspaceRuntime, spec: WorkspaceSpec) -> None:
         self._name = spec.runtime
         self._lock = threading.RLock()
         self._marks = itertools.count(_FIRST_MARK)
@@ -56,7 +56,7 @@ class Container:
                 raise _fault(error) from None
             raise
 
-    def _start(self, runtime: Runtime, spec: WorkspaceSpec) -> None:
+    def _start(self, runtime: WorkspaceRuntime, spec: WorkspaceSpec) -> None:
         enter = self._stack.enter_context
         self._folder, lock = new_folder()
         self._stack.callback(os.close, lock)

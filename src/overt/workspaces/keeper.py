@@ -16,7 +16,7 @@ from contextlib import suppress
 
 PLAN = "plan"
 PLANNED = ("command", "host_env", "kill", "remove")
-"""The fields of a `Launch` that the file `PLAN` in a workspace's folder holds."""
+"""The fields of a `WorkspaceLaunch` that the file `PLAN` in a workspace's folder holds."""
 INTERRUPT = b"i"
 """Asks for SIGUSR1 to be sent to the workspace's first process."""
 DISCARD = b"d"

@@ -8,11 +8,11 @@ from overt.errors import MachineError
 from overt.workspaces.spec import WorkspaceSpec
 
 if TYPE_CHECKING:
-    from overt.workspaces.runtimes.launch import Runtime
+    from overt.workspaces.runtimes.launch import WorkspaceRuntime
 
 
-def load_runtime(spec: WorkspaceSpec) -> "Runtime":
+def load_runtime(spec: WorkspaceSpec) -> "WorkspaceRuntime":
     """The module of the spec's runtime."""
     if sys.platform != "linux":
         raise MachineError("workspaces need Linux", "run Overt in a Linux virtual machine")
-    return cast("Runtime", importlib.import_module(f"{__name__}.{spec.runtime}"))
+    return cast("WorkspaceRuntime", importlib.import_module(f"{__name__}.{spec.runtime}"))

@@ -12,7 +12,7 @@ from overt.workspaces.limits import WorkspaceLimits
 from overt.workspaces.programs import program
 from overt.workspaces.runtimes.launch import (
     HOSTNAME,
-    Launch,
+    WorkspaceLaunch,
     installed,
     output_of,
     refuse_network,
@@ -40,7 +40,7 @@ def facts(spec: WorkspaceSpec) -> RuntimeFacts:
 
 
 @contextmanager
-def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
+def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
     apptainer, root = _program(spec), folder / "root"
     with (
         unpacked(spec.image, spec.digest, spec.image_cache_gb) as image,
@@ -51,7 +51,7 @@ def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
         command = [str(program("bwrap")), *_AS_ROOT.split(), "--seccomp", str(rules.fileno())]
         command += overlay(image.layers, folder, str(root))
         command += [apptainer, *_OPTIONS.split(), f"--bind={folder / SHARED}:/.overt:ro", str(root)]
-        yield Launch(
+        yield WorkspaceLaunch(
             command,
             # It takes mounts and variables from those of its own that are set.
             {"PATH": os.environ.get("PATH", os.defpath), "APPTAINER_CONFIGDIR": str(folder)},

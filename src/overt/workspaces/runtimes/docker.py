@@ -10,7 +10,7 @@ from overt.errors import MachineError
 from overt.workspaces.images.store import survey
 from overt.workspaces.programs import program
 from overt.workspaces.runtimes.engines import ContainerEngine
-from overt.workspaces.runtimes.launch import Launch, installed, output_of, refuse_network
+from overt.workspaces.runtimes.launch import WorkspaceLaunch, installed, output_of, refuse_network
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 
 
@@ -20,7 +20,7 @@ def facts(spec: WorkspaceSpec) -> RuntimeFacts:
 
 
 @contextmanager
-def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
+def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
     refuse_network(spec)
     engine = _engine(installed("docker"))
     digest = spec.digest or _digest(spec)

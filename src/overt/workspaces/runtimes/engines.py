@@ -7,7 +7,7 @@ from typing import NamedTuple
 from overt.workspaces import limits
 from overt.workspaces.folders import SHARED
 from overt.workspaces.limits import WorkspaceLimits
-from overt.workspaces.runtimes.launch import HOSTNAME, Launch
+from overt.workspaces.runtimes.launch import HOSTNAME, WorkspaceLaunch
 from overt.workspaces.spec import RuntimeFacts
 
 
@@ -27,7 +27,7 @@ class ContainerEngine(NamedTuple):
 
     def launch(
         self, image: list[str], env: dict[str, str], workdir: str, memory_mb: int, folder: Path
-    ) -> Launch:
+    ) -> WorkspaceLaunch:
         """`image` is the last of the arguments of `run`, which name the image."""
         name = f"overt-{folder.name.partition('_')[2]}"
         command = [self.program, "run", "--rm", "--interactive", f"--name={name}"]
@@ -39,7 +39,7 @@ class ContainerEngine(NamedTuple):
             command += [f"--memory={memory_mb}m", f"--memory-swap={memory_mb}m"]
         if self.has_pids_cgroup:
             command += [f"--pids-limit={limits.PROCESSES}"]
-        return Launch(
+        return WorkspaceLaunch(
             [*command, *image],
             dict(os.environ),
             env,

@@ -14,7 +14,7 @@ from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 HOSTNAME = "workspace"
 
 
-class Launch(NamedTuple):
+class WorkspaceLaunch(NamedTuple):
     """How to start one workspace."""
 
     command: list[str]
@@ -36,13 +36,13 @@ class Launch(NamedTuple):
     """Starts the network. It is given the id of a process from which the first one descends."""
 
 
-class Runtime(Protocol):
+class WorkspaceRuntime(Protocol):
     """A module in this folder that has a runtime's name."""
 
     def facts(self, spec: WorkspaceSpec) -> RuntimeFacts:
         """Check that the runtime works here, and say what it enforces."""
 
-    def launch(self, spec: WorkspaceSpec, folder: Path) -> AbstractContextManager[Launch]:
+    def launch(self, spec: WorkspaceSpec, folder: Path) -> AbstractContextManager[WorkspaceLaunch]:
         """Fetch the image and fill the workspace's folder. The image is kept until the end."""
 
 

@@ -12,7 +12,7 @@ from overt.errors import MachineError
 from overt.workspaces.images.store import unpacked
 from overt.workspaces.limits import PROCESSES
 from overt.workspaces.runtimes.engines import ContainerEngine
-from overt.workspaces.runtimes.launch import Launch, installed, output_of, refuse_network
+from overt.workspaces.runtimes.launch import WorkspaceLaunch, installed, output_of, refuse_network
 from overt.workspaces.runtimes.syscalls import KEYRING_CALLS
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 
@@ -23,7 +23,7 @@ def facts(spec: WorkspaceSpec) -> RuntimeFacts:
 
 
 @contextmanager
-def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
+def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
     refuse_network(spec)
     engine, profile = _engine(installed("podman")), folder / "seccomp.json"
     profile.write_text(_profile_without_keys(engine.program))

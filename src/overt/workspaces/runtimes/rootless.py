@@ -14,7 +14,7 @@ from overt.workspaces.images.store import unpacked
 from overt.workspaces.limits import WorkspaceLimits
 from overt.workspaces.programs import program
 from overt.workspaces.runtimes import network
-from overt.workspaces.runtimes.launch import HOSTNAME, Launch, output_of
+from overt.workspaces.runtimes.launch import HOSTNAME, WorkspaceLaunch, output_of
 from overt.workspaces.runtimes.overlay import overlay
 from overt.workspaces.runtimes.syscalls import open_filter
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
@@ -63,7 +63,7 @@ def _check() -> str:
 
 
 @contextmanager
-def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
+def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
     with (
         unpacked(spec.image, spec.digest, spec.image_cache_gb) as image,
         open_filter(folder) as rules,
@@ -75,7 +75,7 @@ def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[Launch]:
             *("--ro-bind", str(folder / SHARED), "/.overt"),
             *("--seccomp", str(rules.fileno()), "--chdir", "/"),
         ]
-        yield Launch(
+        yield WorkspaceLaunch(
             command,
             {"PATH": "/usr/local/bin:/usr/bin:/bin"},
             image.env,
