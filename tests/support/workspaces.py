@@ -50,3 +50,8 @@ def processes_with(word):
     """This machine's processes that have `word` as an argument, or in one."""
     everyone = psutil.process_iter(["cmdline"])
     return [p for p in everyone if any(word in part for part in p.info["cmdline"] or ())]
+
+
+def named(name):
+    """The processes that `exec -a` has given this name, without the shells that are about to."""
+    return [process for process in processes_with(name) if process.info["cmdline"][0] == name]

@@ -11,7 +11,7 @@ import overt
 from overt.workspaces.output import BoundedOutput
 from tests.support.images import image
 from tests.support.processes import wait_until
-from tests.support.workspaces import processes_with
+from tests.support.workspaces import named, processes_with
 
 
 @pytest.mark.slow
@@ -55,13 +55,14 @@ def test_a_background_process_lasts_and_writes_to_no_other_command(workspace):
 def test_a_timeout_ends_all_that_the_command_started_and_no_more(workspace):
     earlier, later = (f"sleeper-{uuid.uuid4()}" for _ in range(2))
     workspace.exec(f"(exec -a {earlier} sleep 600) &")
+    wait_until(lambda: named(earlier), "the background process")
     hidden = f"setsid --fork env -i bash -c 'trap \"\" TERM; echo $0; exec -a $0 sleep 600' {later}"
     seconds = 0.1
     while not (result := workspace.exec(f"{hidden}; kill -STOP $$", timeout=seconds)).output:
         seconds *= 4
     assert (result.exit_code, result.timed_out, result.output) == (-1, True, f"{later}\n")
     assert not processes_with(later)
-    assert len(processes_with(earlier)) == 1
+    assert named(earlier)
     assert workspace.exec("echo on").output == "on\n"
 
 

@@ -17,7 +17,7 @@ from overt.workspaces.keeper import first_process
 from overt.workspaces.programs import program
 from tests.support.images import image
 from tests.support.processes import wait_until
-from tests.support.workspaces import processes_with
+from tests.support.workspaces import named, processes_with
 
 SLEEPS = """
 import sys, overt
@@ -50,8 +50,8 @@ def sleeping(runtime):
     name = str(uuid.uuid4())
     command = [sys.executable, "-c", SLEEPS, image("toy"), runtime, name]
     child = subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True)
-    wait_until(lambda: processes_with(f"sleeper-{name}") or child.poll(), "the command")
-    [sleeper] = processes_with(f"sleeper-{name}")
+    wait_until(lambda: named(f"sleeper-{name}") or child.poll(), "the command")
+    [sleeper] = named(f"sleeper-{name}")
     return child, [sleeper.parent(), *sleeper.parent().children()]
 
 
