@@ -11,7 +11,7 @@ PROGRAMS = CondaEnvironment(
     disk_gb=0.2,
     programs=("bubblewrap>=0.11", "skopeo>=1.22,<2", "slirp4netns"),
     # util-linux asks for a Python, which none of its programs needs.
-    alone=("util-linux>=2.40", "passt"),
+    alone=("util-linux>=2.40",),
 )
 
 
