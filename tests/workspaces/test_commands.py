@@ -24,6 +24,16 @@ def test_python_is_found_through_bashrc(runtime):
         assert workspace.exec(["python", "a.py"]).exit_code == 127
 
 
+@pytest.mark.parametrize("command", ["kill -9 $$", "sh -c 'kill -9 $$'; true"])
+def test_a_command_that_the_kernel_ends_for_memory_is_the_machines_fault(monkeypatch, command):
+    with overt.Workspace(image("toy")) as workspace:
+        assert workspace.exec(command).exit_code in (0, 137)
+        monkeypatch.setattr("overt.workspaces.workspace.oom_kills", lambda: -1)
+        assert workspace.exec("false").exit_code == 1
+        with pytest.raises(overt.MachineError, match="ran out of memory"):
+            workspace.exec(command)
+
+
 def test_a_command_runs_as_root_in_the_images_folder_with_no_input(workspace):
     result = workspace.exec("id -u; pwd >&2; cat; umask >/dev/stdout; exit 3")
     assert (result.exit_code, result.output) == (3, "0\n/testbed\n0022\n")

@@ -4,6 +4,7 @@ from typing import Literal
 
 from overt.settings.base import Settings
 from overt.settings.declarations import Range, setting
+from overt.settings.resolution import Resolution
 
 MEMORY_MB = 8 * 1024
 """A workspace's default `memory_mb`."""
@@ -28,3 +29,15 @@ class WorkspaceSettings(Settings, topic="workspaces"):
         effect="none",
         scopes=("machine",),
     )
+
+    @classmethod
+    def _reconcile(cls, resolution: Resolution) -> None:
+        if resolution["runtime"] != "docker":
+            return
+        resolution.annotate("image_cache_gb", "Docker keeps its own images", active=False)
+        if resolution.by_user("image_cache_gb"):
+            resolution.refuse(
+                "image_cache_gb is set, but Docker keeps its own images",
+                ["image_cache_gb", "runtime"],
+                "remove it, or choose another runtime",
+            )

@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any, Self
 
-from overt.errors import ConfigError, InputError
+from overt.errors import InputError
 from overt.records import CommandResult
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings, arguments, declared
 from overt.settings.layers import Layer
 from overt.settings.workspaces import MEMORY_MB, WorkspaceSettings
+from overt.workspaces.memory import blame_memory, oom_kills
 from overt.workspaces.output import BoundedOutput
 from overt.workspaces.runtimes import load_runtime
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
@@ -53,11 +54,6 @@ class Workspace:
             )
         layer = arguments(settings, [*declared([WorkspaceSettings]), "memory_mb"], "Workspace")
         chosen = pick(WorkspaceSettings, [layer])
-        if chosen.runtime == "docker" and "image_cache_gb" in settings:
-            raise ConfigError(
-                "image_cache_gb is set, but Docker keeps its own images",
-                "remove it, or choose another runtime",
-            )
         memory = Layer("argument", "", {"memory_mb": settings.get("memory_mb", MEMORY_MB)})
         memory_mb = pick(ScoreSettings, [memory]).memory_mb
         self._start(WorkspaceSpec(image, None, memory_mb=memory_mb, **dict(chosen)))
@@ -114,10 +110,12 @@ class Workspace:
         if "\0" in script:
             return CommandResult(text, _CANNOT_RUN, "a command cannot hold a NUL character\n")
         kept = BoundedOutput(max_output)
-        start = time.monotonic()
+        kills, start = oom_kills(), time.monotonic()
         code = self._container.run(script, timeout, kept.add)
         seconds = time.monotonic() - start
         output, omitted = kept.finish()
+        if not self._container.launch.limits.memory_cgroup:
+            blame_memory(kills, code, output)
         timed_out = code is None
         return CommandResult(
             text, -1 if code is None else code, output, timed_out, seconds, omitted

@@ -86,8 +86,8 @@ def _with_images(
 class InstanceCheck:
     """Finds the instances whose gold patch fails here, and those that pass with no patch.
 
-    Each result is cached for the instance, its image, the limits, the runtime and the grader. A gold
-    patch that timed out is tried again by the next run, as the machine may have been busy.
+    Each result is cached for the instance, its image, the limits, the runtime and the grader.
+    A gold patch that timed out is tried again by the next run, as the machine may have been busy.
     """
 
     def __init__(self, plan: TaskPlan, stored: Iterable[TaskRecord] = ()) -> None:
