@@ -22,11 +22,6 @@ class OvertError(Exception):
         self.message = message
         self.hint = hint
 
-    @property
-    def in_one_line(self) -> str:
-        """The cause and the fix, as a run stores them for a pending sample."""
-        return "; ".join(filter(None, [self.message, self.hint]))
-
     def __str__(self) -> str:
         fix = f"\n  fix:    {self.hint}" if self.hint else ""
         return printable(f"{self.message}{fix}")
@@ -46,6 +41,11 @@ class MachineError(OvertError):
 
 class ServerError(MachineError):
     """An inference server failed or refused. Its samples stay pending."""
+
+
+def in_one_line(error: OvertError) -> str:
+    """The cause and the fix, as a run stores them for a pending sample."""
+    return "; ".join(filter(None, [error.message, error.hint]))
 
 
 def suggestions(word: str, known: Iterable[str]) -> list[str]:

@@ -17,7 +17,7 @@ from overt.config.generation_config import GenerationConfig
 from overt.errors import ConfigError, ServerError
 from overt.models.model import Model, parts_of
 from overt.records import Request
-from overt.settings.groups import DecodeSettings, declared
+from overt.settings.groups import WORKSPACE_NAMES, DecodeSettings, declared
 from overt.settings.layers import as_json
 from tests.support import processes
 from tests.support.conformance_model import (
@@ -154,7 +154,7 @@ def test_config_show_the_backend_and_the_stored_run_hold_the_same_settings(
         printed, kept = (
             told["settings"] | told["tasks"][task]["settings"] for told in (shown, stored)
         )
-        assert printed.keys() == declared().keys()
+        assert printed.keys() == declared().keys() - WORKSPACE_NAMES
         applied = as_json(vars(opened[0]) | vars(job.config) | vars(job.decoding))
         for name, entry in printed.items():
             if name in applied and entry["source"] != "server":

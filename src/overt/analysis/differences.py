@@ -193,12 +193,11 @@ def _effect(name: str, a: Setup, b: Setup) -> tuple[DifferenceEffect, str]:
         return "environment", "each path rounds in its own way, which can change a text"
     # What a backend reports, such as its context size, is no setting, but can change a text.
     reported = name not in declared() and effect_of(name) == "none"
-    if reported or name in ("device", "base_url", "sandbox", "trust_remote_code"):
+    if reported or name in ("device", "base_url", "sandbox", "runtime", "trust_remote_code"):
         return "environment", ""
     of_agents = f"agent_{name}"
-    if of_agents in a.settings.keys() & b.settings.keys() and a.value(of_agents) != b.value(
-        of_agents
-    ):
+    are_agents = of_agents in a.settings.keys() & b.settings.keys()
+    if are_agents and a.value(of_agents) != b.value(of_agents):
         return "text", "it held for the agents' commands too"
     if effect_of(name) == "score" and verdicts_shape_texts(a, b):
         return "text", "with turns, a verdict decides what follows"

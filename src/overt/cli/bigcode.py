@@ -25,7 +25,7 @@ from overt.runs.pipeline.plan import Progress, RunRequest
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.pipeline.sources import reference_source
 from overt.runs.store.run import Run
-from overt.settings.groups import GROUPS, SCORING_NAMES, declared
+from overt.settings.groups import GROUPS, SCORING_NAMES, WORKSPACE_NAMES, declared
 from overt.settings.layers import Layer, as_json
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,9 @@ def add_arguments(parser: Parser) -> None:
         parser, "The run folder (default: one under runs/, which the same command resumes)"
     )
     options.add_config_option(parser)
-    options.add_settings(parser, GROUPS, declared().keys() - {*FLAGS, "max_length"})
+    options.add_settings(
+        parser, GROUPS, declared().keys() - {*FLAGS, *WORKSPACE_NAMES, "max_length"}
+    )
     parser.unabbreviated |= {f"--{name}" for name in declared().keys() - {*FLAGS, *_SHARED}}
 
 

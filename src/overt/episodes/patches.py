@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from overt.episodes.actions import Episode, Store, Verify
-from overt.errors import MachineError
+from overt.errors import MachineError, in_one_line
 from overt.records import Completion, Outcome, Problem, SampleId, Unanswered, Verdict
 from overt.tasks.workspace_task import WorkspaceTask
 from overt.workspaces.spec import WorkspaceSpec
@@ -64,4 +64,4 @@ def patch_episode(
         if grading:
             yield Store((yield from grading.verdict(patch)))
     except MachineError as fault:
-        yield Store(Unanswered(sample, step, fault.in_one_line))
+        yield Store(Unanswered(sample, step, in_one_line(fault)))

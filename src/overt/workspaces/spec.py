@@ -23,3 +23,10 @@ class RuntimeFacts(NamedTuple):
 
     runtime: str
     limits: Mapping[str, str]
+
+
+class Survey(NamedTuple):
+    """By reference, the digest of each image that was found, and the fault of each other."""
+
+    digests: dict[str, str]
+    faults: dict[str, str]

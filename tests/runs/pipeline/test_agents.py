@@ -262,3 +262,12 @@ def test_a_sweep_over_a_limit_is_compared(overt_cli, agent, tmp_path, monkeypatc
     cells = sorted(path.parent for path in tmp_path.glob("sweep/*/run.json"))
     assert [summary(cell)["pass@1"] for cell in cells] == [0, 1]
     assert "max_steps" in overt_cli("compare", *cells).out
+
+
+def test_a_permission_that_a_trial_would_lack_is_not_tried_alone(overt_cli, tmp_path):
+    write_instances(tmp_path, "a")
+    predict(tmp_path / "preds.jsonl", a=toy_row()["patch"])
+    overt.score("preds.jsonl", "mine.jsonl", output="a")
+    overt.score("preds.jsonl", "mine.jsonl", output="b", timeout=99, network=True)
+    assert "so this is not tried alone" in overt_cli("compare", "a", "b", "--attribute").out
+    assert [path.name.split("-")[1] for path in tmp_path.glob("a-vs-b/*")] == ["timeout"]

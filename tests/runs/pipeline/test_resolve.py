@@ -7,7 +7,7 @@ import overt
 from overt.models.spec import specify
 from overt.runs.pipeline import model_run
 from overt.runs.pipeline.resolve import resolve_tasks
-from overt.settings.groups import declared
+from overt.settings.groups import WORKSPACE_NAMES, declared
 from tests.support.scripted import write_model, write_task
 
 
@@ -18,7 +18,7 @@ def model(tmp_path, scripted):
 
 def test_the_record_is_frozen_and_holds_every_setting(model):
     [resolved] = resolve_tasks(specify(model, None, []), ["starter"], [])
-    assert resolved.entries.keys() == declared().keys()
+    assert resolved.entries.keys() == declared().keys() - WORKSPACE_NAMES
     with pytest.raises(TypeError):
         resolved.entries["seed"] = None
     with pytest.raises(dataclasses.FrozenInstanceError):

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 from overt.errors import MachineError
 from overt.runs.cluster.worker import notices_of
-from overt.workspaces.images.store import Survey, survey
+from overt.workspaces.images.store import survey
 from overt.workspaces.pool import Pool
-from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
+from overt.workspaces.spec import RuntimeFacts, Survey, WorkspaceSpec
 from overt.workspaces.workspace import Workspace, runtime_facts
 
 T = TypeVar("T")

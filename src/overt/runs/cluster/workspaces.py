@@ -12,8 +12,7 @@ from uuid import uuid4
 from overt.errors import MachineError
 from overt.runs.cluster import workspace_worker as worker
 from overt.runs.cluster.connection import Cluster
-from overt.workspaces.images.store import Survey
-from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
+from overt.workspaces.spec import RuntimeFacts, Survey, WorkspaceSpec
 from overt.workspaces.workspace import Workspace
 
 log = logging.getLogger(__name__)

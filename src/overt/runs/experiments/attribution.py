@@ -242,7 +242,7 @@ class _TaskStudy:
 
     def _try(self, trial: _Trial, progress: Progress) -> Cause:
         factor = trial.factor
-        if trial.request and factor.name in in_scope("permission") and factor.changes_texts:
+        if trial.request and factor.name in in_scope("permission") and not self._is_granted(trial):
             note = "a record cannot say where a trial runs, so this is not tried alone"
             return Cause(factor.name, factor.change, {}, note=note)
         try:
@@ -253,6 +253,12 @@ class _TaskStudy:
         scores = paired_scores(self._a.tally, done.tally, self._problems)
         note = _also_changed(self._a.setup, done.setup, factor)
         return Cause(factor.name, factor.change, scores, str(done.run.path), note)
+
+    def _is_granted(self, trial: _Trial) -> bool:
+        """Whether scoring again would use the trial's value of a permission, as typed or unset."""
+        name = trial.factor.name
+        in_force = self._study.typed.values.get(name, declared()[name].default)
+        return not trial.factor.changes_texts and bool(in_force == trial.setup.value(name))
 
     def _carry_out(self, trial: _Trial, progress: Progress) -> _Stored:
         if trial.request is None:

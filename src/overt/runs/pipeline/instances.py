@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 from overt.analysis.formatting import counted, describe_unsound_instances
 from overt.episodes.actions import Episode
 from overt.episodes.patches import Grading
-from overt.errors import InputError, MachineError
+from overt.errors import InputError, MachineError, in_one_line
 from overt.files import write_atomic
 from overt.records import Outcome, Verdict
 from overt.run_record import FailedReference, RunRecord, TaskRecord, WorkspaceRecord
@@ -117,7 +117,7 @@ class InstanceCheck:
             try:
                 outcome = yield from self._grading.outcome(id, patch)
             except MachineError as fault:
-                faults[id] = fault.in_one_line
+                faults[id] = in_one_line(fault)
                 return
             reasons[id, patch] = self._store(id, patch, outcome)
             if (done := len(reasons) - cached) % _PROGRESS_STEP == 0:

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from overt.runs.pipeline.resolve import ResolvedTask
 from overt.sandbox.cores import usable_cores
-from overt.workspaces.images.store import Survey, survey
-from overt.workspaces.pool import Pool
-from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
+from overt.workspaces.spec import RuntimeFacts, Survey, WorkspaceSpec
 from overt.workspaces.workspace import Workspace, runtime_facts
 
 if TYPE_CHECKING:
@@ -50,6 +48,8 @@ class LocalWorkspaces:
     """This machine's workspaces. At most `workers` run tests at once, as their limit is a clock."""
 
     def __init__(self, workers: int | None) -> None:
+        from overt.workspaces.pool import Pool  # It imports what only Linux has, as does `survey`.
+
         self.workers = workers or usable_cores()
         self._pool = Pool()
         self._agents = ThreadPoolExecutor(_MOST_THREADS, "overt-workspace")
@@ -62,6 +62,8 @@ class LocalWorkspaces:
         return runtime_facts(spec), version
 
     def survey(self, images: Mapping[str, str | None], spec: WorkspaceSpec) -> Survey:
+        from overt.workspaces.images.store import survey
+
         return survey(images, spec.runtime, spec.image_cache_gb)
 
     def open(self, name: str, spec: WorkspaceSpec, prepare: Callable[[Workspace], T]) -> Future[T]:

@@ -69,7 +69,7 @@ class Journal(Generic[R]):
         """The records with their offsets, without a last line that a crash has torn."""
         if not self.path.exists():
             return
-        with self.path.open("rb", _BUFFER_BYTES) as file:
+        with self.path.open("rb", buffering=_BUFFER_BYTES) as file:
             offset = 0
             for number, line in enumerate(file, 1):
                 try:

@@ -15,6 +15,7 @@ from overt.workspaces.images.image import Image, digest_in_layout, read_image
 from overt.workspaces.images.reference import DIGEST, LocalImage, RemoteImage, parse_reference
 from overt.workspaces.images.registry import DOWNLOADS_AT_ONCE, Registries
 from overt.workspaces.images.unpacking import parts_of, require_overlay, unpack
+from overt.workspaces.spec import Survey
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +33,6 @@ class Unpacked(NamedTuple):
     """The folders that an overlay mount joins, lowest first."""
     env: Mapping[str, str]
     workdir: str
-
-
-class Survey(NamedTuple):
-    """By reference, the digest of each image that was found, and the fault of each other."""
-
-    digests: dict[str, str]
-    faults: dict[str, str]
 
 
 def survey(images: Mapping[str, str | None], runtime: str, cache_gb: float) -> Survey:
