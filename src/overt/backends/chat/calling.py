@@ -47,7 +47,8 @@ def find_calling(
     if TOOL not in prompt:
         raise InputError(
             "the chat template leaves out the tools, so the model would never see them",
-            "use a model that was trained to call tools, or pass another --chat_template",
+            "use a model that was trained to call tools, or pass another --chat_template "
+            "(an agent: --protocol mini-swe-agent-text)",
         )
     written = _after_question(template.text([USER, CALLING, RESULT], values, tools=TOOLS))
     for call_format in _formats(response_template):
