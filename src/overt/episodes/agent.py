@@ -53,6 +53,7 @@ def bash_agent(
     for number in range(1, settings.max_steps + 1):
         step: Step = yield Generate(sample, conversation, number, tools)
         step = replace(step, messages=effect.messages, start=start)
+        spent += _cost(step.reply, settings)
         commands = commands_in(step.reply, settings.command_fence)
         malformed_in_a_row = malformed_in_a_row + 1 if isinstance(commands, Malformed) else 0
         if step.reply.finish_reason == "content_filter":
@@ -64,7 +65,6 @@ def bash_agent(
         yield Store(replace(step, commands=effect.results, tools=tools if number == 1 else None))
         if effect.ending:
             break
-        spent += _cost(step.reply, settings)
         if settings.max_cost is not None and spent >= settings.max_cost:
             effect = _Effect(ending="max_cost")
             break
@@ -140,7 +140,8 @@ def _for_a_reader(command: AgentCommand, result: CommandResult) -> CommandResult
 
 def _cost(reply: Completion, settings: AgentSettings) -> float:
     """Return the reply's cost. An unknown one counts as 0, unless the user has set a limit."""
-    if reply.cost is None and settings.max_cost is not None:
+    is_refusal = reply.finish_reason in ("context", "content_filter")
+    if reply.cost is None and settings.max_cost is not None and not is_refusal:
         limit = settings.explain()["max_cost"]
         if limit.source not in ("task", "protocol"):
             raise ConfigError(

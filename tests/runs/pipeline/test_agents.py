@@ -236,6 +236,22 @@ def test_max_episodes_lets_that_many_requests_through(overt_cli, tmp_path, flags
     assert overt.Run("run").record.settings["max_requests"].value == requests
 
 
+def test_a_users_max_cost_that_a_server_cannot_serve_can_be_removed(overt_cli, tmp_path):
+    write_instances(tmp_path, "a")
+    with AgentStandIn(bash(FIX), bash(SUBMIT)) as server:
+        words = [
+            "run",
+            *server.flags,
+            "--tasks",
+            "mine.jsonl",
+            "--generation_only",
+            "--output",
+            "run",
+        ]
+        assert "or remove max_cost" in overt_cli(*words, "--max_cost", 1).err
+        assert overt_cli(*words).code == 0
+
+
 def test_a_judge_refuses_a_task_in_workspaces(tmp_path):
     with pytest.raises(overt.InputError, match="the answers of mine are patches"):
         overt.Judge(write_instances(tmp_path, "a"))

@@ -19,6 +19,7 @@ from overt.run_record import RunRecord
 from overt.runs.pipeline.generating import TaskPrompts
 from overt.runs.pipeline.instances import grading_of
 from overt.runs.pipeline.plan import Phase, Progress, TaskPlan
+from overt.runs.store.files import REPORT
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.writer import RunWriter
 from overt.tasks.workspace_task import WorkspaceTask
@@ -143,8 +144,8 @@ class Episodes:
         raise MachineError(
             f"faults have left {counted(len(self._faults), 'sample')} pending\n  "
             + "\n  ".join(lines[:5] + more),
-            f"remove the cause, and the same command goes on; overt report {self._writer.path} "
-            "shows the score so far",
+            f"remove the cause, and the same command goes on; {self._writer.path / REPORT} "
+            "has the score so far",
         )
 
     def store(self, record: Step | Completion | Verdict | Unanswered) -> None:
