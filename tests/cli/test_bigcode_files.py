@@ -10,6 +10,8 @@ from overt.tasks.registry import load_tasks
 from tests.support.bigcode_command import command, only_run, read, written
 from tests.support.scripted import write_model, write_task
 
+pytestmark = pytest.mark.slow
+
 METRICS = "evaluation_results.json"
 RUN_CODE = "--allow_code_execution"
 
@@ -206,7 +208,6 @@ def test_apps_reports_strict_accuracy(bigcode, data_dir):
     assert read(METRICS)["apps-introductory"] == scores
 
 
-@pytest.mark.slow
 def test_a_published_file_gets_its_published_score(bigcode, data_dir):
     theirs = data_dir / "generations/bigcode-harness-maxtext/humaneval"
     path = theirs / "generations_humaneval.json"

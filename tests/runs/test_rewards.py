@@ -7,6 +7,8 @@ import pytest
 import overt
 from tests.support.scripted import write_task
 
+pytestmark = pytest.mark.slow
+
 ADD = "def add(a, b):\n    return a + b\n"
 DRAFT = "Maybe:\n```python\ndef add(a):\n    return a\n```\nBut"
 

@@ -25,6 +25,8 @@ from tests.support.hub import stand_in_hub
 from tests.support.model_folders import GPT2, model_folder
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.slow
+
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
 
 

@@ -11,6 +11,8 @@ from overt.sandbox.scorer import LocalScorer
 from overt.settings.layers import Entry
 from tests.support.scripted import ScriptedBackend, write_model, write_task
 
+pytestmark = pytest.mark.slow
+
 
 class Sensitive(ScriptedBackend):
     """Solves eight problems, except that a last newline spoils 0 to 3, a penalty spoils 3 and 4,
@@ -91,7 +93,6 @@ def test_overlapping_causes_leave_something_over_and_trials_are_kept(run, backen
     assert len(backend.made) == 16
 
 
-@pytest.mark.slow
 def test_trials_outlast_scoring_again_but_not_an_edited_text(run, backend):
     a, b = run("a"), run("b", strip_prompt=False, repetition_penalty=1.2, timeout=5)
     overt.compare(a, b, attribute=True)

@@ -77,6 +77,7 @@ def test_an_agent_is_graded_on_its_patch_alone(run, agent, tmp_path, graded):
     assert (len(agent.requests), len(graded)) == (asked, checks)
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_finished_episodes_and_names_the_others(run, agent, tmp_path):
     write_instances(tmp_path, "first", "second", "third")
     agent.scripts["second"] = ["touch left-over", "true", "true", KeyboardInterrupt()]
@@ -123,6 +124,7 @@ def test_a_fault_of_the_image_leaves_the_sample_pending(run, agent, tmp_path, br
         assert (run().code, summary()["pass@1"]) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_fault_in_grading_keeps_the_patch(run, agent, tmp_path, monkeypatch):
     write_instances(tmp_path, "a")
     assert run("--n_samples", 1).code == 0
@@ -158,6 +160,7 @@ def test_the_score_is_given_without_instances_that_cannot_pass_or_fail(overt_cli
 
 
 @pytest.mark.parametrize("status", ["failed", "timeout"])
+@pytest.mark.slow
 def test_a_run_of_the_gold_patches_replaces_the_cached_check(tmp_path, monkeypatch, status):
     write_instances(tmp_path, "flaky", instance("always", "true"))
     predict(tmp_path / "preds.jsonl", flaky="", always="")
@@ -174,6 +177,7 @@ def test_a_run_of_the_gold_patches_replaces_the_cached_check(tmp_path, monkeypat
     assert failed("preds.jsonl") == {"always"}
 
 
+@pytest.mark.slow
 def test_patches_are_graded_later_and_the_record_keeps_the_agents_limits(
     run, overt_cli, tmp_path, graded
 ):
@@ -197,6 +201,7 @@ def test_patches_are_graded_later_and_the_record_keeps_the_agents_limits(
     assert "1 of 1 sample identical" in result.out, result.err
 
 
+@pytest.mark.slow
 def test_a_protocols_max_cost_is_inactive_until_a_cost_is_known(run, agent, tmp_path):
     write_instances(tmp_path, "a")
     run("--generation_only")
@@ -228,6 +233,7 @@ def test_a_setting_that_cannot_be_applied_is_refused(run, tmp_path, tasks, flags
 
 
 @pytest.mark.parametrize(("flags", "requests"), [([], 64), (["--max_requests", 4], 4)])
+@pytest.mark.slow
 def test_max_episodes_lets_that_many_requests_through(overt_cli, tmp_path, flags, requests):
     write_instances(tmp_path, "a")
     with AgentStandIn(bash(SUBMIT)) as server:
@@ -236,6 +242,7 @@ def test_max_episodes_lets_that_many_requests_through(overt_cli, tmp_path, flags
     assert overt.Run("run").record.settings["max_requests"].value == requests
 
 
+@pytest.mark.slow
 def test_a_users_max_cost_that_a_server_cannot_serve_can_be_removed(overt_cli, tmp_path):
     write_instances(tmp_path, "a")
     with AgentStandIn(bash(FIX), bash(SUBMIT)) as server:
@@ -257,6 +264,7 @@ def test_a_judge_refuses_a_task_in_workspaces(tmp_path):
         overt.Judge(write_instances(tmp_path, "a"))
 
 
+@pytest.mark.slow
 def test_one_run_holds_both_kinds_of_task(run, agent, tmp_path):
     write_instances(tmp_path, "a")
     write_task(tmp_path / "add.jsonl", 1)
@@ -266,6 +274,7 @@ def test_one_run_holds_both_kinds_of_task(run, agent, tmp_path):
     assert "max_steps" not in stored.record.settings_of("add")
 
 
+@pytest.mark.slow
 def test_a_sweep_over_a_limit_is_compared(overt_cli, agent, tmp_path, monkeypatch):
     monkeypatch.setattr("overt.runs.experiments.sweep._check_weights", lambda _: None)
     write_instances(tmp_path, "a")
@@ -280,6 +289,7 @@ def test_a_sweep_over_a_limit_is_compared(overt_cli, agent, tmp_path, monkeypatc
     assert "max_steps" in overt_cli("compare", *cells).out
 
 
+@pytest.mark.slow
 def test_a_permission_that_a_trial_would_lack_is_not_tried_alone(overt_cli, tmp_path):
     write_instances(tmp_path, "a")
     predict(tmp_path / "preds.jsonl", a=toy_row()["patch"])

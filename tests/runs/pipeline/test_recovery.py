@@ -13,6 +13,8 @@ from tests.support.scripted import write_model, write_task
 from tests.support.served import Runner, said
 from tests.support.tiny_models import tiny_llama
 
+pytestmark = pytest.mark.slow
+
 
 def texts(folder):
     return {c.id: (c.text, c.finish_reason) for c in overt.Run(folder).completions()}

@@ -8,6 +8,8 @@ import pytest
 import overt
 from tests.support.endpoints import BASH, PROVIDER_KEY, calling, serving, user
 
+pytestmark = pytest.mark.slow
+
 RULES = {"role": "system", "content": "Keep to these rules. " * 200}
 
 

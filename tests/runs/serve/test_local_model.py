@@ -11,6 +11,8 @@ from tests.support.chat_models import TURNS
 from tests.support.endpoints import BASH, serving, user
 from tests.support.tiny_models import tiny_llama
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

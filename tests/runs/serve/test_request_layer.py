@@ -7,6 +7,8 @@ import pytest
 from tests.support.endpoints import serving, user
 from tests.support.stand_ins import refusal
 
+pytestmark = pytest.mark.slow
+
 
 def in_force(served):
     settings = served.lines()[-1]["settings"]

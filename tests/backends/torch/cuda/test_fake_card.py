@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_runner_at_the_sizes_of_a_card():
     pytest.importorskip("triton")
