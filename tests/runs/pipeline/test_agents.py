@@ -78,13 +78,14 @@ def test_an_agent_is_graded_on_its_patch_alone(run, agent, tmp_path, graded):
 
 
 @pytest.mark.slow
-def test_a_resume_keeps_finished_episodes_and_names_the_others(run, agent, tmp_path):
+def test_a_resume_keeps_finished_episodes_and_names_the_others(run, agent, tmp_path, graded):
     write_instances(tmp_path, "first", "second", "third")
     agent.scripts["second"] = ["touch left-over", "true", "true", KeyboardInterrupt()]
     assert run("--max_episodes", 1).code == 130
     assert (statuses(), summary()["pending"]) == ({"first": "passed"}, 2)
     assert [patch.problem_id for patch in overt.Run("run").completions()] == ["first"]
 
+    graded.clear()
     for flags in (
         ["--network"],
         ["--memory_mb", 999],
@@ -92,6 +93,7 @@ def test_a_resume_keeps_finished_episodes_and_names_the_others(run, agent, tmp_p
         ["--max_new_tokens", 99999],
     ):
         assert "cannot resume mine with other settings" in run(*flags).err
+    assert graded == []
     agent.requests, agent.scripts["second"] = [], [f"ls left-over || {FIX}", SUBMIT]
     assert "start again from step 1: second sample 0." in run().err
     assert {request.problem_id for request in agent.requests} == {"second", "third"}
@@ -146,7 +148,7 @@ def test_the_score_is_given_without_instances_that_cannot_pass_or_fail(overt_cli
     gold = toy_row()["patch"]
     predict(tmp_path / "preds.jsonl", sound=gold, empty="", never=gold, always=gold)
     result = overt_cli("score", "preds.jsonl", "--tasks", "mine.jsonl", "--output", "run")
-    assert (result.code, "there is no patch for 1 instance" in result.err) == (0, True)
+    assert (result.code, "count as failed: left-out." in result.err) == (0, True)
     failed = overt.Run("run").record.tasks["mine"].failed_references
     assert {id: f.cannot_fail for id, f in failed.items()} == {"never": False, "always": True}
     assert summary()["pass@1"] == 2 / 5
@@ -155,7 +157,7 @@ def test_the_score_is_given_without_instances_that_cannot_pass_or_fail(overt_cli
     assert overt.Run("run").record.settings["prompt_template"].value is None
 
     assert overt_cli("score", "run").code == 0
-    assert overt_cli("score", "preds.jsonl", "--tasks", "mine.jsonl", "--output", "b").code == 0
+    assert overt_cli("score", "run", "--output", "b").code == 0
     assert (len(graded), summary("b")) == (2 * 4 + 3 + 3, summary())
 
 

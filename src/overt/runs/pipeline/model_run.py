@@ -132,6 +132,7 @@ class _ModelRun:
 
     def with_workspaces(self, record: RunRecord, workspaces: Workspaces) -> RunRecord:
         """`record` with the images and the check of each task in workspaces."""
+        self.writer.plan_resume(record)  # It may refuse, and the check can take hours.
         earlier = [self.writer.earlier.record] if self.writer.earlier else []
         self.plans = made_ready(self.plans, workspaces, earlier if self.writer.started else [])
         return self.described(record)

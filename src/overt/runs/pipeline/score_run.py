@@ -10,7 +10,6 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from overt.analysis.formatting import counted
 from overt.errors import InputError, OvertError, some_of
 from overt.records import Completion, RenderedPrompt
 from overt.runs.formats.layouts import sample_files
@@ -39,7 +38,7 @@ from overt.runs.pipeline.stored_tasks import resolve_stored, with_history
 from overt.runs.pipeline.workspaces import Workspaces, open_workspaces
 from overt.runs.store.files import RECORD
 from overt.runs.store.journal import writing
-from overt.runs.store.resume import with_tasks
+from overt.runs.store.resume import check_origin, with_tasks
 from overt.runs.store.run import Run, run_with_tasks
 from overt.runs.store.writer import RunWriter
 from overt.tasks.prompts import own_prompt
@@ -83,7 +82,10 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
         plans = plan_tasks(source.tasks, request, writer.started)
         plans = {name: _with_samples(plan, counts, source) for name, plan in plans.items()}
         with open_scorer(source.tasks) as scorer, open_workspaces(source.tasks) as workspaces:
-            earlier = [*source.origin, *([writer.earlier.record] if writer.earlier else [])]
+            earlier = list(source.origin)
+            if writer.earlier and writer.started:
+                check_origin(writer.earlier.record, source.record)  # The check can take hours.
+                earlier.append(writer.earlier.record)
             # A run of the gold patches is itself half of the check, which so comes after it.
             plans = made_ready(plans, workspaces, earlier, check=source.record.kind != "references")
             record = with_tasks(source.record, (plan.record(None) for plan in plans.values()))
@@ -104,14 +106,19 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
 def _spooled(
     completions: Iterable[Completion],
 ) -> Iterator[tuple[Counter[tuple[str, str]], Iterator[Completion]]]:
-    """Count each problem's samples, and hold them in a temporary file to be read once more."""
+    """Count each problem's samples, and hold them in a temporary file to be read once more.
+
+    A problem that a scored file left out is counted with 0.
+    """
     counts = Counter[tuple[str, str]]()
     with ExitStack() as stack:
         with writing(Path(tempfile.gettempdir())):
             file = stack.enter_context(tempfile.TemporaryFile())
             for completion in completions:
-                counts[completion.task, completion.problem_id] += 1
-                pickle.dump(completion, file)
+                is_sample = completion.ending != "missing"
+                counts[completion.task, completion.problem_id] += is_sample
+                if is_sample:
+                    pickle.dump(completion, file)
             file.seek(0)
         yield counts, (pickle.load(file) for _ in range(counts.total()))
 
@@ -172,27 +179,25 @@ def _with_samples(
     name = plan.task.name
     if not plan.scored:
         raise InputError(f"{name} writes text, so it has nothing to score", "choose another task")
-    held = {id: counts[name, id] for id in plan.problems if (name, id) in counts}
+    held = {id: counts[name, id] for id in plan.problems if counts.get((name, id))}
     if not held:
         raise InputError(
             f"there is no sample for any of the {len(plan.problems)} chosen problems of {name}",
             "check --tasks, --problems, --limit and --limit_start",
         )
-    missing = [id for id in plan.problems if id not in held]
-    counts_missing = plan.workspace and source.record.kind == "score" and not source.origin
-    if missing and counts_missing:
+    is_file = plan.workspace and source.record.kind == "score" and not source.origin
+    problems = {id: p for id, p in plan.problems.items() if is_file or (name, id) in counts}
+    if missing := [id for id in problems if id not in held]:
         log.warning(
-            "%s: there is no patch for %s, which counts as failed. --problems takes a part: %s",
-            *(name, counted(len(missing), "instance"), some_of(missing)),
+            "%s: these instances have no patch, and count as failed: %s. --problems takes a part",
+            *(name, some_of(missing)),
         )
-    elif missing:
-        log.warning("%s: the score is partial. There is no sample for %s", name, some_of(missing))
+    if absent := [id for id in plan.problems if id not in problems]:
+        log.warning("%s: the score is partial. There is no sample for %s", name, some_of(absent))
     usual = Counter(held.values()).most_common(1)[0][0]
     if uneven := [f"{id} has {count}" for id, count in held.items() if count != usual]:
         log.warning("%s: sample counts are uneven. Most have %d; %s", name, usual, some_of(uneven))
-    if counts_missing:
-        return replace(plan, missing=dict.fromkeys(missing))
-    return replace(plan, problems={id: plan.problems[id] for id in held})
+    return replace(plan, problems=problems, missing=dict.fromkeys(missing))
 
 
 def _score_in_place(path: Path, request: RunRequest) -> Run:
