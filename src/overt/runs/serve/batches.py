@@ -1,5 +1,6 @@
 """Keeps a backend's sessions open for the endpoint, one for each set of settings in use."""
 
+import logging
 import threading
 from collections.abc import Hashable
 from concurrent.futures import Future
@@ -11,6 +12,8 @@ from queue import SimpleQueue
 from overt.backends.interface import Backend, Job, Session
 from overt.errors import MachineError
 from overt.records import Completion, Request
+
+log = logging.getLogger(__name__)
 
 _IDLE_SESSIONS_OF_A_SERVER = 16
 
@@ -81,10 +84,12 @@ class Batches:
         try:
             return self._open[key].session.advance()
         except Exception as error:
-            self._abort(key, error)
+            # No request may be waiting to hear why a started server has ended.
+            log.warning("%s", self._abort(key, error))
             return False
 
-    def _abort(self, key: Hashable, error: Exception) -> None:
+    def _abort(self, key: Hashable, error: Exception) -> Exception:
+        """Fail the session's requests, and return the error that they get."""
         batch = self._open.pop(key)
         try:
             with batch.closing:
@@ -93,6 +98,7 @@ class Batches:
             error = explained
         for answer in list(batch.answers):
             _settle(batch, answer, error)
+        return error
 
 
 def _pass_on(batch: _OpenSession, answer: Future[Completion], sample: Future[Completion]) -> None:
