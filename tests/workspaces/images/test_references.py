@@ -19,7 +19,10 @@ SWEBENCH = "swebench/sweb.eval.x86_64.django_1776_django-11099"
         ("ubuntu", ("docker.io/library/ubuntu", "latest", None, False)),
         ("python:3.11", ("docker.io/library/python", "3.11", None, False)),
         (f"{SWEBENCH}:v1", (f"docker.io/{SWEBENCH}", "v1", None, False)),
-        (f"ghcr.io/a/b__c:v1@{DIGEST}", ("ghcr.io/a/b__c", "v1", DIGEST, False)),
+        (
+            f"registry.example.com/a/b__c:v1@{DIGEST}",
+            ("registry.example.com/a/b__c", "v1", DIGEST, False),
+        ),
         ("localhost/a", ("localhost/a", "latest", None, True)),
         ("127.0.0.1:5000/a", ("127.0.0.1:5000/a", "latest", None, True)),
         ("[::1]:5000/a", ("[::1]:5000/a", "latest", None, True)),
