@@ -18,7 +18,7 @@ from overt.records import (
     Step,
     message_of,
 )
-from overt.settings.agent import AgentSettings
+from overt.settings.agent import AgentSettings, is_users
 from overt.tasks.protocols.agent_templates import Malformed, Observation, worded
 
 MAX_OUTPUT = 2_000_000
@@ -143,7 +143,7 @@ def _cost(reply: Completion, settings: AgentSettings) -> float:
     is_refusal = reply.finish_reason in ("context", "content_filter")
     if reply.cost is None and settings.max_cost is not None and not is_refusal:
         limit = settings.explain()["max_cost"]
-        if limit.source not in ("task", "protocol"):
+        if is_users(limit):
             raise ConfigError(
                 f"max_cost is {limit.value:g}, but the cost of a reply is not known"
                 f"\n  set by: {limit.where}",

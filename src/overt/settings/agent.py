@@ -4,7 +4,7 @@ from typing import Literal
 
 from overt.settings.base import Settings
 from overt.settings.declarations import Range, setting
-from overt.settings.layers import show
+from overt.settings.layers import Entry, show
 from overt.settings.resolution import Resolution
 
 
@@ -79,3 +79,8 @@ class AgentSettings(Settings, topic="agent"):
                     ["shell_env"],
                     "give a name with no = in it, and no null character",
                 )
+
+
+def is_users(max_cost: Entry) -> bool:
+    """Whether the user set this limit. Without a cost it is refused, and a protocol's is not."""
+    return max_cost.source not in ("task", "protocol")

@@ -116,15 +116,16 @@ class Cluster:
             for address in lost if self._unfinished else ():
                 rest = "the others take over" if threads else "waiting for another to join"
                 log.warning("the worker at %s is gone; %s", address, rest)
-            for result, submitted in list(self._unfinished.items()):
-                if submitted.only and submitted.on not in threads:
-                    self._unfinished.pop(result, None)
-                    with suppress(InvalidStateError):
-                        result.set_exception(
-                            MachineError(
-                                f"the worker at {submitted.on} is gone, with its workspaces"
-                            )
-                        )
+            self._fail_stranded()
+
+    def _fail_stranded(self) -> None:
+        """Fail the calls whose only worker is gone, as Dask would keep them waiting."""
+        for result, (_, on, only) in list(self._unfinished.items()):
+            if only and on not in self.threads:
+                self._unfinished.pop(result, None)
+                error = MachineError(f"the worker at {on} is gone, with its workspaces")
+                with suppress(InvalidStateError):
+                    result.set_exception(error)
 
     def _fail(self, error: OvertError) -> None:
         with self._changed:

@@ -71,8 +71,12 @@ class Episodes:
         self._samples = writer.samples()
         self._retries = {n: retries_of(record, n, prompts.get(n)) for n in plans}
         logged = (s for s in self._samples.log.samples() if self._samples.log.count(s))
-        self._unfinished = SampleSet(s for s in logged if s not in writer.completed)
-        """The samples that have a reply in `steps.jsonl` alone."""
+        unfinished = [sample for sample in logged if sample not in writer.completed]
+        agents = {name for name, plan in plans.items() if plan.workspace}
+        self._unfinished = SampleSet(s for s in unfinished if s.task not in agents)
+        """The samples that go on from a reply in `steps.jsonl`."""
+        self._restarted = SampleSet(s for s in unfinished if s.task in agents)
+        """The agents' episodes that start again, since their workspaces are gone."""
         self._done, self._total = Counter[Phase](), Counter[Phase]()
         for name in self._retries:
             self._count_work(name)
@@ -98,7 +102,6 @@ class Episodes:
             yield [episode(Generate(sample, prompt)) for sample in self._lacking(name, problem_id)]
 
     def _with_patches(self, name: str, plan: TaskPlan) -> Iterator[list[Episode[None]]]:
-        """An unfinished episode starts again, since its workspace is gone."""
         grading = grading_of(plan) if name in self._scored else None
 
         def episode(sample: SampleId, start: Episode[Completion] | Completion) -> Episode[None]:
@@ -110,17 +113,14 @@ class Episodes:
         yield from ([episode(patch.id, patch)] for patch in self._unjudged(name))
         if not self._prompts:
             return
-        if again := [
-            f"{s.problem_id} sample {s.sample}" for s in self._counted(self._unfinished, name)
-        ]:
+        again = [f"{s.problem_id} sample {s.sample}" for s in self._counted(self._restarted, name)]
+        if again:
             log.info(
                 "%s: unfinished episodes start again from step 1: %s.", name, some_of(again, 50)
             )
         for problem_id in plan.problems:
-            numbers = range(self._record.tasks[name].n_samples or 0)
-            for sample in (SampleId(name, problem_id, number) for number in numbers):
-                if sample not in self._writer.completed:
-                    yield [episode(sample, _agent(plan, self._prompts[name], sample))]
+            for sample in self._lacking(name, problem_id):
+                yield [episode(sample, _agent(plan, self._prompts[name], sample))]
 
     def _unjudged(self, name: str) -> Iterator[Completion]:
         writer = self._writer
@@ -179,8 +179,7 @@ class Episodes:
 
     def _count_work(self, name: str) -> None:
         task, writer = self._record.tasks[name], self._writer
-        unfinished = () if task.workspaces else self._unfinished
-        started = sum(1 for _ in self._counted(chain(writer.completed, unfinished), name))
+        started = sum(1 for _ in self._counted(chain(writer.completed, self._unfinished), name))
         wanted = len(task.problem_ids) * (task.n_samples or 0) if self._prompts else started
         self._done["generating"] += started
         self._total["generating"] += wanted

@@ -108,9 +108,8 @@ def resolve_tasks(
     for task in chosen:
         name, before = task.name, stored.get(task.name, ())
         given = protocols[name].layers
-        if spec is None and isinstance(
-            task, WorkspaceTask
-        ):  # No prompt bears on a patch's verdict.
+        if spec is None and isinstance(task, WorkspaceTask):
+            # No prompt bears on a patch's verdict.
             given = tuple(la.only(k for k in la.values if effect_of(k) != "text") for la in given)
         recorded = [layer for layer in (*before, *layers) if layer.source == "task"]
         added[name] = [

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from overt.errors import ConfigError
-from overt.settings.groups import WORKSPACE_NAMES, declared
+from overt.settings.agent import is_users
+from overt.settings.groups import AGENT_FACTS, WORKSPACE_NAMES, declared
 from overt.settings.layers import Entry, Layer, show
 from overt.settings.loading import LoadSettings
 from overt.tasks.workspace_task import AnyTask, WorkspaceTask
@@ -43,10 +44,9 @@ def for_agent(entries: Mapping[str, Entry], load: LoadSettings) -> dict[str, Ent
 
     Also `max_cost`, if it has no effect.
     """
-    facts = {f"agent_{name}": Entry(entries[name].value) for name in ("network", "memory_mb")}
+    facts = {fact: Entry(entries[fact.removeprefix("agent_")].value) for fact in AGENT_FACTS}
     limit = entries["max_cost"]
-    is_users = limit.source not in ("task", "protocol")
-    if limit.value is None or load.prices or (is_users and load.is_served):
+    if limit.value is None or load.prices or (is_users(limit) and load.is_served):
         return facts
     return facts | {"max_cost": replace(limit, active=False, note=NO_COST)}
 
@@ -60,7 +60,7 @@ def check_agent(task: AnyTask, entries: Mapping[str, Entry]) -> None:
         name, why, fix = "turns", "an agent's patch is graded once", "pass --turns 1"
     elif entries["num_beams"].value > 1:
         name, why, fix = "num_beams", "an agent follows one reply", "pass --num_beams 1"
-    elif not limit.active and limit.source not in ("task", "protocol"):
+    elif not limit.active and is_users(limit):
         name, why, fix = "max_cost", "no cost is known", "pass --prices, or remove max_cost"
     else:
         return
