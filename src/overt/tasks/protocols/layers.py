@@ -117,7 +117,8 @@ def _default_layer(protocol: Protocol, task: Benchmark, chat: bool) -> Layer:
     """
     values = protocol.layer(task, chat).values
     left_out = () if isinstance(task, WorkspaceTask) else _NO_DEFAULTS
-    return Layer("task", task.name, {n: v for n, v in values.items() if n not in left_out})
+    kept = {name: value for name, value in values.items() if name not in left_out}
+    return Layer("task", f"{task.name}, by the protocol {protocol.name}", kept)
 
 
 def _named_layer(
