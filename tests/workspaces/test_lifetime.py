@@ -71,6 +71,8 @@ def test_a_later_run_removes_what_a_killed_keeper_left(runtime, scratch):
     [keeper] = psutil.Process(child.pid).children()
     child.send_signal(signal.SIGSTOP)
     keeper.kill()
+    # It holds the folder's lock until it has exited. Its stopped parent cannot reap it.
+    wait_until(lambda: keeper.status() == psutil.STATUS_ZOMBIE, "the keeper")
     child.kill()
     child.wait()
     [abandoned] = scratch.iterdir()

@@ -78,15 +78,15 @@ def test_an_agent_is_graded_on_its_patch_alone(run, agent, tmp_path, graded):
     assert (len(agent.requests), len(graded)) == (asked, checks)
 
 
-@pytest.mark.slow
 def test_a_run_names_the_agent_that_it_takes_by_default(run, tmp_path):
     write_instances(tmp_path, "a")
     source = "task (mine, by the protocol mini-swe-agent)"
     assert re.search(rf"max_steps +250 +{re.escape(source)}", run().err)
-    assert overt.Run("run").record.tasks["mine"].settings["max_steps"].where == source
+    assert overt.Run("run").record.settings["max_steps"].where == source
     assert "by the protocol mini-swe-agent" in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_finished_episodes_and_names_the_others(run, agent, tmp_path, graded):
     write_instances(tmp_path, "first", "second", "third")
     agent.scripts["second"] = ["touch left-over", "true", "true", KeyboardInterrupt()]
