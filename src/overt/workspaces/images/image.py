@@ -72,9 +72,19 @@ class _Manifest(BaseModel):
     layers: list[_Descriptor] | None = None
 
 
-class _Process(BaseModel):
+class ImageProcess(BaseModel):
+    """What an image's config gives its commands. Docker describes an image with the same keys."""
+
     Env: list[str] | None = None
     WorkingDir: str | None = None
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(variable.partition("=")[::2] for variable in self.Env or ())
+
+    @property
+    def workdir(self) -> str:
+        return self.WorkingDir or "/"
 
 
 class _RootFiles(BaseModel):
@@ -82,7 +92,7 @@ class _RootFiles(BaseModel):
 
 
 class _ImageConfig(_Platform):
-    config: _Process | None = None
+    config: ImageProcess | None = None
     rootfs: _RootFiles
 
 
@@ -122,16 +132,16 @@ def read_image(blobs: Path, digest: str) -> Image:
         raise MachineError("it holds no files", "name an image that holds a shell")
     config = read(_ImageConfig, manifest.config.digest)
     require_platform(config.name)
-    diff_ids, process = config.rootfs.diff_ids or [], config.config or _Process()
+    diff_ids, process = config.rootfs.diff_ids or [], config.config or ImageProcess()
     if len(diff_ids) != len(manifest.layers):
         raise MachineError("its manifest and its config list different layers", "build it again")
     layers = tuple(
         ImageLayer(digest=layer.digest, size=layer.size, diff_id=diff_id)
         for layer, diff_id in zip(manifest.layers, diff_ids, strict=True)
     )
-    env = dict(variable.partition("=")[::2] for variable in process.Env or ())
-    workdir = process.WorkingDir or "/"
-    return Image(digest=digest, layers=layers, env=env, workdir=workdir, is_complete=True)
+    return Image(
+        digest=digest, layers=layers, env=process.env, workdir=process.workdir, is_complete=True
+    )
 
 
 def _for_this_machine(entries: list[_Descriptor]) -> str:

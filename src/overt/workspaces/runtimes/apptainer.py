@@ -10,13 +10,7 @@ from overt.workspaces.folders import SHARED
 from overt.workspaces.images.store import unpacked
 from overt.workspaces.limits import WorkspaceLimits
 from overt.workspaces.programs import program
-from overt.workspaces.runtimes.launch import (
-    HOSTNAME,
-    WorkspaceLaunch,
-    installed,
-    output_of,
-    refuse_network,
-)
+from overt.workspaces.runtimes.launch import HOSTNAME, WorkspaceLaunch, installed, output_of
 from overt.workspaces.runtimes.overlay import overlay
 from overt.workspaces.runtimes.syscalls import open_filter
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
@@ -35,13 +29,13 @@ _OPTIONS = f"""
 
 
 def facts(spec: WorkspaceSpec) -> RuntimeFacts:
-    version = output_of([_program(spec), "--version"], "Apptainer does not work")
+    version = output_of([_program(), "--version"], "Apptainer does not work")
     return RuntimeFacts(version.replace(" version", ""), WorkspaceLimits(spec.memory_mb).describe())
 
 
 @contextmanager
 def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
-    apptainer, root = _program(spec), folder / "root"
+    apptainer, root = _program(), folder / "root"
     with (
         unpacked(spec.image, spec.digest, spec.image_cache_gb) as image,
         open_filter(folder) as rules,
@@ -63,8 +57,7 @@ def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
         )
 
 
-def _program(spec: WorkspaceSpec) -> str:
-    refuse_network(spec)
+def _program() -> str:
     if os.geteuid() == 0:
         raise ConfigError(
             "the runtime apptainer would let root's commands change this machine's /proc and /sys",

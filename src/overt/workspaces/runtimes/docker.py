@@ -7,21 +7,20 @@ from functools import cache
 from pathlib import Path
 
 from overt.errors import MachineError
+from overt.workspaces.images.image import ImageProcess
 from overt.workspaces.images.store import survey
 from overt.workspaces.programs import program
 from overt.workspaces.runtimes.engines import ContainerEngine
-from overt.workspaces.runtimes.launch import WorkspaceLaunch, installed, output_of, refuse_network
+from overt.workspaces.runtimes.launch import WorkspaceLaunch, installed, output_of
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 
 
 def facts(spec: WorkspaceSpec) -> RuntimeFacts:
-    refuse_network(spec)
     return _engine(installed("docker")).facts(spec.memory_mb)
 
 
 @contextmanager
 def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
-    refuse_network(spec)
     engine = _engine(installed("docker"))
     digest = spec.digest or _digest(spec)
     if spec.image.startswith("oci:"):
@@ -43,9 +42,8 @@ def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
             output_of([program("skopeo"), *copy], failure)
             output_of([engine.program, "load", f"--input={archive}"], failure)
             archive.unlink()
-    config = json.loads(described or output_of(inspect, failure))
-    env = dict(variable.partition("=")[::2] for variable in config.get("Env") or ())
-    yield engine.launch([name], env, config.get("WorkingDir") or "/", spec.memory_mb, folder)
+    process = ImageProcess.model_validate_json(described or output_of(inspect, failure))
+    yield engine.launch([name], process.env, process.workdir, spec.memory_mb, folder)
 
 
 def _digest(spec: WorkspaceSpec) -> str:

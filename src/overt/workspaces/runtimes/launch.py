@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from overt.errors import ConfigError, MachineError
+from overt.errors import MachineError
 from overt.workspaces.limits import WorkspaceLimits
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 
@@ -54,16 +54,6 @@ def installed(name: str) -> str:
         f"the runtime is {name}, but there is no {name} on the PATH",
         "install it, or use the default runtime, rootless",
     )
-
-
-def refuse_network(spec: WorkspaceSpec) -> None:
-    """Raise if `network` is on. Only the default runtime keeps its promise."""
-    if spec.network:
-        raise ConfigError(
-            f"network is on, but with the runtime {spec.runtime} a workspace would then reach "
-            "this machine's own services",
-            "use the default runtime, rootless, or turn network off",
-        )
 
 
 def output_of(command: Sequence[str | Path], failure: str, fix: str = "", **options: Any) -> str:

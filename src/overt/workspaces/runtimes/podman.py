@@ -12,19 +12,17 @@ from overt.errors import MachineError
 from overt.workspaces.images.store import unpacked
 from overt.workspaces.limits import PROCESSES
 from overt.workspaces.runtimes.engines import ContainerEngine
-from overt.workspaces.runtimes.launch import WorkspaceLaunch, installed, output_of, refuse_network
+from overt.workspaces.runtimes.launch import WorkspaceLaunch, installed, output_of
 from overt.workspaces.runtimes.syscalls import KEYRING_CALLS
 from overt.workspaces.spec import RuntimeFacts, WorkspaceSpec
 
 
 def facts(spec: WorkspaceSpec) -> RuntimeFacts:
-    refuse_network(spec)
     return _engine(installed("podman")).facts(spec.memory_mb)
 
 
 @contextmanager
 def launch(spec: WorkspaceSpec, folder: Path) -> Iterator[WorkspaceLaunch]:
-    refuse_network(spec)
     engine, profile = _engine(installed("podman")), folder / "seccomp.json"
     profile.write_text(_profile_without_keys(engine.program))
     with unpacked(spec.image, spec.digest, spec.image_cache_gb, flat=True) as image:
