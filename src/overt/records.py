@@ -153,16 +153,20 @@ class Request:
 
 FinishReason: TypeAlias = Literal["stop", "eos", "length", "context", "content_filter"]
 
-Form: TypeAlias = Literal["continuation", "completion", "solution", "reply", "patch"]
+Form: TypeAlias = Literal["continuation", "completion", "solution", "reply", "patch", "trial"]
 """What a sample's text is: a continuation of the prompt as it was sent; a completion of the
-unstripped prompt, as in human-eval's files; a whole solution; a chat reply; or a patch."""
+unstripped prompt, as in human-eval's files; a whole solution; a chat reply; a patch; or the name
+of a trial's folder in Harbor's job."""
+AGENT_FORMS = ("patch", "trial")
+"""These are no reply. The steps of their episode hold its replies, tokens and cost."""
 
 Ending: TypeAlias = Literal[
     "submitted", "max_steps", "max_cost", "max_malformed", "context", "content_filter", "output",
-    "missing",
+    "missing", "time", "time_waiting", "agent_error",
 ]  # fmt: skip
 """Why an agent's episode ended. Only `submitted` leaves a patch. `output` is a submission that was
-too large to keep, and `missing` an instance that a file of predictions leaves out."""
+too large to keep, and `missing` an instance that a file of predictions leaves out. A trial is
+graded however it ends: also on `time`, perhaps while it waited for the model, or with an error."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +179,8 @@ class Completion:
         finish_reason: "stop" string, "eos" token, "length" of the budget, a full "context", or a
             provider's "content_filter".
         prompt_tokens, completion_tokens: How many tokens went in and came out.
-        form: Whether `text` is a "continuation", "completion", "solution", "reply" or "patch".
+        form: Whether `text` is a "continuation", "completion", "solution", "reply", "patch" or
+            "trial".
         token_ids: The generated ids without a final end token, if known. They are not stored.
         logprobs: If asked for, the log-probability of each of `token_ids`, from the raw logits.
             They are not stored.
@@ -190,8 +195,10 @@ class Completion:
             as a JSON list.
         cached_tokens: How many of `prompt_tokens` a server read from its cache, if it says.
         cost: In dollars, as the server says or as `prices` give it.
-        ending: For a patch, why its episode ended. Its `turn` is the number of steps, and the
-            tokens and the cost are in those.
+        ending: For a patch or a trial, why its episode ended. Its `turn` is the number of steps,
+            and the tokens and the cost are in those.
+        agent_seconds, waited_seconds: For a trial, its agent's time on the clock, and how much of
+            that went to waiting for the model.
         published: Whether the sample passed, if the file that it came from says.
     """
 
@@ -216,6 +223,8 @@ class Completion:
     cost: float | None = field(default=None, compare=False)
     ending: Ending | None = None
     published: bool | None = None
+    agent_seconds: float | None = field(default=None, compare=False, repr=False)
+    waited_seconds: float | None = field(default=None, compare=False, repr=False)
 
     @property
     def id(self) -> SampleId:
@@ -332,6 +341,7 @@ class Verdict:
         program_code: What the line numbers in `output` refer to, if the task moved those of `code`.
         failed_tests: For a patch, the required tests that did not pass.
         touched_tests: The test files and `conftest.py` files that a patch changes.
+        rewards: For a trial, the numbers that its verifier wrote, by name.
     """
 
     task: str
@@ -349,10 +359,21 @@ class Verdict:
     program_code: str = field(default="", compare=False, repr=False)
     failed_tests: tuple[str, ...] = field(default=(), repr=False)
     touched_tests: tuple[str, ...] = field(default=(), repr=False)
+    rewards: Mapping[str, float] | None = field(default=None, hash=False, repr=False)
 
     @property
     def id(self) -> SampleId:
         return SampleId(self.task, self.problem_id, self.sample)
+
+    @property
+    def reward(self) -> float | None:
+        """For a trial, the reward that decides its status."""
+        return main_reward(self.rewards) if self.rewards else None
+
+
+def main_reward(rewards: Mapping[str, float]) -> float:
+    """The reward of that name, or else the lowest. A trial passes if it is at least 1."""
+    return rewards.get("reward", min(rewards.values()))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What `run.json` holds: everything needed to explain a run, or to repeat it."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
@@ -71,6 +71,38 @@ class WorkspaceRecord(_Record):
     """For memory, processes and file size: the limit and what enforced it, or that nothing did."""
 
 
+class TrialSetup(_Record):
+    """What the trials of one of Harbor's tasks ran with. None is no limit, or is not recorded."""
+
+    digest: str | None = None
+    image: str | None = None
+    cpus: float | None = None
+    memory_mb: int | None = None
+    network: str | None = None
+    agent_seconds: float | None = None
+    verifier_seconds: float | None = None
+    start_seconds: float | None = None
+    """The limit on starting the environment."""
+    runtime: str | None = None
+    enforced: dict[str, str] = {}
+    """What really limited its `cpus` and its `memory`, or that nothing did."""
+
+
+class HarborRecord(_Record):
+    """What a task in Harbor's format ran with."""
+
+    version: str | None = None
+    agent: str | None = None
+    agent_versions: tuple[str, ...] = ()
+    agent_options: dict[str, Any] = {}
+    """All of the agent's options, with their defaults. An imported job has only those it set."""
+    model: str | None = None
+    """The model that an imported job names."""
+    problems: dict[str, TrialSetup] = {}
+    mean: dict[str, float] = {}
+    """Harbor's own result for the job."""
+
+
 class TaskRecord(_Record):
     """One task of a run."""
 
@@ -105,7 +137,8 @@ class TaskRecord(_Record):
     toolchain: str | None = None
     interpreter: InterpreterRecord | None = None
     workspaces: WorkspaceRecord | None = None
-    """Set if the task's answers are patches, which are made and tested in workspaces."""
+    """Set if an agent works on the task's problems in workspaces, or in Harbor's containers."""
+    harbor: HarborRecord | None = None
     settings: dict[str, StoredEntry] = {}
     """The settings that differ between this run's tasks."""
 

@@ -59,6 +59,8 @@ def subject(record: RunRecord) -> str:
     """Name what a run scored: a model, a samples file or the reference solutions."""
     if record.model:
         return record.model.name
+    if imported := [t.harbor.model for t in record.tasks.values() if t.harbor and t.harbor.model]:
+        return imported[0]
     return Path(record.samples_file).name if record.samples_file else "Reference solutions"
 
 
@@ -66,7 +68,7 @@ def score_label(name: str) -> str:
     """Turn a score's key in `summary.json` into its name for readers."""
     if name.startswith("base_"):
         return f"{name.removeprefix('base_')}, base tests"
-    return "majority vote" if name == "majority" else name
+    return {"majority": "majority vote", "reward": "mean reward"}.get(name, name)
 
 
 def estimates_of(task: Mapping[str, Any]) -> dict[str, Estimate]:
@@ -135,8 +137,11 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
             "The benchmark's own solution or tests are broken on "
             f"{counted(len(broken), 'problem')}: {some_of(broken, 5)}."
         )
-    describe = describe_unsound_instances if "patches" in task else describe_failed_references
-    sentences += describe(task.get("failed_references", {}))
+    failed = task.get("failed_references", {})
+    if "endings" in task:
+        sentences += describe_unsound_instances(failed, is_harbor="trials" in task)
+    else:
+        sentences += describe_failed_references(failed)
     if rest := task.get("without_failed_references"):
         sentences.append(
             f"Those problems stay in the score. On the other {rest['problems']:,}, pass@1 is "
@@ -163,13 +168,16 @@ def describe_failed_references(failed: Mapping[str, Mapping[str, Any]]) -> list[
     return sentences
 
 
-def describe_unsound_instances(failed: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """Name the problems of a task in workspaces on which a verdict says nothing of the patch."""
+def describe_unsound_instances(
+    failed: Mapping[str, Mapping[str, Any]], *, is_harbor: bool = False
+) -> list[str]:
+    """Name the problems of a task in workspaces on which a verdict says nothing of the agent."""
+    solution, work = ("its own solution", "work") if is_harbor else ("the gold patch", "patch")
     cannot_fail = [id for id, why in failed.items() if why.get("cannot_fail")]
     cannot_pass = [f"{id} ({why['reason']})" for id, why in failed.items() if id not in cannot_fail]
     kinds = [
-        ("cannot pass here, as the gold patch fails", cannot_pass),
-        ("cannot fail here, as the tests pass with no patch", cannot_fail),
+        (f"cannot pass here, as {solution} fails", cannot_pass),
+        (f"cannot fail here, as the tests pass with no {work}", cannot_fail),
     ]
     return [
         f"{counted(len(names), 'problem')} {what}: {some_of(names, 5)}."

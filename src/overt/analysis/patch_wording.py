@@ -6,6 +6,7 @@ from typing import Any
 
 from overt.analysis.formatting import counted
 from overt.analysis.tally import TaskTally
+from overt.analysis.trial_wording import trial_cautions, trial_facts
 from overt.errors import some_of
 
 ENDINGS = {
@@ -17,6 +18,9 @@ ENDINGS = {
     "content_filter": "blocked by the provider",
     "output": "submitted too large a patch",
     "missing": "missing from the file",
+    "time": "ended on time",
+    "time_waiting": "ended on time while waiting for the model",
+    "agent_error": "ended with an error of the agent",
 }
 _MOST_NAMED = 5
 _MOST_FAULTS = 3
@@ -24,15 +28,16 @@ _MOST_FAULTS = 3
 
 def patch_facts(task: Mapping[str, Any]) -> dict[str, list[str]]:
     """Give the counts in a task's summary as phrases, under a label for each kind."""
-    if "patches" not in task:
+    if "endings" not in task:
         return {}
-    patches, touching = task["patches"], task["patches"]["touching_tests"]
+    patches = task.get("patches", {})
     facts = {
         "endings": _ending_counts(task),
         "steps": list(_step_counts(task["steps"])) if "steps" in task else [],
-        "patches": [f"{patches[kind]:,} {kind}" for kind in ("empty", "missing") if patches[kind]],
+        "patches": [f"{patches[k]:,} {k}" for k in ("empty", "missing") if patches.get(k)],
+        **(trial_facts(task) if "trials" in task else {}),
     }
-    if touching:
+    if touching := patches.get("touching_tests"):
         passed = sum(patch["passed"] for patch in touching)
         facts["patches"].append(f"{len(touching):,} touching tests ({passed:,} of those passed)")
     if published := task.get("published"):
@@ -63,7 +68,7 @@ def _step_counts(steps: Mapping[str, Any]) -> Iterator[str]:
 
 def patch_cautions(task: Mapping[str, Any]) -> list[str]:
     """Name the samples that a reader has to look at. The summary's file lists all of them."""
-    if "patches" not in task:
+    if "endings" not in task:
         return []
 
     def named(samples: Sequence[Mapping[str, Any]]) -> str:
@@ -80,7 +85,8 @@ def patch_cautions(task: Mapping[str, Any]) -> list[str]:
     ]
     if rest := [sample for _, samples in commonest[_MOST_FAULTS:] for sample in samples]:
         sentences.append(f"Other faults left {named(rest)} pending; summary.json has each.")
-    if touching := task["patches"]["touching_tests"]:
+    sentences += trial_cautions(task) if "trials" in task else []
+    if touching := task.get("patches", {}).get("touching_tests"):
         outcomes = {
             "Passed": [patch for patch in touching if patch["passed"]],
             "Not passed": [patch for patch in touching if not patch["passed"]],

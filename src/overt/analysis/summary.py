@@ -8,6 +8,7 @@ from typing import Any, get_args
 from overt.analysis.intervals import estimate
 from overt.analysis.passk import problem_pass_at_k, usual_ks, why_unavailable
 from overt.analysis.tally import STATUSES, TOKEN_KINDS, Spending, TaskTally
+from overt.analysis.trials import TrialTally
 from overt.records import FinishReason
 from overt.run_record import RunRecord
 from overt.settings.layers import Entry
@@ -46,6 +47,8 @@ def problem_scores(task: TaskTally, ks: Iterable[int]) -> dict[str, dict[str, fl
     }
     if task.record.metric == "majority":
         scores["majority"] = {name: float(p.majority_is_right) for name, p in problems.items()}
+    if isinstance(task.patches, TrialTally) and (rewards := task.patches.mean_rewards()):
+        scores["reward"] = rewards
     return scores
 
 

@@ -9,6 +9,7 @@ from typing import Protocol, get_args
 
 from overt.analysis.passk import Counts
 from overt.analysis.patches import PatchTally
+from overt.analysis.trials import TrialTally
 from overt.reasoning.completions import ran_out_reasoning
 from overt.records import Completion, RenderedPrompt, SampleId, Status, Step, Verdict
 from overt.run_record import RunRecord, TaskRecord
@@ -139,6 +140,8 @@ class TaskTally:
         """How many replies were drawn anew under a higher `max_new_tokens`, and begin otherwise."""
         self.has_base = False
         self.patches = PatchTally() if self.record.workspaces else None
+        if self.record.harbor:
+            self.patches = TrialTally(self.record.harbor)
 
     @property
     def statuses(self) -> Counter[str]:

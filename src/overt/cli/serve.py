@@ -8,8 +8,8 @@ from overt.cli import options
 from overt.errors import InputError, require_extra
 from overt.models.model import MODEL_GROUPS
 from overt.models.spec import specify
+from overt.runs.endpoint.resolving import OF_THE_ENDPOINT
 from overt.runs.pipeline.plan import new_folder
-from overt.runs.serve.resolving import OF_THE_ENDPOINT
 from overt.settings.groups import RunSettings, TaskSettings
 from overt.settings.layers import Layer
 

@@ -1,6 +1,7 @@
 """What an episode can ask for. A driver carries out each action, and sends the answer back in."""
 
 from collections.abc import Callable, Generator, Hashable, Mapping
+from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from overt.records import (
@@ -63,6 +64,12 @@ class Verify(NamedTuple):
     test: Callable[[Workspace], Outcome]
 
 
+class Await(NamedTuple):
+    """Waits for work that another program does, as Harbor does a trial. The answer is its result."""
+
+    future: Future[Any]
+
+
 class Store(NamedTuple):
     """Puts a record into the run folder. A completion and a verdict are the sample's last."""
 
@@ -71,7 +78,7 @@ class Store(NamedTuple):
 
 InWorkspace: TypeAlias = Open | Exec | Verify
 """A fault of the image or the machine is thrown into the episode, as a `MachineError`."""
-Action: TypeAlias = Generate | RunProgram | InWorkspace | Store
+Action: TypeAlias = Generate | RunProgram | InWorkspace | Await | Store
 Episode: TypeAlias = Generator[Action, Any, T]
 
 

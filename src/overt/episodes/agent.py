@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count, islice
 from typing import NamedTuple, cast
 
 from overt.episodes.actions import Episode, Exec, Generate, Store
@@ -50,7 +51,7 @@ def bash_agent(
     tools = tools_for(settings)
     conversation, effect, start = opening, _Effect(), None
     spent, malformed_in_a_row = 0.0, 0
-    for number in range(1, settings.max_steps + 1):
+    for number in islice(count(1), settings.max_steps):
         step: Step = yield Generate(sample, conversation, number, tools)
         step = replace(step, messages=effect.messages, start=start)
         spent += _cost(step.reply, settings)

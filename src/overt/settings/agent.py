@@ -1,17 +1,20 @@
 """The settings of an agent's episode."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from overt.settings.base import Settings
 from overt.settings.declarations import Range, setting
-from overt.settings.layers import Entry, show
+from overt.settings.layers import Entry, as_public_object, show
 from overt.settings.resolution import Resolution
+
+TASKS_OWN = ("network", "memory_mb", "timeout")
+"""The settings for which each of Harbor's tasks has a value, unless the user sets one."""
 
 
 class AgentSettings(Settings, topic="agent"):
     """How an agent works in its workspace, and when it has to stop."""
 
-    max_steps: int = setting(250, "Replies in an episode", Range(at_least=1))
+    max_steps: int | None = setting(250, "Replies in an episode; null, no limit", Range(at_least=1))
     max_cost: float | None = setting(
         None, "Dollars after which an episode ends; unset, no limit", Range(above=0), example=3
     )
@@ -79,6 +82,25 @@ class AgentSettings(Settings, topic="agent"):
                     ["shell_env"],
                     "give a name with no = in it, and no null character",
                 )
+
+
+class HarborSettings(Settings, topic="agent"):
+    """Which of Harbor's agents works on a task in its format."""
+
+    agent: str = setting(
+        "terminus-2",
+        "One of Harbor's agents, or module:Class for your own",
+    )
+    agent_kwargs: dict[str, Any] = setting(
+        {},
+        "That agent's options",
+        example={"parser_name": "xml"},
+        shape="a JSON object",
+        shown_as=as_public_object,
+    )
+    agent_timeout_multiplier: float = setting(
+        1.0, "Multiplies the time that each task gives its agent", Range(above=0)
+    )
 
 
 def is_users(max_cost: Entry) -> bool:

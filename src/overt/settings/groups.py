@@ -1,11 +1,11 @@
-"""The four small groups of settings, and the list of all eight."""
+"""The four small groups of settings, and the list of all nine."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date
 from typing import Any, Literal
 
-from overt.settings.agent import AgentSettings
+from overt.settings.agent import AgentSettings, HarborSettings
 from overt.settings.base import Settings, declarations
 from overt.settings.declarations import Declaration, Effect, Range, Scope, setting
 from overt.settings.generation import GenerationSettings
@@ -327,6 +327,7 @@ GROUPS: dict[type[Settings], str] = {
     ScoreSettings: "scoring",
     WorkspaceSettings: "workspaces",
     AgentSettings: "agent",
+    HarborSettings: "Harbor",
 }
 
 
@@ -346,7 +347,7 @@ SCORING_NAMES = (
 )
 """The settings of `overt score`, which runs no model."""
 
-WORKSPACE_NAMES = frozenset(declared([WorkspaceSettings, AgentSettings]))
+WORKSPACE_NAMES = frozenset(declared([WorkspaceSettings, AgentSettings, HarborSettings]))
 """The settings that only a task in workspaces has."""
 
 TURN_SETTINGS = ("turns", "feedback")

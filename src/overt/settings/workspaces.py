@@ -1,21 +1,23 @@
 """The settings of a workspace."""
 
-from typing import Literal
-
+from overt.errors import ConfigError, did_you_mean, suggestions
 from overt.settings.base import Settings
 from overt.settings.declarations import Range, setting
+from overt.settings.layers import Entry, show
 from overt.settings.resolution import Resolution
 
 MEMORY_MB = 8 * 1024
 """A workspace's default `memory_mb`."""
+RUNTIMES = ("rootless", "docker", "podman", "apptainer")
+"""Those that run a `Workspace`."""
 
 
 class WorkspaceSettings(Settings, topic="workspaces"):
     """What runs the workspaces of a task such as SWE-bench, and what they may reach."""
 
-    runtime: Literal["rootless", "docker", "podman", "apptainer"] = setting(
+    runtime: str = setting(
         "rootless",
-        "What runs a workspace; rootless needs no daemon and no root",
+        "rootless (no daemon, no root), docker, podman or apptainer; for Harbor, also its clouds",
         effect="score",
         scopes=("permission",),
     )
@@ -41,3 +43,13 @@ class WorkspaceSettings(Settings, topic="workspaces"):
                 ["image_cache_gb", "runtime"],
                 "remove it, or choose another runtime",
             )
+
+
+def check_runtime(runtime: Entry) -> None:
+    """Refuse a runtime that runs no `Workspace`. Only Harbor's tasks have others."""
+    if runtime.value not in RUNTIMES:
+        raise ConfigError(
+            f"runtime is {show(runtime.value)}, but it must be one of {', '.join(RUNTIMES)}"
+            f"\n  set by: {runtime.where}",
+            did_you_mean(suggestions(runtime.value, RUNTIMES)) or "only Harbor's tasks have others",
+        )

@@ -13,10 +13,12 @@ from overt.tasks.benchmark import Benchmark
 from overt.tasks.builtin_task import Builtin
 from overt.tasks.environments.task import MEMORY_MB, EnvironmentTask
 from overt.tasks.fim_tokens import tokenizer_layers
+from overt.tasks.harbor.task import HarborTask
 from overt.tasks.task import Task
 from overt.tasks.workspace_task import WorkspaceTask
 
-_FOR_EVERY_TASK = ("data_dir", "protocol", "prompt_template", "examples", "strip_prompt")
+_FOR_PROMPTS = ("prompt_template", "examples", "strip_prompt")
+_FOR_EVERY_TASK = ("data_dir", "protocol", *_FOR_PROMPTS)
 _FOR_CODE = ("prefill", "extractor")
 
 
@@ -27,6 +29,8 @@ def prompt_formats(task: Benchmark) -> tuple[str, ...]:
 
 def honours(task: Benchmark, setting: str) -> bool:
     """Whether the task setting named `setting`, such as `fim_tokens`, affects `task`."""
+    if isinstance(task, HarborTask) and setting in _FOR_PROMPTS:
+        return False
     if setting == "prompt":
         return bool(prompt_formats(task))
     if setting in _FOR_CODE:
@@ -57,6 +61,10 @@ def task_layer(task: Benchmark, chat: bool) -> Layer:
     if isinstance(task, EnvironmentTask):
         values |= {"isolation": "shared", "memory_mb": MEMORY_MB}
     elif isinstance(task, WorkspaceTask):
+        values["memory_mb"] = workspaces.MEMORY_MB
+    elif isinstance(task, HarborTask):
+        # Harbor's agents send no sampling values, so a server samples.
+        values |= {"chat": True, "do_sample": True, "max_steps": None}
         values["memory_mb"] = workspaces.MEMORY_MB
     elif task.language == "python" and not isinstance(task, Builtin):
         values["isolation"] = "shared"

@@ -19,6 +19,7 @@ from overt.settings.layers import Layer
 from overt.tasks.builtin_task import Builtin
 from overt.tasks.class_file import instantiate, load_task
 from overt.tasks.configuring import configure, honours
+from overt.tasks.harbor import task as harbor
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
 from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 
@@ -39,6 +40,7 @@ _BUILTIN_MODULES = (
     "multipl_e.task",
     "humanevalpack.task",
     "swebench.task",
+    "terminal_bench",
 )
 """The modules under `builtin` that define tasks. Each lists them in `TASKS`."""
 
@@ -119,10 +121,14 @@ def _expand(spec: object) -> list[AnyTask]:
 def _look_up(spec: str) -> list[AnyTask]:
     if named := _CLASS_IN_FILE.fullmatch(spec):
         return [_validated(load_task(Path(named["path"]), named["name"]))]
+    if spec.startswith(harbor.PREFIX):
+        return [harbor.named_dataset(spec)]
     name, at, version = spec.partition("@")
     builtin = next((task for task in builtin_tasks() if task.name == name), None)
     if task := builtin or _load_plugin(name):
         return [_at_version(task, version) if at else task]
+    if harbor.holds_harbor_tasks(Path(spec).expanduser()):
+        return [harbor.HarborFolder(Path(spec))]
     if os.path.exists(spec) or os.sep in spec or spec.endswith(_FILE_ENDINGS):  # noqa: PTH110
         return [_file_task(Path(spec))]
     names = task_names()
@@ -160,6 +166,8 @@ def _at_version(task: AnyTask, version: str) -> AnyTask:
         fix = f"choose one of {', '.join(known)}" if known else f"it has only one: pass {task.name}"
         if isinstance(task, WorkspaceTask):
             fix = "give main, or all 40 digits of a commit of its data set on the Hub"
+        elif isinstance(task, harbor.HarborTask):
+            fix += f", or write {harbor.PREFIX}NAME@VERSION"
         raise InputError(f"{task.name} has no data version {version}", fix)
     task.data_version = chosen
     return task

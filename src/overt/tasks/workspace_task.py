@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from overt.records import Outcome, Problem
 from overt.tasks.builtin_task import Builtin
+from overt.tasks.harbor.task import HarborTask
 from overt.tasks.task import Task
 from overt.workspaces.workspace import Workspace
 
@@ -39,4 +40,4 @@ class WorkspaceTask(Builtin):
         """The name and version of what decides a verdict. Raises if this machine lacks it."""
 
 
-AnyTask: TypeAlias = Task | WorkspaceTask
+AnyTask: TypeAlias = Task | WorkspaceTask | HarborTask

@@ -20,6 +20,8 @@ from pathlib import Path
 from overt.errors import MachineError
 from overt.workspaces import keeper
 from overt.workspaces.folders import DISK_FIX, SHARED, new_folder, require_space
+from overt.workspaces.forwarding import listen_inside
+from overt.workspaces.images.children import is_stopped
 from overt.workspaces.runtimes.launch import WorkspaceLaunch, WorkspaceRuntime
 from overt.workspaces.spec import WorkspaceSpec
 
@@ -81,6 +83,7 @@ class Container:
                 cwd=self._folder,  # podman leaves a file here when memory runs out.
                 start_new_session=True,
             )
+        self._keeper_id = process.pid
         self._stack.callback(process.wait)
         self._stack.callback(self._let_go)
         said = bytearray()
@@ -116,6 +119,11 @@ class Container:
             except OSError as error:
                 raise self._failure() if self._closed else _fault(error) from None
             return code
+
+    def listen(self, port: int) -> socket.socket:
+        if (first := keeper.first_process(self._keeper_id)) is None:
+            raise self._failure()
+        return listen_inside(first, port)
 
     def close(self) -> None:
         """End the workspace, and wait until nothing of it is left."""
@@ -184,7 +192,7 @@ class Container:
         now = checked = time.monotonic()
         deadline = math.inf if timeout is None else now + timeout
         while not (match := _EXIT_CODE.match(self._answers.partition(token.encode())[2])):
-            if now >= deadline:
+            if now >= deadline or (checks and is_stopped()):
                 return None
             for fd, _ in waiting.poll(1000 * min(_TICK, deadline - now)):
                 if fd == output:

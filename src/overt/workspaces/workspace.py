@@ -3,9 +3,10 @@
 import math
 import posixpath
 import shlex
+import socket
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from overt.records import CommandResult
 from overt.settings.base import pick
 from overt.settings.groups import ScoreSettings, arguments, declared
 from overt.settings.layers import Layer
-from overt.settings.workspaces import MEMORY_MB, WorkspaceSettings
+from overt.settings.workspaces import MEMORY_MB, WorkspaceSettings, check_runtime
 from overt.workspaces.memory import blame_memory, oom_kills
 from overt.workspaces.output import BoundedOutput
 from overt.workspaces.runtimes import load_runtime
@@ -54,6 +55,7 @@ class Workspace:
             )
         layer = arguments(settings, [*declared([WorkspaceSettings]), "memory_mb"], "Workspace")
         chosen = pick(WorkspaceSettings, [layer])
+        check_runtime(chosen.explain()["runtime"])
         memory = Layer("argument", "", {"memory_mb": settings.get("memory_mb", MEMORY_MB)})
         memory_mb = pick(ScoreSettings, [memory]).memory_mb
         self._start(WorkspaceSpec(image, None, memory_mb=memory_mb, **dict(chosen)))
@@ -179,6 +181,14 @@ class Workspace:
             cause = f"it took more than {_FILE_SECONDS} s" if code is None else said
             raise InputError(f"cannot {action} {path} in the workspace: {cause}")
         return output
+
+    def _pipe(self, script: str, data: bytes | None, receive: Callable[[bytes], None]) -> bool:
+        """Run `script` with bytes as its input and output, and say whether it succeeded."""
+        return self._container.run(f"PATH={_PATH}\n{script}", _FILE_SECONDS, receive, data) == 0
+
+    def _listen(self, port: int) -> socket.socket:
+        """A socket that takes the connections to that port of the workspace's own 127.0.0.1."""
+        return self._container.listen(port)
 
     def _absolute(self, path: str | PathLike[str]) -> str:
         return posixpath.join("/", self._container.launch.workdir, fspath(path))

@@ -9,7 +9,7 @@ import overt
 from overt.backends.interface import Job
 from overt.models.model import parts_of
 from overt.records import Request
-from overt.runs.serve.batches import Batches
+from overt.runs.endpoint.batches import Batches
 from tests.support.tiny_models import tiny_llama
 
 

@@ -4,7 +4,7 @@ import argparse
 
 from overt.tasks.environments.pinned import ENVIRONMENTS, environment_named
 
-EXAMPLES = ("overt env build bigcodebench", "overt env build workspace")
+EXAMPLES = ("overt env build bigcodebench", "overt env build harbor")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from uuid import uuid4
 
 from overt.backends.interface import Session
-from overt.episodes.actions import Episode, Exec, Generate, InWorkspace, Open, RunProgram, Store
+from overt.episodes.actions import (
+    Await,
+    Episode,
+    Exec,
+    Generate,
+    InWorkspace,
+    Open,
+    RunProgram,
+    Store,
+)
 from overt.errors import MachineError, OvertError
 from overt.records import (
     Completion,
@@ -59,7 +68,7 @@ class Driver:
 
     `open_session` is called when an episode first needs the model. With `in_rounds`, programs run
     only while the model is idle, so what is generated together never depends on their timing.
-    With `workspaces`, at most `max_episodes` are open at once.
+    At most `max_episodes` are open at once.
     """
 
     def __init__(
@@ -84,7 +93,7 @@ class Driver:
         self._workspaces, self._max_episodes, self._open_episodes = workspaces, max_episodes, 0
         self._workspace_names: dict[Episode[Any], str] = {}
         self._working: dict[Future[Any], Episode[Any]] = {}
-        """The episodes that wait for a workspace."""
+        """The episodes that wait for a workspace, or for Harbor."""
         self._answered: SimpleQueue[Future[Any]] = SimpleQueue()
 
     def run(self, groups: Iterable[Sequence[Episode[Any]]]) -> None:
@@ -105,10 +114,11 @@ class Driver:
             self._take_answers(wait=is_waiting and not advanced)
 
     def _has_room(self) -> bool:
-        if self._workspaces:
-            most = self._max_episodes or _QUEUED_PER_WORKER * self._workspaces.workers
-            if self._open_episodes >= most:
-                return False
+        most = self._max_episodes or (
+            self._workspaces and _QUEUED_PER_WORKER * self._workspaces.workers
+        )
+        if most and self._open_episodes >= most:
+            return False
         if self._session is None:
             return not self._paused
         return self._session.has_room and len(self._paused) < _MOST_PAUSED
@@ -142,7 +152,9 @@ class Driver:
         elif isinstance(action, RunProgram):
             self._paused.appendleft((episode, action))
         else:
-            future = self._in_workspace(episode, action)
+            future = (
+                action.future if isinstance(action, Await) else self._in_workspace(episode, action)
+            )
             self._working[future] = episode
             future.add_done_callback(self._answered.put)
 

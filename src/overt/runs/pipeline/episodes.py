@@ -13,9 +13,10 @@ from overt.episodes.agent import bash_agent
 from overt.episodes.patches import patch_episode
 from overt.episodes.replies import Retries, single_turn, with_retries
 from overt.episodes.scoring import Scoring
-from overt.errors import MachineError, some_of
+from overt.errors import MachineError, in_one_line, some_of
 from overt.records import Completion, SampleId, Step, Unanswered, Verdict
 from overt.run_record import RunRecord
+from overt.runs.harbor.trials import Trials
 from overt.runs.pipeline.generating import TaskPrompts
 from overt.runs.pipeline.instances import grading_of
 from overt.runs.pipeline.plan import Phase, Progress, TaskPlan
@@ -81,6 +82,24 @@ class Episodes:
         for name in self._retries:
             self._count_work(name)
 
+    def of_trials(self, name: str, trials: Trials) -> Iterator[list[Episode[None]]]:
+        """The episodes of one of Harbor's tasks. A fault leaves its trial pending."""
+        plan = self._plans[name]
+
+        def episode(sample: SampleId) -> Episode[None]:
+            try:
+                if fault := plan.faults.get(sample.problem_id):
+                    raise MachineError(fault)
+                end = yield from trials.run(sample)
+            except MachineError as error:
+                yield Store(Unanswered(sample, 1, in_one_line(error)))
+            else:
+                yield Store(end.completion)
+                yield Store(end.verdict)
+
+        self._name_restarted(name)
+        return ([episode(sample)] for id in plan.problems for sample in self._lacking(name, id))
+
     def of_task(self, name: str) -> Iterator[list[Episode[None]]]:
         """The task's episodes, in the groups that start together. Stored replies come first."""
         plan = self._plans[name]
@@ -113,14 +132,17 @@ class Episodes:
         yield from ([episode(patch.id, patch)] for patch in self._unjudged(name))
         if not self._prompts:
             return
+        self._name_restarted(name)
+        for problem_id in plan.problems:
+            for sample in self._lacking(name, problem_id):
+                yield [episode(sample, _agent(plan, self._prompts[name], sample))]
+
+    def _name_restarted(self, name: str) -> None:
         again = [f"{s.problem_id} sample {s.sample}" for s in self._counted(self._restarted, name)]
         if again:
             log.info(
                 "%s: unfinished episodes start again from step 1: %s.", name, some_of(again, 50)
             )
-        for problem_id in plan.problems:
-            for sample in self._lacking(name, problem_id):
-                yield [episode(sample, _agent(plan, self._prompts[name], sample))]
 
     def _unjudged(self, name: str) -> Iterator[Completion]:
         writer = self._writer
@@ -180,7 +202,8 @@ class Episodes:
     def _count_work(self, name: str) -> None:
         task, writer = self._record.tasks[name], self._writer
         started = sum(1 for _ in self._counted(chain(writer.completed, self._unfinished), name))
-        wanted = len(task.problem_ids) * (task.n_samples or 0) if self._prompts else started
+        wanted = len(task.problem_ids) * (task.n_samples or 0)
+        wanted = wanted if self._prompts or task.harbor else started
         self._done["generating"] += started
         self._total["generating"] += wanted
         if name in self._scored:

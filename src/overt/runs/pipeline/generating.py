@@ -28,9 +28,11 @@ class TaskPrompts:
         assert generation, "only a model's run generates"
         self._backend, self._task, self._generation = backend, plan.task.name, generation
         self._tools = tools_for(plan.agent) if plan.agent else None
+        # Harbor's agent writes its own prompts.
         self.first = {
             id: generation.finish(prompt_for(plan.task, problem, plan.chat))
             for id, problem in plan.problems.items()
+            if not plan.harbor
         }
         """The prompt with which each problem's episodes begin."""
         decoding = generation.decoding

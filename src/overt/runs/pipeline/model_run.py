@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from typing import Any
 
 from overt.backends.interface import Backend, SamplesLeft, Session
 from overt.backends.launch.backend import StartedBackend
@@ -24,6 +25,7 @@ from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.server_facts import ServerFacts
 from overt.runs.pipeline.start import begin, with_scorer
 from overt.runs.pipeline.started_server import resumed_entries
+from overt.runs.pipeline.trials import TaskTrials
 from overt.runs.pipeline.workspace_rules import NO_COST
 from overt.runs.pipeline.workspaces import Workspaces
 from overt.runs.store.resume import ResumePlan, check_prompts, with_tasks
@@ -31,7 +33,7 @@ from overt.runs.store.run import Run
 from overt.runs.store.writer import RunWriter
 from overt.sandbox.cores import usable_cores
 from overt.settings.batching import invariance_of
-from overt.settings.layers import Entry
+from overt.settings.layers import Entry, Layer
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +58,12 @@ def run_model(
     with open_run(request.folder()) as writer, ExitStack() as stack:
         plans = plan_tasks(tasks, request, writer.started)
         resources = resources or stack.enter_context(closing(Resources()))
-        run = _ModelRun(request, plans, resources.backend(spec, settings, loaded), writer)
+        run = _ModelRun(spec, request, plans, resources.backend(spec, settings, loaded), writer)
         # A backend may refuse a prompt. That must show before the long check of the references.
-        record, prompts = run.first_record(spec, blank_record("run")), run.rendered_prompts()
+        record, prompts = run.first_record(blank_record("run")), run.rendered_prompts()
         scorer = None
         if workspaces := stack.enter_context(resources.workspaces(tasks)):
-            record = run.with_workspaces(record, workspaces)
+            record = run.with_workspaces(record, workspaces, resources)
         if run.scored:
             scorer = stack.enter_context(resources.scorer(tasks))
             record = with_scorer(record, plans, scorer)
@@ -88,12 +90,12 @@ def check_model_run(
     for resolved in tasks:
         check_runnable(resolved)
     plans = plan_tasks(tasks, request, writer.started)
-    run = _ModelRun(request, plans, resources.backend(spec, tasks[0].run), writer)
+    run = _ModelRun(spec, request, plans, resources.backend(spec, tasks[0].run), writer)
     prompts = run.rendered_prompts()
-    record = run.first_record(spec, check_scorer(plans))
+    record = run.first_record(check_scorer(plans))
     with resources.workspaces(tasks) as workspaces:
         resume = writer.plan_resume(
-            run.with_workspaces(record, workspaces) if workspaces else record
+            run.with_workspaces(record, workspaces, resources) if workspaces else record
         )
     run.check_prompts(prompts)
     check_held_turns(writer, plans)
@@ -103,12 +105,15 @@ def check_model_run(
 class _ModelRun:
     def __init__(
         self,
+        spec: ModelSpec,
         request: RunRequest,
         plans: Mapping[str, TaskPlan],
         backend: Backend,
         writer: RunWriter,
     ) -> None:
         self.request, self.plans, self.backend, self.writer = request, plans, backend, writer
+        self.spec = spec
+        self.trials: dict[str, TaskTrials] = {}
         self.prompts = {name: TaskPrompts(p, backend, writer.earlier) for name, p in plans.items()}
         self.scored = {n: p for n, p in plans.items() if p.scored and not p.run.generation_only}
         self.facts = ServerFacts(backend, plans, writer)
@@ -124,17 +129,28 @@ class _ModelRun:
         self.renders_later = isinstance(backend, StartedBackend) and not backend.is_started
         """Only the server can render the prompts, and it starts once a sample needs it."""
 
-    def first_record(self, spec: ModelSpec, blank: RunRecord) -> RunRecord:
-        record = self.described(blank.model_copy(update={"model": spec.record()}))
+    def first_record(self, blank: RunRecord) -> RunRecord:
+        record = self.described(blank.model_copy(update={"model": self.spec.record()}))
         if RETURNS_CODE in record.settings and any(plan.scored for plan in self.plans.values()):
-            raise changes_code(spec.name)
+            raise changes_code(self.spec.name)
         return record
 
-    def with_workspaces(self, record: RunRecord, workspaces: Workspaces) -> RunRecord:
+    def with_workspaces(
+        self, record: RunRecord, workspaces: Workspaces, resources: Resources
+    ) -> RunRecord:
         """`record` with the images and the check of each task in workspaces."""
         self.writer.plan_resume(record)  # It may refuse, and the check can take hours.
         earlier = [self.writer.earlier.record] if self.writer.earlier else []
         self.plans = made_ready(self.plans, workspaces, earlier if self.writer.started else [])
+        model = self.spec.load.served_model_name or self.spec.name
+        for name in (name for name, plan in self.plans.items() if plan.harbor):
+            trials = self.trials[name] = TaskTrials(
+                self.plans[name], self.writer, resources.harbor, model
+            )
+            self.plans = {
+                **self.plans,
+                name: trials.make_ready(workspaces, record.settings_of(name)),
+            }
         return self.described(record)
 
     def described(self, record: RunRecord) -> RunRecord:
@@ -176,7 +192,10 @@ class _ModelRun:
         if not writer.holds_concluded(resume.record):
             return False
         episodes = Episodes(writer, resume.record, self.plans, self.prompts, self.request.progress)
-        has_work = any(group for name in self.plans for group in episodes.of_task(name))
+        has_work = any(
+            self.trials[name].has_work if plan.harbor else any(episodes.of_task(name))
+            for name, plan in self.plans.items()
+        )
         return not has_work and not void_verdicts(writer, self.plans, resume.rescore)
 
     def begin(
@@ -241,6 +260,9 @@ class _ModelRun:
             self._store_facts()
             episodes.store(record)
 
+        if task in self.trials:
+            self._run_trials(episodes, task, store)
+            return
         with ExitStack() as stack:
             if agent:
                 most = agent.max_episodes
@@ -249,6 +271,32 @@ class _ModelRun:
                 in_rounds = task in self.scored and self._needs_rounds(task)
                 driver = Driver(scorer, store, open_session, in_rounds=in_rounds)
             driver.run(episodes.of_task(task))
+
+    def _run_trials(self, episodes: Episodes, task: str, store: Callable[[Any], None]) -> None:
+        trials, plan = self.trials[task], self.plans[task]
+        if not trials.has_work:
+            return
+        from overt.runs.harbor.endpoint import open_endpoint  # It needs an extra.
+
+        self._load()
+        episodes.report_start("generating")
+        dated = Layer(
+            "default", "", {"template_date": self.prompts[task].job.decoding.template_date}
+        )
+        settings = self.described(self.record).settings_of(task)
+        try:
+            with (
+                open_endpoint(
+                    self.spec, [dated, *plan.layers], self.backend, settings, self.facts.note_change
+                ) as endpoint,
+                trials.running(endpoint, settings) as running,
+            ):
+                Driver(None, store, max_episodes=trials.at_once).run(
+                    episodes.of_trials(task, running)
+                )
+        finally:
+            self.plans = {**self.plans, task: trials.plan}
+            self._store_record()
 
     def _needs_rounds(self, task: str) -> bool:
         """Whether programs have to wait until the model is idle.

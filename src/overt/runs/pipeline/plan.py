@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from overt.errors import InputError, some_of
 from overt.records import Completion, Problem, SampleId
-from overt.run_record import RunKind, RunRecord, TaskRecord, WorkspaceRecord
+from overt.run_record import HarborRecord, RunKind, RunRecord, TaskRecord, WorkspaceRecord
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.files import RECORD
 from overt.runs.store.run import Run
@@ -20,6 +20,7 @@ from overt.settings.groups import TURN_SETTINGS
 from overt.settings.layers import Entry, Layer
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.builtin_task import Builtin, benchmark_of
+from overt.tasks.harbor.task import HarborTask
 from overt.tasks.task import Task
 from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 from overt.workspaces.spec import WorkspaceSpec
@@ -169,7 +170,8 @@ def _identity(task: AnyTask) -> TaskRecord:
         language=task.language,
         metric=task.metric,
         total_problems=len(task._index),
-        workspaces=WorkspaceRecord() if isinstance(task, WorkspaceTask) else None,
+        workspaces=WorkspaceRecord() if isinstance(task, WorkspaceTask | HarborTask) else None,
+        harbor=HarborRecord() if isinstance(task, HarborTask) else None,
         broken_references=dict(task.broken_references) if isinstance(task, Builtin) else {},
     )
 

@@ -27,6 +27,7 @@ def void_verdicts(
 
     The tasks in `rescore` keep no verdict. Those that are not in `plans` keep all of theirs.
     """
+    plans = {name: plan for name, plan in plans.items() if not plan.harbor}
     samples, void, changed = writer.samples(), writer.judged.copy(), []
     scorings = {n: grading_of(p) if p.workspace else scoring_of(p) for n, p in plans.items()}
     # Hashes are kept in place of the programs, so that a large run needs little memory.
@@ -49,14 +50,17 @@ def reopen_episodes(
     writer: RunWriter, plans: Mapping[str, TaskPlan], resume: ResumePlan, *, has_model: bool
 ) -> SampleSet:
     """Bring `steps.jsonl` up to date, and return the samples whose episode has to go on."""
+    # A crash may have come between a trial's two lines, and a trial cannot be graded alone.
+    trials = {name for name, plan in plans.items() if plan.harbor}
+    reopened = SampleSet(s for s in writer.completed if s.task in trials and s not in writer.judged)
     if not (plans := _with_tries(plans)):
-        return SampleSet()
+        return reopened
     record, samples = resume.record, writer.samples()
     retries = {name: retries_of(record, name) for name in plans}
     scorings = {name: scoring_of(plan) for name, plan in plans.items()}
     budgets = _raised_budgets(writer, resume) if has_model else {}
     logged = SampleSet(samples.log.samples())
-    reopened, cut, broken = SampleSet(), 0, []
+    cut, broken = 0, []
     for steps in samples.episodes() if logged or budgets or any(retries.values()) else ():
         sample, name = steps[0].id, steps[0].id.task
         first_cut = next((step for step in steps if step.reply.finish_reason == "length"), None)

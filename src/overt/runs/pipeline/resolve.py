@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from overt.errors import ConfigError, InputError
 from overt.runs.pipeline import workspace_rules
-from overt.settings.agent import AgentSettings
+from overt.settings.agent import AgentSettings, HarborSettings
 from overt.settings.base import pick
 from overt.settings.groups import (
     SCORING_NAMES,
@@ -24,11 +24,12 @@ from overt.settings.groups import (
 )
 from overt.settings.layers import LEGACY, Entry, Layer, in_order
 from overt.settings.loading import LoadSettings
-from overt.settings.workspaces import WorkspaceSettings
+from overt.settings.workspaces import WorkspaceSettings, check_runtime
 from overt.tasks.answers import check_extractor
 from overt.tasks.builtin_task import benchmark_of
 from overt.tasks.configuring import task_layer
 from overt.tasks.environments.task import EnvironmentTask
+from overt.tasks.harbor.task import HarborTask
 from overt.tasks.prompts import check_templates
 from overt.tasks.protocols.layers import protocol_layers
 from overt.tasks.registry import find_tasks, load_tasks
@@ -58,6 +59,10 @@ class ResolvedTask:
     """Set for a task in workspaces."""
     agent: AgentSettings | None = field(default=None, kw_only=True)
     """Set for a model's run of such a task."""
+    harbor: HarborSettings | None = field(default=None, kw_only=True)
+    """Set for one of Harbor's tasks, which has the two above as well."""
+    layers: Sequence[Layer] = field(default=(), kw_only=True)
+    """What the task and its protocols add to the model's layers, for the requests of an agent."""
 
     @property
     def chat(self) -> bool:
@@ -68,7 +73,8 @@ class ResolvedTask:
         """The task, for what takes only answers that are code."""
         if not isinstance(self.task, Task):
             raise InputError(
-                f"the answers of {self.task.name} are patches, but this takes only code",
+                f"the answers of {self.task.name} are {'trials' if self.harbor else 'patches'}, "
+                "but this takes only code",
                 "use overt run and overt score, or overt.evaluate and overt.score",
             )
         return self.task
@@ -137,14 +143,21 @@ def resolve_tasks(
                 scoring = scoring.model_copy(update={"python": str(task.environment.python)})
                 note = f"the environment {task.environment.name}"
                 entries["python"] = replace(entries["python"], note=note)
-        workspace = agent = None
-        if isinstance(task, WorkspaceTask):
+        workspace = agent = harbor = None
+        if isinstance(task, HarborTask):
+            stack = [task_values, workspace_rules.one_trial_for_each_core(stack), *stack]
+        if isinstance(task, WorkspaceTask | HarborTask):
             workspace = pick(WorkspaceSettings, stack)
             entries |= workspace.explain() | workspace_rules.for_grading(entries)
         if workspace and spec:
             agent = pick(AgentSettings, stack)
             entries |= agent.explain()
             entries |= workspace_rules.for_agent(entries, spec.load)
+        if isinstance(task, HarborTask):
+            harbor = pick(HarborSettings, stack)
+            entries = workspace_rules.for_harbor(task, entries | harbor.explain(), protocol.layers)
+        elif workspace:
+            check_runtime(entries["runtime"])
         generation = spec.resolve(task_values, *added[task.name]) if spec else None
         if generation:
             entries = {**generation.entries, **entries}
@@ -165,6 +178,8 @@ def resolve_tasks(
                 companions=tasks,
                 workspace=workspace,
                 agent=agent,
+                harbor=harbor,
+                layers=(task_values, *added[task.name]),
             )
         )
     return resolved
@@ -213,7 +228,7 @@ def check_runnable(resolved: ResolvedTask) -> None:
     _check_devices(resolved.generation.load, resolved.run)
     resolved.generation.check(resolved.run.n_samples)
     if resolved.agent:
-        workspace_rules.check_agent(resolved.task, resolved.entries)
+        workspace_rules.check_agent(resolved.task, resolved.entries, resolved.generation.load)
     _check_turns(resolved)
     count = resolved.entries["num_return_sequences"]
     if count.value != 1 and count.source == "argument":

@@ -14,6 +14,7 @@ from overt.runs.pipeline.start import AnyScorer, data_folders, open_scorer
 from overt.runs.pipeline.workspaces import Workspaces, open_workspaces
 from overt.sandbox.scorer import LocalScorer
 from overt.settings.groups import RunSettings
+from overt.tasks.harbor.process import Harbor
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ class Resources:
         self._cluster: _Kept[Cluster] = _Kept()
         self._backend: _Kept[Backend] = _Kept()
         self._sandbox: _Kept[AnyScorer | None] = _Kept()
+        self._harbor: _Kept[Harbor] = _Kept()
 
     def scheduler(self, settings: RunSettings) -> Cluster | None:
         """The connection to the user's own cluster, if `settings` name one."""
@@ -95,8 +97,13 @@ class Resources:
     ) -> AbstractContextManager[Workspaces | None]:
         return open_workspaces(tasks, self.scheduler(tasks[0].run))
 
+    def harbor(self, runtime: str) -> Harbor:
+        if self._harbor.current and self._harbor.current.has_ended:
+            self._harbor.close()
+        return self._harbor.get(runtime, lambda: closing(Harbor(runtime)))
+
     def close(self) -> None:
-        with closing(self._cluster), closing(self._backend):
+        with closing(self._cluster), closing(self._backend), closing(self._harbor):
             self._sandbox.close()
 
     def _connected(

@@ -15,6 +15,7 @@ class ServerFacts:
     def __init__(self, backend: Backend, plans: Mapping[str, TaskPlan], writer: RunWriter) -> None:
         self._learner = backend if isinstance(backend, Learner) else None
         self._plans, self._writer = plans, writer
+        self._is_noted = False
         if self._learner is None:
             return
         earlier = writer.earlier.record if writer.earlier else None
@@ -27,7 +28,12 @@ class ServerFacts:
 
     def changed(self) -> bool:
         """Whether the server has reported something new since the last call."""
-        return bool(self._learner and self._learner.facts_changed())
+        is_noted, self._is_noted = self._is_noted, False
+        return bool(self._learner and self._learner.facts_changed()) or is_noted
+
+    def note_change(self) -> None:
+        """Hear of something new from an endpoint, which has asked the backend first."""
+        self._is_noted = True
 
     def revise_replies(self) -> bool:
         """Take back each episode to a reply that later ones show to be misread. True if any is."""
@@ -38,7 +44,7 @@ class ServerFacts:
         for steps in samples.episodes():
             for index, step in enumerate(steps if steps[0].id.task in chats else ()):
                 reply = self._learner.revised(step.reply, chats[step.id.task].decoding)
-                if reply != step.reply:
+                if reply != step.reply and step.reply.finish_reason:  # Else it was given up.
                     kept = [*steps[:index], replace(step, reply=reply, verdict=None)]
                     self._writer.change_steps(samples.log.steps(step.id), kept)
                     revised.add(step.id)

@@ -1,1 +1,1 @@
-"""`overt serve`: an OpenAI-compatible endpoint over any backend, which records every exchange."""
+"""`overt serve`: an endpoint that runs until it is interrupted, and its folder."""

@@ -10,8 +10,8 @@ from overt.backends.servers.connection import RequestFailed
 from overt.errors import InputError
 from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
+from overt.runs.endpoint.resolving import ABOVE_A_REQUEST, RequestResolver
 from overt.runs.pipeline.plan import blank_record
-from overt.runs.serve.resolving import ABOVE_A_REQUEST, RequestResolver
 from overt.runs.store.files import RECORD, REPORT, STEPS
 from overt.runs.store.journal import writing
 from overt.runs.store.resume import check_origin

@@ -7,24 +7,19 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import uvicorn
-
 from overt.errors import InputError
 from overt.models.spec import ModelSpec
 from overt.run_record import format_record
+from overt.runs.endpoint.app import BACKLOG, make_app, server_of
+from overt.runs.endpoint.conversations import Conversations
+from overt.runs.endpoint.exchanges import Endpoint
+from overt.runs.endpoint.resolving import RequestResolver
 from overt.runs.pipeline.folder import check_output
-from overt.runs.serve.app import make_app
-from overt.runs.serve.exchanges import Endpoint
 from overt.runs.serve.folder import ServeFolder
-from overt.runs.serve.resolving import RequestResolver
 from overt.runs.store.files import RECORD, locked
 from overt.settings.addressing import is_loopback
 
 log = logging.getLogger(__name__)
-
-_BACKLOG = 2048
-_KEEP_ALIVE = 3600
-"""Seconds. A client that reuses a connection just as it is closed would lose that request."""
 
 
 def serve(
@@ -45,32 +40,22 @@ def serve(
         log.info("%s", format_record(folder.record))
         backend.load()
         folder.update()
-        endpoint = stack.enter_context(closing(Endpoint(spec, backend, resolver, folder)))
-        config = uvicorn.Config(
-            make_app(endpoint, key),
-            log_config=None,
-            log_level="critical",
-            access_log=False,
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE,
-            timeout_graceful_shutdown=1,
-        )
+        conversations = stack.enter_context(closing(Conversations(output)))
+        endpoint = Endpoint(backend, resolver, lambda: folder.record.settings, folder.update)
+        server = server_of(make_app(stack.enter_context(closing(endpoint)), {key: conversations}))
         log.info("Ready. Ctrl-C stops it, and overt report %s shows the conversations.", output)
         # At its usual pace, the collector would walk the waiting requests' messages many times.
         gc.freeze()
         stack.callback(gc.unfreeze)  # Triton reports what stays frozen as leaks.
         gc.set_threshold(50_000)
         with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except (OSError, OverflowError, TypeError) as error:
         raise InputError(
             f"cannot listen on port {port} of {host}: {error}",

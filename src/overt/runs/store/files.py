@@ -17,6 +17,9 @@ VERDICTS = "verdicts.jsonl"
 STEPS = "steps.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+HARBOR_JOBS = "harbor"
+SET_ASIDE = "harbor-set-aside"
+"""The folder for the trials that no job counts, such as those that were run again after a fault."""
 STEPS_IN_FORMAT_1 = ("turns.jsonl", "retries.jsonl")
 RUN_FILES = (RECORD, PROMPTS, PROBLEMS, COMPLETIONS, VERDICTS, STEPS, SUMMARY, REPORT)
 SWEEP = "sweep.json"

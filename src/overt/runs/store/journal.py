@@ -24,6 +24,7 @@ _NOT_STORED = ("token_ids", "logprobs")
 _STORED_IF_SET = (
     *("tool_calls", "signed_reasoning", "cached_tokens", "cost"),
     *("ending", "published", "failed_tests", "touched_tests"),
+    *("agent_seconds", "waited_seconds", "rewards"),
 )
 
 

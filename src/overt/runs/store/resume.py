@@ -107,7 +107,7 @@ def plan_resume(stored: RunRecord | None, wanted: RunRecord, held: Held) -> Resu
                 differences = old.interpreter.differences(new.interpreter)
                 worded = [f"{what} was {was}, and is {now}" for what, was, now in differences]
                 changes += [some_of(worded, 3)] if worded else []
-            if changes:
+            if changes and not new.harbor:  # Its trials' own limits are compared instead.
                 rescore[name] = "; ".join(changes)
         tasks[name] = new
     kept = {
@@ -265,7 +265,7 @@ def _check_task(old: TaskRecord, new: TaskRecord, held: Held, *, same_texts: boo
             f"cannot resume: {old.name} had version {old.version}, and has {new.version}",
             _ELSEWHERE,
         )
-    if old.data_sha256 != new.data_sha256:
+    if old.data_sha256 != new.data_sha256 and not new.harbor:  # Each of its tasks has a digest.
         raise InputError(f"cannot resume: the data of {old.spec} was not the same", _ELSEWHERE)
     refuse_unknown(old.settings)
     # These may change while the folder holds only first tries; see `check_held_turns`.

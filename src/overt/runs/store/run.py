@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from overt.analysis.summary import summarize
 from overt.analysis.tally import tallies_of
 from overt.errors import InputError
-from overt.records import Completion, RenderedPrompt, SampleId, Step, Verdict
+from overt.records import AGENT_FORMS, Completion, RenderedPrompt, SampleId, Step, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.runs.store.files import PROBLEMS, PROMPTS, RECORD, SWEEP
 from overt.runs.store.journal import Journal, parser
@@ -61,7 +61,7 @@ class Run:
         """The steps of each episode that has more than one, or is an agent's."""
         for steps in Samples(self.path, self.record).logged_episodes():
             first = steps[0].reply
-            is_agents = self._in_workspaces(first.id) and first.form != "patch"
+            is_agents = self._in_workspaces(first.id) and first.form not in AGENT_FORMS
             if (len(steps) > 1 or is_agents) and self.record.counts(first.id):
                 yield steps
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from overt.records import Completion, SampleId, Step, Verdict
+from overt.records import AGENT_FORMS, Completion, SampleId, Step, Verdict
 from overt.run_record import FORMAT, RunRecord
 from overt.runs.store.files import COMPLETIONS, VERDICTS
 from overt.runs.store.journal import Journal, parser
@@ -84,7 +84,7 @@ class Samples:
 
 
 def _ending_with(logged: list[Step], completion: Completion, verdict: Verdict | None) -> list[Step]:
-    if completion.form == "patch" and logged:
+    if completion.form in AGENT_FORMS and logged:
         return [*logged[:-1], replace(logged[-1], verdict=verdict)]
     earlier, later = logged[: completion.turn - 1], logged[completion.turn - 1 :]
     last = later[0] if later else Step(completion)

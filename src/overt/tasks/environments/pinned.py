@@ -77,6 +77,20 @@ class PinnedEnvironment(CondaEnvironment):
             raise MachineError("uv did not install the pinned packages; it says why above", AGAIN)
 
 
+class HarborInstallation(PinnedEnvironment):
+    """Harbor's packages, which exist for every processor and which no other Python replaces."""
+
+    def require_built(self) -> None:
+        if (state := self.state) != "built":
+            raise InputError(
+                f"these tasks need Harbor, whose environment is {state}",
+                f"run overt env build {self.name} ({self.size})",
+            )
+
+    def _check_machine(self) -> None:
+        CondaEnvironment._check_machine(self)
+
+
 BIGCODEBENCH = PinnedEnvironment(
     "bigcodebench",
     download_gb=1.6,
@@ -86,8 +100,11 @@ BIGCODEBENCH = PinnedEnvironment(
     zipped=("lib/nltk_data/sentiment/vader_lexicon",),
 )
 DS1000 = PinnedEnvironment("ds1000", download_gb=3.4, disk_gb=7)
+HARBOR = HarborInstallation("harbor", download_gb=0.2, disk_gb=0.8, programs=("python=3.12",))
 
-ENVIRONMENTS = {environment.name: environment for environment in (BIGCODEBENCH, DS1000, PROGRAMS)}
+ENVIRONMENTS = {
+    environment.name: environment for environment in (BIGCODEBENCH, DS1000, HARBOR, PROGRAMS)
+}
 
 
 def environment_named(name: str) -> CondaEnvironment:

@@ -18,6 +18,7 @@ from overt.settings.loading import LoadSettings
 from overt.settings.resolution import Fault, raise_faults, unknown_keys
 from overt.tasks.benchmark import Benchmark
 from overt.tasks.builtin_task import Builtin
+from overt.tasks.harbor.task import HarborTask
 from overt.tasks.workspace_task import WorkspaceTask
 
 _PUBLISHED = Path(__file__).with_name("published")
@@ -65,6 +66,8 @@ class Protocol:
 
     def suits(self, task: Benchmark) -> bool:
         """Whether a pattern matches. A published protocol is for agents or for code, never both."""
+        if self.published and isinstance(task, HarborTask):
+            return False
         in_workspaces = isinstance(task, WorkspaceTask)
         if self.published and in_workspaces != (_WORKSPACE_TASKS in self.published.tasks):
             return False

@@ -41,12 +41,17 @@ class Ended(NamedTuple):
 
 @contextmanager
 def stopped_by(event: Event) -> Iterator[None]:
-    """Let `event` end this thread's pull with a `MachineError`, as Ctrl-C reaches one thread."""
+    """Let `event` end this thread's pull or command, as Ctrl-C reaches only one thread."""
     token = _stop.set(event)
     try:
         yield
     finally:
         _stop.reset(token)
+
+
+def is_stopped() -> bool:
+    event = _stop.get(None)
+    return event is not None and event.is_set()
 
 
 def wait_until(is_ready: Callable[[], bool]) -> None:

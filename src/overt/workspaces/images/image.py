@@ -40,8 +40,10 @@ class Image(BaseModel, frozen=True):
     layers: tuple[ImageLayer, ...]
     env: dict[str, str] = {}
     workdir: str = "/"
+    user: str = ""
+    entrypoint: tuple[str, ...] = ()
     is_complete: bool = False
-    """Whether `env`, `workdir` and each `diff_id` are known. A registry's come with the pull."""
+    """Whether those four and each `diff_id` are known. A registry's come with the pull."""
 
 
 class _Platform(BaseModel):
@@ -77,6 +79,8 @@ class ImageProcess(BaseModel):
 
     Env: list[str] | None = None
     WorkingDir: str | None = None
+    User: str | None = None
+    Entrypoint: list[str] | None = None
 
     @property
     def env(self) -> dict[str, str]:
@@ -140,7 +144,13 @@ def read_image(blobs: Path, digest: str) -> Image:
         for layer, diff_id in zip(manifest.layers, diff_ids, strict=True)
     )
     return Image(
-        digest=digest, layers=layers, env=process.env, workdir=process.workdir, is_complete=True
+        digest=digest,
+        layers=layers,
+        env=process.env,
+        workdir=process.workdir,
+        user=process.User or "",
+        entrypoint=tuple(process.Entrypoint or ()),
+        is_complete=True,
     )
 
 

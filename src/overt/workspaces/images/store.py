@@ -110,6 +110,12 @@ def unpacked(
         yield Unpacked(found.digest, folders, found.env, found.workdir)
 
 
+def described(image: str, digest: str | None) -> Image:
+    """What is known of an image. That is all of it, once a workspace has been opened on it."""
+    with _as_fault(f"the image {image}"):
+        return _find(Registries(ImageCache()), parse_reference(image), digest)
+
+
 def prune() -> int:
     """Remove all that is not in use, forget what each tag named, and return the bytes freed."""
     with _as_fault("the images"):

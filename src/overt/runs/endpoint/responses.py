@@ -8,7 +8,7 @@ from overt.backends.servers.connection import RequestFailed
 from overt.backends.servers.dialect import Json
 from overt.errors import InputError, OvertError, ServerError
 from overt.records import Completion, total_of
-from overt.runs.serve.requests import BadField, ClientRequest
+from overt.runs.endpoint.requests import BadField, ClientRequest
 
 _FINISH_REASONS = {"length": "length", "context": "length", "content_filter": "content_filter"}
 
@@ -21,6 +21,7 @@ class NoRoom(InputError):
         # LiteLLM, and the agents on it, know an overflow only by such words.
         message = f"the prompt{count} exceeds the available context size"
         super().__init__(message, "shorten the messages")
+        self.tokens = tokens
 
 
 class ResponseWriter:

@@ -1,32 +1,31 @@
 """`Endpoint`: gets each reply from the backend under the request's settings, and records it."""
 
 import asyncio
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 from weakref import WeakKeyDictionary
 
 from overt.backends.interface import Backend, Job, Learner, sample_seed
 from overt.errors import ServerError
 from overt.models.model import GENERATE, digest_of
-from overt.models.spec import ModelSpec, ResolvedGeneration
-from overt.records import Completion, Message, Prompt, Request, SampleId
-from overt.runs.serve.batches import Batches
-from overt.runs.serve.conversations import TASK, Conversations, Exchange
-from overt.runs.serve.folder import ServeFolder
-from overt.runs.serve.requests import ClientRequest
-from overt.runs.serve.resolving import (
+from overt.models.spec import ResolvedGeneration
+from overt.records import Completion, Message, Prompt, Request, SampleId, Tools
+from overt.runs.endpoint.batches import Batches
+from overt.runs.endpoint.conversations import TASK, Exchange
+from overt.runs.endpoint.requests import ClientRequest
+from overt.runs.endpoint.resolving import (
     InForce,
     RequestResolver,
     RequestSettings,
     blamed_on_a_field,
     values_in_force,
 )
-from overt.runs.serve.responses import NoRoom, describe_error
+from overt.runs.endpoint.responses import NoRoom
+from overt.settings.layers import Entry
 
 OnPiece: TypeAlias = Callable[[str, bool], object]
 """Takes a piece of a reply, and whether it is reasoning. It is called from another thread."""
@@ -35,17 +34,45 @@ PLAIN_PROMPT = "prompt"
 """The role under which the text of a plain completion is stored."""
 
 
+class ExchangeLog(Protocol):
+    """Records the exchanges of those who have one key."""
+
+    async def admit(self) -> None:
+        """Wait until a request may go to the model, which may be never."""
+
+    def with_reasoning(self, messages: Sequence[Message]) -> tuple[Message, ...]:
+        """`messages` with the reasoning of earlier replies, which many clients leave out."""
+
+    def begin(
+        self, messages: tuple[Message, ...], tools: Tools | None, draw: int | None
+    ) -> Exchange: ...
+
+    def end(
+        self, exchange: Exchange, outcome: Completion | Exception | None, settings: InForce
+    ) -> None:
+        """Store the reply, or why there is none. None says that the client has left."""
+
+    def refused(self, error: Exception) -> None:
+        """Hear of a request that gets an error, whether or not it reached the model."""
+
+
 class Endpoint:
-    """Used from one event loop. The backend must be loaded."""
+    """Used from one event loop. The backend must be loaded.
+
+    `stored` gives the settings of the folder, and `on_facts` hears when a server has changed them.
+    """
 
     def __init__(
-        self, spec: ModelSpec, backend: Backend, resolver: RequestResolver, folder: ServeFolder
+        self,
+        backend: Backend,
+        resolver: RequestResolver,
+        stored: Callable[[], Mapping[str, Entry]],
+        on_facts: Callable[[], object],
     ) -> None:
-        self.model, self.resolver = spec.name, resolver
-        self._backend, self._folder = backend, folder
+        self.model, self.resolver = resolver.spec.name, resolver
+        self._backend, self._stored, self._on_facts = backend, stored, on_facts
         self._learner = backend if isinstance(backend, Learner) else None
-        self._conversations = Conversations(folder.path)
-        self._batches = Batches(backend, is_served=spec.load.is_served)
+        self._batches = Batches(backend, is_served=resolver.spec.load.is_served)
         self._listeners: dict[str, tuple[OnPiece, list[str]]] = {}
         self._in_force: WeakKeyDictionary[RequestSettings, InForce]
         self._in_force = WeakKeyDictionary()
@@ -53,50 +80,53 @@ class Endpoint:
 
     @property
     def context_size(self) -> int | None:
-        entry = self._folder.record.settings.get("context_size")
+        entry = self._stored().get("context_size")
         return entry.value if entry else None
 
     async def reply(
-        self, request: ClientRequest, settings: RequestSettings, index: int, on_piece: OnPiece
+        self,
+        log: ExchangeLog,
+        request: ClientRequest,
+        settings: RequestSettings,
+        index: int,
+        on_piece: OnPiece,
     ) -> Completion:
         """The request's choice `index`. Cancelling this stops the backend's work on it."""
+        await log.admit()
         prompt, choice = request.prompts[index // request.n], index % request.n
         if isinstance(prompt, str):
             messages: tuple[Message, ...] = (Message(PLAIN_PROMPT, prompt),)
         else:
-            prompt = messages = self._with_reasoning(prompt, settings.generation)
+            prompt = messages = self._with_reasoning(log, prompt, settings.generation)
         prompt = settings.generation.finish(prompt)
         try:
             in_force = await self._values_in_force(settings)
         except Exception as error:
             raise blamed_on_a_field(error, request) from None
-        began = time.monotonic()
         draw = choice if settings.is_seeded else None
-        exchange = self._conversations.begin(messages, request.tools, draw)
-        outcome: Completion | str = "the client left, or the endpoint was stopped"
+        exchange = log.begin(messages, request.tools, draw)
+        outcome: Completion | Exception | None = None
         try:
             reply = await self._generate(request, settings, prompt, exchange, index, on_piece)
             outcome = reply
             if self._learner and self._learner.facts_changed():
                 self._in_force.clear()
-                await asyncio.to_thread(self._folder.update)
+                await asyncio.to_thread(self._on_facts)
             in_force = await self._values_in_force(settings)
             return reply
         except Exception as error:
-            cause = blamed_on_a_field(error, request)
-            outcome = describe_error(cause)
-            raise cause from None
+            outcome = blamed_on_a_field(error, request)
+            raise outcome from None
         finally:
-            self._conversations.end(exchange, outcome, in_force, time.monotonic() - began)
+            log.end(exchange, outcome, in_force)
 
     def close(self) -> None:
         self._batches.close()
-        self._conversations.close()
 
     def _with_reasoning(
-        self, messages: tuple[Message, ...], generation: ResolvedGeneration
+        self, log: ExchangeLog, messages: tuple[Message, ...], generation: ResolvedGeneration
     ) -> tuple[Message, ...]:
-        restored = self._conversations.with_reasoning(messages)
+        restored = log.with_reasoning(messages)
         if generation.decoding.keep_reasoning is not False and restored != messages:
             self.resolver.say_once(
                 "keep_reasoning",
@@ -111,7 +141,7 @@ class Endpoint:
             generation, describe = settings.generation, self._backend.describe
             described = await asyncio.to_thread(describe, generation.config, generation.decoding)
             entries = {**generation.entries, **described.entries}
-            in_force = values_in_force(entries, self._folder.record.settings)
+            in_force = values_in_force(entries, self._stored())
             self._in_force[settings] = in_force
         return in_force
 
@@ -133,6 +163,8 @@ class Endpoint:
         prompt_name = f"{request.checksum}/{index // request.n}"
         prompt_name = f"{digest_of(prompt)}/0" if settings.is_seeded else prompt_name
         seed = sample_seed(decoding.seed, SampleId(GENERATE, prompt_name, exchange.draw))
+        if exchange.trial:
+            seed = sample_seed(decoding.seed, exchange.trial, exchange.step)
         name, abandoned = f"request {next(self._numbers)}", Future[None]()
         asked = Request(
             TASK, name, prompt, (index % request.n,), exchange.step, request.tools, seed, abandoned

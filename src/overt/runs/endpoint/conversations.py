@@ -6,19 +6,25 @@ which keeps memory flat, and they are made again from `steps.jsonl` after a rest
 """
 
 import json
+import logging
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from overt.records import Completion, Message, Start, Tools, message_of
-from overt.runs.serve.resolving import InForce
+from overt.records import Completion, Message, SampleId, Start, Tools, message_of
+from overt.runs.endpoint.resolving import InForce
+from overt.runs.endpoint.responses import describe_error, error_response
 from overt.runs.store.steps import StepLine, step_journal
+
+log = logging.getLogger(__name__)
 
 TASK = "serve"
 
+_LEFT = "the client left, or the endpoint was stopped"
 _INSIDE, _BEFORE_REPLY, _AFTER_REPLY = range(3)
 """Where a place is in its conversation: some clients drop a reply before they go on."""
 _NO_TOOLS = Tools("[]")
@@ -58,11 +64,14 @@ class Exchange:
     step: int
     messages: tuple[Message, ...]
     tools: Tools | None
-    draw: int
-    """Which sample of this prompt the reply is."""
-    follows: _Place | None
     hashes: Sequence[int]
     """That of each start of `messages`, the empty one first."""
+    draw: int = 0
+    """Which sample of this prompt the reply is."""
+    follows: _Place | None = None
+    trial: SampleId | None = None
+    """The trial that it is a step of, which then gives its seed."""
+    began: float = field(default_factory=time.monotonic)
 
 
 class Conversations:
@@ -80,13 +89,15 @@ class Conversations:
             if before_reply := self._add_to_index(line):
                 self._note_draw(before_reply.whole, line.draw or 0)
 
+    async def admit(self) -> None:
+        """No request has to wait."""
+
     def with_reasoning(self, messages: Sequence[Message]) -> tuple[Message, ...]:
-        """`messages` with the reasoning of earlier replies, which many clients leave out."""
-        hashes = list(accumulate(messages, _bare_hash, initial=0))[1:]
+        hashes = list(accumulate(messages, bare_hash, initial=0))[1:]
         query = "SELECT * FROM reasoning WHERE bare IN (SELECT value FROM json_each(?))"
         stored = dict(self._index.execute(query, [json.dumps(hashes)]))
         return tuple(
-            _restored(message, *json.loads(stored[key])) if key in stored else message
+            restored(message, *json.loads(stored[key])) if key in stored else message
             for message, key in zip(messages, hashes, strict=True)
         )
 
@@ -94,7 +105,7 @@ class Conversations:
         self, messages: tuple[Message, ...], tools: Tools | None, draw: int | None
     ) -> Exchange:
         """Without `draw`, a prompt that was sent before gets its next sample."""
-        hashes = list(accumulate(messages, _whole_hash, initial=0))
+        hashes = list(accumulate(messages, whole_hash, initial=0))
         if draw is None:
             query = "SELECT count FROM draws WHERE whole = ?"
             [draw] = self._index.execute(query, hashes[-1:]).fetchone() or [0]
@@ -111,16 +122,13 @@ class Conversations:
         conversation = follows.conversation if follows else str(self._last_number)
         self._waiting.add(conversation)
         step = follows.step + 1 if follows else 1
-        return Exchange(conversation, step, messages, tools, draw, follows, hashes)
+        return Exchange(conversation, step, messages, tools, hashes, draw, follows)
 
     def end(
-        self,
-        exchange: Exchange,
-        outcome: Completion | str,
-        settings: InForce,
-        seconds: float,
+        self, exchange: Exchange, outcome: Completion | Exception | None, settings: InForce
     ) -> None:
-        """Store the reply, or why there is none."""
+        reply = outcome if isinstance(outcome, Completion) else None
+        fault = describe_error(outcome) if isinstance(outcome, Exception) else _LEFT
         self._waiting.remove(exchange.conversation)
         known = (place for key in reversed(exchange.hashes) for place in self._places(key, _INSIDE))
         base = exchange.follows or next(known, _BEGINNING)
@@ -133,9 +141,9 @@ class Conversations:
             tools=None if hash(tools) == base.tools else tools,
             settings=settings,
             draw=exchange.draw,
-            reply=outcome if isinstance(outcome, Completion) else None,
-            fault=outcome if isinstance(outcome, str) else None,
-            seconds=round(seconds, 3),
+            reply=reply,
+            fault=None if reply else fault,
+            seconds=round(time.monotonic() - exchange.began, 3),
         )
         try:
             self._journal.append(line)
@@ -143,6 +151,9 @@ class Conversations:
             self._journal.mend()
             raise
         self._add_to_index(line)
+
+    def refused(self, error: Exception) -> None:
+        log.warning("a request got %d: %s", error_response(error)[0], describe_error(error))
 
     def close(self) -> None:
         self._index.close()
@@ -177,7 +188,7 @@ class Conversations:
         )
         places = [place]
         for message in (*line.messages, reply):
-            whole, bare = _whole_hash(place.whole, message), _bare_hash(place.bare, message)
+            whole, bare = whole_hash(place.whole, message), bare_hash(place.bare, message)
             place = place._replace(messages=place.messages + 1, whole=whole, bare=bare)
             places.append(place)
         places[-2:] = [
@@ -196,15 +207,15 @@ class Conversations:
         return places[-2]
 
 
-def _whole_hash(before: int, message: Message) -> int:
+def whole_hash(before: int, message: Message) -> int:
     return hash((before, *vars(message).values()))
 
 
-def _bare_hash(before: int, message: Message) -> int:
+def bare_hash(before: int, message: Message) -> int:
     return hash((before, message.role, message.content.strip(), message.tool_calls))
 
 
-def _restored(message: Message, reasoning: str | None, signed: str | None) -> Message:
+def restored(message: Message, reasoning: str | None, signed: str | None) -> Message:
     """`message` with its stored reasoning, unless the client has written another."""
     if message.reasoning and message.reasoning.strip() != (reasoning or "").strip():
         return message

@@ -2,15 +2,16 @@
 
 import asyncio
 import json
-import logging
 import secrets
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -20,23 +21,41 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from overt.backends.servers.dialect import Json
 from overt.records import Completion
-from overt.runs.serve.exchanges import Endpoint
-from overt.runs.serve.requests import ClientRequest, read_request
-from overt.runs.serve.resolving import RequestSettings
-from overt.runs.serve.responses import (
+from overt.runs.endpoint.exchanges import Endpoint, ExchangeLog
+from overt.runs.endpoint.requests import ClientRequest, read_request
+from overt.runs.endpoint.resolving import RequestSettings
+from overt.runs.endpoint.responses import (
     ResponseWriter,
-    describe_error,
     error_body,
     error_response,
 )
 
-log = logging.getLogger(__name__)
-
 LARGEST_BODY = 32 * 2**20
+_LOG = "overt.log"
 _ROUTES = "POST /v1/chat/completions, POST /v1/completions and GET /v1/models"
+_KEEP_ALIVE = 3600
+"""Seconds. A client that reuses a connection just as it is closed would lose that request."""
+BACKLOG = 2048
 
 
-def make_app(endpoint: Endpoint, key: str) -> ASGIApp:
+def server_of(app: ASGIApp) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="critical",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=1,
+    )
+    return uvicorn.Server(config)
+
+
+def make_app(endpoint: Endpoint, logs: Mapping[str, ExchangeLog]) -> ASGIApp:
+    """`logs` holds the keys that a client may send, each with the log of its exchanges."""
     started = int(time.time())
 
     async def models(_: Request) -> Response:
@@ -49,11 +68,12 @@ def make_app(endpoint: Endpoint, key: str) -> ASGIApp:
             body = await _body_of(http)
         except ClientDisconnect:
             return Response(status_code=400)
+        log = http.scope[_LOG]
         try:
             request = read_request(body, chat=chat)
-            return _Answer(endpoint, request, endpoint.resolver.settings_for(request))
+            return _Answer(endpoint, log, request, endpoint.resolver.settings_for(request))
         except Exception as error:
-            return _failure(error)
+            return _failure(log, error)
 
     async def refuse(_: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
@@ -72,9 +92,10 @@ def make_app(endpoint: Endpoint, key: str) -> ASGIApp:
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         scheme, _, offered = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        if scheme.lower() == b"bearer" and secrets.compare_digest(offered.strip(), key.encode()):
-            await routes(scope, receive, send)
-            return
+        for key, log in list(logs.items()) if scheme.lower() == b"bearer" else ():
+            if secrets.compare_digest(offered.strip(), key.encode()):
+                await routes({**scope, _LOG: log}, receive, send)
+                return
         message = "the key is wrong or missing; send that of overt serve as Authorization: Bearer"
         await _json(error_body(401, message, "invalid_api_key"), 401)(scope, receive, send)
 
@@ -100,9 +121,9 @@ def _json(content: Json, status: int = 200) -> Response:
     return Response(json.dumps(content), status, media_type="application/json")
 
 
-def _failure(error: Exception) -> Response:
+def _failure(log: ExchangeLog, error: Exception) -> Response:
+    log.refused(error)
     status, body = error_response(error)
-    log.warning("a request got %d: %s", status, describe_error(error))
     return _json(body, status)
 
 
@@ -114,8 +135,15 @@ class _Piece(NamedTuple):
 class _Answer(Response):
     """Generates a request's choices while it is sent, and stops when the client leaves."""
 
-    def __init__(self, endpoint: Endpoint, request: ClientRequest, settings: RequestSettings):
-        self._endpoint, self._request, self._settings = endpoint, request, settings
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        log: ExchangeLog,
+        request: ClientRequest,
+        settings: RequestSettings,
+    ) -> None:
+        self._reply = partial(endpoint.reply, log, request, settings)
+        self._log, self._request = log, request
         self._writer = ResponseWriter(request, endpoint.model)
         self._count = len(request.prompts) * request.n
         self._events: asyncio.Queue[tuple[int, _Piece | Completion | Exception]] = asyncio.Queue()
@@ -147,7 +175,7 @@ class _Answer(Response):
                 put((index, _Piece("".join(piece.text for piece in alike), is_reasoning)))
 
         try:
-            put((index, await self._endpoint.reply(self._request, self._settings, index, on_piece)))
+            put((index, await self._reply(index, on_piece)))
         except Exception as error:
             put((index, error))
 
@@ -166,7 +194,7 @@ class _Answer(Response):
                 await _send_event(send, json.dumps(content))
             await _send_event(send, "[DONE]", is_last=True)
         except Exception as error:
-            failure = _failure(error)
+            failure = _failure(self._log, error)
             if has_begun:
                 await _send_event(send, bytes(failure.body).decode(), is_last=True)
             else:

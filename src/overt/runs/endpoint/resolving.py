@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from overt.errors import ConfigError, InputError
 from overt.models.model import CALL_GROUPS
 from overt.models.spec import ModelSpec, ResolvedGeneration
-from overt.runs.serve.requests import SETTING_OF, BadField, ClientRequest
+from overt.runs.endpoint.requests import SETTING_OF, BadField, ClientRequest
 from overt.settings.generation import REASONING_BUDGET, GenerationSettings
 from overt.settings.groups import declared
 from overt.settings.layers import Entry, Layer, show
@@ -46,10 +46,13 @@ class RequestSettings:
 
 
 class RequestResolver:
-    """Puts a request's values above the model's, and below a protocol's, a file's and the flags."""
+    """Puts a request's values above the model's, and below a protocol's, a file's and the flags.
 
-    def __init__(self, spec: ModelSpec) -> None:
-        self._spec, self._today = spec, date.today().isoformat()
+    In a run, `of_task` holds the layers that its task has added to those of `spec`.
+    """
+
+    def __init__(self, spec: ModelSpec, of_task: Sequence[Layer] = ()) -> None:
+        self.spec, self._of_task, self._today = spec, of_task, date.today().isoformat()
         self._fixed_layers = cache(self._layers_for)
         self._resolved: dict[str, RequestSettings] = {}
         self._announced: set[str] = set()
@@ -57,11 +60,9 @@ class RequestResolver:
         """What holds for a chat request that sets nothing."""
 
     def settings_for(self, request: ClientRequest) -> RequestSettings:
-        if request.model not in (None, self._spec.name):
+        if request.model not in (None, self.spec.name):
             asked = f"{request.model!r:.80}"
-            self.say_once(
-                "model", f"a client asks for the model {asked}; {self._spec.name} answers"
-            )
+            self.say_once("model", f"a client asks for the model {asked}; {self.spec.name} answers")
         key = json.dumps([request.chat, request.fields])
         if key not in self._resolved:
             if len(self._resolved) == _MOST_REMEMBERED:
@@ -74,7 +75,7 @@ class RequestResolver:
     def plain_base(self) -> ResolvedGeneration | None:
         """What holds for a plain completion, unless the user has set something for chats."""
         try:
-            plain = self._spec.resolve(*self._fixed_layers(False))
+            plain = self.spec.resolve(*self._fixed_layers(False))
             return None if plain.decoding.chat or plain.warn_without_chat() else plain
         except InputError:
             return None
@@ -100,7 +101,7 @@ class RequestResolver:
         return generation
 
     def _resolve(self, layers: list[Layer], *, chat: bool) -> ResolvedGeneration:
-        generation = self._spec.resolve(*self._fixed_layers(chat), *layers, conversation=chat)
+        generation = self.spec.resolve(*self._fixed_layers(chat), *layers, conversation=chat)
         generation.check()
         if not chat:
             generation.warn_without_chat()
@@ -108,16 +109,16 @@ class RequestResolver:
 
     def _layers_for(self, chat: bool) -> list[Layer]:
         """The route's own values, and the protocol's."""
+        route = Layer("request", "the route", {"chat": chat})
+        if self._of_task:
+            return [*self._of_task, *([] if chat else [route])]
         # Agents seldom send a limit, and expect a reply to be whole.
         defaults: dict[str, Any] = {"max_new_tokens": REASONING_BUDGET} if chat else {}
-        layers = [
-            Layer("default", OF_THE_ENDPOINT, defaults),
-            Layer("request", "the route", {"chat": chat}),
-        ]
-        if chat and not self._spec.load.is_served:
+        layers = [Layer("default", OF_THE_ENDPOINT, defaults), route]
+        if chat and not self.spec.load.is_served:
             layers.append(Layer("default", "", {"template_date": self._today}))
-        chosen = [*self._spec.user_layers, *layers]
-        protocols = protocol_layers(None, chosen, from_model=self._spec.from_model).layers
+        chosen = [*self.spec.user_layers, *layers]
+        protocols = protocol_layers(None, chosen, from_model=self.spec.from_model).layers
         for protocol in protocols:
             if others := sorted(protocol.values.keys() - declared(CALL_GROUPS).keys()):
                 message = f"an endpoint has no task, so it leaves out {', '.join(others)}"

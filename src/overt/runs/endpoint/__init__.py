@@ -1,0 +1,1 @@
+"""An OpenAI-compatible endpoint over any backend, for `overt serve` and for Harbor's agents."""

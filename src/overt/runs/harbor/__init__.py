@@ -1,0 +1,1 @@
+"""Runs the trials of Harbor's tasks, and reads its job folders."""

@@ -1,0 +1,1 @@
+"""Benchmarks in the format of Harbor, and the process in which Harbor runs."""

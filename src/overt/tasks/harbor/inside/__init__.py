@@ -1,0 +1,1 @@
+"""What runs in Harbor's own Python, as the package `overt_harbor`. It imports nothing of Overt."""
