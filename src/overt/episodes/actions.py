@@ -65,7 +65,7 @@ class Verify(NamedTuple):
 
 
 class Await(NamedTuple):
-    """Waits for work that another program does, as Harbor does a trial. The answer is its result."""
+    """Waits for the work of another program, such as Harbor. The answer is its result."""
 
     future: Future[Any]
 

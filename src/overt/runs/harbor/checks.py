@@ -38,7 +38,7 @@ class _Checked(BaseModel, defer_build=True):
 class TaskCheck:
     """Each result is cached for all that `setups` and `machine` say of its task.
 
-    A fault is not cached, nor is a solution that ran out of time, as the machine may have been busy.
+    A fault is not cached, nor a solution that ran out of time, as the machine may have been busy.
     """
 
     def __init__(self, trials: Trials, setups: Mapping[str, TrialSetup], machine: object) -> None:

@@ -56,9 +56,11 @@ class TrialLimits:
     @classmethod
     def of(cls, entries: Mapping[str, Entry]) -> Self:
         return cls(
-            *(entries[name].value for name in ("runtime", "image_cache_gb", "memory_mb")),
-            *(e.value if e.active else None for e in map(entries.__getitem__, TASKS_OWN)),
-            entries.get("agent_timeout_multiplier", Entry(1.0)).value,
+            runtime=entries["runtime"].value,
+            image_cache_gb=entries["image_cache_gb"].value,
+            default_memory_mb=entries["memory_mb"].value,
+            agent_timeout_multiplier=entries.get("agent_timeout_multiplier", Entry(1.0)).value,
+            **{name: entries[name].value if entries[name].active else None for name in TASKS_OWN},
         )
 
     @property

@@ -72,7 +72,7 @@ class Trials:
 
 @contextmanager
 def ending_trials(harbor: Harbor) -> Iterator[None]:
-    """Give up the trials that are left at the end, as after Ctrl-C, and wait until they are gone."""
+    """Give up the trials that are left, as after Ctrl-C, and wait until they are gone."""
     try:
         yield
     finally:

@@ -49,7 +49,7 @@ def _why_unsuited(task: AnyTask, name: str) -> str | None:
 
 
 def one_trial_for_each_core(layers: Sequence[Layer]) -> Layer:
-    """The default of `max_episodes` on this machine, where a trial that waits for a core loses time."""
+    """The default of `max_episodes` here, since a trial that waits for a core loses time."""
     is_local = pick(WorkspaceSettings, layers).runtime in LOCAL_RUNTIMES
     most = min(usable_cores(), declared()["max_episodes"].default)
     return Layer("default", "one for each core", {"max_episodes": most} if is_local else {})
@@ -62,7 +62,8 @@ def for_harbor(
     for layer in protocols:
         if unsuited := sorted(_FOR_BASH_AGENT & layer.values.keys()):
             raise ConfigError(
-                f"{layer.origin} sets {unsuited[0]}, which has no effect on {task.name}: {_BY_HARBOR}",
+                f"{layer.origin} sets {unsuited[0]}, which has no effect on {task.name}: "
+                f"{_BY_HARBOR}",
                 "remove it, or move it under for_tasks",
             )
     for name in ("scheduler", "generation_only"):

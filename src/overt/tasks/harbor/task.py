@@ -47,7 +47,7 @@ class ListedTask(BaseModel, defer_build=True):
     needs: list[str]
     """What it needs that a workspace lacks, in words."""
     variables: dict[str, bool]
-    """The variables of this machine that it puts into its container, and whether each must exist."""
+    """This machine's variables that it puts into its container, and whether each must exist."""
     setup: TrialSetup
 
 

@@ -1,13 +1,15 @@
 """Serves Overt's calls."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from . import agents, jobs, listing, trials
 from .link import overt
 
 
 def main(fd: int) -> None:
-    calls = {
+    calls: dict[str, Callable[..., Awaitable[Any]]] = {
         "list_tasks": listing.list_tasks,
         "describe_agent": agents.describe_agent,
         "check_environment": trials.check_environment,
