@@ -280,6 +280,8 @@ class Program:
             hashable, can be iterated again, and has a `repr` that changes with its content.
         needs: For built-in tasks whose references are checked first. That check names any missing
             library, so here it is an error like any other.
+        files: Python only. Relative paths with their texts, written to the program's folder beside
+            `solution.py`, which holds `code`.
     """
 
     code: str
@@ -292,6 +294,7 @@ class Program:
     oracle: "Program | None" = None
     cases: Iterable[object] | None = field(default=None, kw_only=True)
     needs: PythonNeeds | None = field(default=None, kw_only=True)
+    files: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
 
 
 Status: TypeAlias = Literal[

@@ -264,6 +264,12 @@ class RunSettings(Settings, topic="running"):
         shape="a list of devices",
         scopes=("permission",),
     )
+    tracker: Literal["wandb", "mlflow", "tensorboard"] | None = setting(
+        None,
+        "Where the scores, their intervals and the settings are also logged",
+        effect="none",
+        scopes=("permission",),
+    )
 
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
@@ -342,7 +348,7 @@ def in_scope(*scopes: Scope) -> tuple[str, ...]:
 
 SCORING_NAMES = (
     *declared([TaskSettings, ScoreSettings, WorkspaceSettings]),
-    *("chat", "problems", "limit", "limit_start", "scheduler"),
+    *("chat", "problems", "limit", "limit_start", "scheduler", "tracker"),
 )
 """The settings of `overt score`, which runs no model."""
 
