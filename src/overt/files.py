@@ -157,27 +157,33 @@ def _first_repeat(text: str) -> str:
     return f'the key "{key}" is repeated at line {line}'
 
 
-def read_json_records(path: AnyPath, max_record: int | None = None) -> Iterator[tuple[int, Any]]:
+def read_json_records(
+    path: AnyPath, max_record: int | None = None, *, keep_going: bool = False
+) -> Iterator[tuple[int, Any]]:
     """Stream the items of a JSON array, or values that follow each other, as in JSON Lines.
 
-    Each comes with the number of the line on which it starts.
+    Each comes with the number of the line on which it starts. With `keep_going`, a damaged record
+    outside an array is given as its `InputError`, and the next line that opens an object follows.
     """
     with open_text(path) as stream:
         pieces = iter(partial(stream.read, _CHUNK), "")
-        yield from JsonRecords(pieces, os.fspath(path), max_record or MAX_RECORD)
+        yield from JsonRecords(pieces, os.fspath(path), max_record or MAX_RECORD, keep_going)
 
 
 class JsonRecords:
     """Feeds the pieces of a text to `json`, holding little more than one record in memory."""
 
-    def __init__(self, pieces: Iterator[str], label: str, max_record: int) -> None:
+    def __init__(
+        self, pieces: Iterator[str], label: str, max_record: int, keep_going: bool = False
+    ) -> None:
         self._pieces, self._label, self._max_record = pieces, label, max_record
         self._text, self._at, self._line = "", 0, 1
+        self._keep_going = keep_going
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         if not self.skip("["):
             while self.peek():
-                yield self.record()
+                yield self._record_or_fault() if self._keep_going else self.record()
             return
         if self.peek() != "]":
             yield self.record()
@@ -229,6 +235,19 @@ class JsonRecords:
                 record = self._line, _check_depth(value, self.place)
                 self._move_to(end)
                 return record
+
+    def _record_or_fault(self) -> tuple[int, Any]:
+        line, prefix = self._line, f"{self.place}: "
+        try:
+            return self.record()
+        except InputError as error:
+            while (end := self._text.find("\n{", self._at)) < 0:
+                self._move_to(len(self._text) - 1)
+                if not self._read_more():
+                    end = len(self._text)
+                    break
+            self._move_to(end)
+            return line, InputError(error.message.removeprefix(prefix), error.hint)
 
     def _move_to(self, position: int) -> None:
         self._line += self._text.count("\n", self._at, position)

@@ -35,7 +35,8 @@ def evaluate(
 
     Args:
         model: A loaded `Model`, a folder, a Hub id, or the model's name on a server.
-        tasks: Task names or patterns, files in HumanEval's format, or `Task` objects.
+        tasks: Task names or patterns, files of problems, `hf:NAME`, or `Task` objects. Or your
+            own problems, as a list of rows or a `datasets.Dataset`.
         output: The run folder. Default: a new one under `runs/`.
         generation_config: Replaces the model's own; see `Model.from_pretrained`.
         like: A run folder to repeat. The other arguments override what it recorded.

@@ -26,7 +26,8 @@ def score(
     Args:
         samples: Another tool's file or folder, or a run folder. Or the rows that a file would
             hold, such as `{"task_id": ..., "completion": ...}`, in a list or any iterable.
-        tasks: The tasks whose tests judge them. Default, for a run folder: its own.
+        tasks: The tasks whose tests judge them, as for `evaluate`. Default, for a run folder: its
+            own.
         output: The folder to write. Default: a run folder itself, else a new one under `runs/`.
         references: Score the tasks' own solutions, in place of `samples`.
         **settings: Any setting of `overt score`, such as `timeout` or `chat`.

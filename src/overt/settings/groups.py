@@ -16,6 +16,11 @@ from overt.settings.secrets import HIDDEN
 from overt.settings.workspaces import WorkspaceSettings
 
 DIFFICULTIES = ("easy", "medium", "hard")
+PROBLEM_FIELDS = (
+    "task_id", "prompt", "test", "entry_point", "canonical_solution", "files", "test_imports",
+    "test_setup_code", "fn_name",
+)  # fmt: skip
+"""The fields of a user's own problem, which `column_map` may take from other columns."""
 
 
 class DecodeSettings(Settings, topic="decoding"):
@@ -160,11 +165,30 @@ class TaskSettings(Settings, topic="prompts"):
         example=["medium", "hard"],
         shape="a list of levels",
     )
+    column_map: dict[str, str] = setting(
+        {},
+        "For each field of your own problems that has another name, the column that holds it",
+        example={"prompt": "question", "test": "unit_tests"},
+        shape="a JSON object of fields and columns",
+    )
+    group_by: tuple[str, ...] = setting(
+        (),
+        "Fields of the problems whose values get scores of their own",
+        effect="none",
+        example=["topic"],
+        shape="a list of fields",
+    )
 
     @classmethod
     def _reconcile(cls, resolution: Resolution) -> None:
         _reconcile_template(resolution)
         _reconcile_selection(resolution)
+        if unknown := [field for field in resolution["column_map"] if field not in PROBLEM_FIELDS]:
+            resolution.refuse(
+                f"column_map has the key {show(unknown[0])}, which is no field of a problem",
+                ["column_map"],
+                f'write {{"FIELD": "your column"}}, with fields among {", ".join(PROBLEM_FIELDS)}',
+            )
         for name in ("instruction_tokens", "fim_tokens"):
             # One text with commas is how bigcode-evaluation-harness spells the three.
             if len(resolution[name]) == 1 and resolution[name][0].count(",") == 2:

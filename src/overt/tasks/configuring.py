@@ -13,10 +13,18 @@ from overt.tasks.benchmark import Benchmark
 from overt.tasks.builtin_task import Builtin
 from overt.tasks.environments.task import MEMORY_MB, EnvironmentTask
 from overt.tasks.fim_tokens import tokenizer_layers
+from overt.tasks.own_file.task import OwnFile
 from overt.tasks.task import Task
 from overt.tasks.workspace_task import WorkspaceTask
 
-_FOR_EVERY_TASK = ("data_dir", "protocol", "prompt_template", "examples", "strip_prompt")
+_FOR_EVERY_TASK = (
+    "data_dir",
+    "protocol",
+    "prompt_template",
+    "examples",
+    "strip_prompt",
+    "group_by",
+)
 _FOR_CODE = ("prefill", "extractor")
 
 
@@ -29,6 +37,8 @@ def honours(task: Benchmark, setting: str) -> bool:
     """Whether the task setting named `setting`, such as `fim_tokens`, affects `task`."""
     if setting == "prompt":
         return bool(prompt_formats(task))
+    if setting == "column_map":
+        return isinstance(task, OwnFile)
     if setting in _FOR_CODE:
         return isinstance(task, Task)
     return setting in _FOR_EVERY_TASK or (isinstance(task, Builtin) and setting in task.takes)

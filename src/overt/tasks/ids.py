@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from overt.errors import InputError
 from overt.records import Problem
@@ -16,7 +17,7 @@ class ProblemIndex:
 
     def __init__(self, problems: Sequence[Problem], benchmark: str) -> None:
         self._exact: dict[str, Problem] = {}
-        self._loose: dict[str, list[Problem]] = defaultdict(list)
+        self._benchmark = benchmark
         for problem in problems:
             if not isinstance(problem.id, str) or problem.id in self._exact:
                 raise InputError(
@@ -24,8 +25,14 @@ class ProblemIndex:
                     "give each problem a string of its own as its id",
                 )
             self._exact[problem.id] = problem
-            for spelling in _spellings(problem.id.casefold(), benchmark.casefold()):
-                self._loose[spelling].append(problem)
+
+    @cached_property
+    def _loose(self) -> dict[str, list[Problem]]:
+        by_spelling = defaultdict(list)
+        for problem in self._exact.values():
+            for spelling in _spellings(problem.id.casefold(), self._benchmark.casefold()):
+                by_spelling[spelling].append(problem)
+        return by_spelling
 
     def __len__(self) -> int:
         return len(self._exact)

@@ -12,6 +12,8 @@ from overt.records import Message, Problem, Prompt
 from overt.settings.layers import as_json
 from overt.tasks.benchmark import Benchmark, as_sent
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
+from overt.tasks.own_file.row_files import is_hidden
+from overt.tasks.own_file.task import OwnFile
 from overt.tasks.protocols.templates import Template
 
 log = logging.getLogger(__name__)
@@ -124,11 +126,15 @@ def _rendered(task: Benchmark, setting: str, problem: Problem) -> str:
 
 def _leaks(task: Benchmark, setting: str, field: str) -> bool:
     """Whether the template shows lines of a solution or tests that the task's prompts hide."""
-    for problem in task.problems() if _ANSWER_OR_TESTS.fullmatch(field) else ():
+    for problem in task.problems() if _ANSWER_OR_TESTS.fullmatch(field) or field == "files" else ():
         text = task._renderings[setting][problem.id]
         if isinstance(text, str) and field in problem.data:
-            own = task.prompt(problem) + task.instruction(problem)
-            if any(line in text and line not in own for line in _lines(problem.data[field])):
+            own, secret = task.prompt(problem) + task.instruction(problem), problem.data[field]
+            if field == "files":
+                files = task.table.row(problem).files if isinstance(task, OwnFile) else ()
+                own += "".join(content for path, content in files if not is_hidden(path))
+                secret = [content for path, content in files if is_hidden(path)]
+            if any(line in text and line not in own for line in _lines(secret)):
                 return True
     return False
 

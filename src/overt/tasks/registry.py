@@ -19,6 +19,9 @@ from overt.settings.layers import Layer
 from overt.tasks.builtin_task import Builtin
 from overt.tasks.class_file import instantiate, load_task
 from overt.tasks.configuring import configure, honours
+from overt.tasks.own_file import hub
+from overt.tasks.own_file.sources import IN_MEMORY, FileRows
+from overt.tasks.own_file.task import OwnFile
 from overt.tasks.protocols.protocol import load_protocol, published_protocols
 from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 
@@ -45,7 +48,7 @@ _BUILTIN_MODULES = (
 _ENTRY_POINT_GROUP = "overt.tasks"
 _DATA_VARIABLE = "OVERT_DATA_DIR"
 _CLASS_IN_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?")
-_FILE_ENDINGS = (".jsonl", ".json", ".gz", ".xz", ".ndjson", ".parquet")
+_FILE_ENDINGS = (".jsonl", ".json", ".gz", ".xz", ".ndjson", ".parquet", ".csv", ".tsv")
 
 
 def builtin_tasks() -> Iterator[AnyTask]:
@@ -75,7 +78,7 @@ def load_tasks(
     """The tasks that `specs` name, each with its settings resolved from `layers`.
 
     A spec is a name, `name@version`, a pattern, the path of a file of problems, `file.py:Class`,
-    several of those with commas between them, or a `Task`, which is copied.
+    `hf:NAME`, several of those with commas between them, or a `Task`, which is copied.
     """
     tasks = find_tasks(specs)
     _refuse_unhonoured(tasks, layers)
@@ -104,6 +107,8 @@ def find_tasks(specs: Sequence[str | AnyTask]) -> list[AnyTask]:
 
 
 def _identity(task: AnyTask) -> tuple[object, ...]:
+    if isinstance(task, OwnFile) and task.spec == IN_MEMORY:
+        return (task.source,)
     return type(task), task.spec, task.data_version if isinstance(task, Builtin) else None
 
 
@@ -117,6 +122,13 @@ def _expand(spec: object) -> list[AnyTask]:
 
 
 def _look_up(spec: str) -> list[AnyTask]:
+    if spec.startswith(hub.PREFIX):
+        return [OwnFile(hub.HubRows(spec))]
+    if spec == IN_MEMORY:
+        raise InputError(
+            "the run's problems were rows given in Python, of which it stores only a hash",
+            "pass the same rows as tasks, in Python",
+        )
     if named := _CLASS_IN_FILE.fullmatch(spec):
         return [_validated(load_task(Path(named["path"]), named["name"]))]
     name, at, version = spec.partition("@")
@@ -145,9 +157,10 @@ def _look_up(spec: str) -> list[AnyTask]:
 def _file_task(path: Path) -> AnyTask:
     from overt.tasks.builtin.swebench.rows import holds_instances
     from overt.tasks.builtin.swebench.task import SweBenchFile
-    from overt.tasks.own_file.task import OwnFile
 
-    return SweBenchFile(path) if holds_instances(path.expanduser()) else OwnFile(path)
+    source = FileRows(path)
+    _, first_row = next(iter(()) if source.is_spreadsheet else source.records(()), ("", None))
+    return SweBenchFile(path) if holds_instances(first_row) else OwnFile(source)
 
 
 def _at_version(task: AnyTask, version: str) -> AnyTask:

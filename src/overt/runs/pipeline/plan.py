@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from overt.errors import InputError, some_of
 from overt.records import Completion, Problem, SampleId
@@ -20,6 +20,9 @@ from overt.settings.groups import TURN_SETTINGS
 from overt.settings.layers import Entry, Layer
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.builtin_task import Builtin, benchmark_of
+from overt.tasks.grouping import check_group_fields, groups_of
+from overt.tasks.own_file.sources import MemoryRows, Rows
+from overt.tasks.own_file.task import OwnFile
 from overt.tasks.task import Task
 from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 from overt.workspaces.spec import WorkspaceSpec
@@ -29,7 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-TaskChoice: TypeAlias = str | os.PathLike[str] | Task
+TaskChoice: TypeAlias = str | os.PathLike[str] | Task | Iterable[Mapping[str, Any]]
 Phase: TypeAlias = Literal["generating", "scoring"]
 Progress: TypeAlias = Callable[[Phase, int, int], None]
 """A callback that gets the phase, the samples done and the samples in all."""
@@ -104,6 +107,7 @@ class TaskPlan(ResolvedTask):
         fields |= {
             "problem_ids": tuple(problems),
             "n_samples": n_samples,
+            "groups": groups_of(task, problems.values()) | fields.get("groups", {}),
             "notes": (*fields.get("notes", ()), *self._turn_notes()),
             "settings": dict(self.entries),
         }
@@ -134,6 +138,7 @@ def plan_task(
     """Select the problems. Any that has samples in `started` stays in the run."""
     task = resolved.task
     problems, start = task.problems(), resolved.run.limit_start
+    check_group_fields(task, resolved.companions)
     asked = set(request.problem_ids.get(task.name, ()))
     offered = problems if asked or not resolved.run.problems else _named(resolved)
     if not asked and start >= len(offered):
@@ -159,7 +164,7 @@ def plan_task(
 def _identity(task: AnyTask) -> TaskRecord:
     """Return the part of the task's entry that is the same for every choice of problems."""
     data_version = task.data_version if isinstance(task, Builtin) else None
-    return TaskRecord(
+    record = TaskRecord(
         name=task.name,
         spec=task.spec or (f"{task.name}@{data_version}" if data_version else task.name),
         benchmark=benchmark_of(task),
@@ -172,6 +177,7 @@ def _identity(task: AnyTask) -> TaskRecord:
         workspaces=WorkspaceRecord() if isinstance(task, WorkspaceTask) else None,
         broken_references=dict(task.broken_references) if isinstance(task, Builtin) else {},
     )
+    return record.model_copy(update=task.source.provenance() if isinstance(task, OwnFile) else {})
 
 
 def _named(resolved: ResolvedTask) -> list[Problem]:
@@ -202,8 +208,25 @@ def task_choices(tasks: TaskChoice | Sequence[TaskChoice] | None) -> list[str | 
     """The `tasks` argument of the Python functions, as a list."""
     if tasks is None:
         return []
-    listed = [tasks] if isinstance(tasks, str | os.PathLike | Task) else tasks
-    return [task if isinstance(task, Task) else os.fspath(task) for task in listed]
+    if isinstance(tasks, str | os.PathLike | Task):
+        return [tasks if isinstance(tasks, Task) else os.fspath(tasks)]
+    # Iterating over a DataFrame or a mapping gives the names of its columns.
+    if (
+        isinstance(tasks, Mapping | bytes)
+        or not isinstance(tasks, Iterable)
+        or hasattr(tasks, "iloc")
+    ):
+        raise InputError(
+            f"a task cannot be of the type {type(tasks).__name__}",
+            "pass a name, a path, a list of dicts or a Dataset; for a DatasetDict, one of its "
+            'splits; for a DataFrame, frame.to_dict("records")',
+        )
+    if isinstance(tasks, Rows) and hasattr(tasks, "column_names"):  # A Dataset.
+        return [OwnFile(MemoryRows(tasks))]
+    items: list[Any] = list(tasks)
+    if any(isinstance(item, Mapping) for item in items):
+        return [OwnFile(MemoryRows(items))]
+    return [task for item in items for task in task_choices(item)]
 
 
 def blank_record(kind: RunKind) -> RunRecord:

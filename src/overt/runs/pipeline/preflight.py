@@ -12,6 +12,7 @@ from overt.sandbox.inside.python.outline import PYTEST_SETUP, called_name, is_ma
 from overt.settings.groups import ScoreSettings
 from overt.tasks.builtin_task import BuiltinTask
 from overt.tasks.extraction.python_source import parse, parse_prompt
+from overt.tasks.own_file.row_files import is_for_pytest, is_test_file
 from overt.tasks.task import Task
 
 _IMPORT_SECONDS = 120.0
@@ -28,9 +29,16 @@ _NEEDS_PYTEST = re.compile(r"(?m)^class Test\w*(\(\))?:|^(async )?def test\w*\(\
 
 
 def check_tests(
-    scorer: Scorer, task: Task, problems: Iterable[Problem], settings: ScoreSettings
+    scorer: Scorer,
+    task: Task,
+    problems: Iterable[Problem],
+    settings: ScoreSettings,
+    importable: set[str] | None = None,
 ) -> None:
-    """Raise if a problem has no test, or if the interpreter lacks a library that it needs."""
+    """Raise if a problem has no test, or if the interpreter lacks a library that it needs.
+
+    A caller that checks often passes `importable`, which keeps the libraries that were found.
+    """
     if isinstance(task, BuiltinTask) or task.language != "python":
         return
     needed: dict[str, str] = {}
@@ -40,13 +48,16 @@ def check_tests(
         except Exception:  # A task may need a real answer to build its tests.
             continue
         if program.language == "python":
-            for module in _libraries(program, f"{problem.id} of {task.name}"):
+            of_tests = _libraries(program, f"{problem.id} of {task.name}") + _of_files(program)
+            for module in _not_among_files(of_tests, program):
                 needed.setdefault(module, f"the tests of {problem.id} in {task.name} need")
-            for module in _reference_libraries(task, problem):
+            for module in _not_among_files(_reference_libraries(task, problem), program):
                 who = f"the reference solution of {problem.id} in {task.name}"
                 needed.setdefault(module, f"{who}, like any right answer, may need")
     standard = sys.stdlib_module_names - {"tkinter", "turtle"} if settings.python is None else ()
-    if not (names := [name for name in needed if name.partition(".")[0] not in standard]):
+    importable = set() if importable is None else importable
+    unknown = (name for name in needed if name not in importable)
+    if not (names := [name for name in unknown if name.partition(".")[0] not in standard]):
         return
     probe = Program("", _IMPORTS_EACH.format(names=names))
     limits = settings.model_copy(update={"timeout": _IMPORT_SECONDS, "isolation": "shared"})
@@ -64,6 +75,19 @@ def check_tests(
             f"{outcome.status}: {outcome.output}",
             "raise --memory_mb, or pass --python with another interpreter",
         )
+    importable.update(names)
+
+
+def _of_files(program: Program) -> list[str]:
+    """The modules that the program's files import, with pytest if they are for that."""
+    sources = (text for path, text in program.files if path.endswith(".py"))
+    modules = [name for text in sources for s in parse(text) or () for name in _imported(s.node)]
+    return modules + ["pytest"] * any(is_for_pytest(path) for path, _ in program.files)
+
+
+def _not_among_files(modules: list[str], program: Program) -> list[str]:
+    own = {part for path, _ in program.files for part in path.removesuffix(".py").split("/")}
+    return [name for name in modules if name.partition(".")[0] not in {*own, "solution"}]
 
 
 def _reference_libraries(task: Task, problem: Problem) -> list[str]:
@@ -89,7 +113,8 @@ def _libraries(program: Program, where: str) -> list[str]:
         outline.uncalled_check and program.entry_point
     )
     checks_itself = any(isinstance(node, ast.Assert) for s in prompt for node in ast.walk(s.node))
-    if outline.idle and not has_tests and not checks_itself:
+    in_files = any(is_test_file(path) for path, _ in program.files)
+    if outline.idle and not (has_tests or checks_itself or in_files):
         raise InputError(
             f"the problem {where} has no test that would run",
             "write asserts, a unittest class, or functions whose names begin with test",

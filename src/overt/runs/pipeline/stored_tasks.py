@@ -1,6 +1,7 @@
 """Resolves the tasks of a stored run again, to score or export its samples."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from overt.runs.store.run import Run
 from overt.settings.groups import ScoreSettings, TaskSettings, declared, effect_of, in_scope
 from overt.settings.layers import Entry, Layer, recorded_defaults, show, stored_layers
 from overt.settings.workspaces import WorkspaceSettings
+from overt.tasks.own_file.task import OwnFile
 from overt.tasks.protocols.layers import named_protocol, without_protocol
 from overt.tasks.registry import find_tasks
 from overt.tasks.workspace_task import AnyTask
@@ -51,9 +53,10 @@ def resolve_stored(
     if choices:
         # Another task that is given these replies reads them in the same way.
         reading = [layer.only(_READING) for layer in next(iter(own_layers.values()))]
-        chosen = find_tasks(choices)
+        chosen = [_under_stored_name(task, run) for task in find_tasks(choices)]
         return resolve_tasks(None, chosen, layers, {t.name: reading for t in chosen} | own_layers)
-    tasks = resolve_tasks(None, [t.spec for t in run.record.tasks.values()], layers, own_layers)
+    specs = [_spec_here(run, name) for name in run.record.tasks]
+    tasks = resolve_tasks(None, specs, layers, own_layers)
     for resolved in tasks:
         _check_data(run, resolved.task)
     return tasks
@@ -62,9 +65,31 @@ def resolve_stored(
 def task_of(run: Run, name: str, layers: Sequence[Layer] = ()) -> AnyTask:
     """The run's task `name` as it was run. Of `layers`, only a new `data_dir` counts."""
     folder = [layer.only(["data_dir"]) for layer in layers]
-    [resolved] = resolve_stored(run, [run.record.tasks[name].spec], folder)
+    [resolved] = resolve_stored(run, [_spec_here(run, name)], folder)
     _check_data(run, resolved.task)
     return resolved.task
+
+
+def _spec_here(run: Run, name: str) -> str:
+    """Return what loads the run's task `name`, unless that is a file which this machine lacks."""
+    stored = run.record.tasks[name]
+    file = Path(re.sub(r"(?<=\.py):\w*$", "", stored.spec))
+    if file.is_absolute() and not file.exists():
+        others = [other for other in run.record.tasks if other != name]
+        raise InputError(
+            f"{run.path} read its task {name} from {file}, which is not on this machine",
+            f"pass --tasks {','.join([f'PATH{stored.spec.removeprefix(str(file))}', *others])}, "
+            f"where PATH is an unchanged copy of {file.name}",
+        )
+    return stored.spec
+
+
+def _under_stored_name(task: AnyTask, run: Run) -> AnyTask:
+    """Name a renamed copy of one of the run's task files as the run does."""
+    if isinstance(task, OwnFile) and task.name not in run.record.tasks:
+        names = {stored.data_sha256: name for name, stored in run.record.tasks.items()}
+        task.name = names.get(task.data_sha256(), task.name)
+    return task
 
 
 def usable_here(entries: Mapping[str, Entry]) -> dict[str, Entry]:
@@ -80,7 +105,9 @@ def with_history(resolved: ResolvedTask, run: Run, origin: str) -> ResolvedTask:
     """Add to `resolved` how the samples of the task `origin` in `run` were made and selected."""
     stored = run.record.settings_of(origin)
     kept = stored.keys() - resolved.entries.keys()
-    for name in resolved.entries:
+    # Another task's rows have their own columns.
+    own_names = ("column_map",) if resolved.task.name != origin else ()
+    for name in (name for name in resolved.entries if name not in own_names):
         if name == "chat" or (run.record.model and effect_of(name) == "text"):
             _check_written_with(run, name, stored[name], resolved, origin)
             kept.add(name)

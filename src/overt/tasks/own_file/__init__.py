@@ -1,1 +1,1 @@
-"""A user's own benchmark, read from a file of prompts and their tests."""
+"""A user's own benchmark, read from rows of prompts and their tests."""

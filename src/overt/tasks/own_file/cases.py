@@ -22,13 +22,23 @@ def _as_json(value):
 
 def listed_cases(test: Any) -> list[Any]:
     """The cases of `test`, which may hold them as a list of inputs and one of outputs."""
-    if not (isinstance(test, dict) and "inputs" in test):
+    if _is_by_column(test):
+        test = {"inputs": test["input"], "outputs": test.get("output")}
+    if not (isinstance(test, dict) and test.get("inputs") is not None):
         return test if isinstance(test, list) else [test]
     inputs, outputs = test["inputs"], test.get("outputs", ())
     are_lists = isinstance(inputs, list) and isinstance(outputs, list)
     if not (are_lists and inputs and len(inputs) == len(outputs)):
         raise InputError("test needs as many outputs as inputs, and at least one", TEST_FORMS)
     return [{"input": i, "output": o} for i, o in zip(inputs, outputs, strict=True)]
+
+
+def _is_by_column(test: Any) -> bool:
+    """Whether `input` lists whole inputs, as in CodeContests, and not the lines of one."""
+    inputs = test.get("input") if isinstance(test, dict) else None
+    if not isinstance(inputs, list) or test.get("fn_name") or test.get("func_name"):
+        return False
+    return any(isinstance(text, str) and text.endswith("\n") for text in inputs)
 
 
 def named_function(row: Mapping[str, Any], test: Any) -> str | None:
@@ -76,14 +86,16 @@ def call_asserts(test: Any, function: str) -> str:
 
 
 def _field(case: Any, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        if type(case) is dict and key in case:
-            return case[key]
-    raise LookupError(f"it has no {keys[0]}")
+    """Return the first of `keys` that is filled. Arrow gives a case the keys of all others."""
+    if not (values := [case[key] for key in keys if type(case) is dict and key in case]):
+        raise LookupError(f"it has no {keys[0]}")
+    return next((value for value in values if value is not None), None)
 
 
 def _case_text(number: int, case: Any, keys: tuple[str, ...]) -> str:
-    value = next((case[key] for key in keys if key in case), None) if type(case) is dict else None
+    value = None
+    with suppress(LookupError):
+        value = _field(case, keys)
     lines = value if isinstance(value, list) and all(type(v) is str for v in value) else [value]
     if not all(type(line) in (str, int, float) for line in lines):
         raise InputError(

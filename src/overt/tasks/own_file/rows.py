@@ -4,11 +4,14 @@ import ast
 import builtins
 import re
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Any
 
 from overt.errors import InputError
+from overt.tasks.cells import is_empty
 from overt.tasks.extraction.python_source import Statement, join, parse, salvage
 from overt.tasks.own_file.cases import (
     TEST_FORMS,
@@ -17,18 +20,19 @@ from overt.tasks.own_file.cases import (
     named_function,
     script_cases,
 )
+from overt.tasks.own_file.columns import SETUP_FIELDS
 from overt.tasks.own_file.mending import able_to_fail
+from overt.tasks.own_file.row_files import Files, is_test_file, read_files
 
-FORMAT = "each line needs task_id, prompt and test; entry_point and canonical_solution are optional"
+FORMAT = "each row needs a prompt and a test; column_map says if their columns have other names"
 
-_TEST_FIELDS = ("test", "tests", "test_list", "test_cases")
-_SETUP_FIELDS = ("test_imports", "test_setup_code")
 _HELPERS = ("call_each", "report_answer", "report_base", "run_script")
 """The names that the sandbox gives to all tests, beside the built-in ones."""
 _STARTS_AS_CODE = re.compile(
     r"(\s*#.*\n)*\s*((async +)?def +\w+ *\(|class +\w+ *[(:]|import +[\w.]+( +as +\w+)? *[\n,;]"
     r"|from +[\w.]+ +import |@\w|\"\"\"|'''|\w+ *= )"
 )
+_STARTS_AS_JSON = re.compile(r"""\s*(\[\s*)?[\[{]\s*["'\u201c]""")
 _CHECKS = re.compile(r"\b_?(assert|raise|exit|testmod|fail|warns)|\.assert|_assert")
 
 
@@ -38,9 +42,10 @@ class OwnRow:
     entry_point: str | None
     """An expression for what the tests call."""
     tests: str
-    """One script. Empty if there are `cases`."""
+    """One script. Empty if there are `cases`, or if all tests are in `files`."""
     cases: dict[str, list[str]] | None
     """The `inputs` and `outputs` of a program that reads standard input."""
+    files: Files
 
     @cached_property
     def is_prose(self) -> bool:
@@ -71,10 +76,11 @@ class OwnRow:
     @cached_property
     def needed_names(self) -> list[str]:
         """The names that the tests use and do not define, or take from `solution`, in order."""
-        statements = parse(self.tests) or []
+        tests = "\n".join([self.tests, *(text for path, text in self.files if is_test_file(path))])
+        statements = parse(tests) or []
         own = [s for s in statements if getattr(s.node, "module", "") != "solution"]
         free = {name for s in own for name in s.reads}.difference(*(s.binds for s in own))
-        words = dict.fromkeys(re.findall(r"\w+", self.tests))
+        words = dict.fromkeys(re.findall(r"\w+", tests))
         return [word for word in words if word in free and not _is_predefined(word)]
 
     def asked_builtin(self, code: str) -> str | None:
@@ -91,22 +97,29 @@ class OwnRow:
         return None
 
 
-def read_row(row: Any) -> OwnRow:
-    """Raise an `InputError` that says what is wrong with the row and how to fix it, if anything."""
-    if not isinstance(row, dict):
-        raise InputError("a problem must be a JSON object", FORMAT)
-    test = next((row[field] for field in _TEST_FIELDS if row.get(field)), None)
-    required = {"task_id": row.get("task_id"), "prompt": row.get("prompt"), "test": test}
-    if missing := [field for field, value in required.items() if value in (None, "")]:
-        is_sample = "completion" in row or "solution" in row
+def check_filled(row: Mapping[str, Any], test: Any) -> None:
+    """Refuse a row that lacks a prompt or tests. This is quick, as it parses nothing."""
+    required = {"prompt": row.get("prompt"), "test": row.get("files") if test is None else test}
+    if missing := [field for field, value in required.items() if is_empty(value)]:
+        is_sample = "completion" in row
         fix = f"this looks like a file of samples, not of problems: {FORMAT}"
         raise InputError(f"{', '.join(missing)} missing or empty", fix if is_sample else FORMAT)
-    if type(row["task_id"]) not in (str, int):
-        raise InputError("task_id must be text or a whole number", 'write it like "mine/0"')
-    for field in ("prompt", "entry_point", "canonical_solution"):
+
+
+def has_tests(row: Mapping[str, Any], test: Any) -> bool:
+    """Whether the row has a `test`, or a file of tests."""
+    return test is not None or any(is_test_file(path) for path, _ in _files(row))
+
+
+def read_row(row: Mapping[str, Any], test: Any) -> OwnRow:
+    """Raise an `InputError` that says what is wrong with the row and how to fix it, if anything."""
+    if not has_tests(row, test):
+        raise InputError("test missing or empty", "add one, or a file test_NAME.py to files")
+    for field in ("entry_point", "canonical_solution"):
         if not isinstance(row.get(field), str | None):
             raise InputError(f"{field} must be text", "join its lines into one string")
-    prompt, entry_point = row["prompt"], row.get("entry_point") or None
+    prompt, files = _prompt_text(row["prompt"]), _files(row)
+    entry_point = (row.get("entry_point") or "").strip() or None
     if entry_point and len(parse(f"check({entry_point})") or []) != 1:
         raise InputError(
             "entry_point is not a Python name", "give the name of the function to be written"
@@ -114,28 +127,50 @@ def read_row(row: Any) -> OwnRow:
     if isinstance(test, dict) or (isinstance(test, list) and isinstance(test[0], dict)):
         function = named_function(row, test)
         if not (function or are_calls(test)):
-            return OwnRow(prompt, entry_point, "", script_cases(test))
-        function = _callee(function or entry_point or _last_function(prompt), row)
-        return OwnRow(prompt, function, call_asserts(test, function), None)
-    setup = [_script(row[field], field) for field in _SETUP_FIELDS if row.get(field)]
-    script = "\n".join([*setup, _script(test, "test")])
-    return OwnRow(
-        prompt, entry_point, _runnable(script, entry_point or _last_function(prompt)), None
-    )
+            return OwnRow(prompt, entry_point, "", script_cases(test), files)
+        starter = f"{prompt}{row.get('starter_code')}"
+        function = _callee(function or entry_point or _last_function(prompt), starter)
+        return OwnRow(prompt, function, call_asserts(test, function), None, files)
+    parts = {field: row.get(field) for field in SETUP_FIELDS} | {"test": test}
+    script = "\n".join(_script(part, field) for field, part in parts.items() if not is_empty(part))
+    script = _runnable(script, entry_point or _last_function(prompt), files)
+    for path, text in files:
+        if is_test_file(path) and parse(text) is None:
+            raise InputError(f"{path} is not valid Python", "run it to see the syntax error")
+    return OwnRow(prompt, entry_point, script, None, files)
+
+
+def _prompt_text(prompt: Any) -> str:
+    """Return the prompt, or the last user message if it is a conversation."""
+    if isinstance(prompt, list) and all(isinstance(message, Mapping) for message in prompt):
+        prompt = next((m.get("content") for m in reversed(prompt) if m.get("role") == "user"), None)
+    if isinstance(prompt, list) and prompt and all(isinstance(part, Mapping) for part in prompt):
+        prompt = "".join(part.get("text") or "" for part in prompt)
+    if not isinstance(prompt, str):
+        raise InputError(
+            "prompt must be text, or a conversation with a user's message",
+            "join its lines into one string",
+        )
+    return prompt
+
+
+def _files(row: Mapping[str, Any]) -> Files:
+    value = row.get("files")
+    return () if value is None or value == "" else read_files(value)
 
 
 def _is_predefined(name: str) -> bool:
     return hasattr(builtins, name) or name in _HELPERS
 
 
-def _callee(name: str | None, row: dict[str, Any]) -> str:
+def _callee(name: str | None, starter: str) -> str:
     """What cases of calls call. LeetCode's problems ask for a method of `Solution`."""
     if not name or len(parse(f"check({name})") or []) != 1:
         raise InputError(
             "the cases of test are calls, but nothing names their function",
             "add entry_point, with the name of the function to be written",
         )
-    in_class = "class Solution" in f"{row['prompt']}{row.get('starter_code')}" and "." not in name
+    in_class = "class Solution" in starter and "." not in name
     return f"Solution().{name}" if in_class else name
 
 
@@ -145,14 +180,16 @@ def _last_function(prompt: str) -> str | None:
 
 def _script(value: Any, field: str) -> str:
     if isinstance(value, str):
+        if _STARTS_AS_JSON.match(value):
+            raise InputError(f"{field} starts as JSON, but is not valid JSON", TEST_FORMS)
         return value if parse(value) is not None else textwrap.dedent(value)
-    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+    if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
         raise InputError(f"{field} is neither text nor a list of texts", TEST_FORMS)
     script = "\n".join(value)
     return script if parse(script) is not None else "\n".join(map(textwrap.dedent, value))
 
 
-def _runnable(script: str, entry_point: str | None) -> str:
+def _runnable(script: str, entry_point: str | None, files: Files) -> str:
     """Refuse tests that would fail or pass every answer, and call a `check` that nothing calls."""
     statements = parse(script)
     if statements is None:
@@ -161,12 +198,21 @@ def _runnable(script: str, entry_point: str | None) -> str:
     if check and not any("check" in s.reads for s in statements if s is not check):
         script += f"\ncheck({_check_argument(check, entry_point)})"
     script = able_to_fail(script, entry_point)
-    if not (check or _CHECKS.search(script) or any(map(_is_a_test, statements))):
+    checks = check or _CHECKS.search(script) or any(map(_is_a_test, statements))
+    if not (checks or any(_may_check(path, text, script) for path, text in files)):
         raise InputError(
             "test checks nothing",
             "write asserts, check(candidate), a unittest class or pytest functions",
         )
     return script
+
+
+def _may_check(path: str, text: str, script: str) -> bool:
+    """Whether the file holds tests, or is a module with checks that `script` names."""
+    if is_test_file(path):
+        return bool(re.search(r"\bdef test|\bimport\b.*\b[Tt]est", text))
+    module = PurePosixPath(path).stem
+    return path.endswith(".py") and module in script and bool(_CHECKS.search(text))
 
 
 def _is_a_test(statement: Statement) -> bool:

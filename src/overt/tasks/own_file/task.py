@@ -1,58 +1,75 @@
-"""A user's own benchmark: a JSON Lines file of prompts and their tests."""
+"""A user's own benchmark: rows of prompts and their tests."""
 
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 from overt.errors import InputError
-from overt.files import read_json_records
 from overt.records import Form, Problem, Program
 from overt.tasks.builtin.humaneval import STOP_STRINGS, HumanEvalFormat, trusted_helpers
-from overt.tasks.data import embedded_source, sha256_of
+from overt.tasks.data import embedded_source
 from overt.tasks.extraction.python import python_answer
 from overt.tasks.extraction.python_source import parse
-from overt.tasks.own_file.rows import FORMAT, OwnRow, read_row
-from overt.tasks.shown_tests import PicksShownTests, shown_cases, shown_part, syntax_check
+from overt.tasks.own_file.row_files import is_hidden
+from overt.tasks.own_file.rows import OwnRow
+from overt.tasks.own_file.sources import RowSource
+from overt.tasks.own_file.table import RowTable
+from overt.tasks.shown_tests import (
+    PicksShownTests,
+    examples_program,
+    shown_cases,
+    shown_part,
+    syntax_check,
+)
 
 
 class OwnFile(HumanEvalFormat, PicksShownTests):
-    """The problems in a user's file, as a task that is named after the file."""
+    """The problems in a user's file or data set, as a task that is named after it."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path.expanduser()
-        if not self._path.is_file():
-            what = "is not a regular file" if self._path.exists() else "does not exist"
-            raise InputError(
-                f"the task file {path} {what}",
-                "give the path of a JSON Lines file, or a name that `overt tasks` lists",
-            )
-        self.name = re.sub(r"(?<=.)(\.(jsonl|ndjson|json|txt))?(\.[gx]z)?$", "", self._path.name)
-        self.spec = str(self._path.absolute())
-        self.description = f"The problems of {path}"
+    reads_all_tests = True
+    """If false, the caller has `table` check the problems that it is about to use."""
+
+    def __init__(self, source: RowSource) -> None:
+        self.source, self.name, self.spec = source, source.name, source.spec
+        self.description = f"The problems of {source.label}"
+
+    @property
+    def table(self) -> RowTable:
+        return self._checked[0]
 
     def problems(self) -> Sequence[Problem]:
-        return tuple(problem for problem, _ in self._by_id.values())
+        return self.table.problems
 
     def data_sha256(self) -> str:
-        return sha256_of(self._path)
+        return self.source.sha256()
 
     @property
     def stop_strings(self) -> tuple[str, ...]:  # type: ignore[override]
         """HumanEval's stop strings end a function's body, so they would cut a whole program."""
-        return STOP_STRINGS if self._all_continue else ()
+        return STOP_STRINGS if self.reads_all_tests and self._all_continue else ()
+
+    def prompt(self, problem: Problem) -> str:
+        written = problem.data["prompt"]
+        if isinstance(written, list) and len(written) > 1:
+            raise InputError(
+                f"the prompt of {problem.id} in {self.name} has several messages, "
+                "but a run sends only the user's one",
+                "keep that message alone, and pass any system message as --system_prompt",
+            )
+        return self._row(problem).prompt
 
     def context(self, problem: Problem) -> str:
         row = self._row(problem)
         return row.quoted_code if row.is_prose else row.prompt
 
     def instruction(self, problem: Problem) -> str:
-        row = self._row(problem)
+        row, prompt = self._row(problem), self.prompt(problem)
         if row.cases is None and (row.entry_point or not row.is_prose):
             return super().instruction(problem)
         what = "a Python program that reads standard input" if row.cases else "the Python code"
-        return f"{row.prompt.strip()}\n\nWrite {what}, in a markdown code block."
+        return f"{prompt.strip()}\n\nWrite {what}, in a markdown code block."
 
     def entry_point(self, problem: Problem) -> str | None:
         row = self._row(problem)
@@ -83,51 +100,40 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
     def program(self, problem: Problem, code: str) -> Program:
         row = self._row(problem)
         if row.cases:
-            return _script_program(code, row.cases)
+            return replace(_script_program(code, row.cases), files=row.files)
         setup = trusted_helpers(self.context(problem), row.tests, row.entry_point or "")
         entry_point = self.entry_point(problem) or row.asked_builtin(code)
-        return Program(code, row.tests, entry_point=entry_point, setup=setup)
+        return Program(code, row.tests, entry_point=entry_point, setup=setup, files=row.files)
 
     def shown_program(self, problem: Problem, code: str, prompt: str) -> Program:
-        if (cases := self._row(problem).cases) is None:
+        row = self._row(problem)
+        if row.cases:
+            shown = shown_cases(row.cases, prompt)
+            program = _script_program(code, shown) if shown["inputs"] else syntax_check(code)
+        elif row.files:
+            program = examples_program(code, prompt, self.entry_point(problem), row.tests)
+        else:
             return shown_part(self, problem, code, prompt)
-        shown = shown_cases(cases, prompt)
-        return _script_program(code, shown) if shown["inputs"] else syntax_check(code)
+        return replace(program, files=tuple(file for file in row.files if not is_hidden(file[0])))
 
     def reference(self, problem: Problem) -> str:
         solution = problem.data.get("canonical_solution")
-        if solution and not self._row(problem).continues:
+        if solution:
             return self.code(problem, solution, "completion")
         return super().reference(problem)
 
     def _row(self, problem: Problem) -> OwnRow:
-        return self._by_id[problem.id][1]
+        return self.table.row(problem)
 
-    @cached_property
+    @property
     def _all_continue(self) -> bool:
-        return all(row.continues for _, row in self._by_id.values())
+        return self._checked[1]
 
     @cached_property
-    def _by_id(self) -> dict[str, tuple[Problem, OwnRow]]:
-        places: dict[str, str] = {}
-        problems = {}
-        for number, (line, data) in enumerate(read_json_records(self._path), start=1):
-            place = f"item {number} on line {line}"
-            try:
-                row = read_row(data)
-            except InputError as error:
-                raise InputError(f"{self._path}, {place}: {error.message}", error.hint) from None
-            problem = Problem(str(data["task_id"]), data)
-            if places.setdefault(problem.id, place) != place:
-                raise InputError(
-                    f"{self._path}, {place}: the task_id {problem.id} is already that of "
-                    f"{places[problem.id]}",
-                    "give each problem an id of its own",
-                )
-            problems[problem.id] = problem, row
-        if not problems:
-            raise InputError(f"{self._path} holds no problems", FORMAT)
-        return problems
+    def _checked(self) -> tuple[RowTable, bool]:
+        """The table, and whether all of its prompts are code to continue."""
+        table = RowTable(self.source, self.settings)
+        return table, table.check(table.problems if self.reads_all_tests else ())
 
 
 def _script_program(code: str, cases: dict[str, list[str]]) -> Program:

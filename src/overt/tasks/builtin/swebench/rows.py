@@ -1,17 +1,17 @@
 """Reads and checks a file of instances in SWE-bench's format."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from overt.errors import InputError, require_extra, some_of, suggestion
+from overt.errors import InputError, suggestion
 from overt.files import read_json_records
 from overt.records import Problem
 from overt.settings.layers import show
 from overt.tasks.builtin.swebench.grader import parser_names
+from overt.tasks.tables import BadRows, is_parquet, read_parquet
 
 _TEXTS = ("instance_id", "image", "eval_script", "log_parser", "problem_statement")
 _LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
@@ -23,24 +23,21 @@ FORMAT = (
 )
 
 
-def holds_instances(path: Path) -> bool:
-    """Whether the file is in SWE-bench's format, and not an ordinary task file."""
-    if not path.is_file():
-        return False
-    if path.suffix == ".parquet":
-        return True
-    _, row = next(read_json_records(path), (0, None))
-    return isinstance(row, dict) and "instance_id" in row and not {"task_id", "prompt"} <= set(row)
+def holds_instances(first_row: object) -> bool:
+    """Whether a file that starts with this row is in SWE-bench's format."""
+    columns = set(first_row) if isinstance(first_row, dict) else set()
+    has_others = not columns.isdisjoint(("image", "eval_script", *_LISTS))
+    return "instance_id" in columns and has_others and not {"task_id", "prompt"} <= columns
 
 
 def read_instances(path: Path, fix: str = FORMAT) -> tuple[Problem, ...]:
     """Return the file's instances, or raise one error that names every fault, with `fix`."""
     parsers = parser_names()
     problems: dict[str, Problem] = {}
-    places: dict[str, list[str]] = defaultdict(list)
+    bad_rows = BadRows(path)
     for place, row in _records(path):
         if not isinstance(row, dict):
-            places["not a JSON object"].append(place)
+            bad_rows.add(place, "not a JSON object", fix)
             continue
         row = _normalised(row)
         problem = Problem(str(row.get("instance_id")), row)
@@ -48,27 +45,18 @@ def read_instances(path: Path, fix: str = FORMAT) -> tuple[Problem, ...]:
         if row.get("instance_id") and problems.setdefault(problem.id, problem) is not problem:
             faults.append(f"the instance_id {show(problem.id)[:80]} is repeated")
         for fault in faults:
-            places[fault].append(place)
-    if places:
-        lines = [f"\n  {some_of(where)}: {fault}" for fault, where in places.items()]
-        more = f"\n  and {len(lines) - 50} more faults" if len(lines) > 50 else ""
-        raise InputError(f"{path} has rows that cannot be used:{''.join(lines[:50])}{more}", fix)
+            bad_rows.add(place, fault, fix)
+    bad_rows.raise_any()
     if not problems:
         raise InputError(f"{path} holds no instances", fix)
     return tuple(problems.values())
 
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:
-    if path.suffix != ".parquet":
-        rows = (row for _, row in read_json_records(path))
+    if is_parquet(path):
+        rows = read_parquet(path, "swebench")
     else:
-        require_extra("swebench", "pyarrow")
-        from pyarrow import ArrowException, parquet
-
-        try:
-            rows = parquet.ParquetFile(path).read(use_threads=False).to_pylist()
-        except (ArrowException, OSError) as error:
-            raise InputError(f"cannot read {path} as Parquet: {error}", "copy it again") from None
+        rows = (row for _, row in read_json_records(path))
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
