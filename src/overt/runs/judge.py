@@ -148,10 +148,14 @@ class Judge(WarmScorer):
         for name, values in (("task_id", task_id), ("prompt", prompts)):
             if values is not None:
                 columns[name] = listed(values, name)
-        rows = rows_of(columns, len(samples))
-        task, problems = self._problems(self._ids(columns) if self._has_task else rows, len(rows))
+        ids = self._ids(columns) if self._has_task else rows_of(columns, len(samples))
+        task, problems = self._problems(ids, len(samples))
         tested = {at: problem for at, problem in enumerate(problems) if problem}
-        formats = [trainer.format_of(rows[at]["prompt"]) for at in tested if "prompt" in columns]
+        formats = [
+            trainer.format_of(prompt)
+            for prompt, problem in zip(columns.get("prompt", ()), problems, strict=False)
+            if problem
+        ]
         verdicts = self._score(
             task,
             list(tested.values()),
@@ -169,7 +173,8 @@ class Judge(WarmScorer):
     def _ids(self, columns: Mapping[str, Any]) -> list[Any]:
         """Take the ids from the trainer's `task_id`, or from the column that has the task's own."""
         own = self._task.table.id_column if isinstance(self._task, OwnFile) else None
-        for name in filter(None, (own, "task_id")):
+        is_mapped = "task_id" in self._task.settings.column_map
+        for name in filter(None, (own, "task_id") if is_mapped else ("task_id", own)):
             if name in columns:
                 return listed(columns[name], name)
         raise InputError(

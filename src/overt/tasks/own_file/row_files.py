@@ -10,6 +10,7 @@ from overt.errors import InputError
 Files: TypeAlias = tuple[tuple[str, str], ...]
 
 _FORM = 'write files as {"helpers.py": "its text", "data/cases.json": "..."}'
+_TAKEN = {"solution.py": "the answer", "test_program.py": "the row's test"}
 _TEST_FILE = re.compile(r"(?:.*/)?(?:test_[^/]*|[^/]*_test)\.py")
 
 
@@ -36,10 +37,10 @@ def read_files(value: Any) -> Files:
                 f"the path {written!r:.80} of files is not inside the program's folder",
                 "write a relative path with / between its parts, and no ..",
             )
-        if path.parts[0] == "solution.py":
+        if path.parts[0] in _TAKEN:
             raise InputError(
-                "files has solution.py, which is where the answer goes",
-                "remove it; a solution goes in canonical_solution, and a stub in prompt",
+                f"files has {path.parts[0]}, which is where {_TAKEN[path.parts[0]]} goes",
+                "rename it; a solution goes in canonical_solution, and a stub in prompt",
             )
         if files.setdefault(path, text) != text:
             raise InputError(f"files has {path} twice", "remove one")
