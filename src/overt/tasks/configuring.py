@@ -14,11 +14,12 @@ from overt.tasks.builtin_task import Builtin
 from overt.tasks.environments.task import MEMORY_MB, EnvironmentTask
 from overt.tasks.fim_tokens import tokenizer_layers
 from overt.tasks.harbor.task import HarborTask
+from overt.tasks.own_file.task import OwnFile
 from overt.tasks.task import Task
 from overt.tasks.workspace_task import WorkspaceTask
 
 _FOR_PROMPTS = ("prompt_template", "examples", "strip_prompt")
-_FOR_EVERY_TASK = ("data_dir", "protocol", *_FOR_PROMPTS)
+_FOR_EVERY_TASK = ("data_dir", "protocol", "group_by", *_FOR_PROMPTS)
 _FOR_CODE = ("prefill", "extractor")
 
 
@@ -33,6 +34,8 @@ def honours(task: Benchmark, setting: str) -> bool:
         return False
     if setting == "prompt":
         return bool(prompt_formats(task))
+    if setting == "column_map":
+        return isinstance(task, OwnFile)
     if setting in _FOR_CODE:
         return isinstance(task, Task)
     return setting in _FOR_EVERY_TASK or (isinstance(task, Builtin) and setting in task.takes)
