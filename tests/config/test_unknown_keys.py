@@ -50,7 +50,7 @@ def test_a_near_miss_is_refused_with_the_name(key, value):
         settings_of(None, {key: value})
 
 
-@pytest.mark.parametrize("name", [name for name in declared() if name not in SETTINGS])
+@pytest.mark.parametrize("name", [n for n in declared() if n not in GenerationConfig.model_fields])
 def test_a_setting_of_another_group_points_to_its_flag(name):
     with pytest.raises(ConfigError, match=f"did you mean {name}.*pass --{name}"):
         settings_of(None, {name.upper(): 1})

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from overt.config.off_values import with_off_respelled
+from overt.config.stored import TEMPLATE_KWARGS
 from overt.config.unknown_keys import refuse_typos, warn_ignored
 from overt.settings.base import layers_of
 from overt.settings.generation import GenerationSettings
@@ -35,7 +36,11 @@ _MAXIMUM_OF = {"min_length": "max_length", "min_new_tokens": "max_new_tokens"}
 def shipped_layer(content: Mapping[str, Any], source: Source, origin: str) -> Layer:
     """The layer of a file that came with a model. Keys that are not settings go into `kept`."""
     values, others = _split(content)
-    return Layer(source, origin, with_off_respelled(values), shipped=True, kept=others)
+    values = with_off_respelled(values)
+    if source != "model":
+        values |= _template_kwargs(content)
+        others = {key: value for key, value in others.items() if key not in values}
+    return Layer(source, origin, values, shipped=True, kept=others)
 
 
 def user_layers(content: Mapping[str, Any], origin: str) -> list[Layer]:
@@ -45,6 +50,8 @@ def user_layers(content: Mapping[str, Any], origin: str) -> list[Layer]:
     """
     check_spelling(content, origin, stored=False)
     values, others = _split(without_model_ids(content))
+    values |= _template_kwargs(content)
+    others = {key: value for key, value in others.items() if key not in values}
     accept(Layer("file", origin, values, kept=others))
     known = {*_TRANSFORMERS_KEYS, *_marked(content, "kept")}
     inactive = {name: values.pop(name) for name in _marked(content, "inactive") if name in values}
@@ -58,7 +65,8 @@ def check_spelling(content: Mapping[str, Any], origin: str, *, stored: bool = Tr
     In a `stored` config, the exact name of another group's setting, such as `seed`, is left to
     get a warning, so that files that other tools wrote keep opening.
     """
-    known = {*(declared() if stored else SETTINGS), *_TRANSFORMERS_KEYS, *_marked(content, "kept")}
+    settings = declared() if stored else {*SETTINGS, TEMPLATE_KWARGS}
+    known = {*settings, *_TRANSFORMERS_KEYS, *_marked(content, "kept")}
     refuse_typos({str(key): value for key, value in content.items() if key not in known}, origin)
 
 
@@ -96,7 +104,7 @@ def _marked(content: Mapping[str, Any], kind: str) -> list[str]:
 
 def _split(content: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Separate the settings from the other keys. A known key whose value is null is unset."""
-    known = {*SETTINGS, *_TRANSFORMERS_KEYS}
+    known = {*SETTINGS, *_TRANSFORMERS_KEYS, TEMPLATE_KWARGS}
     others = {str(k): v for k, v in content.items() if v is not None or k not in known}
     others.pop(MARKER, None)
     values = {name: _canonical(name, others.pop(name)) for name in list(others) if name in SETTINGS}
@@ -108,6 +116,13 @@ def _split(content: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         if name in SETTINGS:
             values.setdefault(name, SETTINGS[name].default)
     return values, others
+
+
+def _template_kwargs(content: Mapping[str, Any]) -> dict[str, Any]:
+    """A chosen config's template variables, unless saving only copied them from a model's file."""
+    if content.get(TEMPLATE_KWARGS) is None or TEMPLATE_KWARGS in _marked(content, "kept"):
+        return {}
+    return {TEMPLATE_KWARGS: content[TEMPLATE_KWARGS]}
 
 
 def _canonical(name: str, value: Any) -> Any:
@@ -131,11 +146,14 @@ def saved_text(config: GenerationSettings, beside: Sequence[Layer], *, as_defaul
     in_use = [layer for layer in beside if layer.used]
     of_model = {name: value for layer in in_use for name, value in layer.values.items()}
     values = {name: e.value for name, e in entries.items() if e.source != "default"}
+    if as_default:
+        values.pop(TEMPLATE_KWARGS, None)
     empty = [name for name, value in values.items() if value in (None, [])]
     defaults = _defaults_to_state(entries, () if as_default else of_model)
     ids = {n: of_model[n] for n in SPECIAL_TOKEN_SETTINGS if n in of_model and n not in values}
     ids = ids if as_default else {}
     kept = _kept([*(in_use if as_default else ()), *layers_of(config)])
+    kept = {key: value for key, value in kept.items() if key not in values}
     stated = {name: value for name, value in values.items() if name not in empty} | defaults | ids
     marker = {
         "defaults": list(defaults),

@@ -23,13 +23,13 @@ from overt.config.choosing import (
 )
 from overt.config.export import transformers_arguments, vllm_arguments
 from overt.config.file_format import MARKER, accept, saved_text, shipped_layer, without_model_ids
-from overt.config.stored import NAME, StoredConfigs, filename_of
+from overt.config.stored import NAME, TEMPLATE_KWARGS, StoredConfigs, filename_of
 from overt.errors import ConfigError, InputError, require_extra
 from overt.files import SUFFIXES, AnyPath, read_text, write_atomic
-from overt.settings.base import resolve
+from overt.settings.base import declarations, resolve
 from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Layer, show
-from overt.settings.transformers_keys import SETTINGS
 
 logger = logging.getLogger("overt.config")
 
@@ -46,8 +46,11 @@ class GenerationConfig(GenerationSettings):
 
     Args:
         **values: Generation settings, such as `max_new_tokens`, `stop_strings`, `temperature`,
-            `top_p` or `num_beams`. docs/settings-reference.md lists them all.
+            `top_p` or `num_beams`. docs/settings-reference.md lists them all. It also takes
+            `chat_template_kwargs`, so that a named config can switch reasoning on or off.
     """
+
+    chat_template_kwargs: dict[str, Any] = DecodeSettings.model_fields[TEMPLATE_KWARGS]  # type: ignore[assignment]
 
     @classmethod
     def from_pretrained(
@@ -100,6 +103,7 @@ class GenerationConfig(GenerationSettings):
         that transformers lacks, such as `presence_penalty`, raises a `ConfigError`.
         """
         arguments = transformers_arguments(self)
+        _warn_left_out(self, "transformers' config", "pass it to apply_chat_template")
         require_extra("torch", "transformers")
         from overt.config.complete_config import CompleteConfig
 
@@ -112,6 +116,7 @@ class GenerationConfig(GenerationSettings):
         lacks, such as `typical_p`, raises a `ConfigError`. vLLM's server takes the same fields,
         but at most four strings in `stop`.
         """
+        _warn_left_out(self, "vLLM's SamplingParams", "pass it to LLM.chat, or in the request")
         return vllm_arguments(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -150,6 +155,11 @@ class GenerationConfig(GenerationSettings):
         """
         to = Push(repo_id, revision, subfolder, token, private, create_pr, commit_message)
         return push(self, to, name)
+
+
+def _warn_left_out(config: GenerationConfig, target: str, fix: str) -> None:
+    if config.chat_template_kwargs:
+        logger.warning("%s has no place in %s, so it is left out; %s", TEMPLATE_KWARGS, target, fix)
 
 
 def is_config_file(place: AnyPath) -> bool:
@@ -231,6 +241,8 @@ def push(config: GenerationConfig, to: Push, name: str | None, *, overwrite: boo
 
 def _text(config: GenerationConfig, name: str | None, beside: ModelFiles, overwrite: bool) -> str:
     _check_name(name)
+    if name is None:
+        _warn_left_out(config, "a model's own config", "save the config under a name")
     text = saved_text(config, own_layers(StoredConfigs(beside)), as_default=name is None)
     old = None if overwrite else beside.find(filename_of(name))
     if old and read_text(old) != text:
@@ -249,7 +261,8 @@ def _announce(content: dict[str, Any], beside: StoredConfigs, filename: str) -> 
     with suppress(ConfigError):  # A damaged file has no settings to lose.
         old = beside.in_file(filename)
         before = old.content if old else {}
-        if lost := {k: v for k, v in before.items() if k in SETTINGS and written.get(k) != v}:
+        settings = declarations(GenerationConfig)
+        if lost := {k: v for k, v in before.items() if k in settings and written.get(k) != v}:
             logger.info("That drops from the earlier file: %s", _listed(lost))
 
 

@@ -14,6 +14,10 @@ DEFAULT_FILE = "generation_config.json"
 DEFAULT_FILES = (DEFAULT_FILE, "generate_config.json")
 """The first that exists holds the model's own settings."""
 
+TEMPLATE_KWARGS = "chat_template_kwargs"
+"""The one setting of a chosen config that is no generation setting. A model's own config cannot
+set it, since no engine would read it there."""
+
 NAME = re.compile(r"\w[\w.-]{0,99}")
 _NAMED_SUFFIX = f"_{DEFAULT_FILE}"
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from overt.config.stored import TEMPLATE_KWARGS
 from overt.errors import suggestion, within_edits
 from overt.settings.groups import declared
 from overt.settings.layers import show
@@ -58,6 +59,8 @@ def _near_miss(key: str) -> str | None:
 
 
 def _likely_fix(key: str, value: Any) -> str:
+    if key == TEMPLATE_KWARGS:
+        return f"pass --{key}, or store it in a named config with overt config save --name"
     if isinstance(value, Mapping) and (nested := _nested_settings(value)):
         return f"move {', '.join(nested)} to the top level"
     if name := overts_name(key, SETTINGS):
@@ -74,7 +77,7 @@ def _nested_settings(table: Mapping[Any, Any]) -> list[str]:
 
 
 def _fix(key: str, name: str) -> str:
-    if name in SETTINGS:
+    if name in SETTINGS or name == TEMPLATE_KWARGS:
         return f"did you mean {name}?"
     guess = "" if key == name else f"did you mean {name}? "
     return f"{guess}a generation config cannot hold it: remove it there, and pass --{name}"

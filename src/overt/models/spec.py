@@ -18,12 +18,13 @@ from overt.checkpoints.weight_formats import starts_as_gguf
 from overt.config.choosing import MODEL_DEFAULT, Choice, generation_layers
 from overt.config.file_format import accept, shipped_layer
 from overt.config.generation_config import GenerationConfig
+from overt.config.stored import TEMPLATE_KWARGS
 from overt.errors import ConfigError, InputError, OvertError
 from overt.records import Message, Prompt
 from overt.run_record import ModelRecord
 from overt.settings.agent import AgentSettings
 from overt.settings.base import declarations, pick
-from overt.settings.generation import REASONING_BUDGET, ROOM_TO_REASON
+from overt.settings.generation import REASONING_BUDGET, ROOM_TO_REASON, GenerationSettings
 from overt.settings.groups import DecodeSettings, RunSettings
 from overt.settings.layers import Entry, Layer, in_order
 from overt.settings.loading import LoadSettings
@@ -143,11 +144,11 @@ class ModelSpec:
 
         `conversation` says that the prompts are conversations, even if `chat` is off.
         """
-        layers = [*self.config_layers, *self.user_layers, *more]
+        layers = self._above_config([*self.user_layers, *more])
         decoding = pick(DecodeSettings, layers)
         if decoding.chat and (ends := self._turn_end_layer(decoding)):
             layers.insert(len(self.config_layers), ends)
-        if (decoding.chat or conversation) and self.may_reason(layers):
+        if (decoding.chat or conversation) and self.may_reason([*self.user_layers, *more]):
             layers = _with_room_to_reason(layers)
         config = pick(GenerationConfig, layers)
         marked = check_support(self.load.backend, self.load, config, decoding)
@@ -155,6 +156,7 @@ class ModelSpec:
 
     def may_reason(self, layers: Sequence[Layer]) -> bool:
         """False if the model's files show that it does not reason in a chat under `layers`."""
+        layers = self._above_config(layers)
         decoding = pick(DecodeSettings, layers)
         prompts = [str(la.values.get(name)) for la in layers for name in _PROMPT_TEXTS]
         try:
@@ -163,6 +165,12 @@ class ModelSpec:
         except InputError:  # A template's faults are reported where it is used.
             pass
         return self.load.is_served
+
+    def _above_config(self, layers: Sequence[Layer]) -> list[Layer]:
+        """Stack `layers` on the config's. Its template variables replace a repeated run's."""
+        if _set_template_kwargs(self.config_layers):
+            layers = [_without(la, [TEMPLATE_KWARGS]) if la.shipped else la for la in layers]
+        return [*self.config_layers, *layers]
 
     def _turn_end_layer(self, decoding: DecodeSettings) -> Layer | None:
         """The model's end tokens and those that end a chat turn, if its files leave one out."""
@@ -179,9 +187,9 @@ class ModelSpec:
         """A copy with another generation config, in place of the old one and its overrides."""
         if choice is MODEL_DEFAULT:
             return self
-        replaced = declarations(GenerationConfig)
-        kept = (la.only(k for k in la.values if k not in replaced) for la in self.user_layers)
         chosen = generation_layers(self.files, choice)
+        group = GenerationConfig if _set_template_kwargs(chosen) else GenerationSettings
+        kept = (_without(layer, declarations(group)) for layer in self.user_layers)
         return replace(self, config_layers=tuple(chosen), user_layers=tuple(kept))
 
     def adding(self, layers: Iterable[Layer]) -> "ModelSpec":
@@ -204,6 +212,14 @@ class ModelSpec:
 
     def record(self) -> ModelRecord:
         return self.files.record() if self.files else ModelRecord(name=self.name)
+
+
+def _set_template_kwargs(layers: Iterable[Layer]) -> bool:
+    return any(TEMPLATE_KWARGS in layer.values for layer in layers)
+
+
+def _without(layer: Layer, names: Iterable[str]) -> Layer:
+    return layer.only(layer.values.keys() - names)
 
 
 def _with_room_to_reason(layers: list[Layer]) -> list[Layer]:

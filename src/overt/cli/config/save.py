@@ -7,14 +7,18 @@ from overt.checkpoints.model_files import is_hub_id, open_model_files
 from overt.cli.options import add_settings, typed_layer
 from overt.config.choosing import MODEL_DEFAULT, chosen_layers, generation_layers
 from overt.config.generation_config import GenerationConfig, Push, push, save
-from overt.config.stored import NAME, StoredConfigs
+from overt.config.stored import NAME, TEMPLATE_KWARGS, StoredConfigs
 from overt.errors import InputError
 from overt.settings.base import resolve
 from overt.settings.generation import GenerationSettings
+from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Layer
 
-EXAMPLES = ("overt config save ./my-model --name creative --temperature 0.8 --top_p 0.95",)
-COMMON = ("push_to_hub", "temperature", "top_p", "max_new_tokens", "stop_strings")
+EXAMPLES = (
+    "overt config save ./my-model --name creative --temperature 0.8 --top_p 0.95",
+    """overt config save . --name fast --chat_template_kwargs '{"enable_thinking": false}'""",
+)
+COMMON = ("push_to_hub", "temperature", "top_p", "max_new_tokens", "stop_strings", TEMPLATE_KWARGS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     hub.add_argument("--revision", help="The branch to commit to")
     hub.add_argument("--private", action="store_true", help="Make a new repository private")
     add_settings(parser, [GenerationSettings])
+    add_settings(parser, [DecodeSettings], only=[TEMPLATE_KWARGS])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -45,6 +50,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(
             "there is nothing to save",
             "pass settings, such as --temperature 0.8, or a --generation_config to start from",
+        )
+    if TEMPLATE_KWARGS in typed.values and args.name is None:
+        raise InputError(
+            f"a model's own config cannot hold {TEMPLATE_KWARGS}, as no engine reads it there",
+            "pass --name, as in --name thinking",
         )
     on_hub = args.push_to_hub or args.open_pr
     if not on_hub:
