@@ -21,13 +21,20 @@ def smol_folder():
     return Path(paths[0]).parent
 
 
-def write_gguf(folder, path):
-    """Convert the model in `folder`, at float32, and return `path`."""
+def write_gguf(folder, path, *, as_converter=False):
+    """Convert the model in `folder`, at float32, and return `path`.
+
+    With `as_converter`, the code of convert_hf_to_gguf.py picks the sampling values and end token.
+    """
     folder = Path(folder)
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, "llama")
     _add_shape(writer, config)
     _add_tokenizer(writer, folder, config)
+    if as_converter:
+        gguf.Metadata.load(model_path=folder).set_gguf_meta_model(writer)
+        del writer.kv_data[0][gguf.Keys.Tokenizer.EOS_ID]
+        gguf.SpecialVocab(folder).add_to_gguf(writer, quiet=True)
     _add_weights(writer, folder, config)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -25,12 +25,12 @@ _OF_RECURRENT_LAYERS = (
 
 
 def has_experts(model_config: Mapping[str, Any]) -> bool:
-    return any(_text_part(model_config).get(key) not in (None, 0, 1) for key in _EXPERT_COUNTS)
+    return any(text_part(model_config).get(key) not in (None, 0, 1) for key in _EXPERT_COUNTS)
 
 
 def is_hybrid(model_config: Mapping[str, Any]) -> bool:
     """Whether some layers carry a state in place of keys and values."""
-    text = _text_part(model_config)
+    text = text_part(model_config)
     if kinds := [str(kind) for key in _LAYER_LISTS for kind in text.get(key) or ()]:
         return not _RECURRENT_LAYERS.isdisjoint(kinds)
     return any(text.get(key) for key in _OF_RECURRENT_LAYERS)
@@ -38,12 +38,13 @@ def is_hybrid(model_config: Mapping[str, Any]) -> bool:
 
 def quantization_of(model_config: Mapping[str, Any]) -> str | None:
     """The method by which the checkpoint is quantised, if it is."""
-    parts = (model_config, _text_part(model_config))
+    parts = (model_config, text_part(model_config))
     shipped = next(filter(None, (part.get("quantization_config") for part in parts)), None)
     return str(shipped.get("quant_method") or "unnamed") if isinstance(shipped, Mapping) else None
 
 
-def _text_part(model_config: Mapping[str, Any]) -> Mapping[str, Any]:
+def text_part(model_config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The part of a `config.json` that describes the language model."""
     return model_config.get("text_config") or model_config
 
 

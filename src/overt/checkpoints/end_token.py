@@ -1,6 +1,7 @@
 """The id of a tokenizer's end token, read from its files without loading the tokenizer."""
 
 import importlib.util
+from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,11 @@ def end_token_layer(files: ModelFiles) -> Layer | None:
                     "model", files.origin(filename), {"eos_token_id": [token_id]}, shipped=True
                 )
     return None
+
+
+def token_ids(files: ModelFiles) -> dict[str, int]:
+    """The id of each token in any of the tokenizer's files."""
+    return {text: int(token_id) for text, token_id in ChainMap(*_vocabularies(files)).items()}
 
 
 def _vocabularies(files: ModelFiles) -> Iterator[dict[Any, Any]]:

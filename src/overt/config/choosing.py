@@ -139,7 +139,8 @@ def check_users_default(stored: StoredConfigs) -> None:
         check_spelling(stored.default.content, stored.default.origin)
 
 
-def _model_layers(stored: StoredConfigs) -> list[Layer]:
+def require_model(stored: StoredConfigs) -> None:
+    """Refuse files that hold neither a model that generates text nor a generation config."""
     files = stored.files
     if stored.model_config is not None:
         require_generator(stored.model_config, files.label())
@@ -152,7 +153,11 @@ def _model_layers(stored: StoredConfigs) -> list[Layer]:
             if adapter
             else f"name the folder that holds {MODEL_CONFIG}, or pass --subfolder",
         )
-    layers = own_layers(stored)
+
+
+def _model_layers(stored: StoredConfigs) -> list[Layer]:
+    require_model(stored)
+    files, layers = stored.files, own_layers(stored)
     if not any("eos_token_id" in layer.values for layer in layers):
         layers += filter(None, [end_token_layer(files)])
     layers += _adapters_end_token(files, layers)

@@ -9,7 +9,7 @@ from overt.settings.layers import as_json, show
 from overt.settings.resolution import Fault, raise_faults
 from overt.settings.transformers_keys import SETTINGS
 
-_NOT_IN_TRANSFORMERS = ("prefix", "presence_penalty", "frequency_penalty")
+NOT_IN_TRANSFORMERS = ("prefix", "presence_penalty", "frequency_penalty")
 _IN_VLLM = (
     *("max_new_tokens", "min_new_tokens", "stop_strings", "num_return_sequences", "do_sample"),
     *("temperature", "top_k", "top_p", "min_p", "renormalize_logits", *SPECIAL_TOKEN_SETTINGS),
@@ -20,13 +20,13 @@ _MOST_VLLM_BIAS = 100
 
 def transformers_arguments(config: GenerationSettings) -> dict[str, Any]:
     """The arguments of transformers' `GenerationConfig`. None stands for off."""
-    _refuse_others(config, SETTINGS.keys() - _NOT_IN_TRANSFORMERS, "transformers' generate")
+    _refuse_others(config, SETTINGS.keys() - NOT_IN_TRANSFORMERS, "transformers' generate")
     values = {name: as_json(value) for name, value in _in_force(config).items()}
     arguments = {
         # transformers refuses an empty list, other than one of suppressed tokens.
         name: None if value == [] and not name.endswith("suppress_tokens") else value
         for name, value in values.items()
-        if name not in _NOT_IN_TRANSFORMERS
+        if name not in NOT_IN_TRANSFORMERS
     }
     if not config.do_sample:  # It refuses to save a greedy config that holds one of these.
         arguments |= {"top_k": None, "min_p": None}

@@ -172,7 +172,7 @@ def _defaults_to_state(entries: Mapping[str, Entry], inherited: Iterable[str]) -
     """The defaults that transformers would not assume by itself.
 
     Inactive ones are left out, because it warns of a `top_k` without sampling. So is the
-    length, which a server would take as a cap on every request.
+    length, which a server would apply to each request that sets none.
     """
     names = {"do_sample", "top_k", *inherited} - {"max_new_tokens"}
     return {

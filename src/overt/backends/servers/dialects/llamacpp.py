@@ -32,7 +32,7 @@ from overt.settings.groups import DecodeSettings
 from overt.settings.layers import Entry
 
 # transformers' order. The server's own puts the temperature last, and a sampler left out is off.
-_SAMPLERS = ["penalties", "temperature", "top_k", "top_p", "min_p", "typ_p"]
+SAMPLERS = ["penalties", "temperature", "top_k", "top_p", "min_p", "typ_p"]
 _REASONS: dict[str, FinishReason] = {"eos": "eos", "word": "stop", "limit": "length"}
 _UNPARSED = ("Failed to parse input at pos", "The model produced output that does not match")
 
@@ -178,7 +178,7 @@ def _sampler_fields(call: Call) -> Json:
         "n_predict": call.budget,
         "stop": call.stops,
         "seed": call.seed,
-        "samplers": _SAMPLERS,
+        "samplers": SAMPLERS,
         **call.sampling("top_k", "top_p", "min_p", "typical_p"),
         **call.repeat_penalty(),
         "logit_bias": [[token, False] for token in call.config.suppress_tokens],
