@@ -24,6 +24,7 @@ COMMANDS = {
     "config show": "Show every setting with its source, without loading weights",
     "config save": "Store a generation config",
     "config diff": "Compare two generation configs or protocols",
+    "config engines": "Say what transformers, vLLM, SGLang and llama.cpp take from a model's files",
     "config migrate": "Move generation keys out of config.json",
     "compare": "Say whether two runs differ by more than noise, and why",
     "table": "Put runs side by side in Markdown, LaTeX, CSV or HTML",

@@ -65,7 +65,7 @@ def test_vllm_takes_what_it_is_said_to(overt_cli, parameters, case):
     assert isinstance(real, dict), real
     values = {name: v["value"] for name, v in said["settings"].items() if v["active"]}
     assert real["max_tokens"] == (values["max_new_tokens"] or CONTEXT)
-    assert real["presence_penalty"] == (values.get("presence_penalty") or 0)
+    assert real["presence_penalty"] == values.get("presence_penalty", 0)
     shared = real.keys() & values.keys()
     assert {name: real[name] for name in shared} == {name: values[name] for name in shared}
     assert (said["strategy"] == "greedy") == (real["temperature"] == 0 or real["top_k"] == 1)

@@ -128,8 +128,8 @@ def test_named_configs_and_their_template_variables_are_said_to_be_ignored(repor
     fast = {"temperature": 0.1, "chat_template_kwargs": {"enable_thinking": False}}
     found = report(AGREED, fast_generation_config=fast, wild_generation_config={"top_k": 0})
     named, variables = differences(found)
-    assert "No engine reads fast_generation_config.json and wild_generation_config.json" in named
-    assert "ignores the chat_template_kwargs of fast_generation_config.json, so" in variables
+    assert "No engine reads a named config by itself: fast and wild." in named
+    assert "ignores the chat_template_kwargs of fast, so" in variables
 
 
 def test_a_secret_in_the_file_is_not_printed(report):

@@ -42,7 +42,7 @@ class ShippedFiles:
     turn_ends: frozenset[int]
     token_ids: Mapping[str, int]
     other_configs: Mapping[str, Any]
-    """The places of the named configs, each with its `chat_template_kwargs` or None."""
+    """The names of the other stored configs, each with its `chat_template_kwargs` or None."""
 
     @property
     def stated(self) -> Mapping[str, Any]:
@@ -56,7 +56,8 @@ class ShippedFiles:
 
     @property
     def vocabulary_size(self) -> int | None:
-        return text_part(self.model_config).get("vocab_size")
+        size = text_part(self.model_config).get("vocab_size")
+        return size if isinstance(size, int) else None
 
     def token_text(self, token_id: int) -> str | None:
         return next((text for text, known in self.token_ids.items() if known == token_id), None)
@@ -69,7 +70,7 @@ def read_shipped(files: ModelFiles) -> ShippedFiles:
     _require_plain_utf8(files)
     generation = default.content if default else {}
     tokenizer = end_token_layer(files)
-    others = [*map(stored.named, stored.names()), *map(stored.in_file, DEFAULT_FILES[1:])]
+    others = {name: stored.named(name) for name in (*stored.names(), *DEFAULT_FILES[1:])}
     return ShippedFiles(
         generation=_settings(generation, files.label(DEFAULT_FILE)) if default else None,
         legacy=_settings(legacy_values(config), files.label(MODEL_CONFIG)),
@@ -79,7 +80,7 @@ def read_shipped(files: ModelFiles) -> ShippedFiles:
         tokenizer_ends=frozenset(map(int, tokenizer.values[EOS] if tokenizer else ())),
         turn_ends=frozenset(turn_end_ids(files, DecodeSettings())),
         token_ids=token_ids(files),
-        other_configs={c.origin: as_json(c.content.get(TEMPLATE_KWARGS)) for c in others if c},
+        other_configs={name: c.content.get(TEMPLATE_KWARGS) for name, c in others.items() if c},
     )
 
 

@@ -210,8 +210,8 @@ def _ends_by_name(files: ShippedFiles, readings: Readings) -> Iterator[EngineMis
 
 def _other_configs(files: ShippedFiles) -> Iterator[EngineMismatch]:
     if files.other_configs:
-        text = f"No engine reads {_listed(files.other_configs)} by itself."
-        fix = "give the values in the model card; transformers loads a file by config_file_name="
+        text = f"No engine reads a named config by itself: {_listed(files.other_configs)}."
+        fix = "give their values in the model card"
         yield EngineMismatch("named configs", text, fix)
     variables = {files.origin: files.stated.get(TEMPLATE_KWARGS), **files.other_configs}
     if holders := [origin for origin, held in variables.items() if held]:

@@ -52,8 +52,7 @@ def is_off(name: str, value: Any, files: ShippedFiles) -> bool:
         return bool(value <= 0 or value >= (files.vocabulary_size or float("inf")))
     if name in UNSUPPORTED_KEYS:
         return value in (UNSUPPORTED_KEYS[name][1], None)
-    neutral = (None, [], 0) if name.startswith("min_") else (None, [])
-    return value in neutral or (name in SETTINGS and value == _neutral(name))
+    return value in (None, [], 0 if name.startswith("min_") else _neutral(name))
 
 
 def _neutral(name: str) -> Any:
@@ -112,7 +111,7 @@ def _value(
 ) -> EngineValue:
     if name in taken:
         return EngineValue(taken[name], "taken")
-    default = engine.defaults.get(name, _neutral(name) if name in SHARED else None)
+    default = engine.defaults.get(name, None if name == "do_sample" else _neutral(name))
     return EngineValue(default, "ignored" if name in files.stated else "default")
 
 
