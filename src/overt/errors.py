@@ -3,6 +3,7 @@
 import importlib.util
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from overt.printable import printable
 
@@ -21,6 +22,8 @@ class OvertError(Exception):
         super().__init__(message, hint)
         self.message = message
         self.hint = hint
+        self._unfinished_run: Path | None = None
+        """The folder of the run that this error ended, if its summary was written."""
 
     def __str__(self) -> str:
         fix = f"\n  fix:    {self.hint}" if self.hint else ""
@@ -113,7 +116,8 @@ def within_edits(a: str, b: str, edits: int) -> bool:
 def require_extra(extra: str, *modules: str) -> None:
     """Raise with the install command unless all `modules` are installed. Imports nothing."""
     for module in modules:
-        if importlib.util.find_spec(module) is None:
+        # A mere folder of that name, such as the `wandb` of its logs, has a spec with no origin.
+        if (spec := importlib.util.find_spec(module)) is None or spec.origin is None:
             raise InputError(
                 f"this needs the package {module}, which is not installed",
                 f"install Overt's {extra} extra: pip install '.[{extra}]' in its checkout",

@@ -14,13 +14,15 @@ from overt.analysis.intervals import PairedScore
 from overt.cli import options
 from overt.cli.progress import show_progress
 from overt.cli.results import aligned, paragraph
+from overt.errors import InputError
 from overt.runs.compare import refuse_unused
 from overt.runs.experiments.attribution import TRIAL_SETTINGS, Study
 from overt.runs.pages import check_page_path, write_comparison
-from overt.runs.store.run import run_with_tasks
+from overt.runs.store.run import Run, run_with_tasks
 from overt.settings.groups import GROUPS
 
 _MOST_NAMED = 30
+_REGRESSION = 3
 
 EXAMPLES = (
     "overt compare runs/a runs/b --report a-vs-b.html",
@@ -34,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("b", type=Path, metavar="B", help="Another; differences are B minus A")
     parser.add_argument("--json", action="store_true", help="Print the comparison as JSON")
     parser.add_argument("--report", type=Path, metavar="FILE", help="Also write it as an HTML page")
+    parser.add_argument(
+        "--fail_on_regression",
+        action="store_true",
+        help="Exit with 3 if B's pass@1 on some task is lower by more than noise",
+    )
     parser.add_argument(
         "--attribute",
         action="store_true",
@@ -60,6 +67,28 @@ def run(args: argparse.Namespace) -> None:
     print(json.dumps(comparison.to_json(), indent=2) if args.json else _text(comparison))
     if args.report:
         print(f"Wrote {write_comparison(comparison, args.report)}", file=sys.stderr)
+    if args.fail_on_regression:
+        _fail_on_regression(comparison, a, b)
+
+
+def _fail_on_regression(comparison: Comparison, *runs: Run) -> None:
+    """Exit with 3 if B is worse. An unfinished run cannot pass, as its rest may be worse."""
+    scores = {task.title: task.scores["pass@1"] for task in comparison.tasks}
+    worse = [
+        f"{title} ({points(score.difference)} points)"
+        for title, score in scores.items()
+        if score.significant and score.difference < 0
+    ]
+    if worse:
+        print(f"regression: B is worse by more than noise on {', '.join(worse)}", file=sys.stderr)
+        raise SystemExit(_REGRESSION)
+    for stored in runs:
+        for name, task in stored.summary["tasks"].items():
+            if "pass@1" not in task and stored.record.tasks[name].metric != "none":
+                raise InputError(
+                    f"{name} in {stored.path} has no final score, so a regression may be hidden",
+                    "finish that run with the command that began it, or with overt score",
+                )
 
 
 def _text(comparison: Comparison) -> str:

@@ -20,6 +20,8 @@ from overt.settings.layers import Layer, show
 log = logging.getLogger(__name__)
 
 _DEST = "setting:"
+_SET_BY_TASKS = {"max_new_tokens": "", "timeout": " (default: the task's own)"}
+"""What the help says in place of a default that every task replaces."""
 _RUN_FOLDER = "The run folder, which the same command resumes (default: a new one under runs/)"
 
 
@@ -29,16 +31,19 @@ def add_settings(
     only: Collection[str] | None = None,
 ) -> None:
     """Add a flag for each setting of `groups`. A flag that is not typed stays unset."""
+    has_tasks = parser.get_default("tasks") is not None
     for group in groups:
         section = parser.add_argument_group(GROUPS[group])
         for name, declaration in declarations(group).items():
             if only is None or name in only:
-                section.add_argument(f"--{name}", **_flag_options(declaration))
+                section.add_argument(f"--{name}", **_flag_options(declaration, has_tasks))
 
 
-def _flag_options(declaration: Declaration) -> dict[str, Any]:
+def _flag_options(declaration: Declaration, has_tasks: bool) -> dict[str, Any]:
     default = declaration.default
     suffix = "" if default in (None, (), "", {}) else f" (default: {show(default)})"
+    if has_tasks:
+        suffix = _SET_BY_TASKS.get(declaration.name, suffix)
     options = {
         "dest": _DEST + declaration.name,
         "default": argparse.SUPPRESS,
@@ -129,3 +134,8 @@ def add_tasks_option(parser: argparse.ArgumentParser) -> None:
 
 def add_output_option(parser: argparse.ArgumentParser, help: str = _RUN_FOLDER) -> None:
     parser.add_argument("--output", type=Path, metavar="DIR", help=help)
+
+
+def add_printing_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print the summary as JSON")
+    parser.add_argument("--quiet", action="store_true", help="Print only warnings and the result")

@@ -62,7 +62,7 @@ class _Lines:
     def __call__(self, phase: Phase, done: int, total: int) -> None:
         now = time.monotonic()
         began, done_before = self._starts.setdefault(phase, (now, done))
-        if done == done_before:
+        if done == done_before or total == 1:  # The result of a single sample follows at once.
             return
         first_at, first = self._firsts.setdefault(phase, (now, done))
         if done < total and now - max(self._last_line, first_at) < _SECONDS_BETWEEN_LINES:

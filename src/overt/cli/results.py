@@ -1,9 +1,13 @@
 """Prints a run's summary."""
 
+import argparse
 import json
+import logging
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from overt.analysis.formatting import (
@@ -17,6 +21,9 @@ from overt.analysis.formatting import (
     score_label,
 )
 from overt.analysis.patch_wording import patch_cautions, patch_facts
+from overt.cli.progress import show_progress
+from overt.errors import OvertError
+from overt.runs.pipeline.plan import Progress
 from overt.runs.store.files import REPORT, SUMMARY
 from overt.runs.store.run import Run
 
@@ -30,9 +37,43 @@ _FINISHES = {
 }
 
 
-def print_run(result: Run) -> None:
-    print_summary(json.loads((result.path / SUMMARY).read_bytes()))
-    print(f"Stored in {result.path}; open {result.path / REPORT}", file=sys.stderr)
+@contextmanager
+def show_running(args: argparse.Namespace) -> Iterator[Progress]:
+    """Show a run's progress, unless it is to be quiet. If an error ends it, print its scores."""
+    try:
+        with _only_warnings() if args.quiet else show_progress() as progress:
+            yield progress
+    except OvertError as error:
+        if error._unfinished_run:
+            _print_stored_summary(error._unfinished_run, args.json)
+        raise
+
+
+def print_run(result: Run, args: argparse.Namespace | None = None) -> None:
+    """Print the summary as `args` ask. Even a quiet run names a folder that the user did not."""
+    _print_stored_summary(result.path, bool(args and args.json))
+    if not (args and args.quiet and args.output):
+        print(f"Stored in {result.path}; open {result.path / REPORT}", file=sys.stderr)
+
+
+@contextmanager
+def _only_warnings() -> Iterator[Progress]:
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+    logger = logging.getLogger("overt")
+    with ExitStack() as restore, disable_progress_bars():
+        restore.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.WARNING)
+        yield lambda *_: None
+
+
+def _print_stored_summary(folder: Path, as_json: bool) -> None:
+    text = (folder / SUMMARY).read_text("utf-8")
+    if as_json:
+        print(text, end="")
+    else:
+        print_summary(json.loads(text))
+    sys.stdout.flush()  # In a job's log, it comes before what follows on stderr.
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:

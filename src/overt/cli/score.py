@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from overt.cli import options
-from overt.cli.progress import show_progress
-from overt.cli.results import print_run
+from overt.cli.results import print_run, show_running
 from overt.runs.pipeline.plan import RunRequest
 from overt.runs.pipeline.score_run import score_samples
 from overt.settings.groups import GROUPS, SCORING_NAMES
@@ -38,11 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_tasks_option(parser)
     options.add_output_option(parser)
+    options.add_printing_options(parser)
     options.add_settings(parser, GROUPS, SCORING_NAMES)
 
 
 def run(args: argparse.Namespace) -> None:
-    with show_progress() as progress:
+    with show_running(args) as progress:
         request = RunRequest(args.tasks, args.output, [options.typed_layer(args)], progress)
         result = score_samples(args.samples, args.references, request)
-    print_run(result)
+    print_run(result, args)

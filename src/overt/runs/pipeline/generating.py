@@ -2,14 +2,18 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 
+from overt.backends.chat.files import turn_end_ids
 from overt.backends.interface import Backend, Description, Job
 from overt.episodes.agent_commands import tools_for
-from overt.errors import some_of
+from overt.errors import InputError, some_of
+from overt.models.spec import ModelSpec
 from overt.records import Prompt, RenderedPrompt
 from overt.runs.pipeline.plan import TaskPlan
+from overt.runs.pipeline.resolve import ResolvedTask
 from overt.runs.store.run import Run
 from overt.settings.base import declarations, layers_of, resolve
 from overt.settings.generation import GenerationSettings
@@ -18,6 +22,8 @@ from overt.settings.layers import Layer, as_json
 from overt.tasks.prompts import prompt_for
 
 log = logging.getLogger(__name__)
+
+_PROMPT_FORM = ("chat", "protocol", "prompt", "prompt_template", "instruction_tokens")
 
 
 class TaskPrompts:
@@ -93,3 +99,25 @@ def announce_model_file(plans: Collection[TaskPlan]) -> None:
             "The model's own file sets %s. To switch that off, pass --generation_config none.",
             ", ".join(dict.fromkeys(names)),
         )
+
+
+def suggest_chat(spec: ModelSpec, tasks: Collection[ResolvedTask]) -> None:
+    """Point to `--chat` if a model that is tuned for it gets plain prompts that nobody chose.
+
+    Base models often ship a chat template too, but they do not stop at the end of its turn.
+    """
+    plain = [
+        resolved.generation
+        for resolved in tasks
+        if all(resolved.entries[name].source in ("default", "task") for name in _PROMPT_FORM)
+        if not resolved.chat
+    ]
+    if not (spec.files and plain and plain[0]):
+        return
+    with suppress(InputError):  # This run does not need the template.
+        ends = turn_end_ids(spec.files, plain[0].decoding)
+        if ends and set(ends) <= set(plain[0].config.eos_token_id):
+            log.info(
+                "This looks like a chat model, but it gets plain text. "
+                "Pass --chat to use its template, or --chat false to keep plain text."
+            )

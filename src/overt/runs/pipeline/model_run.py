@@ -15,7 +15,7 @@ from overt.runs.pages import refresh_sweep_page
 from overt.runs.pipeline.driver import Driver, Scorer
 from overt.runs.pipeline.episodes import Episodes
 from overt.runs.pipeline.folder import open_run
-from overt.runs.pipeline.generating import TaskPrompts, announce_model_file
+from overt.runs.pipeline.generating import TaskPrompts, announce_model_file, suggest_chat
 from overt.runs.pipeline.instances import made_ready
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record, plan_tasks
 from overt.runs.pipeline.reopening import check_feedback_holds, check_held_turns, void_verdicts
@@ -66,6 +66,8 @@ def run_model(
             scorer = stack.enter_context(resources.scorer(tasks))
             record = with_scorer(record, plans, scorer)
         run.begin(record, prompts, scorer)
+        suggest_chat(spec, tasks)
+        run.reads_weights = not (loaded or run.is_served)
         run.finish(scorer, workspaces)
     if is_alone:  # A sweep writes its page once, at its end.
         refresh_sweep_page(writer.path)
@@ -81,7 +83,7 @@ def check_model_run(
 ) -> tuple[dict[str, TaskPlan], bool]:
     """Raise what `run_model` would refuse. Reads no weights, and writes nothing.
 
-    Returns the plans, and whether running them would leave the folder as it is. `check_scorer`
+    Returns the plans, and whether running them would do nothing at all. `check_scorer`
     gives a blank record with what `with_scorer` adds.
     """
     tasks = request.resolve(spec)
@@ -97,7 +99,7 @@ def check_model_run(
         )
     run.check_prompts(prompts)
     check_held_turns(writer, plans)
-    return plans, run.is_finished(resume)
+    return plans, not tasks[0].run.tracker and run.is_finished(resume)
 
 
 class _ModelRun:
@@ -120,7 +122,7 @@ class _ModelRun:
             if stored and stored.settings_of(name).get("max_cost", Entry(None, active=False)).active
         }
         """The agents' tasks for which the server has reported a cost."""
-        self.is_loaded = False
+        self.is_loaded = self.reads_weights = False
         self.renders_later = isinstance(backend, StartedBackend) and not backend.is_started
         """Only the server can render the prompts, and it starts once a sample needs it."""
 
@@ -266,6 +268,8 @@ class _ModelRun:
     def _load(self) -> None:
         if self.is_loaded:
             return
+        if self.reads_weights and self.record.model:
+            log.info("Loading %s.", self.record.model.name)
         self.backend.load()
         # With its weights, a backend may find that it has to take another decoding path.
         for caution in self._store_record().cautions:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Self
 
-from overt.errors import ConfigError, InputError
+from overt.errors import ConfigError, InputError, require_extra
 from overt.runs.pipeline import workspace_rules
 from overt.settings.agent import AgentSettings
 from overt.settings.base import pick
@@ -128,6 +128,8 @@ def resolve_tasks(
         chat = pick(DecodeSettings, [*stack, *models_chat]).explain()["chat"]
         task_values = _own_layer(task, chat.value, protocol.layers)
         run, scoring = pick(RunSettings, stack), pick(ScoreSettings, [task_values, *stack])
+        if run.tracker:
+            require_extra(run.tracker, run.tracker)
         entries = {**run.explain(), **task.settings.explain(), **scoring.explain()}
         entries |= protocol.entries
         if isinstance(task, EnvironmentTask):

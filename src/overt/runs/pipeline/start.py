@@ -66,9 +66,19 @@ def data_folders(tasks: Sequence[ResolvedTask]) -> tuple[Path, ...]:
 def with_scorer(
     record: RunRecord, plans: Mapping[str, TaskPlan], scorer: "AnyScorer | None"
 ) -> RunRecord:
-    """Check each task's toolchain and tests, and add the versions and the sandbox's layers."""
+    """Add what `with_toolchains` finds, and the references that fail here."""
     if scorer is None:
         return record
+    record = with_toolchains(record, plans, scorer)
+    if record.kind == "references":  # Such a run is itself the check.
+        return record
+    return with_failed_references(record, plans, scorer, lambda check: check.run(scorer))
+
+
+def with_toolchains(
+    record: RunRecord, plans: Mapping[str, TaskPlan], scorer: AnyScorer
+) -> RunRecord:
+    """Check each task's toolchain and tests, and add the versions and the sandbox's layers."""
     tasks, checked = dict(record.tasks), {}
     for name, plan in plans.items():
         if plan.runs_programs:
@@ -78,10 +88,7 @@ def with_scorer(
             tasks[name] = tasks[name].model_copy(update=checked[key])
             check_tests(scorer, plan.code_task, plan.problems.values(), plan.scoring)
     sandbox = {"sandbox_layers": scorer.layers, "sandbox_gaps": gaps(scorer.layers)}
-    record = record.model_copy(update={"tasks": tasks, **sandbox})
-    if record.kind == "references":  # Such a run is itself the check.
-        return record
-    return with_failed_references(record, plans, scorer, lambda check: check.run(scorer))
+    return record.model_copy(update={"tasks": tasks, **sandbox})
 
 
 def with_failed_references(

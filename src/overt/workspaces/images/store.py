@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from overt.errors import InputError, MachineError, OvertError
+from overt.errors import InputError, MachineError, OvertError, in_one_line
 from overt.workspaces.images.cache import MORE_ROOM, ImageCache, folder_name, format_size
 from overt.workspaces.images.children import in_parallel
 from overt.workspaces.images.image import Image, digest_in_layout, read_image
@@ -48,6 +48,14 @@ def survey(images: Mapping[str, str | None], runtime: str, cache_gb: float) -> S
             _announce(cache, incomplete)
             cache.check_disk(found.values(), largest, cache_gb)
     return Survey({reference: image.digest for reference, image in found.items()}, faults)
+
+
+def missing_bytes(references: Collection[str]) -> tuple[int, dict[str, str]]:
+    """Give the size of what the cache lacks of these images, and the fault of each not found."""
+    with _as_fault("the images"):
+        cache = ImageCache()
+        found, faults = _find_all(cache, dict.fromkeys(references))
+        return cache.missing_bytes(*_incomplete(cache, found).values()), faults
 
 
 def pull(references: Collection[str], cache_gb: float) -> dict[str, str]:
@@ -163,7 +171,7 @@ def _for_each(
             with _as_fault(f"the image {reference}"):
                 answers[reference] = function(reference, source)
         except OvertError as error:
-            faults[reference] = str(error)
+            faults[reference] = in_one_line(error)
 
     in_parallel(call, references, threads)
     return answers, {
