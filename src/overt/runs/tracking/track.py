@@ -27,9 +27,8 @@ def track(run: Run, tracker: str) -> None:
         log.warning("%s gets nothing of %s, for lack of a final score", tracker, ", ".join(others))
     if not finished:
         return
-    result = tracked_result(run, finished)
     try:
-        place = _log(result, tracker)
+        place = _log(tracked_result(run, finished), tracker)
     except Exception as error:  # A client may raise anything, and a training run must go on.
         log.warning(
             "the scores were not logged to %s: %s. The run is stored, and the same command "
