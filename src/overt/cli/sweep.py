@@ -15,7 +15,7 @@ from overt.settings.groups import GROUPS
 
 EXAMPLES = (
     "overt sweep grid.yaml --output runs/grid",
-    "overt sweep grid.yaml --limit 5 --output runs/trial",
+    "overt sweep release.yaml --limit 5 --output runs/trial",
     "overt sweep grid.yaml --devices all --output runs/grid",
 )
 COMMON = ("n_samples", "limit", "devices", "scheduler")
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file",
         type=Path,
         metavar="FILE",
-        help="Settings in YAML, TOML or JSON. Each one that holds a list under grid: is varied",
+        help="Settings in YAML, TOML or JSON, with models under runs: or lists to vary under grid:",
     )
     options.add_output_option(
         parser,

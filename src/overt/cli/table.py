@@ -4,6 +4,7 @@ import argparse
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from overt.analysis.report.table_page import board_page
@@ -12,8 +13,10 @@ from overt.analysis.scoreboard.formats import TEXT_FORMATS
 from overt.analysis.scoreboard.labels import parse_headings
 from overt.analysis.scoreboard.metrics import parse_metrics
 from overt.errors import InputError
-from overt.files import write_atomic
+from overt.files import read_json, write_atomic
+from overt.runs.pages import report_links
 from overt.runs.store.destinations import check_destination
+from overt.runs.store.files import RUN_FILES, SWEEP
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import list_runs
 
@@ -22,10 +25,13 @@ log = logging.getLogger(__name__)
 EXAMPLES = (
     "overt table runs/a runs/b",
     "overt table runs/grid --metric pass@1,pass@8 --format latex",
+    "overt table runs/release --metric avg@4,tokens,cost --group_by difficulty --format json",
     "overt table runs/* --rows model,temperature --output scores.csv",
 )
 
-_FORMATS = {"md": "markdown", "tex": "latex", "csv": "csv", "html": "html", "htm": "html"}
+_FORMATS = {"md": "markdown", "tex": "latex", "htm": "html"} | {
+    s: s for s in ("csv", "json", "html")
+}
 """By the suffix of a file."""
 
 
@@ -44,14 +50,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="LIST",
-        help="pass@K for any K, base_pass@K or majority, with commas (default: pass@1)",
+        help="With commas: pass@K, base_pass@K, avg@K, majority, reward, tokens, cost, steps or "
+        "truncated (default: pass@1)",
+    )
+    parser.add_argument(
+        "--group_by",
+        action="append",
+        metavar="LIST",
+        help="Fields whose groups get columns, or none (default: the runs' own group_by)",
     )
     parser.add_argument(
         "--rows",
         action="append",
         default=[],
         metavar="LIST",
-        help="What names a row: run, model or settings, with commas. tasks turns the table",
+        help="What names a row: run, name, model or settings, with commas. tasks turns the table",
     )
     parser.add_argument("--output", type=Path, metavar="FILE", help="Default: stdout")
 
@@ -59,18 +72,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     suffix = args.output.suffix.lower() if args.output else ""
     if suffix in (".json", ".jsonl"):
-        raise InputError(
-            f"{args.output} is named like a part of a run, and a table is not JSON",
-            "pass a name that ends with .md, .tex, .csv or .html",
-        )
+        _check_json_name(args.output)
     format = args.format or _FORMATS.get(suffix[1:], "markdown")
     metrics, runs = parse_metrics(_items(args.metric)), list_runs(args.runs)
     if args.output:
         folders = [Run(listed.run.path) for listed in runs if listed.run]
         check_destination(args.output, folders)
-    board = make_board(runs, metrics, parse_headings(_items(args.rows), runs))
+    fields = args.group_by and [field for field in _items(args.group_by) if field != "none"]
+    board = make_board(runs, metrics, parse_headings(_items(args.rows), runs), fields)
     if format == "html":
-        text = board_page(board, args.runs[0].resolve().name if len(args.runs) == 1 else "Runs")
+        title = args.runs[0].resolve().name if len(args.runs) == 1 else "Runs"
+        text = board_page(board, title, report_links(runs, args.output))
     else:
         text = TEXT_FORMATS[format](board)
     if format != "markdown" or args.output or not sys.stdout.isatty():  # Or it would show twice.
@@ -83,6 +95,20 @@ def run(args: argparse.Namespace) -> None:
         print(f"wrote {args.output}", file=sys.stderr)
     else:
         sys.stdout.write(text)
+
+
+def _check_json_name(path: Path) -> None:
+    """Refuse a name that Overt would read as something else, or that another kind of file has."""
+    fix = "pass another name, that ends with .md, .tex, .csv, .json or .html"
+    if path.suffix.lower() == ".jsonl" or path.name.lower() in (*RUN_FILES, SWEEP):
+        raise InputError(f"{path} is named like a part of a run", fix)
+    # A shell or `mktemp` may have made an empty file for it.
+    if path.is_file() and path.stat().st_size:
+        content = None
+        with suppress(InputError):
+            content = read_json(path)
+        if not (isinstance(content, dict) and "scores" in content):
+            raise InputError(f"{path} holds something other than a table", fix)
 
 
 def _items(flags: Sequence[str]) -> list[str]:

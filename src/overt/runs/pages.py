@@ -1,5 +1,7 @@
 """Writes the HTML page of a run, a comparison or a sweep."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
@@ -8,6 +10,7 @@ from overt.analysis.report.conversations import conversations_page
 from overt.analysis.report.pages import comparison_page, run_page
 from overt.analysis.report.table_page import board_page
 from overt.analysis.scoreboard.board import Board, make_board
+from overt.analysis.scoreboard.listed import ListedRun
 from overt.analysis.scoreboard.metrics import usual_metrics
 from overt.errors import InputError
 from overt.files import write_atomic
@@ -36,13 +39,21 @@ def write_comparison(comparison: Comparison, path: Path) -> Path:
 
 def write_sweep_page(folder: Path, path: Path | None = None) -> Board:
     """Write the page of the sweep in `folder` to `path`, or else into that folder."""
-    cells = {run: cell for cell, run in cells_of(folder)}
-    # A page that is written elsewhere gets no links, as they are relative.
-    pages = {} if path else {run: f"{cell.folder}/{REPORT}" for run, cell in cells.items()}
-    links = {run: quote(page) for run, page in pages.items() if (folder / page).is_file()}
-    board = make_board(list(cells), usual_metrics(list(cells)))
-    write_atomic(path or folder / REPORT, board_page(board, folder.resolve().name, links))
+    runs, path = list(cells_of(folder)), path or folder / REPORT
+    board = make_board(runs, usual_metrics(runs))
+    write_atomic(path, board_page(board, folder.resolve().name, report_links(runs, path)))
     return board
+
+
+def report_links(runs: Iterable[ListedRun], page: Path | None) -> dict[ListedRun, str]:
+    """Give the address of each run's report, relative to `page` or else to the working folder."""
+    start = (page.parent if page else Path()).resolve()
+    reports = {listed: listed.run.path.resolve() / REPORT for listed in runs if listed.run}
+    return {
+        listed: quote(os.fsencode(os.path.relpath(report, start)))
+        for listed, report in reports.items()
+        if report.is_file()
+    }
 
 
 def refresh_sweep_page(cell: Path) -> None:

@@ -209,7 +209,7 @@ def test_an_interrupt_ends_the_whole_sweep_and_leaves_its_page(models, sweep, ov
         (BASE + "grid: {bad_words_ids: [[1, 2], [3]]}", "each list in brackets of its own"),
         (BASE + "grid: {revision: [1000]}", "put it in quotes"),
         (BASE + "grid: {seed: []}", "no value for seed"),
-        (BASE + "grid: {model: [b]}", "both in the grid and above it"),
+        (BASE + "grid: {model: [b]}", "both in the grid and outside it"),
         (BASE + "grid: {workers: [1, 2]}", "--workers would replace every value"),
         (BASE + "grid: {top_p: [1], top-p: [1]}", "sets top_p twice"),
         (BASE + "grid: [{seed: 1}]", "has no grid of settings"),

@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from math import ceil, log10
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from math import ceil, floor, log10
 
 from overt.analysis.formatting import shortened
 from overt.analysis.intervals import Estimate
 from overt.analysis.report.charts import round_steps
-from overt.analysis.scoreboard.board import Board, ScoreCell, ScoreColumn
-from overt.analysis.scoreboard.labels import RUN, Label, Row, describe, natural_order
+from overt.analysis.scoreboard.board import Board, ScoreColumn
+from overt.analysis.scoreboard.cells import ScoreCell
+from overt.analysis.scoreboard.labels import NAME, RUN, Label, Row, describe, natural_order
+from overt.errors import some_of
 
 _MOST_SERIES = 8
+_MOST_NUMBERED = 30
 _AXIS_CHARACTERS = 44
 """How many characters of a tick's label fit along the axis."""
 _LONGEST_TICK = 16
@@ -27,6 +31,13 @@ class PlotPoint:
     x: float
     score: Estimate
     name: str
+    cell: ScoreCell
+    number: int | None = None
+    """What the legend calls it, where there are too many to tell by colour."""
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.cell.mark != "unranked"
 
 
 @dataclass(frozen=True)
@@ -53,10 +64,18 @@ class Plot:
     """Whether a line joins the points of a series."""
     tilted: bool = False
     """Whether the ticks' labels are too long to stand side by side."""
+    unknown: Sequence[str] = ()
+    """The rows that are not drawn, since their quantity is not known."""
+
+    @property
+    def points(self) -> list[PlotPoint]:
+        return [point for series in self.series for point in series.points]
 
 
 def plots(board: Board, column: ScoreColumn) -> Iterator[Plot]:
-    """Plot the score against each label that varies, and then against the tokens spent."""
+    """Plot the score against each label that varies, and then against what it took."""
+    if column.group:
+        return
     scored = [(row, cell) for row, cell in zip(board.rows, column.cells, strict=True) if cell.score]
     varying = [n for n in board.rows[0].labels if len({row.labels[n] for row, _ in scored}) > 1]
     axes = [name for name in varying if name != RUN] or varying
@@ -65,9 +84,13 @@ def plots(board: Board, column: ScoreColumn) -> Iterator[Plot]:
         axes = varying
     for name in axes:
         yield _against_label(name, [other for other in axes if other != name], scored)
-    spent = [(row, cell) for row, cell in scored if cell.tokens is not None]
-    if len(spent) > 1:
-        yield _against_tokens(axes[:1], spent)
+    grouping = [name for name in (NAME, RUN) if name in varying][:1] or axes[:1]
+    if sum(cell.tokens is not None for _, cell in scored) > 1:
+        spent = [(cell.tokens, row, cell) for row, cell in scored]
+        yield _against_spending("tokens spent", "tokens generated for a problem", grouping, spent)
+    if len(scored) > 1 and any(cell.dollars is not None for _, cell in scored):
+        spent = [(cell.dollars, row, cell) for row, cell in scored]
+        yield _against_spending("cost", "dollars for a problem", grouping, spent)
 
 
 def _against_label(
@@ -87,21 +110,46 @@ def _against_label(
         tilted = max(len(text) + 2 for text in texts.values()) * len(labels) > _AXIS_CHARACTERS
         ticks = [(positions[label], texts[label]) for label in labels[:: ceil(len(labels) / 12)]]
     series, left_out = _series(others, [(positions[r.labels[name]], r, c) for r, c in scored])
+    if RUN not in (name, *others) and all(RUN in row.labels for row, _ in scored):
+        series = [replace(line, name=_with_runs(line)) for line in series]
     # Names have no order, so a line through them only serves to tell series apart.
     joined = bool(numbers) or len(series) > 1
     return Plot(name, title, ticks, _levels(series), series, left_out, joined, tilted)
 
 
-def _against_tokens(grouping: Sequence[str], spent: Sequence[tuple[Row, ScoreCell]]) -> Plot:
-    tokens = [cell.tokens or 0.0 for _, cell in spent]
-    ends = round_steps(0, max(*tokens, 1))
-    placed = [(_between(n, 0, ends[-1]), *pair) for n, pair in zip(tokens, spent, strict=True)]
+def _with_runs(series: PlotSeries) -> str:
+    """Name a series after its runs too, from left to right."""
+    runs = some_of([point.name for point in series.points], 4)
+    return f"{runs} ({series.name})" if series.name else runs
+
+
+def _against_spending(
+    quantity: str,
+    title: str,
+    grouping: Sequence[str],
+    spent: Sequence[tuple[float | None, Row, ScoreCell]],
+) -> Plot:
+    amounts = [amount for amount, _, _ in spent if amount is not None]
+    low, high = min(amounts), max(amounts)
+    if low > 0 and high / low >= _LOGARITHMIC_FROM and quantity == "cost":
+        ends = [10.0**n for n in range(floor(log10(low)), ceil(log10(high)) + 1)]
+        scale, title = log10, f"{title}, log scale"
+    else:
+        ends, scale = round_steps(0, high or 1), abs
+
+    def place(amount: float) -> float:
+        return _between(scale(amount), scale(ends[0]), scale(ends[-1]))
+
+    placed = [(place(amount), row, cell) for amount, row, cell in spent if amount is not None]
     series, left_out = _series(grouping, placed)
     if left_out:  # Too many to tell by colour.
-        series, left_out = _series([], placed)
-    ticks = _thinned([(_between(n, 0, ends[-1]), _number(n)) for n in ends])
-    title = "tokens generated for a problem"
-    return Plot("tokens spent", title, ticks, _levels(series), series, left_out)
+        series, _ = _series([], placed)
+        if len(placed) <= _MOST_NUMBERED:
+            numbered = [replace(point, number=n) for n, point in enumerate(series[0].points, 1)]
+            series = [PlotSeries("", numbered)]
+    ticks = _thinned([(place(end), _number(end)) for end in ends])
+    unknown = [row.title for amount, row, _ in spent if amount is None]
+    return Plot(quantity, title, ticks, _levels(series), series, 0, unknown=unknown)
 
 
 def _series(
@@ -111,9 +159,10 @@ def _series(
     groups: dict[tuple[Label, ...], list[PlotPoint]] = {}
     for x, row, cell in sorted(placed, key=lambda entry: entry[0]):
         assert cell.score
-        point = PlotPoint(x, cell.score, describe(row.labels))
+        point = PlotPoint(x, cell.score, row.title, cell)
         groups.setdefault(tuple(row.labels[name] for name in grouping), []).append(point)
-    best = sorted(groups, key=lambda key: -max(p.score.value for p in groups[key]))[:_MOST_SERIES]
+    tops = {key: max((p.is_ranked, p.score.value) for p in groups[key]) for key in groups}
+    best = sorted(groups, key=tops.__getitem__, reverse=True)[:_MOST_SERIES]
     best.sort(key=lambda key: list(map(natural_order, key)))
     series = [PlotSeries(describe(dict(zip(grouping, k, strict=True))), groups[k]) for k in best]
     return series, len(groups) - len(best)
@@ -169,7 +218,7 @@ def _tick_texts(labels: Sequence[Label]) -> dict[Label, str]:
 
 
 def _number(number: float) -> str:
-    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:g}"
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{Decimal(f'{number:g}'):f}"
 
 
 def _levels(series: Sequence[PlotSeries]) -> list[float]:

@@ -1,60 +1,45 @@
-"""Works out each run's scores with their intervals, and which of them are best."""
+"""Puts a table together: its rows, a column for each task and metric, and the remarks."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import Literal
 
-from overt.analysis.formatting import score_label
-from overt.analysis.intervals import Estimate, estimate, paired_score
+from overt.analysis.scoreboard.cells import ScoreCell, group_cell, task_cell
 from overt.analysis.scoreboard.labels import TASKS, Label, Row, describe, make_rows, usual_headings
 from overt.analysis.scoreboard.listed import ListedRun, variations
 from overt.analysis.scoreboard.metrics import PASS_AT_1, Metric
+from overt.analysis.scoreboard.ranking import means, ranked
 from overt.analysis.scoreboard.remarks import Remarks, with_tasks
-from overt.analysis.summary import problem_scores
 from overt.errors import InputError
-
-Mark = Literal["best", "tied", "unranked", ""]
-
-
-@dataclass(frozen=True)
-class ScoreCell:
-    """One row's score in one column."""
-
-    run: ListedRun | None = None
-    score: Estimate | None = None
-    by_problem: dict[str, float] = field(default_factory=dict)
-    gap: str = ""
-    """A word for why there is no score. Empty if the row lacks the task."""
-    reason: str = ""
-    """A sentence for that gap, unless it needs none."""
-    mark: Mark = ""
-    """A paired test cannot tell `tied` from the best. `unranked` has other problems or data."""
-    tokens: float | None = None
-    """The tokens generated for a problem, over as many samples as the metric draws."""
 
 
 @dataclass(frozen=True)
 class ScoreColumn:
     """One metric of one task, with a cell for each row."""
 
-    task: str
+    task: str | None
+    """None for the mean over all tasks."""
     metric: Metric
     cells: Sequence[ScoreCell]
+    group: tuple[str, str] | None = None
+    """The field and its value, if the column covers only those problems of the task."""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.task} {'='.join(self.group)}" if self.group else self.task or "mean"
 
     @property
     def title(self) -> str:
-        return f"{self.task} {score_label(self.metric.name)}"
+        return f"{self.subject} {self.metric.label}"
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A board as it is printed: each line has its labels, then its cells."""
+    """A board as it is printed: each line has its labels, then its cells with their metrics."""
 
     headings: Sequence[str]
     titles: Sequence[str]
-    lines: Sequence[tuple[Sequence[Label], Sequence[ScoreCell]]]
+    lines: Sequence[tuple[Sequence[Label], Sequence[tuple[ScoreCell, Metric]]]]
 
 
 @dataclass(frozen=True)
@@ -69,106 +54,112 @@ class Board:
 
     def grid(self) -> Grid:
         if self.tasks_as_rows:
-            lines = [([c.task, score_label(c.metric.name)], c.cells) for c in self.columns]
-            return Grid(["task", "metric"], [describe(row.labels) for row in self.rows], lines)
+            return Grid(
+                ["task", "metric"],
+                [describe(row.labels) for row in self.rows],
+                [
+                    ([c.subject, c.metric.label], [(cell, c.metric) for cell in c.cells])
+                    for c in self.columns
+                ],
+            )
         return Grid(
             list(self.rows[0].labels),
             [column.title for column in self.columns],
             [
-                (list(row.labels.values()), [column.cells[n] for column in self.columns])
+                (list(row.labels.values()), [(c.cells[n], c.metric) for c in self.columns])
                 for n, row in enumerate(self.rows)
             ],
         )
 
 
 def make_board(
-    runs: Sequence[ListedRun], metrics: Sequence[Metric] = (PASS_AT_1,), names: Sequence[str] = ()
+    runs: Sequence[ListedRun],
+    metrics: Sequence[Metric] = (PASS_AT_1,),
+    names: Sequence[str] = (),
+    group_by: Sequence[str] | None = None,
 ) -> Board:
-    """Score `runs`. `names` says what labels a row; `tasks` among them turns the table."""
-    tasks = dict.fromkeys(task for run in runs for task in run.tallies)
+    """Score `runs`. `names` says what labels a row; `tasks` among them turns the table.
+
+    `group_by` names the fields whose groups get columns. None takes those that the runs were given.
+    """
+    tasks = dict.fromkeys(task for run in runs for task in run.tasks)
     varying = {task: variations(runs, task) for task in tasks}
     headings = [name for name in names if name != TASKS]
     rows, cut_labels = make_rows(
         runs, headings or usual_headings(runs, [*chain(*varying.values())])
     )
+    _refuse_unknown_groups(runs, group_by or ())
     remarks = Remarks(rows)
-    failures = {row.title: run.failure for row in rows for run in row.runs if run.failure}
-    remarks.warn_of_rows(
-        "", ((title, f"the run failed: {why.rstrip('.')}") for title, why in failures.items())
-    )
-    columns = []
+    remarks.add_sweeps()
+    columns: list[ScoreColumn] = []
     for task in tasks:
         remarks.add_task(task, varying[task])
-        columns += [_column(rows, task, metric, remarks) for metric in metrics]
+        wholes = [_column(rows, task, metric, remarks) for metric in metrics]
+        columns += [*wholes, *_group_columns(wholes, _fields(runs, task, group_by))]
     for metric in metrics:
         _refuse_if_unavailable(metric, columns)
+    columns = [column for column in columns if not _is_unavailable(column.cells)]
+    # A grid's cells that have not started may hold a task that no column shows yet.
+    knows_tasks = any(all(run.tasks for run in row.runs) for row in rows)
+    for metric in metrics if len(tasks) > 1 and knows_tasks else ():
+        of_tasks = [c.cells for c in columns if c.metric == metric and not c.group]
+        cells = means(of_tasks) if len(of_tasks) == len(tasks) else []
+        if any(cell.value is not None for cell in cells):
+            columns.append(ScoreColumn(None, metric, cells))
     notes = [*with_tasks(remarks.notes), *cut_labels]
     return Board(rows, columns, with_tasks(remarks.warnings), notes, TASKS in names)
 
 
 def _column(rows: Sequence[Row], task: str, metric: Metric, remarks: Remarks) -> ScoreColumn:
-    cells = [_cell(row, task, metric) for row in rows]
-    scored = {n: cell.run for n, cell in enumerate(cells) if cell.run and cell.score}
-    remarks.warn_of_rows(task, ((rows[n].title, cell.reason) for n, cell in enumerate(cells)))
-    remarks.add_metric(task, metric, {rows[n].title: run for n, run in scored.items()})
-    for n, mark in _marks(cells, scored, task).items():
-        cells[n] = replace(cells[n], mark=mark)
-    return ScoreColumn(task, metric, cells)
+    cells = [task_cell(row, task, metric) for row in rows]
+    titled = [(row.title, cell) for row, cell in zip(rows, cells, strict=True)]
+    unsuited = (metric.unsuited(cell.run.tallies[task]) for cell in cells if cell.run)
+    if not (_is_unavailable(cells) and all(unsuited)):
+        remarks.warn_of_rows(task, ((title, cell.reason) for title, cell in titled))
+    remarks.add_metric(task, metric, {title: c.run for title, c in titled if c.run and c.score})
+    return ScoreColumn(task, metric, ranked(cells, task))
 
 
-def _cell(row: Row, task: str, metric: Metric) -> ScoreCell:
-    if (run := row.run_with(task)) is None:
-        failures = [listed.failure for listed in row.runs if listed.run is None]
-        return ScoreCell(gap="failed" if any(failures) else "not run" if failures else "")
-    tally = run.tallies[task]
-    problems, finished = tally.problems.values(), sum(map(tally.is_finished, tally.problems))
-    is_generated = all(p.generated_bits.bit_count() == tally.wanted(p) for p in problems)
-    if is_generated and not tally.scored_problems():
-        reason = "there is no score, as no sample has a verdict"
-        return ScoreCell(run, gap="not scored", reason=reason)
-    if finished < len(problems) and run.failure:  # The failure has a warning of its own.
-        return ScoreCell(run, gap="failed")
-    if finished < len(problems):
-        extent = f"only {finished:,} of {len(problems):,} problems are finished"
-        return ScoreCell(run, gap="unfinished", reason=f"a partial score is left out, as {extent}")
-    if obstacle := metric.obstacle(tally):
-        return ScoreCell(run, gap="n/a", reason=f"{metric.name} is unavailable: {obstacle}")
-    tokens, samples = None, sum(problem.counts.samples for problem in problems)
-    if "completion" in tally.tokens:
-        tokens = tally.tokens["completion"] / samples * (metric.k or samples / len(problems))
-    scores = problem_scores(tally, [metric.k] if metric.k else [])[metric.name]
-    return ScoreCell(run, estimate(list(scores.values())), scores, tokens=tokens)
+def _fields(runs: Sequence[ListedRun], task: str, group_by: Sequence[str] | None) -> list[str]:
+    if group_by is None:
+        entries = (run.setup(task).settings.get("group_by") for run in runs if task in run.tallies)
+        group_by = [field for entry in entries if entry for field in entry.value or ()]
+    return list(dict.fromkeys(group_by))
 
 
-def _marks(cells: Sequence[ScoreCell], scored: dict[int, ListedRun], task: str) -> dict[int, Mark]:
-    """Rank the rows that hold the commonest set of problems, as only those can be paired."""
-    if len(scored) < 2:
-        return {}
-    terms = {
-        n: (frozenset(cells[n].by_problem), run.tallies[task].record.data_sha256)
-        for n, run in scored.items()
-    }
-    counts = Counter(terms.values())
-    ids, _ = common = max(counts, key=lambda term: (counts[term], len(term[0])))
-    marks: dict[int, Mark] = dict.fromkeys(terms, "unranked")
-    paired = {
-        n: [cells[n].by_problem[id] for id in sorted(ids)] for n in terms if terms[n] == common
-    }
-    if len(paired) < 2:
-        return marks
-    means = {n: round(sum(values) / len(values), 12) for n, values in paired.items()}
-    top = max(means.values())
-    leaders = {tuple(paired[n]) for n in paired if means[n] == top}
-    for n, values in paired.items():
-        tests = (paired_score(leader, values).significant for leader in leaders)
-        marks[n] = "best" if means[n] == top else "" if all(tests) else "tied"
-    return marks
+def _group_columns(wholes: Sequence[ScoreColumn], fields: Sequence[str]) -> Iterator[ScoreColumn]:
+    """Split a task's scores by each of `fields`. Each run's own record says what a group holds."""
+    task = wholes[0].task
+    assert task
+    records = [cell.run.tallies[task].record if cell.run else None for cell in wholes[0].cells]
+    for field in fields:
+        groups = [record.groups.get(field, {}) if record else {} for record in records]
+        for group in dict.fromkeys(chain(*groups)):
+            for whole in (column for column in wholes if not column.metric.is_amount):
+                cells = list(map(group_cell, whole.cells, (ids.get(group, ()) for ids in groups)))
+                yield ScoreColumn(task, whole.metric, ranked(cells, task), (field, group))
+
+
+def _refuse_unknown_groups(runs: Sequence[ListedRun], fields: Sequence[str]) -> None:
+    known = {field for run in runs for task in run.tallies.values() for field in task.record.groups}
+    if unknown := [field for field in fields if field not in known]:
+        raise InputError(
+            f"no run has scores by {unknown[0]}",
+            (f"pass one of {', '.join(sorted(known))}, or " if known else "")
+            + "set group_by when you run or score a task of your own",
+        )
+
+
+def _is_unavailable(cells: Sequence[ScoreCell]) -> bool:
+    """Whether the finished runs in a column all lack its metric."""
+    gaps = {cell.gap for cell in cells}
+    return "n/a" in gaps and "unknown" not in gaps and all(cell.value is None for cell in cells)
 
 
 def _refuse_if_unavailable(metric: Metric, columns: Sequence[ScoreColumn]) -> None:
     """Refuse a metric that finished runs were asked for, and that none of them has."""
     cells = [cell for column in columns if column.metric == metric for cell in column.cells]
-    reasons = [cell.reason for cell in cells if cell.gap == "n/a"]
-    if reasons and not any(cell.score for cell in cells):
-        more = f", or run with --n_samples {metric.k}" if "samples" in reasons[0] else ""
-        raise InputError(reasons[0], f"pass another --metric{more}")
+    if _is_unavailable(cells):
+        reason = next(cell.reason for cell in cells if cell.gap == "n/a")
+        more = f", or run with --n_samples {metric.k}" if "samples" in reason else ""
+        raise InputError(reason, f"pass another --metric{more}")

@@ -1,13 +1,17 @@
-"""Writes a board as Markdown, LaTeX or CSV. Names are escaped, so that they stay text in each."""
+"""Writes a board as Markdown, LaTeX, CSV or JSON. Names are escaped, so that they stay text."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, starmap
+from math import floor, log10
 
 from overt.analysis.formatting import percent
-from overt.analysis.scoreboard.board import Board, Mark, ScoreCell
+from overt.analysis.scoreboard.board import Board
+from overt.analysis.scoreboard.cells import Mark, ScoreCell
 from overt.analysis.scoreboard.labels import Label
+from overt.analysis.scoreboard.metrics import AMOUNTS, Metric
 from overt.analysis.scoreboard.tables import csv_text, markdown_grid, markdown_text
 from overt.printable import printable
 
@@ -45,7 +49,10 @@ def legend(board: Board) -> str:
     """Say how to read the cells, with only the marks that occur."""
     marks = {cell.mark for column in board.columns for cell in column.cells}
     texts = (text for mark, text in _LEGEND.items() if mark in marks)
-    return " ".join(["Scores in percent, with 95% intervals.", *texts])
+    metrics = dict.fromkeys(column.metric for column in board.columns)
+    scores = ["Scores in percent, with 95% intervals."] * any(not m.is_amount for m in metrics)
+    mean = ["mean: each task counts once."] * any(column.task is None for column in board.columns)
+    return " ".join([*scores, *texts, *mean, *(AMOUNTS[m.name] for m in metrics if m.is_amount)])
 
 
 def figures(cell: ScoreCell) -> list[str]:
@@ -53,20 +60,36 @@ def figures(cell: ScoreCell) -> list[str]:
     return [percent(share).removesuffix("%") for share in cell.score or ()]
 
 
+def plain_text(cell: ScoreCell, metric: Metric) -> str:
+    """Write a cell that has no score: its amount, or why it is empty."""
+    if (amount := cell.amount) is None:
+        return cell.gap
+    if metric.name == "truncated":
+        return percent(amount).removesuffix("%")
+    if metric.name == "cost":
+        return dollar_figure(amount)
+    return f"{amount:,.{0 if metric.name == 'tokens' else 1}f}"
+
+
+def dollar_figure(amount: float) -> str:
+    """Write dollars to the cent, or to three digits, so that a small cost never reads as 0."""
+    return f"{amount:,.{max(2, 2 - floor(log10(amount))) if amount > 0 else 2}f}"
+
+
 def as_markdown(board: Board) -> str:
     grid = board.grid()
     header = [*map(markdown_text, [*grid.headings, *grid.titles])]
     body = [
-        [*map(markdown_text, names), *map(_markdown_cell, cells)] for names, cells in grid.lines
+        [*map(markdown_text, names), *starmap(_markdown_cell, cells)] for names, cells in grid.lines
     ]
     remarks = "".join(f"- {markdown_text(remark)}\n" for remark in _remarks(board))
     table = markdown_grid([header, *body], left=len(grid.headings), padded=True)
     return "\n".join(filter(None, [table, f"{legend(board)}\n", remarks]))
 
 
-def _markdown_cell(cell: ScoreCell) -> str:
+def _markdown_cell(cell: ScoreCell, metric: Metric) -> str:
     if not cell.score:
-        return cell.gap
+        return plain_text(cell, metric)
     value, low, high = figures(cell)
     value = f"**{value}**" if cell.mark == "best" else value + SIGNS.get(cell.mark, "")
     return f"{value} [{low}, {high}]"
@@ -88,7 +111,7 @@ def as_latex(board: Board) -> str:
         _latex_line([*map(_latex_text, grid.headings), *titles]),
         r"\midrule",
         *(
-            _latex_line([*map(_latex_text, labels), *map(_latex_cell, cells)])
+            _latex_line([*map(_latex_text, labels), *starmap(_latex_cell, cells)])
             for labels, cells in grid.lines
         ),
         r"\bottomrule",
@@ -101,7 +124,9 @@ def _latex_line(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _latex_cell(cell: ScoreCell) -> str:
+def _latex_cell(cell: ScoreCell, metric: Metric) -> str:
+    if cell.amount is not None:
+        return f"{plain_text(cell, metric)} &"
     if not cell.score:
         return rf"\multicolumn{{2}}{{c}}{{{cell.gap or '--'}}}"
     value, low, high = figures(cell)
@@ -133,9 +158,34 @@ def as_csv(board: Board) -> str:
     parts = ("", " low", " high", " mark")
     rows: list[Sequence[object]] = [[*grid.headings, *(t + p for t in grid.titles for p in parts)]]
     for labels, cells in grid.lines:
-        values = ((*(cell.score or ("", "", "")), cell.mark or cell.gap) for cell in cells)
+        values = ((*_numbers(cell), cell.mark or cell.gap) for cell, _ in cells)
         rows.append([*labels, *chain(*values)])
     return csv_text(rows)
+
+
+def as_json(board: Board) -> str:
+    """Write a flat record for each cell, with the numbers of CSV. What is not known is null."""
+    scores = [
+        {
+            "row": dict(row.labels),
+            "task": column.task,
+            "group": dict([column.group]) if column.group else None,
+            "metric": column.metric.name,
+            **dict(zip(("value", "low", "high"), _numbers(cell), strict=True)),
+            "mark": cell.mark or None,
+            "gap": cell.gap or None,
+            "run": str(cell.run.run.path) if cell.run and cell.run.run else None,
+        }
+        for n, row in enumerate(board.rows)
+        for column in board.columns
+        for cell in [column.cells[n]]
+    ]
+    content = {"scores": scores, "warnings": board.warnings, "notes": board.notes}
+    return json.dumps(content, indent=2) + "\n"
+
+
+def _numbers(cell: ScoreCell) -> Sequence[float | None]:
+    return cell.score or (cell.amount, None, None)
 
 
 def _remarks(board: Board) -> list[str]:
@@ -146,4 +196,5 @@ TEXT_FORMATS: Mapping[str, Callable[[Board], str]] = {
     "markdown": as_markdown,
     "latex": as_latex,
     "csv": as_csv,
+    "json": as_json,
 }

@@ -15,9 +15,9 @@ from overt.settings.layers import Entry, show
 
 Label: TypeAlias = str | int | float
 
-RUN, MODEL, TASKS = "run", "model", "tasks"
-_SPELLINGS = {"runs": RUN, "name": RUN, "models": MODEL, "task": TASKS}
-_PATHS = (RUN, MODEL, "peft_model", "protocol", "generation_config")
+RUN, NAME, MODEL, TASKS = "run", "name", "model", "tasks"
+_SPELLINGS = {"runs": RUN, "names": NAME, "models": MODEL, "task": TASKS}
+_PATHS = (RUN, NAME, MODEL, "peft_model", "protocol", "generation_config")
 _MOST_SETTINGS = 4
 _LONGEST = 40
 
@@ -42,7 +42,7 @@ class Row:
 
 def describe(labels: Mapping[str, Label]) -> str:
     """Join labels into a phrase: `step-100 temperature=0.2`."""
-    return " ".join(f"{v}" if k in (RUN, MODEL) else f"{k}={v}" for k, v in labels.items())
+    return " ".join(f"{v}" if k in (RUN, NAME, MODEL) else f"{k}={v}" for k, v in labels.items())
 
 
 def natural_order(label: Label) -> tuple[bool, float, list[tuple[str, float]]]:
@@ -54,14 +54,14 @@ def natural_order(label: Label) -> tuple[bool, float, list[tuple[str, float]]]:
 
 def parse_headings(names: Iterable[str], runs: Sequence[ListedRun]) -> list[str]:
     """Check the names of `--rows`, and give each its usual spelling."""
-    known = {RUN, MODEL, TASKS, *declared(), *(name for run in runs for name in run.varied)}
+    known = {RUN, NAME, MODEL, TASKS, *declared(), *(name for run in runs for name in run.varied)}
     headings = [_SPELLINGS.get(name, name) for name in (n.replace("-", "_") for n in names)]
     for name in headings:
         if name not in known:
             raise InputError(
                 f"the rows cannot be named by {name}, which is not a setting",
                 did_you_mean(suggestions(name, known))
-                or "pass run, model, tasks or a setting's name",
+                or "pass run, name, model, tasks or a setting's name",
             )
     return list(dict.fromkeys(headings))
 
@@ -69,6 +69,8 @@ def parse_headings(names: Iterable[str], runs: Sequence[ListedRun]) -> list[str]
 def usual_headings(runs: Sequence[ListedRun], variations: Sequence[Variation]) -> list[str]:
     """Choose what a sweep varies, or for other runs their names and the user's own settings."""
     varied = list(dict.fromkeys(name for run in runs for name in run.varied if name != TASKS))
+    if any(run.title for run in runs):
+        return [NAME, *varied]
     if all(run.varied for run in runs):
         other_model = any(variation.name == MODEL for variation in variations) or not varied
         return list(dict.fromkeys([*([MODEL] if other_model else []), *varied]))
@@ -117,7 +119,7 @@ def _column(name: str, runs: Sequence[ListedRun], notes: list[str]) -> list[Labe
 
 def _models(runs: Sequence[ListedRun]) -> list[Label]:
     """Name each run's model. A cell with no run yet takes the name from another cell."""
-    cells = [(listed.varied.get(MODEL, ""), listed.run) for listed in runs]
+    cells = [(listed.varied.get(MODEL, listed.title), listed.run) for listed in runs]
     names = {model: subject(run.record) for model, run in cells if run}
     return [subject(run.record) if run else names.get(model, model) for model, run in cells]
 
@@ -125,6 +127,8 @@ def _models(runs: Sequence[ListedRun]) -> list[Label]:
 def _label(name: str, listed: ListedRun) -> Label:
     if name == RUN:
         return listed.name
+    if name == NAME:
+        return listed.title or listed.name
     if name in listed.varied:
         return as_label(listed.varied[name])
     entries = (listed.setup(task).settings.get(name) for task in listed.tallies)

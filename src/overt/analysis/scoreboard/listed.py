@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from overt.analysis.differences import DifferenceEffect, Setup, Side, differences
+from overt.analysis.summary import summarize_task
 from overt.analysis.tally import RunData, TaskTally, tallies_of
 
 
@@ -20,10 +21,38 @@ class ListedRun:
     """For a sweep's cell, its values from the grid."""
     failure: str = ""
     """Why the sweep could not finish it."""
+    title: str = ""
+    """For a sweep's cell, the name of its item of `runs:`."""
+    task: str = ""
+    """For a sweep's cell, its one task, if the sweep gives each a cell."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """For a sweep's cell, the settings that only other cells could take, each with the reason."""
+
+    @property
+    def tasks(self) -> list[str]:
+        """The tasks that it has, or is known to be waiting for."""
+        return list(self.tallies) or [self.task] * bool(self.task)
 
     @cached_property
     def tallies(self) -> dict[str, TaskTally]:
         return tallies_of(self.run) if self.run else {}
+
+    @cached_property
+    def summaries(self) -> dict[str, dict[str, Any]]:
+        assert self.run, "a cell without a run has no task"
+        return {name: summarize_task(self.run.record, task) for name, task in self.tallies.items()}
+
+    @cached_property
+    def with_uncounted_tokens(self) -> set[str]:
+        """The tasks with a reply whose tokens were not counted, so that a total is too low."""
+        assert self.run, "a cell without a run has no task"
+        steps = (step.reply for history in self.run._histories() for step in history)
+        return {
+            reply.task
+            for reply in chain(self.run.completions(), steps)
+            if reply.completion_tokens is None and reply.form != "patch"
+            if reply.text or reply.reasoning or reply.tool_calls
+        }
 
     def setup(self, task: str) -> Setup:
         assert self.run, "a cell without a run has no task"
@@ -43,6 +72,8 @@ class Variation:
 def variations(runs: Sequence[ListedRun], task: str) -> list[Variation]:
     """Find what differs among those of `runs` that have `task`, and can change a result."""
     setups = {run: run.setup(task) for run in runs if task in run.tallies}
+    if not setups:
+        return []
     # Scored files record few settings, so they cannot be the baseline for a model's runs.
     baseline = max(setups.values(), key=lambda setup: bool(setup.run.model))
     changes = {run: {d.name: d for d in differences(baseline, s)} for run, s in setups.items()}

@@ -1,43 +1,91 @@
-"""Names the scores that a table can show: pass@k on all tests or the base tests, or a vote."""
+"""Names what a table can show: a score such as pass@k, or an amount such as the cost."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from overt.analysis.formatting import score_label
 from overt.analysis.passk import why_unavailable
 from overt.analysis.scoreboard.listed import ListedRun
-from overt.analysis.tally import TaskTally
+from overt.analysis.summary import problem_scores
+from overt.analysis.tally import ProblemTally, TaskTally
 from overt.errors import InputError
 
-_PASS_AT = re.compile(r"(?P<base>base[ _-]?)?(?:pass ?(?:@|_at_|-at-) ?)?(?P<k>[0-9]{1,9})")
+AMOUNTS = {
+    "tokens": "tokens: generated for a sample, over all its steps.",
+    "cost": "cost: dollars for a sample.",
+    "steps": "steps: the replies in an episode.",
+    "truncated": "truncated: the percent of samples that ran out of tokens, or of episodes that "
+    "ran out of steps, money or context.",
+}
+"""What is measured of a run apart from its scores, each with its legend."""
+
+_WITHOUT_K = {"majority": "the task takes no vote", "reward": "the task gives no reward"}
+_WITH_K = re.compile(
+    r"(?:(?P<avg>avg) ?(?:@|_at_|-at-) ?|(?P<base>base[ _-]?)?(?:pass ?(?:@|_at_|-at-) ?)?)"
+    r"(?P<k>[0-9]{1,9})"
+)
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A kind of score."""
+    """A kind of score, or one of `AMOUNTS`."""
 
     name: str
-    """As `summary.json` spells it."""
-    k: int | None
-    """The samples that it draws for a problem. None for a vote, which takes them all."""
+    """As `summary.json` spells it, if it is there."""
+    k: int | None = None
+    """The samples that it draws for a problem. None if it takes them all."""
 
-    def obstacle(self, task: TaskTally) -> str | None:
-        """Say why the finished `task` has no such score, or None if it has one."""
-        if self.k is None:
-            return None if task.record.metric == "majority" else "the task takes no vote"
+    @property
+    def label(self) -> str:
+        return score_label(self.name)
+
+    @property
+    def is_amount(self) -> bool:
+        return self.name in AMOUNTS
+
+    @property
+    def is_average(self) -> bool:
+        """Whether it is the score of one sample, however many samples it is measured on."""
+        return self.name.startswith("avg@") or self.name == "reward"
+
+    def unsuited(self, task: TaskTally) -> str | None:
+        """Say why no number of samples would give the finished `task` this metric, or None."""
+        if self.name == "steps" and not task.record.workspaces:
+            return "the task has no episodes"
+        if self.name in _WITHOUT_K and self.name not in problem_scores(task, ()):
+            return _WITHOUT_K[self.name]
         if self.name.startswith("base_") and not task.has_base:
             return "the task has no base tests"
-        return why_unavailable([problem.counts for problem in task.problems.values()], self.k)
+        return None
+
+    def obstacle(self, task: TaskTally) -> str | None:
+        """Say why the finished `task` lacks this metric, or None if it has it."""
+        counts = [problem.counts for problem in task.problems.values()]
+        return self.unsuited(task) or (why_unavailable(counts, self.k) if self.k else None)
+
+    def by_problem(self, task: TaskTally) -> dict[str, float]:
+        if self.k and self.is_average:
+            return {id: _first_passed(p, self.k) / self.k for id, p in task.problems.items()}
+        return problem_scores(task, [self.k] if self.k else [])[self.name]
 
 
 PASS_AT_1 = Metric("pass@1", 1)
 
 
+def _first_passed(problem: ProblemTally, k: int) -> int:
+    """Count the right ones among the first `k` samples, whose numbers may have gaps."""
+    numbers = [n for n in range(problem.scored_bits.bit_length()) if problem.scored_bits >> n & 1]
+    return sum(problem.passed_bits >> n & 1 for n in numbers[:k])
+
+
 def usual_metrics(runs: Iterable[ListedRun]) -> list[Metric]:
-    """Choose pass@1, and the largest of pass@5, pass@10 and pass@100 that all `runs` can give."""
-    counts = (task.record.n_samples or 1 for run in runs for task in run.tallies.values())
-    fewest = min(counts, default=1)
-    return [PASS_AT_1, *[Metric(f"pass@{k}", k) for k in (5, 10, 100) if k <= fewest][-1:]]
+    """Choose pass@1, the largest of pass@5, @10 and @100 that all `runs` give, and any reward."""
+    tasks = [task for run in runs for task in run.tallies.values()]
+    fewest = min((task.record.n_samples or 1 for task in tasks), default=1)
+    metrics = [PASS_AT_1, *[Metric(f"pass@{k}", k) for k in (5, 10, 100) if k <= fewest][-1:]]
+    reward = Metric("reward")
+    return metrics + [reward] * any(not reward.unsuited(task) for task in tasks)
 
 
 def parse_metrics(names: Iterable[str]) -> list[Metric]:
@@ -46,12 +94,13 @@ def parse_metrics(names: Iterable[str]) -> list[Metric]:
 
 
 def _parse(name: str) -> Metric:
-    if name.lower() == "majority":
-        return Metric("majority", None)
-    match = _PASS_AT.fullmatch(name.lower())
+    if name.lower() in (*_WITHOUT_K, *AMOUNTS):
+        return Metric(name.lower())
+    match = _WITH_K.fullmatch(name.lower())
     if not match or not (k := int(match["k"])):
         raise InputError(
             f"{name[:40]} is not a metric",
-            "pass pass@K or base_pass@K with a whole K of 1 or more, as in pass@8, or majority",
+            "pass pass@K, base_pass@K or avg@K with a whole K of 1 or more, as in pass@8, "
+            f"or one of {', '.join([*_WITHOUT_K, *AMOUNTS])}",
         )
-    return Metric(f"{'base_' if match['base'] else ''}pass@{k}", k)
+    return Metric(f"{match['avg'] or ('base_pass' if match['base'] else 'pass')}@{k}", k)

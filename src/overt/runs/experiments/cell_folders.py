@@ -7,10 +7,11 @@ from itertools import count
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias
 
-from overt.runs.experiments.grid import GivenValue, GridCell, identity
+from overt.runs.experiments.grid_cell import GridCell, identity
 from overt.runs.store.files import RECORD
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import CellRecord, SweepRecord
+from overt.settings.groups import effect_of
 from overt.settings.layers import Entry
 
 Entries: TypeAlias = Mapping[str, Entry]
@@ -32,28 +33,39 @@ def assign_folders(
     `resolve` gives the entries that a cell's run would have.
     """
     earlier = [old for old in (*stored.cells, *stored.dropped) if (output / old.folder).exists()]
-    free = {identity(old.varied): old for old in earlier}
-    kept = [free.pop(identity(_shown(cell.varied)), None) for cell in cells]
-    # The grid may have gained or lost a setting, which changes what is varied in every cell.
+    free = {old.folder: old for old in earlier}
+    new = {cell: _record(cell) for cell in cells}
+    kept: dict[GridCell, CellRecord] = {}
+    for key in (lambda r: identity(r.values), lambda r: identity([r.varied, r.own])):
+        by_key = {key(old): old for old in reversed(free.values())}
+        for cell in cells:
+            if cell not in kept and (old := by_key.pop(key(new[cell]), None)):
+                kept[cell] = free.pop(old.folder)
+    # The file may have gained or lost a setting, or a value may have moved to another place in it.
     now, before = cache(resolve), cache(partial(_stored_entries, output))
-    for number, cell in enumerate(cells):
-        alike = (k for k, old in free.items() if _is_same(cell, old, now(cell), before(old.folder)))
-        if kept[number] is None and (key := next(alike, None)):
-            kept[number] = free.pop(key)
+    for is_near in (_is_same, _goes_on):
+        for cell in (cell for cell in cells if cell not in kept):
+            for old in free.values():
+                if is_near(new[cell], old, _changes(new[cell], old, now(cell), before(old.folder))):
+                    kept[cell] = free.pop(old.folder)
+                    break
     taken = {path.name.lower() for path in output.glob("*")}
-    records = [
-        CellRecord(
-            folder=old.folder if old else _new_name(cell, taken),
-            varied=_shown(cell.varied),
-            fixed=_shown(cell.fixed),
-        )
-        for cell, old in zip(cells, kept, strict=True)
-    ]
+    folders = (kept[cell].folder if cell in kept else _new_name(cell, taken) for cell in cells)
+    records = (new[c].model_copy(update={"folder": f}) for c, f in zip(cells, folders, strict=True))
     return SweepRecord(cells=tuple(records), dropped=tuple(free.values()))
 
 
-def _shown(values: Mapping[str, GivenValue]) -> dict[str, Any]:
-    return {name: value.shown for name, value in values.items()}
+def _record(cell: GridCell) -> CellRecord:
+    """The record of `cell`, before it has its folder."""
+    return CellRecord(
+        folder="_",
+        varied=cell.shown("varied"),
+        fixed=cell.shown("fixed"),
+        own=cell.shown("own"),
+        name=cell.name,
+        task=cell.task.name if cell.task else "",
+        left_out=dict(cell.left_out),
+    )
 
 
 def _stored_entries(output: Path, folder: str) -> Entries:
@@ -63,21 +75,33 @@ def _stored_entries(output: Path, folder: str) -> Entries:
     return {**record.settings, "model": Entry(record.model.name if record.model else None)}
 
 
-def _is_same(cell: GridCell, old: CellRecord, now: Entries, before: Entries) -> bool:
-    """Whether the two agree on each setting that either varies, as given or as it is resolved."""
-    typed, was_typed = _shown({**cell.fixed, **cell.varied}), old.fixed | old.varied
+def _changes(new: CellRecord, old: CellRecord, now: Entries, before: Entries) -> set[str]:
+    """The settings that tell either from other cells, and that differ as given and as resolved."""
+    typed, was_typed = new.values, old.values
 
     def resolves_alike(name: str) -> bool:
         a, b = now.get(name), before.get(name)
         return bool(a and b and (a.value, a.active) == (b.value, b.active))
 
-    names = {*cell.varied, *old.varied}
-    return all(typed.get(name) == was_typed.get(name) or resolves_alike(name) for name in names)
+    names = {*new.varied, *new.own, *old.varied, *old.own}
+    return {n for n in names if typed.get(n) != was_typed.get(n) and not resolves_alike(n)}
+
+
+def _is_same(_new: CellRecord, _old: CellRecord, changes: set[str]) -> bool:
+    return not changes
+
+
+def _goes_on(new: CellRecord, old: CellRecord, changes: set[str]) -> bool:
+    """Whether a run has kept its name, and has changed only as a run that is resumed may."""
+    if new.name != old.name or changes & {*new.varied, *old.varied, *_PATHS}:
+        return False
+    return all(effect_of(name) != "text" for name in changes - {"max_new_tokens"})
 
 
 def _new_name(cell: GridCell, taken: set[str]) -> str:
     """A name such as `model=step-100,temperature=0.2`, new even where case is ignored."""
-    parts = (f"{name}={_word(name, value.shown)}" for name, value in cell.varied.items())
+    values = ({"name": cell.name[-_LONGEST_VALUE:]} if cell.name else {}) | cell.shown("varied")
+    parts = (f"{name}={_word(name, value)}" for name, value in values.items())
     stem = ",".join(parts)[:_LONGEST_NAME].rstrip(".")
     candidates = (f"{stem},{number}" if number > 1 else stem for number in count(1))
     name = next(candidate for candidate in candidates if candidate.lower() not in taken)

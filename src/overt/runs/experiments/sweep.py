@@ -18,7 +18,11 @@ from overt.errors import InputError, MachineError, OvertError, some_of
 from overt.models.spec import ModelSpec, specify
 from overt.run_record import RunRecord
 from overt.runs.experiments.cell_folders import Entries, assign_folders
-from overt.runs.experiments.grid import GridCell, identity, read_grid
+from overt.runs.experiments.for_tasks import OF_LOADING
+from overt.runs.experiments.grid import read_grid
+from overt.runs.experiments.grid_cell import GridCell, identity
+from overt.runs.experiments.server_keys import refuse_shared_keys
+from overt.runs.experiments.suiting import suited
 from overt.runs.pages import write_sweep_page
 from overt.runs.pipeline.announcing import announce, without_repeats
 from overt.runs.pipeline.model_run import check_model_run, run_model
@@ -31,9 +35,7 @@ from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep
 from overt.runs.store.writer import RunWriter
-from overt.settings.groups import declared
-from overt.settings.layers import Entry
-from overt.settings.loading import LoadSettings
+from overt.settings.layers import Entry, Layer
 from overt.settings.table import split_shared
 
 log = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class Sweep:
     def __init__(self, file: Path, typed: Mapping[str, Any], output: Path) -> None:
         self._file, self._output = file, output
         self._cells = read_grid(file, typed)
+        refuse_shared_keys(self._cells)
         self._folders: dict[GridCell, str] = {}
         self._specs: dict[str, ModelSpec | OvertError] = {}
         self._resources = Resources()
@@ -64,6 +67,8 @@ class Sweep:
         stored_sweep(self._output, self._file)  # Refuses a wrong folder before a lock is put in it.
         with locked(self._output, SWEEP), closing(self._resources), without_repeats():
             stored = stored_sweep(self._output, self._file)
+            if self._cells[0].task:
+                self._cells = suited(self._cells, self._spec)
             record = assign_folders(self._cells, stored, self._output, self._resolved)
             self._folders = {c: r.folder for c, r in zip(self._cells, record.cells, strict=True)}
             cells, counts = _by_model(self._cells), _GridProgress(progress)
@@ -158,12 +163,22 @@ class Sweep:
         if key not in self._specs:
             try:
                 chosen = MODEL_DEFAULT if choice is None else choice
-                self._specs[key] = specify(cell.get("model"), chosen, cell.layers)
+                self._specs[key] = specify(cell.get("model"), chosen, self._load_layers(cell))
             except OvertError as error:
                 self._specs[key] = error
         if isinstance(spec_or_error := self._specs[key], OvertError):
             raise spec_or_error
         return replace(spec_or_error, user_layers=tuple(cell.layers))
+
+    def _load_layers(self, cell: GridCell) -> Sequence[Layer]:
+        """The cell's layers, with the most episodes that any cell asks of the same loaded model.
+
+        That number sizes a started server, which would otherwise start again for an agent's task.
+        """
+        weights, name = _weights(cell), "max_episodes"
+        asking = (other for other in self._cells if other.get(name) and _weights(other) == weights)
+        busiest = max(asking, key=lambda other: other.get(name), default=cell)
+        return [*cell.layers, *(layer.only([name]) for layer in busiest.layers)]
 
     def _resolved(self, cell: GridCell) -> Entries:
         """The cell's settings. Empty if it has a fault, which the check reports."""
@@ -229,8 +244,8 @@ def _check_weights(spec: ModelSpec) -> None:
 
 def _weights(cell: GridCell) -> str:
     """Equal for the cells that can share a loaded model."""
-    names = ("model", "devices", "scheduler", "max_episodes", *declared([LoadSettings]))
-    return identity([cell.get(name) for name in names])
+    pace = cell.get("base_url") and cell.get("max_episodes")  # It sets the requests in flight.
+    return identity([pace, *(cell.get(name) for name in OF_LOADING)])
 
 
 def _by_model(cells: Sequence[GridCell]) -> list[GridCell]:

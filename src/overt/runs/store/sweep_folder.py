@@ -25,8 +25,20 @@ class CellRecord(BaseModel):
     folder: str = Field(pattern=r"^\w[\w.,=+-]*$")
     varied: dict[str, Any]
     fixed: dict[str, Any]
+    own: dict[str, Any] = {}
+    """The values under `runs:` and `for_tasks:`."""
+    name: str = ""
+    """What tables call its item of `runs:`."""
+    task: str = ""
+    """The name of its one task, if the file has `runs:` or `for_tasks:`."""
+    left_out: dict[str, str] = {}
+    """The settings that only other cells could take, each with the reason."""
     failure: str = ""
     """Why the last attempt did not finish it."""
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.fixed | self.own | self.varied
 
 
 class SweepRecord(BaseModel):
@@ -79,7 +91,7 @@ def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
     listed: dict[Path, ListedRun] = {}
     for path in (inner for outer in paths for inner in _folders(outer)):
         if is_sweep(path):
-            named = [(path / cell.folder, run) for cell, run in cells_of(path)]
+            named = [(Path(run.name), run) for run in cells_of(path)]
         elif path.name in (SWEEP, REPORT) and is_sweep(path.parent) and len(paths) > 1:
             continue  # The shell has expanded `sweep/*`.
         else:
@@ -89,11 +101,12 @@ def list_runs(paths: Sequence[Path]) -> list[ListedRun]:
     return list(listed.values())
 
 
-def cells_of(folder: Path) -> Iterator[tuple[CellRecord, ListedRun]]:
+def cells_of(folder: Path) -> Iterator[ListedRun]:
     for cell in read_sweep(folder).cells:
         path = folder / cell.folder
         run = Run(path) if (path / RECORD).is_file() else None
-        yield cell, ListedRun(_name(path), run, cell.varied, cell.failure)
+        facts = cell.model_dump(include={"varied", "failure", "task", "left_out"})
+        yield ListedRun(_name(path), run, title=cell.name, **facts)
 
 
 def _folders(path: Path) -> list[Path]:
