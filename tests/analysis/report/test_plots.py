@@ -2,13 +2,16 @@
 
 import json
 import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from overt.run_record import ModelRecord
-from tests.support.stored_runs import stored_run
+from overt.runs.pages import write_report
+from tests.support.browsers import browser, visit  # noqa: F401
+from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
 
 
 @pytest.fixture
@@ -102,3 +105,66 @@ def test_a_crowded_plot_says_what_it_leaves_out(page, tmp_path):
     assert len(read(plots["toy pass@1 against top_p"])) == 8
     assert "2 lines with lower scores not drawn" in (tmp_path / "report.html").read_text()
     assert len(read(plots["toy pass@1 against tokens spent"])[0]) == 20
+
+
+def priced(path, outcomes, cost, **settings):
+    """A run with its report, whose every reply cost `cost`."""
+    completions, verdicts = samples_of(outcomes)
+    record = record_of([f"toy/{n}" for n in range(len(outcomes))], 1, **settings)
+    replies = [replace(reply, cost=cost) for reply in completions]
+    write_report(write_run(path, record, replies, verdicts))
+
+
+def figures(overt_cli, folder):
+    """Each plot of the folder's table, by its quantity."""
+    text = overt_cli("table", folder, "--format", "html").out
+    found = map(ElementTree.fromstring, re.findall(r"(?s)<figure.*?</figure>", text))
+    return {figure.findtext("h3").removeprefix("Against "): figure for figure in found}
+
+
+@pytest.mark.parametrize(("dear", "scale"), [(0.004, float), (0.5, np.log10)])
+def test_scores_are_plotted_against_the_costs_that_are_known(overt_cli, tmp_path, dear, scale):
+    priced(tmp_path / "cheap", "pfff", 0.001), priced(tmp_path / "dear", "pppf", dear)
+    priced(tmp_path / "local", "pppp", None)
+    figure = figures(overt_cli, tmp_path)["cost"]
+    expected = np.array([[(scale(0.001), 25)], [(scale(dear), 75)]])
+    assert read(figure.find("svg"), scale) == pytest.approx(expected, rel=0.01)
+    caption = [each.text for each in figure.find("figcaption")]
+    assert caption == ["cheap", "dear", "Not known, so not drawn: local"]
+
+
+def test_an_unranked_score_stands_apart_and_legends_name_the_runs(overt_cli, tmp_path):
+    for name, outcomes, top_p in (("a", "pfff", 0.2), ("b", "ppff", 0.5), ("easy", "p", 0.9)):
+        priced(tmp_path / name, outcomes, None, top_p=top_p)
+    plots = figures(overt_cli, tmp_path)
+    assert len(plots["top_p"].find(".//polyline").get("points").split()) == 2
+    assert plots["top_p"].findtext("figcaption/span") == "a, b, easy"
+    assert [name.text for name in plots["tokens spent"].iter("span")] == ["a", "b", "easy"]
+    for figure in plots.values():
+        [hollow] = figure.findall(".//circle[@class='unranked']/title")
+        assert hollow.text.startswith("easy: 100.0%")
+        assert figure.findtext("figcaption/small").endswith("not ranked: easy")
+
+
+def test_points_too_many_for_colours_are_numbered(overt_cli, tmp_path):
+    for n in range(9):
+        priced(tmp_path / f"r{n}", "pf", 9 - n)
+    figure = figures(overt_cli, tmp_path)["cost"]
+    assert [key.text for key in figure.iter("small")] == [f"{n}: r{9 - n}" for n in range(1, 10)]
+
+
+@pytest.mark.slow
+def test_scores_and_points_lead_to_their_runs_from_anywhere(overt_cli, tmp_path, visit):  # noqa: F811
+    cells = [{"folder": f"seed={n}", "varied": {"seed": n}, "fixed": {}} for n in (1, 2)]
+    sweep = tmp_path / "my #1 sweep"
+    priced(sweep / "seed=1", "pf", None, seed=1), priced(sweep / "seed=2", "pp", None, seed=2)
+    (sweep / "sweep.json").write_text(json.dumps({"cells": cells}))
+    (tmp_path / "site").mkdir()
+    for command, link, text in (("report", "td a", "100.0"), ("table", "a circle", "seed=2")):
+        path = tmp_path / "site" / f"{command}.html"
+        assert overt_cli(command, sweep, "--output", path).code == 0
+        page = visit(path)
+        style = "getComputedStyle(document.querySelector('td a')).textDecorationLine"
+        assert page.value(style) == "underline"
+        page.click(link, text)
+        page.expect("decodeURIComponent(location.pathname)", str(sweep / "seed=2/report.html"))

@@ -1,87 +1,22 @@
-import csv
-import io
 import json
 import os
 import re
-from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import unquote
 
-import numpy as np
 import pytest
 from filelock import FileLock
-from safetensors.numpy import save_file
 
 import overt
 from overt.errors import MachineError
-from overt.sandbox.scorer import LocalScorer
 from tests.support.dask_cluster import Desk
-from tests.support.scripted import ScriptedBackend, write_model, write_task
+from tests.support.scripted import write_model, write_task
 from tests.support.stand_ins import MODEL, OpenAIStandIn, VllmStandIn
+from tests.support.sweeps import checkpoint, table
 from tests.support.tiny_models import tiny_llama
 
 BASE = "tasks: add.jsonl\nmodel: a\n"
 TWO_BY_TWO = "tasks: [add.jsonl]\ngrid:\n  temperature: [0.2, 0.8]\n  model: [a, b]\n"
-
-
-class Models:
-    """Opens a scripted backend for each model, and notes which hold their weights."""
-
-    def __init__(self):
-        self.loaded, self.held, self.made, self.faults = [], set(), [], {}
-
-    def open(self, name, *_):
-        backend, name = ScriptedBackend(), Path(name).name
-        backend.made = self.made
-        if name in self.faults:
-            backend.fail_after, backend.failure = 1, self.faults[name]
-
-        def load():
-            if backend not in self.held:
-                assert not self.held, "two models are in memory"
-                self.held.add(backend)
-                self.loaded.append(name)
-
-        backend.load, backend.close = load, lambda: self.held.discard(backend)
-        return backend
-
-
-def checkpoint(path):
-    path.mkdir(parents=True)
-    save_file({"w": np.ones(99)}, write_model(path) / "model.safetensors", {"format": "pt"})
-    return path
-
-
-@pytest.fixture(scope="module")
-def sandbox():
-    with LocalScorer() as shared:
-        yield shared
-
-
-@pytest.fixture
-def work(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_task(tmp_path / "add.jsonl", problems=2)
-    return tmp_path
-
-
-@pytest.fixture
-def models(work, monkeypatch, sandbox):
-    shared = nullcontext(sandbox)
-    monkeypatch.setattr("overt.runs.pipeline.start.LocalScorer", lambda *_, **__: shared)
-    checkpoint(work / "a"), checkpoint(work / "b")
-    opened = Models()
-    monkeypatch.setattr("overt.models.spec.open_backend", opened.open)
-    return opened
-
-
-@pytest.fixture
-def sweep(overt_cli):
-    def run(text, *flags, file="grid.yaml"):
-        Path(file).write_text(text)
-        return overt_cli("sweep", file, "--output", "out", *flags)
-
-    return run
 
 
 def cells():
@@ -91,10 +26,6 @@ def cells():
 def values(name):
     runs = (overt.Run(Path("out", cell)) for cell in cells())
     return [run.record.settings_of("add")[name].value for run in runs]
-
-
-def table(overt_cli, *paths):
-    return list(csv.DictReader(io.StringIO(overt_cli("table", *paths, "--format", "csv").out)))
 
 
 def test_a_grid_becomes_ordinary_runs_and_loads_each_model_once(models, sweep, overt_cli):

@@ -12,7 +12,7 @@ from overt.analysis.scoreboard.metrics import Metric
 
 Mark = Literal["best", "tied", "unranked", ""]
 
-_OUT_OF_ROOM = ("length", "context", "max_steps", "max_cost")
+_OUT_OF_ROOM = ("length", "context", "max_steps", "max_cost", "time", "time_waiting")
 """The finish reasons of a sample, and the endings of an episode, that count as truncated."""
 
 

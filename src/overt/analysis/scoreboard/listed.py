@@ -46,12 +46,15 @@ class ListedRun:
     def with_uncounted_tokens(self) -> set[str]:
         """The tasks with a reply whose tokens were not counted, so that a total is too low."""
         assert self.run, "a cell without a run has no task"
+        # An agent's completion is its patch, which has no tokens of its own.
+        agents = {name for name, task in self.run.record.tasks.items() if task.workspaces}
+        replies = (reply for reply in self.run.completions() if reply.task not in agents)
         steps = (step.reply for history in self.run._histories() for step in history)
         return {
             reply.task
-            for reply in chain(self.run.completions(), steps)
-            if reply.completion_tokens is None and reply.form != "patch"
-            if reply.text or reply.reasoning or reply.tool_calls
+            for reply in chain(replies, steps)
+            if reply.completion_tokens is None
+            and (reply.text or reply.reasoning or reply.tool_calls)
         }
 
     def setup(self, task: str) -> Setup:

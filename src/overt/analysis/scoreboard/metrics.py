@@ -16,7 +16,7 @@ AMOUNTS = {
     "cost": "cost: dollars for a sample.",
     "steps": "steps: the replies in an episode.",
     "truncated": "truncated: the percent of samples that ran out of tokens, or of episodes that "
-    "ran out of steps, money or context.",
+    "ran out of steps, time, money or context.",
 }
 """What is measured of a run apart from its scores, each with its legend."""
 

@@ -1,9 +1,11 @@
 """Gives each cell of a grid its run folder: the one that it had before, or a new one."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import count
+from operator import itemgetter
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias
 
@@ -20,6 +22,12 @@ Entries: TypeAlias = Mapping[str, Entry]
 _LONGEST_VALUE = 40
 _LONGEST_NAME = 160
 _PATHS = ("model", "peft_model", "protocol", "generation_config", "tasks")
+_KEYS: Sequence[Callable[[CellRecord], object]] = (
+    lambda cell: [cell.values, cell.name],
+    lambda cell: cell.values,
+    lambda cell: cell.values if cell.task else cell.varied,
+)
+"""What finds a cell's folder without resolving its settings, the surest first."""
 
 
 def assign_folders(
@@ -36,19 +44,29 @@ def assign_folders(
     free = {old.folder: old for old in earlier}
     new = {cell: _record(cell) for cell in cells}
     kept: dict[GridCell, CellRecord] = {}
-    for key in (lambda r: identity(r.values), lambda r: identity([r.varied, r.own])):
-        by_key = {key(old): old for old in reversed(free.values())}
+
+    def keep(cell: GridCell, old: CellRecord) -> None:
+        if cell not in kept and old.folder in free:
+            kept[cell] = free.pop(old.folder)
+
+    for key in _KEYS:
+        by_key = defaultdict(list)
+        for old in free.values():
+            by_key[identity(key(old))].append(old)
         for cell in cells:
-            if cell not in kept and (old := by_key.pop(key(new[cell]), None)):
-                kept[cell] = free.pop(old.folder)
+            for old in by_key[identity(key(new[cell]))]:
+                keep(cell, old)
     # The file may have gained or lost a setting, or a value may have moved to another place in it.
     now, before = cache(resolve), cache(partial(_stored_entries, output))
-    for is_near in (_is_same, _goes_on):
-        for cell in (cell for cell in cells if cell not in kept):
-            for old in free.values():
-                if is_near(new[cell], old, _changes(new[cell], old, now(cell), before(old.folder))):
-                    kept[cell] = free.pop(old.folder)
-                    break
+    near = [
+        (distance, cell, old)
+        for cell in cells
+        if cell not in kept
+        for old in free.values()
+        if (distance := _distance(new[cell], old, now(cell), before(old.folder)))
+    ]
+    for _, cell, old in sorted(near, key=itemgetter(0)):
+        keep(cell, old)
     taken = {path.name.lower() for path in output.glob("*")}
     folders = (kept[cell].folder if cell in kept else _new_name(cell, taken) for cell in cells)
     records = (new[c].model_copy(update={"folder": f}) for c, f in zip(cells, folders, strict=True))
@@ -75,27 +93,28 @@ def _stored_entries(output: Path, folder: str) -> Entries:
     return {**record.settings, "model": Entry(record.model.name if record.model else None)}
 
 
-def _changes(new: CellRecord, old: CellRecord, now: Entries, before: Entries) -> set[str]:
-    """The settings that tell either from other cells, and that differ as given and as resolved."""
+def _distance(
+    new: CellRecord, old: CellRecord, now: Entries, before: Entries
+) -> tuple[bool, int] | None:
+    """Say whether the settings that differ alter texts, and count them. None for another cell.
+
+    The two must agree on what either has of its own, as given or as it is resolved. But a run that
+    keeps its name may change as a resumed run may, such as in its address or its budget.
+    """
     typed, was_typed = new.values, old.values
 
     def resolves_alike(name: str) -> bool:
         a, b = now.get(name), before.get(name)
         return bool(a and b and (a.value, a.active) == (b.value, b.active))
 
-    names = {*new.varied, *new.own, *old.varied, *old.own}
-    return {n for n in names if typed.get(n) != was_typed.get(n) and not resolves_alike(n)}
-
-
-def _is_same(_new: CellRecord, _old: CellRecord, changes: set[str]) -> bool:
-    return not changes
-
-
-def _goes_on(new: CellRecord, old: CellRecord, changes: set[str]) -> bool:
-    """Whether a run has kept its name, and has changed only as a run that is resumed may."""
-    if new.name != old.name or changes & {*new.varied, *old.varied, *_PATHS}:
-        return False
-    return all(effect_of(name) != "text" for name in changes - {"max_new_tokens"})
+    changes = {n for n in typed | was_typed if typed.get(n) != was_typed.get(n)}
+    changes -= set(filter(resolves_alike, changes))
+    if changes & {*new.varied, *old.varied}:
+        return None
+    of_texts = {n for n in changes - {"max_new_tokens"} if n in _PATHS or effect_of(n) == "text"}
+    if (of_texts if new.name == old.name else changes) & {*new.own, *old.own}:
+        return None
+    return bool(of_texts), len(changes)
 
 
 def _new_name(cell: GridCell, taken: set[str]) -> str:

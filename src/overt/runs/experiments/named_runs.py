@@ -1,6 +1,7 @@
 """Reads the list under `runs:` in a sweep's file, and gives each item its name for tables."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -53,18 +54,21 @@ def read_runs(
 
 def refuse_repeats(cells: Sequence[GridCell], path: Path) -> None:
     """Refuse two runs that a table, or the next start of the sweep, could not tell apart."""
-    by_values: dict[str, GridCell] = {}
-    by_labels: dict[str, GridCell] = {}
+    labels, settings = set(), defaultdict(list)
     for cell in cells:
-        if (other := by_values.setdefault(identity(cell.shown()), cell)).name != cell.name:
-            raise ConfigError(
-                f"the runs {other.name} and {cell.name} in {path} differ only in name or secrets",
-                "remove one, or give it another seed",
-            )
-        if by_labels.setdefault(identity([cell.name, cell.shown("varied")]), cell) is not cell:
+        if (label := identity([cell.name, cell.shown("varied")])) in labels:
             raise ConfigError(
                 f"{path} gives {cell.values['tasks'].shown} twice to {cell.name or 'one model'}",
                 "give each run a name of its own, and each of its tasks once",
+            )
+        labels.add(label)
+        settings[cell.name].append(cell.shown())
+    names: dict[str, str] = {}
+    for name, values in settings.items():
+        if (other := names.setdefault(identity(values), name)) != name:
+            raise ConfigError(
+                f"the runs {other} and {name} in {path} differ only in name or secrets",
+                "remove one, or give it another seed",
             )
 
 

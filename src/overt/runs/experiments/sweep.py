@@ -4,9 +4,9 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from overt.runs.pages import write_sweep_page
 from overt.runs.pipeline.announcing import announce, without_repeats
 from overt.runs.pipeline.model_run import check_model_run, run_model
 from overt.runs.pipeline.plan import Phase, Progress, RunRequest, TaskPlan, blank_record
-from overt.runs.pipeline.resolve import resolve_tasks
+from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import with_scorer
 from overt.runs.store.files import SWEEP, locked
@@ -37,11 +37,24 @@ from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep
 from overt.runs.store.writer import RunWriter
 from overt.settings.layers import Entry, Layer
 from overt.settings.table import split_shared
+from overt.tasks.registry import load_tasks
+from overt.tasks.workspace_task import AnyTask
 
 log = logging.getLogger(__name__)
 
 _MOST_ERRORS = 5
 _SECONDS_BETWEEN_LINES = 15
+
+
+@dataclass(frozen=True)
+class _CellRequest(RunRequest):
+    """A cell's request. With one task, it still takes `problems` that name the other tasks' too."""
+
+    companions: Sequence[AnyTask] = ()
+
+    def resolve(self, spec: ModelSpec | None = None) -> list[ResolvedTask]:
+        tasks = super().resolve(spec)
+        return [replace(task, companions=self.companions or task.companions) for task in tasks]
 
 
 class Sweep:
@@ -191,7 +204,16 @@ class Sweep:
         return shared | {"model": Entry(spec.record().name)}
 
     def _request(self, cell: GridCell) -> RunRequest:
-        return RunRequest(cell.get("tasks"), self._output / self._folders[cell], cell.layers)
+        folder, others = self._output / self._folders[cell], self._all_tasks if cell.task else ()
+        return _CellRequest(cell.get("tasks"), folder, cell.layers, companions=others)
+
+    @cached_property
+    def _all_tasks(self) -> list[AnyTask]:
+        tasks = []
+        for cell in {identity(cell.get("tasks")): cell for cell in self._cells}.values():
+            with suppress(OvertError):  # The check of that cell reports it.
+                tasks += load_tasks(cell.get("tasks"), cell.layers)
+        return tasks
 
     def _with_failures(self, record: SweepRecord) -> SweepRecord:
         cells = (
