@@ -170,27 +170,23 @@ def test_a_key_does_not_follow_a_run_to_another_address(work, sweep):
     assert (result.code, away.seen) == (2, [])
 
 
-def test_what_a_backend_cannot_take_is_left_out_and_said(models, sweep, overt_cli, monkeypatch):
+def test_a_server_is_spared_loading_but_no_decoding(models, sweep, overt_cli, monkeypatch):
     def opened(name, *rest):
         return (open_backend if name == MODEL else models.open)(name, *rest)
 
     monkeypatch.setattr("overt.models.spec.open_backend", opened)
-    shared = {"precision": "bfloat16", "temperature": 0.5, "stream": True, "max_new_tokens": 9}
+    shared = {"temperature": 0.5, "max_new_tokens": 9, "grid": {"precision": ["bfloat16", "float32"]}}
     with OpenAIStandIn() as server:
         runs = [{"name": "L", "model": "a"}, hosted("H", server)]
-        result = sweep(text(runs=runs, grid={"top_k": [5, 9]}, **shared))
+        refused = sweep(text(runs=runs, top_k=5, **shared))
+        assert (refused.code, server.bodies) == (2, [])
+        result = sweep(text(runs=runs, **shared))
         assert result.code == 0, result.err
         assert len(server.bodies) == 2  # One cell, as the grid's values cannot differ there.
-        own = sweep(text(runs=[runs[0], hosted("H", server, top_k=5)], **shared))
-    assert "top_k is 5, which the openai backend cannot honour" in own.err
-    assert in_force("precision", "stream", "temperature") == {
-        ("L", "add"): ["bfloat16", False, 0.5],
-        ("H", "add"): [None, True, 0.5],
-    }
-    assert [row["top_k"] for row in table(overt_cli, "out")] == ["5", "9", "unused"]
-    for name, run in (("precision", "H"), ("top_k", "H"), ("stream", "L")):
-        assert f"warning: {name} is left out of some cells of {run}" in result.err
-        assert f"{name} is left out, as" in Path("out/report.html").read_text()
+    assert "top_k is 5, which the openai backend cannot honour" in refused.err
+    assert "goes in an item of runs:" in refused.err
+    assert "warning: precision does not apply to H, and is left out there" in result.err
+    assert [row["precision"] for row in table(overt_cli, "out")] == ["bfloat16", "float32", "unused"]
 
 
 def test_problems_may_name_those_of_several_tasks(models, sweep):
@@ -199,28 +195,20 @@ def test_problems_may_name_those_of_several_tasks(models, sweep):
     assert sorted(sample.problem_id for sample in models.made) == ["add/1", "starter/2"]
 
 
-def test_an_unsuited_protocol_gives_way_to_the_tasks_own(models, sweep, more):
-    Path("only.yaml").write_text("tasks: [more]\nmax_new_tokens: 5")
-    runs = [{"name": "A", "model": "a", "protocol": "only.yaml"}]
-    result = sweep(text(tasks=more, runs=runs, for_tasks={"add": {"protocol": "evalplus"}}))
-    assert "only.yaml does not suit add" in result.err
-    assert in_force("max_new_tokens") == {("A", "add"): [768], ("A", "more"): [5]}
-
-
 @pytest.mark.slow
 def test_an_agents_task_stands_beside_a_code_task(work, sweep, overt_cli, monkeypatch):
     monkeypatch.setattr("overt.runs.pipeline.instances.user_cache_path", work.joinpath)
     write_instances(work, "a")
     with AgentStandIn(bash(FIX, cost=0.25), bash(SUBMIT, cost=0.5)) as server:
         content = {"tasks": ["add.jsonl", "mine.jsonl"], "runs": [hosted("H", server)]}
-        content |= {"chat": True, "turns": 2, "max_steps": 7, "isolation": "shared"}
-        content["for_tasks"] = {"(workspace)": {"command_timeout": 99}}
+        content |= {"chat": True, "max_steps": 7, "isolation": "shared"}
+        content["for_tasks"] = {"(workspace)": {"command_timeout": 99}, "add": {"turns": 2}}
         result = sweep(json.dumps(content))
     assert result.code == 0, result.err
     assert in_force("turns") == {("H", "add"): [2], ("H", "mine"): [1]}
     settings = overt.Run("out/name=H,tasks=mine.jsonl").record.settings
     assert (settings["max_steps"].value, settings["command_timeout"].value) == (7, 99)
-    assert "max_steps is left out of some cells of H, as it has no effect on add" in result.err
+    assert "max_steps does not apply to add, and is left out there" in result.err
     [row] = table(overt_cli, "out", "--metric", "pass@1,steps,cost")
     assert (row["mine pass@1"], row["mine steps"], row["mine cost"]) == ("1.0", "2.0", "0.75")
     assert "add steps" not in row

@@ -90,7 +90,7 @@ def make_board(
     )
     _refuse_unknown_groups(runs, group_by or ())
     remarks = Remarks(rows)
-    remarks.add_sweeps()
+    remarks.add_failures()
     columns: list[ScoreColumn] = []
     for task in tasks:
         remarks.add_task(task, varying[task])

@@ -25,8 +25,6 @@ class ListedRun:
     """For a sweep's cell, the name of its item of `runs:`."""
     task: str = ""
     """For a sweep's cell, its one task, if the sweep gives each a cell."""
-    left_out: Mapping[str, str] = field(default_factory=dict)
-    """For a sweep's cell, the settings that only other cells could take, each with the reason."""
 
     @property
     def tasks(self) -> list[str]:

@@ -41,19 +41,13 @@ class Remarks:
         """Warn of each text once. `texts` pairs it with the title of the row that it is about."""
         self.warnings += [(task, f"in {rows}, {text}.") for text, rows in self._rows_of(texts)]
 
-    def add_sweeps(self) -> None:
-        """Warn of the cells that failed, and note the settings that a sweep left out of some."""
+    def add_failures(self) -> None:
+        """Warn of the cells that a sweep could not finish."""
         runs = [(row.title, run) for row in self._rows for run in row.runs]
         for task in dict.fromkeys(run.task for _, run in runs):
             of_task = [(title, run) for title, run in runs if run.task == task]
             failures = ((title, run.failure.rstrip(".")) for title, run in of_task if run.failure)
             self.warn_of_rows(task, dict.fromkeys((t, f"the run failed: {w}") for t, w in failures))
-            left_out = (
-                (title, f"{name} is left out, as {why}")
-                for title, run in of_task
-                for name, why in run.left_out.items()
-            )
-            self.notes += [(task, f"in {rows}, {text}.") for text, rows in self._rows_of(left_out)]
 
     def add_task(self, task: str, variations: Sequence[Variation]) -> None:
         """Add the remarks on `task` that hold whichever score is shown."""

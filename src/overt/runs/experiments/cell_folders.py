@@ -82,7 +82,6 @@ def _record(cell: GridCell) -> CellRecord:
         own=cell.shown("own"),
         name=cell.name,
         task=cell.task.name if cell.task else "",
-        left_out=dict(cell.left_out),
     )
 
 

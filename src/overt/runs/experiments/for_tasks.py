@@ -137,7 +137,7 @@ def _form(cell: GridCell) -> str:
     """Say whether the cell's prompts are a chat's, which its protocol may decide."""
     try:
         protocols = protocol_layers(cell.task, cell.layers, generating=False).layers
-    except ConfigError:  # The protocol is left out of this cell, or refused by the check.
-        protocols = protocol_layers(cell.task, [], generating=False).layers
+    except ConfigError:  # The check of the cell reports it.
+        protocols = ()
     layers = [layer.only(["chat"]) for layer in (*protocols, *cell.layers)]
     return "chat" if pick(DecodeSettings, layers).chat else "base"

@@ -1,8 +1,8 @@
 """`GridCell`: the values that a sweep gives one run, each with its place in the file."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -41,8 +41,6 @@ class GridCell:
     """What tables call its item of `runs:`."""
     task: AnyTask | None = None
     """Its one task, if the file has `runs:` or `for_tasks:`."""
-    left_out: Mapping[str, str] = field(default_factory=dict)
-    """The settings that only other cells can take, each with the reason."""
 
     @cached_property
     def values(self) -> dict[str, GivenValue]:
@@ -55,20 +53,16 @@ class GridCell:
         The file stands for a command line, so its values are refused wherever a flag would be.
         """
         known = declared()
-        kept = {k for k in known.keys() & self.values.keys() if self.get(k) is not None}
-        kept |= {k for k in self.values if k in known and known[k].default is None}
-        return tuple(
-            Layer(
-                "argument",
-                part.origin,
-                {
-                    name: value.used
-                    for name, value in part.values.items()
-                    if name in kept and (value.used is not None or known[name].default is None)
-                },
-            )
-            for part in self.sections
-        )
+        kept = {k for k in known if self.get(k) is not None or known[k].default is None}
+        layers = []
+        for part in self.sections:
+            values = {
+                name: value.used
+                for name, value in part.values.items()
+                if name in kept and (value.used is not None or known[name].default is None)
+            }
+            layers.append(Layer("argument", part.origin, values))
+        return tuple(layers)
 
     def get(self, name: str) -> Any:
         return self.values[name].used if name in self.values else None
@@ -82,18 +76,15 @@ class GridCell:
             if role in (None, part.role) and self.values[name] is value
         }
 
-    def without(self, name: str, reason: str) -> Self:
-        """A copy without the value in force for `name`. A varied one keeps a label for tables."""
+    def without(self, names: Collection[str]) -> Self:
+        """A copy without the settings `names`. A varied one keeps a label for tables."""
         sections = []
         for part in self.sections:
-            values = dict(part.values)
-            if values.get(name) is self.values[name]:
-                if part.role == "varied":
-                    values[name] = GivenValue(None, "unused")
-                else:
-                    del values[name]
+            values = {name: value for name, value in part.values.items() if name not in names}
+            if part.role == "varied":
+                values = dict.fromkeys(part.values, GivenValue(None, "unused")) | values
             sections.append(replace(part, values=values))
-        return replace(self, sections=tuple(sections), left_out={**self.left_out, name: reason})
+        return replace(self, sections=tuple(sections))
 
 
 def identity(value: Any) -> str:

@@ -1,112 +1,68 @@
-"""Leaves a setting out of the cells whose task or backend cannot take it.
+"""Leaves out of a cell the settings that are only for another kind of task, or for loading a model.
 
-That happens only if another cell gets the same value and can take it. A value that suits no cell
-stays, so that the check refuses it.
+That happens only if another cell takes the same value. A value that suits no cell stays, so that
+the check refuses it. So does any setting of decoding, as the rows must be comparable.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
 
-from overt.errors import ConfigError, OvertError, some_of
-from overt.models.spec import ModelSpec
+from overt.errors import ConfigError, some_of
 from overt.runs.experiments.grid_cell import GridCell, identity
-from overt.runs.pipeline.resolve import resolve_tasks
 from overt.runs.pipeline.workspace_rules import refuse_unsuited
 from overt.settings.base import pick
-from overt.settings.groups import TURN_SETTINGS, TaskSettings, declared
+from overt.settings.groups import TaskSettings, declared
 from overt.settings.loading import LoadSettings
 from overt.tasks.configuring import honours
-from overt.tasks.protocols.protocol import load_protocol
-from overt.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-Misfits: TypeAlias = Iterator[tuple[str, str]]
-"""The settings that a cell cannot take, each with the reason."""
 
-
-def suited(cells: Sequence[GridCell], spec_of: Callable[[GridCell], ModelSpec]) -> list[GridCell]:
-    """Take from each cell what suits only others, and warn of it. Equal cells then run once."""
-    for misfits in (_for_task, _for_address, _for_loading, partial(_for_backend, spec_of)):
-        cells = _without(cells, misfits)
-    where: dict[tuple[str, str], dict[str, None]] = {}
-    for cell in cells:
-        for name, reason in cell.left_out.items():
-            where.setdefault((name, reason), {})[cell.name] = None
-    for (name, reason), names in where.items():
-        runs = f" of {some_of(list(names), 4)}" if any(names) else ""
-        log.warning("%s is left out of some cells%s, as %s", name, runs, reason)
-    return list({identity([cell.name, cell.shown()]): cell for cell in cells}.values())
-
-
-def _without(cells: Sequence[GridCell], misfits: Callable[[GridCell], Misfits]) -> list[GridCell]:
-    unfit = {cell: dict(misfits(cell)) for cell in cells}
+def suited(cells: Sequence[GridCell]) -> list[GridCell]:
+    """Take from each cell what suits only others, and say so. Equal cells then run once."""
+    unfit = {cell: dict([*_for_task(cell), *_for_loading(cell)]) for cell in cells}
     taken = {v for cell in cells for name, v in cell.values.items() if name not in unfit[cell]}
+    places: dict[str, dict[str, None]] = {}
+    trimmed: dict[str, GridCell] = {}
+    for cell in cells:
+        names = [name for name in unfit[cell] if cell.values[name] in taken]
+        for name in names:
+            places.setdefault(name, {})[unfit[cell][name]] = None
+        rest = cell.without(names)
+        trimmed.setdefault(identity([rest.name, rest.shown()]), rest)
+    for name, where in places.items():
+        log.warning("%s does not apply to %s, and is left out there", name, some_of(list(where), 4))
+    return list(trimmed.values())
 
-    def trimmed(cell: GridCell, reasons: dict[str, str]) -> GridCell:
-        for name, reason in reasons.items():
-            if cell.get(name) is not None and cell.values[name] in taken:
-                rest = cell.without(name, reason)  # A value of lower priority may now be in force.
-                return trimmed(rest, dict(misfits(rest)))
-        return cell
 
-    return [trimmed(cell, unfit[cell]) for cell in cells]
-
-
-def _for_task(cell: GridCell) -> Misfits:
+def _for_task(cell: GridCell) -> Iterator[tuple[str, str]]:
+    """Give each setting that the cell's task has no use for, with the task's name."""
     task = cell.task
     assert task, "only a cell with one task is trimmed"
-    prompt_settings = declared([TaskSettings])
     for name in cell.values:
         try:
             refuse_unsuited([task], [layer.only([name]) for layer in cell.layers])
-            fits = name not in prompt_settings or honours(task, name)
         except ConfigError:
-            fits = False
-        if not fits or (name in TURN_SETTINGS and not isinstance(task, Task)):
-            yield name, f"it has no effect on {task.name}"
-    with suppress(ConfigError):  # The check reports a protocol that cannot be read.
-        if (protocol := cell.get("protocol")) and not load_protocol(protocol).suits(task):
-            yield "protocol", f"{cell.values['protocol'].shown} does not suit {task.name}"
+            yield name, task.name
+        if name in declared([TaskSettings]) and not honours(task, name):
+            yield name, task.name
 
 
-def _for_address(cell: GridCell) -> Misfits:
-    if cell.get("backend") and cell.get("base_url") and _load(cell) is None:
-        yield "backend", f"{cell.get('backend')} uses no server"
-
-
-def _for_loading(cell: GridCell) -> Misfits:
-    if (load := _load(cell)) is None:
+def _for_loading(cell: GridCell) -> Iterator[tuple[str, str]]:
+    """Give each setting of loading that the cell's backend has no use for, with the run's name."""
+    if not cell.name or not _can_load(cell):
         return
-    reason = "a running server cannot take it"
-    if load.base_url is None:
-        reason = f"the {load.backend} backend cannot take it"
-    else:
-        yield "devices", reason
-    if load.base_url is None and not (load.is_served and cell.get("prices")):
-        yield "max_cost", "no cost is known"
-    for name in declared([LoadSettings]):
-        if name in cell.values and _load(cell, name) is None:
-            yield name, reason
+    for name in cell.values:
+        if name == "devices" and cell.get("base_url"):
+            yield name, cell.name
+        elif name in declared([LoadSettings]) and not _can_load(cell, name):
+            yield name, cell.name
 
 
-def _load(cell: GridCell, *names: str) -> LoadSettings | None:
-    """Resolve the cell's backend and address with its values for `names`. None if they clash."""
+def _can_load(cell: GridCell, *names: str) -> bool:
+    """Whether the cell's backend and address go with its values for `names`."""
     try:
-        return pick(LoadSettings, [la.only(["backend", "base_url", *names]) for la in cell.layers])
+        pick(LoadSettings, [layer.only(["backend", "base_url", *names]) for layer in cell.layers])
     except ConfigError:
-        return None
-
-
-def _for_backend(spec_of: Callable[[GridCell], ModelSpec], cell: GridCell) -> Misfits:
-    try:
-        spec = spec_of(cell)
-        [resolved] = resolve_tasks(spec, cell.get("tasks"), cell.layers)
-    except OvertError:  # The check reports it.
-        return
-    for name, entry in resolved.entries.items():
-        if entry.active and entry.support == "unsupported":
-            yield name, f"the {spec.load.backend} backend cannot take it"
+        return False
+    return True

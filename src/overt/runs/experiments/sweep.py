@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 
 _MOST_ERRORS = 5
 _SECONDS_BETWEEN_LINES = 15
+_FOR_SOME_CELLS = "A setting for only some cells goes in an item of runs:, or under for_tasks:."
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Sweep:
         self._file, self._output = file, output
         self._cells = read_grid(file, typed)
         refuse_shared_keys(self._cells)
+        if self._cells[0].task:
+            self._cells = suited(self._cells)
         self._folders: dict[GridCell, str] = {}
         self._specs: dict[str, ModelSpec | OvertError] = {}
         self._resources = Resources()
@@ -80,8 +83,6 @@ class Sweep:
         stored_sweep(self._output, self._file)  # Refuses a wrong folder before a lock is put in it.
         with locked(self._output, SWEEP), closing(self._resources), without_repeats():
             stored = stored_sweep(self._output, self._file)
-            if self._cells[0].task:
-                self._cells = suited(self._cells, self._spec)
             record = assign_folders(self._cells, stored, self._output, self._resolved)
             self._folders = {c: r.folder for c, r in zip(self._cells, record.cells, strict=True)}
             cells, counts = _by_model(self._cells), _GridProgress(progress)
@@ -133,9 +134,11 @@ class Sweep:
             alike.setdefault(_in_force(spec, plans), []).append(self._folders[cell])
         if errors:
             is_input = any(isinstance(error, InputError) for error in errors.values())
+            suits_others = is_input and cells[0].task and len(errors) < len(cells)
             raise (InputError if is_input else MachineError)(
                 f"{len(errors)} of {counted(len(cells), 'cell')} cannot run, so none was started"
                 + _listed({folder: str(error) for folder, error in errors.items()})
+                + (f"\n{_FOR_SOME_CELLS}" if suits_others else "")
             )
         for same in [folders for folders in alike.values() if len(folders) > 1][:_MOST_ERRORS]:
             log.warning("these cells differ in no setting that is in force: %s", some_of(same, 4))

@@ -31,8 +31,6 @@ class CellRecord(BaseModel):
     """What tables call its item of `runs:`."""
     task: str = ""
     """The name of its one task, if the file has `runs:` or `for_tasks:`."""
-    left_out: dict[str, str] = {}
-    """The settings that only other cells could take, each with the reason."""
     failure: str = ""
     """Why the last attempt did not finish it."""
 
@@ -105,8 +103,7 @@ def cells_of(folder: Path) -> Iterator[ListedRun]:
     for cell in read_sweep(folder).cells:
         path = folder / cell.folder
         run = Run(path) if (path / RECORD).is_file() else None
-        facts = cell.model_dump(include={"varied", "failure", "task", "left_out"})
-        yield ListedRun(_name(path), run, title=cell.name, **facts)
+        yield ListedRun(_name(path), run, cell.varied, cell.failure, cell.name, cell.task)
 
 
 def _folders(path: Path) -> list[Path]:
