@@ -1,16 +1,19 @@
 """Gives each cell of a grid its run folder: the one that it had before, or a new one."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import count
+from operator import itemgetter
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias
 
-from overt.runs.experiments.grid import GivenValue, GridCell, identity
+from overt.runs.experiments.grid_cell import GridCell, identity
 from overt.runs.store.files import RECORD
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import CellRecord, SweepRecord
+from overt.settings.groups import effect_of
 from overt.settings.layers import Entry
 
 Entries: TypeAlias = Mapping[str, Entry]
@@ -19,6 +22,12 @@ Entries: TypeAlias = Mapping[str, Entry]
 _LONGEST_VALUE = 40
 _LONGEST_NAME = 160
 _PATHS = ("model", "peft_model", "protocol", "generation_config", "tasks")
+_KEYS: Sequence[Callable[[CellRecord], object]] = (
+    lambda cell: [cell.values, cell.name],
+    lambda cell: cell.values,
+    lambda cell: cell.values if cell.task else cell.varied,
+)
+"""What finds a cell's folder without resolving its settings, the surest first."""
 
 
 def assign_folders(
@@ -32,28 +41,48 @@ def assign_folders(
     `resolve` gives the entries that a cell's run would have.
     """
     earlier = [old for old in (*stored.cells, *stored.dropped) if (output / old.folder).exists()]
-    free = {identity(old.varied): old for old in earlier}
-    kept = [free.pop(identity(_shown(cell.varied)), None) for cell in cells]
-    # The grid may have gained or lost a setting, which changes what is varied in every cell.
+    free = {old.folder: old for old in earlier}
+    new = {cell: _record(cell) for cell in cells}
+    kept: dict[GridCell, CellRecord] = {}
+
+    def keep(cell: GridCell, old: CellRecord) -> None:
+        if cell not in kept and old.folder in free:
+            kept[cell] = free.pop(old.folder)
+
+    for key in _KEYS:
+        by_key = defaultdict(list)
+        for old in free.values():
+            by_key[identity(key(old))].append(old)
+        for cell in cells:
+            for old in by_key[identity(key(new[cell]))]:
+                keep(cell, old)
+    # The file may have gained or lost a setting, or a value may have moved to another place in it.
     now, before = cache(resolve), cache(partial(_stored_entries, output))
-    for number, cell in enumerate(cells):
-        alike = (k for k, old in free.items() if _is_same(cell, old, now(cell), before(old.folder)))
-        if kept[number] is None and (key := next(alike, None)):
-            kept[number] = free.pop(key)
-    taken = {path.name.lower() for path in output.glob("*")}
-    records = [
-        CellRecord(
-            folder=old.folder if old else _new_name(cell, taken),
-            varied=_shown(cell.varied),
-            fixed=_shown(cell.fixed),
-        )
-        for cell, old in zip(cells, kept, strict=True)
+    near = [
+        (distance, cell, old)
+        for cell in cells
+        if cell not in kept
+        for old in free.values()
+        if (distance := _distance(new[cell], old, now(cell), before(old.folder)))
     ]
+    for _, cell, old in sorted(near, key=itemgetter(0)):
+        keep(cell, old)
+    taken = {path.name.lower() for path in output.glob("*")}
+    folders = (kept[cell].folder if cell in kept else _new_name(cell, taken) for cell in cells)
+    records = (new[c].model_copy(update={"folder": f}) for c, f in zip(cells, folders, strict=True))
     return SweepRecord(cells=tuple(records), dropped=tuple(free.values()))
 
 
-def _shown(values: Mapping[str, GivenValue]) -> dict[str, Any]:
-    return {name: value.shown for name, value in values.items()}
+def _record(cell: GridCell) -> CellRecord:
+    """The record of `cell`, before it has its folder."""
+    return CellRecord(
+        folder="_",
+        varied=cell.shown("varied"),
+        fixed=cell.shown("fixed"),
+        own=cell.shown("own"),
+        name=cell.name,
+        task=cell.task.name if cell.task else "",
+    )
 
 
 def _stored_entries(output: Path, folder: str) -> Entries:
@@ -63,21 +92,34 @@ def _stored_entries(output: Path, folder: str) -> Entries:
     return {**record.settings, "model": Entry(record.model.name if record.model else None)}
 
 
-def _is_same(cell: GridCell, old: CellRecord, now: Entries, before: Entries) -> bool:
-    """Whether the two agree on each setting that either varies, as given or as it is resolved."""
-    typed, was_typed = _shown({**cell.fixed, **cell.varied}), old.fixed | old.varied
+def _distance(
+    new: CellRecord, old: CellRecord, now: Entries, before: Entries
+) -> tuple[bool, int] | None:
+    """Say whether the settings that differ alter texts, and count them. None for another cell.
+
+    The two must agree on what either has of its own, as given or as it is resolved. But a run that
+    keeps its name may change as a resumed run may, such as in its address or its budget.
+    """
+    typed, was_typed = new.values, old.values
 
     def resolves_alike(name: str) -> bool:
         a, b = now.get(name), before.get(name)
         return bool(a and b and (a.value, a.active) == (b.value, b.active))
 
-    names = {*cell.varied, *old.varied}
-    return all(typed.get(name) == was_typed.get(name) or resolves_alike(name) for name in names)
+    changes = {n for n in typed | was_typed if typed.get(n) != was_typed.get(n)}
+    changes -= set(filter(resolves_alike, changes))
+    if changes & {*new.varied, *old.varied}:
+        return None
+    of_texts = {n for n in changes - {"max_new_tokens"} if n in _PATHS or effect_of(n) == "text"}
+    if (of_texts if new.name == old.name else changes) & {*new.own, *old.own}:
+        return None
+    return bool(of_texts), len(changes)
 
 
 def _new_name(cell: GridCell, taken: set[str]) -> str:
     """A name such as `model=step-100,temperature=0.2`, new even where case is ignored."""
-    parts = (f"{name}={_word(name, value.shown)}" for name, value in cell.varied.items())
+    values = ({"name": cell.name[-_LONGEST_VALUE:]} if cell.name else {}) | cell.shown("varied")
+    parts = (f"{name}={_word(name, value)}" for name, value in values.items())
     stem = ",".join(parts)[:_LONGEST_NAME].rstrip(".")
     candidates = (f"{stem},{number}" if number > 1 else stem for number in count(1))
     name = next(candidate for candidate in candidates if candidate.lower() not in taken)

@@ -4,9 +4,9 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,16 @@ from overt.errors import InputError, MachineError, OvertError, some_of
 from overt.models.spec import ModelSpec, specify
 from overt.run_record import RunRecord
 from overt.runs.experiments.cell_folders import Entries, assign_folders
-from overt.runs.experiments.grid import GridCell, identity, read_grid
+from overt.runs.experiments.for_tasks import OF_LOADING
+from overt.runs.experiments.grid import read_grid
+from overt.runs.experiments.grid_cell import GridCell, identity
+from overt.runs.experiments.server_keys import refuse_shared_keys
+from overt.runs.experiments.suiting import suited
 from overt.runs.pages import write_sweep_page
 from overt.runs.pipeline.announcing import announce, without_repeats
 from overt.runs.pipeline.model_run import check_model_run, run_model
 from overt.runs.pipeline.plan import Phase, Progress, RunRequest, TaskPlan, blank_record
-from overt.runs.pipeline.resolve import resolve_tasks
+from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import with_scorer
 from overt.runs.store.files import SWEEP, locked
@@ -31,15 +35,27 @@ from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep
 from overt.runs.store.writer import RunWriter
-from overt.settings.groups import declared
-from overt.settings.layers import Entry
-from overt.settings.loading import LoadSettings
+from overt.settings.layers import Entry, Layer
 from overt.settings.table import split_shared
+from overt.tasks.registry import load_tasks
+from overt.tasks.workspace_task import AnyTask
 
 log = logging.getLogger(__name__)
 
 _MOST_ERRORS = 5
 _SECONDS_BETWEEN_LINES = 15
+_FOR_SOME_CELLS = "A setting for only some cells goes in an item of runs:, or under for_tasks:."
+
+
+@dataclass(frozen=True)
+class _CellRequest(RunRequest):
+    """A cell's request. With one task, it still takes `problems` that name the other tasks' too."""
+
+    companions: Sequence[AnyTask] = ()
+
+    def resolve(self, spec: ModelSpec | None = None) -> list[ResolvedTask]:
+        tasks = super().resolve(spec)
+        return [replace(task, companions=self.companions or task.companions) for task in tasks]
 
 
 class Sweep:
@@ -48,6 +64,9 @@ class Sweep:
     def __init__(self, file: Path, typed: Mapping[str, Any], output: Path) -> None:
         self._file, self._output = file, output
         self._cells = read_grid(file, typed)
+        refuse_shared_keys(self._cells)
+        if self._cells[0].task:
+            self._cells = suited(self._cells)
         self._folders: dict[GridCell, str] = {}
         self._specs: dict[str, ModelSpec | OvertError] = {}
         self._resources = Resources()
@@ -115,9 +134,11 @@ class Sweep:
             alike.setdefault(_in_force(spec, plans), []).append(self._folders[cell])
         if errors:
             is_input = any(isinstance(error, InputError) for error in errors.values())
+            suits_others = is_input and cells[0].task and len(errors) < len(cells)
             raise (InputError if is_input else MachineError)(
                 f"{len(errors)} of {counted(len(cells), 'cell')} cannot run, so none was started"
                 + _listed({folder: str(error) for folder, error in errors.items()})
+                + (f"\n{_FOR_SOME_CELLS}" if suits_others else "")
             )
         for same in [folders for folders in alike.values() if len(folders) > 1][:_MOST_ERRORS]:
             log.warning("these cells differ in no setting that is in force: %s", some_of(same, 4))
@@ -158,12 +179,22 @@ class Sweep:
         if key not in self._specs:
             try:
                 chosen = MODEL_DEFAULT if choice is None else choice
-                self._specs[key] = specify(cell.get("model"), chosen, cell.layers)
+                self._specs[key] = specify(cell.get("model"), chosen, self._load_layers(cell))
             except OvertError as error:
                 self._specs[key] = error
         if isinstance(spec_or_error := self._specs[key], OvertError):
             raise spec_or_error
         return replace(spec_or_error, user_layers=tuple(cell.layers))
+
+    def _load_layers(self, cell: GridCell) -> Sequence[Layer]:
+        """The cell's layers, with the most episodes that any cell asks of the same loaded model.
+
+        That number sizes a started server, which would otherwise start again for an agent's task.
+        """
+        weights, name = _weights(cell), "max_episodes"
+        asking = (other for other in self._cells if other.get(name) and _weights(other) == weights)
+        busiest = max(asking, key=lambda other: other.get(name), default=cell)
+        return [*cell.layers, *(layer.only([name]) for layer in busiest.layers)]
 
     def _resolved(self, cell: GridCell) -> Entries:
         """The cell's settings. Empty if it has a fault, which the check reports."""
@@ -176,7 +207,16 @@ class Sweep:
         return shared | {"model": Entry(spec.record().name)}
 
     def _request(self, cell: GridCell) -> RunRequest:
-        return RunRequest(cell.get("tasks"), self._output / self._folders[cell], cell.layers)
+        folder, others = self._output / self._folders[cell], self._all_tasks if cell.task else ()
+        return _CellRequest(cell.get("tasks"), folder, cell.layers, companions=others)
+
+    @cached_property
+    def _all_tasks(self) -> list[AnyTask]:
+        tasks = []
+        for cell in {identity(cell.get("tasks")): cell for cell in self._cells}.values():
+            with suppress(OvertError):  # The check of that cell reports it.
+                tasks += load_tasks(cell.get("tasks"), cell.layers)
+        return tasks
 
     def _with_failures(self, record: SweepRecord) -> SweepRecord:
         cells = (
@@ -229,8 +269,8 @@ def _check_weights(spec: ModelSpec) -> None:
 
 def _weights(cell: GridCell) -> str:
     """Equal for the cells that can share a loaded model."""
-    names = ("model", "devices", "scheduler", "max_episodes", *declared([LoadSettings]))
-    return identity([cell.get(name) for name in names])
+    pace = cell.get("base_url") and cell.get("max_episodes")  # It sets the requests in flight.
+    return identity([pace, *(cell.get(name) for name in OF_LOADING)])
 
 
 def _by_model(cells: Sequence[GridCell]) -> list[GridCell]:
