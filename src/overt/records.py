@@ -280,8 +280,8 @@ class Program:
             hashable, can be iterated again, and has a `repr` that changes with its content.
         needs: For built-in tasks whose references are checked first. That check names any missing
             library, so here it is an error like any other.
-        files: Python only. Relative paths with their texts, written to the program's folder beside
-            `solution.py`, which holds `code`.
+        files: Relative paths with their texts, written to the program's folder beside
+            `solution.py`, which holds `code`. They need Python and `shared` isolation.
     """
 
     code: str
@@ -294,7 +294,13 @@ class Program:
     oracle: "Program | None" = None
     cases: Iterable[object] | None = field(default=None, kw_only=True)
     needs: PythonNeeds | None = field(default=None, kw_only=True)
-    files: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+    files: Mapping[str, str] | tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        """Keep a mapping of files as sorted pairs, so that equal programs hash alike."""
+        if isinstance(self.files, Mapping):
+            pairs = sorted(self.files.items(), key=lambda pair: str(pair[0]))
+            object.__setattr__(self, "files", tuple(pairs))
 
 
 Status: TypeAlias = Literal[

@@ -32,6 +32,7 @@ from overt.sandbox.policy.protections import (
     landlock_abi,
     require_linux,
 )
+from overt.sandbox.program_files import check_files
 from overt.sandbox.python import run_python
 from overt.sandbox.worker import ABANDONED, WorkerPool, WorkFolder
 from overt.settings.groups import ScoreSettings
@@ -127,6 +128,7 @@ class LocalScorer:
 
     def submit(self, program: Program, limits: ScoreSettings) -> Future[Outcome]:
         """Queue a program. If the machine fails, the future raises `MachineError`."""
+        check_files(program, limits.isolation)
         pool = self._pool(limits if program.language == "python" else self._settings, program.needs)
         run = partial(self._run, ABANDONED.get(), pool, program, limits)
         if program.oracle is None:

@@ -10,6 +10,9 @@ SHARED_ADVICE = "--isolation shared runs code and tests in one process"
 MEMORY_STATUS = 111
 """The exit status of a process that ran out of memory."""
 
+ANSWER_FILE, TESTS_FILE = "solution.py", "test_program.py"
+"""The files of the code and the tests, where these are modules of their own."""
+
 Exceeded: TypeAlias = Literal["timeout", "memory", "output"]
 
 
@@ -86,6 +89,7 @@ class PythonJob(NamedTuple):
     """False if a call's limit equals the total limit, which the fork server enforces anyway."""
     shared: bool = False
     stop_at_failure: bool = False
+    files: tuple[tuple[str, str], ...] = ()
 
     @property
     def required_name(self) -> str | None:

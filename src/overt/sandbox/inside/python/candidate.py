@@ -14,6 +14,8 @@ from typing import Any, NoReturn
 
 from overt.sandbox.inside.messages import MEMORY_STATUS, PythonJob
 from overt.sandbox.inside.python.failure_text import describe_refusal
+from overt.sandbox.inside.python.modules.reading import needs_modules
+from overt.sandbox.inside.python.modules.run import ModuleRun
 from overt.sandbox.inside.python.script import flush, run_script
 from overt.sandbox.inside.python.script_batch import run_batch
 from overt.sandbox.inside.python.shared import SharedRun
@@ -42,7 +44,7 @@ class Candidate(Link):
         self._queued: Iterator[tuple[bytes, float]] = iter(())
         self._kept = KeptContainers(self.handles)
         self.operations = OPERATIONS | {
-            "run shared": lambda job, values: SharedRun(self, PythonJob(*job), values).run(),
+            "run shared": lambda job, values: self._run_shared(PythonJob(*job), values),
             "set limits": _set_limits,
             "changed": self._kept.changed,
             "reaches": lambda key: self._kept.is_reachable(key, vars(self._module)),
@@ -89,6 +91,9 @@ class Candidate(Link):
         kept = self._kept.keep(containers) if containers else []
         remarks, self.handles.remarks = self.handles.remarks, {}
         return (kept, remarks) if kept or remarks else None
+
+    def _run_shared(self, job: PythonJob, has_values: bool) -> None:
+        (ModuleRun if needs_modules(job) else SharedRun)(self, job, has_values).run()
 
     def _load(
         self,

@@ -99,16 +99,15 @@ class Equality:
         if hasattr(cls, "mock_add_spec"):
             return "__eq__" in sources.code.text
         if cls.__name__ == "_ANY":
-            return bool(
-                re.search(r"\b_?ANY\b", sources.code.text) or "ANY" not in sources.tests.text
-            )
+            is_used = any("ANY" in source.text for source in (sources.tests, *sources.files))
+            return bool(re.search(r"\b_?ANY\b", sources.code.text)) or not is_used
         owner = next(base for base in cls.__mro__ if {"__eq__", "__ne__"} & vars(base).keys())
         if written := getattr(vars(owner).get("__eq__"), "__code__", None):
             place = written.co_filename, written.co_firstlineno
-            if written.co_filename == sources.code.file:
+            if written.co_filename in (sources.code.file, sources.setup.file, sources.tests.file):
                 return sources.code.holds(*place)
         module = sys.modules.get(owner.__module__)
-        return getattr(module, "__spec__", None) is None
+        return owner.__module__ == "solution" or getattr(module, "__spec__", None) is None
 
 
 def _equals_everything(value: Any) -> bool:

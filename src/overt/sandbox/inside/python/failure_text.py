@@ -54,6 +54,8 @@ class Sources(NamedTuple):
     code: Source
     setup: Source
     tests: Source
+    files: tuple[Source, ...] = ()
+    """The program's other Python files, which are trusted as the tests are."""
 
     def code_frames(self, error: BaseException) -> list[tuple[int, str]]:
         """The line and function of the code's frames, in this process or in the other."""
@@ -68,9 +70,9 @@ class Sources(NamedTuple):
         return hasattr(error, "overt_frames") or bool(self.code_frames(error))
 
     def statement(self, error: BaseException) -> str:
-        """The last statement of the tests or the setup that the error passed through."""
+        """The last trusted statement that the error passed through."""
         for trace in reversed(_traces(error)):
-            for source in (self.tests, self.setup):
+            for source in (self.tests, self.setup, *self.files):
                 if source.holds(trace.tb_frame.f_code.co_filename, trace.tb_lineno):
                     return source.lines(trace.tb_lineno, _last_line(trace))
         return ""

@@ -22,6 +22,8 @@ from overt.sandbox.inside.python.outline import (
 
 TRUSTED, EQUALITY, BUDGET, RUN = "@trusted", "@equality", "@budget", "@run"
 """The names under which the rewritten tests find their helpers."""
+BUILTINS = "@builtins"
+"""The table for a program's other files, which see nothing of its setup."""
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _COMPARING_CALL = re.compile(r"(?i)equal|^_*eq_*$|^assert_?in$|^assert_?that$")
@@ -94,10 +96,10 @@ def _last_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
 
 
 class Guard(ast.NodeTransformer):
-    """Rewrites the tests or the setup. `trusted` are the names to read from the table."""
+    """Rewrites trusted code. `trusted` are the names to read from the `table`."""
 
-    def __init__(self, trusted: Collection[str], time_each_call: bool) -> None:
-        self._trusted = trusted
+    def __init__(self, trusted: Collection[str], time_each_call: bool, table: str) -> None:
+        self._trusted, self._table = trusted, table
         self._time_each_call = time_each_call
         self._locals: set[str] = set()
         self._enclosing: set[str] = set()
@@ -105,14 +107,11 @@ class Guard(ast.NodeTransformer):
 
     def visit_Module(self, node: ast.Module) -> ast.Module:
         self.generic_visit(node)
-        # A first string must not replace the script's docstring, which is the code's.
-        if ast.get_docstring(node) is not None:
-            del node.body[0]
         node.body = [within(BUDGET, s) if _loads_a_module(s) else s for s in node.body]
         return node
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
-        if node.names[0].name != "*":
+        if node.names[0].name != "*" or self._table != TRUSTED:
             return node
         module = ast.Constant(node.module, **place_of(node))
         return [node, ast.Expr(hook(f"{RUN}.trust_module", node, module), **place_of(node))]
@@ -122,7 +121,7 @@ class Guard(ast.NodeTransformer):
         if not (is_global and node.id in self._trusted):
             return node
         place = place_of(node)
-        table = ast.Name(TRUSTED, ast.Load(), **place)
+        table = ast.Name(self._table, ast.Load(), **place)
         return ast.Subscript(table, ast.Constant(node.id, **place), ast.Load(), **place)
 
     def visit_Assert(self, node: ast.Assert) -> ast.Assert:

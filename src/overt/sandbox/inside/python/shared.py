@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from os import _exit, getpid, unlink
 from time import process_time
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.messages import PythonJob
@@ -53,15 +53,14 @@ class SharedRun(Ledger):
         self._module = script.main_module()
         self._names = vars(self._module)
         self._path = self._names["__file__"]
-        parts, offset = [], 0
-        for text in (job.code, job.setup, job.tests):
-            parts.append(Source(text.replace("\r\n", "\n").replace("\r", "\n"), self._path, offset))
-            offset += parts[-1].text.count("\n") + 1
-        super().__init__(Sources(*parts), job.stop_at_failure)
+        sources, self._answer = self._lay_out()
+        super().__init__(sources, job.stop_at_failure)
+        self._of_setup: dict[str, Any] = {}
+        self._of_code: dict[str, Any] = {}
         self._equality = Equality(self.sources)
         self._budget = Budget(job.seconds_per_call, lambda seconds: self.note(uncharged=seconds))
         self._input = b""
-        self._trusted = _Trusted(self._names)
+        self._trusted = _Trusted(vars(self._answer))
         self._trusted.update(self.helpers(), call_each=self._call_each, run_script=self._run_script)
         self._trusted["_run_batch"] = lambda texts: run_batch(
             self._code, job.seconds_per_call, texts
@@ -113,7 +112,7 @@ class SharedRun(Ledger):
 
     def trust_module(self, name: str) -> None:
         """Follow a `from name import *` of the tests, which may replace built-ins."""
-        if (module := sys.modules[name]) is not self._module:
+        if (module := sys.modules[name]) is not self._answer:
             public = getattr(module, "__all__", None) or [n for n in vars(module) if n[0] != "_"]
             self._trusted.update({n: self._names[n] for n in public if n in self._trusted})
 
@@ -123,75 +122,117 @@ class SharedRun(Ledger):
             raise SystemExit(*arguments)
         return function(*arguments)
 
-    def _run(self) -> None:
-        job, names, (code, setup, tests) = self._job, self._names, self.sources
-        with self._budget:
-            setup_tree, tests_tree = _parse(setup), _parse(tests)
-            suite = Suite(self, self._module, mark_tests(tests_tree, tests.text), self._budget)
-            # Names that the tests themselves rebind or patch cannot be read from a table.
-            binding = (node for node in tests_tree.body if not _is_annotation(node))
-            loose = {job.entry_point or "", "super", *guards.bound_in(binding)}
-            loose.update(guards.changed_by(tests_tree), guards.changed_by(setup_tree))
-            known = {*self._trusted, *(name for name in _BUILTINS if name[0] != "_")}
-            setup_code = self._guarded(
-                setup_tree, (known | guards.bound_in(setup_tree.body)) - loose
-            )
-            self._become_a_script(suite)
-        try:
-            self._code = self._compile_code(code, _parse(setup))
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            self.conclude("syntax", describe_refusal(error))
-            return
-        exec(setup_code, names)
-        sys.modules[names["__name__"]] = self._module
-        of_setup = dict(names)
-        self._trusted.update(
-            {n: v for n, v in _BUILTINS.items() if n not in self._trusted}, **of_setup
-        )
-        with self._budget:
-            trusted = known | {n for n in of_setup if not n.startswith("__")} | {"__name__"}
-            tests_code = self._guarded(tests_tree, trusted - loose, self._code.co_flags)
-        if not job.script:
-            self._load_code({n: of_setup[n] for n in (loose | {"__name__"}) & of_setup.keys()})
-        of_code = {n: value for n, value in names.items() if of_setup.get(n, _ABSENT) is not value}
-        if (name := job.required_name) and name not in names:
-            self.conclude("error", f"NameError: the code does not define {name}")
-        else:
-            suite.run(tests_code, of_code, job.entry_point)
+    def _lay_out(self) -> tuple[Sources, ModuleType]:
+        """Say where the code, the setup and the tests are compiled, and where the code runs."""
+        parts, offset = [], 0
+        for text in (self._job.code, self._job.setup, self._job.tests):
+            parts.append(source_of(text, self._path, offset))
+            offset += parts[-1].text.count("\n") + 1
+        return Sources(parts[0], parts[1], parts[2]), self._module
 
-    def _become_a_script(self, suite: Suite) -> None:
-        """Give the program what `python program.py` would: a file, and a folder to import from."""
-        with open(self._path, "w", errors="replace") as file:  # noqa: PTH123
-            file.write("\n".join(source.text for source in self.sources))
-        sys.path.insert(0, self._path.rpartition("/")[0])
-        sys.modules["solution"] = self._module
+    def _run(self) -> None:
+        job, names, sources = self._job, self._names, self.sources
+        with self._budget:
+            tests_tree = parse(sources.tests)
+            suite = self._prepare(tests_tree)
+            # A first string must not replace the script's docstring, which is the code's.
+            for tree in (self._setup_tree, tests_tree):
+                if ast.get_docstring(tree) is not None:
+                    del tree.body[0]
+            setup_code = self._setup_code()
+            self._write(f"{sources.code.text}\n{sources.setup.text}\n{sources.tests.text}")
+            sys.modules["solution"] = self._module
+        if not self._compile_code():
+            return
+        self._run_setup(setup_code)
+        sys.modules[names["__name__"]] = self._module
+        tests_code = self._tests_code(tests_tree, {"__name__"})
+        if not job.script:
+            self._load_code(names)
+        if self._has_entry_point(names):
+            suite.run(tests_code, self._of_code, job.entry_point)
+
+    def _prepare(self, tests_tree: ast.Module) -> Suite:
+        """Mark the tests, and install the helpers that they will call once they are rewritten."""
+        outline = mark_tests(tests_tree, self.sources.tests.text)
+        suite = Suite(self, self._module, outline, self._budget)
+        self._setup_tree = parse(self.sources.setup)
+        # Names that the tests themselves rebind or patch cannot be read from a table.
+        binding = (node for node in tests_tree.body if not _is_annotation(node))
+        self._loose = {self._job.entry_point or "", "super", *guards.bound_in(binding)}
+        self._loose.update(guards.changed_by(tests_tree), guards.changed_by(self._setup_tree))
+        self._known = {*self._trusted, *(name for name in _BUILTINS if name[0] != "_")}
         self._names["__builtins__"] = builtins
         _BUILTINS[SUITE], _BUILTINS[guards.RUN] = suite, self
         _BUILTINS[guards.TRUSTED], _BUILTINS[guards.BUDGET] = self._trusted, self._budget
         _BUILTINS[guards.EQUALITY] = self._equality
+        return suite
 
-    def _compile_code(self, code: Source, setup: ast.Module) -> CodeType:
+    def _write(self, text: str) -> None:
+        """Give the program what `python program.py` would: a file, and a folder to import from."""
+        with open(self._path, "w", errors="replace") as file:  # noqa: PTH123
+            file.write(text)
+        sys.path.insert(0, self._path.rpartition("/")[0])
+
+    def _compile_code(self) -> bool:
+        """Compile the code, or else report why that fails."""
+        code, setup = self.sources.code, parse(self.sources.setup)
         source: str | ast.Module = code.text
-        if not self._job.script and (setup.body or "__name__" in code.text):
-            guards.prepare_code(source := _parse(code), setup)
-        return compile(source, self._path, "exec", dont_inherit=True)
+        try:
+            if not self._job.script and (setup.body or "__name__" in code.text):
+                guards.prepare_code(source := parse(code), setup)
+            self._code = compile(source, code.file, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            self.conclude("syntax", describe_refusal(error))
+        return not self.status
 
-    def _guarded(self, tree: ast.Module, trusted: set[Any], flags: int = 0) -> CodeType:
-        guards.Guard(trusted, self._job.time_each_call).visit(tree)
-        flags &= __future__.annotations.compiler_flag
-        code: CodeType = compile(tree, self._path, "exec", flags, dont_inherit=True)
+    def _setup_code(self) -> CodeType:
+        trusted = self._known | guards.bound_in(self._setup_tree.body)
+        return self._guarded(self._setup_tree, self.sources.setup.file, trusted - self._loose)
+
+    def _run_setup(self, setup_code: CodeType) -> None:
+        exec(setup_code, vars(self._answer))
+        self._of_setup = dict(vars(self._answer))
+        self._trusted.update(
+            {n: v for n, v in _BUILTINS.items() if n not in self._trusted}, **self._of_setup
+        )
+
+    def _tests_code(self, tree: ast.Module, also_trusted: set[str]) -> CodeType:
+        trusted = self._known | {n for n in self._of_setup if not n.startswith("__")} | also_trusted
+        flags = self._code.co_flags & __future__.annotations.compiler_flag
+        with self._budget:
+            return self._guarded(tree, self._path, trusted - self._loose, flags)
+
+    def _guarded(
+        self,
+        tree: ast.Module,
+        file: str,
+        trusted: set[str],
+        flags: int = 0,
+        table: str = guards.TRUSTED,
+    ) -> CodeType:
+        guards.Guard(trusted, self._job.time_each_call, table).visit(tree)
+        code: CodeType = compile(tree, file, "exec", flags, dont_inherit=True)
         return code
 
-    def _load_code(self, kept: dict[str, Any]) -> None:
-        """Run the code's top level. Then restore the built-ins, and the setup's names in `kept`."""
-        before = dict(_BUILTINS)
-        kept.pop(self._job.entry_point or "", None)
-        exec(self._code, self._names)
+    def _load_code(self, names: dict[str, Any]) -> None:
+        """Run the code's top level. Then restore the built-ins, and what tests use of the setup."""
+        before, of_setup = dict(_BUILTINS), self._of_setup
+        exec(self._code, names)
         for name, value in before.items():
             if (now := _BUILTINS.get(name, value)) is not value:
-                self._names.setdefault(name, now)  # The code goes on seeing its own.
+                names.setdefault(name, now)  # The code goes on seeing its own.
         _BUILTINS.update(before)
-        self._names.update(kept)
+        kept = (self._loose | {"__name__"}) - {self._job.entry_point}
+        names.update({name: of_setup[name] for name in kept & of_setup.keys()})
+        self._of_code.update({n: v for n, v in names.items() if of_setup.get(n, _ABSENT) is not v})
+
+    def _has_entry_point(self, names: dict[str, Any]) -> bool:
+        """Report an entry point that the code does not define."""
+        if (name := self._job.required_name) and name not in names:
+            self.conclude("error", f"NameError: the code does not define {name}")
+            return False
+        return True
 
     def _run_script(self, stdin: str, piped: bool = False, before: str = "") -> str:
         seconds = self._job.seconds_per_call
@@ -234,5 +275,9 @@ def _is_annotation(node: ast.stmt) -> bool:
     return isinstance(node, ast.AnnAssign) and node.value is None
 
 
-def _parse(source: Source) -> ast.Module:
+def source_of(text: str, file: str, offset: int = 0) -> Source:
+    return Source(text.replace("\r\n", "\n").replace("\r", "\n"), file, offset)
+
+
+def parse(source: Source) -> ast.Module:
     return ast.parse("\n" * source.offset + source.text, source.file)

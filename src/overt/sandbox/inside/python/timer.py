@@ -5,7 +5,8 @@ import signal
 import struct
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import process_time
 
 _LONGEST = 2**31
@@ -51,6 +52,7 @@ class Budget:
         self._seconds = seconds
         self._report = report
         self._uncharged = self._paused_at = 0.0
+        self._depth = 0
         self.restart()
 
     def restart(self, seconds: float = 0) -> None:
@@ -59,10 +61,30 @@ class Budget:
         self._timer.start(max(seconds, self._seconds))
 
     def __enter__(self) -> None:
-        self._timer.start(0)
-        self._paused_at = process_time()
+        self._set_depth(self._depth + 1)
 
     def __exit__(self, *error: object) -> None:
+        self._set_depth(self._depth - 1)
+
+    @contextmanager
+    def charged(self) -> Iterator[None]:
+        """Charge a part of an uncharged block, as when the tests' imports lead to the answer."""
+        depth = self._depth
+        self._set_depth(0)
+        try:
+            yield
+        finally:
+            self._set_depth(depth)
+
+    def _set_depth(self, depth: int) -> None:
+        before, self._depth = self._depth, depth
+        if depth and not before:
+            self._timer.start(0)
+            self._paused_at = process_time()
+        elif before and not depth:
+            self._resume()
+
+    def _resume(self) -> None:
         paused = process_time() - self._paused_at
         self._uncharged += paused
         self._ends_at += paused

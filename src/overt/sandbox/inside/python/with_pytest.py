@@ -24,7 +24,7 @@ _OWN_FIXTURES = """
     capfd capfdbinary caplog capsys capsysbinary monkeypatch pytestconfig recwarn request self
     subtests tmp_path tmp_path_factory tmpdir tmpdir_factory
 """
-_SKIPS = ("Skipped", "XFailed", "SkipTest")
+SKIPS = ("Skipped", "XFailed", "SkipTest")
 _OTHER_MARK = re.compile(r"\bmark\.(?!parametrize|skip|xfail|usefixtures|filterwarnings)|pytest_")
 
 
@@ -59,11 +59,13 @@ def run(
     with ExitStack() as starting:
         starting.enter_context(uncharged)
         plugin = _plugin(ledger, module, tests, starting.close)
-        import_module("_pytest.config").main([*_OPTIONS, *options], [plugin])
+        import_module("_pytest.config").main(
+            [*_OPTIONS, *options], [plugin, counting_plugin(ledger)]
+        )
     if plugin.names is None:
         ledger.conclude("no tests", "pytest could not start")
-    elif missing := [name for name in plugin.names if name not in ledger.results]:
-        ledger.conclude("exit", f"pytest was stopped in {missing[0]}")
+    else:
+        require_results(ledger, plugin.names)
 
 
 def _needs_plugins(text: str, names: Mapping[str, Any]) -> bool:
@@ -97,10 +99,10 @@ def _plugin(
         def pytest_collection(self, session: Any) -> bool:
             path, config = session.config.rootpath / sys.argv[0], session.config
             collected = session.genitems(LoadedModule.from_parent(session, path=path))
-            items = [i for i in collected if re.split(r"::|\[", _name_of(i))[0] in tests]
+            items = [i for i in collected if re.split(r"::|\[", name_of(i))[0] in tests]
             config.hook.pytest_collection_modifyitems(session=session, config=config, items=items)
             session.items, session.testscollected = items, len(items)
-            self.names = list(map(_name_of, items))
+            self.names = list(map(name_of, items))
             ledger.expect("named", len(ledger.results) + len(items))
             started()
             return True
@@ -109,6 +111,17 @@ def _plugin(
             if report.failed:
                 status = "error" if _has_parameters_from_code(ledger.sources) else "no tests"
                 ledger.conclude(status, f"pytest cannot collect the tests: {report.longrepr}")
+
+    return Plugin()
+
+
+def counting_plugin(ledger: Ledger) -> Any:
+    """A plugin that counts each test's result in `ledger`."""
+    pytest: Any = import_module("pytest")
+
+    class Counter:
+        error: BaseException | None = None
+        """What was raised in the step that is reported next."""
 
         @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
         def pytest_fixture_setup(self, fixturedef: Any) -> None:
@@ -128,15 +141,25 @@ def _plugin(
             item.repr_failure = item._repr_failure_py = lambda *_, **__: ""
             # Later hooks replace unittest's SkipTest, and so lose who raised it.
             raised = call.excinfo and call.excinfo.value
-            outcome: Any = yield
-            error = raised or (call.excinfo and call.excinfo.value)
-            _count(ledger, _name_of(item), outcome.get_result(), error)
+            yield
+            self.error = raised or (call.excinfo and call.excinfo.value)
 
-    return Plugin()
+        def pytest_runtest_logreport(self, report: Any) -> None:
+            """Count the report only here, since a conftest.py may have changed its outcome."""
+            _count(ledger, name_of(report), report, self.error)
+
+    return Counter()
 
 
-def _name_of(item: Any) -> str:
-    return str(item.nodeid.partition("::")[2])
+def require_results(ledger: Ledger, names: list[str]) -> None:
+    """Report a session that ended before each of the collected tests had a result."""
+    if missing := [name for name in names if name not in ledger.results]:
+        ledger.conclude("exit", f"pytest was stopped in {missing[0]}")
+
+
+def name_of(node: Any) -> str:
+    """The id of a test or of its report, without the file if that is the script itself."""
+    return str(node.nodeid.removeprefix(f"{sys.argv[0]}::"))
 
 
 def _count(ledger: Ledger, name: str, report: Any, error: Any) -> None:
@@ -147,7 +170,7 @@ def _count(ledger: Ledger, name: str, report: Any, error: Any) -> None:
     if report.failed:
         ledger.fail(error or AssertionError(str(report.longrepr)), name)
         ledger.record(name, False)
-    elif report.skipped and error is not None and type(error).__name__ in _SKIPS:
+    elif report.skipped and error is not None and type(error).__name__ in SKIPS:
         ledger.record_skip(name, error.__context__ if _is_converted(error) else error, None)
     elif report.when == "call":
         ledger.record(name, True)

@@ -1,0 +1,1 @@
+"""Runs a shared program whose code, tests and other files are modules of their own."""
