@@ -13,6 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.messages import MEMORY_STATUS, PythonJob
+from overt.sandbox.inside.python import spawning
 from overt.sandbox.inside.python.failure_text import describe_refusal
 from overt.sandbox.inside.python.modules.reading import needs_modules
 from overt.sandbox.inside.python.modules.run import ModuleRun
@@ -120,6 +121,7 @@ class Candidate(Link):
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             return describe_refusal(error)
         names = vars(self._module)
+        spawning.modules["__main__" if script else "candidate"] = lambda: [self._code]
         if not script:
             exec(self._code, names)
         if not classes and type(function := names.get(entry_point or "")) is FunctionType:

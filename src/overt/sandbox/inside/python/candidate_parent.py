@@ -48,7 +48,7 @@ def main(launcher: Launcher, channel: socket.socket, finished: int, signals: int
     if guards:
         guards.restrict_syscalls()
         own += guards.fds
-        stdlib_patches.install(None if guards.signals_scoped else signals)
+    stdlib_patches.install(bool(guards), signals if guards and not guards.signals_scoped else None)
     close_all_but([*own, signals])
     confine = guards.restrict_access if guards else die_with_parent
     candidate = Candidate()

@@ -55,6 +55,13 @@ def mark_tests(tree: ast.Module, text: str) -> Outline:
     return Outline(statements, named_tests, uncalled, helpers, uncalled_check, idle, promises)
 
 
+def without_own_run(tree: ast.Module) -> ast.Module:
+    """Keep what only defines, unless a main guard already keeps the tests from running."""
+    if not any(map(is_main_guard, tree.body)):
+        tree.body = list(filter(_is_idle, tree.body))
+    return tree
+
+
 def is_main_guard(node: ast.stmt) -> bool:
     return (
         isinstance(node, ast.If)

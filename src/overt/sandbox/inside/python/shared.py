@@ -17,11 +17,11 @@ from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from overt.sandbox.inside.messages import PythonJob
-from overt.sandbox.inside.python import guards, script
+from overt.sandbox.inside.python import guards, script, spawning
 from overt.sandbox.inside.python.equality import Equality
 from overt.sandbox.inside.python.failure_text import Source, Sources, brief, describe_refusal
 from overt.sandbox.inside.python.ledger import Ledger, Returned
-from overt.sandbox.inside.python.outline import SUITE, mark_tests
+from overt.sandbox.inside.python.outline import SUITE, mark_tests, without_own_run
 from overt.sandbox.inside.python.script_batch import run_batch
 from overt.sandbox.inside.python.suite import Suite
 from overt.sandbox.inside.python.timer import Budget
@@ -89,6 +89,9 @@ class SharedRun(Ledger):
 
     def run(self) -> None:
         ending = 0
+        spawning.modules["__main__"] = lambda: (
+            [self._code] if self._job.script else self._main_of_children()
+        )
         try:
             self._run()
         except BaseException as error:
@@ -129,6 +132,12 @@ class SharedRun(Ledger):
             parts.append(source_of(text, self._path, offset))
             offset += parts[-1].text.count("\n") + 1
         return Sources(parts[0], parts[1], parts[2]), self._module
+
+    def _main_of_children(self) -> list[CodeType]:
+        """The script for a process started by `spawn`, which must not run the tests again."""
+        setup, tests = parse(self.sources.setup), without_own_run(parse(self.sources.tests))
+        before, after = (compile(t, self._path, "exec", dont_inherit=True) for t in (setup, tests))
+        return [before, self._code, after]
 
     def _run(self) -> None:
         job, names, sources = self._job, self._names, self.sources

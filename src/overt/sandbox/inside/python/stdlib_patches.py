@@ -10,19 +10,23 @@ from types import SimpleNamespace
 from typing import Any
 
 from overt.sandbox.inside.process.libc import call
+from overt.sandbox.inside.python.spawning import SEMAPHORE_BYTES, SharedPage, send_modules
 
 SIGNAL = struct.Struct("ii")
 """A process and a signal, for the fork server to send."""
-_SEMAPHORE_BYTES = 128
 _semaphores: list[Any] = []
 """Kept alive for good: freeing one calls `sem_close`, which is only for named semaphores."""
+_memory_files: dict[int, int] = {}
+"""By address, the file behind each semaphore that a process started by `spawn` may use."""
 
 
-def install(signals: int | None) -> None:
+def install(confined: bool, signals: int | None) -> None:
     """Install the patches. With the pipe `signals`, `os.kill` asks the fork server to send signals.
 
     That is for kernels on which seccomp lets a program signal only itself.
     """
+    if confined:
+        _AFTER_IMPORT.update(_WHEN_CONFINED)
     sys.meta_path.insert(0, _Finder())
     for name in _AFTER_IMPORT.keys() & sys.modules.keys():  # A preloaded library imported it.
         _AFTER_IMPORT[name](sys.modules[name])
@@ -44,8 +48,12 @@ def install(signals: int | None) -> None:
 def _semaphore(kind: int, value: int, most: int, name: str, unlink: bool) -> Any:
     """An unnamed semaphore in shared memory, in place of the usual file in /dev/shm."""
     ctypes = import_module("ctypes")
-    memory = import_module("mmap").mmap(-1, _SEMAPHORE_BYTES)
+    fd = -1
+    if not unlink:  # So it is not only for forks.
+        os.ftruncate(fd := os.memfd_create(name), SEMAPHORE_BYTES)
+    memory = import_module("mmap").mmap(fd, SEMAPHORE_BYTES)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    _memory_files[address] = fd
     call("sem_init", address, 1, value)
     semaphore = import_module("_multiprocessing").SemLock._rebuild(address, kind, most, None)
     _semaphores.append((memory, semaphore))
@@ -59,13 +67,23 @@ def _start_by_forking(context: Any) -> None:
 
 def _use_nameless_semaphores(synchronize: Any) -> None:
     synchronize._multiprocessing = SimpleNamespace(SemLock=_semaphore)
+    original = synchronize.SemLock.__getstate__
+
+    def state_for_child(lock: Any) -> tuple[Any, ...]:
+        address, *rest = original(lock)
+        if (fd := _memory_files[address]) < 0:
+            raise RuntimeError("a lock of the fork context cannot be shared with a spawned process")
+        return SharedPage(synchronize.context.get_spawning_popen().duplicate_for_child(fd)), *rest
+
+    synchronize.SemLock.__getstate__ = state_for_child
 
 
 def _share_in_own_folder(heap: Any) -> None:
     heap.Arena._dir_candidates = []
 
 
-_AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
+_AFTER_IMPORT: dict[str, Callable[[Any], None]] = {"multiprocessing.spawn": send_modules}
+_WHEN_CONFINED = {
     "multiprocessing.context": _start_by_forking,
     "multiprocessing.synchronize": _use_nameless_semaphores,
     "multiprocessing.heap": _share_in_own_folder,

@@ -64,6 +64,11 @@ class ModuleRun(SharedRun):
         with suppress(OSError):
             os.unlink(self.sources.code.file)
 
+    def _main_of_children(self) -> list[CodeType]:
+        """A child imports the answer from its file, and under pytest the tests too."""
+        is_main = self._names is vars(self._module)
+        return super()._main_of_children()[-1:] if is_main else []
+
     def _fill_folder(self) -> None:
         job, code = self._job, self.sources.code
         for path, text in {**self._files, code.file: job.code, self._path: job.tests}.items():
@@ -146,7 +151,7 @@ class ModuleRun(SharedRun):
             return self._guarded(tree, source.file, trusted, table=guards.BUILTINS)
 
     def _drop_names_of_code(self, names: dict[str, Any], own: set[str], text: str) -> None:
-        """Keep from pytest the marks, hooks and fixtures that came with `from solution import *`."""
+        """Hide from pytest the marks, hooks and fixtures that came with a `*` from the code."""
         spelled = set(re.findall(r"\w+", text))
         for name in (names.keys() & self._of_code.keys()) - own:
             is_used = name in spelled and not re.match("pytest.", name)
