@@ -275,7 +275,9 @@ class Program:
             multiple of it.
         oracle: A trusted program whose tests call `record(value)` for each expected value. It runs
             once and the values are cached. `tests` read them in order with `recorded()`.
-        cases: For built-in tasks, cases too large for `tests`, which get their number and then each
+        cases: For `Sandbox`, a list of `{"input": ..., "output": ...}` in place of `tests`: the
+            standard input and output, or with an `entry_point` its arguments and its result.
+            For built-in tasks, cases too large for `tests`, which get their number and then each
             from `recorded()`. Together they get the time limit of one for each. The object is
             hashable, can be iterated again, and has a `repr` that changes with its content.
         needs: For built-in tasks whose references are checked first. That check names any missing
@@ -285,7 +287,7 @@ class Program:
     """
 
     code: str
-    tests: str
+    tests: str = ""
     language: str = "python"
     entry_point: str | None = None
     setup: str = ""

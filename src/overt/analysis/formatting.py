@@ -13,6 +13,8 @@ LEFT_OVER = "changes that act only together, those not tried, and the luck of sa
 
 _NOTABLE_SHARE = 0.02
 """The share of a task's samples from which truncation or timeouts get a caution."""
+_MOST_CAUSES = 5
+_CAUSE_LINES, _CAUSE_CHARACTERS = 4, 400
 
 
 def percent(share: float) -> str:
@@ -137,12 +139,31 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
         )
     describe = describe_unsound_instances if "patches" in task else describe_failed_references
     sentences += describe(task.get("failed_references", {}))
+    sentences += _reference_errors(task)
     if rest := task.get("without_failed_references"):
         sentences.append(
             f"Those problems stay in the score. On the other {rest['problems']:,}, pass@1 is "
             f"{percent(rest['pass@1'])}."
         )
     return [*sentences, *task.get("notes", ()), *limits_reached(task)]
+
+
+def _reference_errors(task: Mapping[str, Any]) -> list[str]:
+    """Say why each reference failed in a run of them, unless `failed_references` does."""
+    by_cause: dict[str, list[str]] = {}
+    for id, error in task.get("reference_errors", {}).items():
+        if id not in task.get("failed_references", {}):
+            lines = list(filter(None, map(str.strip, error["output"].splitlines())))
+            cause = shortened(" | ".join(lines[-_CAUSE_LINES:]), _CAUSE_CHARACTERS)
+            by_cause.setdefault(f"({error['status']}): {cause}".rstrip(": "), []).append(id)
+    causes = list(by_cause.items())
+    sentences = [
+        f"The reference of {some_of(ids, 5)} did not pass {cause}"
+        for cause, ids in causes[:_MOST_CAUSES]
+    ]
+    if rest := [id for _, ids in causes[_MOST_CAUSES:] for id in ids]:
+        sentences.append(f"Nor did that of {some_of(rest, 5)}; summary.json has each cause.")
+    return sentences
 
 
 def describe_failed_references(failed: Mapping[str, Mapping[str, Any]]) -> list[str]:

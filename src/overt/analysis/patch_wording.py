@@ -1,7 +1,8 @@
-"""Words the results of a task in workspaces, for the terminal, reports and tables alike."""
+"""Words a task's patches and published verdicts, for the terminal, reports and tables alike."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from overt.analysis.formatting import counted
@@ -25,7 +26,7 @@ _MOST_FAULTS = 3
 def patch_facts(task: Mapping[str, Any]) -> dict[str, list[str]]:
     """Give the counts in a task's summary as phrases, under a label for each kind."""
     if "patches" not in task:
-        return {}
+        return _published_facts(task)
     patches, touching = task["patches"], task["patches"]["touching_tests"]
     facts = {
         "endings": _ending_counts(task),
@@ -35,10 +36,14 @@ def patch_facts(task: Mapping[str, Any]) -> dict[str, list[str]]:
     if touching:
         passed = sum(patch["passed"] for patch in touching)
         facts["patches"].append(f"{len(touching):,} touching tests ({passed:,} of those passed)")
-    if published := task.get("published"):
-        agreeing = f"agree on {published['agree']:,} of {counted(published['compared'], 'verdict')}"
-        facts["published"] = [agreeing]
-    return {label: phrases for label, phrases in facts.items() if phrases}
+    return {label: phrases for label, phrases in facts.items() if phrases} | _published_facts(task)
+
+
+def _published_facts(task: Mapping[str, Any]) -> dict[str, list[str]]:
+    if not (published := task.get("published")):
+        return {}
+    compared = counted(published["compared"], "verdict")
+    return {"published": [f"agree on {published['agree']:,} of {compared}"]}
 
 
 def _ending_counts(task: Mapping[str, Any]) -> list[str]:
@@ -64,12 +69,8 @@ def _step_counts(steps: Mapping[str, Any]) -> Iterator[str]:
 def patch_cautions(task: Mapping[str, Any]) -> list[str]:
     """Name the samples that a reader has to look at. The summary's file lists all of them."""
     if "patches" not in task:
-        return []
-
-    def named(samples: Sequence[Mapping[str, Any]]) -> str:
-        form = "{problem_id}" + " sample {sample}" * (task["samples_per_problem"]["max"] > 1)
-        return some_of([form.format_map(sample) for sample in samples], _MOST_NAMED)
-
+        return _published_cautions(task)
+    named = partial(_named, task)
     by_fault = defaultdict(list)
     for fault in task["faults"]:
         by_fault[fault["message"]].append(fault)
@@ -89,11 +90,20 @@ def patch_cautions(task: Mapping[str, Any]) -> list[str]:
         sentences.append(
             f"A patch that touches tests or a conftest.py can sway its verdict. {' '.join(lists)}"
         )
-    published = task.get("published", {})
+    return sentences + _published_cautions(task)
+
+
+def _named(task: Mapping[str, Any], samples: Sequence[Mapping[str, Any]]) -> str:
+    form = "{problem_id}" + " sample {sample}" * (task["samples_per_problem"]["max"] > 1)
+    return some_of([form.format_map(sample) for sample in samples], _MOST_NAMED)
+
+
+def _published_cautions(task: Mapping[str, Any]) -> list[str]:
+    published, sentences = task.get("published", {}), []
     if samples := published.get("passed_only_here"):
-        sentences.append(f"Passed here, but published as failed: {named(samples)}.")
+        sentences.append(f"Passed here, but published as failed: {_named(task, samples)}.")
     if samples := published.get("failed_only_here"):
-        sentences.append(f"Failed here, but published as passed: {named(samples)}.")
+        sentences.append(f"Failed here, but published as passed: {_named(task, samples)}.")
     return sentences
 
 

@@ -1,9 +1,10 @@
 """Counts what only a task in workspaces has: its patches, and the episodes that made them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
+from overt.analysis.published import sample_entry
 from overt.records import Completion, Ending, SampleId, Step, Verdict
 from overt.settings.layers import Entry
 
@@ -17,9 +18,9 @@ def is_malformed(step: Step) -> bool:
 
 
 class PatchTally:
-    """One task's patches and episodes. A verdict has to come after its patch."""
+    """One task's patches and episodes."""
 
-    def __init__(self) -> None:
+    def __init__(self, differing: Mapping[SampleId, bool]) -> None:
         self.endings = Counter[str]()
         self.empty = 0
         self.episode_lengths: list[int] = []
@@ -27,27 +28,19 @@ class PatchTally:
         """How many replies were `cut_off` or `malformed`, and how many commands `timed_out`."""
         self.touching_tests: dict[SampleId, tuple[Sequence[str], bool]] = {}
         """The test files that each patch changes, and whether it passed."""
-        self.compared = 0
-        """How many verdicts have a published one."""
-        self.differing: dict[SampleId, bool] = {}
-        """Whether each sample passed here, if its published verdict says otherwise."""
+        self.differing = differing
+        """As in `PublishedTally`."""
         self.faults: dict[SampleId, str] = {}
-        self._published: dict[SampleId, bool] = {}
 
     def add_patch(self, patch: Completion) -> None:
         if patch.ending:
             self.endings[patch.ending] += 1
         self.empty += patch.ending != "missing" and not patch.text.strip()
-        if patch.published is not None:
-            self._published[patch.id] = patch.published
 
     def add_verdict(self, verdict: Verdict) -> None:
         passed = verdict.status == "passed"
         if verdict.touched_tests:
             self.touching_tests[verdict.id] = verdict.touched_tests, passed
-        self.compared += verdict.id in self._published
-        if self._published.get(verdict.id, passed) != passed:
-            self.differing[verdict.id] = passed
 
     def add_episode(self, steps: Sequence[Step]) -> None:
         self.episode_lengths.append(len(steps))
@@ -60,7 +53,7 @@ class PatchTally:
         """Give these counts as keys of the task's summary."""
         endings = {name: self.endings[name] for name in get_args(Ending) if self.endings[name]}
         touching = [
-            {**_named(sample), "files": list(files), "passed": passed}
+            {**sample_entry(sample), "files": list(files), "passed": passed}
             for sample, (files, passed) in sorted(self.touching_tests.items())
         ]
         summary: dict[str, Any] = {
@@ -71,7 +64,9 @@ class PatchTally:
                 "missing": self.endings["missing"],
                 "touching_tests": touching,
             },
-            "faults": [{**_named(s), "message": text} for s, text in sorted(self.faults.items())],
+            "faults": [
+                {**sample_entry(s), "message": text} for s, text in sorted(self.faults.items())
+            ],
         }
         if lengths := self.episode_lengths:
             summary["steps"] = {
@@ -80,19 +75,4 @@ class PatchTally:
                 "most": max(lengths),
                 **self.troubles,
             }
-        if self.compared:
-            summary["published"] = {
-                "compared": self.compared,
-                "agree": self.compared - len(self.differing),
-                "passed_only_here": _listed(s for s, here in self.differing.items() if here),
-                "failed_only_here": _listed(s for s, here in self.differing.items() if not here),
-            }
         return summary
-
-
-def _named(sample: SampleId) -> dict[str, Any]:
-    return {"problem_id": sample.problem_id, "sample": sample.sample}
-
-
-def _listed(samples: Iterable[SampleId]) -> list[dict[str, Any]]:
-    return [_named(sample) for sample in sorted(samples)]

@@ -65,6 +65,8 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
         summary["cut_off_earlier"] = task.cut_off_earlier
     if task.redrawn:
         summary["redrawn"] = task.redrawn
+    if errors := task.reference_errors:
+        summary["reference_errors"] = {id: errors[id] for id in task.problems if id in errors}
     if scored - to_retry == sum(wanted) > 0:
         summary |= _scores(task, is_final=True)
     elif scored:
@@ -84,6 +86,7 @@ def summarize_task(record: RunRecord, task: TaskTally) -> dict[str, Any]:
         "tokens": _token_totals([task.tokens]),
         **_spent([task.spending]),
         **(task.patches.summary(record.settings_of(task.record.name)) if task.patches else {}),
+        **task.published.summary(),
         **_length_limits(record.settings_of(task.record.name), task),
         "broken_references": [p for p in task.record.broken_references if p in task.problems],
         **task.record.model_dump(

@@ -9,6 +9,7 @@ from typing import Protocol, get_args
 
 from overt.analysis.passk import Counts
 from overt.analysis.patches import PatchTally
+from overt.analysis.published import PublishedTally
 from overt.reasoning.completions import ran_out_reasoning
 from overt.records import Completion, RenderedPrompt, SampleId, Status, Step, Verdict
 from overt.run_record import RunRecord, TaskRecord
@@ -138,7 +139,11 @@ class TaskTally:
         self.redrawn = 0
         """How many replies were drawn anew under a higher `max_new_tokens`, and begin otherwise."""
         self.has_base = False
-        self.patches = PatchTally() if self.record.workspaces else None
+        self.published = PublishedTally()
+        self._are_references = run.kind == "references"
+        self.reference_errors: dict[str, dict[str, str]] = {}
+        """In a run of the references, the `status` and `output` of each that did not pass."""
+        self.patches = PatchTally(self.published.differing) if self.record.workspaces else None
 
     @property
     def statuses(self) -> Counter[str]:
@@ -170,6 +175,7 @@ class TaskTally:
         if problem.generated_bits & bit:
             return False
         problem.generated_bits |= bit
+        self.published.add_completion(completion)
         if self.patches:  # A patch is no reply: its episode's steps hold the tokens and the cost.
             self.patches.add_patch(completion)
             return True
@@ -230,6 +236,10 @@ class TaskTally:
         problem.base_passed += passed or bool(verdict.base_passed)
         self.has_base |= verdict.base_passed is not None
         problem.statuses[verdict.status] += 1
+        self.published.add_verdict(verdict)
+        if self._are_references and not passed:
+            cause = {"status": verdict.status, "output": verdict.output}
+            self.reference_errors[verdict.problem_id] = cause
         turn = problem.last_turn.get(verdict.sample, 1)
         if self._retries:
             problem.to_retry += gets_another_try(self.record, verdict, turn, self.turns)

@@ -80,7 +80,7 @@ def _sha256(program: Program) -> str:
     """Hash the fields that are set, so that adding a field to `Program` outdates no verdict."""
     digest = hashlib.sha256()
     for field in fields(program):
-        if (value := getattr(program, field.name)) != field.default:
+        if (value := getattr(program, field.name)) != field.default or field.name == "tests":
             text = _sha256(value) if isinstance(value, Program) else str(value)
             digest.update(f"{field.name} {len(text)} {text}".encode(errors="surrogatepass"))
     return digest.hexdigest()

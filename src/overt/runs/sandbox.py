@@ -6,7 +6,9 @@ from typing import Any
 from overt.episodes.actions import run_program
 from overt.errors import InputError
 from overt.records import Outcome, Program
+from overt.runs.cases import with_cases_as_tests
 from overt.runs.training.warm import WarmScorer, listed
+from overt.sandbox.program_files import check_files
 from overt.settings.base import resolve
 from overt.settings.groups import ScoreSettings, arguments, declared
 
@@ -32,11 +34,16 @@ class Sandbox(WarmScorer):
         A fault of the machine raises `MachineError`, and the sandbox can be used again after it.
 
         Args:
-            programs: The programs, each with its tests.
+            programs: The programs, each with its tests or its cases.
         """
         programs = listed(programs, "programs")
         for index, program in enumerate(programs):
-            _check(program, f"programs[{index}]")
+            _check(program, place := f"programs[{index}]")
+            try:
+                check_files(program, self._settings.isolation)
+                programs[index] = with_cases_as_tests(program)
+            except InputError as error:
+                raise InputError(f"{place}: {error.message}", error.hint) from None
         return self._run(run_program(program, self._settings) for program in programs)
 
     def __repr__(self) -> str:
@@ -53,5 +60,5 @@ def _check(program: object, place: str) -> None:
         if not isinstance(value := getattr(program, name), str):
             raise InputError(
                 f"{place}.{name} is of type {type(value).__name__}, not text",
-                'pass a string; join a list of lines with "\\n"',
+                'pass a string; join lines with "\\n"; give inputs and outputs as cases',
             )

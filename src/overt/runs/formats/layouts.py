@@ -1,12 +1,13 @@
 """Turns other tools' logs and folders into plain rows of samples."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from overt.errors import InputError
-from overt.files import file_error, read_json_records, read_text
+from overt.files import MAX_EXPANDED, file_error, read_json_records, read_text
 from overt.runs.formats.predictions import keyed_predictions, submission_files, submission_rows
 
 Records: TypeAlias = Iterable[tuple[str, Any]]
@@ -15,6 +16,7 @@ Records: TypeAlias = Iterable[tuple[str, Any]]
 ID_FIELDS = ("task_id", "problem_id", "question_id", "name", "id")
 
 _MULTIPL_E_FILE = re.compile(r"[^.]*_\d+[^.]*\.json(?:\.gz)?")
+_INSPECT_GRADES = {"C": True, "I": False, "1": True, "0": False, "1.0": True, "0.0": False}
 
 
 def sample_files(folder: Path) -> list[Path]:
@@ -50,7 +52,20 @@ def records_in(path: Path, max_record: int | None = None) -> Records:
                 {"task_id": file.parent.name.replace("_", "/"), "solution": read_text(file)},
             )
         else:
-            yield from ((where, value) for _, value in read_json_records(file))
+            yield from ((where, _with_results(row, file)) for _, row in read_json_records(file))
+
+
+def _with_results(row: Any, file: Path) -> Any:
+    """Add the verdicts in MultiPL-E's file of results, for the programs that are the row's own."""
+    results_file = file.with_name(file.name.replace(".json", ".results.json"))
+    if not (isinstance(row, dict) and results_file.is_file()):
+        return row
+    records = (record for _, record in read_json_records(results_file, MAX_EXPANDED))
+    results = [result for record in records for result in _flat(_at(record, "results"))]
+    passed = {str(_at(result, "program")): _at(result, "status") == "OK" for result in results}
+    texts = _flat(row.get("completions"))
+    programs = (f"{row.get('prompt')}{text}\n{row.get('tests')}" for text in texts)
+    return {"passed": list(map(passed.get, programs)), **row}
 
 
 def plain_rows(records: Records) -> Records:
@@ -77,7 +92,9 @@ def plain_rows(records: Records) -> Records:
         elif _holds_lists(record.get("eval"), dict):  # EvalPlus's results
             yield from ((where, row) for rows in record["eval"].values() for row in rows)
         elif _holds_lists(by_id := record.get("raw_generations", record), str):  # CRUXEval
-            yield from ((where, {"task_id": id, "solution": texts}) for id, texts in by_id.items())
+            for id, texts in by_id.items():
+                passed = _at(record, "raw_scored_generations", id)
+                yield where, {"task_id": id, "solution": texts, "passed": passed}
         else:
             yield where, record
 
@@ -98,10 +115,14 @@ def _lm_eval_row(record: Mapping[str, Any]) -> dict[str, Any]:
     prompt = _at(record, "arguments", "gen_args_0", "arg_0")
     prompt = prompt if isinstance(prompt, str) else ""
     replies = [_with_prefill(reply, prompt) for reply in _flat(record.get("resps"))]
+    programs = list(_flat(record.get("filtered_resps")))
+    # The harness logs only the share that passed, which tells of each sample if it is 0 or 1.
+    share = record.get("pass@1", record.get("pass_at_1"))
     return {
         "task_id": next(ids, record.get("doc_id")),
         "responses": replies or None,
-        "solution": list(_flat(record.get("filtered_resps"))) or None,
+        "solution": programs or None,
+        "passed": [share] * len(programs or replies) if share in (0, 1) else None,
         "prompt": prompt,
     }
 
@@ -130,11 +151,19 @@ def _inspect_row(sample: dict[str, Any]) -> dict[str, Any]:
     contents = [
         _at(choice, "message", "content") for choice in _flat(_at(sample, "output", "choices"))
     ]
+    scores = sample["scores"].values() if isinstance(sample.get("scores"), dict) else ()
+    grades = {_INSPECT_GRADES.get(str(_at(score, "value"))) for score in scores}
     return {
         "task_id": sample.get("id"),
+        "passed": grades.pop() if len(grades) == len(contents) == 1 else None,
         "responses": [text(content, "text") for content in contents] or None,
         "reasoning": [text(content, "reasoning") for content in contents],
     }
+
+
+def is_null(value: object) -> bool:
+    """pandas writes NaN for a cell without a value."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _flat(value: Any) -> Iterator[Any]:

@@ -1,6 +1,5 @@
 """Reads samples stored as rows with an id, as human-eval, EvalPlus and SWE-bench write them."""
 
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
@@ -9,8 +8,9 @@ from typing import Any, TypeAlias, TypeVar, get_args
 from overt.errors import InputError, some_of
 from overt.records import Completion, Ending, FinishReason, Form, Problem
 from overt.runs.formats.forms import real_form
-from overt.runs.formats.layouts import ID_FIELDS, Records, plain_rows
+from overt.runs.formats.layouts import ID_FIELDS, Records, is_null, plain_rows
 from overt.runs.formats.predictions import is_prediction
+from overt.runs.formats.verdicts import published_verdicts
 from overt.settings.layers import show
 from overt.tasks.builtin.livecodebench.task import is_left_out
 from overt.tasks.builtin_task import benchmark_of, other_versions
@@ -67,14 +67,18 @@ def read_rows(
             unknown.setdefault(problem_id, where)
         prompt, ending = row.get("prompt"), _finish_reason(row) if form == "reply" else None
         for task, problem in owners:
-            for text, reasoning in zip(texts, _reasonings(row, len(texts), place), strict=True):
+            reasonings = _reasonings(row, len(texts), place)
+            verdicts = published_verdicts(row, task, len(texts), notices.setdefault)
+            for text, reasoning, passed in zip(texts, reasonings, verdicts, strict=True):
                 real = (
                     form
                     if "form" in row
                     else real_form(task, problem, text, form, notices.setdefault)
                 )
                 key = task.name, problem.id, 0
-                sample = Completion(*key, text, ending, form=real, reasoning=reasoning)
+                sample = Completion(
+                    *key, text, ending, form=real, reasoning=reasoning, published=passed
+                )
                 yield sample, prompt if isinstance(prompt, str) else ""
     if unknown:
         raise _unknown_ids(unknown, label, tasks)
@@ -99,7 +103,7 @@ def _patches(row: Row, tasks: Sequence[AnyTask], place: str) -> tuple[str, list[
         )
     problem_id = _problem_id(row, place, ("instance_id", "problem_id"), _PATCH_EXAMPLE)
     field = "model_patch" if "model_patch" in row else "text"
-    patch = "" if _is_null(row.get(field)) else row[field]
+    patch = "" if is_null(row.get(field)) else row[field]
     if not isinstance(patch, str):
         raise InputError(
             f"{place}: {field} is {show(patch)[:40]}, which is not text", _PATCH_EXAMPLE
@@ -253,12 +257,7 @@ def _unknown_ids(lines: dict[str, str], label: str, tasks: Sequence[AnyTask]) ->
 
 
 def _first_field(row: Row, fields: Iterable[str]) -> str | None:
-    return next((field for field in fields if not _is_null(row.get(field))), None)
-
-
-def _is_null(value: object) -> bool:
-    """pandas writes NaN for a cell without a value."""
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    return next((field for field in fields if not is_null(row.get(field))), None)
 
 
 def _fields(row: Row) -> str:

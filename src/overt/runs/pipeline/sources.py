@@ -145,7 +145,9 @@ def _carried_over(
                 f"{new.name} has no counterpart of {completion.problem_id} in {old.name}",
                 f"pass --tasks {old.name}",
             )
-        moved = replace(completion, task=new.name, problem_id=counterpart.id)
+        # A published verdict is that of the old task's tests.
+        published = completion.published if new.name == old.name else None
+        moved = replace(completion, task=new.name, problem_id=counterpart.id, published=published)
         if completion.form == "continuation" and isinstance(old, Task):
             problem, extractor = old.find(completion.problem_id), new.settings.extractor
             assert problem, "the run's data has been checked"

@@ -31,13 +31,14 @@ def _names_the_answer(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and node.value == ANSWER_FILE
 
 
-def is_for_pytest(text: str) -> bool:
+def is_for_pytest(text: str, has_test_files: bool) -> bool:
     """Whether the tests define or import something that they leave to a framework to run."""
     whole, imported = ast.parse(text), as_imported(ast.parse(text))
     aliases = (alias for node in whole.body if isinstance(node, IMPORTS) for alias in node.names)
-    imports_tests = any(re.match("test|Test", alias.asname or alias.name) for alias in aliases)
+    imports_tests = any(re.match("test_|Test", alias.asname or alias.name) for alias in aliases)
     outline = mark_tests(whole, text)
-    only_defines = outline.idle and not outline.uncalled_check
+    may_hold_tests = outline.promises_tests or has_test_files or star_imports(whole)
+    only_defines = outline.idle and may_hold_tests and not outline.uncalled_check
     return bool(
         mark_tests(imported, text).uncalled
         or only_defines

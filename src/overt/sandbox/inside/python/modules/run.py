@@ -45,20 +45,20 @@ class ModuleRun(SharedRun):
         self._tried_answer = self._has_answer = False
         self._answer_error: BaseException | None = None
         with self._budget:
-            for_pytest = bool(job.files) and reading.is_for_pytest(tests.text)
+            has_test_files = any(reading.TEST_FILE.fullmatch(path) for path in self._files)
+            for_pytest = bool(job.files) and reading.is_for_pytest(tests.text, has_test_files)
             self._tests_tree = reading.as_imported(parse(tests)) if for_pytest else parse(tests)
             suite = self._prepare(self._tests_tree)
             self._fill_folder()
-            collected = [path for path, _ in job.files if reading.TEST_FILE.fullmatch(path)]
             self._session = PytestSession(self, self._budget, self._folder, self._files)
-            if for_pytest or collected:
+            if for_pytest or has_test_files:
                 import_module("pytest")  # Before any of the files can hide a module that it needs.
             sys.path.insert(0, self._folder)
         if not self._compile_code():
             return
         if not for_pytest:
             suite.run(self._start_tests(self._names), self._of_code, job.entry_point)
-        if for_pytest or collected:
+        if for_pytest or has_test_files:
             self._session.run(for_pytest, lambda: self._tried_answer, self._require_answer)
         self._require_answer()
         with suppress(OSError):
@@ -127,12 +127,14 @@ class ModuleRun(SharedRun):
     def _start_tests(self, names: dict[str, Any]) -> CodeType:
         """Give the tests' module what it uses without an import, and return its code."""
         self._set_up()
-        self._names, entry_point = names, self._job.entry_point
+        self._names, entry_point, text = names, self._job.entry_point, self.sources.tests.text
         with self._budget:
-            free = reading.free_names(self.sources.tests.text)
+            free = reading.free_names(text)
             has_stars = reading.star_imports(self._tests_tree)
         given = {*self._known, *self._of_setup, *names} - {entry_point, *_INDIRECT}
-        needs_code = free - given or re.search(r"(?m)^def check\(", self.sources.tests.text)
+        # A script that never names the answer's module expects the code to have run.
+        is_plain_script = names is vars(self._module) and "solution" not in text
+        needs_code = free - given or is_plain_script or re.search(r"(?m)^def check\(", text)
         names.update({n: v for n, v in self._of_setup.items() if not n.startswith("__")})
         if needs_code and not self._job.script:
             import_module("solution")
