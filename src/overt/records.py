@@ -284,17 +284,19 @@ class Program:
             multiple of it.
         oracle: A trusted program whose tests call `record(value)` for each expected value. It runs
             once and the values are cached. `tests` read them in order with `recorded()`.
-        cases: For built-in tasks, cases too large for `tests`, which get their number and then each
+        cases: For `Sandbox`, a list of `{"input": ..., "output": ...}` in place of `tests`: the
+            standard input and output, or with an `entry_point` its arguments and its result.
+            For built-in tasks, cases too large for `tests`, which get their number and then each
             from `recorded()`. Together they get the time limit of one for each. The object is
             hashable, can be iterated again, and has a `repr` that changes with its content.
         needs: For built-in tasks whose references are checked first. That check names any missing
             library, so here it is an error like any other.
-        files: Python only. Relative paths with their texts, written to the program's folder beside
-            `solution.py`, which holds `code`.
+        files: Relative paths with their texts, written to the program's folder beside
+            `solution.py`, which holds `code`. They need Python and `shared` isolation.
     """
 
     code: str
-    tests: str
+    tests: str = ""
     language: str = "python"
     entry_point: str | None = None
     setup: str = ""
@@ -303,7 +305,13 @@ class Program:
     oracle: "Program | None" = None
     cases: Iterable[object] | None = field(default=None, kw_only=True)
     needs: PythonNeeds | None = field(default=None, kw_only=True)
-    files: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+    files: Mapping[str, str] | tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        """Keep a mapping of files as sorted pairs, so that equal programs hash alike."""
+        if isinstance(self.files, Mapping):
+            pairs = sorted(self.files.items(), key=lambda pair: str(pair[0]))
+            object.__setattr__(self, "files", tuple(pairs))
 
 
 Status: TypeAlias = Literal[

@@ -15,7 +15,7 @@ class TrialTally(PatchTally):
     """A trial ends and has steps as an episode does, but it leaves no patch."""
 
     def __init__(self, record: HarborRecord) -> None:
-        super().__init__()
+        super().__init__({})
         self._record = record
         self._rewards = defaultdict[str, list[Mapping[str, float]]](list)
         self._clocks: list[tuple[float, float]] = []
