@@ -175,7 +175,11 @@ def test_a_server_is_spared_loading_but_no_decoding(models, sweep, overt_cli, mo
         return (open_backend if name == MODEL else models.open)(name, *rest)
 
     monkeypatch.setattr("overt.models.spec.open_backend", opened)
-    shared = {"temperature": 0.5, "max_new_tokens": 9, "grid": {"precision": ["bfloat16", "float32"]}}
+    shared = {
+        "temperature": 0.5,
+        "max_new_tokens": 9,
+        "grid": {"precision": ["bfloat16", "float32"]},
+    }
     with OpenAIStandIn() as server:
         runs = [{"name": "L", "model": "a"}, hosted("H", server)]
         refused = sweep(text(runs=runs, top_k=5, **shared))
@@ -186,7 +190,11 @@ def test_a_server_is_spared_loading_but_no_decoding(models, sweep, overt_cli, mo
     assert "top_k is 5, which the openai backend cannot honour" in refused.err
     assert "goes in an item of runs:" in refused.err
     assert "warning: precision does not apply to H, and is left out there" in result.err
-    assert [row["precision"] for row in table(overt_cli, "out")] == ["bfloat16", "float32", "unused"]
+    assert [row["precision"] for row in table(overt_cli, "out")] == [
+        "bfloat16",
+        "float32",
+        "unused",
+    ]
 
 
 def test_problems_may_name_those_of_several_tasks(models, sweep):

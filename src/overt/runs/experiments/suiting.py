@@ -53,9 +53,9 @@ def _for_loading(cell: GridCell) -> Iterator[tuple[str, str]]:
     if not cell.name or not _can_load(cell):
         return
     for name in cell.values:
-        if name == "devices" and cell.get("base_url"):
-            yield name, cell.name
-        elif name in declared([LoadSettings]) and not _can_load(cell, name):
+        if (name == "devices" and cell.get("base_url")) or (
+            name in declared([LoadSettings]) and not _can_load(cell, name)
+        ):
             yield name, cell.name
 
 

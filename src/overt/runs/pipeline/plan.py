@@ -20,8 +20,8 @@ from overt.settings.groups import TURN_SETTINGS
 from overt.settings.layers import Entry, Layer
 from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.builtin_task import Builtin, benchmark_of
-from overt.tasks.harbor.task import HarborTask
 from overt.tasks.grouping import check_group_fields, groups_of
+from overt.tasks.harbor.task import HarborTask
 from overt.tasks.own_file.sources import MemoryRows, Rows
 from overt.tasks.own_file.task import OwnFile
 from overt.tasks.task import Task
