@@ -196,7 +196,7 @@ class Completion:
         cached_tokens: How many of `prompt_tokens` a server read from its cache, if it says.
         cost: In dollars, as the server says or as `prices` give it.
         ending: For a patch or a trial, why its episode ended. Its `turn` is the number of steps,
-            and the tokens and the cost are in those.
+            and the tokens and the cost are in those. An imported trial has its totals here.
         agent_seconds, waited_seconds: For a trial, its agent's time on the clock, and how much of
             that went to waiting for the model.
         published: Whether the sample passed, if the file that it came from says.

@@ -1,12 +1,13 @@
 """What `run.json` holds: everything needed to explain a run, or to repeat it."""
 
+from textwrap import wrap
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
 from overt.records import SampleId
 from overt.settings.groups import SCORING_NAMES, WORKSPACE_NAMES, declared
-from overt.settings.layers import LEGACY, Entry, as_json
+from overt.settings.layers import LEGACY, Entry, as_json, show
 from overt.settings.table import format_settings
 
 FORMAT = 2
@@ -204,7 +205,15 @@ def format_record(record: RunRecord) -> str:
             f"Task {task.name}, version {task.version}{data}: "
             f"{len(task.problem_ids)} of {task.total_problems} problems"
         )
+        if task.harbor:
+            parts.append(_format_harbor(task.harbor))
         if task.settings:
             parts.append(format_settings(task.settings, brief=True))
     parts += ["Settings", format_settings(record.settings, brief=True)]
     return "\n".join(parts)
+
+
+def _format_harbor(harbor: HarborRecord) -> str:
+    heading = f"  Harbor {harbor.version or 'of an unknown version'}, agent {harbor.agent}"
+    options = " ".join(f"{name}={show(value)}" for name, value in harbor.agent_options.items())
+    return "\n    ".join([heading, *wrap(options, 96, break_long_words=False)])

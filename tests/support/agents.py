@@ -38,7 +38,7 @@ class AgentStandIn(OpenAIStandIn):
 
     def generate(self, body):
         # A dropped reply leaves only the user's message about it.
-        roles = [message["role"] for message in body["messages"]][1:]
+        roles = [message["role"] for message in body["messages"] if message["role"] != "system"]
         done = sum(
             role == "assistant" or (role == "user" and before != "assistant")
             for before, role in pairwise(roles)

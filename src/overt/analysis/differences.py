@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 from overt.analysis.formatting import subject
 from overt.analysis.tally import RunData
 from overt.errors import some_of
-from overt.run_record import ModelRecord, RunRecord, TaskRecord, WorkspaceRecord
+from overt.run_record import HarborRecord, ModelRecord, RunRecord, TaskRecord, WorkspaceRecord
 from overt.settings.batching import BATCH_INVARIANT, BATCHING_SETTINGS, GPU_FACTS, invariance_of
 from overt.settings.declarations import Effect
 from overt.settings.groups import ScoreSettings, declared, effect_of
@@ -199,6 +199,8 @@ def _effect(name: str, a: Setup, b: Setup) -> tuple[DifferenceEffect, str]:
     are_agents = of_agents in a.settings.keys() & b.settings.keys()
     if are_agents and a.value(of_agents) != b.value(of_agents):
         return "text", "it held for the agents' commands too"
+    if effect_of(name) == "score" and a.task.harbor:
+        return "text", "a trial cannot be graded again"
     if effect_of(name) == "score" and verdicts_shape_texts(a, b):
         return "text", "with turns, a verdict decides what follows"
     return effect_of(name), ""
@@ -229,7 +231,39 @@ def _tasks(a: Setup, b: Setup) -> Iterator[Difference]:
     if a.task.name == b.task.name:
         yield from _fact("task version", a.task.version, b.task.version, "environment")
     yield from _fact("data version", a.task.data_version, b.task.data_version, "score")
-    yield from _fact("data sha256", a.task.data_sha256, b.task.data_sha256, "score")
+    if a.task.harbor and b.task.harbor:
+        yield from _trials(a, a.task.harbor, b, b.task.harbor)
+    else:
+        yield from _fact("data sha256", a.task.data_sha256, b.task.data_sha256, "score")
+
+
+def _trials(a: Setup, old: HarborRecord, b: Setup, new: HarborRecord) -> Iterator[Difference]:
+    """Compare what no setting shows. An imported job has no setting for its model or its limits."""
+    setups = [{id: s.model_dump() for id, s in record.problems.items()} for record in (old, new)]
+    names = {"digest": "task digest", "enforced": "enforced limits"}
+    if not (a.run.model and b.run.model):
+        names |= {name: name for name in ("cpus", "memory_mb", "agent_seconds", "verifier_seconds")}
+        yield from _fact("model", subject(a.run), subject(b.run), "text")
+    elif all(a.value(name) == b.value(name) for name in ("agent", "agent_kwargs")):
+        for name in sorted((old.agent_options.keys() & new.agent_options.keys()) - {"model_info"}):
+            values = old.agent_options[name], new.agent_options[name]
+            yield from _fact(f"default of {name}", *values, "environment")
+    for key, name in names.items():
+        known = ({id: s[key] for id, s in setup.items() if s[key]} for setup in setups)
+        yield from _by_key(name, *known, effect="text" if key == "digest" else "environment")
+    yield from _fact("Harbor's version", old.version, new.version, "environment")
+    if old.agent == new.agent:
+        yield from _fact("agent's version", old.agent_versions, new.agent_versions, "environment")
+
+
+def _by_key(
+    name: str, a: Mapping[str, Any], b: Mapping[str, Any], *, effect: DifferenceEffect
+) -> Iterator[Difference]:
+    """Count the shared keys whose values differ, and show the first."""
+    shared = sorted(a.keys() & b.keys())
+    if changed := [key for key in shared if a[key] != b[key]]:
+        note = f"{len(changed):,} of {len(shared):,} differ; shown: {changed[0]}"
+        yield Difference(name, Side(a[changed[0]]), Side(b[changed[0]]), effect, note)
 
 
 def _machines(a: Setup, b: Setup) -> Iterator[Difference]:
@@ -244,11 +278,7 @@ def _machines(a: Setup, b: Setup) -> Iterator[Difference]:
 
 def _workspaces(a: WorkspaceRecord, b: WorkspaceRecord) -> Iterator[Difference]:
     """Compare what both runs know. A run learns these facts only when it starts a workspace."""
-    shared = sorted(a.images.keys() & b.images.keys())
-    if changed := [image for image in shared if a.images[image] != b.images[image]]:
-        old, new = (Side(record.images[changed[0]]) for record in (a, b))
-        note = f"{len(changed):,} of {len(shared):,} differ; shown: {changed[0]}"
-        yield Difference("image digest", old, new, "environment", note)
+    yield from _by_key("image digest", a.images, b.images, effect="environment")
     if a.runtime and b.runtime:
         yield from _fact("runtime version", a.runtime, b.runtime, "environment")
     for name, limit in a.limits.items():

@@ -11,7 +11,7 @@ from overt.settings.groups import ADAPTER_FACTS, TURN_SETTINGS, declared, in_sco
 from overt.settings.layers import show
 
 _MODEL = ("model", "model commit", "model fingerprint")
-_TASK = ("data version", "data sha256", "task")
+_TASK = ("data version", "data sha256", "task digest", "task")
 _ADAPTER = ("peft_model", *ADAPTER_FACTS)
 _FOR_CHAT = ("chat_template_kwargs", "template_date", "reasoning_effort", "thinking_budget")
 _OF_FORM = ("prompt_template", "examples", "prefill", "stop_strings")
@@ -79,14 +79,15 @@ def factors(differences: Sequence[Difference], a: Setup, b: Setup) -> list[Facto
     if "samples" in left:
         # Nothing can be generated again, so whatever shaped B's texts comes with them.
         shaping = [name for name, d in left.items() if d.effect == "text" and name in declared()]
-        groups.append(_take(left, ["samples", *shaping]))
+        groups.append(_take(left, ["samples", "model", *shaping]))
     for leaders, followers in _GOES_WITH:
         if any(name in left and left[name].effect == "text" for name in leaders):
             groups.append(_take(left, [*leaders, *followers, *_implied(leaders[0], left)]))
     alone = [d for d in left.values() if d.name in declared() and d.effect in ("text", "score")]
     groups += [[difference] for difference in alone]
     of_settings = [Factor(group, group[0].effect == "text") for group in groups]
-    return of_settings + _task_factor(left, of_settings, verdicts_shape_texts(a, b))
+    needs_new_texts = verdicts_shape_texts(a, b) or bool(a.task.harbor)
+    return of_settings + _task_factor(left, of_settings, needs_new_texts)
 
 
 def outlasts_change(completion: Completion, factor: Factor, changed: Setup) -> bool:
@@ -127,7 +128,7 @@ def _implied(leader: str, left: dict[str, Difference]) -> list[str]:
 
 
 def _task_factor(
-    left: dict[str, Difference], others: Sequence[Factor], gives_feedback: bool
+    left: dict[str, Difference], others: Sequence[Factor], needs_new_texts: bool
 ) -> list[Factor]:
     """Make a factor of the task or its data, unless the task's own settings are factors already."""
     of_task = [left[name] for name in _TASK if name in left]
@@ -135,4 +136,4 @@ def _task_factor(
     if not of_task or (of_task[0].name == "task" and is_covered):
         return []
     named_first = of_task[::-1] if "task" in left else of_task
-    return [Factor(named_first, changes_texts=gives_feedback or "rendered prompt" in left)]
+    return [Factor(named_first, changes_texts=needs_new_texts or "rendered prompt" in left)]

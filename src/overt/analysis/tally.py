@@ -147,6 +147,8 @@ class TaskTally:
         self.patches = PatchTally(self.published.differing) if self.record.workspaces else None
         if self.record.harbor:
             self.patches = TrialTally(self.record.harbor)
+        self._has_totals = bool(self.record.harbor) and run.kind == "score"
+        """An imported trial holds its tokens and its cost, as its trajectory may lack requests."""
 
     @property
     def statuses(self) -> Counter[str]:
@@ -181,6 +183,8 @@ class TaskTally:
         self.published.add_completion(completion)
         if self.patches:  # A patch is no reply: its episode's steps hold the tokens and the cost.
             self.patches.add_patch(completion)
+            if self._has_totals:
+                self._count_tokens(completion)
             return True
         if completion.finish_reason:
             self.finish_reasons[completion.finish_reason] += 1
@@ -197,7 +201,7 @@ class TaskTally:
         if not self._holds(steps[0].id):
             return ()
         self.patches.add_episode(steps)
-        for step in steps:
+        for step in () if self._has_totals else steps:
             self._count_tokens(step.reply)
         return steps
 

@@ -28,6 +28,9 @@ def trial_cautions(task: Mapping[str, Any]) -> list[str]:
             f"{counted(waiting, 'trial')} ended on time while waiting for the model, so its speed "
             f"may have lowered the score. {fewer} higher --agent_timeout_multiplier would tell."
         )
+    if runtimes := trials.get("runtimes"):
+        shares = (f"{counted(count, 'problem')} on {name}" for name, count in runtimes.items())
+        sentences.append(f"The runtimes differ, and so may their limits: {', '.join(shares)}.")
     ours, theirs = trials["rewards"], trials["harbor_mean"]
     for name, mean in theirs.items():
         # Harbor calls the mean of a job's only reward just that.

@@ -1,6 +1,6 @@
 """Counts what only one of Harbor's tasks has: its trials' rewards, and their agents' time."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from math import fsum
 from typing import Any
@@ -53,6 +53,9 @@ class TrialTally(PatchTally):
         if self._clocks:
             agent, waited = (round(fsum(part), 3) for part in zip(*self._clocks, strict=True))
             trials |= {"agent_seconds": agent, "waited_seconds": waited}
+        runtimes = Counter(setup.runtime for setup in self._record.problems.values())
+        if len(runtimes) > 1:
+            trials["runtimes"] = dict(runtimes)
         if "max_episodes" in settings:
             trials["at_once"] = settings["max_episodes"].value
         summary = super().summary(settings)

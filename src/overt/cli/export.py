@@ -14,8 +14,11 @@ from overt.files import open_atomic
 from overt.runs.formats.write import SAMPLE_FORMATS, sample_lines
 from overt.runs.pipeline.stored_tasks import task_of
 from overt.runs.store.destinations import check_destination
+from overt.runs.store.files import HARBOR_JOBS
 from overt.runs.store.run import Run, run_with_tasks
 from overt.settings.groups import TaskSettings
+from overt.tasks.task import Task
+from overt.tasks.workspace_task import WorkspaceTask
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +93,14 @@ def _pieces(runs: Sequence[Run], args: argparse.Namespace) -> Iterable[str]:
             f"{first.path} has several tasks, and a samples file holds one",
             f"pass --tasks with one of {', '.join(first.record.tasks)}",
         )
-    return sample_lines(first, task_of(first, name, [typed_layer(args)]), args.format)
+    task = None if first.record.tasks[name].harbor else task_of(first, name, [typed_layer(args)])
+    if not isinstance(task, Task | WorkspaceTask):
+        job = first.record.samples_file or first.path / HARBOR_JOBS / name
+        raise InputError(
+            f"the samples of {name} are trials, which --format {args.format} cannot hold",
+            f"use Harbor's job folder, {job}",
+        )
+    return sample_lines(first, task, args.format)
 
 
 def _narrow(run: Run, wanted: str) -> None:

@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="Samples of human-eval, EvalPlus (also its results or its folder), the bigcode "
         "harness, lm-evaluation-harness, MultiPL-E (a folder), CRUXEval, LiveCodeBench, "
-        "BigCodeBench or DS-1000, or Inspect's JSON log; or a run folder, which is scored in place "
-        "unless --output names another",
+        "BigCodeBench or DS-1000, Inspect's JSON log, or SWE-bench's predictions; a job folder of "
+        "Harbor's; or a run folder, which is scored in place unless --output names another",
     )
     parser.add_argument(
         "--references", action="store_true", help="Score the benchmark's own solutions"

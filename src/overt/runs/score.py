@@ -24,8 +24,9 @@ def score(
     """Score samples that exist already. The same call again resumes.
 
     Args:
-        samples: Another tool's file or folder, or a run folder. Or the rows that a file would
-            hold, such as `{"task_id": ..., "completion": ...}`, in a list or any iterable.
+        samples: Another tool's file or folder, such as a job of Harbor's, or a run folder. Or the
+            rows that a file would hold, such as `{"task_id": ..., "completion": ...}`, in a list
+            or any iterable.
         tasks: The tasks whose tests judge them, as for `evaluate`. Default, for a run folder: its
             own.
         output: The folder to write. Default: a run folder itself, else a new one under `runs/`.

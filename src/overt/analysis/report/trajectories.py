@@ -33,6 +33,7 @@ class TrajectoryContents(TaskContents):
         super().__init__(record, name, shown_samples)
         self._no_patch: dict[SampleId, str] = {}
         """Why each sample with an empty patch has none."""
+        self._are_trials = bool(self.tally.record.harbor)
 
     def count_completion(self, completion: Completion) -> None:
         if self.tally.add_completion(completion) and completion.sample < self.shown_samples:
@@ -64,7 +65,7 @@ class TrajectoryContents(TaskContents):
         if sample < self.shown_samples:  # An unfinished episode has no completion to say so.
             self._shown_bits[problem] |= 1 << sample
         if self._is_shown(steps[0].id):
-            for _ in _rows(steps, self._measured):
+            for _ in _rows(steps, self._measured, self._are_trials):
                 pass
 
     def add_fault(self, sample: SampleId, message: str) -> None:
@@ -76,8 +77,9 @@ class TrajectoryContents(TaskContents):
 
     def add_history(self, steps: Sequence[Step]) -> None:
         _, problem, sample = steps[0].id
-        for row in _rows(steps, self._fitted) if self._is_shown(steps[0].id) else ():
-            self.packs[problem].add(sample=sample, **row)
+        if self._is_shown(steps[0].id):
+            for row in _rows(steps, self._fitted, self._are_trials):
+                self.packs[problem].add(sample=sample, **row)
 
     def _measured(self, text: str) -> str:
         self.text_lengths[len(text)] += 1
@@ -85,12 +87,15 @@ class TrajectoryContents(TaskContents):
 
     def _count_length(self, reply: Completion, passed: bool) -> None:
         """Count the lengths of the replies, or of the patches if those were made elsewhere."""
-        if reply.form != "patch" or not self.has_steps:
+        if reply.form != "trial" and (reply.form != "patch" or not self.has_steps):
             super()._count_length(reply, passed)
 
     def _failure(self, verdict: Verdict) -> Failure:
         if verdict.status == "passed":
             return Failure("", "", "")
+        if verdict.rewards:
+            ending = self._no_patch.get(verdict.id)
+            return Failure("", "", " · ".join(filter(None, [ending, _rewards(verdict)])))
         headline = self._no_patch.get(verdict.id) or verdict.output.strip().partition("\n")[0]
         if verdict.failed_tests and verdict.id not in self._no_patch:
             first, *others = verdict.failed_tests
@@ -102,6 +107,7 @@ class TrajectoryContents(TaskContents):
             sample=reply.sample,
             turn=1,
             text=fitted(reply.text, LONGEST_PATCH),
+            isTrial=self._are_trials or None,
             ending=reply.ending and ENDINGS[reply.ending],
             published=reply.published,
         )
@@ -117,11 +123,19 @@ class TrajectoryContents(TaskContents):
             testsTotal=verdict.tests_total,
             failedTests=verdict.failed_tests,
             touchedTests=verdict.touched_tests,
+            rewards=_rewards(verdict) or None,
         )
         self._pack_output(verdict.problem_id, "\n".join([*verdict.failed_tests, verdict.output]))
 
 
-def _rows(steps: Sequence[Step], fit: Callable[[str], str]) -> Iterator[dict[str, Any]]:
+def _rewards(verdict: Verdict) -> str:
+    words = (f"{name} {value:g}" for name, value in (verdict.rewards or {}).items())
+    return shortened(", ".join(words), LONGEST_HINT)
+
+
+def _rows(
+    steps: Sequence[Step], fit: Callable[[str], str], is_trial: bool
+) -> Iterator[dict[str, Any]]:
     """Give a row for each step, with what the model was told after it. Texts pass through `fit`."""
     for step, following in zip_longest(steps, steps[1:]):
         reply = step.reply
@@ -129,12 +143,13 @@ def _rows(steps: Sequence[Step], fit: Callable[[str], str]) -> Iterator[dict[str
         calls = () if step.commands else reply.tool_calls
         yield {
             "step": step.number,
+            "asked": [fit(message.content) for message in step.messages if step.number == 1],
             "text": fit(_prose(step)),
             "reasoning": fit(reply.reasoning or ""),
             "calls": [fit(f"{call.name} {call.arguments_text}") for call in calls],
             "commands": [_command(command, fit) for command in step.commands],
             "told": [] if _only_repeats(told, step.commands) else list(map(fit, told)),
-            "isMalformed": is_malformed(step),
+            "isMalformed": not is_trial and is_malformed(step),
             "isDropped": bool(following and following.start),
             "finish": reply.finish_reason,
             "promptTokens": reply.prompt_tokens,

@@ -5,9 +5,11 @@ import argparse
 from overt.analysis.formatting import counted
 from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError, MachineError
+from overt.runs.harbor.options import OWN_RUNTIMES
 from overt.runs.pipeline.plan import RunRequest, plan_tasks
 from overt.settings.groups import RunSettings, TaskSettings
 from overt.settings.workspaces import WorkspaceSettings
+from overt.tasks.harbor.task import HarborTask
 from overt.tasks.registry import find_tasks
 from overt.tasks.workspace_task import WorkspaceTask
 from overt.workspaces.images.store import pull
@@ -25,17 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     for task in find_tasks([args.task]):
-        if not isinstance(task, WorkspaceTask):
+        if not isinstance(task, WorkspaceTask | HarborTask):
             raise InputError(f"{task.name} has no images", "name a task such as swebench-verified")
     request = RunRequest([args.task], None, [typed_layer(args)])
     for name, plan in plan_tasks(request.resolve(), request, ()).items():
-        assert isinstance(plan.task, WorkspaceTask) and plan.workspace
-        if plan.workspace.runtime == "docker":
+        assert plan.workspace
+        runtime = plan.workspace.runtime
+        if runtime == "docker" or (plan.harbor and runtime not in OWN_RUNTIMES):
             raise InputError(
-                "Docker's daemon pulls and keeps its own images",
-                "use docker pull, or choose another --runtime",
+                f"the runtime {runtime} pulls and keeps the images of {name} itself",
+                "use its own command, such as docker pull, or choose another --runtime",
             )
-        images = dict.fromkeys(map(plan.task.image, plan.problems.values()))
+        images = plan.images
         PROGRAMS.build(wait=True)
         if faults := pull(images, plan.workspace.image_cache_gb):
             first = next(iter(faults.values()))
@@ -43,4 +46,4 @@ def run(args: argparse.Namespace) -> None:
                 f"{len(faults)} of {counted(len(images), 'image')} failed, and the rest are kept. "
                 f"The first: {first}"
             )
-        print(f"{name} is ready to run with no network: {counted(len(images), 'image')}.")
+        print(f"{name} is ready to run with no download: {counted(len(images), 'image')}.")

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ from overt.analysis.formatting import counted
 from overt.config.choosing import MODEL_DEFAULT, Choice
 from overt.errors import InputError
 from overt.models.spec import specify
-from overt.records import Completion
 from overt.runs.experiments.recorded_settings import inherited, specify_again
 from overt.runs.pipeline.model_run import run_model
 from overt.runs.pipeline.plan import RunRequest
@@ -81,7 +80,7 @@ def repetition(original: Run, again: Run) -> str:
     """How many samples came out identical, and what differs between the runs."""
     lines = []
     for old, new in paired_tasks(original.record, again.record).items():
-        before, after = _digests(original.completions(), old), _digests(again.completions(), new)
+        before, after = _digests(original, old), _digests(again, new)
         shared = before.keys() & after.keys()
         same = sum(before[sample] == after[sample] for sample in shared)
         identical = f"{same:,} of {counted(len(shared), 'sample')} identical to those of"
@@ -148,9 +147,12 @@ def _alike_tasks(
     return groups
 
 
-def _digests(completions: Iterable[Completion], task: str) -> dict[tuple[str, int], bytes]:
-    return {
-        (c.problem_id, c.sample): hashlib.sha256(c.text.encode(errors="surrogatepass")).digest()
-        for c in completions
-        if c.task == task
-    }
+def _digests(run: Run, task: str) -> dict[tuple[str, int], bytes]:
+    """Hash each sample's text. A trial has none, so its replies stand for it."""
+    digests: dict[tuple[str, int], bytes] = {}
+    replies = (step.reply for step in run.steps())
+    for reply in replies if run.record.tasks[task].harbor else run.completions():
+        if reply.task == task:
+            key, text = (reply.problem_id, reply.sample), reply.text.encode(errors="surrogatepass")
+            digests[key] = hashlib.sha256(digests.get(key, b"") + text).digest()
+    return digests

@@ -116,9 +116,8 @@ _CODE_FORMATS: dict[str, Callable[[Run, Task], Iterator[str]]] = {
 SAMPLE_FORMATS = (*_CODE_FORMATS, "swebench")
 
 
-def sample_lines(run: Run, task: AnyTask, sample_format: str) -> Iterator[str]:
+def sample_lines(run: Run, task: Task | WorkspaceTask, sample_format: str) -> Iterator[str]:
     """The task's samples in one of `SAMPLE_FORMATS`, which must be for their kind."""
-    assert not isinstance(task, HarborTask), "a trial has no text"
     if isinstance(task, WorkspaceTask):
         if sample_format in _CODE_FORMATS:
             raise InputError(

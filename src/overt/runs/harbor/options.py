@@ -22,10 +22,10 @@ from overt.workspaces.spec import WorkspaceSpec
 
 KEY_VARIABLE = "OVERT_TRIAL_KEY"
 WITHOUT_MODEL = ("oracle", "nop")
-_OWN_RUNTIMES = ("rootless", "apptainer")
-LOCAL_RUNTIMES = (*_OWN_RUNTIMES, "docker", "podman")
+OWN_RUNTIMES = ("rootless", "apptainer")
+LOCAL_RUNTIMES = (*OWN_RUNTIMES, "docker", "podman")
 _SERVED_BY = {"a GPU": "modal", "a TPU": "gke"}
-_SETTINGS = {
+AGENT_OPTIONS = {
     **{name: name for name in ("temperature", "top_p", "reasoning_effort", "base_url")},
     "max_tokens": "max_new_tokens",
     "max_thinking_tokens": "thinking_budget",
@@ -66,7 +66,7 @@ class TrialLimits:
     @property
     def in_workspaces(self) -> bool:
         """Whether Overt lends the environment. Every other runtime is Harbor's."""
-        return self.runtime in _OWN_RUNTIMES
+        return self.runtime in OWN_RUNTIMES
 
     @property
     def is_local(self) -> bool:
@@ -163,10 +163,10 @@ class HarborAgent:
         cls, harbor: Harbor, name: str, chosen: Mapping[str, Any], model: str, limits: TrialLimits
     ) -> Self:
         """Raises unless the agent can send all of its requests to the endpoint."""
-        if own := next((option for option in chosen if option in _SETTINGS), None):
+        if own := next((option for option in chosen if option in AGENT_OPTIONS), None):
             raise ConfigError(
                 f"agent_kwargs has {own}, but Overt sends the requests, and records how",
-                f"remove it, and pass --{_SETTINGS[own]}",
+                f"remove it, and pass --{AGENT_OPTIONS[own]}",
             )
         if without_secrets(chosen) != chosen:
             raise ConfigError("agent_kwargs holds a key, which must not enter Harbor", "remove it")

@@ -21,64 +21,97 @@ _ENDINGS: dict[str, Ending] = {
     "ContentPolicyViolationError": "content_filter",
 }
 """The exceptions that are the agent's own doing. Harbor also counts each that it does not know."""
+_TOTALS = {
+    "prompt_tokens": "n_input_tokens",
+    "cached_tokens": "n_cache_tokens",
+    "completion_tokens": "n_output_tokens",
+    "cost": "cost_usd",
+}
 _OUTPUT_BYTES = 10_000
 _LONGEST_FAULT = 400
 _LEAVING_SECONDS = 0.5
 """How long before Harbor notes an agent's end its request may have been given up."""
 
 
-class _Part(BaseModel, defer_build=True):
+class HarborPart(BaseModel, defer_build=True):
     """Older versions of Harbor lack some keys, and newer ones add others."""
 
 
-class _Timing(_Part):
+class _Timing(HarborPart):
     started_at: datetime | None = None
     finished_at: datetime | None = None
 
 
-class _Raised(_Part):
+class _Raised(HarborPart):
     exception_type: str
     exception_message: str = ""
 
 
-class _Rewards(_Part):
+class _Rewards(HarborPart):
     rewards: dict[str, FiniteFloat] | None = None
 
 
-class AgentTotals(_Part):
+class _Totals(HarborPart):
     n_input_tokens: int | None = None
     n_cache_tokens: int | None = None
     n_output_tokens: int | None = None
     cost_usd: float | None = None
-    metadata: dict[str, Any] | None = None
 
 
-class _Phases(_Part):
+class _Phases(HarborPart):
     """What a trial has, and each step of a task that has several."""
 
-    agent_result: AgentTotals | None = None
+    step_name: str = ""
+    agent_result: _Totals | None = None
     verifier_result: _Rewards | None = None
     exception_info: _Raised | None = None
     agent_execution: _Timing | None = None
 
 
-class _ModelName(_Part):
+class _ModelName(HarborPart):
     name: str
 
 
-class _AgentName(_Part):
+class _AgentName(HarborPart):
     name: str
     version: str | None = None
     model_info: _ModelName | None = None
+
+
+class _AgentConfig(HarborPart):
+    model_name: str | None = None
+    kwargs: dict[str, Any] = {}
+    override_timeout_sec: float | None = None
+
+
+class _EnvironmentConfig(HarborPart):
+    type: str | None = "docker"
+    import_path: str | None = None
+    override_cpus: float | None = None
+    override_memory_mb: int | None = None
+
+
+class _VerifierConfig(HarborPart):
+    override_timeout_sec: float | None = None
+
+
+class _TrialConfig(HarborPart):
+    """The part of a trial's config that can move its score."""
+
+    agent: _AgentConfig = _AgentConfig()
+    environment: _EnvironmentConfig = _EnvironmentConfig()
+    verifier: _VerifierConfig = _VerifierConfig()
+    timeout_multiplier: float = 1.0
+    agent_timeout_multiplier: float | None = None
+    verifier_timeout_multiplier: float | None = None
 
 
 class TrialResult(_Phases):
     task_name: str
     trial_name: str
     source: str | None = None
-    config: dict[str, Any]
+    config: _TrialConfig
     agent_info: _AgentName
-    started_at: datetime | None = None
     step_results: list[_Phases] | None = None
 
     @property
@@ -88,6 +121,18 @@ class TrialResult(_Phases):
     @property
     def rewards(self) -> dict[str, float]:
         return (self.verifier_result and self.verifier_result.rewards) or {}
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        """What the agent says that it spent, under the names that a `Completion` has."""
+        parts = [phase.agent_result for phase in self.step_results or [self] if phase.agent_result]
+        values = {name: [getattr(part, key) for part in parts] for name, key in _TOTALS.items()}
+        return {name: sum(known) for name, known in values.items() if known and None not in known}
+
+    def folders(self, trial: Path) -> list[Path]:
+        """The folders in `trial` that may hold logs of the agent and the verifier, in order."""
+        names = (Path(step.step_name).name for step in self.step_results or ())
+        return [trial, *(trial / "steps" / name for name in names)]
 
     @property
     def fault(self) -> str | None:
@@ -126,8 +171,7 @@ class TrialResult(_Phases):
 
     def verdict(self, sample: SampleId, folder: Path) -> Verdict:
         """`folder` is the trial's, which holds what the verifier printed."""
-        logs = [folder / "verifier", *sorted(folder.glob("steps/*/verifier"))]
-        output = "".join(_end_of(log / "test-stdout.txt") for log in logs)
+        output = "".join(_end_of(f / "verifier" / "test-stdout.txt") for f in self.folders(folder))
         passed = main_reward(self.rewards) >= 1
         return Verdict(*sample, "passed" if passed else "failed", output, rewards=self.rewards)
 
@@ -137,8 +181,7 @@ class TrialResult(_Phases):
     def _ending_of(self, raised: _Raised) -> Ending | None:
         # An agent raises this if the model closes its terminal. Only a workspace has another
         # exception for its own faults.
-        environment = self.config.get("environment") or {}
-        in_workspace = environment.get("import_path") == WORKSPACE_ENVIRONMENT
+        in_workspace = self.config.environment.import_path == WORKSPACE_ENVIRONMENT
         is_agents = in_workspace and raised.exception_type == "RuntimeError" and self.rewards
         return "agent_error" if is_agents else _ENDINGS.get(raised.exception_type)
 

@@ -23,7 +23,7 @@ from overt.runs.pipeline.reopening import check_feedback_holds, check_held_turns
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.server_facts import ServerFacts
-from overt.runs.pipeline.start import begin, with_scorer
+from overt.runs.pipeline.start import begin, store_statements, with_scorer
 from overt.runs.pipeline.started_server import resumed_entries
 from overt.runs.pipeline.trials import TaskTrials
 from overt.runs.pipeline.workspace_rules import NO_COST
@@ -212,13 +212,7 @@ class _ModelRun:
         begin(self.writer, resume, self.plans, has_model=True)
         if not self.renders_later:
             self.writer.set_prompts(self.plans, prompts)
-        if agents := {name: plan for name, plan in self.plans.items() if plan.agent}:
-            statements = (
-                RenderedPrompt(name, id, plan.task.prompt(problem))
-                for name, plan in agents.items()
-                for id, problem in plan.problems.items()
-            )
-            self.writer.set_prompts(agents, statements, were_sent=False)
+        store_statements(self.writer, self.plans)
         if any(plan.run.turns > 1 for plan in self.plans.values()):
             self.writer.import_steps([Step(reply)] for reply in self.request.reuse)
         else:

@@ -95,6 +95,15 @@ class TaskPlan(ResolvedTask):
     def runs_programs(self) -> bool:
         return self.scored and not self.workspace
 
+    @property
+    def images(self) -> list[str]:
+        """The images of the problems, each once."""
+        if isinstance(self.task, HarborTask):
+            listed = self.task.listed
+            return [*dict.fromkeys(image for id in self.problems for image in listed[id].images)]
+        assert isinstance(self.task, WorkspaceTask)
+        return [*dict.fromkeys(map(self.task.image, self.problems.values()))]
+
     def workspace_of(self, problem_id: str) -> WorkspaceSpec:
         task, settings, record = self.task, self.workspace, self.identity.workspaces
         assert isinstance(task, WorkspaceTask) and settings and record

@@ -13,13 +13,16 @@ from pathlib import Path
 from overt.errors import InputError, OvertError, some_of
 from overt.records import Completion, RenderedPrompt
 from overt.runs.formats.layouts import sample_files
+from overt.runs.harbor.imported import is_job
 from overt.runs.pages import refresh_sweep_page
 from overt.runs.pipeline.driver import Driver
 from overt.runs.pipeline.episodes import Episodes
 from overt.runs.pipeline.folder import open_run
 from overt.runs.pipeline.instances import made_ready, with_empty_patches
+from overt.runs.pipeline.job_import import import_job
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_tasks
 from overt.runs.pipeline.reopening import check_feedback_holds, unjudged_tries
+from overt.runs.pipeline.solutions import run_solutions
 from overt.runs.pipeline.sources import (
     SampleSource,
     collection_source,
@@ -54,16 +57,33 @@ def score_samples(
             "both a samples file and --references were given" if references else "nothing to score",
             "pass either a samples file or --references",
         )
+    if isinstance(samples, Path) and not (samples / RECORD).exists() and is_job(samples):
+        return import_job(samples, request)
+    if isinstance(samples, Path) and samples.is_dir() and not _is_other_tools_folder(samples):
+        run = run_with_tasks(samples)
+        in_place = request.output is None or request.output.resolve() == samples.resolve()
+        if in_place or not request.tasks:
+            _refuse_trials(name for name, task in run.record.tasks.items() if task.harbor)
+        if in_place:
+            return _score_in_place(samples, request)
+        return score_source(run_source(run, request), request)
+    tasks = request.resolve()
     if samples is None:
-        return score_source(reference_source(request.resolve()), request)
-    if isinstance(samples, list) or _is_other_tools_folder(samples):
-        return score_source(collection_source(samples, request.resolve()), request)
-    if not samples.is_dir():
-        return score_source(file_source(samples, request.resolve()), request)
-    run = run_with_tasks(samples)
-    if request.output is None or request.output.resolve() == samples.resolve():
-        return _score_in_place(samples, request)
-    return score_source(run_source(run, request), request)
+        if any(resolved.harbor for resolved in tasks):
+            return run_solutions(tasks, request)
+        return score_source(reference_source(tasks), request)
+    _refuse_trials(resolved.task.name for resolved in tasks if resolved.harbor)
+    if isinstance(samples, list) or samples.is_dir():
+        return score_source(collection_source(samples, tasks), request)
+    return score_source(file_source(samples, tasks), request)
+
+
+def _refuse_trials(tasks: Iterable[str]) -> None:
+    for name in tasks:
+        raise InputError(
+            f"the trials of {name} cannot be graded again, as their containers are gone",
+            "use overt run for new trials, or give overt score a job folder of Harbor's",
+        )
 
 
 def _is_other_tools_folder(path: Path) -> bool:
@@ -75,6 +95,7 @@ def score_source(source: SampleSource, request: RunRequest) -> Run:
 
     All samples are read before the folder is touched, so that a bad line changes nothing.
     """
+    _refuse_trials(resolved.task.name for resolved in source.tasks if resolved.harbor)
     with (
         _spooled(source.completions()) as (counts, completions),
         open_run(request.folder()) as writer,

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from overt.records import RenderedPrompt
 from overt.run_record import FailedReference, InterpreterRecord, RunRecord
 from overt.runs.pipeline.announcing import announce
 from overt.runs.pipeline.plan import TaskPlan
@@ -148,3 +149,14 @@ def begin(
     writer.take_back(void, reopen_episodes(writer, plans, resume, has_model=has_model))
     # The record comes last, so that a crash never leaves an old verdict under the new limits.
     writer.set_record(resume.record)
+
+
+def store_statements(writer: RunWriter, plans: Mapping[str, TaskPlan]) -> None:
+    """Store each problem of an agent's task as its author stated it."""
+    if agents := {name: plan for name, plan in plans.items() if plan.workspace}:
+        statements = (
+            RenderedPrompt(name, id, plan.task.prompt(problem))
+            for name, plan in agents.items()
+            for id, problem in plan.problems.items()
+        )
+        writer.set_prompts(agents, statements, were_sent=False)

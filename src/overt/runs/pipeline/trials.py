@@ -59,9 +59,10 @@ class TaskTrials:
         if self._model:
             require_extra("harbor", "starlette", "uvicorn")
             assert self.plan.generation
+            options = dict(self._agent.options)
             if not self.plan.generation.load.starts_server:  # That tells its context once it runs.
-                self._agent_options(settings)
-            update = {"agent": self._agent.name, "agent_options": dict(self._agent.options)}
+                options |= self._agent_options(settings)
+            update = {"agent": self._agent.name, "agent_options": options}
             record = record.model_copy(update=update)
         self._with_identity(
             harbor=record if self._model else record.model_copy(update={"agent": SOLUTION})
@@ -109,7 +110,10 @@ class TaskTrials:
         """What runs the trials. However that ends, the job and `plan` are brought up to date."""
         agent, access = {"name": SOLUTION}, None
         if endpoint and self._model and self.plan.agent:
-            agent = self._agent.config(self._agent_options(settings), self._model, endpoint.url)
+            options = self._agent_options(settings)
+            update = {"agent_options": {**self._agent.options, **options}}
+            self._with_identity(harbor=self._record.model_copy(update=update))
+            agent = self._agent.config(options, self._model, endpoint.url)
             access = ModelAccess(endpoint, self.plan.agent, self._agent.is_installed)
         trials = replace(self._trials(agent), job_id=self._job.id, model=access)
         self._job.keep_only(self._counted())

@@ -28,8 +28,8 @@ function usageOf(steps) {
   );
 }
 
-const agentTexts = ({ text, reasoning, calls, told, commands }) =>
-  [text, reasoning, ...calls, ...told, ...commands.flatMap(({ command, output }) => [command, output])];
+const agentTexts = ({ asked, text, reasoning, calls, told, commands }) =>
+  [...asked, text, reasoning, ...calls, ...told, ...commands.flatMap(({ command, output }) => [command, output])];
 
 // A hunk's heading says how many lines it has, so a removed line such as `-- x` is no file's name.
 function diffView(patch) {
@@ -68,10 +68,12 @@ function commandView(key, result, isMatch) {
 }
 
 function agentStepView(key, step, { q, everything }) {
-  const { text, reasoning, reasoningTokens, calls, commands, told } = step;
+  const { asked, text, reasoning, reasoningTokens, calls, commands, told } = step;
   const isMatch = (part) => everything && holds(part, q);
   const size = reasoningTokens && counted(reasoningTokens, "token");
   return [
+    asked.length > 0 && fold(`${key} asked`, "written", ["Prompt"],
+      () => asked.map((message) => plain("sent", message)), asked.some(isMatch)),
     reasoning && fold(`${key} reasoning`, "reasoning", [joined("Reasoning", size)],
       () => [plain("", reasoning)], isMatch(reasoning)),
     text && plain("said", text),
@@ -92,7 +94,8 @@ function agentStepSummary(step, link) {
   return [
     element("b", "status", `Step ${step.step}`),
     troubles.some(Boolean) && element("span", "trouble", joined(...new Set(troubles))),
-    element("span", "hint", step.commands.map(({ command }) => command.slice(0, 200)).join("; ")),
+    element("span", "hint", step.commands.map(({ command }) => command.slice(0, 200)).join("; ")
+      || (step.calls[0] ?? step.text).slice(0, 200)),
     element("span", "muted", usageOf([step])),
     link,
   ];
@@ -119,16 +122,17 @@ function stepsView(key, { trajectory }, address, view) {
   return [element("p", "totals", element("span", "", totals), all), ...steps];
 }
 
-// How the episode ended, its patch, and what the tests made of that.
+// How the episode ended, its patch or its trial, and what the tests made of that.
 function patchView(key, sample, { q }) {
-  const { text, ending, published, output, failedTests = [], touchedTests = [] } = sample;
+  const { text, isTrial, rewards, ending, published, output, failedTests = [], touchedTests = [] } = sample;
   if (text === undefined) {
     return [element("p", "ending", "Unfinished. A resume starts this episode again from step 1.")];
   }
   const tests = failedTests.join("\n");
   return [
     ending && element("p", "ending", ending[0].toUpperCase() + ending.slice(1)),
-    ...(text.trim() ? [element("h4", "", "The patch"), diffView(text)] : [element("p", "muted", "There is no patch.")]),
+    ...(isTrial ? [element("p", "muted", joined(`Trial ${text}`, rewards))]
+      : text.trim() ? [element("h4", "", "The patch"), diffView(text)] : [element("p", "muted", "There is no patch.")]),
     touchedTests.length > 0 && element("p", "caution", `The patch touches tests: ${touchedTests.join(", ")}`),
     published != null && element("p", "muted", `Published as ${published ? "passed" : "failed"}.`),
     tests && fold(`${key} tests`, "written failing", [counted(failedTests.length, "failing test")],
