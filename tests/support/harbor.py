@@ -63,3 +63,39 @@ def harbor_command(*words, env=os.environ):
     variables = dict(env) | quiet | {"OPENAI_API_KEY": "unused", "HF_HUB_OFFLINE": "1"}
     variables.pop("PYTHONPATH", None)
     return [str(HARBOR.folder / "bin" / "harbor"), *map(str, words)], variables
+
+
+def write_job(folder, *trials, attempts=1, planned=(), **config):
+    """A job as Harbor leaves it. Each trial is a task's name, and its reward or its exception."""
+    locks = {
+        name: {"task": {"name": name, "digest": f"sha256:{name}", "source": "terminal-bench"}}
+        for name in (*planned, *(name for name, _ in trials))
+    }
+    rewards = [0 if isinstance(end, str) else end for _, end in trials]
+    means = {"metrics": [{"mean": sum(rewards) / len(rewards)}]}
+    datasets = [{"name": "terminal-bench", "version": "2.0"}]
+    files = {
+        "config.json": {"n_attempts": attempts, "datasets": datasets},
+        "lock.json": {"harbor": {"version": "0.20.0"}, "trials": list(locks.values())},
+        "result.json": {"stats": {"evals": {"terminus-2__gpt__terminal-bench": means}}},
+    }
+    for number, (name, end) in enumerate(trials):
+        trial, raised = f"{name}__{number}", isinstance(end, str)
+        asked = {"source": "user", "message": f"Do {name}."}
+        replied = {"source": "agent", "message": "<b>Done.</b>", "metrics": {"prompt_tokens": 7}}
+        files[f"{trial}/agent/trajectory.json"] = {"steps": [asked, replied]}
+        files[f"{trial}/lock.json"] = locks[name]
+        files[f"{trial}/result.json"] = {
+            "task_name": name,
+            "trial_name": trial,
+            "source": "terminal-bench",
+            "config": config,
+            "agent_info": {"name": "terminus-2", "version": "2", "model_info": {"name": "gpt"}},
+            "agent_result": {"n_input_tokens": 10, "n_output_tokens": 3, "cost_usd": 0.25},
+            "verifier_result": {"rewards": {"reward": rewards[number]}},
+            "exception_info": {"exception_type": end} if raised else None,
+        }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    return folder

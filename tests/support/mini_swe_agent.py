@@ -21,7 +21,11 @@ def podman_with_toy(folder):
     storage.write_text(
         f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"\n'
     )
-    env = os.environ | {"CONTAINERS_STORAGE_CONF": str(storage)}
+    # By default podman asks for higher limits than a machine that is itself a container may have.
+    (config := folder / "containers.conf").write_text(
+        '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n'
+    )
+    env = os.environ | {"CONTAINERS_STORAGE_CONF": str(storage), "CONTAINERS_CONF": str(config)}
 
     def podman(*words):
         subprocess.run(["podman", *words], cwd=IMAGES, env=env, check=True, capture_output=True)
@@ -42,9 +46,7 @@ def batch_command(task_file, url, output, env, *flags, config="swebench.yaml"):
     (data / "test.jsonl").write_text(
         "".join(json.dumps(row | {"image_name": IMAGE}) + "\n" for row in rows)
     )
-    # By default podman asks for higher limits than a machine that is itself a container may have.
-    limits = ["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]
-    run_args = ["--rm", "--pull=never", "--network=none", *limits]
+    run_args = ["--rm", "--pull=never", "--network=none"]
     words = [RUNNER, "swebench", "--subset", data, "--split", "test", "--output", output]
     words += ["--model", "openai/served", "-c", config]
     words += ["-c", f"environment.executable={shutil.which('podman')}"]

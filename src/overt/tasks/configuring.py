@@ -69,6 +69,7 @@ def task_layer(task: Benchmark, chat: bool) -> Layer:
         # Harbor's agents send no sampling values, so a server samples.
         values |= {"chat": True, "do_sample": True, "max_steps": None}
         values["memory_mb"] = workspaces.MEMORY_MB
+        del values["timeout"]
     elif task.language == "python" and not isinstance(task, Builtin):
         values["isolation"] = "shared"
     return Layer("task", task.name, values)

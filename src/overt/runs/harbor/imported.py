@@ -67,8 +67,8 @@ class ImportedTrial:
 
 
 def is_job(path: Path) -> bool:
-    """Whether `path` holds trials, each of which is a folder with a result and a log."""
-    return any(result.with_name("trial.log").exists() for result in path.glob(f"*/{RESULT}"))
+    """Whether `path` holds trials, which Harbor names `TASK__ID`."""
+    return any(path.glob(f"*__*/{RESULT}")) or any(path.glob("*/trial.log"))
 
 
 class ImportedJob:
@@ -87,6 +87,8 @@ class ImportedJob:
             )
             for file in sorted(path.glob(f"*/{RESULT}"))
         ]
+        if not trials:
+            raise InputError(f"no trial in {path} has ended", "let Harbor finish the job first")
         self._refuse_several_agents(trials)
         self._first = trials[0].result
         self.trials = defaultdict[str, dict[str, list[ImportedTrial]]](dict)

@@ -139,7 +139,9 @@ class TrialResult(_Phases):
         """Why the trial says nothing of the agent, if that is so."""
         for raised in self._exceptions():
             if self._ending_of(raised) is None:
-                message = " ".join(raised.exception_message.split())[:_LONGEST_FAULT]
+                message = " ".join(raised.exception_message.split())
+                if len(message) > _LONGEST_FAULT:  # A long command comes before its cause.
+                    message = f"{message[:100]} ... {message[100 - _LONGEST_FAULT :]}"
                 return f"{raised.exception_type}: {message}".removesuffix(": ")
         return None if self.rewards else "the verifier gave no reward"
 

@@ -99,13 +99,16 @@ class _Trial:
             self._exchanges = TrialExchanges(sample, model.limits, self._put, end_agent, self.fail)
             model.endpoint.logs[key] = self._exchanges
             self._cleanup.callback(model.endpoint.logs.pop, key)
+        task = trials.task.listed[sample.problem_id]
         config = {
             **trials.limits.config,
-            "task": trials.task.listed[sample.problem_id].config,
+            "task": task.config,
             "agent": trials.agent,
             "trials_dir": str(trials.folder.absolute()),
             "job_id": trials.job_id,
         }
+        if any(image.startswith("localhost/") for image in task.images):
+            config["environment"]["delete"] = False  # podman-compose would remove the user's image.
         self._asked = threading.Event()
         self._harbor.hosts[self._name] = self
         self._answer = self._harbor.ask(
