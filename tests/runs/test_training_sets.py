@@ -82,6 +82,41 @@ def test_tests_that_need_one_process_raise_but_an_answer_cannot_cause_that(judge
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "test",
+    [
+        "import solution\nassert 'eval(' not in open(solution.__file__).read()",
+        "import inspect\nassert 'eval(' not in inspect.getsource(add)",
+        "import solution\ndef test_it(monkeypatch):\n    assert solution.add(2, 3) == 5\n"
+        "    monkeypatch.setattr(solution, 'sum', max, raising=False)\n"
+        "    assert solution.add(2, 3) == 3",
+    ],
+)
+def test_tests_that_reach_into_the_answer_raise_until_shared_is_chosen(judge, test):
+    right = "def add(a, b):\n    return sum([a, b])\n"
+    with pytest.raises(overt.InputError, match='isolation="shared"'):
+        judge.reward([right], test=[test])
+    with overt.Judge(isolation="shared", timeout=60) as shared:
+        assert shared.reward([right], test=[test]) == [1]
+
+
+@pytest.mark.slow
+def test_only_the_form_of_apps_may_wrap_a_result_in_a_list(judge):
+    of_apps = {"fn_name": "add", "inputs": [[2, 3]], "outputs": [[5]]}
+    listed = [{"fn_name": "add", "input": [2, 3], "output": [5]}]
+    assert judge.reward([reply("+")] * 2, test=[of_apps, listed]) == [1, 0]
+
+
+@pytest.mark.slow
+def test_a_mixed_data_set(cases):
+    lines = (cases / "mixed-data-set/rows.jsonl").read_text().splitlines()
+    rows = list(map(json.loads, lines))
+    columns = ([row[field] for row in rows] for field in ("completion", "task_id", "prompt"))
+    with overt.Judge(cases / "mixed-data-set/task.jsonl", chat=True, timeout=60) as judge:
+        assert judge.reward(*columns) == [row["reward"] for row in rows] == [1, None, 0]
+
+
+@pytest.mark.slow
 def test_a_row_whose_id_is_none_gets_none_and_ids_may_be_in_the_tasks_own_column():
     rows = [{"name": "sum", "prompt": "Write add.", "test": TESTS[0]}]
     replies = [reply("+"), "42", reply("-")]

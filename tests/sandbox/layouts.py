@@ -2,6 +2,7 @@
 
 IMPORT = "import pytest\nfrom solution import double\n"
 ONE_TEST = IMPORT + "def test_two():\n    assert double(2) == 4\n"
+DECIDING = IMPORT + "def test_three():\n    assert double(3) == 6\n"
 FIXTURE = "import pytest\n@pytest.fixture\ndef three():\n    return 3\n"
 USES_FIXTURE = IMPORT + "def test_three(three):\n    assert double(three) == 6\n"
 
@@ -23,11 +24,11 @@ LAYOUTS = {
         "    path = pathlib.Path(__file__).parent / 'data/cases.json'\n"
         "    metafunc.parametrize('x,y', json.loads(path.read_text()))",
     }),
-    "a hook that deselects": (ONE_TEST + "def test_never():\n    assert False", {
+    "a hook that deselects": (DECIDING + "def test_never():\n    assert False", {
         "conftest.py": "def pytest_collection_modifyitems(items):\n    del items[1:]",
     }),
     "a hook that skips by mark": (
-        ONE_TEST + "@pytest.mark.gpu\ndef test_never():\n    assert False", {
+        DECIDING + "@pytest.mark.gpu\ndef test_never():\n    assert False", {
         "pytest.ini": "[pytest]\nmarkers = gpu\naddopts = -q -ra --strict-markers --tb=short",
         "conftest.py": "import pytest\ndef pytest_collection_modifyitems(items):\n"
         "    for item in items:\n        if 'gpu' in item.keywords:\n"
@@ -67,7 +68,7 @@ LAYOUTS = {
         "tests/unit/conftest.py": FIXTURE,
         "tests/unit/test_it.py": USES_FIXTURE,
     }),
-    "ignored files": (ONE_TEST + "def test_three():\n    assert double(3) == 6", {
+    "ignored files": (DECIDING, {
         "conftest.py": "collect_ignore = ['test_old.py']",
         "test_old.py": "print 'Python 2'",
     }),
@@ -92,7 +93,8 @@ LAYOUTS = {
         "    request.cls.x = 3",
     }),
     "expected failures and a skipped file": (
-        USES_FIXTURE + "@pytest.mark.xfail(strict=True)\ndef test_x():\n    assert double(1) == 1", {
+        USES_FIXTURE + "@pytest.mark.xfail(strict=True)\ndef test_x():\n"
+        "    assert double(1) == 1", {
         "conftest.py": FIXTURE,
         "test_extra.py": "import pytest\npytest.importorskip('no_such_library')",
     }),
@@ -108,7 +110,9 @@ LAYOUTS = {
     "a built-in patched for a helper": (
         IMPORT + "import ask\ndef test_it(monkeypatch):\n"
         "    monkeypatch.setattr('builtins.input', lambda: '3')\n"
-        "    assert double(ask.number()) == 6", {"ask.py": "def number():\n    return int(input())"}),
+        "    assert double(ask.number()) == 6", {
+        "ask.py": "def number():\n    return int(input())",
+    }),
     "the answer in a subprocess": (
         "import subprocess, sys\ndef test_it():\n"
         "    out = subprocess.check_output([sys.executable, 'cli.py'], text=True)\n"

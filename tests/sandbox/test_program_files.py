@@ -8,12 +8,14 @@ import sys
 
 import pytest
 
+from overt import Judge, Run
 from overt.episodes.scoring import _sha256
 from overt.errors import InputError, MachineError
 from overt.records import Program
 from overt.settings.groups import ScoreSettings
 from tests.sandbox.layouts import FIXTURE, IMPORT, LAYOUTS, ONE_TEST, USES_FIXTURE
 from tests.support.sandboxes import assert_passed
+from tests.support.swebench import as_parquet
 
 RIGHT, WRONG = "def double(x):\n    return 2 * x\n", "def double(x):\n    return x * x\n"
 SHARED = ScoreSettings(isolation="shared", timeout=20)
@@ -214,12 +216,49 @@ def test_files_identify_a_program_whatever_their_order():
     assert _sha256(Program("x", "", files={})).startswith("a79d5b4c0d10656e")
 
 
+def passes_without_overt(folder, problem, sample):
+    """Judge a sample by pytest, or as one script if its tests have a `check`."""
+    code = sample.get("solution") or problem["prompt"] + sample["completion"]
+    if "def check(" not in (tests := problem["test"]):
+        return plain_pytest(folder, {"solution.py": code, "test_program.py": tests})[0]
+    script = folder.with_suffix(".py")
+    script.write_text(f"{code}\n{tests}\nif __name__ == '__main__':\n    check(add)")
+    return not subprocess.run([sys.executable, script], capture_output=True, check=False).returncode
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("folder", ["names-of-the-tests", "source-of-the-answer", "spawn-pool"])
+@pytest.mark.parametrize(
+    "folder", ["names-of-the-tests", "source-of-the-answer", "spawn-pool", "ids-under-name"]
+)
 def test_the_cases_through_the_command_line(overt_cli, cases, tmp_path, folder):
     samples, task = cases / folder / "samples.jsonl", cases / folder / "task.jsonl"
-    overt_cli("score", samples, "--tasks", task, "--timeout", "60", "--output", tmp_path)
-    verdicts = map(json.loads, (tmp_path / "verdicts.jsonl").read_text().splitlines())
-    passed = {verdict["sample"]: verdict["status"] == "passed" for verdict in verdicts}
-    rows = map(json.loads, samples.read_text().splitlines())
-    assert passed == {number: row["passes"] for number, row in enumerate(rows)}
+    overt_cli("score", samples, "--tasks", task, "--timeout", "60", "--output", tmp_path / "run")
+    passed = {v.sample: v.status == "passed" for v in Run(tmp_path / "run").verdicts()}
+    for number, row in enumerate(map(json.loads, samples.read_text().splitlines())):
+        plainly = passes_without_overt(tmp_path / str(number), json.loads(task.read_text()), row)
+        assert passed[number] == plainly == row["passes"], row["case"]
+
+
+REFUSED_AS_ROWS = {
+    "ignored files": "test_old.py is not valid Python",
+    "doctests": "test checks nothing",
+    "expected failures and a skipped file": "need no_such_library",
+}
+"""pytest accepts these, but in a task's row they look like faults."""
+
+
+@pytest.mark.slow
+def test_the_layouts_as_rows_of_a_table(overt_cli, tmp_path):
+    rows = {
+        name: {"id": name, "prompt": "Write double(x).", "test": tests, "files": files}
+        for name, (tests, files) in LAYOUTS.items()
+    }
+    for name, told in REFUSED_AS_ROWS.items():
+        with pytest.raises((InputError, MachineError), match=told):
+            Judge([rows.pop(name)], isolation="shared")
+    task, samples = tmp_path / "task.parquet", tmp_path / "samples.json"
+    task.write_bytes(as_parquet(list(rows.values())))
+    samples.write_text(json.dumps([{"id": name, "solution": [RIGHT, WRONG]} for name in rows]))
+    overt_cli("score", samples, "--tasks", task, "--timeout", "60", "--output", tmp_path / "run")
+    statuses = {(v.problem_id, v.sample): v.status for v in Run(tmp_path / "run").verdicts()}
+    assert statuses == {(name, n): ["passed", "failed"][n] for name in rows for n in (0, 1)}

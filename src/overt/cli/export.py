@@ -12,7 +12,7 @@ from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError
 from overt.files import open_atomic
 from overt.runs.formats.write import SAMPLE_FORMATS, sample_lines
-from overt.runs.pipeline.stored_tasks import task_of
+from overt.runs.pipeline.stored_tasks import read_from_copy, task_of
 from overt.runs.store.destinations import check_destination
 from overt.runs.store.run import Run, run_with_tasks
 from overt.settings.groups import TaskSettings
@@ -42,7 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ),
         help="Samples for that tool; a table of scores; or a table with a row for each problem",
     )
-    parser.add_argument("--tasks", metavar="TASK", help="The one task to export (samples need one)")
+    parser.add_argument(
+        "--tasks", metavar="TASK", help="The one task to export, or a copy of its file"
+    )
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="Gzipped if it ends in .gz (default: stdout)"
     )
@@ -95,6 +97,8 @@ def _pieces(runs: Sequence[Run], args: argparse.Namespace) -> Iterable[str]:
 
 def _narrow(run: Run, wanted: str) -> None:
     """Hide all tasks but `wanted` from `run`, in memory only."""
+    if wanted not in run.record.tasks:
+        read_from_copy(run, wanted)
     tasks = {name: task for name, task in run.record.tasks.items() if wanted in (name, task.spec)}
     if not tasks:
         raise InputError(

@@ -8,7 +8,7 @@ from typing import Any
 from overt.errors import InputError
 from overt.records import Program
 from overt.tasks.own_file.cases import call_asserts, listed_cases, named_function, script_cases
-from overt.tasks.own_file.task import _script_program
+from overt.tasks.own_file.task import script_program
 
 _FORM = 'pass cases=[{"input": ..., "output": ...}], or a list of such pairs'
 
@@ -29,7 +29,7 @@ def with_cases_as_tests(program: Program) -> Program:
     if function := program.entry_point or named_function({}, given):
         tests = call_asserts(list(map(_as_call, cases)), function)
         return replace(program, tests=tests, entry_point=function, cases=None)
-    script = _script_program(program.code, script_cases(cases))
+    script = script_program(program.code, script_cases(cases))
     return replace(script, setup=f"{script.setup}\n{program.setup}", files=program.files)
 
 

@@ -9,6 +9,7 @@ from overt.runs.pipeline.plan import task_choices
 from overt.tasks.prompts import question_for
 from overt.tasks.shown_tests import shown_program
 from tests.support.scoring_tasks import load
+from tests.support.scripted import write_model
 
 TESTS = "from solution import area\n\ndef test_area(side):\n    assert area(side) == 90\n"
 FILES = {
@@ -42,6 +43,14 @@ def test_a_judge_refuses_files_until_shared_is_chosen():
         judge.reward([RIGHT, ""], **columns)
     with overt.Judge(isolation="shared", timeout=60) as judge:
         assert judge.reward([RIGHT, "def area(side): pass"], **columns) == [1, 0]
+
+
+@pytest.mark.slow
+def test_a_run_under_separate_is_refused_before_it_generates(scripted, tmp_path):
+    model = write_model(tmp_path / "model")
+    with pytest.raises(overt.InputError, match=r"inline of rows: .* needs shared isolation"):
+        overt.evaluate(model, [ROW], isolation="separate", output=tmp_path / "run")
+    assert not (tmp_path / "run/completions.jsonl").exists()
 
 
 @pytest.mark.slow

@@ -183,6 +183,8 @@ def test_all_bad_rows_are_named_at_once(tmp_path):
         {"files": {"a": "", "a/b": ""}},
         {"files": {"a.py": ""}, "test": None},
         {"prompt": " "},
+        {"files": {"__init__.py": ""}},
+        {"files": {"test_a.py": "def test_it(a):\n    assert add(a, 0) == a"}},
     ]
     lines = [json.dumps(ADD | {"task_id": n} | change) for n, change in enumerate(changes)]
     lines.insert(1, '{"task_id": "cut", "prompt": ')
@@ -194,10 +196,12 @@ def test_all_bad_rows_are_named_at_once(tmp_path):
         "item 3 on line 3, item 10 on line 10: prompt missing or empty",
         "item 4 on line 4: test is not valid Python",
         "item 5 on line 5: the task_id 0 is already that of item 1 on line 1",
-        "item 6 on line 6: the path '../up.py' of files is not inside the program's folder",
-        "item 7 on line 7: files has solution.py, which is where the answer goes",
-        "item 8 on line 8: files has a both as a file and as a folder",
+        "item 6 on line 6: the file '../up.py' would leave the program's folder",
+        "item 7 on line 7: the file 'solution.py' would replace the answer",
+        "item 8 on line 8: the file 'a' is a folder",
         "item 9 on line 9: test missing or empty",
+        "item 11 on line 11: the file '__init__.py' would make the program's folder a package",
+        "item 12 on line 12: test_a.py uses add without importing it",
     ]
 
 
@@ -267,3 +271,17 @@ def test_a_shared_run_asks_for_its_task_file_and_takes_a_copy(overt_cli, scripte
         assert (refused.code, "pass --tasks" in refused.err) == (2, True)
         assert "private" in overt_cli(*command, "--tasks", path).out
     assert overt_cli("score", run).code == 0
+
+
+@pytest.mark.slow
+def test_a_shared_run_is_exported_with_a_copy_of_its_task_file(overt_cli, scripted, tmp_path):
+    task, run = write_task(tmp_path / "private.jsonl", 2), tmp_path / "run"
+    overt.evaluate(write_model(tmp_path / "model"), task, output=run)
+    command = ["export", run, "--format", "evalplus"]
+    at_home = overt_cli(*command).out
+    copy = task.rename(tmp_path / "download (1).jsonl")
+    assert "pass --tasks PATH" in overt_cli(*command).err
+    assert overt_cli(*command, "--tasks", copy).out == at_home != ""
+    (tmp_path / "here").mkdir()
+    changed = write_task(tmp_path / "here/private.jsonl", 3)
+    assert "has changed since" in overt_cli(*command, "--tasks", changed).err

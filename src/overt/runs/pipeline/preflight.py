@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
 from overt.runs.pipeline.driver import Scorer
+from overt.sandbox.inside.python.modules import reading
 from overt.sandbox.inside.python.outline import PYTEST_SETUP, called_name, is_main_guard, mark_tests
+from overt.sandbox.program_files import check_files
 from overt.settings.groups import ScoreSettings
 from overt.tasks.builtin_task import BuiltinTask
 from overt.tasks.extraction.python_source import parse, parse_prompt
@@ -47,6 +49,10 @@ def check_tests(
             program = task.program(problem, task.context(problem))
         except Exception:  # A task may need a real answer to build its tests.
             continue
+        try:
+            check_files(program, settings.isolation)
+        except InputError as error:
+            raise InputError(f"{problem.id} of {task.name}: {error.message}", error.hint) from None
         if program.language == "python":
             of_tests = _libraries(program, f"{problem.id} of {task.name}") + _of_files(program)
             for module in _not_among_files(of_tests, program):
@@ -114,7 +120,8 @@ def _libraries(program: Program, where: str) -> list[str]:
     )
     checks_itself = any(isinstance(node, ast.Assert) for s in prompt for node in ast.walk(s.node))
     in_files = any(is_test_file(path) for path, _ in program.files)
-    if outline.idle and not (has_tests or checks_itself or in_files):
+    left_to_pytest = program.files and reading.is_for_pytest(program.tests, in_files)
+    if outline.idle and not (has_tests or checks_itself or in_files or left_to_pytest):
         raise InputError(
             f"the problem {where} has no test that would run",
             "write asserts, a unittest class, or functions whose names begin with test",

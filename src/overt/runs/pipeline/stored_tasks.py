@@ -70,10 +70,24 @@ def task_of(run: Run, name: str, layers: Sequence[Layer] = ()) -> AnyTask:
     return resolved.task
 
 
+def read_from_copy(run: Run, spec: str) -> None:
+    """If `spec` names a copy of one of the run's task files, have `run` use it, in memory only."""
+    if not _file_of(spec).is_file():
+        return
+    for task in (_under_stored_name(task, run) for task in find_tasks([spec])):
+        if stored := run.record.tasks.get(task.name):
+            moved = {task.name: stored.model_copy(update={"spec": spec})}
+            run.record = run.record.model_copy(update={"tasks": run.record.tasks | moved})
+
+
+def _file_of(spec: str) -> Path:
+    return Path(re.sub(r"(?<=\.py):\w*$", "", spec))
+
+
 def _spec_here(run: Run, name: str) -> str:
     """Return what loads the run's task `name`, unless that is a file which this machine lacks."""
     stored = run.record.tasks[name]
-    file = Path(re.sub(r"(?<=\.py):\w*$", "", stored.spec))
+    file = _file_of(stored.spec)
     if file.is_absolute() and not file.exists():
         others = [other for other in run.record.tasks if other != name]
         raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from overt.records import Problem
 from overt.runs.pipeline.driver import Scorer
 from overt.runs.pipeline.preflight import check_tests
-from overt.runs.training.isolation import check_files, check_references
+from overt.runs.training.isolation import check_references, check_rows
 from overt.settings.groups import ScoreSettings
 from overt.tasks.own_file.task import OwnFile
 from overt.tasks.task import Task
@@ -30,7 +30,7 @@ class ProblemCheck:
         problems = list(problems)
         if isinstance(task, OwnFile):
             task.table.check(problems)
-            check_files(task, self._chosen)
+            check_rows(task, problems, self._chosen)
         check_tests(scorer, task, problems, self._chosen, self._importable)
         if self._chosen.isolation != self._usual.isolation:
             check_references(scorer, task, problems, self._chosen, self._usual)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import starmap
 
 from overt.episodes.actions import Episode, RunProgram, run_program
 from overt.errors import InputError, some_of
@@ -16,6 +17,9 @@ from overt.tasks.task import Task
 _FIX = 'pass isolation="shared", and read some of the samples that pass'
 _RISK = "in the answer's own process, where a model in training could learn to forge a pass"
 _NO_VERDICT = re.compile(r"There is no verdict, because (.*)\. --isolation")
+_READS_SOURCE = re.compile(
+    r"""\bsolution\.__file__|["'/]solution\.py["']|\bgetsource|\.__code__\b"""
+)
 
 
 def for_training(resolved: ResolvedTask) -> ScoreSettings:
@@ -28,34 +32,43 @@ def for_training(resolved: ResolvedTask) -> ScoreSettings:
     return resolved.scoring.override(isolation="separate")
 
 
-def check_files(task: OwnFile, chosen: ScoreSettings) -> None:
-    """Raise if a problem has files, unless the user has chosen `shared`."""
-    if chosen.isolation != "shared" and (ids := task.table.with_files()):
-        raise InputError(
-            f"in {task.name}, the tests of {some_of(ids)} have files, so they work only {_RISK}",
-            _FIX,
-        )
+def check_rows(task: OwnFile, problems: Iterable[Problem], chosen: ScoreSettings) -> None:
+    """Raise if a problem has files or its tests read the answer's source, unless under `shared`."""
+    if chosen.isolation == "shared":
+        return
+    reading = [p.id for p in problems if _READS_SOURCE.search(task.table.row(p).tests)]
+    for ids, why in ((task.table.with_files(), "have files"), (reading, "read source code")):
+        if ids:
+            raise InputError(
+                f"in {task.name}, the tests of {some_of(ids)} {why}, so they work only {_RISK}",
+                _FIX,
+            )
 
 
 def check_verdicts(
     scorer: Scorer, task: OwnFile, verdicts: Iterable[Verdict], chosen: ScoreSettings
 ) -> None:
-    """Raise if tests gave no verdict under `separate`, and give none to a harmless answer either.
+    """Raise if the tests themselves are why a sample got no verdict under `separate`.
 
-    An answer can bring about that outcome too, but must not be able to stop the training.
+    An answer can bring about that outcome too, but must not be able to stop the training. So it
+    counts only if the tests patch something, or give no verdict to a harmless answer either.
     """
 
-    def cause(id: str) -> Episode[str]:
+    def cause(id: str, why: str) -> Episode[str]:
         problem = task.find(id)
         assert problem, "it has a verdict"
-        names = [task.entry_point(problem), *task.table.row(problem).needed_names]
+        row = task.table.row(problem)
+        if why.startswith("the tests' change to") and "patch" in row.tests:
+            return f"{id} ({why})"
+        names = [task.entry_point(problem), *row.needed_names]
         stubs = "".join(f"def {name}(*args, **kwargs): pass\n" for name in names if name)
         outcome = yield from run_program(task.program(problem, stubs), chosen)
-        why = _NO_VERDICT.search(outcome.output)
-        return f"{id} ({why[1]})" if why else ""
+        again = _NO_VERDICT.search(outcome.output)
+        return f"{id} ({again[1]})" if again else ""
 
-    doubtful = dict.fromkeys(v.problem_id for v in verdicts if _NO_VERDICT.search(v.output))
-    if doubtful and (lost := list(filter(None, results_of(scorer, map(cause, doubtful))))):
+    doubtful = {v.problem_id: why[1] for v in verdicts if (why := _NO_VERDICT.search(v.output))}
+    causes = results_of(scorer, starmap(cause, doubtful.items())) if doubtful else ()
+    if lost := list(filter(None, causes)):
         raise InputError(f"in {task.name}, the tests of {some_of(lost)} work only {_RISK}", _FIX)
 
 

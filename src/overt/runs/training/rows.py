@@ -75,7 +75,7 @@ def _added(
             return None
     own_ids = (cell(row, column) for column in columns.id_columns)
     name = next((str(id) for id in own_ids if id is not None), "")
-    id = name.strip() or f"whose prompt ends {str(problem['prompt'])[-60:]!r}"
+    id = name.strip() or repr(f"...{str(problem['prompt'])[-60:]}")
     while problems.setdefault(id, problem) != problem:
         id += "'"
     return id

@@ -1,6 +1,7 @@
 """Reads a user's cases of input and output: for a program's standard input, or for a function."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -65,15 +66,17 @@ def script_cases(test: Any) -> dict[str, list[str]]:
 
 def call_asserts(test: Any, function: str) -> str:
     """An assert for each case. Its input lists the arguments, or has one as JSON on each line."""
-    lines = [_AS_JSON]
+    lines, is_of_apps = [_AS_JSON], isinstance(test, dict) and test.get("inputs") is not None
     for number, case in enumerate(listed_cases(test), start=1):
         try:
             inputs, wanted = (_field(case, keys) for keys in (_INPUT_KEYS, _OUTPUT_KEYS))
             if isinstance(inputs, str):
                 inputs = [json.loads(line) for line in inputs.strip().split("\n")]
                 accepted = [json.loads(wanted) if isinstance(wanted, str) else wanted]
-            else:  # APPS wraps some of its expected values in a list.
-                accepted = [wanted, *(wanted if type(wanted) is list and len(wanted) == 1 else ())]
+            elif is_of_apps and type(wanted) is list and len(wanted) == 1:
+                accepted = [wanted, *wanted]  # APPS wraps some of its expected values in a list.
+            else:
+                accepted = [wanted]
         except (ValueError, LookupError) as error:
             raise InputError(
                 f"case {number} of test is a call of {function}, but cannot be read: {error}",
@@ -82,7 +85,8 @@ def call_asserts(test: Any, function: str) -> str:
         arguments = ", ".join(map(repr, inputs if isinstance(inputs, list) else [inputs]))
         expected = f"in {accepted!r}" if len(accepted) > 1 else f"== {accepted[0]!r}"
         lines.append(f"assert _as_json({function}({arguments})) {expected}")
-    return "\n".join(lines)
+    script = "\n".join(lines)
+    return f"from math import inf, nan\n{script}" if re.search(r"\b(inf|nan)\b", script) else script
 
 
 def _field(case: Any, keys: tuple[str, ...]) -> Any:

@@ -6,11 +6,10 @@ from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
 from overt.errors import InputError
+from overt.program_paths import FILES_FORM, check_paths
 
 Files: TypeAlias = tuple[tuple[str, str], ...]
 
-_FORM = 'write files as {"helpers.py": "its text", "data/cases.json": "..."}'
-_TAKEN = {"solution.py": "the answer", "test_program.py": "the row's test"}
 _TEST_FILE = re.compile(r"(?:.*/)?(?:test_[^/]*|[^/]*_test)\.py")
 
 
@@ -19,34 +18,13 @@ def read_files(value: Any) -> Files:
     if isinstance(value, list) and all(type(pair) is tuple and len(pair) == 2 for pair in value):
         value = dict(value)  # Parquet's type for a mapping.
     if not isinstance(value, Mapping):
-        raise InputError("files is not a mapping of paths to text", _FORM)
-    files: dict[PurePosixPath, str] = {}
-    for written, text in value.items():
-        if text is None:
-            continue
-        if not (isinstance(written, str) and isinstance(text, str)):
-            raise InputError(f"the file {written!r:.80} is not given as text", _FORM)
-        path = PurePosixPath(written)
-        if (
-            path.is_absolute()
-            or ".." in path.parts
-            or not path.parts
-            or re.search(r"[\\\0]", written)
-        ):
-            raise InputError(
-                f"the path {written!r:.80} of files is not inside the program's folder",
-                "write a relative path with / between its parts, and no ..",
-            )
-        if path.parts[0] in _TAKEN:
-            raise InputError(
-                f"files has {path.parts[0]}, which is where {_TAKEN[path.parts[0]]} goes",
-                "rename it; a solution goes in canonical_solution, and a stub in prompt",
-            )
-        if files.setdefault(path, text) != text:
-            raise InputError(f"files has {path} twice", "remove one")
-    if both := files.keys() & {folder for path in files for folder in path.parents}:
-        raise InputError(f"files has {min(both)} both as a file and as a folder", "rename one")
-    return tuple(sorted((str(path), text) for path, text in files.items()))
+        raise InputError("files is not a mapping of paths to text", FILES_FORM)
+    files = {path: text for path, text in value.items() if text is not None}
+    for path, text in files.items():
+        if not (isinstance(path, str) and isinstance(text, str)):
+            raise InputError(f"the file {path!r:.80} is not given as text", FILES_FORM)
+    check_paths(files)
+    return tuple(sorted((str(PurePosixPath(path)), text) for path, text in files.items()))
 
 
 def is_test_file(path: str) -> bool:

@@ -135,9 +135,36 @@ def read_row(row: Mapping[str, Any], test: Any) -> OwnRow:
     script = "\n".join(_script(part, field) for field, part in parts.items() if not is_empty(part))
     script = _runnable(script, entry_point or _last_function(prompt), files)
     for path, text in files:
-        if is_test_file(path) and parse(text) is None:
-            raise InputError(f"{path} is not valid Python", "run it to see the syntax error")
+        if is_test_file(path):
+            _check_test_file(path, text, prompt)
     return OwnRow(prompt, entry_point, script, None, files)
+
+
+def _check_test_file(path: str, text: str, prompt: str) -> None:
+    """Refuse a file that would fail every answer. Unlike `test`, it gets no name unless it asks."""
+    statements = parse(text.removeprefix("\ufeff"))
+    if statements is None:
+        raise InputError(f"{path} is not valid Python", "run it to see the syntax error")
+    if any("*" in statement.binds for statement in statements):
+        return
+    asked = dict.fromkeys(re.findall(r"\w+", prompt))
+    unbound = _unbound_names(ast.Module([statement.node for statement in statements], []))
+    if name := next((n for n in asked if n in unbound and not _is_predefined(n)), None):
+        raise InputError(
+            f"{path} uses {name} without importing it", f"add: from solution import {name}"
+        )
+
+
+def _unbound_names(tree: ast.Module) -> set[str]:
+    """The names that `tree` reads, and binds in no scope."""
+    read, bound = set[str](), set[str]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            (read if isinstance(node.ctx, ast.Load) else bound).add(node.id)
+        else:  # A definition, a parameter, an import, a handler or a pattern.
+            names = (getattr(node, field, None) for field in ("name", "asname", "arg", "rest"))
+            bound.update(name.partition(".")[0] for name in names if isinstance(name, str))
+    return read - bound
 
 
 def _prompt_text(prompt: Any) -> str:

@@ -100,7 +100,7 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
     def program(self, problem: Problem, code: str) -> Program:
         row = self._row(problem)
         if row.cases:
-            return replace(_script_program(code, row.cases), files=row.files)
+            return replace(script_program(code, row.cases), files=row.files)
         setup = trusted_helpers(self.context(problem), row.tests, row.entry_point or "")
         entry_point = self.entry_point(problem) or row.asked_builtin(code)
         return Program(code, row.tests, entry_point=entry_point, setup=setup, files=row.files)
@@ -109,7 +109,7 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
         row = self._row(problem)
         if row.cases:
             shown = shown_cases(row.cases, prompt)
-            program = _script_program(code, shown) if shown["inputs"] else syntax_check(code)
+            program = script_program(code, shown) if shown["inputs"] else syntax_check(code)
         elif row.files:
             program = examples_program(code, prompt, self.entry_point(problem), row.tests)
         else:
@@ -136,7 +136,8 @@ class OwnFile(HumanEvalFormat, PicksShownTests):
         return table, table.check(table.problems if self.reads_all_tests else ())
 
 
-def _script_program(code: str, cases: dict[str, list[str]]) -> Program:
+def script_program(code: str, cases: dict[str, list[str]]) -> Program:
+    """Return a program that starts `code` anew for each input, and compares what it prints."""
     return Program(
         code,
         f"grade_script(run_script, {json.dumps(cases)!r}, stop_at_first=False)",

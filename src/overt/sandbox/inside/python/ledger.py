@@ -155,9 +155,9 @@ class Ledger:
             return "memory"
         if isinstance(error, SystemExit):
             return "exit"
-        # pytest's own failures, as of `pytest.raises`, are no AssertionError.
-        failed = isinstance(error, AssertionError) or type(error).__name__ == "Failed"
-        return "failed" if failed else "error"
+        # pytest's own failures, as of `pytest.raises`, and doctest's are no AssertionError.
+        of_framework = type(error).__name__ in ("Failed", "DocTestFailure")
+        return "failed" if of_framework or isinstance(error, AssertionError) else "error"
 
     def _is_a_library_of_the_tests(self, error: ModuleNotFoundError) -> bool:
         """Not so for a module that the tests write, or one that the code names, as in a pickle."""
