@@ -35,8 +35,8 @@ def run_python(
     texts = (program.code, program.tests, program.setup, program.entry_point)
     # Only on Linux does the fork server see the CPU time of a running program.
     time_each_call = program.time_factor != 1 or (sys.platform != "linux" and not shared)
-    how = (program.script, seconds, time_each_call, shared, stop_at_failure)
-    job = PythonJob(*texts, *how, tuple(dict(program.files).items()))
+    files = tuple(dict(program.files).items())
+    job = PythonJob(*texts, program.script, seconds, time_each_call, shared, stop_at_failure, files)
     allowed = seconds * program.time_factor
     whole = limits._replace(
         cpu_seconds=allowed + shared * _UNCHARGED_SECONDS, idle_seconds=idle_seconds(seconds)

@@ -67,6 +67,7 @@ FILES = {
     "clean.csv": lambda: as_csv(AS_TEXT),
     "excel.CSV": lambda: in_excel(AS_TEXT),
     "python-lists.csv": lambda: as_csv(ROWS),
+    "typed.csv": lambda: as_csv(AS_TEXT, delimiter="|", quoting=csv.QUOTE_ALL).replace("|", ", "),
     "tabs.tsv": lambda: as_csv(AS_TEXT, delimiter="\t").encode("utf-16"),
     "arrow.parquet": lambda: as_parquet(AS_TEXT),
 }

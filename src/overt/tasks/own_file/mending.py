@@ -1,6 +1,7 @@
 """Mends the tests of a user's row where, as written, they could not fail a wrong answer."""
 
 import ast
+from typing import Any
 
 from overt.errors import InputError
 from overt.tasks.extraction.python_source import DEFINITIONS
@@ -13,7 +14,8 @@ def able_to_fail(script: str, entry_point: str | None) -> str:
     """Return `script` with an assert around each comparison whose result it would drop."""
     tree = ast.parse(script)
     defined = {node.name for node in tree.body if isinstance(node, DEFINITIONS)}
-    mender = _Mender(tree, renames=entry_point == "check" and "check" in defined)
+    renames = entry_point == "check" and "check" in defined
+    mender = _Mender(tree, renames=renames, returns="return" in script)
     if entry_point in defined and entry_point != "check":
         raise InputError(
             f"test defines {entry_point} itself, so it never calls the answer",
@@ -24,17 +26,21 @@ def able_to_fail(script: str, entry_point: str | None) -> str:
 
 
 class _Mender(ast.NodeTransformer):
-    def __init__(self, tree: ast.Module, *, renames: bool) -> None:
+    def __init__(self, tree: ast.Module, *, renames: bool, returns: bool) -> None:
         self.changed = self._renames = renames
         self._scope: list[str] = []
         self._may_raise = 0
-        nodes = list(ast.walk(tree))
+        nodes = list(ast.walk(tree)) if returns else []
         dropped = {
             getattr(node.value, "func", None) for node in nodes if isinstance(node, ast.Expr)
         }
         read = (node for node in nodes if node not in dropped)
         self._used = {getattr(node, "id", None) or getattr(node, "attr", "") for node in read}
         """The names whose results the tests may read, so that their functions are helpers."""
+
+    def visit(self, node: ast.AST) -> Any:
+        """Skip expressions, which are most of the tree, unless a call may need another name."""
+        return node if isinstance(node, ast.expr) and not self._renames else super().visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.AST:
         if self._renames and node.name == "check" and not self._scope:

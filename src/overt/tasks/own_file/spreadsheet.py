@@ -29,7 +29,10 @@ def read_csv(path: Path, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
         if not "".join(start).strip():
             return
         titles, delimiter = _find_header(start, spellings, path)
-        reader = csv.reader(chain(start[titles:], stream), delimiter=delimiter, strict=True)
+        # The header shows whether a space after a delimiter is padding, or indents a cell's code.
+        is_padded = all(name.startswith(" ") for name in start[titles].split(delimiter)[1:])
+        lines = chain(start[titles:], stream)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_padded, strict=True)
         line = titles + 1
         try:
             columns = _columns(next(reader), wanted, spellings, path)
@@ -51,7 +54,7 @@ def _find_header(lines: list[str], known: Collection[str], path: Path) -> tuple[
     """Return the number of lines above the header, and the delimiter."""
 
     def named(choice: tuple[int, str]) -> int:
-        cells = next(csv.reader([lines[choice[0]]], delimiter=choice[1]), [])
+        cells = next(csv.reader([lines[choice[0]]], delimiter=choice[1], skipinitialspace=True), [])
         return len(set(map(_folded, cells)).intersection(known))
 
     header = max(((at, mark) for at in range(len(lines)) for mark in _DELIMITERS), key=named)

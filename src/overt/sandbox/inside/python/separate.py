@@ -59,8 +59,8 @@ class SeparateRun(Link, Ledger):
         self._namespace = vars(self._module)
         Link.__init__(self, self._namespace)
         texts = {CODE_FILE: job.code, "<setup>": job.setup, "<tests>": job.tests}
-        sources = Sources(*(Source(text, file) for file, text in texts.items()))
-        Ledger.__init__(self, sources, job.stop_at_failure)
+        code, setup, tests = (Source(text, file) for file, text in texts.items())
+        Ledger.__init__(self, Sources(code, setup, tests), job.stop_at_failure)
         self.imported: set[str] = set()
         self._job = job
         self._stored = report
