@@ -58,7 +58,7 @@ FILES = {
     "array": json.dumps(ROWS),
     "indented array": json.dumps(ROWS, indent=2),
     "indented objects": lines(ROWS, indent=2),
-    "extra fields": lines({"id": 9, "passed": True, "text": "x", **row} for row in ROWS),
+    "extra fields": lines({"id": 9, "result": "passed", "text": "x", **row} for row in ROWS),
     "a table's nulls": lines({"solution": None, "completion": None, **row} for row in ROWS),
     "other ids": lines(r | {"task_id": i} for r, i in zip(ROWS, ["ADD/2", 0, 2.0], strict=True)),
 }

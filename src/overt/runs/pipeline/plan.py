@@ -22,7 +22,7 @@ from overt.tasks.builtin.livecodebench.task import LiveCodeBench
 from overt.tasks.builtin_task import Builtin, benchmark_of
 from overt.tasks.grouping import check_group_fields, groups_of
 from overt.tasks.harbor.task import HarborTask
-from overt.tasks.own_file.sources import MemoryRows, Rows
+from overt.tasks.own_file.sources import MemoryRows, RowSequence
 from overt.tasks.own_file.task import OwnFile
 from overt.tasks.task import Task
 from overt.tasks.workspace_task import AnyTask, WorkspaceTask
@@ -223,7 +223,7 @@ def task_choices(tasks: TaskChoice | Sequence[TaskChoice] | None) -> list[str | 
             "pass a name, a path, a list of dicts or a Dataset; for a DatasetDict, one of its "
             'splits; for a DataFrame, frame.to_dict("records")',
         )
-    if isinstance(tasks, Rows) and hasattr(tasks, "column_names"):  # A Dataset.
+    if isinstance(tasks, RowSequence) and hasattr(tasks, "column_names"):  # A Dataset.
         return [OwnFile(MemoryRows(tasks))]
     items: list[Any] = list(tasks)
     if any(isinstance(item, Mapping) for item in items):

@@ -9,7 +9,7 @@ from overt.settings.groups import TaskSettings
 from overt.tasks.cells import cell
 from overt.tasks.own_file.columns import SETUP_FIELDS, Columns
 from overt.tasks.own_file.rows import has_tests
-from overt.tasks.own_file.sources import MemoryRows, Rows
+from overt.tasks.own_file.sources import MemoryRows, RowSequence
 from overt.tasks.own_file.task import OwnFile
 
 _NAME = "the training set"
@@ -17,18 +17,18 @@ _NO_PROMPT = "(no prompt)"
 _READ = ("entry_point", "files", "fn_name", "func_name", "metadata", "starter_code")
 
 
-class _Batch(MemoryRows):
+class _RowsOfCall(MemoryRows):
     """The rows of one call. A trainer shuffles them, so errors name them by their content."""
 
     name = label = _NAME
 
-    def place(self, rows: Rows, index: int) -> str:
+    def place(self, rows: RowSequence, index: int) -> str:
         return f"the row {rows[index]['task_id']}"
 
 
 def empty_task() -> OwnFile:
     """Return a task with no rows, for which the settings are resolved."""
-    task = OwnFile(_Batch([]))
+    task = OwnFile(_RowsOfCall([]))
     task.reads_all_tests = False
     return task
 
@@ -56,7 +56,7 @@ def task_for(rows: Sequence[Any], settings: TaskSettings) -> tuple[OwnFile, list
     columns.check(_NAME, [name for name in names if name != "completion_ids"], ["test"])
     problems: dict[str, dict[str, Any]] = {}
     ids = [_added(problems, row, columns) for row in rows]
-    task = OwnFile(_Batch([problem | {"task_id": id} for id, problem in problems.items()]))
+    task = OwnFile(_RowsOfCall([problem | {"task_id": id} for id, problem in problems.items()]))
     task.settings, task._renderings = settings.override(column_map={}), {}
     return task, ids
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from overt.errors import InputError, MachineError, require_extra
-from overt.tasks.own_file.sources import Rows, RowSource
+from overt.tasks.own_file.sources import RowSequence, RowSource
 
 PREFIX = "hf:"
 
@@ -28,7 +28,7 @@ class HubRows(RowSource):
         self.name = "-".join(filter(None, [self._repository.split("/")[1], *parts.group(2, 3)]))
         self.spec = self.label = spec
 
-    def read(self, columns: Collection[str]) -> Rows:
+    def read(self, columns: Collection[str]) -> RowSequence:
         return self._loaded[0]
 
     def provenance(self) -> dict[str, str]:
@@ -40,7 +40,7 @@ class HubRows(RowSource):
         }
 
     @cached_property
-    def _loaded(self) -> tuple[Rows, str, str]:
+    def _loaded(self) -> tuple[RowSequence, str, str]:
         """The rows, which part of the data set they are, and their commit."""
         require_extra("datasets", "datasets")
         from datasets import load_dataset_builder

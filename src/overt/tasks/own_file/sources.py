@@ -28,7 +28,7 @@ _ENDING = re.compile(r"(?<=.)(\.(jsonl|ndjson|json|txt|(?i:csv|tsv|parquet)))?(\
 
 
 @runtime_checkable
-class Rows(Protocol):
+class RowSequence(Protocol):
     """Rows that can be read in order or by their index, as those of a list or a `Dataset`."""
 
     def __len__(self) -> int: ...
@@ -45,10 +45,10 @@ class RowSource(ABC):
     """What messages call it."""
 
     @abstractmethod
-    def read(self, columns: Collection[str]) -> Rows:
+    def read(self, columns: Collection[str]) -> RowSequence:
         """Return the rows. `columns` are those that are looked for, which mark a header."""
 
-    def place(self, rows: Rows, index: int) -> str:
+    def place(self, rows: RowSequence, index: int) -> str:
         """Say where the user finds one of the `rows` that `read` gave."""
         return f"index {index}"
 
@@ -68,10 +68,10 @@ class MemoryRows(RowSource):
 
     name, spec, label = "rows", IN_MEMORY, "the data set"
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: RowSequence) -> None:
         self._rows = rows
 
-    def read(self, columns: Collection[str]) -> Rows:
+    def read(self, columns: Collection[str]) -> RowSequence:
         return self._rows
 
 
@@ -92,7 +92,7 @@ class FileRows(RowSource):
         self.name = _ENDING.sub("", self._path.name)
         self.spec, self.label = str(self._path.absolute()), str(self._path)
 
-    def read(self, columns: Collection[str]) -> Rows:
+    def read(self, columns: Collection[str]) -> RowSequence:
         return _Spool(self.records(columns))
 
     def records(self, columns: Collection[str]) -> Iterator[tuple[str, Any]]:
@@ -109,7 +109,7 @@ class FileRows(RowSource):
     def is_spreadsheet(self) -> bool:
         return bool(_SPREADSHEET.search(self._path.name))
 
-    def place(self, rows: Rows, index: int) -> str:
+    def place(self, rows: RowSequence, index: int) -> str:
         assert isinstance(rows, _Spool)
         return rows.record(index)[0]
 
