@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from overt.errors import InputError, MachineError
 from overt.records import Problem, Program
 from overt.runs.pipeline.driver import Scorer
+from overt.sandbox.inside.python.modules import reading
 from overt.sandbox.inside.python.outline import PYTEST_SETUP, called_name, is_main_guard, mark_tests
+from overt.sandbox.program_files import check_files
 from overt.settings.groups import ScoreSettings
 from overt.tasks.builtin_task import BuiltinTask
 from overt.tasks.extraction.python_source import parse, parse_prompt
@@ -47,6 +49,10 @@ def check_tests(
             program = task.program(problem, task.context(problem))
         except Exception:  # A task may need a real answer to build its tests.
             continue
+        try:
+            check_files(program, settings.isolation)
+        except InputError as error:
+            raise InputError(f"{problem.id} of {task.name}: {error.message}", error.hint) from None
         if program.language == "python":
             of_tests = _libraries(program, f"{problem.id} of {task.name}") + _of_files(program)
             for module in _not_among_files(of_tests, program):
@@ -80,13 +86,13 @@ def check_tests(
 
 def _of_files(program: Program) -> list[str]:
     """The modules that the program's files import, with pytest if they are for that."""
-    sources = (text for path, text in program.files if path.endswith(".py"))
+    sources = (text for path, text in dict(program.files).items() if path.endswith(".py"))
     modules = [name for text in sources for s in parse(text) or () for name in _imported(s.node)]
-    return modules + ["pytest"] * any(is_for_pytest(path) for path, _ in program.files)
+    return modules + ["pytest"] * any(is_for_pytest(path) for path in dict(program.files))
 
 
 def _not_among_files(modules: list[str], program: Program) -> list[str]:
-    own = {part for path, _ in program.files for part in path.removesuffix(".py").split("/")}
+    own = {part for path in dict(program.files) for part in path.removesuffix(".py").split("/")}
     return [name for name in modules if name.partition(".")[0] not in {*own, "solution"}]
 
 
@@ -113,8 +119,9 @@ def _libraries(program: Program, where: str) -> list[str]:
         outline.uncalled_check and program.entry_point
     )
     checks_itself = any(isinstance(node, ast.Assert) for s in prompt for node in ast.walk(s.node))
-    in_files = any(is_test_file(path) for path, _ in program.files)
-    if outline.idle and not (has_tests or checks_itself or in_files):
+    in_files = any(is_test_file(path) for path in dict(program.files))
+    left_to_pytest = program.files and reading.is_for_pytest(program.tests, in_files)
+    if outline.idle and not (has_tests or checks_itself or in_files or left_to_pytest):
         raise InputError(
             f"the problem {where} has no test that would run",
             "write asserts, a unittest class, or functions whose names begin with test",
