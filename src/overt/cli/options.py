@@ -136,6 +136,11 @@ def add_output_option(parser: argparse.ArgumentParser, help: str = _RUN_FOLDER) 
     parser.add_argument("--output", type=Path, metavar="DIR", help=help)
 
 
+def add_dry_run_option(parser: argparse.ArgumentParser) -> None:
+    help = "Only check, and say what would be generated and downloaded"
+    parser.add_argument("--dry_run", action="store_true", help=help)
+
+
 def add_printing_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="Print the summary as JSON")
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON")
     parser.add_argument("--quiet", action="store_true", help="Print only warnings and the result")

@@ -46,6 +46,8 @@ def show_running(args: argparse.Namespace) -> Iterator[Progress]:
     except OvertError as error:
         if error._unfinished_run:
             _print_stored_summary(error._unfinished_run, args.json)
+            if args.quiet and not args.output:
+                print(f"Stored in {error._unfinished_run}", file=sys.stderr)
         raise
 
 

@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 
 from overt.analysis.formatting import percent
-from overt.analysis.scoreboard.formats import as_markdown
+from overt.analysis.scoreboard.formats import as_json, as_markdown
 from overt.cli import options
-from overt.cli.progress import show_progress
+from overt.cli.dry_run import print_dry_run
+from overt.cli.results import show_running
+from overt.runs.dry_run import DrySweep
 from overt.runs.experiments.sweep import Sweep
 from overt.runs.store.files import REPORT
 from overt.runs.store.run import Run
@@ -34,18 +36,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--model", help="The model, in place of the file's")
     options.add_tasks_option(parser)
+    options.add_dry_run_option(parser)
+    options.add_printing_options(parser)
     options.add_settings(parser, GROUPS)
 
 
 def run(args: argparse.Namespace) -> None:
     output = args.output or Path("runs", args.file.stem)
     named = {name: value for name in ("model", "tasks") if (value := getattr(args, name))}
-    sweep = Sweep(args.file, named | options.typed_settings(args), output)
-    with show_progress() as progress:
-        board = sweep.run(progress, _print_scores)
-    print(file=sys.stderr)
-    print(as_markdown(board), end="", flush=True)
-    print(f"Stored in {output}; open {output / REPORT}", file=sys.stderr)
+    typed = named | options.typed_settings(args)
+    if args.dry_run:
+        with show_running(args):
+            planned = DrySweep(args.file, typed, output).plan()
+        print_dry_run(planned, args.json)
+        return
+    with show_running(args) as progress:
+        sweep = Sweep(args.file, typed, output)
+        board = sweep.run(progress, (lambda _: None) if args.quiet else _print_scores)
+    if not args.quiet:
+        print(file=sys.stderr)
+    print(as_json(board) if args.json else as_markdown(board), end="", flush=True)
+    if not args.quiet:
+        print(f"Stored in {output}; open {output / REPORT}", file=sys.stderr)
     sweep.raise_failures()
 
 

@@ -80,13 +80,14 @@ def check_tests(
 
 def _of_files(program: Program) -> list[str]:
     """The modules that the program's files import, with pytest if they are for that."""
-    sources = (text for path, text in program.files if path.endswith(".py"))
+    files = dict(program.files)
+    sources = (text for path, text in files.items() if path.endswith(".py"))
     modules = [name for text in sources for s in parse(text) or () for name in _imported(s.node)]
-    return modules + ["pytest"] * any(is_for_pytest(path) for path, _ in program.files)
+    return modules + ["pytest"] * any(map(is_for_pytest, files))
 
 
 def _not_among_files(modules: list[str], program: Program) -> list[str]:
-    own = {part for path, _ in program.files for part in path.removesuffix(".py").split("/")}
+    own = {part for path in dict(program.files) for part in path.removesuffix(".py").split("/")}
     return [name for name in modules if name.partition(".")[0] not in {*own, "solution"}]
 
 
@@ -113,7 +114,7 @@ def _libraries(program: Program, where: str) -> list[str]:
         outline.uncalled_check and program.entry_point
     )
     checks_itself = any(isinstance(node, ast.Assert) for s in prompt for node in ast.walk(s.node))
-    in_files = any(is_test_file(path) for path, _ in program.files)
+    in_files = any(map(is_test_file, dict(program.files)))
     if outline.idle and not (has_tests or checks_itself or in_files):
         raise InputError(
             f"the problem {where} has no test that would run",

@@ -61,9 +61,8 @@ def _numbers(part: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, f
                 yield from ((f"{prefix}{score}_low", low), (f"{prefix}{score}_high", high))
         elif isinstance(value, Mapping):
             yield from _numbers(value, f"{prefix}{key}/")
-        elif isinstance(value, list):
-            yield from _numbers(
-                {str(n): item for n, item in enumerate(value, 1)}, f"{prefix}{key}/"
-            )
+        elif key == "pass@1_by_turn":  # The other lists name samples.
+            turns = enumerate(value, 1)
+            yield from ((f"{prefix}{key}/{turn}", score) for turn, score in turns)
         elif type(value) in (int, float):
             yield prefix + key, value

@@ -37,7 +37,7 @@ def to_wandb(result: dict[str, Any]) -> str:
             console="off", save_code=False, x_disable_meta=True, x_disable_stats=True
         ),
     ) as run:
-        if not result["metrics"].keys() <= set(run.summary.keys()):  # A resumed run has them.
+        if not result["metrics"].keys() <= dict(run.summary.items()).keys():  # Else resumed.
             run.log(result["metrics"])
         if run.disabled:
             return "nowhere, as its mode is disabled"

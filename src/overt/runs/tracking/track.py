@@ -31,10 +31,11 @@ def track(run: Run, tracker: str) -> None:
         place = _log(tracked_result(run, finished), tracker)
     except Exception as error:  # A client may raise anything, and a training run must go on.
         log.warning(
-            "the scores were not logged to %s: %s. The run is stored, and the same command "
-            "tries again without generating anything",
+            "the scores were not logged to %s: %s. The run is stored. With --output %s, the same "
+            "command tries again, and generates nothing",
             tracker,
             without_secrets(str(error)).rstrip("."),
+            run.path,
         )
     else:
         log.info("Logged to %s: %s", tracker, without_secrets(place))
