@@ -4,9 +4,10 @@ import os
 import pytest
 from huggingface_hub import constants
 
+from tests.support.dataset_hub import dataset_hub
 from tests.support.hub import stand_in_hub
 from tests.support.images import SmallImage, move_cache
-from tests.support.instances import instance, write_instances
+from tests.support.instances import AgentBackend, instance, write_instances
 from tests.support.registry import docker_registry, proxied
 from tests.support.scripted import write_model, write_task
 from tests.support.stand_ins import MODEL, AnthropicStandIn, OpenAIStandIn, VllmStandIn
@@ -129,9 +130,58 @@ def test_it_sizes_images_without_pulling_them(overt_cli, planned, monkeypatch, m
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [["--dry_run"], ["--generation_only"]])
+@pytest.mark.parametrize("flags", [["--dry_run"], []])
 def test_a_missing_image_is_named_with_one_fix(overt_cli, model, task, flags):
     rows = write_instances(task.parent, instance("one", image=f"oci:{task.parent}/gone"))
     result = overt_cli("run", "--model", model, "--tasks", rows, *flags)
     assert result.code == 1 and "gone" in result.err
-    assert result.err.count("fix:") <= 1
+    assert result.err.count("fix:") == 1
+
+
+@pytest.mark.slow
+def test_it_counts_an_agents_episodes_that_are_left(overt_cli, planned, monkeypatch, model, task):
+    monkeypatch.setattr("overt.runs.pipeline.instances.user_cache_path", task.parent.joinpath)
+    monkeypatch.setattr("overt.models.spec.open_backend", lambda *_: AgentBackend())
+    rows, first = write_instances(task.parent, "one", "two"), ("--output", "a", "--limit", 1)
+    assert overt_cli("run", "--model", model, "--tasks", rows, *first).code == 0
+    before = files_in(task.parent)
+    plans = [
+        planned(model, rows, *first, *more) for more in ([], ["--limit", 2], ["--timeout", 99])
+    ]
+    tasks = [plan["tasks"]["mine"] for plan in plans]
+    assert [(t["to_generate"], bool(t["rescore"])) for t in tasks] == [(0, 0), (1, 0), (0, 1)]
+    assert files_in(task.parent) == before
+
+
+@pytest.mark.slow
+def test_it_reads_a_users_data_set_from_the_hub(planned, monkeypatch, model, task, tmp_path):
+    with dataset_hub(monkeypatch, tmp_path) as hub:
+        hub.add("datasets/lab/adds", {"test.jsonl": task.read_bytes()})
+        assert planned(model, "hf:lab/adds")["tasks"]["adds"]["to_generate"] == 4
+
+
+@pytest.fixture
+def sweep(overt_cli, model, task):
+    def command(grid, *flags):
+        task.with_name("grid.json").write_text(json.dumps({"grid": grid}))
+        return overt_cli("sweep", "grid.json", "--model", model, "--tasks", task, *flags)
+
+    return command
+
+
+def test_it_counts_what_each_cell_of_a_sweep_lacks(sweep, scripted, task):
+    def to_generate(*limits):
+        tasks = json.loads(sweep({"limit": limits}, "--dry_run", "--json").out)["tasks"]
+        return {name: task["to_generate"] for name, task in tasks.items()}
+
+    assert to_generate(1, 2) == {"limit=1/add": 1, "limit=2/add": 2}
+    assert (scripted.loads, task.with_name("runs").exists()) == (0, False)
+    done = sweep({"limit": [1, 2]}, "--json", "--quiet")
+    assert ([s["value"] for s in json.loads(done.out)["scores"]], done.err) == ([1, 0.5], "")
+    assert to_generate(2, 3) == {"limit=2/add": 0, "limit=3/add": 3}
+
+
+def test_it_names_every_cell_that_cannot_run(sweep):
+    result = sweep({"protocol": ["nothing", "nowhere"]}, "--dry_run")
+    assert (result.code, result.out) == (2, "")
+    assert "protocol=nothing:" in result.err and "protocol=nowhere:" in result.err

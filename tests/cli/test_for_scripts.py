@@ -44,6 +44,13 @@ def test_a_quiet_command_still_names_a_folder_that_it_chose(overt_cli, monkeypat
     assert line.startswith("Stored in runs/")
 
 
+def test_a_quiet_run_that_fails_names_its_folder(overt_cli, monkeypatch, scripted, task):
+    monkeypatch.chdir(task.parent)
+    scripted.fail_after, scripted.failure = 1, overt.MachineError("the card is gone")
+    result = overt_cli("run", "--model", write_model(task.parent / "m"), "--tasks", task, "--quiet")
+    assert result.code == 1 and result.err.startswith("Stored in runs/")
+
+
 def test_a_fault_comes_with_the_provisional_score(run, scripted):
     assert run("--limit", 3).code == 0
     scripted.fail_after, scripted.failure = 0, overt.MachineError("the card is gone")

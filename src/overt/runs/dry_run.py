@@ -116,7 +116,8 @@ class DryRun:
         if faults:
             raise MachineError(
                 f"{len(faults)} of {counted(len(images), 'image')} of {task.name} cannot be used, "
-                f"so their samples would stay pending: {some_of(sorted(faults.values()), 1)}"
+                f"so their samples would stay pending: {some_of(sorted(faults.values()), 1)}",
+                "remove the cause, or leave those instances out with --problems",
             )
         if size:
             self.downloads[f"the images of {task.name}"] = size

@@ -12,7 +12,7 @@ import pytest
 import overt
 from overt.errors import require_extra
 from overt.runs.tracking.content import tracked_result
-from tests.support.stand_ins import MODEL, OpenAIStandIn
+from tests.support.stand_ins import MODEL, OpenAIStandIn, refusal
 from tests.support.stored_runs import stored_run
 
 SECRET = "s3cr3t-of-the-lab"
@@ -88,6 +88,26 @@ def test_wandb_gets_scores_and_settings_under_one_id_and_no_secret(task, tmp_pat
     stored = overt.Run("first").record.settings
     assert {name: config[name] for name in stored} == {k: e.value for k, e in stored.items()}
     assert (config["model"], config["source/max_new_tokens"]) == (MODEL, "argument")
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tracker", ["wandb", "mlflow", "tensorboard"])
+def test_only_a_final_score_goes_out_and_no_secret(overt_cli, monkeypatch, task, tmp_path, tracker):
+    monkeypatch.setenv("LAB_KEY", f"{SECRET}-1")
+    with OpenAIStandIn(key=f"{SECRET}-1") as server:
+        server.intercept = lambda seen: len(server.bodies) == 4 and refusal(400, str(seen))
+        command = ["run", "--model", MODEL, "--tasks", task, "--backend", "openai", "--json"]
+        command += ["--base_url", f"{server.url}/v1?api-key={SECRET}-2", "--api_key_env", "LAB_KEY"]
+        command += ["--extra_headers", json.dumps({"X-Lab": f"{SECRET}-3"}), "--max_requests", 1]
+        command += ["--max_new_tokens", 4, "--output", "a", "--tracker", tracker]
+        results = [overt_cli(*command), overt_cli("score", "a", "--json", "--tracker", tracker)]
+        assert {*tmp_path.iterdir(), *tmp_path.glob("a/*/")} == {task, tmp_path / "a"}
+        results.append(overt_cli(*command))
+    tasks = [json.loads(result.out)["tasks"]["add"] for result in results]
+    assert [(t["pending"], "pass@1" in t) for t in tasks] == [(1, False), (1, False), (0, True)]
+    assert f"Logged to {tracker}" in results[-1].err and SECRET not in str(results)
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
 
@@ -227,17 +247,8 @@ def test_a_folder_of_logs_does_not_pass_for_the_client(monkeypatch, tmp_path):
 
 
 def test_an_unfinished_run_is_not_logged(overt_cli, scripted, model, task):
-    command = (
-        "run",
-        "--model",
-        model,
-        "--tasks",
-        task,
-        "--output",
-        "a",
-        "--tracker",
-        "tensorboard",
-    )
+    command = ["run", "--model", model, "--tasks", task]
+    command += ["--output", "a", "--tracker", "tensorboard"]
     scripted.fail_after, scripted.failure = 2, overt.MachineError("the card is gone")
     assert overt_cli(*command).code == 1
     scripted.fail_after = None
@@ -263,3 +274,13 @@ def test_groups_and_each_k_get_their_scores_and_intervals(tmp_path):
     assert (metrics["toy/pass@5"], metrics["toy/by_level/hard/pass@1"]) == (1, pytest.approx(0.2))
     high = summary["toy"]["by_level"]["hard"]["intervals"]["pass@1"][1]
     assert metrics["toy/by_level/hard/pass@1_high"] == high
+
+
+def test_each_turn_is_a_metric_and_no_named_sample(tmp_path):
+    named = {"passed_only_here": [{"problem_id": "toy/0", "sample": 0}], "agree": 3}
+    summary = {"toy": {"pass@1_by_turn": [0.25, 0.5], "published": named}}
+    assert tracked_result(stored_run(tmp_path / "a", "p"), summary).metrics == {
+        "toy/pass@1_by_turn/1": 0.25,
+        "toy/pass@1_by_turn/2": 0.5,
+        "toy/published/agree": 3,
+    }
