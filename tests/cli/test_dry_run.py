@@ -169,6 +169,7 @@ def sweep(overt_cli, model, task):
     return command
 
 
+@pytest.mark.slow
 def test_it_counts_what_each_cell_of_a_sweep_lacks(sweep, scripted, task):
     def to_generate(*limits):
         tasks = json.loads(sweep({"limit": limits}, "--dry_run", "--json").out)["tasks"]

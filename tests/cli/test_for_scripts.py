@@ -110,3 +110,13 @@ def test_a_model_that_stops_at_a_turns_end_gets_a_hint(run, tmp_path, end_token,
 def test_the_help_gives_the_default_budget_only_where_no_task_replaces_it(overt_cli):
     assert "256" not in overt_cli("run", "--help").out
     assert "(default: 256)" in " ".join(overt_cli("generate", "--help-all").out.split())
+
+
+def test_a_sweeps_json_has_no_score_for_an_unfinished_cell(overt_cli, scripted, task, tmp_path):
+    model, grid = write_model(tmp_path / "model"), tmp_path / "grid.json"
+    (model / "pytorch_model.bin").touch()
+    grid.write_text(json.dumps({"model": str(model), "grid": {"limit": [1, 4]}}))
+    scripted.fail_after, scripted.failure = 3, overt.MachineError("the card is gone")
+    result = overt_cli("sweep", grid, "--tasks", task, "--output", tmp_path / "a", "--json")
+    values = [score["value"] for score in json.loads(result.out)["scores"]]
+    assert (result.code, values) == (1, [1, None])
