@@ -86,9 +86,10 @@ def check_tests(
 
 def _of_files(program: Program) -> list[str]:
     """The modules that the program's files import, with pytest if they are for that."""
-    sources = (text for path, text in dict(program.files).items() if path.endswith(".py"))
+    files = dict(program.files)
+    sources = (text for path, text in files.items() if path.endswith(".py"))
     modules = [name for text in sources for s in parse(text) or () for name in _imported(s.node)]
-    return modules + ["pytest"] * any(is_for_pytest(path) for path in dict(program.files))
+    return modules + ["pytest"] * any(map(is_for_pytest, files))
 
 
 def _not_among_files(modules: list[str], program: Program) -> list[str]:
