@@ -132,6 +132,8 @@ class TaskTally:
         self.finish_reasons: Counter[str] = Counter()
         self.tokens: Counter[str] = Counter()
         """Totals over the samples whose counts are known."""
+        self.uncounted = 0
+        """How many replies wrote something whose tokens are missing from those totals."""
         self.spending = Spending()
         self.ran_out_reasoning: Counter[str] = Counter()
         """By finish reason, the samples that ended before their answer began."""
@@ -219,7 +221,9 @@ class TaskTally:
     def _count_tokens(self, completion: Completion) -> None:
         self.spending.add(completion)
         counts = completion.prompt_tokens, completion.completion_tokens, completion.reasoning_tokens
-        if completion.reasoning is None and completion.completion_tokens is not None:
+        if completion.completion_tokens is None:
+            self.uncounted += bool(completion.text or completion.reasoning or completion.tool_calls)
+        elif completion.reasoning is None:
             self.tokens["reasoning"] += 0
         self.tokens.update(
             {k: n for k, n in zip(TOKEN_KINDS, counts, strict=True) if n is not None}

@@ -29,9 +29,9 @@ EXAMPLES = (
     "overt table runs/* --rows model,temperature --output scores.csv",
 )
 
-_FORMATS = {"md": "markdown", "tex": "latex", "htm": "html"} | {
-    s: s for s in ("csv", "json", "html")
-}
+_FORMATS = {
+    "md": "markdown", "tex": "latex", "csv": "csv", "json": "json", "html": "html", "htm": "html",
+}  # fmt: skip
 """By the suffix of a file."""
 
 

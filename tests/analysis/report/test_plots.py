@@ -125,12 +125,15 @@ def figures(overt_cli, folder):
 @pytest.mark.parametrize(("dear", "scale"), [(0.004, float), (0.5, np.log10)])
 def test_scores_are_plotted_against_the_costs_that_are_known(overt_cli, tmp_path, dear, scale):
     priced(tmp_path / "cheap", "pfff", 0.001), priced(tmp_path / "dear", "pppf", dear)
-    priced(tmp_path / "local", "pppp", None)
+    priced(tmp_path / "a-local", "pppp", None)
     figure = figures(overt_cli, tmp_path)["cost"]
     expected = np.array([[(scale(0.001), 25)], [(scale(dear), 75)]])
-    assert read(figure.find("svg"), scale) == pytest.approx(expected, rel=0.01)
+    svg = figure.find("svg")
+    svg.remove(svg.find("g"))  # The empty series of a-local, which keeps its colour.
+    assert read(svg, scale) == pytest.approx(expected, rel=0.01)
     caption = [each.text for each in figure.find("figcaption")]
-    assert caption == ["cheap", "dear", "Not known, so not drawn: local"]
+    assert caption == ["cheap", "dear", "Not known, so not drawn: a-local"]
+    assert [each.get("class") for each in figure.iter("span")] == ["s1", "s2"]
 
 
 def test_an_unranked_score_stands_apart_and_legends_name_the_runs(overt_cli, tmp_path):

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from overt.analysis.intervals import estimate
+from overt.analysis.intervals import estimate, paired_score
 from overt.analysis.scoreboard.cells import ScoreCell
-from overt.analysis.scoreboard.ranking import means
-from overt.run_record import ModelRecord
+from overt.analysis.scoreboard.ranking import _difference, means
+from overt.run_record import HarborRecord, ModelRecord
 from overt.settings.layers import Entry
 from tests.support.stored_episodes import episode_of, stored_episodes
 from tests.support.stored_runs import record_of, samples_of, stored_run, write_run
@@ -111,6 +111,18 @@ def test_an_agents_amounts_cover_its_steps(make, table, tmp_path):
     }
 
 
+def test_rewards_are_shown_also_for_a_run_that_got_only_0_and_1(table, tmp_path):
+    for model, rewards in {"part": (0.5, 1), "whole": (0, 1), "points": (7, 0)}.items():
+        records = []
+        for id, reward in zip("ij", rewards, strict=True):
+            status, verdict = "passed" if reward >= 1 else "failed", {"rewards": {"reward": reward}}
+            records += episode_of(id, status, "ab", verdict=verdict)
+        changes = {"task": {"harbor": HarborRecord()}, "run": {"model": ModelRecord(name=model)}}
+        stored_episodes(tmp_path / "runs" / model, ["i", "j"], records, **changes)
+    found = values(table("--metric", "reward", "--format", "json"))
+    assert {key[0]: v for key, v in found.items()} == {"part": 0.75, "whole": 0.5, "points": "n/a"}
+
+
 def test_a_task_without_base_tests_gets_no_column_and_no_warning(make, table):
     make("a", "plus", ["p", "f"], base=True), make("a", "plain", ["p"])
     result = table("--metric", "pass@1,base_pass@1", "--format", "json")
@@ -155,6 +167,14 @@ def test_the_mean_is_ranked_by_all_tasks_together(make, table):
     assert [found[model, "y", "pass@1"]["mark"] for model in "abc"] == ["best", "tied", "tied"]
     marks = [found[model, None, "pass@1"]["mark"] for model in "abcd"]
     assert marks == ["best", None, "tied", "unranked"]
+
+
+def test_the_short_cut_of_the_paired_test_changes_no_interval():
+    random = np.random.default_rng(0)
+    for size, samples in [(size, samples) for size in range(2, 40) for samples in (1, 4)]:
+        a, b = (random.binomial(samples, chance, size) / samples for chance in (0.7, 0.4))
+        cell_a, cell_b = (ScoreCell(by_problem=dict(enumerate(x.tolist()))) for x in (a, b))
+        assert _difference(cell_a, cell_b) == pytest.approx(paired_score(a, b).estimate)
 
 
 LEVELS = {"groups": {"level": {"easy": ("x/0", "x/1"), "50% $hard_": ("x/2",)}}}

@@ -106,7 +106,7 @@ def test_an_edited_file_runs_only_what_is_new(models, sweep, overt_cli, more):
     assert generates(a, b, for_tasks={"add": {"protocol": "evalplus"}}) == 4
     assert generates(a | {"temperature": 0.5}, b) == 2
     assert generates(a, temperature=0.5) == 0
-    assert generates(a, b, tasks=more) == 0
+    assert generates(a, b, tasks=more, n_samples=1) == 0
 
 
 def test_a_higher_budget_goes_on_in_the_same_folder(work, sweep):
@@ -115,6 +115,13 @@ def test_a_higher_budget_goes_on_in_the_same_folder(work, sweep):
             assert sweep(text(runs=[hosted("H", server, max_new_tokens=budget)])).code == 0
     [folder] = Path("out").glob("name=*")
     assert {sample.finish_reason for sample in overt.Run(folder).completions()} == {"stop"}
+
+
+def test_prices_that_come_too_late_get_a_warning(work, sweep):
+    with OpenAIStandIn() as server:
+        assert "keep their cost" not in sweep(text(runs=[hosted("H", server)])).err
+        result = sweep(text(runs=[hosted("H", server, prices={"input": 1, "output": 2})]))
+    assert "the replies that are stored keep their cost, or none" in result.err
 
 
 @pytest.mark.slow

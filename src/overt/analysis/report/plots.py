@@ -131,11 +131,12 @@ def _against_spending(
 ) -> Plot:
     amounts = [amount for amount, _, _ in spent if amount is not None]
     low, high = min(amounts), max(amounts)
+    scale: Callable[[float], float]
     if low > 0 and high / low >= _LOGARITHMIC_FROM and quantity == "cost":
         ends = [10.0**n for n in range(floor(log10(low)), ceil(log10(high)) + 1)]
         scale, title = log10, f"{title}, log scale"
     else:
-        ends, scale = round_steps(0, high or 1), abs
+        ends, scale = round_steps(0, high or 1), float
 
     def place(amount: float) -> float:
         return _between(scale(amount), scale(ends[0]), scale(ends[-1]))
@@ -147,6 +148,11 @@ def _against_spending(
         if len(placed) <= _MOST_NUMBERED:
             numbered = [replace(point, number=n) for n, point in enumerate(series[0].points, 1)]
             series = [PlotSeries("", numbered)]
+    else:  # A row that is not drawn keeps its colour, so the others have theirs in every plot.
+        everyone, crowded = _series(grouping, [(0, row, cell) for _, row, cell in spent])
+        drawn = {line.name: line for line in series}
+        if not crowded:
+            series = [drawn.get(line.name, PlotSeries("", ())) for line in everyone]
     ticks = _thinned([(place(end), _number(end)) for end in ends])
     unknown = [row.title for amount, row, _ in spent if amount is None]
     return Plot(quantity, title, ticks, _levels(series), series, 0, unknown=unknown)

@@ -8,7 +8,7 @@ from overt.analysis.formatting import describe_cost
 from overt.analysis.intervals import Estimate, estimate
 from overt.analysis.scoreboard.labels import Row
 from overt.analysis.scoreboard.listed import ListedRun
-from overt.analysis.scoreboard.metrics import Metric
+from overt.analysis.scoreboard.metrics import PASS_AT_1, Metric
 
 Mark = Literal["best", "tied", "unranked", ""]
 
@@ -57,13 +57,15 @@ def task_cell(row: Row, task: str, metric: Metric) -> ScoreCell:
     elif finished < len(problems):
         extent = f"only {finished:,} of {len(problems):,} problems are finished"
         return ScoreCell(run, gap="unfinished", reason=f"a partial score is left out, as {extent}")
+    if metric.name == "reward" and run.rewards_are_verdicts(task):
+        metric = PASS_AT_1  # Its summary leaves out a mean reward that only repeats this.
     if obstacle := metric.obstacle(tally):
         return ScoreCell(run, gap="n/a", reason=f"{metric.name} is unavailable: {obstacle}")
     if metric.is_amount:
         return _amount_cell(run, task, metric.name)
     summary, scores = run.summaries[task], metric.by_problem(tally)
     draws = 1 if metric.is_average else metric.k or summary["samples"] / summary["problems"]
-    tokens, dollars = (_per_sample(summary, name) for name in ("tokens", "cost"))
+    tokens, dollars = (_amount_cell(run, task, name).amount for name in ("tokens", "cost"))
     return ScoreCell(
         run,
         estimate(list(scores.values())),
@@ -88,7 +90,7 @@ def _amount_cell(run: ListedRun, task: str, name: str) -> ScoreCell:
     if name == "cost" and "partial_cost" in summary:
         return replace(unknown, reason=f"the whole cost is {describe_cost(summary)[0]}")
     amount = _per_sample(summary, name)
-    if name == "tokens" and amount is not None and task in run.with_uncounted_tokens:
+    if name == "tokens" and amount is not None and run.tallies[task].uncounted:
         return replace(unknown, reason="only some replies have a count of tokens")
     return unknown if amount is None else ScoreCell(run, amount=amount)
 

@@ -9,6 +9,7 @@ from typing import Any
 from overt.analysis.differences import DifferenceEffect, Setup, Side, differences
 from overt.analysis.summary import summarize_task
 from overt.analysis.tally import RunData, TaskTally, tallies_of
+from overt.records import main_reward
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,20 +41,12 @@ class ListedRun:
         assert self.run, "a cell without a run has no task"
         return {name: summarize_task(self.run.record, task) for name, task in self.tallies.items()}
 
-    @cached_property
-    def with_uncounted_tokens(self) -> set[str]:
-        """The tasks with a reply whose tokens were not counted, so that a total is too low."""
-        assert self.run, "a cell without a run has no task"
-        # An agent's completion is its patch, which has no tokens of its own.
-        agents = {name for name, task in self.run.record.tasks.items() if task.workspaces}
-        replies = (reply for reply in self.run.completions() if reply.task not in agents)
-        steps = (step.reply for history in self.run._histories() for step in history)
-        return {
-            reply.task
-            for reply in chain(replies, steps)
-            if reply.completion_tokens is None
-            and (reply.text or reply.reasoning or reply.tool_calls)
-        }
+    def rewards_are_verdicts(self, task: str) -> bool:
+        """Whether `task` is one of Harbor's whose every reward is 0 or 1."""
+        if not (self.run and self.tallies[task].record.harbor):
+            return False
+        rewards = (verdict.rewards for verdict in self.run.verdicts() if verdict.task == task)
+        return set(map(main_reward, filter(None, rewards))) <= {0, 1}
 
     def setup(self, task: str) -> Setup:
         assert self.run, "a cell without a run has no task"

@@ -20,7 +20,10 @@ AMOUNTS = {
 }
 """What is measured of a run apart from its scores, each with its legend."""
 
-_WITHOUT_K = {"majority": "the task takes no vote", "reward": "the task gives no reward"}
+_WITHOUT_K = {
+    "majority": "the task takes no vote",
+    "reward": "the task gives no rewards from 0 to 1",
+}
 _WITH_K = re.compile(
     r"(?:(?P<avg>avg) ?(?:@|_at_|-at-) ?|(?P<base>base[ _-]?)?(?:pass ?(?:@|_at_|-at-) ?)?)"
     r"(?P<k>[0-9]{1,9})"
@@ -51,7 +54,7 @@ class Metric:
 
     def unsuited(self, task: TaskTally) -> str | None:
         """Say why no number of samples would give the finished `task` this metric, or None."""
-        if self.name == "steps" and not task.record.workspaces:
+        if self.name == "steps" and not task.patches:
             return "the task has no episodes"
         if self.name in _WITHOUT_K and self.name not in problem_scores(task, ()):
             return _WITHOUT_K[self.name]

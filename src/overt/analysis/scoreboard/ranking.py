@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import fsum, hypot
+from operator import sub
 
-from overt.analysis.intervals import Estimate, paired_score
+from overt.analysis.intervals import Estimate, estimate_difference, paired_score
 from overt.analysis.scoreboard.cells import Mark, ScoreCell
+
+_SURE = 2.72
+"""Random signs sum this many deviations from 0 with p below 0.05, by Hoeffding's inequality."""
 
 
 def ranked(cells: Sequence[ScoreCell], task: str) -> list[ScoreCell]:
@@ -55,11 +59,17 @@ def _marked(
 
 def _is_worse(row: Sequence[ScoreCell], leader: Sequence[ScoreCell]) -> bool:
     """Whether the interval of the paired difference, averaged over the tasks, lies below 0."""
-    differences = [
-        paired_score([a.by_problem[id] for id in b.by_problem], [*b.by_problem.values()]).estimate
-        for a, b in zip(leader, row, strict=True)
-    ]
-    return _mean_estimate(differences, row).high < 0
+    return _mean_estimate(list(map(_difference, leader, row)), row).high < 0
+
+
+def _difference(a: ScoreCell, b: ScoreCell) -> Estimate:
+    """Estimate B minus A as `paired_score` does, without its slow test where that is sure."""
+    before, after = [a.by_problem[id] for id in b.by_problem], [*b.by_problem.values()]
+    steps = list(map(sub, after, before))
+    difference = estimate_difference(steps)
+    if difference.low <= 0 <= difference.high or abs(fsum(steps)) > _SURE * hypot(*steps):
+        return difference
+    return paired_score(before, after).estimate
 
 
 def _mean(row: Sequence[ScoreCell]) -> ScoreCell:

@@ -14,7 +14,7 @@ from overt.analysis.formatting import counted
 from overt.analysis.scoreboard.board import Board
 from overt.checkpoints.weight_files import require_whole_weights
 from overt.config.choosing import MODEL_DEFAULT
-from overt.errors import InputError, MachineError, OvertError, some_of
+from overt.errors import ConfigError, InputError, MachineError, OvertError, some_of
 from overt.models.spec import ModelSpec, specify
 from overt.run_record import RunRecord
 from overt.runs.experiments.cell_folders import Entries, assign_folders
@@ -134,7 +134,8 @@ class Sweep:
             alike.setdefault(_in_force(spec, plans), []).append(self._folders[cell])
         if errors:
             is_input = any(isinstance(error, InputError) for error in errors.values())
-            suits_others = is_input and cells[0].task and len(errors) < len(cells)
+            is_setting = any(isinstance(error, ConfigError) for error in errors.values())
+            suits_others = is_setting and cells[0].task and len(errors) < len(cells)
             raise (InputError if is_input else MachineError)(
                 f"{len(errors)} of {counted(len(cells), 'cell')} cannot run, so none was started"
                 + _listed({folder: str(error) for folder, error in errors.items()})

@@ -91,6 +91,10 @@ def plan_resume(stored: RunRecord | None, wanted: RunRecord, held: Held) -> Resu
             # A copy of a run's samples is identified by their hash, whatever settings wrote them.
             copied = wanted.kind == "score" and wanted.model is not None
             _check_task(old, new, held, same_texts=copied)
+            if wanted.kind == "run" and (
+                prices := _changed(old.settings, new.settings, ["prices"])
+            ):
+                log.warning("%s, but the replies that are stored keep their cost, or none", prices)
             if _is_complete(new, held.completed):
                 new = _as_it_was_made(old, new)
             else:
