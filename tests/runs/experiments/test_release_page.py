@@ -72,7 +72,8 @@ def test_the_page_leads_from_checkpoints_to_latex(data_dir, work, monkeypatch, o
         **dict.fromkeys(["lab", "lab level=easy", "lab level=hard"], "100.0"),
         "mean": "50.0",
     }
-    assert re.search(r"lab & cost( & \S+unknown\}){2} & 0\.00\d+", latex)
+    for task in ("lab", "mean"):
+        assert re.search(task + r" & cost( & \S+unknown\}){2} & 0\.00\d+", latex)
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-2000:]

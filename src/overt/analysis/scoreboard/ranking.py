@@ -74,7 +74,7 @@ def _difference(a: ScoreCell, b: ScoreCell) -> Estimate:
 
 def _mean(row: Sequence[ScoreCell]) -> ScoreCell:
     if any(cell.value is None for cell in row):
-        return ScoreCell()
+        return ScoreCell(gap="unknown" * any(cell.gap == "unknown" for cell in row))
     scores = [cell.score for cell in row if cell.score]
     return ScoreCell(
         score=_mean_estimate(scores, row) if scores else None,

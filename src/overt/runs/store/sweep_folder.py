@@ -1,11 +1,11 @@
 """A sweep's folder: one ordinary run for each cell, and `sweep.json`, which lists them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
 
 from overt.analysis.scoreboard.labels import natural_order
 from overt.analysis.scoreboard.listed import ListedRun
@@ -37,6 +37,11 @@ class CellRecord(BaseModel):
     @property
     def values(self) -> dict[str, Any]:
         return self.fixed | self.own | self.varied
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """Leave out what a cell of a plain grid does not have."""
+        return {k: v for k, v in dump(self).items() if v or k not in ("own", "name", "task")}
 
 
 class SweepRecord(BaseModel):
