@@ -42,6 +42,7 @@ def more(work):
     return ["add.jsonl", "more.jsonl"]
 
 
+@pytest.mark.slow
 def test_each_task_has_its_protocol_and_each_model_is_loaded_once(models, sweep, overt_cli, more):
     runs = [
         {"name": "Ours", "model": "a"},

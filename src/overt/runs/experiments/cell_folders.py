@@ -107,7 +107,7 @@ def _distance(
         return bool(a and b and (a.value, a.active) == (b.value, b.active))
 
     changes = {n for n in typed | was_typed if typed.get(n) != was_typed.get(n)}
-    changes -= set(filter(resolves_alike, changes))
+    changes = {name for name in changes if not resolves_alike(name)}
     if changes & {*new.varied, *old.varied}:
         return None
     of_texts = {n for n in changes - {"max_new_tokens"} if n in _PATHS or effect_of(n) == "text"}

@@ -22,7 +22,7 @@ def refuse_shared_keys(cells: Sequence[GridCell]) -> None:
             for name, value in part.values.items():
                 if value is cell.values[name] and _is_credential(name, value):
                     hosts = reached.setdefault((name, value), set())
-                    hosts.update(filter(None, [host, beside and _host(beside.used)]))
+                    hosts.update(filter(None, [host, _host(beside.used) if beside else ""]))
     for (name, _), hosts in reached.items():
         if len(hosts) > 1:
             raise ConfigError(
