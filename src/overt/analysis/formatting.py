@@ -110,9 +110,12 @@ def cautions(task: Mapping[str, Any]) -> list[str]:
         counting = "and not counted as wrong"
         if task.get("to_retry"):
             counting = f"of which {task['to_retry']:,} have failed so far and will try again"
+        advice = "The same command again resumes the run."
+        if task.get("trials", {}).get("imported"):
+            advice = "Have Harbor run those trials again, and score the job anew."
         sentences.append(
             f"Unfinished: {task['pending']:,} of {counted(task['samples'], 'sample')} pending, "
-            f"{counting}. The same command again resumes the run."
+            f"{counting}. {advice}"
         )
     if task.get("outgrown"):
         sentences.append(

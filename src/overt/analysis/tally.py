@@ -147,10 +147,10 @@ class TaskTally:
         self.reference_errors: dict[str, dict[str, str]] = {}
         """In a run of the references, the `status` and `output` of each that did not pass."""
         self.patches = PatchTally(self.published.differing) if self.record.workspaces else None
-        if self.record.harbor:
-            self.patches = TrialTally(self.record.harbor)
         self._has_totals = bool(self.record.harbor) and run.kind == "score"
         """An imported trial holds its tokens and its cost, as its trajectory may lack requests."""
+        if self.record.harbor:
+            self.patches = TrialTally(self.record.harbor, is_imported=self._has_totals)
 
     @property
     def statuses(self) -> Counter[str]:

@@ -14,9 +14,9 @@ from overt.settings.layers import Entry
 class TrialTally(PatchTally):
     """A trial ends and has steps as an episode does, but it leaves no patch."""
 
-    def __init__(self, record: HarborRecord) -> None:
+    def __init__(self, record: HarborRecord, is_imported: bool) -> None:
         super().__init__({})
-        self._record = record
+        self._record, self._is_imported = record, is_imported
         self._rewards = defaultdict[str, list[Mapping[str, float]]](list)
         self._clocks: list[tuple[float, float]] = []
         """For each trial that says, its agent's seconds, and those in which it waited."""
@@ -50,6 +50,8 @@ class TrialTally(PatchTally):
             for name in names
         }
         trials: dict[str, Any] = {"rewards": means, "harbor_mean": self._record.mean}
+        if self._is_imported:
+            trials["imported"] = True
         if self._clocks:
             agent, waited = (round(fsum(part), 3) for part in zip(*self._clocks, strict=True))
             trials |= {"agent_seconds": agent, "waited_seconds": waited}

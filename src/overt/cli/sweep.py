@@ -9,7 +9,6 @@ from overt.analysis.scoreboard.formats import as_json, as_markdown
 from overt.cli import options
 from overt.cli.dry_run import print_dry_run
 from overt.cli.results import show_running
-from overt.runs.dry_run import DrySweep
 from overt.runs.experiments.sweep import Sweep
 from overt.runs.store.files import REPORT
 from overt.runs.store.run import Run
@@ -47,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     typed = named | options.typed_settings(args)
     if args.dry_run:
         with show_running(args):
-            planned = DrySweep(args.file, typed, output).plan()
+            planned = Sweep(args.file, typed, output).dry_run()
         print_dry_run(planned, args.json)
         return
     with show_running(args) as progress:

@@ -1,7 +1,6 @@
 """Checks a model's run or a sweep, and says what it would generate and download."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
@@ -12,11 +11,9 @@ from huggingface_hub import constants
 from overt.analysis.formatting import counted
 from overt.checkpoints.missing_weights import missing_weight_bytes
 from overt.checkpoints.weight_files import require_whole_weights
-from overt.errors import InputError, MachineError, OvertError, some_of
+from overt.errors import MachineError, some_of
 from overt.models.spec import ModelSpec
 from overt.run_record import RunRecord
-from overt.runs.experiments.cell_folders import assign_folders
-from overt.runs.experiments.sweep import Sweep
 from overt.runs.pipeline.announcing import announce, without_repeats
 from overt.runs.pipeline.episodes import retries_of
 from overt.runs.pipeline.folder import CommandWriter, check_output
@@ -27,7 +24,6 @@ from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import with_toolchains
 from overt.runs.store.resume import with_tasks
-from overt.runs.store.sweep_folder import stored_sweep
 from overt.tasks.environments.task import EnvironmentTask
 from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 from overt.workspaces.programs import PROGRAMS
@@ -63,7 +59,7 @@ class DryRun:
         for resolved in tasks:
             check_runnable(resolved)
         check_output(request.folder())
-        _check_weights(spec)
+        check_weights(spec)
         if lacking := [resolved.task for resolved in tasks if not _has_data(resolved.task)]:
             self.downloads |= {f"the data of {task.name}": None for task in lacking}
             fetch = f"overt tasks {lacking[0].spec or lacking[0].name}"
@@ -92,21 +88,21 @@ class DryRun:
             budget, rescore = writer.resume.record.budget_of(name), writer.resume.rescore.get(name)
             to_generate = samples - sum(_kept_samples(writer, name))
             planned[name] = PlannedTask(len(plan.problems), samples, to_generate, budget, rescore)
-            if isinstance(plan.task, WorkspaceTask):
-                self._check_images(plan, plan.task)
-                self.unchecked.append(f"the runtime and the gold patches of {name}")
+            if plan.workspace:
+                self._check_images(plan)
+                references = "solutions" if plan.harbor else "gold patches"
+                self.unchecked.append(f"the runtime and the {references} of {name}")
             elif isinstance(plan.task, EnvironmentTask):
                 self.unchecked.append(f"the reference solutions of {name}")
         return planned
 
-    def _check_images(self, plan: TaskPlan, task: WorkspaceTask) -> None:
+    def _check_images(self, plan: TaskPlan) -> None:
         from overt.workspaces.images.store import missing_bytes  # It imports what only Linux has.
 
-        assert plan.workspace
-        if not plan.run.generation_only and not plan.run.scheduler:
+        task, images = plan.task, plan.images
+        if isinstance(task, WorkspaceTask) and not (plan.run.generation_only or plan.run.scheduler):
             task.grader()
-        images = set(map(task.image, plan.problems.values()))
-        is_here = not plan.run.scheduler and plan.workspace.runtime != "docker"
+        is_here = plan.pulls_images and not plan.run.scheduler
         if not (is_here and PROGRAMS.state == "built"):
             self.downloads[f"up to {counted(len(images), 'image')} of {task.name}"] = None
             if is_here:
@@ -125,35 +121,12 @@ class DryRun:
 
 def dry_run(spec: ModelSpec, request: RunRequest) -> DryRun:
     planned = DryRun()
-    with without_repeats(), closing(_WithoutWorkspaces()) as resources:
+    with without_repeats(), closing(WithoutWorkspaces()) as resources:
         planned.check(spec, request, resources)
     return planned
 
 
-class DrySweep(Sweep):
-    """A sweep that only checks its cells."""
-
-    def plan(self) -> DryRun:
-        """Give each cell's tasks as `FOLDER/TASK`, or raise with every cell that cannot run."""
-        planned, refused = DryRun(), defaultdict[str, list[str]](list)
-        with without_repeats(), closing(_WithoutWorkspaces()) as resources:
-            stored = stored_sweep(self._output, self._file)
-            record = assign_folders(self._cells, stored, self._output, self._resolved)
-            self._folders = {c: r.folder for c, r in zip(self._cells, record.cells, strict=True)}
-            kind: type[OvertError] = MachineError
-            for cell, folder in self._folders.items():
-                try:
-                    planned.check(self._spec(cell), self._request(cell), resources, f"{folder}/")
-                except OvertError as error:
-                    refused[str(error).replace("\n", "\n  ")].append(folder)
-                    kind = InputError if isinstance(error, InputError) else kind
-        if refused:
-            causes = (f"\n{some_of(folders, 3)}:\n  {text}" for text, folders in refused.items())
-            raise kind(f"the sweep has cells that cannot run{''.join(causes)}")
-        return planned
-
-
-def _check_weights(spec: ModelSpec) -> None:
+def check_weights(spec: ModelSpec) -> None:
     """Refuse a folder whose weights are not whole, which a run finds only when it loads them."""
     load = spec.load
     is_started = load.starts_server and load.backend != "llamacpp"
@@ -162,7 +135,7 @@ def _check_weights(spec: ModelSpec) -> None:
         require_whole_weights(spec.files)
 
 
-class _WithoutWorkspaces(Resources):
+class WithoutWorkspaces(Resources):
     """Opens no workspaces, whose check would pull the images and run the gold patches."""
 
     def workspaces(self, tasks: Sequence[ResolvedTask]) -> AbstractContextManager[None]:

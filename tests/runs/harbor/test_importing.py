@@ -118,8 +118,9 @@ def test_trials_are_not_graded_again_or_exported_as_code(overt_cli, tmp_path):
 @pytest.mark.slow
 def test_the_report_shows_a_trial_and_no_patch(visit, tmp_path):
     overt.score(write_job(tmp_path / "job", ("a", 0.25)), output="run")
-    page = visit(tmp_path / "run/report.html", "open=terminal-bench/a&sample=0&step=1")
-    page.wait(".agent-step .said")
-    text = page.text("body")
-    assert all(part in text for part in ("Trial a__0 · reward 0.25", "<b>Done.</b>", "0.20.0"))
+    page = visit(tmp_path / "run/report.html", "#open=terminal-bench:a&sample=0&step=1")
+    page.shows(".agent-step .said", ["<b>Done.</b>"])
+    [text] = page.texts(".samples")
+    assert "0.20.0" in page.texts("dd")
+    assert all(part in text for part in ("Trial a__0 · reward 0.25", "Prompt"))
     assert not any(word in text.lower() for word in ("patch", "malformed"))

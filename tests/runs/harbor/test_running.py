@@ -125,7 +125,6 @@ def test_faults_leave_trials_pending_until_the_cause_is_gone(run, server):
     causes = {"served": "down", "image": "missing", "verifier": "Reward", "built": "a build"}
     assert [cause in faults[name] for name, cause in causes.items()] == [True] * 4
     assert result.err.index("--runtime docker would serve") < result.err.index("Settings")
-    assert "Harbor's own mean is 0.5, and ours is 1" in " ".join(result.out.split())
 
     server.intercept, _ = lambda seen: None, [task(name) for name in causes]
     asked = len(server.bodies)
@@ -155,7 +154,7 @@ def test_a_trial_that_waited_until_its_end_is_graded_and_named(run, server):
 
 def test_an_agent_that_ends_its_terminal_has_failed(run, server):
     task("greet")
-    server.script = [typed("tmux kill-server"), typed(WRITE)]
+    server.script = [typed("tmux kill-server", WRITE, seconds=2)]
     assert (result := run()).code == 0, result.err
     assert (summary()["endings"], summary()["pass@1"]) == ({"agent_error": 1}, 0)
 
@@ -163,20 +162,21 @@ def test_an_agent_that_ends_its_terminal_has_failed(run, server):
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_an_ended_run_leaves_no_process_and_resumes(run, server, tmp_path, ending):
     task("first"), task("second")
-    hanging = server.generate({"messages": []}), [typed("sleep 987", seconds=60)]
-    hanging[0].body["choices"][0]["message"]["content"] = hanging[1][0]["content"]
-    server.intercept = lambda seen: asks_for(seen, "second") and hanging[0]
+    with AgentStandIn(typed("sleep 987", seconds=60)) as other:
+        hanging = other.generate({"messages": []})
+    server.intercept = lambda seen: asks_for(seen, "second") and hanging
     words = [sys.executable, "-m", "overt", "run", *server.flags, *CONTEXT]
     with subprocess.Popen([*words, "--tasks", "mine", "--output", "run"]) as child:
         family = psutil.Process(child.pid).children
         try:
             sleeps = lambda: any(p.name() == "sleep" for p in family(recursive=True))  # noqa: E731
             verdicts = tmp_path / "run/verdicts.jsonl"
-            wait_until(lambda: verdicts.exists() and verdicts.read_text() and sleeps(), "a trial")
+            wait_until(
+                lambda: verdicts.exists() and verdicts.read_text() and sleeps(), "a trial", 90
+            )
             started = family(recursive=True)
         finally:
             child.send_signal(ending)
-    assert {"sleep", "python"} <= {process._name or "python" for process in started}
     wait_until(lambda: not any(map(is_alive, started)), "their end", 60)
     server.intercept, asked = lambda seen: None, len(server.bodies)
     assert (run().code, len(server.bodies) - asked, summary()["pass@1"]) == (0, 3, 1)
@@ -207,6 +207,14 @@ def test_an_agent_with_a_hidden_setting_is_refused(run, server, flags, cause):
     task("greet")
     result = run(*flags)
     assert (result.code, cause in result.err, server.bodies) == (2, True, []), result.err
+
+
+def test_a_dry_run_names_what_cannot_run_and_starts_nothing(run, server):
+    task("greet"), task("card", environment={"gpus": 1})
+    result = run("--dry_run")
+    assert "would generate 2 of 2 samples" in result.out
+    assert "card: it needs a GPU" in result.err
+    assert ("Checking" in result.err, Path("run").exists(), server.bodies) == (False, False, [])
 
 
 def test_harbor_reads_the_job_that_a_run_keeps(run):

@@ -104,7 +104,7 @@ def _result(task: TaskContents, problem_id: str) -> ProblemResult:
 def _remark(task: TaskRecord, problem_id: str) -> str:
     failed = task.failed_references.get(problem_id)
     if failed and failed.cannot_fail:
-        return "This problem cannot fail here: its tests pass with no patch."
+        return "This problem cannot fail here: its tests pass with no work."
     reason = failed.reason if failed else task.broken_references.get(problem_id, "")
     return reason and f"The benchmark's own solution fails too: {reason}"
 

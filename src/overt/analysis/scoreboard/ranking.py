@@ -8,6 +8,7 @@ from operator import sub
 
 from overt.analysis.intervals import Estimate, estimate_difference, paired_score
 from overt.analysis.scoreboard.cells import Mark, ScoreCell
+from overt.run_record import TaskRecord
 
 _SURE = 2.72
 """Random signs sum this many deviations from 0 with p below 0.05, by Hoeffding's inequality."""
@@ -16,7 +17,7 @@ _SURE = 2.72
 def ranked(cells: Sequence[ScoreCell], task: str) -> list[ScoreCell]:
     """Mark a column's cells. Only those with the commonest set of problems can be paired."""
     terms = {
-        n: (frozenset(cell.by_problem), cell.run.tallies[task].record.data_sha256)
+        n: (frozenset(cell.by_problem), _data_of(cell.run.tallies[task].record))
         for n, cell in enumerate(cells)
         if cell.run and cell.score
     }
@@ -24,6 +25,13 @@ def ranked(cells: Sequence[ScoreCell], task: str) -> list[ScoreCell]:
     common = max(counts, key=lambda term: (counts[term], len(term[0])), default=None)
     paired = [n for n in terms if terms[n] == common]
     return _marked(cells, {n: [cells[n]] for n in paired})
+
+
+def _data_of(task: TaskRecord) -> object:
+    """An imported job knows only its own tasks, so their digests stand for Harbor's data set."""
+    if task.harbor:
+        return frozenset(setup.digest for setup in task.harbor.problems.values())
+    return task.data_sha256
 
 
 def means(columns: Sequence[Sequence[ScoreCell]]) -> list[ScoreCell]:

@@ -5,7 +5,6 @@ import argparse
 from overt.analysis.formatting import counted
 from overt.cli.options import add_settings, typed_layer
 from overt.errors import InputError, MachineError
-from overt.runs.harbor.options import OWN_RUNTIMES
 from overt.runs.pipeline.plan import RunRequest, plan_tasks
 from overt.settings.groups import RunSettings, TaskSettings
 from overt.settings.workspaces import WorkspaceSettings
@@ -32,10 +31,9 @@ def run(args: argparse.Namespace) -> None:
     request = RunRequest([args.task], None, [typed_layer(args)])
     for name, plan in plan_tasks(request.resolve(), request, ()).items():
         assert plan.workspace
-        runtime = plan.workspace.runtime
-        if runtime == "docker" or (plan.harbor and runtime not in OWN_RUNTIMES):
+        if not plan.pulls_images:
             raise InputError(
-                f"the runtime {runtime} pulls and keeps the images of {name} itself",
+                f"the runtime {plan.workspace.runtime} pulls and keeps the images of {name} itself",
                 "use its own command, such as docker pull, or choose another --runtime",
             )
         images = plan.images

@@ -12,11 +12,11 @@ from typing import Any
 
 from overt.analysis.formatting import counted
 from overt.analysis.scoreboard.board import Board
-from overt.checkpoints.weight_files import require_whole_weights
 from overt.config.choosing import MODEL_DEFAULT
 from overt.errors import ConfigError, InputError, MachineError, OvertError, some_of
 from overt.models.spec import ModelSpec, specify
 from overt.run_record import RunRecord
+from overt.runs.dry_run import DryRun, WithoutWorkspaces, check_weights
 from overt.runs.experiments.cell_folders import Entries, assign_folders
 from overt.runs.experiments.for_tasks import OF_LOADING
 from overt.runs.experiments.grid import read_grid
@@ -82,9 +82,7 @@ class Sweep:
         """
         stored_sweep(self._output, self._file)  # Refuses a wrong folder before a lock is put in it.
         with locked(self._output, SWEEP), closing(self._resources), without_repeats():
-            stored = stored_sweep(self._output, self._file)
-            record = assign_folders(self._cells, stored, self._output, self._resolved)
-            self._folders = {c: r.folder for c, r in zip(self._cells, record.cells, strict=True)}
+            record = self._assign_folders()
             cells, counts = _by_model(self._cells), _GridProgress(progress)
             self._check(cells, counts)
             if dropped := [cell.folder for cell in record.dropped]:
@@ -102,12 +100,31 @@ class Sweep:
                 board = write_sweep_page(self._output)
         return board
 
+    def dry_run(self) -> DryRun:
+        """Give each cell's tasks as `FOLDER/TASK`, or raise with every cell that cannot run."""
+        planned, errors = DryRun(), {}
+        with without_repeats(), closing(WithoutWorkspaces()) as resources:
+            self._assign_folders()
+            for cell, folder in self._folders.items():
+                try:
+                    planned.check(self._spec(cell), self._request(cell), resources, f"{folder}/")
+                except OvertError as error:
+                    errors[folder] = error
+        self._refuse(errors)
+        return planned
+
     def raise_failures(self) -> None:
         if by_cell := self._failures:
             raise MachineError(
                 f"{len(by_cell)} of {counted(len(self._cells), 'cell')} failed{_listed(by_cell)}",
                 "remove the cause; the same command then runs only what is missing",
             )
+
+    def _assign_folders(self) -> SweepRecord:
+        stored = stored_sweep(self._output, self._file)
+        record = assign_folders(self._cells, stored, self._output, self._resolved)
+        self._folders = {c: r.folder for c, r in zip(self._cells, record.cells, strict=True)}
+        return record
 
     def _check(self, cells: Sequence[GridCell], counts: "_GridProgress") -> None:
         log.info("Checking %s.", counted(len(cells), "cell"))
@@ -121,7 +138,7 @@ class Sweep:
             try:
                 spec, request = self._spec(cell), self._request(cell)
                 writer = RunWriter(request.folder())
-                _check_weights(spec)
+                check_weights(spec)
                 plans, is_finished = check_model_run(
                     spec, request, self._resources, writer, self._check_scorer
                 )
@@ -132,17 +149,21 @@ class Sweep:
                 self._finished[cell] = writer.earlier
             counts.expect(cell, plans, writer)
             alike.setdefault(_in_force(spec, plans), []).append(self._folders[cell])
+        self._refuse(errors)
+        for same in [folders for folders in alike.values() if len(folders) > 1][:_MOST_ERRORS]:
+            log.warning("these cells differ in no setting that is in force: %s", some_of(same, 4))
+
+    def _refuse(self, errors: Mapping[str, OvertError]) -> None:
+        """Raise if any cell cannot run. `errors` holds the cause by its folder."""
         if errors:
             is_input = any(isinstance(error, InputError) for error in errors.values())
             is_setting = any(isinstance(error, ConfigError) for error in errors.values())
-            suits_others = is_setting and cells[0].task and len(errors) < len(cells)
+            suits_others = is_setting and self._cells[0].task and len(errors) < len(self._cells)
             raise (InputError if is_input else MachineError)(
-                f"{len(errors)} of {counted(len(cells), 'cell')} cannot run, so none was started"
+                f"{len(errors)} of {counted(len(self._cells), 'cell')} cannot run, so none was started"
                 + _listed({folder: str(error) for folder, error in errors.items()})
                 + (f"\n{_FOR_SOME_CELLS}" if suits_others else "")
             )
-        for same in [folders for folders in alike.values() if len(folders) > 1][:_MOST_ERRORS]:
-            log.warning("these cells differ in no setting that is in force: %s", some_of(same, 4))
 
     def _check_scorer(self, plans: Mapping[str, TaskPlan]) -> RunRecord:
         """Check the sandbox, the toolchains and the tests, once for all cells that share them."""
@@ -257,15 +278,6 @@ class _GridProgress:
         self._of_cell[cell, phase] = done, total
         self._done[phase] += done - done_before
         self._total[phase] += total - total_before
-
-
-def _check_weights(spec: ModelSpec) -> None:
-    """A single run finds faulty weights at once. A sweep would come to them only hours later."""
-    load = spec.load
-    is_started = load.starts_server and load.backend != "llamacpp"
-    is_local = load.backend == "torch" and "gguf_file" not in load.automodel_kwargs
-    if spec.files and (is_started or is_local):
-        require_whole_weights(spec.files)
 
 
 def _weights(cell: GridCell) -> str:

@@ -59,7 +59,7 @@ class Trials:
 
     def run(self, sample: SampleId) -> Episode[TrialEnd]:
         """Store the trial's steps as they come. A fault raises a `MachineError`."""
-        trial = _Trial(self, sample)
+        trial = _LiveTrial(self, sample)
         event, following = yield Await(trial.first_event)
         while isinstance(event, Step):
             yield Store(event)
@@ -76,13 +76,13 @@ def ending_trials(harbor: Harbor) -> Iterator[None]:
     try:
         yield
     finally:
-        left = [trial for trial in list(harbor.hosts.values()) if isinstance(trial, _Trial)]
+        left = [trial for trial in list(harbor.hosts.values()) if isinstance(trial, _LiveTrial)]
         for trial in left:
             trial.fail("the run was interrupted")
         wait(trial.finished for trial in left)
 
 
-class _Trial:
+class _LiveTrial:
     """One trial in progress. Its events are a chain of futures: each gives the next as well."""
 
     def __init__(self, trials: Trials, sample: SampleId) -> None:

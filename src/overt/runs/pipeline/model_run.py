@@ -96,9 +96,9 @@ def check_model_run(
     prompts = run.rendered_prompts()
     record = run.first_record(check_scorer(plans))
     with resources.workspaces(tasks) as workspaces:
-        resume = writer.plan_resume(
-            run.with_workspaces(record, workspaces, resources) if workspaces else record
-        )
+        if any(plan.workspace for plan in plans.values()):
+            record = run.with_workspaces(record, workspaces, resources)
+    resume = writer.plan_resume(record)
     run.check_prompts(prompts)
     check_held_turns(writer, plans)
     return plans, not tasks[0].run.tracker and run.is_finished(resume)
@@ -138,7 +138,7 @@ class _ModelRun:
         return record
 
     def with_workspaces(
-        self, record: RunRecord, workspaces: Workspaces, resources: Resources
+        self, record: RunRecord, workspaces: Workspaces | None, resources: Resources
     ) -> RunRecord:
         """`record` with the images and the check of each task in workspaces."""
         self.writer.plan_resume(record)  # It may refuse, and the check can take hours.

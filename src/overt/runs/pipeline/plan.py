@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from overt.errors import InputError, some_of
 from overt.records import Completion, Problem, SampleId
 from overt.run_record import HarborRecord, RunKind, RunRecord, TaskRecord, WorkspaceRecord
+from overt.runs.harbor.options import OWN_RUNTIMES
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.store.files import RECORD
 from overt.runs.store.run import Run
@@ -103,6 +104,13 @@ class TaskPlan(ResolvedTask):
             return [*dict.fromkeys(image for id in self.problems for image in listed[id].images)]
         assert isinstance(self.task, WorkspaceTask)
         return [*dict.fromkeys(map(self.task.image, self.problems.values()))]
+
+    @property
+    def pulls_images(self) -> bool:
+        """Whether Overt fetches those, and not the runtime."""
+        assert self.workspace
+        runtime = self.workspace.runtime
+        return runtime in OWN_RUNTIMES if self.harbor else runtime != "docker"
 
     def workspace_of(self, problem_id: str) -> WorkspaceSpec:
         task, settings, record = self.task, self.workspace, self.identity.workspaces

@@ -142,6 +142,8 @@ def begin(
         log.warning("%s", describe_gaps(resume.record.sandbox_gaps))
     if writer.started:
         log.info("Resuming %s, which holds %d samples.", writer.path, len(writer.started))
+    if prices := resume.changed_prices:
+        log.warning("%s, but the replies that are stored keep their cost, or none", prices)
     for task, reason in resume.rescore.items():
         log.info("Scoring %s again: %s.", task, reason)
     void = void_verdicts(writer, plans, resume.rescore)

@@ -47,8 +47,11 @@ class TaskTrials:
         self._earlier: TaskRecord = stored.get(plan.task.name, plan.identity)
         self._machine: object = None
 
-    def make_ready(self, workspaces: Workspaces, settings: Mapping[str, Entry]) -> TaskPlan:
-        """Refuse what cannot run, find the images, and run the checks. `settings` are the run's."""
+    def make_ready(self, workspaces: Workspaces | None, settings: Mapping[str, Entry]) -> TaskPlan:
+        """Refuse what cannot run under the run's `settings`, find the images, and run the checks.
+
+        Without `workspaces`, as in a dry run, it only refuses.
+        """
         setups, unfinished = self._setups(), self._unfinished()
         if not unfinished:
             kept = {
@@ -68,11 +71,11 @@ class TaskTrials:
             harbor=record if self._model else record.model_copy(update={"agent": SOLUTION})
         )
         self._name_unserved(unfinished)
-        if self._limits.in_workspaces:
-            self._find_images(workspaces, unfinished)
-        else:
+        if not self._limits.in_workspaces:
             self._limits.check(self._harbor)
-        if self._model:
+        elif workspaces:
+            self._find_images(workspaces, unfinished)
+        if workspaces and self._model:
             self.check([id for id in unfinished if id not in self.plan.faults])
         return self.plan
 

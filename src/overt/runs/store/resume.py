@@ -62,6 +62,8 @@ class ResumePlan:
     rescore: Mapping[str, str]
     cautions: Collection[str] = ()
     """Why the missing samples may not be those that one unbroken run would have written."""
+    changed_prices: str = ""
+    """What `prices` was and is, if they differ."""
 
 
 def with_tasks(record: RunRecord, tasks: Iterable[TaskRecord]) -> RunRecord:
@@ -84,17 +86,15 @@ def plan_resume(stored: RunRecord | None, wanted: RunRecord, held: Held) -> Resu
     check_origin(stored, wanted)
     started = {sample.task for sample in held.started}
     tasks = {name: _whole_task(stored, name) for name in stored.tasks if name in started}
-    rescore, cautions = {}, []
+    rescore, cautions, prices = {}, [], ""
     for name in wanted.tasks:
         new = _whole_task(wanted, name)
         if old := tasks.get(name):
             # A copy of a run's samples is identified by their hash, whatever settings wrote them.
             copied = wanted.kind == "score" and wanted.model is not None
             _check_task(old, new, held, same_texts=copied)
-            if wanted.kind == "run" and (
-                prices := _changed(old.settings, new.settings, ["prices"])
-            ):
-                log.warning("%s, but the replies that are stored keep their cost, or none", prices)
+            if wanted.kind == "run":
+                prices = prices or _changed(old.settings, new.settings, ["prices"])
             if _is_complete(new, held.completed):
                 new = _as_it_was_made(old, new)
             else:
@@ -121,7 +121,7 @@ def plan_resume(stored: RunRecord | None, wanted: RunRecord, held: Held) -> Resu
         "libraries": _joined(stored.libraries, wanted.libraries),
     }
     record = with_tasks(wanted.model_copy(update=kept), tasks.values())
-    return ResumePlan(record, rescore, tuple(dict.fromkeys(cautions)))
+    return ResumePlan(record, rescore, tuple(dict.fromkeys(cautions)), prices)
 
 
 def check_prompts(

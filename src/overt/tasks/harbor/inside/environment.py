@@ -30,7 +30,11 @@ class WorkspaceEnvironment(BaseEnvironment):
 
     @property
     def capabilities(self) -> Any:
-        return EnvironmentCapabilities(disable_internet=True)
+        # For an agent inside, Harbor allows the endpoint's address, whose port Overt forwards.
+        # A task with a list of its own is refused before the run.
+        return EnvironmentCapabilities(
+            disable_internet=True, network_allowlist=True, network_allowlist_ipv4_addresses=True
+        )
 
     @classmethod
     def resource_capabilities(cls) -> Any:
