@@ -24,7 +24,7 @@ BODIES = [
 def lab(overt_cli, scripted, tmp_path, monkeypatch):
     """A folder `paper` with a sweep of two cells and a run, and a scored file beside it."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("overt.runs.experiments.sweep.require_whole_weights", lambda _: None)
+    monkeypatch.setattr("overt.runs.dry_run.require_whole_weights", lambda _: None)
     write_model(tmp_path / "m")
     write_task(tmp_path / "add.jsonl", 2)
     (tmp_path / "grid.yaml").write_text("model: m\ntasks: add.jsonl\ngrid:\n  seed: [1, 2]")

@@ -55,7 +55,7 @@ def score_add(cases, tmp_path, *wrapper):
 
 def test_a_limit_that_the_system_refuses_gives_no_score(cases, tmp_path):
     done = score_add(cases, tmp_path, "sh", "-c", 'ulimit -v 3000000 && exec "$@"', "sh")
-    assert (done.returncode, done.stdout) == (1, "")
+    assert (done.returncode, "score     none" in done.stdout) == (1, True)
     assert "ulimit -v allows 2929 MB, less than memory_mb" in done.stderr
 
 

@@ -28,6 +28,7 @@ from overt.tasks.builtin.swebench import grading
 from overt.tasks.configuring import honours, task_layer
 from overt.tasks.data import DataFile, PinnedTask
 from overt.tasks.fim_tokens import FIM_TOKENS
+from overt.tasks.harbor.task import HarborDataset
 from overt.tasks.prompts import prompt_for
 from overt.tasks.registry import builtin_tasks
 from overt.tasks.workspace_task import WorkspaceTask
@@ -226,6 +227,8 @@ def grading_facts():
 
 def fingerprint(spec):
     task = load(spec)
+    if isinstance(task, HarborDataset):  # The run stores Harbor's version and each task's digest.
+        return digest([task.registered_as, task.max_new_tokens])
     if isinstance(task, WorkspaceTask):
         [problem] = task.problems()
         return digest([task.prompt(problem), task.protocol, task.timeout, *grading_facts()])

@@ -44,7 +44,7 @@ def test_one_fault_does_not_hold_up_the_other_images(overt_cli, registry, tmp_pa
 
 def test_what_has_no_images_in_the_cache_is_refused(overt_cli, tmp_path):
     task = task_file(tmp_path, ["localhost/image"])
-    assert "use docker pull" in overt_cli("env", "pull", task, "--runtime", "docker").err
+    assert "such as docker pull" in overt_cli("env", "pull", task, "--runtime", "docker").err
     refused = overt_cli("env", "pull", "humaneval")
     assert (refused.code, "humaneval has no images" in refused.err) == (2, True)
 

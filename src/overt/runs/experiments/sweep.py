@@ -159,8 +159,9 @@ class Sweep:
             is_input = any(isinstance(error, InputError) for error in errors.values())
             is_setting = any(isinstance(error, ConfigError) for error in errors.values())
             suits_others = is_setting and self._cells[0].task and len(errors) < len(self._cells)
+            cells = counted(len(self._cells), "cell")
             raise (InputError if is_input else MachineError)(
-                f"{len(errors)} of {counted(len(self._cells), 'cell')} cannot run, so none was started"
+                f"{len(errors)} of {cells} cannot run, so none was started"
                 + _listed({folder: str(error) for folder, error in errors.items()})
                 + (f"\n{_FOR_SOME_CELLS}" if suits_others else "")
             )

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from overt.analysis.formatting import counted
 from overt.analysis.tally import gets_another_try
@@ -16,7 +17,6 @@ from overt.episodes.scoring import Scoring
 from overt.errors import MachineError, in_one_line, some_of
 from overt.records import Completion, SampleId, Step, Unanswered, Verdict
 from overt.run_record import RunRecord
-from overt.runs.harbor.trials import Trials
 from overt.runs.pipeline.generating import TaskPrompts
 from overt.runs.pipeline.instances import grading_of
 from overt.runs.pipeline.plan import Phase, Progress, TaskPlan
@@ -24,6 +24,9 @@ from overt.runs.store.files import REPORT
 from overt.runs.store.sample_set import SampleSet
 from overt.runs.store.writer import RunWriter
 from overt.tasks.workspace_task import WorkspaceTask
+
+if TYPE_CHECKING:
+    from overt.runs.harbor.trials import Trials
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +85,7 @@ class Episodes:
         for name in self._retries:
             self._count_work(name)
 
-    def of_trials(self, name: str, trials: Trials) -> Iterator[list[Episode[None]]]:
+    def of_trials(self, name: str, trials: "Trials") -> Iterator[list[Episode[None]]]:
         """The episodes of one of Harbor's tasks. A fault leaves its trial pending."""
         plan = self._plans[name]
 

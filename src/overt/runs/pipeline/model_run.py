@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from overt.backends.interface import Backend, SamplesLeft, Session
 from overt.backends.launch.backend import StartedBackend
@@ -25,7 +25,6 @@ from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.server_facts import ServerFacts
 from overt.runs.pipeline.start import begin, store_statements, with_scorer
 from overt.runs.pipeline.started_server import resumed_entries
-from overt.runs.pipeline.trials import TaskTrials
 from overt.runs.pipeline.workspace_rules import NO_COST
 from overt.runs.pipeline.workspaces import Workspaces
 from overt.runs.store.resume import ResumePlan, check_prompts, with_tasks
@@ -34,6 +33,9 @@ from overt.runs.store.writer import RunWriter
 from overt.sandbox.cores import usable_cores
 from overt.settings.batching import invariance_of
 from overt.settings.layers import Entry, Layer
+
+if TYPE_CHECKING:
+    from overt.runs.pipeline.trials import TaskTrials
 
 log = logging.getLogger(__name__)
 
@@ -146,6 +148,8 @@ class _ModelRun:
         self.plans = made_ready(self.plans, workspaces, earlier if self.writer.started else [])
         model = self.spec.load.served_model_name or self.spec.name
         for name in (name for name, plan in self.plans.items() if plan.harbor):
+            from overt.runs.pipeline.trials import TaskTrials  # It imports what only Linux has.
+
             trials = self.trials[name] = TaskTrials(
                 self.plans[name], self.writer, resources.harbor, model
             )
@@ -191,7 +195,7 @@ class _ModelRun:
     def is_finished(self, resume: ResumePlan) -> bool:
         """Whether the folder holds this record, every sample and verdict, and their report."""
         writer = self.writer
-        if not writer.holds_concluded(resume.record):
+        if resume.changed_prices or not writer.holds_concluded(resume.record):
             return False
         episodes = Episodes(writer, resume.record, self.plans, self.prompts, self.request.progress)
         has_work = any(

@@ -22,7 +22,6 @@ from overt.runs.pipeline.instances import made_ready, with_empty_patches
 from overt.runs.pipeline.job_import import import_job
 from overt.runs.pipeline.plan import RunRequest, TaskPlan, plan_tasks
 from overt.runs.pipeline.reopening import check_feedback_holds, unjudged_tries
-from overt.runs.pipeline.solutions import run_solutions
 from overt.runs.pipeline.sources import (
     SampleSource,
     collection_source,
@@ -70,6 +69,8 @@ def score_samples(
     tasks = request.resolve()
     if samples is None:
         if any(resolved.harbor for resolved in tasks):
+            from overt.runs.pipeline.solutions import run_solutions  # It imports what Linux has.
+
             return run_solutions(tasks, request)
         return score_source(reference_source(tasks), request)
     _refuse_trials(resolved.task.name for resolved in tasks if resolved.harbor)
