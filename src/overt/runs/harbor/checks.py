@@ -17,6 +17,7 @@ from overt.errors import MachineError, in_one_line
 from overt.files import write_atomic
 from overt.records import SampleId, Verdict
 from overt.run_record import FailedReference, TrialSetup
+from overt.runs.harbor.results import VERIFIER_FAULTS
 from overt.runs.harbor.trials import TrialEnd, Trials, ending_trials
 from overt.runs.store.journal import writing
 from overt.tasks.harbor.process import VERSION
@@ -76,16 +77,18 @@ class TaskCheck:
         return None
 
     def enforced(self, id: str) -> dict[str, str]:
-        return self._results.get((id, EMPTY_AGENT), _Checked(reward=None)).enforced
+        results = (self._results.get((id, agent)) for agent in (EMPTY_AGENT, SOLUTION))
+        return next((result.enforced for result in results if result and result.enforced), {})
 
     def _check(self, id: str, agent: str, folder: Path, total: int) -> Episode[None]:
-        probes = agent == EMPTY_AGENT and not self._trials.limits.in_workspaces
+        probes = not self._trials.limits.in_workspaces
         trials = replace(self._trials, agent={"name": agent}, folder=folder, probes=probes)
         try:
             end: TrialEnd = yield from trials.run(SampleId(trials.task.name, id, 0))
         except MachineError as fault:
-            # A verifier may need the work to exist. The solution's trial shows if all else works.
-            if agent == SOLUTION or not trials.task.listed[id].has_solution:
+            # A verifier may need the work to exist. The solution's trial shows if it works at all.
+            may_need_work = agent == EMPTY_AGENT and trials.task.listed[id].has_solution
+            if not (may_need_work and fault.message.startswith(VERIFIER_FAULTS)):
                 self.faults[id] = in_one_line(fault)
             return
         checked = _Checked(reward=end.verdict.reward)

@@ -21,6 +21,9 @@ _ENDINGS: dict[str, Ending] = {
     "ContentPolicyViolationError": "content_filter",
 }
 """The exceptions that are the agent's own doing. Harbor also counts each that it does not know."""
+_NO_REWARD = "the verifier gave no reward"
+VERIFIER_FAULTS = ("RewardFile", "VerifierOutputParseError", "VerifierTimeoutError", _NO_REWARD)
+"""How `TrialResult.fault` begins if the verifier ran, but left no usable reward."""
 _TOTALS = {
     "prompt_tokens": "n_input_tokens",
     "cached_tokens": "n_cache_tokens",
@@ -143,7 +146,7 @@ class TrialResult(_Phases):
                 if len(message) > _LONGEST_FAULT:  # A long command comes before its cause.
                     message = f"{message[:100]} ... {message[100 - _LONGEST_FAULT :]}"
                 return f"{raised.exception_type}: {message}".removesuffix(": ")
-        return None if self.rewards else "the verifier gave no reward"
+        return None if self.rewards else _NO_REWARD
 
     def completion(
         self, sample: SampleId, steps: int, waits: Iterable[tuple[float, float, bool]] | None
