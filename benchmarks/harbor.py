@@ -32,13 +32,11 @@ def write_tasks(folder: Path, count: int, **environment: str) -> Path:
     return folder
 
 
-async def with_overt(
-    tasks: Path, server: AgentStandIn, parallel: int, env: Mapping[str, str], *flags: str
-) -> Usage:
+async def with_overt(tasks: Path, server: AgentStandIn, parallel: int) -> Usage:
     output = tasks.with_name(uuid4().hex)
-    words = [sys.executable, "-m", "overt", "run", *server.flags, *CONTEXT, *flags]
+    words = [sys.executable, "-m", "overt", "run", *server.flags, *CONTEXT]
     words += ["--tasks", tasks, "--max_episodes", parallel, "--output", output]
-    usage = await measured(list(map(str, words)), env, output.with_suffix(".log"))
+    usage = await measured(list(map(str, words)), os.environ, output.with_suffix(".log"))
     check_solved(overt.Run(output).summary["tasks"][tasks.name]["pass@1"])
     return usage
 
@@ -68,16 +66,13 @@ async def measure(trials: int, parallel: int, scratch: Path) -> None:
     own = write_tasks(scratch / "own", trials)
     pulled = write_tasks(scratch / "pulled", trials, docker_image=IMAGE)
     with AgentStandIn(*map(typed, LOOKS), *SOLVING) as server:
-        await with_overt(write_tasks(scratch / "unpacking", 1), server, 1, os.environ)
+        await with_overt(write_tasks(scratch / "unpacking", 1), server, 1)
         with podman_with_toy(scratch / "podman") as podman:
-            peer = await with_harbor(pulled, server, parallel, podman)
-            print(f"Harbor alone on podman: {peer.seconds:.1f} s", flush=True)
-            for runtime, tasks in (("rootless", own), ("podman", pulled)):
-                for run in ("first", "later"):
-                    ours = await with_overt(tasks, server, parallel, podman, "--runtime", runtime)
-                    ratio = peer.seconds / ours.seconds
-                    name = f"Overt on {runtime}, {run} run"
-                    print(f"{name}: {ours.seconds:.1f} s, {ratio:.1f} times as fast", flush=True)
+            peer = (await with_harbor(pulled, server, parallel, podman)).seconds
+        print(f"Harbor alone on podman: {peer:.1f} s", flush=True)
+        for run in ("first", "later"):
+            ours = (await with_overt(own, server, parallel)).seconds
+            print(f"Overt's {run} run: {ours:.1f} s, {peer / ours:.1f} times as fast", flush=True)
 
 
 def main() -> None:
