@@ -196,7 +196,9 @@ def describe_unsound_instances(
     failed: Mapping[str, Mapping[str, Any]], *, is_harbor: bool = False
 ) -> list[str]:
     """Name the problems of a task in workspaces on which a verdict says nothing of the agent."""
-    solution, work = ("the reference solution", "work") if is_harbor else ("the gold patch", "patch")
+    solution, work = (
+        ("the reference solution", "work") if is_harbor else ("the gold patch", "patch")
+    )
     cannot_fail = [id for id, why in failed.items() if why.get("cannot_fail")]
     cannot_pass = [f"{id} ({why['reason']})" for id, why in failed.items() if id not in cannot_fail]
     kinds = [

@@ -247,3 +247,20 @@ def test_a_sweep_and_an_attribution_run_trials(overt_cli, server):
         "max_steps": -1,
         "timeout": 0,
     }
+
+
+@pytest.mark.parametrize(
+    ("cores", "flags", "at_once", "requests"),
+    [
+        (3, [], 3, 8),
+        (64, [], 8, 8),
+        (64, ["--max_requests", 99], 16, 99),
+        (3, ["--max_episodes", 20], 20, 20),
+    ],
+)
+def test_no_trial_waits_in_a_queue_by_default(run, monkeypatch, cores, flags, at_once, requests):
+    task("greet")
+    monkeypatch.setattr("overt.runs.pipeline.workspace_rules.usable_cores", lambda: cores)
+    shown = " ".join(run("--dry_run", *flags).err.replace("=", " ").split())
+    assert f"max_episodes {at_once} " in shown
+    assert f"max_requests {requests} " in shown

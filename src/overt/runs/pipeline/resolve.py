@@ -147,7 +147,8 @@ def resolve_tasks(
                 entries["python"] = replace(entries["python"], note=note)
         workspace = agent = harbor = None
         if isinstance(task, HarborTask):
-            stack = [task_values, workspace_rules.one_trial_for_each_core(stack), *stack]
+            at_once = workspace_rules.trials_at_once(stack, spec.load if spec else None)
+            stack = [task_values, at_once, *stack]
         if isinstance(task, WorkspaceTask | HarborTask):
             workspace = pick(WorkspaceSettings, stack)
             entries |= workspace.explain() | workspace_rules.for_grading(entries)

@@ -48,11 +48,16 @@ def _why_unsuited(task: AnyTask, name: str) -> str | None:
     return "it is for tasks in workspaces, such as swebench-verified" if is_unsuited else None
 
 
-def one_trial_for_each_core(layers: Sequence[Layer]) -> Layer:
-    """The default of `max_episodes` here, since a trial that waits for a core loses time."""
-    is_local = pick(WorkspaceSettings, layers).runtime in LOCAL_RUNTIMES
-    most = min(usable_cores(), declared()["max_episodes"].default)
-    return Layer("default", "one for each core", {"max_episodes": most} if is_local else {})
+def trials_at_once(layers: Sequence[Layer], load: LoadSettings | None) -> Layer:
+    """The default of `max_episodes`. A trial's clock runs while it waits for a core or a turn."""
+    limits = {"": declared()["max_episodes"].default}
+    if pick(WorkspaceSettings, layers).runtime in LOCAL_RUNTIMES:
+        limits["one for each core"] = usable_cores()
+    is_sized_later = load and load.starts_server and not is_users(load.explain()["max_requests"])
+    if load and load.is_served and not is_sized_later:
+        limits["as many as max_requests"] = load.max_requests
+    why = min(limits, key=limits.__getitem__)
+    return Layer("default", why, {"max_episodes": limits[why]} if why else {})
 
 
 def for_harbor(
