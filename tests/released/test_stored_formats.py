@@ -13,15 +13,17 @@ from overt.runs.store.sweep_folder import read_sweep
 HERE = Path(__file__).parent
 
 
-@pytest.fixture
-def folder(tmp_path):
-    return shutil.copytree(HERE / "run-1", tmp_path / "run")
+@pytest.fixture(params=["run-1", "run-2"])
+def folder(tmp_path, request):
+    return shutil.copytree(HERE / request.param, tmp_path / "run")
 
 
 def holds(found, stored):
     """Whether `found` has all that `stored` has. A later release may add keys."""
     if isinstance(stored, dict):
         return all(key in found and holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
     return found == stored
 
 
@@ -67,6 +69,25 @@ def test_a_sweep_with_turns_opens_whole(tmp_path, overt_cli):
         assert holds(asdict(last.verdict), verdict)
         assert (list(run.completions()), list(run.verdicts())) == ([last.reply], [last.verdict])
     assert len(overt_cli("table", sweep, "--format", "csv").out.splitlines()) == 3
+
+
+def test_a_sweep_of_turns_an_agent_and_a_trial_opens_whole(tmp_path, overt_cli):
+    sweep = shutil.copytree(HERE / "sweep-1-of-run-2", tmp_path / "sweep")
+    stored, said = json.loads((sweep / "sweep.json").read_text()), {}
+    assert holds(read_sweep(sweep).model_dump(mode="json"), stored)
+    for cell in stored["cells"]:
+        run = overt.Run(folder := sweep / cell["folder"])
+        for name, found in [("run", run.record.model_dump(mode="json")), ("summary", run.summary)]:
+            assert holds(found, json.loads((folder / f"{name}.json").read_text()))
+        for name in ("completions", "verdicts"):
+            [record] = getattr(run, name)()
+            assert holds(asdict(record), json.loads((folder / f"{name}.jsonl").read_text()))
+        said[cell["task"]] = [str(s.reply.tool_calls or s.reply.text) for s in run.steps()]
+        assert overt_cli("report", folder).code == 0
+    words = {"lab": ["return x", "2 * x"], "issues": ["sed -i", "git diff"], "terminal": ["hello"]}
+    for task, texts in said.items():
+        assert all(word in text for word, text in zip(words[task], texts, strict=True))
+    assert overt_cli("table", sweep).out.count("100.0 [5.1, 100.0]") == 4
 
 
 def test_a_run_with_turns_is_scored_again_in_a_copy_and_in_place(tmp_path, overt_cli):
