@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -19,6 +20,7 @@ from tests.support.harbor import (
     write_task,
 )
 from tests.support.mini_swe_agent import IMAGE, podman_with_toy
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -84,6 +86,26 @@ def test_an_agent_inside_podman_reaches_the_model(overt_cli, monkeypatch, podman
     setup = overt.Run("run").record.tasks["mine"].harbor.problems["mine"]
     assert (setup.runtime, sorted(setup.enforced)) == ("podman", ["cpus", "memory"])
     assert (podman("ps", "--all", "--quiet"), IMAGE in podman("images")) == ("", True)
+
+
+def test_podman_builds_what_is_left_and_a_kill_leaves_no_container(overt_cli, podman):
+    write_task(Path("mine/ready"))
+    write_task(Path("mine/built"), environment={"docker_image": None})
+    Path("mine/built/environment/Dockerfile").write_text(f"FROM {IMAGE}\n")
+    with AgentStandIn(*SOLVING) as server:
+        words = ["run", *server.flags, *CONTEXT, "--tasks", "mine", "--output", "run"]
+        assert "built: it needs a build" in overt_cli(*words).err
+        words += ["--runtime", "podman"]
+        with subprocess.Popen([sys.executable, "-m", "overt", *words]) as child:
+            try:
+                wait_until(lambda: len(server.bodies) > 3, "the second trial", 240)
+                assert podman("ps", "--quiet")
+            finally:
+                child.kill()
+        wait_until(lambda: not podman("ps", "--all", "--quiet"), "the container's end", 120)
+        assert (result := overt_cli(*words)).code == 0, result.err
+    summary = overt.Run("run").summary["tasks"]["mine"]
+    assert (summary["pass@1"], summary["trials"]["runtimes"]) == (1, {"rootless": 1, "podman": 1})
 
 
 def test_an_import_equals_the_mean_of_harbor_alone(overt_cli, podman):
