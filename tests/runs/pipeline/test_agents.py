@@ -287,7 +287,7 @@ def test_one_run_holds_both_kinds_of_task(run, agent, tmp_path):
 
 @pytest.mark.slow
 def test_a_sweep_over_a_limit_is_compared(overt_cli, agent, tmp_path, monkeypatch):
-    monkeypatch.setattr("overt.runs.experiments.sweep._check_weights", lambda _: None)
+    monkeypatch.setattr("overt.runs.experiments.sweep.check_weights", lambda _: None)
     write_instances(tmp_path, "a")
     grid = {"model": "model", "tasks": "mine.jsonl", "grid": {"max_steps": [1, 2]}}
     (tmp_path / "grid.json").write_text(json.dumps(grid))
