@@ -110,10 +110,12 @@ def test_a_damaged_file_is_named(score, tmp_path, damaged, told):
 
 
 PEAK = """
-import resource, sys
+import re, resource, sys
 from overt.cli.main import main
 code = main(sys.argv[1:])
-print(code, *(resource.getrusage(who).ru_maxrss for who in (0, -1)))
+# Its own ru_maxrss starts at the peak of the test's process, which started it.
+own = re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]
+print(code, own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
