@@ -152,6 +152,14 @@ def test_a_trial_that_waited_until_its_end_is_graded_and_named(run, server):
     assert summary()["trials"]["waited_seconds"] > 1
 
 
+def test_an_agent_that_reaches_max_cost_is_graded(run, server):
+    task("greet")
+    server.script = [typed(WRITE, cost=0.6)]
+    assert (result := run("--max_cost", 1, "--prices", '{"input": 1, "output": 1}')).code == 0
+    assert (summary()["endings"], summary()["pass@1"]) == ({"max_cost": 1}, 1), result.err
+    assert (len(server.bodies), summary()["cost"]) == (2, 1.2)
+
+
 def test_an_agent_that_ends_its_terminal_has_failed(run, server):
     task("greet")
     server.script = [typed("tmux kill-server", WRITE, seconds=2)]
