@@ -33,11 +33,16 @@ class TrialTally(PatchTally):
         super().add_episode(steps)
         self.troubles["malformed"] = 0  # Only the agent knows which replies it could not read.
 
+    @property
+    def rewards_are_verdicts(self) -> bool:
+        """Whether every reward is 0 or 1."""
+        return all(main_reward(r) in (0, 1) for trials in self._rewards.values() for r in trials)
+
     def mean_rewards(self) -> dict[str, float]:
         """Each problem's mean reward. Empty unless all are shares, and one is neither 0 nor 1."""
         rewards = {id: list(map(main_reward, trials)) for id, trials in self._rewards.items()}
-        values = {reward for trials in rewards.values() for reward in trials}
-        if values <= {0, 1} or not all(0 <= value <= 1 for value in values):
+        are_shares = all(0 <= reward <= 1 for trials in rewards.values() for reward in trials)
+        if self.rewards_are_verdicts or not are_shares:
             return {}
         return {id: fsum(trials) / len(trials) for id, trials in rewards.items()}
 

@@ -1,7 +1,7 @@
 """Checks a model's run or a sweep, and says what it would generate and download."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,17 +13,15 @@ from overt.checkpoints.missing_weights import missing_weight_bytes
 from overt.checkpoints.weight_files import require_whole_weights
 from overt.errors import MachineError, some_of
 from overt.models.spec import ModelSpec
-from overt.run_record import RunRecord
 from overt.runs.pipeline.announcing import announce, without_repeats
 from overt.runs.pipeline.episodes import retries_of
 from overt.runs.pipeline.folder import CommandWriter, check_output
 from overt.runs.pipeline.generating import announce_model_file, suggest_chat
-from overt.runs.pipeline.model_run import check_model_run
-from overt.runs.pipeline.plan import RunRequest, TaskPlan, blank_record
+from overt.runs.pipeline.model_run import check_model_run, checked_scorer
+from overt.runs.pipeline.plan import RunRequest, TaskPlan
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import with_toolchains
-from overt.runs.store.resume import with_tasks
 from overt.tasks.environments.task import EnvironmentTask
 from overt.tasks.workspace_task import AnyTask, WorkspaceTask
 from overt.workspaces.programs import PROGRAMS
@@ -78,7 +76,7 @@ class DryRun:
         self, spec: ModelSpec, request: RunRequest, resources: Resources
     ) -> dict[str, PlannedTask]:
         writer, planned = CommandWriter(request.folder()), {}
-        check_scorer = partial(_checked_scorer, resources)
+        check_scorer = partial(checked_scorer, resources, with_toolchains)
         plans, _ = check_model_run(spec, request, resources, writer, check_scorer)
         announce(writer.resume.record)
         announce_model_file(plans.values())
@@ -140,13 +138,6 @@ class WithoutWorkspaces(Resources):
 
     def workspaces(self, tasks: Sequence[ResolvedTask]) -> AbstractContextManager[None]:
         return nullcontext()
-
-
-def _checked_scorer(resources: Resources, plans: Mapping[str, TaskPlan]) -> RunRecord:
-    record = with_tasks(blank_record("run"), (plan.record(None) for plan in plans.values()))
-    scored = [plan for plan in plans.values() if plan.scored and not plan.run.generation_only]
-    with resources.scorer(scored) if scored else nullcontext() as scorer:
-        return with_toolchains(record, plans, scorer) if scorer else record
 
 
 def _has_data(task: AnyTask) -> bool:

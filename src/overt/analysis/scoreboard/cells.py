@@ -9,6 +9,7 @@ from overt.analysis.intervals import Estimate, estimate
 from overt.analysis.scoreboard.labels import Row
 from overt.analysis.scoreboard.listed import ListedRun
 from overt.analysis.scoreboard.metrics import PASS_AT_1, Metric
+from overt.analysis.trials import TrialTally
 
 Mark = Literal["best", "tied", "unranked", ""]
 
@@ -57,7 +58,8 @@ def task_cell(row: Row, task: str, metric: Metric) -> ScoreCell:
     elif finished < len(problems):
         extent = f"only {finished:,} of {len(problems):,} problems are finished"
         return ScoreCell(run, gap="unfinished", reason=f"a partial score is left out, as {extent}")
-    if metric.name == "reward" and run.rewards_are_verdicts(task):
+    trials = tally.patches
+    if metric.name == "reward" and isinstance(trials, TrialTally) and trials.rewards_are_verdicts:
         metric = PASS_AT_1  # Its summary leaves out a mean reward that only repeats this.
     if obstacle := metric.obstacle(tally):
         return ScoreCell(run, gap="n/a", reason=f"{metric.name} is unavailable: {obstacle}")

@@ -9,7 +9,6 @@ from typing import Any
 from overt.analysis.differences import DifferenceEffect, Setup, Side, differences
 from overt.analysis.summary import summarize_task
 from overt.analysis.tally import RunData, TaskTally, tallies_of
-from overt.records import main_reward
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +39,6 @@ class ListedRun:
     def summaries(self) -> dict[str, dict[str, Any]]:
         assert self.run, "a cell without a run has no task"
         return {name: summarize_task(self.run.record, task) for name, task in self.tallies.items()}
-
-    def rewards_are_verdicts(self, task: str) -> bool:
-        """Whether `task` is one of Harbor's whose every reward is 0 or 1."""
-        if not (self.run and self.tallies[task].record.harbor):
-            return False
-        rewards = (verdict.rewards for verdict in self.run.verdicts() if verdict.task == task)
-        return set(map(main_reward, filter(None, rewards))) <= {0, 1}
 
     def setup(self, task: str) -> Setup:
         assert self.run, "a cell without a run has no task"

@@ -25,13 +25,12 @@ from overt.runs.experiments.server_keys import refuse_shared_keys
 from overt.runs.experiments.suiting import suited
 from overt.runs.pages import write_sweep_page
 from overt.runs.pipeline.announcing import announce, without_repeats
-from overt.runs.pipeline.model_run import check_model_run, run_model
-from overt.runs.pipeline.plan import Phase, Progress, RunRequest, TaskPlan, blank_record
+from overt.runs.pipeline.model_run import check_model_run, checked_scorer, run_model
+from overt.runs.pipeline.plan import Phase, Progress, RunRequest, TaskPlan
 from overt.runs.pipeline.resolve import ResolvedTask, resolve_tasks
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.start import with_scorer
 from overt.runs.store.files import SWEEP, locked
-from overt.runs.store.resume import with_tasks
 from overt.runs.store.run import Run
 from overt.runs.store.sweep_folder import SweepRecord, stored_sweep, write_sweep
 from overt.runs.store.writer import RunWriter
@@ -171,11 +170,7 @@ class Sweep:
         tasks = [plan for plan in plans.values() if plan.scored and not plan.run.generation_only]
         key = tuple((p.task.spec, p.scoring, p.run.scheduler, *p.problems) for p in tasks)
         if key not in self._checked_scorers:
-            record = with_tasks(blank_record("run"), (plan.record(None) for plan in plans.values()))
-            if tasks:
-                with self._resources.scorer(tasks) as scorer:
-                    record = with_scorer(record, plans, scorer)
-            self._checked_scorers[key] = record
+            self._checked_scorers[key] = checked_scorer(self._resources, with_scorer, plans)
         return self._checked_scorers[key]
 
     def _try(self, cell: GridCell, progress: Progress) -> Run | None:

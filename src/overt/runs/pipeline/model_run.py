@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,7 @@ from overt.runs.pipeline.reopening import check_feedback_holds, check_held_turns
 from overt.runs.pipeline.resolve import ResolvedTask, check_runnable
 from overt.runs.pipeline.resources import Resources
 from overt.runs.pipeline.server_facts import ServerFacts
-from overt.runs.pipeline.start import begin, store_statements, with_scorer
+from overt.runs.pipeline.start import AnyScorer, begin, store_statements, with_scorer
 from overt.runs.pipeline.started_server import resumed_entries
 from overt.runs.pipeline.workspace_rules import NO_COST
 from overt.runs.pipeline.workspaces import Workspaces
@@ -104,6 +104,18 @@ def check_model_run(
     run.check_prompts(prompts)
     check_held_turns(writer, plans)
     return plans, not tasks[0].run.tracker and run.is_finished(resume)
+
+
+def checked_scorer(
+    resources: Resources,
+    check: Callable[[RunRecord, Mapping[str, TaskPlan], AnyScorer], RunRecord],
+    plans: Mapping[str, TaskPlan],
+) -> RunRecord:
+    """A blank record of `plans`, with what `check` adds if any of them needs the sandbox."""
+    record = with_tasks(blank_record("run"), (plan.record(None) for plan in plans.values()))
+    scored = [plan for plan in plans.values() if plan.scored and not plan.run.generation_only]
+    with resources.scorer(scored) if scored else nullcontext() as scorer:
+        return check(record, plans, scorer) if scorer else record
 
 
 class _ModelRun:

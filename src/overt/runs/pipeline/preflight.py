@@ -93,8 +93,7 @@ def _of_files(program: Program) -> list[str]:
 
 
 def _not_among_files(modules: list[str], program: Program) -> list[str]:
-    own = {part for path in dict(program.files) for part in path.removesuffix(".py").split("/")}
-    return [name for name in modules if name.partition(".")[0] not in {*own, "solution"}]
+    return [name for name in modules if not reading.is_own_module(name, dict(program.files))]
 
 
 def _reference_libraries(task: Task, problem: Problem) -> list[str]:

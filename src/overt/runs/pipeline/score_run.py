@@ -69,7 +69,7 @@ def score_samples(
     tasks = request.resolve()
     if samples is None:
         if any(resolved.harbor for resolved in tasks):
-            from overt.runs.pipeline.solutions import run_solutions  # It imports what Linux has.
+            from overt.runs.pipeline.solutions import run_solutions  # Only Linux can import it.
 
             return run_solutions(tasks, request)
         return score_source(reference_source(tasks), request)

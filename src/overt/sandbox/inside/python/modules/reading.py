@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable
 from importlib import import_module
 
 from overt.sandbox.inside.messages import ANSWER_FILE, PythonJob
@@ -29,6 +30,12 @@ def _names_the_answer(node: ast.AST) -> bool:
     if isinstance(node, ast.Call) and called_name(node) in ("import_module", "__import__"):
         return any(getattr(argument, "value", None) == "solution" for argument in node.args)
     return isinstance(node, ast.Constant) and node.value == ANSWER_FILE
+
+
+def is_own_module(name: str, paths: Iterable[str]) -> bool:
+    """Whether the module `name` is the answer, or may be among the program's files."""
+    own = {part for path in paths for part in path.removesuffix(".py").split("/")}
+    return name.partition(".")[0] in {*own, "solution"}
 
 
 def is_for_pytest(text: str, has_test_files: bool) -> bool:

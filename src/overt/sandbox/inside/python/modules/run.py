@@ -162,6 +162,5 @@ class ModuleRun(SharedRun):
 
     def _is_a_library_of_the_tests(self, error: ModuleNotFoundError) -> bool:
         """Not so for one of the program's own files, which the code may have made unreachable."""
-        own = {part for path, _ in self._job.files for part in path.removesuffix(".py").split("/")}
-        is_own = str(error.name).partition(".")[0] in {*own, "solution"}
+        is_own = reading.is_own_module(str(error.name), dict(self._job.files))
         return not is_own and super()._is_a_library_of_the_tests(error)
